@@ -1,0 +1,24 @@
+//! Management datagrams (MADs) to typed values and back, with the identifiers and the counter table
+//! that the rest of madsweep shares.
+//!
+//! Nothing here does I/O or reads a clock, and no input makes it panic. The crate is internal to
+//! madsweep and changes without notice.
+
+pub mod counter;
+pub mod field;
+pub mod header;
+pub mod ibsim;
+mod id;
+pub mod link;
+pub mod pma;
+pub mod smp;
+pub mod umad;
+
+pub use counter::{Counter, CounterSet};
+pub use id::{Guid, Lid, NodeType, ParseGuidError};
+
+/// The length of every InfiniBand MAD.
+pub const MAD_BYTES: usize = 256;
+
+/// One InfiniBand MAD.
+pub type Mad = [u8; MAD_BYTES];
