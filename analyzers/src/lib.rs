@@ -1,1 +1,19 @@
+//! The [`Image`] of one sweep, and every question asked of it.
+//!
+//! Everything here is a pure function of its arguments. The crate is internal to madsweep and changes
+//! without notice.
 
+mod image;
+mod ledger;
+pub mod query;
+mod readings;
+mod scoring;
+pub mod table;
+mod topology;
+pub mod values;
+
+pub use image::{Image, Samples, Status, SubnetManager, SweepInfo};
+pub use ledger::{Baseline, Ledger, Restart};
+pub use readings::{Clock, Reading, Readings};
+pub use scoring::{Category, Scoring, Weight};
+pub use topology::{Group, Node, Port, PortKey, Topology};

@@ -1,0 +1,67 @@
+//! What an image holds, in counts.
+
+use std::collections::HashSet;
+
+use arrow::array::RecordBatch;
+use mad_codec::NodeType;
+
+use crate::table::Table;
+use crate::{Group, Image, Status, SubnetManager};
+
+/// Adds the columns of `pa image` to a table with one row.
+pub fn sweep_columns<'r>(table: &mut Table<'r, ()>, image: &'r Image) {
+    let (info, topology, samples) = (&image.info, &image.topology, &image.samples);
+    let up = || (0..topology.len()).filter(|&row| samples.status[row] != Status::Down);
+    let ports_of = |kind: NodeType| up().filter(|&row| topology.node_of(row).kind == kind).count();
+    let nodes_with = |status: Status| {
+        let rows = topology.ports().iter().zip(&samples.status).filter(|(_, each)| **each == status);
+        rows.map(|(port, _)| port.node).collect::<HashSet<_>>().len()
+    };
+    table
+        .column("ts", |_| info.started)
+        .column("sweep", |_| info.id as i64)
+        .column("duration_us", |_| info.duration_us)
+        .column("period_us", |_| info.period_us)
+        .column("nodes", |_| topology.nodes().len())
+        .column("switches", |_| topology.nodes().iter().filter(|node| node.kind == NodeType::Switch).count())
+        .column("ports", |_| topology.len())
+        .column("adapter_ports", |_| ports_of(NodeType::Adapter))
+        .column("switch_ports", |_| ports_of(NodeType::Switch))
+        .column("links", |_| up().filter(|&row| topology.peer(row).is_some()).count() / 2)
+        .column("no_response_nodes", |_| nodes_with(Status::NoResponse))
+        .column("no_response_ports", |_| samples.count(Status::NoResponse))
+        .column("skipped_nodes", |_| nodes_with(Status::Skipped))
+        .column("skipped_ports", |_| samples.count(Status::Skipped))
+        .column("down_ports", |_| samples.count(Status::Down))
+        .column("unexpected_clear_ports", |_| samples.unexpected_clear.true_count())
+        .column("mads_sent", |_| info.mads_sent as i64)
+        .column("mads_timed_out", |_| info.mads_timed_out as i64)
+        .column("smps_sent", |_| info.smps_sent as i64)
+        .column("peak_outstanding", |_| info.peak_outstanding as i64)
+        .column("sms", |_| info.manager_count);
+    for (rank, prefix) in SubnetManager::PREFIXES.into_iter().enumerate() {
+        let manager = info.managers.get(rank);
+        table
+            .column(format!("{prefix}guid"), |_| manager.map(|sm| sm.guid))
+            .column(format!("{prefix}lid"), |_| manager.and_then(|sm| sm.lid))
+            .column(format!("{prefix}port"), |_| manager.map(|sm| sm.port))
+            .column(format!("{prefix}name"), |_| manager.map(|sm| sm.name.as_str()))
+            .column(format!("{prefix}priority"), |_| manager.and_then(|sm| sm.priority))
+            .column(format!("{prefix}state"), |_| manager.and_then(|sm| Some(sm.state?.name())));
+    }
+}
+
+pub(super) fn image(image: &Image) -> RecordBatch {
+    let mut table = Table::new(&[()]);
+    sweep_columns(&mut table, image);
+    table.finish()
+}
+
+pub(super) fn groups(image: &Image) -> RecordBatch {
+    let up = |row: &usize| image.samples.status[*row] != Status::Down;
+    Table::new(image.topology.groups())
+        .column("sweep", |_| image.info.id as i64)
+        .column("group", |group| group.name.as_str())
+        .column("ports", |group: &Group| group.members.set_indices().filter(up).count())
+        .finish()
+}

@@ -1,0 +1,104 @@
+//! Builds an Arrow batch column by column from a list of rows.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, RecordBatchOptions, StringArray,
+    TimestampMicrosecondArray, UInt8Array, UInt64Array,
+};
+use arrow::datatypes::{Field, Schema};
+use jiff::Timestamp;
+use mad_codec::{Guid, Lid};
+
+/// A value that a column can hold. Counts become Int64, which every reader subtracts safely.
+pub trait Cell {
+    type Value;
+    fn value(self) -> Option<Self::Value>;
+    fn array(values: impl Iterator<Item = Option<Self::Value>>) -> ArrayRef;
+}
+
+macro_rules! cells {
+    ($($kind:ty => $array:ty, $stored:ty, $convert:expr;)*) => {$(
+        #[allow(clippy::extra_unused_lifetimes)]
+        impl<'a> Cell for $kind {
+            type Value = $stored;
+            fn value(self) -> Option<$stored> {
+                $convert(self)
+            }
+            fn array(values: impl Iterator<Item = Option<$stored>>) -> ArrayRef {
+                Arc::new(values.collect::<$array>())
+            }
+        }
+    )*};
+}
+
+cells! {
+    bool => BooleanArray, bool, Some;
+    u8 => UInt8Array, u8, Some;
+    u16 => Int64Array, i64, |count: u16| Some(count.into());
+    u32 => Int64Array, i64, |count: u32| Some(count.into());
+    usize => Int64Array, i64, |count: usize| Some(count as i64);
+    i64 => Int64Array, i64, Some;
+    u64 => UInt64Array, u64, Some;
+    f64 => Float64Array, f64, |value: f64| (!value.is_nan()).then_some(value);
+    &'a str => StringArray, &'a str, Some;
+    String => StringArray, String, Some;
+    Guid => StringArray, String, |guid: Guid| Some(guid.to_string());
+    Lid => Int64Array, i64, |lid: Lid| Some(lid.0.into());
+}
+
+impl Cell for Timestamp {
+    type Value = i64;
+    fn value(self) -> Option<i64> {
+        Some(self.as_microsecond())
+    }
+    fn array(values: impl Iterator<Item = Option<i64>>) -> ArrayRef {
+        Arc::new(values.collect::<TimestampMicrosecondArray>().with_timezone("UTC"))
+    }
+}
+
+impl<C: Cell> Cell for Option<C> {
+    type Value = C::Value;
+    fn value(self) -> Option<C::Value> {
+        self?.value()
+    }
+    fn array(values: impl Iterator<Item = Option<C::Value>>) -> ArrayRef {
+        C::array(values)
+    }
+}
+
+/// A whole number from a column of values, where NaN is unknown.
+pub fn whole(value: f64) -> Option<i64> {
+    (!value.is_nan()).then_some(value as i64)
+}
+
+pub struct Table<'r, R> {
+    rows: &'r [R],
+    fields: Vec<Field>,
+    arrays: Vec<ArrayRef>,
+}
+
+impl<'r, R> Table<'r, R> {
+    pub fn new(rows: &'r [R]) -> Self {
+        Table { rows, fields: Vec::new(), arrays: Vec::new() }
+    }
+
+    pub fn column<C: Cell>(&mut self, name: impl Into<String>, cell: impl Fn(&'r R) -> C) -> &mut Self {
+        let array = C::array(self.rows.iter().map(|row| cell(row).value()));
+        self.array(name, array)
+    }
+
+    /// Adds a column that already exists. It must have an entry for each row.
+    pub fn array(&mut self, name: impl Into<String>, array: ArrayRef) -> &mut Self {
+        self.fields.push(Field::new(name, array.data_type().clone(), true));
+        self.arrays.push(array);
+        self
+    }
+
+    pub fn finish(&mut self) -> RecordBatch {
+        let schema = Arc::new(Schema::new(std::mem::take(&mut self.fields)));
+        let options = RecordBatchOptions::new().with_row_count(Some(self.rows.len()));
+        RecordBatch::try_new_with_options(schema, std::mem::take(&mut self.arrays), &options)
+            .expect("every column has an entry for each row")
+    }
+}
