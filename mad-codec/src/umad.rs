@@ -3,7 +3,7 @@
 use zerocopy::byteorder::{big_endian as be, native_endian as ne};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::{Lid, MAD_BYTES};
+use crate::{Lid, MAD_BYTES, Mad};
 
 pub const HEADER_BYTES: usize = size_of::<RecordHeader>();
 /// The length of a record that holds one InfiniBand MAD.
@@ -35,6 +35,14 @@ pub struct RecordHeader {
 }
 
 const _: () = assert!(HEADER_BYTES == 64);
+
+/// A record that holds one InfiniBand MAD.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+pub struct Record {
+    pub header: RecordHeader,
+    pub mad: Mad,
+}
 
 /// Where a MAD goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

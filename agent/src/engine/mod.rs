@@ -1,0 +1,444 @@
+//! The request engine: windows, pacing, retries and redirects, for every kind of request alike.
+//!
+//! It does no I/O and reads no clock. It takes requests, replies and the time, and gives back what to
+//! send and when to wake. A request is a small token; its bytes are written only as it leaves. Each
+//! ends exactly once, in [`Engine::receive`] or in [`Engine::failure`].
+
+mod pace;
+mod schedule;
+mod window;
+
+use std::collections::VecDeque;
+
+use hdrhistogram::Histogram;
+use mad_codec::header::{self, Header, Status, class};
+use mad_codec::umad::Address;
+use mad_codec::{Lid, Mad, pma};
+
+pub use pace::Pace;
+pub use schedule::Target;
+use schedule::{Request, Schedule};
+use window::Window;
+
+use crate::transport::{Frame, LocalPort, Outbox, Queue};
+use crate::{MILLISECOND, Nanos};
+
+/// A transaction id is a slot and, above it, a count of that slot's uses.
+const SLOT_BITS: u32 = 14;
+/// How often a request is sent again after a busy or redirect reply.
+const MAX_DEFERRALS: u8 = 8;
+
+/// SMPs have no flow control and compete with the subnet manager, so they are limited apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    Smp,
+    /// PMA and SA requests, whose replies share the port's QP1 receive queue.
+    General,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub window: usize,
+    pub smp_window: usize,
+    /// A device answers one MAD at a time, from a short queue.
+    pub per_target: u8,
+    pub timeout: Nanos,
+    pub attempts: u8,
+    /// MADs a second, over both lanes.
+    pub max_rate: Option<u32>,
+}
+
+impl Limits {
+    pub const MAX_WINDOW: usize = 8192;
+    pub const MAX_SMP_WINDOW: usize = 256;
+}
+
+impl Default for Limits {
+    fn default() -> Limits {
+        Limits {
+            window: 256,
+            smp_window: 8,
+            per_target: 4,
+            timeout: 200 * MILLISECOND,
+            attempts: 4,
+            max_rate: None,
+        }
+    }
+}
+
+/// What silence after a request means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Manner {
+    /// Loss or a dead target. A target that stays silent fails all that waits for it.
+    Normal,
+    /// Perhaps only that the attribute, or the node beyond, is not there.
+    Tentative { attempts: u8 },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// No attempt was answered, or the target had already proved silent.
+    Silence,
+    Refused(Status),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    pub sent: u64,
+    pub timed_out: u64,
+}
+
+/// A request that is out.
+#[derive(Clone, Copy)]
+struct Flight<T> {
+    request: Request<T>,
+    target: Target,
+    lane: Lane,
+    state: State,
+    sent_at: Nanos,
+    /// What the reply must carry.
+    lid: Lid,
+    class: u8,
+    attribute: u16,
+    /// The window's round, if a loss would say anything about the load.
+    round: Option<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Waiting,
+    /// Its target answers promptly, so it counts as lost early once a later request is answered.
+    Hasty,
+    /// Answered "busy"; it keeps its slot until it may go again.
+    BackingOff {
+        until: Nanos,
+    },
+}
+
+struct Slot<T> {
+    tid: u32,
+    flight: Option<Flight<T>>,
+}
+
+pub struct Engine<T> {
+    limits: Limits,
+    port: LocalPort,
+    schedule: Schedule<T>,
+    slots: Vec<Slot<T>>,
+    /// By lane. The general lane has the first slots, and reuses the latest freed.
+    free: [Vec<u16>; 2],
+    window: Window,
+    pace: Option<Pace>,
+    failures: VecDeque<(T, Failure)>,
+    /// No flight needs attention before this.
+    next_check: Nanos,
+    /// When the newest request that has been answered was sent.
+    newest_answered: Nanos,
+    tallies: [Tally; 2],
+    peak_outstanding: usize,
+    round_trips_us: Histogram<u32>,
+}
+
+impl<T: Copy> Engine<T> {
+    pub fn new(limits: Limits, port: LocalPort) -> Engine<T> {
+        assert!((1..=Limits::MAX_WINDOW).contains(&limits.window), "the window is checked where it is read");
+        assert!((1..=Limits::MAX_SMP_WINDOW).contains(&limits.smp_window), "likewise the SMP window");
+        let (general, all) = (limits.window as u16, (limits.window + limits.smp_window) as u16);
+        Engine {
+            limits,
+            port,
+            schedule: Schedule::new(limits.per_target),
+            slots: (0..all).map(|slot| Slot { tid: slot.into(), flight: None }).collect(),
+            free: [(general..all).rev().collect(), (0..general).rev().collect()],
+            window: Window::new(limits.window, 2 * limits.timeout),
+            pace: limits.max_rate.map(|rate| Pace::new(rate, 10 * MILLISECOND)),
+            failures: VecDeque::new(),
+            next_check: Nanos::MAX,
+            newest_answered: 0,
+            tallies: Default::default(),
+            peak_outstanding: 0,
+            round_trips_us: Histogram::new_with_bounds(1, 60_000_000, 2).expect("the bounds are valid"),
+        }
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    /// Takes the P_Key table of a port that was opened again.
+    pub fn set_port(&mut self, port: LocalPort) {
+        self.port = port;
+    }
+
+    /// Adds a device to send to: its SMA or its general services, by `lane`.
+    pub fn add_target(&mut self, lane: Lane, lid: Lid) -> Target {
+        self.schedule.add(lane, lid)
+    }
+
+    /// Points a target at its present LID. A new LID starts with a clean record.
+    pub fn set_lid(&mut self, target: Target, lid: Lid) {
+        self.schedule.set_lid(target, lid);
+    }
+
+    #[inline]
+    pub fn submit(&mut self, target: Target, token: T, manner: Manner) {
+        let (tentative, attempts_left) = match manner {
+            Manner::Normal => (false, self.limits.attempts),
+            Manner::Tentative { attempts } => (true, attempts.min(self.limits.attempts)),
+        };
+        self.schedule.push(target, Request { token, tentative, attempts_left, deferrals: 0, retry: false });
+    }
+
+    /// Whether more targets with work would keep `lane` fuller.
+    pub fn wants_targets(&self, lane: Lane) -> bool {
+        self.schedule.idle_targets(lane) < self.room(lane)
+    }
+
+    /// The requests of `lane` that have not ended.
+    pub fn unfinished(&self, lane: Lane) -> usize {
+        self.schedule.queued(lane) + self.outstanding(lane)
+    }
+
+    pub fn outstanding(&self, lane: Lane) -> usize {
+        let slots = if lane == Lane::Smp { self.limits.smp_window } else { self.limits.window };
+        slots - self.free[lane as usize].len()
+    }
+
+    /// The general lane's window, as loss has left it.
+    pub fn window(&self) -> usize {
+        self.window.size()
+    }
+
+    fn room(&self, lane: Lane) -> usize {
+        match lane {
+            Lane::Smp => self.free[lane as usize].len(),
+            Lane::General => self.window.size().saturating_sub(self.outstanding(lane)),
+        }
+    }
+
+    /// Puts all that may leave now into `outbox`. `encode` writes a request into a zeroed MAD.
+    #[inline]
+    pub fn transmit(&mut self, now: Nanos, outbox: &mut Outbox, mut encode: impl FnMut(&T, &mut Mad)) {
+        for lane in [Lane::Smp, Lane::General] {
+            let allowed = self.pace.as_ref().map_or(usize::MAX, |pace| pace.available(now));
+            let mut sent = 0;
+            for _ in 0..self.room(lane).min(allowed) {
+                let Some((target, request)) = self.schedule.pop(lane) else { break };
+                self.launch(now, lane, target, request, outbox, &mut encode);
+                sent += 1;
+            }
+            if sent > 0 {
+                self.tallies[lane as usize].sent += sent as u64;
+                self.pace.iter_mut().for_each(|pace| pace.spend(now, sent));
+                self.next_check = self.next_check.min(now + self.haste());
+            }
+        }
+        self.peak_outstanding = self.peak_outstanding.max(self.outstanding(Lane::General));
+    }
+
+    #[inline]
+    fn launch(
+        &mut self,
+        now: Nanos,
+        lane: Lane,
+        target: Target,
+        request: Request<T>,
+        outbox: &mut Outbox,
+        encode: &mut impl FnMut(&T, &mut Mad),
+    ) {
+        let index = usize::from(self.free[lane as usize].pop().expect("there is room"));
+        let peer = self.schedule.peer(target);
+        let doubtful = peer.misses > 0 || request.tentative;
+        let (queue, address) = match lane {
+            Lane::Smp => (Queue::SMP, Address::smi(peer.lid, self.port.management_pkey)),
+            Lane::General => (
+                if doubtful { Queue::DOUBTFUL } else { Queue::general(index) },
+                peer.redirect.unwrap_or(Address::gsi(peer.lid, self.port.management_pkey)),
+            ),
+        };
+        let slot = &mut self.slots[index];
+        slot.tid = slot.tid.wrapping_add(1 << SLOT_BITS);
+        let mad = outbox.push(queue, address);
+        encode(&request.token, mad);
+        header::set_tid(mad, slot.tid);
+        slot.flight = Some(Flight {
+            request,
+            target,
+            lane,
+            state: if peer.prompt && !request.retry && lane == Lane::General {
+                State::Hasty
+            } else {
+                State::Waiting
+            },
+            sent_at: now,
+            lid: address.lid,
+            class: mad[1],
+            attribute: u16::from_be_bytes([mad[16], mad[17]]),
+            round: (lane == Lane::General && !doubtful).then(|| self.window.sent(now)),
+        });
+    }
+
+    /// How long a prompt target gets. A lost MAD holds a slot, so waiting out the whole timeout for
+    /// each would let 1% of loss idle the window.
+    fn haste(&self) -> Nanos {
+        self.limits.timeout / 8
+    }
+
+    /// Takes a frame, and returns the request that it answers with success, if any.
+    #[inline]
+    pub fn receive(&mut self, frame: &Frame<'_>) -> Option<T> {
+        let header = Header::decode(frame.mad)?;
+        let index = (header.tid & ((1 << SLOT_BITS) - 1)) as usize;
+        let flight = self.slots.get(index).filter(|slot| slot.tid == header.tid)?.flight?;
+        if matches!(flight.state, State::BackingOff { .. }) {
+            return None;
+        }
+        if frame.timed_out {
+            self.time_out(frame.at, index);
+            return None;
+        }
+        // The kernel matches by transaction id alone, so a reply from elsewhere would get this far.
+        let source = frame.lid == flight.lid || flight.class == class::SMP_DIRECTED;
+        let whole = frame.mad.len() >= self.port.shortest_reply || flight.class == class::SA;
+        if !(source
+            && whole
+            && header.is_response()
+            && (header.class, header.attribute) == (flight.class, flight.attribute))
+            && !(source && header.is_response() && header.outcome().is_redirect())
+        {
+            return None;
+        }
+        let round_trip = frame.at.saturating_sub(flight.sent_at);
+        self.round_trips_us.saturating_record(round_trip / 1000);
+        self.newest_answered = self.newest_answered.max(flight.sent_at);
+        self.schedule.answered(flight.target, round_trip < self.haste() / 4);
+        if header.outcome() != Status::OK {
+            self.declined(index, flight, header.outcome(), frame);
+            return None;
+        }
+        self.release(index);
+        Some(flight.request.token)
+    }
+
+    #[cold]
+    fn declined(&mut self, index: usize, mut flight: Flight<T>, status: Status, frame: &Frame<'_>) {
+        flight.request.deferrals += 1;
+        let patient = flight.request.deferrals <= MAX_DEFERRALS;
+        if status.is_busy() && patient {
+            let until = frame.at + (self.limits.timeout << flight.request.deferrals >> MAX_DEFERRALS);
+            self.slots[index].flight = Some(Flight { state: State::BackingOff { until }, ..flight });
+            self.next_check = self.next_check.min(until);
+            return;
+        }
+        self.release(index);
+        match self
+            .redirection(frame.mad)
+            .filter(|_| status.is_redirect() && flight.class == class::PMA && patient)
+        {
+            Some(address) => {
+                self.schedule.redirect(flight.target, address);
+                self.schedule.push(flight.target, flight.request);
+            }
+            None => self.failures.push_back((flight.request.token, Failure::Refused(status))),
+        }
+    }
+
+    /// Where a redirect reply points; `None` if only to a GID, or under a P_Key that we lack.
+    fn redirection(&self, mad: &[u8]) -> Option<Address> {
+        let info = pma::ClassPortInfo::decode(pma::data(mad)?)?;
+        Some(Address {
+            lid: info.redirect_lid.unicast()?,
+            qp: info.redirect_qp,
+            qkey: info.redirect_qkey,
+            sl: info.redirect_sl,
+            pkey_index: self.port.pkey_index(info.redirect_pkey)?,
+        })
+    }
+
+    #[inline]
+    fn release(&mut self, index: usize) -> Flight<T> {
+        let flight = self.slots[index].flight.take().expect("the slot is in use");
+        self.free[flight.lane as usize].push(index as u16);
+        self.schedule.returned(flight.target);
+        flight
+    }
+
+    #[cold]
+    fn time_out(&mut self, now: Nanos, index: usize) {
+        let Flight { mut request, target, lane, sent_at, round, .. } = self.release(index);
+        self.tallies[lane as usize].timed_out += 1;
+        round.into_iter().for_each(|round| self.window.lost(now, round));
+        (request.attempts_left, request.retry) = (request.attempts_left.saturating_sub(1), true);
+        match request.attempts_left {
+            0 => self.failures.push_back((request.token, Failure::Silence)),
+            _ => self.schedule.push(target, request),
+        }
+        if !request.tentative && self.schedule.missed(target, sent_at, now, self.limits.attempts) {
+            self.schedule.drain(target, |token| self.failures.push_back((token, Failure::Silence)));
+        }
+    }
+
+    /// Retries or fails what is overdue. Call it after taking every frame that has arrived.
+    pub fn expire(&mut self, now: Nanos) {
+        if now < self.next_check {
+            return;
+        }
+        let mut next = Nanos::MAX;
+        for index in 0..self.slots.len() {
+            let Some(flight) = self.slots[index].flight else { continue };
+            let due = match flight.state {
+                State::BackingOff { until } => until,
+                State::Hasty if self.newest_answered > flight.sent_at => flight.sent_at + self.haste(),
+                _ => flight.sent_at + self.limits.timeout,
+            };
+            match flight.state {
+                State::Hasty if due > now => next = next.min(due).min(now + self.haste()),
+                _ if due > now => next = next.min(due),
+                State::BackingOff { .. } => {
+                    self.release(index);
+                    self.schedule.push(flight.target, flight.request);
+                }
+                _ => self.time_out(now, index),
+            }
+        }
+        // Looking at every slot is cheap only if it is not done for each single timeout.
+        self.next_check = next.max(now + MILLISECOND);
+    }
+
+    /// Fails all that is queued in `lane`, and retries nothing that is out.
+    pub fn abandon(&mut self, lane: Lane) {
+        self.schedule.drain_lane(lane, |token| self.failures.push_back((token, Failure::Silence)));
+        for flight in
+            self.slots.iter_mut().filter_map(|slot| slot.flight.as_mut()).filter(|flight| flight.lane == lane)
+        {
+            (flight.request.attempts_left, flight.request.deferrals) = (1, MAX_DEFERRALS);
+        }
+    }
+
+    /// The next request that has ended without an answer.
+    pub fn failure(&mut self) -> Option<(T, Failure)> {
+        self.failures.pop_front()
+    }
+
+    /// When to call [`Engine::expire`] and [`Engine::transmit`] again if no frame comes first.
+    pub fn wake_at(&self) -> Nanos {
+        let held_back = [Lane::Smp, Lane::General]
+            .into_iter()
+            .any(|lane| self.room(lane) > 0 && self.schedule.ready(lane));
+        self.next_check.min(self.pace.as_ref().filter(|_| held_back).map_or(Nanos::MAX, Pace::next_at))
+    }
+
+    /// What `lane` has done since the engine was made.
+    pub fn tally(&self, lane: Lane) -> Tally {
+        self.tallies[lane as usize]
+    }
+
+    /// The most general requests that were out at once since the last call.
+    pub fn take_peak_outstanding(&mut self) -> usize {
+        std::mem::take(&mut self.peak_outstanding)
+    }
+
+    pub fn round_trips_us(&mut self) -> &mut Histogram<u32> {
+        &mut self.round_trips_us
+    }
+}

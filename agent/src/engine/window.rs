@@ -1,0 +1,69 @@
+//! The window's answer to loss: sustained loss halves it, isolated loss does not, and it grows back.
+
+use crate::Nanos;
+
+/// Losses are counted by the round in which they were sent, as timeouts arrive late and in bunches.
+const ROUND_SENDS: u32 = 256;
+/// A round is lossy from this many, about 5%.
+const LOSSY: u16 = 13;
+/// The rounds remembered: more than are sent in one timeout at any real rate.
+const ROUNDS: usize = 4096;
+const SMALLEST: usize = 16;
+
+pub(super) struct Window {
+    size: usize,
+    largest: usize,
+    sends: u32,
+    losses: Vec<u16>,
+    /// Rounds before this one were sent under a larger window, and have had their answer.
+    first_round_since_cut: u32,
+    /// It takes this long without a lossy round to be sure that there was none.
+    calm: Nanos,
+    calm_at: Nanos,
+}
+
+impl Window {
+    pub(super) fn new(largest: usize, calm: Nanos) -> Window {
+        Window {
+            size: largest,
+            largest,
+            sends: 0,
+            losses: vec![0; ROUNDS],
+            first_round_since_cut: 0,
+            calm,
+            calm_at: 0,
+        }
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Counts a send, and returns its round.
+    #[inline]
+    pub(super) fn sent(&mut self, now: Nanos) -> u32 {
+        self.sends = self.sends.wrapping_add(1);
+        let round = self.sends / ROUND_SENDS;
+        if self.sends.is_multiple_of(ROUND_SENDS) {
+            self.losses[round as usize % ROUNDS] = 0;
+            self.first_round_since_cut = self.first_round_since_cut.min(round);
+            if now >= self.calm_at {
+                self.size = (self.size + self.size.div_ceil(8)).min(self.largest);
+            }
+        }
+        round
+    }
+
+    pub(super) fn lost(&mut self, now: Nanos, round: u32) {
+        let at = |round: u32| round as usize % ROUNDS;
+        self.losses[at(round)] += 1;
+        if self.losses[at(round)] != LOSSY {
+            return;
+        }
+        self.calm_at = now + self.calm;
+        if round > self.first_round_since_cut && self.losses[at(round - 1)] >= LOSSY {
+            self.size = (self.size / 2).max(SMALLEST.min(self.largest));
+            self.first_round_since_cut = self.sends / ROUND_SENDS;
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! One descriptor's buffers and framing, apart from how its reads and writes are issued.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use mad_codec::Lid;
+use mad_codec::header::class;
+use mad_codec::ibsim::{self, DataHeader};
+use mad_codec::umad::{HEADER_BYTES, RECORD_BYTES, Record, RecordHeader};
+use rustix::io::Errno;
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::Frame;
+use crate::Nanos;
+
+/// The most records in one vectored call.
+pub(super) const BATCH: usize = 256;
+/// Where ibsim's message starts in a record whose header has been overwritten with ibsim's.
+const IBSIM_START: usize = HEADER_BYTES - ibsim::HEADER_BYTES;
+
+pub(super) enum Framing {
+    /// One record for each iovec. `agents` pairs a class with its agent's id.
+    Umad { agents: Vec<(u8, u32)>, timeout_ms: u32 },
+    /// One message for each datagram. The session ends when the channel does.
+    Ibsim { _session: super::ibsim::Session },
+    /// Records back to back, split anywhere.
+    Stream,
+}
+
+pub(super) struct Channel {
+    fd: OwnedFd,
+    pub framing: Framing,
+    output: Vec<Record>,
+    /// How many bytes of `output` are gone.
+    written: usize,
+    input: Box<[u8]>,
+    /// The start of a stream's next record, at the front of `input`.
+    carried: usize,
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+impl Channel {
+    pub fn new(fd: OwnedFd, framing: Framing) -> Channel {
+        Channel {
+            fd,
+            framing,
+            output: Vec::new(),
+            written: 0,
+            input: vec![0; BATCH * RECORD_BYTES].into(),
+            carried: 0,
+        }
+    }
+
+    /// Takes `queue`'s records if the last ones are gone. No write may be under way.
+    pub fn load(&mut self, queue: &mut Vec<Record>) {
+        if self.has_output() || queue.is_empty() {
+            return;
+        }
+        self.output.clear();
+        self.written = 0;
+        std::mem::swap(&mut self.output, queue);
+        for record in &mut self.output {
+            record.header.length.set(RECORD_BYTES as u32);
+            match &self.framing {
+                Framing::Umad { agents, timeout_ms } => {
+                    let agent = agents.iter().find(|(class, _)| *class == record.mad[1]);
+                    record.header.agent.set(agent.map_or(0, |&(_, id)| id));
+                    record.header.timeout_ms.set(*timeout_ms);
+                }
+                Framing::Ibsim { .. } => {
+                    let header = DataHeader {
+                        destination: record.header.lid,
+                        source: if record.mad[1] == class::SMP_DIRECTED { 0xffff } else { 0 }.into(),
+                        destination_qp: record.header.qp,
+                        source_qp: record.header.qp.get().min(1).into(),
+                        length: (record.mad.len() as u64).into(),
+                        ..DataHeader::default()
+                    };
+                    record.header.as_mut_bytes()[IBSIM_START..].copy_from_slice(header.as_bytes());
+                }
+                Framing::Stream => {}
+            }
+        }
+    }
+
+    pub fn has_output(&self) -> bool {
+        self.written < self.output.len() * RECORD_BYTES
+    }
+
+    /// What is left to write, for a stream.
+    pub fn unwritten(&self) -> &[u8] {
+        &self.output.as_bytes()[self.written..]
+    }
+
+    /// The next batch to write: an iovec's or a datagram's bytes for each record.
+    pub fn messages(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        let start = if matches!(self.framing, Framing::Ibsim { .. }) { IBSIM_START } else { 0 };
+        self.unwritten().chunks_exact(RECORD_BYTES).take(BATCH).map(move |record| &record[start..])
+    }
+
+    /// Takes a write's result, with each whole datagram counted as a record's bytes.
+    pub fn wrote(&mut self, result: Result<usize, Errno>) -> io::Result<()> {
+        match (result, &self.framing) {
+            (Ok(bytes), _) => self.written += bytes,
+            (Err(Errno::AGAIN | Errno::INTR), _) => {}
+            // The kernel refuses this one MAD, as it does a directed route out of a port that is down.
+            // The engine's timer deals with it.
+            (Err(Errno::INVAL | Errno::NOMEM), Framing::Umad { .. }) => self.written += RECORD_BYTES,
+            (Err(error), _) => return Err(error.into()),
+        }
+        Ok(())
+    }
+
+    /// The descriptor, and where its next read goes: in pieces of one record, unless this is a stream.
+    pub fn fd_and_space(&mut self) -> (BorrowedFd<'_>, &mut [u8]) {
+        (self.fd.as_fd(), &mut self.input[self.carried..])
+    }
+
+    /// Takes the result of a read of a umad descriptor or a stream.
+    pub fn read(
+        &mut self,
+        result: Result<usize, Errno>,
+        at: Nanos,
+        receive: &mut dyn FnMut(Frame<'_>),
+    ) -> io::Result<()> {
+        let filled = match result {
+            Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+            Ok(bytes) => self.carried + bytes,
+            Err(Errno::AGAIN | Errno::INTR) => return Ok(()),
+            Err(error) => return Err(error.into()),
+        };
+        let (mut rest, stream) = (&self.input[..filled], matches!(self.framing, Framing::Stream));
+        while let Ok((header, _)) = RecordHeader::ref_from_prefix(rest) {
+            let stated = header.length.get() as usize;
+            if !(HEADER_BYTES..=self.input.len()).contains(&stated) {
+                return Err(io::Error::other(format!("a record claims to be {stated} bytes long")));
+            }
+            if stream && stated > rest.len() {
+                break;
+            }
+            // A timeout still states the request's length, but is shorter, and so ends its read.
+            let (record, after) = rest.split_at(stated.min(rest.len()));
+            let (lid, timed_out) = (Lid(header.lid.get().into()), header.status.get() != 0);
+            receive(Frame { at, lid, timed_out, mad: &record[HEADER_BYTES..] });
+            rest = after;
+        }
+        self.carried = if stream { rest.len() } else { 0 };
+        self.input.copy_within(filled - self.carried..filled, 0);
+        Ok(())
+    }
+
+    /// Takes a datagram that was read into piece `index` of the space.
+    pub fn read_datagram(&self, index: usize, bytes: usize, at: Nanos, receive: &mut dyn FnMut(Frame<'_>)) {
+        let message = &self.input[index * RECORD_BYTES..][..bytes.min(RECORD_BYTES)];
+        if let Ok((header, mad)) = DataHeader::ref_from_prefix(message) {
+            receive(Frame {
+                at,
+                lid: Lid(header.source.get().into()),
+                timed_out: header.status.get() != 0,
+                mad,
+            });
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! Moving frames between the engine and a fabric.
+//!
+//! A [`channel`] is one file descriptor with its framing: the kernel's umad, ibsim's datagrams, or a
+//! stream to our simulator. A back end, [`uring`] or [`poll`], drives a port's channels.
+
+mod channel;
+mod ibsim;
+mod poll;
+pub mod sysfs;
+mod umad;
+mod uring;
+
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use mad_codec::umad::{Address, Record};
+use mad_codec::{Lid, MAD_BYTES, Mad};
+use rustix::time::{ClockId, clock_gettime};
+use zerocopy::FromZeros;
+
+pub use uring::check as check_uring;
+
+use crate::engine::Limits;
+use crate::{Nanos, SECOND};
+use channel::{Channel, Framing};
+
+/// A fabric as the engine sees it. Tests put one in virtual time behind this.
+pub trait Transport {
+    fn port(&self) -> &LocalPort;
+
+    /// How many queues the outbox is to have.
+    fn queues(&self) -> usize {
+        1
+    }
+
+    /// Sends what is in `outbox`, waits until something arrives or `until` passes, and hands over
+    /// each frame. An error means that the port is lost.
+    fn exchange(
+        &mut self,
+        outbox: &mut Outbox,
+        until: Nanos,
+        receive: &mut dyn FnMut(Frame<'_>),
+    ) -> io::Result<()>;
+
+    fn now(&self) -> Nanos {
+        monotonic()
+    }
+
+    fn wall(&self) -> Timestamp {
+        Timestamp::now()
+    }
+}
+
+fn monotonic() -> Nanos {
+    let time = clock_gettime(ClockId::Monotonic);
+    time.tv_sec as Nanos * SECOND + time.tv_nsec as Nanos
+}
+
+/// A reply, or a request that came back unanswered.
+#[derive(Clone, Copy, Debug)]
+pub struct Frame<'a> {
+    pub at: Nanos,
+    pub lid: Lid,
+    pub timed_out: bool,
+    pub mad: &'a [u8],
+}
+
+/// The port that we send from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LocalPort {
+    pub pkeys: Vec<u16>,
+    /// The index of the default partition's key.
+    pub management_pkey: u16,
+    /// A reply with fewer bytes has been cut short.
+    pub shortest_reply: usize,
+}
+
+impl LocalPort {
+    pub fn new(pkeys: Vec<u16>) -> LocalPort {
+        let port = LocalPort { pkeys, management_pkey: 0, shortest_reply: MAD_BYTES };
+        LocalPort { management_pkey: port.pkey_index(0xffff).unwrap_or(0), ..port }
+    }
+
+    /// Where the table has `key`'s partition, as a full member if possible.
+    pub fn pkey_index(&self, key: u16) -> Option<u16> {
+        let find = |key: u16| self.pkeys.iter().position(|&each| each == key);
+        find(key | 0x8000).or(find(key & 0x7fff)).filter(|_| key & 0x7fff != 0).map(|index| index as u16)
+    }
+}
+
+impl Default for LocalPort {
+    fn default() -> LocalPort {
+        LocalPort::new(vec![0xffff])
+    }
+}
+
+/// One of the outbox's queues. With umad each has a descriptor of its own: the kernel walks all that a
+/// descriptor has outstanding for each MAD, so long lists and requests that will time out cost everyone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Queue(usize);
+
+impl Queue {
+    pub const SMP: Queue = Queue(0);
+    /// For requests that may well go unanswered.
+    pub const DOUBTFUL: Queue = Queue(1);
+    const SLOTS: usize = 256;
+
+    /// The queue for one slot of the general window.
+    #[inline]
+    pub fn general(slot: usize) -> Queue {
+        Queue(2 + slot / Self::SLOTS)
+    }
+}
+
+/// Records waiting for the transport.
+pub struct Outbox {
+    queues: Vec<Vec<Record>>,
+}
+
+impl Outbox {
+    pub fn new(queues: usize) -> Outbox {
+        Outbox { queues: vec![Vec::new(); queues.max(1)] }
+    }
+
+    /// Adds a record, and returns its MAD, zeroed.
+    #[inline]
+    pub fn push(&mut self, queue: Queue, to: Address) -> &mut Mad {
+        let last = self.queues.len() - 1;
+        let record = self.queues[queue.0.min(last)].push_mut(Record::new_zeroed());
+        record.header.set_address(to);
+        &mut record.mad
+    }
+
+    /// Takes every record, for a transport that has no use for the queues.
+    pub fn drain(&mut self) -> impl Iterator<Item = Record> {
+        self.queues.iter_mut().flat_map(|queue| queue.drain(..))
+    }
+}
+
+/// Where a fabric is.
+#[derive(Clone, Debug)]
+pub enum Endpoint {
+    /// A local adapter's port; the first active one that fits.
+    Umad { device: Option<String>, port: Option<u8> },
+    /// ibsim, or anything that speaks its protocol, attached at the node `host`.
+    Ibsim { sockname: String, host: String },
+    /// Our simulator, behind a stream of umad records.
+    Stream { socket: Arc<UnixStream>, receive_queue: usize },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Io {
+    Uring,
+    Poll,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("{0}")]
+    NoPort(String),
+    #[error(
+        "no permission to open {}; run as root, or give your group the device with the udev rule \
+         KERNEL==\"umad*\", SUBSYSTEM==\"infiniband_mad\", GROUP=\"madsweep\", MODE=\"0660\"",
+        .0.display()
+    )]
+    Permission(PathBuf),
+    #[error("cannot use {}: {source}; check that the ib_umad module is loaded and that the device node exists", path.display())]
+    Device { path: PathBuf, source: io::Error },
+    #[error(
+        "no simulator answers on the socket name {sockname:?}: {source}; start `ibsim -s FILE` or \
+         `madsweep sim serve SPEC` under that name, or name another with --fabric ibsim:NAME"
+    )]
+    NoSimulator { sockname: String, source: io::Error },
+    #[error(
+        "the simulator refused the connection; check $SIM_HOST, or free one of ibsim's ten slots with its console's `X SLOT`"
+    )]
+    Refused,
+    #[error("the kernel refuses io_uring: {0}; use --io poll")]
+    Uring(io::Error),
+    #[error("cannot set up the transport: {0}")]
+    Other(#[from] io::Error),
+}
+
+impl Endpoint {
+    /// The window to use unless the user chooses one: half of the receive queue, which the subnet
+    /// manager and every other program on the port share with us.
+    pub fn default_window(&self) -> usize {
+        match self {
+            Endpoint::Umad { .. } => sysfs::Host::system().receive_queue() / 2,
+            Endpoint::Ibsim { .. } => mad_codec::ibsim::MAX_OUTSTANDING,
+            Endpoint::Stream { receive_queue, .. } => receive_queue / 2,
+        }
+        .clamp(1, Limits::MAX_WINDOW)
+    }
+
+    /// Opens the port, for use on this thread only. Without a choice of `io` it is io_uring, or poll
+    /// where the kernel refuses a ring. Also returns words for the log on what was opened.
+    pub fn open(&self, io: Option<Io>, limits: &Limits) -> Result<(Box<dyn Transport>, String), OpenError> {
+        let (channels, port, name) = match self {
+            Endpoint::Umad { device, port } => {
+                let chosen = sysfs::Host::system().choose(device.as_deref(), *port)?;
+                let channels = umad::open(&chosen, Queue::general(limits.window - 1).0 + 1, limits.timeout)?;
+                (channels, LocalPort::new(chosen.general.pkeys.clone()), chosen.general.to_string())
+            }
+            Endpoint::Ibsim { sockname, host } => (
+                vec![ibsim::open(sockname, host)?],
+                LocalPort::default(),
+                format!("ibsim socket {sockname:?}"),
+            ),
+            Endpoint::Stream { socket, .. } => {
+                socket.set_nonblocking(true)?;
+                let channel = Channel::new(socket.try_clone()?.into(), Framing::Stream);
+                (vec![channel], LocalPort::default(), "the simulator".to_owned())
+            }
+        };
+        let ring = match (io, io != Some(Io::Poll)) {
+            (_, false) => None,
+            (Some(_), _) => Some(uring::Ring::new(&channels).map_err(OpenError::Uring)?),
+            (None, _) => uring::Ring::new(&channels)
+                .inspect_err(|error| tracing::warn!("the kernel refuses io_uring ({error}); using --io poll"))
+                .ok(),
+        };
+        Ok(match ring {
+            Some(ring) => {
+                (Box::new(uring::Uring::new(ring, channels, port)), format!("{name} over io_uring"))
+            }
+            None => (Box::new(poll::Poll::new(channels, port)), format!("{name} over poll")),
+        })
+    }
+}

@@ -1,0 +1,152 @@
+//! The host's RDMA ports, as sysfs describes them, and the choice among them.
+
+use std::fmt;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use mad_codec::field::Wire;
+use mad_codec::link::PortState;
+use mad_codec::smp::capability;
+use mad_codec::{Guid, Lid};
+
+use super::OpenError;
+
+/// A file system to look in: the real one, or a test's.
+pub struct Host {
+    root: PathBuf,
+}
+
+#[derive(Clone, Debug)]
+pub struct HostPort {
+    pub device: String,
+    pub number: u8,
+    /// Its umad device.
+    pub node: PathBuf,
+    /// `InfiniBand` for Omni-Path too; `Ethernet` for RoCE and iWARP.
+    pub link_layer: String,
+    pub state: PortState,
+    pub guid: Guid,
+    pub sm_lid: Option<Lid>,
+    pub capabilities: u32,
+    pub pkeys: Vec<u16>,
+}
+
+impl fmt::Display for HostPort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} port {}", self.device, self.number)
+    }
+}
+
+impl HostPort {
+    /// Why the port is none of ours, if it is not.
+    fn unfit(&self) -> Option<String> {
+        if !self.link_layer.eq_ignore_ascii_case("InfiniBand") {
+            return Some(format!("{self} is an {} port", self.link_layer));
+        }
+        (self.guid == Guid(0)).then(|| format!("{self} has no GUID"))
+    }
+
+    fn sends_smps(&self) -> bool {
+        self.capabilities & capability::SM_DISABLED == 0
+    }
+}
+
+/// The devices to open. They differ only on a multi-plane adapter, whose main device sends no SMPs.
+#[derive(Clone, Debug)]
+pub struct Chosen {
+    pub general: HostPort,
+    pub smp: HostPort,
+}
+
+fn text(path: impl AsRef<Path>) -> Option<String> {
+    Some(fs::read_to_string(path).ok()?.trim().to_owned())
+}
+
+fn hex(path: impl AsRef<Path>) -> Option<u32> {
+    u32::from_str_radix(text(path)?.trim_start_matches("0x"), 16).ok()
+}
+
+impl Host {
+    pub fn system() -> Host {
+        Host::at("/")
+    }
+
+    pub fn at(root: impl Into<PathBuf>) -> Host {
+        Host { root: root.into() }
+    }
+
+    /// The receive slots that each port has for QP1.
+    pub fn receive_queue(&self) -> usize {
+        let size = text(self.root.join("sys/module/ib_core/parameters/recv_queue_size"));
+        size.and_then(|size| size.parse().ok()).unwrap_or(512)
+    }
+
+    /// Every port that has a umad device, by device name and number.
+    pub fn ports(&self) -> Vec<HostPort> {
+        let entries =
+            fs::read_dir(self.root.join("sys/class/infiniband_mad")).into_iter().flatten().flatten();
+        let umads = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("umad"));
+        let mut ports: Vec<HostPort> = umads.filter_map(|entry| self.port(&entry.path())).collect();
+        ports.sort_by(|a, b| (&a.device, a.number).cmp(&(&b.device, b.number)));
+        ports
+    }
+
+    fn port(&self, umad: &Path) -> Option<HostPort> {
+        let (device, number) = (text(umad.join("ibdev"))?, text(umad.join("port"))?.parse().ok()?);
+        let folder = self.root.join(format!("sys/class/infiniband/{device}/ports/{number}"));
+        let state = text(folder.join("state")).and_then(|state| state.split(':').next()?.parse().ok());
+        // A GID is the subnet's prefix and then the port's GUID, in eight groups.
+        let guid = text(folder.join("gids/0")).and_then(|gid| gid.splitn(5, ':').last()?.parse().ok());
+        Some(HostPort {
+            node: self.root.join("dev/infiniband").join(umad.file_name()?),
+            link_layer: text(folder.join("link_layer")).unwrap_or_else(|| "InfiniBand".to_owned()),
+            state: PortState::from_wire(state.unwrap_or(0)),
+            guid: guid.unwrap_or_default(),
+            sm_lid: hex(folder.join("sm_lid")).and_then(|lid| Lid(lid).unicast()),
+            capabilities: hex(folder.join("cap_mask")).unwrap_or(0),
+            pkeys: (0..)
+                .map_while(|index| hex(folder.join(format!("pkeys/{index}"))))
+                .map(|key| key as u16)
+                .collect(),
+            device,
+            number,
+        })
+    }
+
+    /// The best of the ports that match: an active one, else one with a link, else the first.
+    pub fn choose(&self, device: Option<&str>, number: Option<u8>) -> Result<Chosen, OpenError> {
+        let ports = self.ports();
+        let asked = |port: &&HostPort| {
+            device.is_none_or(|name| name == port.device) && number.is_none_or(|n| n == port.number)
+        };
+        let fit = || ports.iter().filter(|port| port.unfit().is_none());
+        let rank = |port: &&HostPort| (port.state != PortState::Active, !port.state.is_linked());
+        let Some(best) = fit().filter(asked).min_by_key(rank) else {
+            let reasons: Vec<String> = ports.iter().filter(asked).filter_map(HostPort::unfit).collect();
+            return Err(OpenError::NoPort(self.why_none(&ports, &reasons)));
+        };
+        let twin = |smps: bool| {
+            let twins = fit().filter(|port| port.guid == best.guid && port.sends_smps() == smps);
+            if best.sends_smps() == smps { best } else { twins.min_by_key(rank).unwrap_or(best) }
+        };
+        Ok(Chosen { general: twin(false).clone(), smp: twin(true).clone() })
+    }
+
+    fn why_none(&self, ports: &[HostPort], reasons: &[String]) -> String {
+        let has_adapter = fs::read_dir(self.root.join("sys/class/infiniband"))
+            .is_ok_and(|mut devices| devices.next().is_some());
+        let names = ports.iter().map(HostPort::to_string).collect::<Vec<_>>().join(", ");
+        match (ports, reasons) {
+            ([], _) if has_adapter => {
+                "this host has an RDMA adapter but no umad device; run `modprobe ib_umad`".to_owned()
+            }
+            ([], _) => {
+                "this host has no InfiniBand adapter (none is in /sys/class/infiniband); load its driver and \
+                        ib_umad, or try madsweep without one: `madsweep demo`, or --fabric sim:fat-tree:8"
+                    .to_owned()
+            }
+            (_, []) => format!("this host has no such port; choose among {names}"),
+            _ => format!("{}; choose an InfiniBand port with -C and -P", reasons.join(", and ")),
+        }
+    }
+}

@@ -1,0 +1,306 @@
+//! The io_uring back end: one `io_uring_enter` sends every channel's batch and collects the replies.
+//!
+//! Each channel keeps one read parked. The kernel owns a channel's buffers while an operation on them
+//! is under way, so they are touched only between a completion and the next submission.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::atomic::{AtomicU16, Ordering};
+use std::time::Duration;
+
+use io_uring::types::{BufRingEntry, Fd, SubmitArgs, Timespec};
+use io_uring::{IoUring, cqueue, opcode, squeue};
+use mad_codec::umad::RECORD_BYTES;
+use rustix::io::Errno;
+
+use super::channel::{BATCH, Channel, Framing};
+use super::{Frame, LocalPort, Outbox, Transport, monotonic};
+use crate::{Nanos, SECOND};
+
+/// Room for a batch of datagrams, or a read and a write on each of a port's descriptors.
+const ENTRIES: u32 = 2 * BATCH as u32;
+
+/// An operation's kind, in the low bits of its user data; its channel is above them.
+const READ: u64 = 0;
+const WRITE: u64 = 1;
+const READABLE: u64 = 2;
+const WRITABLE: u64 = 3;
+const CANCEL: u64 = u64::MAX;
+
+/// Whether this kernel gives us a ring that we can use.
+pub fn check() -> io::Result<()> {
+    Ring::new(&[]).map(drop)
+}
+
+/// The buffers that a multishot receive picks from, as a page that the kernel reads.
+#[repr(C, align(65536))]
+struct BufferRing([BufRingEntry; BATCH]);
+
+pub(super) struct Ring {
+    ring: IoUring,
+    /// Only for ibsim, which has one channel.
+    buffers: Option<Box<BufferRing>>,
+    buffers_offered: u16,
+}
+
+impl Ring {
+    pub fn new(channels: &[Channel]) -> io::Result<Ring> {
+        // Since Linux 6.1 completions can wait for our next call, which batches them.
+        let deferred = IoUring::builder().setup_single_issuer().setup_defer_taskrun().build(ENTRIES);
+        let datagrams = channels.iter().any(|channel| matches!(channel.framing, Framing::Ibsim { .. }));
+        let ring = if datagrams { deferred? } else { deferred.or_else(|_| IoUring::new(ENTRIES))? };
+        if !ring.params().is_feature_ext_arg() {
+            return Err(io::Error::other("it needs Linux 5.11 or later"));
+        }
+        // SAFETY: an entry is integers, for which zero is a value.
+        let buffers = datagrams.then(|| unsafe { Box::<BufferRing>::new_zeroed().assume_init() });
+        if let Some(buffers) = &buffers {
+            // SAFETY: the box is page-aligned and outlives the ring, which is dropped first.
+            unsafe {
+                ring.submitter().register_buf_ring_with_flags(
+                    buffers.0.as_ptr() as u64,
+                    BATCH as u16,
+                    0,
+                    0,
+                )?
+            };
+        }
+        Ok(Ring { ring, buffers, buffers_offered: 0 })
+    }
+
+    /// Hands piece `index` of `space` to the multishot receive.
+    fn offer(&mut self, space: &mut [u8], index: u16) {
+        let Some(buffers) = &mut self.buffers else { return };
+        let entry = &mut buffers.0[usize::from(self.buffers_offered) % BATCH];
+        entry.set_addr(space[usize::from(index) * RECORD_BYTES..].as_mut_ptr() as u64);
+        entry.set_len(RECORD_BYTES as u32);
+        entry.set_bid(index);
+        self.buffers_offered = self.buffers_offered.wrapping_add(1);
+        // SAFETY: the tail is an aligned u16 inside the first entry, which the kernel only reads.
+        unsafe { AtomicU16::from_ptr(BufRingEntry::tail(buffers.0.as_ptr()).cast_mut()) }
+            .store(self.buffers_offered, Ordering::Release);
+    }
+
+    /// # Safety
+    /// What `entry` points to must stay in place, untouched, until it completes.
+    unsafe fn push(&mut self, entry: squeue::Entry, channel: usize, kind: u64) -> io::Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.ring.submission().push(&entry.user_data((channel as u64) << 2 | kind)) }
+            .map_err(io::Error::other)
+    }
+
+    /// Submits, and waits for `completions` or until `until`.
+    fn enter(&mut self, completions: usize, until: Nanos) -> io::Result<()> {
+        let wait = Timespec::from(Duration::from_nanos(until.saturating_sub(monotonic())));
+        match self.ring.submitter().submit_with_args(completions, &SubmitArgs::new().timespec(&wait)) {
+            Err(error) if !matches!(error.raw_os_error(), Some(libc::ETIME | libc::EINTR | libc::EBUSY)) => {
+                Err(error)
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+struct Driven {
+    channel: Channel,
+    /// Operations under way, in each direction.
+    reads: usize,
+    writes: usize,
+    /// The last attempt gave EAGAIN, so the next waits for the descriptor first.
+    read_blocked: bool,
+    write_blocked: bool,
+    read_iovecs: Vec<libc::iovec>,
+    write_iovecs: Vec<libc::iovec>,
+}
+
+pub(super) struct Uring {
+    ring: Ring,
+    channels: Vec<Driven>,
+    port: LocalPort,
+    completions: Vec<cqueue::Entry>,
+}
+
+fn iovec(bytes: *const [u8]) -> libc::iovec {
+    libc::iovec { iov_base: bytes.cast_mut().cast(), iov_len: bytes.len() }
+}
+
+impl Uring {
+    pub fn new(mut ring: Ring, channels: Vec<Channel>, port: LocalPort) -> Uring {
+        let drive = |mut channel: Channel| {
+            let (_, space) = channel.fd_and_space();
+            (0..BATCH as u16).for_each(|index| ring.offer(space, index));
+            let read_iovecs =
+                space.chunks_exact_mut(RECORD_BYTES).map(|piece| iovec(std::ptr::from_mut(piece))).collect();
+            Driven {
+                channel,
+                reads: 0,
+                writes: 0,
+                read_blocked: false,
+                write_blocked: false,
+                read_iovecs,
+                write_iovecs: Vec::new(),
+            }
+        };
+        let channels = channels.into_iter().map(drive).collect();
+        Uring { ring, channels, port, completions: Vec::new() }
+    }
+
+    /// Queues a channel's next write, and returns how many completions will come of it at once.
+    fn start_write(&mut self, index: usize) -> io::Result<usize> {
+        const FLAGS: i32 = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
+        let Driven { channel, writes, write_blocked, write_iovecs, .. } = &mut self.channels[index];
+        let fd = Fd(channel.as_fd().as_raw_fd());
+        let send =
+            |bytes: &[u8]| opcode::Send::new(fd, bytes.as_ptr(), bytes.len() as u32).flags(FLAGS).build();
+        let mut push = |entry: squeue::Entry, kind: u64| {
+            *writes += 1;
+            // SAFETY: the output and its iovecs change only while `writes` is 0.
+            unsafe { self.ring.push(entry, index, kind) }
+        };
+        if std::mem::take(write_blocked) {
+            return push(opcode::PollAdd::new(fd, libc::POLLOUT as u32).build(), WRITABLE).map(|()| 0);
+        }
+        match channel.framing {
+            Framing::Stream => push(send(channel.unwritten()), WRITE)?,
+            Framing::Ibsim { .. } => channel.messages().try_for_each(|message| push(send(message), WRITE))?,
+            Framing::Umad { .. } => {
+                write_iovecs.clear();
+                write_iovecs.extend(channel.messages().map(|message| iovec(message)));
+                push(
+                    opcode::Writev::new(fd, write_iovecs.as_ptr(), write_iovecs.len() as u32).build(),
+                    WRITE,
+                )?;
+            }
+        }
+        Ok(*writes)
+    }
+
+    fn start_read(&mut self, index: usize) -> io::Result<()> {
+        let Driven { channel, reads, read_blocked, read_iovecs, .. } = &mut self.channels[index];
+        let fd = Fd(channel.as_fd().as_raw_fd());
+        let (entry, kind) = match channel.framing {
+            _ if std::mem::take(read_blocked) => {
+                (opcode::PollAdd::new(fd, libc::POLLIN as u32).build(), READABLE)
+            }
+            Framing::Umad { .. } => {
+                (opcode::Readv::new(fd, read_iovecs.as_ptr(), read_iovecs.len() as u32).build(), READ)
+            }
+            Framing::Ibsim { .. } => (opcode::RecvMulti::new(fd, 0).build(), READ),
+            Framing::Stream => {
+                let (_, space) = channel.fd_and_space();
+                (opcode::Recv::new(fd, space.as_mut_ptr(), space.len() as u32).build(), READ)
+            }
+        };
+        *reads = 1;
+        // SAFETY: the input is boxed, and is read only once the kernel has handed it back.
+        unsafe { self.ring.push(entry, index, kind) }
+    }
+
+    fn complete(
+        &mut self,
+        entry: &cqueue::Entry,
+        at: Nanos,
+        receive: &mut dyn FnMut(Frame<'_>),
+    ) -> io::Result<()> {
+        let Some(driven) = self.channels.get_mut((entry.user_data() >> 2) as usize) else { return Ok(()) };
+        let result = usize::try_from(entry.result()).map_err(|_| Errno::from_raw_os_error(-entry.result()));
+        let (kind, datagrams) =
+            (entry.user_data() & 3, matches!(driven.channel.framing, Framing::Ibsim { .. }));
+        match kind {
+            WRITE | WRITABLE => driven.writes -= 1,
+            _ => driven.reads = usize::from(cqueue::more(entry.flags())),
+        }
+        match (kind, result) {
+            // A datagram that found no room is lost, as on a wire.
+            (WRITE, Ok(_) | Err(Errno::AGAIN)) if datagrams => driven.channel.wrote(Ok(RECORD_BYTES)),
+            (WRITE, _) => {
+                driven.write_blocked = result == Err(Errno::AGAIN);
+                driven.channel.wrote(result)
+            }
+            (READ, Err(Errno::NOBUFS)) if datagrams => Ok(()),
+            (READ, Ok(bytes)) if datagrams => {
+                if let Some(piece) = cqueue::buffer_select(entry.flags()) {
+                    driven.channel.read_datagram(piece.into(), bytes, at, receive);
+                    self.ring.offer(driven.channel.fd_and_space().1, piece);
+                }
+                Ok(())
+            }
+            (READ, _) => {
+                driven.read_blocked = result == Err(Errno::AGAIN);
+                driven.channel.read(result, at, receive)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes every completion, even after one that failed, so that the counts stay true.
+    fn reap(&mut self, receive: &mut dyn FnMut(Frame<'_>)) -> io::Result<()> {
+        let (mut completions, at) = (std::mem::take(&mut self.completions), monotonic());
+        completions.extend(self.ring.ring.completion());
+        let result =
+            completions.drain(..).map(|entry| self.complete(&entry, at, receive)).reduce(Result::and);
+        self.completions = completions;
+        result.unwrap_or(Ok(()))
+    }
+}
+
+impl Transport for Uring {
+    fn port(&self) -> &LocalPort {
+        &self.port
+    }
+
+    fn queues(&self) -> usize {
+        self.channels.len()
+    }
+
+    fn exchange(
+        &mut self,
+        outbox: &mut Outbox,
+        until: Nanos,
+        receive: &mut dyn FnMut(Frame<'_>),
+    ) -> io::Result<()> {
+        let mut completions = 0;
+        let mut more_to_write = false;
+        for (index, queue) in outbox.queues.iter_mut().enumerate() {
+            let driven = &mut self.channels[index];
+            if driven.writes == 0 {
+                driven.channel.load(queue);
+                if driven.channel.has_output() {
+                    let stream = matches!(driven.channel.framing, Framing::Stream);
+                    let long = !stream && driven.channel.unwritten().len() > BATCH * RECORD_BYTES;
+                    more_to_write |= !driven.write_blocked && (long || !queue.is_empty());
+                    completions += self.start_write(index)?;
+                }
+            }
+            if self.channels[index].reads == 0 {
+                self.start_read(index)?;
+            }
+        }
+        self.ring.enter(completions + usize::from(!more_to_write), until)?;
+        self.reap(receive)
+    }
+}
+
+impl Drop for Uring {
+    /// Closing a ring does not wait for its operations, so they must end before their buffers do.
+    fn drop(&mut self) {
+        let busy = |channels: &[Driven]| channels.iter().any(|driven| driven.reads + driven.writes > 0);
+        for operation in 0..self.channels.len() as u64 * 4 {
+            // SAFETY: a cancellation points to nothing.
+            let _ = unsafe {
+                self.ring
+                    .ring
+                    .submission()
+                    .push(&opcode::AsyncCancel::new(operation).build().user_data(CANCEL))
+            };
+        }
+        let until = monotonic() + SECOND;
+        while busy(&self.channels) && monotonic() < until && self.ring.enter(1, until).is_ok() {
+            let _cancelled = self.reap(&mut |_| {});
+        }
+        if busy(&self.channels) {
+            std::mem::forget((std::mem::take(&mut self.channels), self.ring.buffers.take()));
+        }
+    }
+}
