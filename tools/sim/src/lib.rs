@@ -1,1 +1,20 @@
+//! A simulated InfiniBand fabric that answers real MAD bytes.
+//!
+//! A [`Scenario`] describes it and a [`Fabric`] runs it. The model reads no clock: every call takes
+//! the time since the fabric's start, so a test replays from its seed. The servers put it behind a
+//! socket in real time. The crate is internal to madsweep and changes without notice.
 
+mod error;
+mod fabric;
+mod fault;
+mod random;
+mod scenario;
+mod serve;
+mod topology;
+mod traffic;
+
+pub use error::Error;
+pub use fabric::{Attachment, CounterReply, DropCause, Fabric, LinkedPort, NodeStats, Reply, Stats};
+pub use fault::{Fault, Loss, Refusal, Silence};
+pub use scenario::{Generation, Scenario};
+pub use serve::serve_stream;

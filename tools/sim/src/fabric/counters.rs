@@ -1,0 +1,119 @@
+//! A port's counters: its traffic, plus whatever faults and clears have done to them.
+
+use mad_codec::link::PortState;
+use mad_codec::{Counter, CounterSet};
+
+use super::Fabric;
+use crate::topology::PortId;
+
+pub(super) type Values = [u64; Counter::COUNT];
+
+pub(super) struct Ledger {
+    /// Added to the traffic's figures. It is wider than a counter, so that one can stop at all ones.
+    offsets: [i128; Counter::COUNT],
+    resets: [u32; Counter::COUNT],
+    /// Gains a second since `since_ns`.
+    rates: Vec<(Counter, f64)>,
+    since_ns: u64,
+    /// While the link is down.
+    paused: bool,
+}
+
+impl Ledger {
+    fn gain(&self, now_ns: u64, per_second: f64) -> i128 {
+        if self.paused { 0 } else { ((per_second * (now_ns - self.since_ns) as f64 / 1e9) as u64).into() }
+    }
+
+    /// Books what the rates have brought so far, so that they can change.
+    fn settle(&mut self, now_ns: u64) {
+        for &(counter, per_second) in &self.rates {
+            self.offsets[counter.index()] += self.gain(now_ns, per_second);
+        }
+        self.since_ns = now_ns;
+    }
+
+    fn offsets_at(&self, now_ns: u64) -> [i128; Counter::COUNT] {
+        let mut offsets = self.offsets;
+        for &(counter, per_second) in &self.rates {
+            offsets[counter.index()] += self.gain(now_ns, per_second);
+        }
+        offsets
+    }
+}
+
+impl Fabric {
+    #[inline]
+    fn traffic_values(&self, port: PortId) -> Values {
+        use Counter::*;
+        let mut values = [0; Counter::COUNT];
+        if let Some(peer) = self.topology.ports[port].peer {
+            let mut put = |sender, [data, packets, unicast, multicast]: [Counter; 4]| {
+                let sent = self.traffic.sent(self.now_ns, sender);
+                values[data.index()] = sent.words;
+                values[packets.index()] = sent.packets;
+                values[unicast.index()] = sent.packets - sent.multicast_packets;
+                values[multicast.index()] = sent.multicast_packets;
+            };
+            put(port, [XmitBytes, XmitPackets, UnicastXmitPackets, MulticastXmitPackets]);
+            put(peer, [RcvBytes, RcvPackets, UnicastRcvPackets, MulticastRcvPackets]);
+        }
+        values
+    }
+
+    #[inline]
+    pub(super) fn values(&self, port: PortId) -> Values {
+        let mut values = self.traffic_values(port);
+        if let Some(ledger) = &self.ports[port].ledger {
+            for (value, offset) in values.iter_mut().zip(ledger.offsets_at(self.now_ns)) {
+                *value = (i128::from(*value) + offset).clamp(0, u64::MAX.into()) as u64;
+            }
+        }
+        values
+    }
+
+    pub(super) fn resets(&self, port: PortId) -> [u32; Counter::COUNT] {
+        self.ports[port].ledger.as_ref().map_or([0; Counter::COUNT], |ledger| ledger.resets)
+    }
+
+    fn ledger(&mut self, port: PortId) -> &mut Ledger {
+        let paused = self.topology.ports[port].peer.is_some() && self.ports[port].state == PortState::Down;
+        self.ports[port].ledger.get_or_insert_with(|| {
+            let (offsets, resets) = ([0; Counter::COUNT], [0; Counter::COUNT]);
+            Box::new(Ledger { offsets, resets, rates: Vec::new(), since_ns: 0, paused })
+        })
+    }
+
+    pub(super) fn add_to_counter(&mut self, port: PortId, counter: Counter, amount: u64) {
+        self.ledger(port).offsets[counter.index()] += i128::from(amount);
+    }
+
+    /// `is_reset` says whether the counters' history breaks here.
+    pub(super) fn set_counters(&mut self, port: PortId, counters: CounterSet, value: u64, is_reset: bool) {
+        let (now_ns, traffic) = (self.now_ns, self.traffic_values(port));
+        let ledger = self.ledger(port);
+        let offsets = ledger.offsets_at(now_ns);
+        for at in counters.iter().map(Counter::index) {
+            ledger.offsets[at] += i128::from(value) - i128::from(traffic[at]) - offsets[at];
+            ledger.resets[at] += u32::from(is_reset);
+        }
+    }
+
+    pub(super) fn clear_counters(&mut self, port: PortId, counters: CounterSet) {
+        self.set_counters(port, counters, 0, true);
+    }
+
+    pub(super) fn set_counter_rate(&mut self, port: PortId, counter: Counter, per_second: f64) {
+        let now_ns = self.now_ns;
+        let ledger = self.ledger(port);
+        ledger.settle(now_ns);
+        ledger.rates.retain(|&(other, _)| other != counter);
+        ledger.rates.push((counter, per_second));
+    }
+
+    pub(super) fn pause_counter_rates(&mut self, port: PortId, paused: bool) {
+        if let Some(ledger) = self.ports[port].ledger.as_mut().filter(|ledger| ledger.paused != paused) {
+            ledger.settle(self.now_ns);
+            ledger.paused = paused;
+        }
+    }
+}

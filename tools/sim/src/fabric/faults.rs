@@ -1,0 +1,176 @@
+//! What each fault does, now or later.
+
+use std::time::Duration;
+
+use mad_codec::header::class;
+use mad_codec::{Counter, CounterSet, Guid};
+
+use super::pma::Redirect;
+use super::{Fabric, nanoseconds};
+use crate::Fault;
+use crate::topology::{NodeId, PortId};
+
+const RESET_BY_TRAINING: CounterSet = CounterSet::of(&[
+    Counter::RcvErrors,
+    Counter::LinkErrorRecovery,
+    Counter::LocalLinkIntegrityErrors,
+    Counter::ExcessiveBufferOverruns,
+]);
+
+pub(super) enum Step {
+    Fault(Fault),
+    Booted(NodeId),
+}
+
+impl Fabric {
+    /// Makes `fault` happen at `now`.
+    ///
+    /// # Panics
+    /// If it names a node or port that the fabric lacks. A scenario's own faults are checked when it
+    /// is read.
+    pub fn apply(&mut self, now: Duration, fault: Fault) {
+        self.advance(now);
+        self.inflict(fault);
+    }
+
+    /// Like [`Fabric::apply`], when time reaches `at`.
+    pub fn schedule(&mut self, at: Duration, fault: Fault) {
+        self.plan(nanoseconds(at), Step::Fault(fault));
+    }
+
+    fn plan(&mut self, at_ns: u64, step: Step) {
+        self.scheduled += 1;
+        self.agenda.insert((at_ns, self.scheduled), step);
+    }
+
+    fn plan_after(&mut self, wait: Duration, step: Step) {
+        self.plan(self.now_ns + nanoseconds(wait), step);
+    }
+
+    pub(super) fn take_step(&mut self, step: Step) {
+        match step {
+            Step::Fault(fault) => self.inflict(fault),
+            Step::Booted(node) => {
+                self.devices[node].rebooting = false;
+                self.update_links(node, false);
+            }
+        }
+    }
+
+    pub(super) fn node_id(&self, guid: Guid) -> NodeId {
+        self.topology.by_guid(guid).unwrap_or_else(|| panic!("the simulated fabric has no node {guid}"))
+    }
+
+    pub(super) fn port_id(&self, guid: Guid, number: u8) -> PortId {
+        let port = self.topology.nodes[self.node_id(guid)].port(number);
+        port.unwrap_or_else(|| panic!("simulated node {guid} has no port {number}"))
+    }
+
+    fn inflict(&mut self, fault: Fault) {
+        match fault {
+            Fault::LinkDown { node, port, counted } => {
+                self.pull(self.port_id(node, port), true, counted);
+            }
+            Fault::LinkUp { node, port, resets_errors } => {
+                let port = self.port_id(node, port);
+                if self.pull(port, false, false) && resets_errors {
+                    self.ends(port).for_each(|end| self.clear_counters(end, RESET_BY_TRAINING));
+                }
+            }
+            Fault::Flap { times: 0, .. } => {}
+            Fault::Flap { node, port, down, up, times } => {
+                self.pull(self.port_id(node, port), true, true);
+                self.plan_after(down, Step::Fault(Fault::LinkUp { node, port, resets_errors: false }));
+                let again = Fault::Flap { node, port, down, up, times: times - 1 };
+                self.plan_after(down.saturating_add(up), Step::Fault(again));
+            }
+            Fault::Retrain { node, port, rate } => {
+                let port = self.port_id(node, port);
+                for end in self.ends(port) {
+                    self.topology.ports[end].rate = rate;
+                    let best = &mut self.ports[end].best_rate;
+                    (best.lanes, best.speed) = (best.lanes.max(rate.lanes), best.speed.max(rate.speed));
+                }
+                self.update_capacity(port);
+            }
+            Fault::CounterRate { node, port, counter, per_second } => {
+                self.set_counter_rate(self.port_id(node, port), counter, per_second);
+            }
+            Fault::Traffic { node, port, level } => {
+                self.traffic.set_level(self.now_ns, self.port_id(node, port), level);
+            }
+            Fault::AddCounter { node, port, counter, amount } => {
+                self.add_to_counter(self.port_id(node, port), counter, amount);
+            }
+            Fault::SetCounter { node, port, counter, value } => {
+                let port = self.port_id(node, port);
+                let lowers = value < self.values(port)[counter.index()];
+                self.set_counters(port, CounterSet::of(&[counter]), value, lowers);
+            }
+            Fault::Clear { node, port, counters } => self.clear_counters(self.port_id(node, port), counters),
+            Fault::Silent { node, scope } => self.silence(node, Some(scope)),
+            Fault::Answering { node } => self.silence(node, None),
+            Fault::Reboot { node, down } => self.reboot(self.node_id(node), down),
+            Fault::Rename { node, name } => {
+                let node = self.node_id(node);
+                self.topology.nodes[node].name = name;
+            }
+            Fault::SwapLids { node, other } => {
+                let [a, b] = [node, other].map(|guid| self.topology.home_port(self.node_id(guid)));
+                let [was_a, was_b] = [a, b].map(|port| self.topology.ports[port]);
+                for (port, from) in [(a, was_b), (b, was_a)] {
+                    self.topology.ports[port].lmc = from.lmc;
+                    self.set_lid(port, from.lid);
+                }
+            }
+            Fault::SetLid { node, port, lid } => {
+                self.set_lid(self.topology.end_port(self.port_id(node, port)), lid);
+            }
+            Fault::Absent { node } => self.set_absent(node, true),
+            Fault::Join { node } => self.set_absent(node, false),
+            Fault::SmFailover { to } => self.start_sm(self.topology.home_port(self.node_id(to))),
+            Fault::SmGone => (self.subnet.master, self.subnet.standby) = (None, None),
+            Fault::Attribute { node, class, attribute, refusal } => {
+                let key = (self.node_id(node), class == class::PMA, attribute);
+                match refusal {
+                    Some(refusal) => self.refusals.insert(key, refusal),
+                    None => self.refusals.remove(&key),
+                };
+            }
+            Fault::Redirect { node, lid, qp } => {
+                let node = self.node_id(node);
+                self.redirects.retain(|redirect| redirect.node != node);
+                if lid.is_some() || qp != 1 {
+                    self.redirects.push(Redirect { node, lid, qp });
+                }
+            }
+            Fault::Loss(loss) => self.loss = loss,
+        }
+    }
+
+    /// Pulls or plugs a cable, and says whether the link changed.
+    fn pull(&mut self, port: PortId, pulled: bool, counted: bool) -> bool {
+        self.ends(port).for_each(|end| self.ports[end].pulled = pulled);
+        self.update_link(port, counted)
+    }
+
+    fn silence(&mut self, node: Guid, silence: Option<crate::Silence>) {
+        let node = self.node_id(node);
+        self.devices[node].silence = silence;
+        self.routes.clear();
+    }
+
+    fn set_absent(&mut self, node: Guid, absent: bool) {
+        let node = self.node_id(node);
+        self.devices[node].absent = absent;
+        self.update_links(node, false);
+    }
+
+    fn reboot(&mut self, node: NodeId, down: Duration) {
+        self.agenda.retain(|_, step| !matches!(step, Step::Booted(other) if *other == node));
+        self.devices[node].rebooting = true;
+        self.update_links(node, true);
+        self.topology.nodes[node].all_ports().for_each(|port| self.clear_counters(port, CounterSet::ALL));
+        self.plan_after(down, Step::Booted(node));
+    }
+}

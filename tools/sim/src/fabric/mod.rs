@@ -1,0 +1,201 @@
+//! A running fabric: its state, and the clock that its caller drives.
+
+mod counters;
+mod faults;
+mod links;
+mod pma;
+mod routes;
+mod sma;
+mod stats;
+mod transit;
+mod truth;
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use mad_codec::link::{PortState, Rate};
+use mad_codec::{Lid, NodeType};
+
+use self::counters::Ledger;
+use self::faults::Step;
+use self::pma::Redirect;
+use self::routes::Routes;
+use self::stats::Tally;
+pub use self::stats::{DropCause, NodeStats, Stats};
+pub use self::transit::Reply;
+use self::transit::Transit;
+pub use self::truth::{CounterReply, LinkedPort};
+use crate::scenario::{Model, Subnet, Timing};
+use crate::topology::{NodeId, PortId, Topology};
+use crate::traffic::Traffic;
+use crate::{Generation, Loss, Refusal, Scenario, Silence};
+
+/// About two weeks of an HDR link's moderate traffic.
+const LONG_PAST_WORDS: u64 = 1 << 51;
+/// Leaves a 32-bit counter nearly all of its range.
+const SHORT_PAST_WORDS: u64 = 1 << 20;
+
+/// A port at which software sends and receives MADs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Attachment(PortId);
+
+/// What changes about a node.
+#[derive(Clone, Copy, Default)]
+struct Device {
+    model: Model,
+    silence: Option<Silence>,
+    absent: bool,
+    rebooting: bool,
+    /// SwitchInfo's PortStateChange.
+    port_changed: bool,
+    busy_until_ns: u64,
+    outstanding: u32,
+    stats: NodeStats,
+}
+
+impl Device {
+    fn is_running(&self) -> bool {
+        !self.absent && !self.rebooting
+    }
+
+    fn forwards(&self) -> bool {
+        self.silence != Some(Silence::All)
+    }
+}
+
+/// What changes about a port.
+struct PortStatus {
+    state: PortState,
+    pulled: bool,
+    best_rate: Rate,
+    /// Set at the first subnet manager's arrival.
+    awaited_lid: Option<Lid>,
+    /// Most ports never need one.
+    ledger: Option<Box<Ledger>>,
+}
+
+/// The model. Its time never runs backwards: a `now` before an earlier call's counts as that one.
+pub struct Fabric {
+    topology: Topology,
+    devices: Vec<Device>,
+    ports: Vec<PortStatus>,
+    traffic: Traffic,
+    local: Attachment,
+    subnet: Subnet,
+    /// The master's LID as the ports last heard it.
+    sm_lid: Lid,
+    /// End ports where a real subnet manager listens.
+    hosted_sms: Vec<PortId>,
+    /// SMP attributes as a Set left them, by port, attribute and modifier.
+    written: HashMap<(PortId, u16, u32), [u8; 64]>,
+    /// By node, whether the attribute is the PMA's, and attribute.
+    refusals: HashMap<(NodeId, bool, u16), Refusal>,
+    redirects: Vec<Redirect>,
+    /// One for each attachment that has sent to a LID since the last change.
+    routes: Vec<Routes>,
+    timing: Option<Timing>,
+    loss: Loss,
+    random: fastrand::Rng,
+    now_ns: u64,
+    /// By time, and then in the order of scheduling.
+    agenda: BTreeMap<(u64, u64), Step>,
+    scheduled: u64,
+    transit: Transit,
+    tally: Tally,
+    log: Option<Vec<CounterReply>>,
+}
+
+impl Fabric {
+    pub fn new(scenario: &Scenario) -> Fabric {
+        let topology = scenario.topology.clone();
+        let status = |rate| PortStatus {
+            state: PortState::Down,
+            pulled: false,
+            best_rate: rate,
+            awaited_lid: None,
+            ledger: None,
+        };
+        let mut fabric = Fabric {
+            devices: scenario.models.iter().map(|&model| Device { model, ..Device::default() }).collect(),
+            ports: topology.ports.iter().map(|port| status(port.rate)).collect(),
+            traffic: Traffic::new(topology.ports.len(), scenario.traffic_level, scenario.seed),
+            local: Attachment(scenario.agent),
+            subnet: scenario.subnet,
+            sm_lid: scenario.subnet.master.map_or(Lid(0), |master| topology.ports[master].lid),
+            hosted_sms: Vec::new(),
+            written: HashMap::new(),
+            refusals: HashMap::new(),
+            redirects: Vec::new(),
+            routes: Vec::new(),
+            timing: scenario.timing,
+            loss: scenario.loss,
+            random: fastrand::Rng::with_seed(scenario.seed),
+            now_ns: 0,
+            agenda: BTreeMap::new(),
+            scheduled: 0,
+            transit: Transit::default(),
+            tally: Tally::default(),
+            log: None,
+            topology,
+        };
+        fabric.topology.port_ids().for_each(|port| fabric.power_on(port));
+        for (at, fault) in &scenario.faults {
+            fabric.schedule(*at, fault.clone());
+        }
+        fabric.advance(Duration::ZERO);
+        fabric
+    }
+
+    fn power_on(&mut self, id: PortId) {
+        let port = self.topology.ports[id];
+        if self.subnet.master.is_none() {
+            self.ports[id].awaited_lid = Some(std::mem::take(&mut self.topology.ports[id].lid));
+        }
+        if let Some(peer) = port.peer {
+            let is_basic = |port: PortId| {
+                self.devices[self.topology.ports[port].node].model.generation == Generation::Basic
+            };
+            let narrow = is_basic(id) || is_basic(peer);
+            self.traffic.backdate(id, if narrow { SHORT_PAST_WORDS } else { LONG_PAST_WORDS });
+            self.ports[id].state = self.trained_state();
+            if self.ports[id].state == PortState::Active {
+                self.traffic.set_capacity(0, id, port.rate.bytes_per_second());
+            }
+        } else if port.number == 0 && self.topology.nodes[port.node].node_type == NodeType::Switch {
+            self.ports[id].state = self.trained_state();
+        }
+    }
+
+    /// Where the scenario puts the agent.
+    pub fn local(&self) -> Attachment {
+        self.local
+    }
+
+    /// Lets everything happen that is due by `now`, in order. The calls that take the time do this
+    /// themselves.
+    #[inline]
+    pub fn advance(&mut self, now: Duration) {
+        let now_ns = nanoseconds(now).max(self.now_ns);
+        loop {
+            let step_due = self.agenda.first_key_value().map_or(u64::MAX, |(&(at, _), _)| at);
+            let flight_due = self.transit.next_event_ns().unwrap_or(u64::MAX);
+            let due = step_due.min(flight_due);
+            if due > now_ns {
+                break;
+            }
+            self.now_ns = self.now_ns.max(due);
+            if step_due > flight_due {
+                self.move_next_flight();
+            } else if let Some((_, step)) = self.agenda.pop_first() {
+                self.take_step(step);
+            }
+        }
+        self.now_ns = now_ns;
+    }
+}
+
+/// Stops at 146 years, so that sums of two times cannot overflow.
+#[inline]
+fn nanoseconds(time: Duration) -> u64 {
+    time.as_nanos().min(1 << 62) as u64
+}

@@ -1,0 +1,364 @@
+//! A MAD's journey: to its device, through the device's queue, and back to the sender's port.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::time::Duration;
+
+use mad_codec::header::{Header, Status, class, method};
+use mad_codec::umad::{Address, GSI_QKEY};
+use mad_codec::{Lid, MAD_BYTES, Mad, smp};
+
+use super::routes::Target;
+use super::{Attachment, DropCause, Fabric, nanoseconds};
+use crate::{Refusal, Silence};
+
+/// A MAD that has reached an attachment: a device's reply or, where a real subnet manager is
+/// hosted, a MAD to or from it.
+#[derive(Clone, Copy, Debug)]
+pub struct Reply<'a> {
+    pub attachment: Attachment,
+    /// Permissive for a directed route.
+    pub source: Lid,
+    /// The sender's.
+    pub qp: u32,
+    pub mad: &'a [u8],
+    /// This is the sender's own MAD, which was dropped. See [`Fabric::return_drops`].
+    pub(crate) returned: bool,
+}
+
+/// One MAD on its way. A request becomes its reply in place.
+#[derive(Clone)]
+struct Flight {
+    mad: Mad,
+    length: u16,
+    /// Where it is to be delivered.
+    attachment: Attachment,
+    /// The far end, as the receiver sees it.
+    lid: Lid,
+    qp: u32,
+    class: u8,
+    /// Only while it counts as outstanding at a device.
+    target: Option<Target>,
+    returned: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    Served,
+    Arrived,
+}
+
+/// Flights live in a pool and are passed by index, so that a MAD is neither allocated nor moved.
+#[derive(Default)]
+pub(super) struct Transit {
+    flights: Vec<Flight>,
+    free: Vec<usize>,
+    /// By time, and then in the order of scheduling.
+    events: BinaryHeap<Reverse<(u64, u64, Stage, usize)>>,
+    scheduled: u64,
+    arrived: VecDeque<usize>,
+    /// How many of `arrived` are in each receive queue, which a port has for SMPs and for the rest.
+    queued: Vec<((Attachment, bool), usize)>,
+    returns_drops: bool,
+    unlimited_receive_queue: bool,
+}
+
+impl Transit {
+    #[inline]
+    pub fn next_event_ns(&self) -> Option<u64> {
+        self.events.peek().map(|event| event.0.0)
+    }
+
+    #[inline]
+    fn add(&mut self, flight: Flight) -> usize {
+        match self.free.pop() {
+            Some(slot) => {
+                self.flights[slot] = flight;
+                slot
+            }
+            None => {
+                self.flights.push(flight);
+                self.flights.len() - 1
+            }
+        }
+    }
+
+    fn plan(&mut self, at_ns: u64, stage: Stage, slot: usize) {
+        self.scheduled += 1;
+        self.events.push(Reverse((at_ns, self.scheduled, stage, slot)));
+    }
+
+    /// Takes a place in the flight's receive queue, if there is one.
+    fn enqueue(&mut self, slot: usize, size: usize) -> bool {
+        let key = (self.flights[slot].attachment, self.flights[slot].qp == 0);
+        let queue = self.queued.iter().position(|&(other, _)| other == key).unwrap_or_else(|| {
+            self.queued.push((key, 0));
+            self.queued.len() - 1
+        });
+        self.queued[queue].1 += 1;
+        self.queued[queue].1 <= size || self.unlimited_receive_queue
+    }
+}
+
+impl Fabric {
+    /// Sends a MAD. Whatever comes of it shows in [`Fabric::deliver`] and [`Fabric::stats`].
+    pub fn submit(&mut self, now: Duration, from: Attachment, to: Address, mad: &[u8]) {
+        self.advance(now);
+        let Some(header) = Header::decode(mad).filter(|_| mad.len() <= MAD_BYTES) else {
+            return self.tally.dropped(DropCause::Malformed);
+        };
+        self.tally.submitted(&header);
+        let slot = self.transit.add(Flight {
+            // The kernel pads a short MAD with zeros.
+            mad: mad
+                .try_into()
+                .unwrap_or_else(|_| std::array::from_fn(|at| mad.get(at).copied().unwrap_or(0))),
+            length: MAD_BYTES as u16,
+            attachment: from,
+            lid: if header.class == class::SMP_DIRECTED { Lid::PERMISSIVE } else { to.lid },
+            qp: to.qp,
+            class: header.class,
+            target: None,
+            returned: false,
+        });
+        if let Err(cause) = self.dispatch(slot, &header, to) {
+            self.discard(slot, cause);
+        }
+    }
+
+    /// When [`Fabric::deliver`] is next worth calling; `None` if no MAD is under way. It may then
+    /// yield nothing, since a MAD takes two steps and can be lost at either.
+    pub fn next_due(&self) -> Option<Duration> {
+        let due =
+            if self.transit.arrived.is_empty() { self.transit.next_event_ns() } else { Some(self.now_ns) };
+        due.map(Duration::from_nanos)
+    }
+
+    /// Hands over everything that has arrived by `now`, in the order of arrival.
+    pub fn deliver(&mut self, now: Duration, mut receive: impl FnMut(Reply<'_>)) {
+        self.advance(now);
+        while let Some(slot) = self.transit.arrived.pop_front() {
+            let Flight { ref mad, length, attachment, lid, qp, returned, .. } = self.transit.flights[slot];
+            receive(Reply { attachment, source: lid, qp, mad: &mad[..length.into()], returned });
+            self.release(slot);
+        }
+        self.transit.queued.clear();
+    }
+
+    /// Stops modelling receive queues, for a caller that has a real one behind it.
+    pub fn unlimit_receive_queues(&mut self) {
+        self.transit.unlimited_receive_queue = true;
+    }
+
+    /// From now on a dropped MAD goes back to its sender, unless silence is the point of the drop.
+    pub(crate) fn return_drops(&mut self) {
+        self.transit.returns_drops = true;
+    }
+
+    /// MADs that are neither delivered nor dropped yet.
+    pub(crate) fn under_way(&self) -> usize {
+        self.transit.flights.len() - self.transit.free.len()
+    }
+
+    #[inline]
+    fn dispatch(&mut self, slot: usize, header: &Header, to: Address) -> Result<(), DropCause> {
+        let from = self.transit.flights[slot].attachment;
+        let is_smp = matches!(header.class, class::SMP_DIRECTED | class::SMP_LID_ROUTED);
+        if is_smp != (to.qp == 0) || (!is_smp && to.qkey != GSI_QKEY) {
+            return Err(DropCause::Malformed);
+        }
+        let target = match header.class {
+            class::SMP_DIRECTED => {
+                let mut mad = self.transit.flights[slot].mad;
+                let target = self.route_directed(from, header, &mut mad)?;
+                self.transit.flights[slot].mad = mad;
+                target
+            }
+            class::PMA => self.route_to_pma(from, to)?,
+            _ => self.route_to_lid(from, to.lid)?,
+        };
+        let is_for_sm = header.attribute == smp::attribute::SM_INFO && self.hosts_sm(target);
+        if header.is_response() || (if is_smp { is_for_sm } else { header.class != class::PMA }) {
+            return self.hand_over(slot, header, target);
+        }
+
+        let device = &mut self.devices[target.node];
+        device.outstanding += 1;
+        device.stats.count(is_smp, device.outstanding);
+        self.tally.opened(header.class);
+        self.transit.flights[slot].target = Some(target);
+        // Half of the losses strike here and half on the way back.
+        if self.chance(self.loss.drop / 2.0) {
+            return Err(DropCause::Lost);
+        }
+        let Some(timing) = self.timing else { return self.serve(slot, header, target) };
+
+        self.check_awake(target, header.class)?;
+        let arrival_ns = self.now_ns + self.latency_of(target);
+        let service_ns = nanoseconds(timing.service_time);
+        let backlog_ns = self.devices[target.node].busy_until_ns.saturating_sub(arrival_ns);
+        if backlog_ns > service_ns.saturating_mul(timing.device_queue as u64 - 1) {
+            return Err(DropCause::DeviceQueue);
+        }
+        let served_ns = arrival_ns + backlog_ns + service_ns;
+        self.devices[target.node].busy_until_ns = served_ns;
+        self.transit.plan(served_ns, Stage::Served, slot);
+        Ok(())
+    }
+
+    fn hosts_sm(&self, target: Target) -> bool {
+        self.hosted_sms.contains(&self.topology.end_port(target.port))
+    }
+
+    fn latency_of(&self, target: Target) -> u64 {
+        self.timing.map_or(0, |timing| nanoseconds(timing.hop_latency * target.hops.into()))
+    }
+
+    /// Carries a MAD that is for software and not for a device.
+    fn hand_over(&mut self, slot: usize, header: &Header, target: Target) -> Result<(), DropCause> {
+        self.check_awake(target, header.class)?;
+        if !header.is_response() && !self.hosts_sm(target) {
+            return Err(DropCause::NoListener);
+        }
+        let flight = &mut self.transit.flights[slot];
+        if header.class != class::SMP_DIRECTED {
+            flight.lid = self.topology.ports[flight.attachment.0].lid;
+        }
+        flight.attachment = Attachment(self.topology.end_port(target.port));
+        self.send_back(slot, self.latency_of(target));
+        Ok(())
+    }
+
+    #[inline]
+    fn check_awake(&self, target: Target, class: u8) -> Result<(), DropCause> {
+        let device = &self.devices[target.node];
+        match device.silence {
+            _ if !device.is_running() => Err(DropCause::Unreachable),
+            Some(Silence::All) => Err(DropCause::Silent),
+            Some(Silence::Pma) if class == class::PMA => Err(DropCause::Silent),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn move_next_flight(&mut self) {
+        let Some(Reverse((_, _, stage, slot))) = self.transit.events.pop() else { return };
+        let flight = &self.transit.flights[slot];
+        match (stage, flight.target, Header::decode(&flight.mad)) {
+            (Stage::Served, Some(target), Some(header)) => {
+                if let Err(cause) = self.serve(slot, &header, target) {
+                    self.discard(slot, cause);
+                }
+            }
+            _ => self.arrive(slot),
+        }
+    }
+
+    /// Turns a request into its reply, and sends that back.
+    #[inline]
+    fn serve(&mut self, slot: usize, request: &Header, target: Target) -> Result<(), DropCause> {
+        self.check_awake(target, request.class)?;
+        // The agents need all of the fabric but the pool, so it steps outside for the moment.
+        let mut flights = std::mem::take(&mut self.transit.flights);
+        let answered = self.answer(&mut flights[slot], request, target);
+        self.transit.flights = flights;
+        answered?;
+
+        let loss = self.loss;
+        if self.chance(loss.drop / (2.0 - loss.drop)) {
+            return Err(DropCause::Lost);
+        }
+        if self.chance(loss.truncate) {
+            self.transit.flights[slot].length = self.random.usize(Header::BYTES..MAD_BYTES) as u16;
+        }
+        if self.chance(loss.garble) {
+            for _ in 0..self.random.u8(1..=8) {
+                self.transit.flights[slot].mad[self.random.usize(..MAD_BYTES)] ^= self.random.u8(1..);
+            }
+        }
+        let copy = self.chance(loss.duplicate).then(|| {
+            let copy = Flight { target: None, ..self.transit.flights[slot].clone() };
+            self.transit.add(copy)
+        });
+        for slot in std::iter::once(slot).chain(copy) {
+            let late = self.chance(loss.delay);
+            let delay_ns = if late { self.random.u64(..=nanoseconds(loss.max_delay)) } else { 0 };
+            self.send_back(slot, self.latency_of(target) + delay_ns);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn answer(&mut self, flight: &mut Flight, request: &Header, target: Target) -> Result<(), DropCause> {
+        let is_pma = request.class == class::PMA;
+        let status = if self.chance(self.loss.busy) {
+            Status::BUSY
+        } else if (request.base_version, request.class_version) != (1, 1) {
+            Status::BAD_VERSION
+        } else if !matches!(request.method, method::GET | method::SET) {
+            Status::BAD_METHOD
+        } else if let Some(&refusal) = self.refusals.get(&(target.node, is_pma, request.attribute)) {
+            refuse(refusal)?
+        } else if is_pma {
+            self.answer_pma(target, (flight.lid, flight.qp), request, &mut flight.mad)?
+        } else {
+            self.answer_smp(target, request, &mut flight.mad)?
+        };
+        let direction = if request.class == class::SMP_DIRECTED { Status::RETURNING } else { Status::OK };
+        let status = Status(status.0 | direction.0);
+        Header { method: method::GET_RESPONSE, status, ..*request }.encode(&mut flight.mad);
+        Ok(())
+    }
+
+    #[inline]
+    fn chance(&mut self, probability: f64) -> bool {
+        probability > 0.0 && self.random.f64() < probability
+    }
+
+    #[inline]
+    fn send_back(&mut self, slot: usize, after_ns: u64) {
+        match after_ns {
+            0 => self.arrive(slot),
+            _ => self.transit.plan(self.now_ns + after_ns, Stage::Arrived, slot),
+        }
+    }
+
+    #[inline]
+    fn arrive(&mut self, slot: usize) {
+        match self.timing {
+            Some(timing) if !self.transit.enqueue(slot, timing.receive_queue) => {
+                self.discard(slot, DropCause::ReceiveQueue);
+            }
+            _ => self.transit.arrived.push_back(slot),
+        }
+    }
+
+    fn discard(&mut self, slot: usize, cause: DropCause) {
+        self.tally.dropped(cause);
+        let flight = &mut self.transit.flights[slot];
+        // Of what finds a receive queue full, only a device's reply was headed for the sender.
+        let at_sender = cause != DropCause::ReceiveQueue || flight.target.is_some();
+        if self.transit.returns_drops && at_sender && !matches!(cause, DropCause::Silent | DropCause::Lost) {
+            flight.returned = true;
+            self.transit.arrived.push_back(slot);
+        } else {
+            self.release(slot);
+        }
+    }
+
+    #[inline]
+    fn release(&mut self, slot: usize) {
+        let flight = &self.transit.flights[slot];
+        if let Some(target) = flight.target {
+            self.devices[target.node].outstanding -= 1;
+            self.tally.closed(flight.class);
+        }
+        self.transit.free.push(slot);
+    }
+}
+
+pub(super) fn refuse(refusal: Refusal) -> Result<Status, DropCause> {
+    match refusal {
+        Refusal::Unsupported => Ok(Status::BAD_ATTRIBUTE),
+        Refusal::Timeout => Err(DropCause::Ignored),
+    }
+}

@@ -1,0 +1,326 @@
+//! The scenario file's `[[fault]]` tables.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use mad_codec::header::class;
+use mad_codec::{Counter, CounterSet, Guid, Lid, pma, smp};
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::Scenario;
+use super::values::{Flaw, NodeName, Share, Time, Within, find};
+use crate::{Fault, Loss, Refusal, Silence};
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Kind {
+    LinkDown,
+    LinkUp,
+    Flap,
+    Retrain,
+    CounterRate,
+    Traffic,
+    AddCounter,
+    SetCounter,
+    Clear,
+    Silent,
+    Reboot,
+    Rename,
+    SwapLids,
+    SetLid,
+    Join,
+    SmFailover,
+    SmGone,
+    Refuse,
+    Redirect,
+    Loss,
+}
+
+const ATTRIBUTES: [(&str, u8, u16); 12] = [
+    ("NodeDescription", class::SMP_LID_ROUTED, smp::attribute::NODE_DESCRIPTION),
+    ("NodeInfo", class::SMP_LID_ROUTED, smp::attribute::NODE_INFO),
+    ("SwitchInfo", class::SMP_LID_ROUTED, smp::attribute::SWITCH_INFO),
+    ("PortInfo", class::SMP_LID_ROUTED, smp::attribute::PORT_INFO),
+    ("P_KeyTable", class::SMP_LID_ROUTED, smp::attribute::PKEY_TABLE),
+    ("SMInfo", class::SMP_LID_ROUTED, smp::attribute::SM_INFO),
+    ("ExtendedPortInfo", class::SMP_LID_ROUTED, smp::attribute::MELLANOX_PORT_INFO),
+    ("ClassPortInfo", class::PMA, pma::attribute::CLASS_PORT_INFO),
+    ("PortSamplesControl", class::PMA, pma::attribute::SAMPLES_CONTROL),
+    ("PortCounters", class::PMA, pma::attribute::COUNTERS),
+    ("PortCountersExtended", class::PMA, pma::attribute::COUNTERS_EXTENDED),
+    ("PortXmitDiscardDetails", class::PMA, pma::attribute::XMIT_DISCARD_DETAILS),
+];
+
+/// Declares the keys of all kinds in one table, because serde's tagged enums forget where a value
+/// was. Each kind takes the keys that it uses, and any that are left are mistakes.
+macro_rules! fault_table {
+    ($($key:ident: $kind:ty,)*) => {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub(super) struct FaultTable {
+            kind: Kind,
+            at: Option<Time>,
+            $($key: Option<Spanned<$kind>>,)*
+        }
+
+        impl FaultTable {
+            fn leftover(&self) -> Option<(&'static str, Range<usize>)> {
+                None$(.or_else(|| Some((stringify!($key), self.$key.as_ref()?.span()))))*
+            }
+        }
+    };
+}
+
+fault_table! {
+    until: Time,
+    node: super::values::Text,
+    other: super::values::Text,
+    port: u8,
+    counted: bool,
+    resets_errors: bool,
+    down: Time,
+    up: Time,
+    times: Within<1, { u32::MAX }>,
+    rate: String,
+    counter: String,
+    per_second: f64,
+    level: Share,
+    value: u64,
+    scope: Silence,
+    name: String,
+    lid: Within<0, 0xbfff>,
+    attribute: String,
+    answer: Refusal,
+    qp: Within<1, 0xff_ffff>,
+    drop: Share,
+}
+
+struct Reader<'a> {
+    table: FaultTable,
+    scenario: &'a Scenario,
+    span: Range<usize>,
+}
+
+/// Takes a key that the kind cannot do without.
+macro_rules! need {
+    ($reader:ident.$key:ident) => {
+        $reader.table.$key.take().ok_or_else(|| {
+            Flaw($reader.span.clone(), format!("this kind of fault needs `{}`; add it", stringify!($key)))
+        })?
+    };
+}
+
+fn optional<T>(key: &mut Option<Spanned<T>>) -> Option<T> {
+    key.take().map(Spanned::into_inner)
+}
+
+impl FaultTable {
+    /// The fault and, if it has one, the fault that ends it.
+    pub(super) fn resolve(
+        self,
+        scenario: &Scenario,
+        span: Range<usize>,
+    ) -> Result<Vec<(Duration, Fault)>, Flaw> {
+        let at = self.at.map_or(Duration::ZERO, |time| time.0);
+        let mut reader = Reader { table: self, scenario, span };
+        let fault = reader.fault()?;
+        let mut faults = Vec::new();
+        if let Fault::Join { node } = fault {
+            faults.push((Duration::ZERO, Fault::Absent { node }));
+        }
+        let ending = reader.ending(&fault);
+        faults.push((at, fault));
+        if let Some(ending) = ending
+            && let Some(until) = reader.table.until.take()
+        {
+            if until.get_ref().0 <= at {
+                return Err(Flaw(
+                    until.span(),
+                    "`until` counts from the fabric's start; put it after `at`".into(),
+                ));
+            }
+            faults.push((until.get_ref().0, ending));
+        }
+        match reader.table.leftover() {
+            Some((key, span)) => Err(Flaw(span, format!("`{key}` does not apply to this fault; remove it"))),
+            None => Ok(faults),
+        }
+    }
+}
+
+impl Reader<'_> {
+    fn fault(&mut self) -> Result<Fault, Flaw> {
+        Ok(match self.table.kind {
+            Kind::LinkDown => {
+                let (node, port) = self.link()?;
+                Fault::LinkDown { node, port, counted: optional(&mut self.table.counted).unwrap_or(true) }
+            }
+            Kind::LinkUp => {
+                let (node, port) = self.link()?;
+                Fault::LinkUp { node, port, resets_errors: self.resets_errors() }
+            }
+            Kind::Flap => {
+                let (node, port) = self.link()?;
+                let (down, up) = (flap_phase(need!(self.down))?, flap_phase(need!(self.up))?);
+                let times = optional(&mut self.table.times).map_or(u32::MAX, |times| times.0);
+                Fault::Flap { node, port, down, up, times }
+            }
+            Kind::Retrain => {
+                let ((node, port), rate) = (self.link()?, need!(self.rate));
+                let rate = rate.get_ref().parse().map_err(|problem| Flaw(rate.span(), problem))?;
+                Fault::Retrain { node, port, rate }
+            }
+            Kind::CounterRate => {
+                let ((node, port), per_second) = (self.port()?, need!(self.per_second));
+                if !(0.0..=1e12).contains(per_second.get_ref()) {
+                    return Err(Flaw(per_second.span(), "write a rate from 0 to 1e12".into()));
+                }
+                let (counter, per_second) = (counter(need!(self.counter))?, per_second.into_inner());
+                Fault::CounterRate { node, port, counter, per_second }
+            }
+            Kind::Traffic => {
+                let (node, port) = self.link()?;
+                Fault::Traffic { node, port, level: need!(self.level).get_ref().0 }
+            }
+            Kind::AddCounter => {
+                let ((node, port), counter) = (self.port()?, counter(need!(self.counter))?);
+                Fault::AddCounter { node, port, counter, amount: need!(self.value).into_inner() }
+            }
+            Kind::SetCounter => {
+                let ((node, port), counter) = (self.port()?, counter(need!(self.counter))?);
+                Fault::SetCounter { node, port, counter, value: need!(self.value).into_inner() }
+            }
+            Kind::Clear => {
+                let ((node, port), only) =
+                    (self.port()?, self.table.counter.take().map(counter).transpose()?);
+                Fault::Clear {
+                    node,
+                    port,
+                    counters: only.map_or(CounterSet::ALL, |only| CounterSet::of(&[only])),
+                }
+            }
+            Kind::Silent => Fault::Silent {
+                node: self.node()?,
+                scope: optional(&mut self.table.scope).unwrap_or(Silence::All),
+            },
+            Kind::Reboot => Fault::Reboot { node: self.node()?, down: need!(self.down).get_ref().0 },
+            Kind::Rename => Fault::Rename { node: self.node()?, name: need!(self.name).into_inner() },
+            Kind::SwapLids => {
+                let other = need!(self.other);
+                Fault::SwapLids { node: self.node()?, other: self.guid(&other)? }
+            }
+            Kind::SetLid => {
+                let (node, port) = self.port_or_home(true)?;
+                Fault::SetLid { node, port, lid: Lid(need!(self.lid).get_ref().0) }
+            }
+            Kind::Join => Fault::Join { node: self.node()? },
+            Kind::SmFailover => match self.scenario.subnet.standby.filter(|_| self.table.node.is_none()) {
+                Some(standby) => Fault::SmFailover { to: self.scenario.topology.node_of(standby).guid },
+                None => Fault::SmFailover { to: self.node()? },
+            },
+            Kind::SmGone => Fault::SmGone,
+            Kind::Refuse => {
+                let (class, attribute) = attribute(need!(self.attribute))?;
+                let refusal = Some(optional(&mut self.table.answer).unwrap_or_default());
+                Fault::Attribute { node: self.node()?, class, attribute, refusal }
+            }
+            Kind::Redirect => {
+                let lid = optional(&mut self.table.lid).and_then(|lid| Lid(lid.0).unicast());
+                Fault::Redirect { node: self.node()?, lid, qp: need!(self.qp).get_ref().0 }
+            }
+            Kind::Loss => Fault::Loss(Loss { drop: need!(self.drop).get_ref().0, ..self.scenario.loss }),
+        })
+    }
+
+    /// What undoes `fault` at `until`.
+    fn ending(&mut self, fault: &Fault) -> Option<Fault> {
+        self.table.until.as_ref()?;
+        Some(match *fault {
+            Fault::LinkDown { node, port, .. } => {
+                Fault::LinkUp { node, port, resets_errors: self.resets_errors() }
+            }
+            Fault::CounterRate { node, port, counter, .. } => {
+                Fault::CounterRate { node, port, counter, per_second: 0.0 }
+            }
+            Fault::Silent { node, .. } => Fault::Answering { node },
+            Fault::Attribute { node, class, attribute, .. } => {
+                Fault::Attribute { node, class, attribute, refusal: None }
+            }
+            Fault::Redirect { node, .. } => Fault::Redirect { node, lid: None, qp: 1 },
+            Fault::Loss(_) => Fault::Loss(self.scenario.loss),
+            _ => return None,
+        })
+    }
+
+    fn resets_errors(&mut self) -> bool {
+        optional(&mut self.table.resets_errors).unwrap_or(false)
+    }
+
+    fn guid(&self, name: &NodeName) -> Result<Guid, Flaw> {
+        let topology = &self.scenario.topology;
+        Ok(topology.nodes[find(topology, name)?].guid)
+    }
+
+    fn node(&mut self) -> Result<Guid, Flaw> {
+        let name = need!(self.node);
+        self.guid(&name)
+    }
+
+    fn port(&mut self) -> Result<(Guid, u8), Flaw> {
+        self.port_or_home(false)
+    }
+
+    /// An adapter's port may be left out, and with `on_switches` also a switch's.
+    fn port_or_home(&mut self, on_switches: bool) -> Result<(Guid, u8), Flaw> {
+        let topology = &self.scenario.topology;
+        let id = find(topology, &need!(self.node))?;
+        let node = &topology.nodes[id];
+        if self.table.port.is_none() && (on_switches || !node.is_switch()) {
+            return Ok((node.guid, topology.ports[topology.home_port(id)].number));
+        }
+        let number = need!(self.port);
+        match node.port(*number.get_ref()) {
+            Some(_) => Ok((node.guid, number.into_inner())),
+            None => Err(Flaw(
+                number.span(),
+                format!("{:?} has ports 1 to {}; give one", node.name, node.port_count),
+            )),
+        }
+    }
+
+    /// A port with a cable.
+    fn link(&mut self) -> Result<(Guid, u8), Flaw> {
+        let span = self.table.port.as_ref().map_or(self.span.clone(), Spanned::span);
+        let ((guid, number), topology) = (self.port()?, &self.scenario.topology);
+        let port = topology.by_guid(guid).and_then(|node| topology.nodes[node].port(number));
+        match port.and_then(|port| topology.ports[port].peer) {
+            Some(_) => Ok((guid, number)),
+            None => Err(Flaw(span, format!("port {number} has no cable; give a port that has one"))),
+        }
+    }
+}
+
+/// Faster flapping would keep the simulator from doing anything else.
+fn flap_phase(time: Spanned<Time>) -> Result<Duration, Flaw> {
+    let valid = Some(time.get_ref().0).filter(|&time| time >= Duration::from_millis(1));
+    valid.ok_or_else(|| Flaw(time.span(), "no link flaps that fast; write \"1ms\" or more".into()))
+}
+
+fn counter(name: Spanned<String>) -> Result<Counter, Flaw> {
+    let on_infiniband =
+        |counter: &Counter| pma::Block::ALL.iter().any(|block| block.position(*counter).is_some());
+    let known = || Counter::ALL.into_iter().filter(on_infiniband);
+    known().find(|counter| counter.raw_name().eq_ignore_ascii_case(name.get_ref())).ok_or_else(|| {
+        let names = known().map(Counter::raw_name).collect::<Vec<_>>().join(", ");
+        Flaw(name.span(), format!("no counter is called {:?}; choose from {names}", name.get_ref()))
+    })
+}
+
+fn attribute(name: Spanned<String>) -> Result<(u8, u16), Flaw> {
+    let known = ATTRIBUTES.iter().find(|(known, ..)| known.eq_ignore_ascii_case(name.get_ref()));
+    known.map(|&(_, class, attribute)| (class, attribute)).ok_or_else(|| {
+        let names = ATTRIBUTES.map(|(name, ..)| name).join(", ");
+        Flaw(name.span(), format!("no attribute is called {:?}; choose from {names}", name.get_ref()))
+    })
+}

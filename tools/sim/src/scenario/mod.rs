@@ -1,0 +1,111 @@
+//! Everything that decides how a simulated fabric behaves.
+
+mod faults;
+mod file;
+mod values;
+
+use std::path::Path;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::topology::{PortId, Topology, read_text};
+use crate::{Error, Fault, Loss, Refusal};
+
+/// Linux's default for `ib_core.recv_queue_size`.
+const STOCK_RECEIVE_QUEUE: usize = 512;
+
+/// Which counters a device's PMA offers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Generation {
+    /// PortCounters only, without PortXmitWait.
+    Basic,
+    /// Also PortXmitWait, and 64-bit data and packet counters.
+    NoIetf,
+    /// Also unicast and multicast counters, and discard details.
+    Extended,
+    /// Also QP1Dropped, and all error counters in 64 bits.
+    #[default]
+    ExtendedErrors,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Model {
+    pub generation: Generation,
+    pub lacking: Refusal,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Timing {
+    pub hop_latency: Duration,
+    pub service_time: Duration,
+    /// MADs that a device holds, the one that it is serving included.
+    pub device_queue: usize,
+    pub receive_queue: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Subnet {
+    /// The end ports of the subnet managers.
+    pub master: Option<PortId>,
+    pub standby: Option<PortId>,
+    pub m_key: u64,
+    pub m_key_protection: u8,
+}
+
+/// A topology with its devices, traffic, timing and faults. `docs/simulator.md` describes the file.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub(crate) topology: Topology,
+    pub(crate) seed: u64,
+    pub(crate) agent: PortId,
+    pub(crate) traffic_level: f64,
+    /// One for each node.
+    pub(crate) models: Vec<Model>,
+    pub(crate) subnet: Subnet,
+    pub(crate) timing: Option<Timing>,
+    pub(crate) loss: Loss,
+    pub(crate) faults: Vec<(Duration, Fault)>,
+}
+
+impl Scenario {
+    /// `spec` is `fat-tree:K`, a file from `ibnetdiscover` or `ibnetdiscover -p`, or a `.toml` file.
+    pub fn load(spec: &str) -> Result<Scenario, Error> {
+        let path = Path::new(spec);
+        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
+            return file::parse(&read_text(path)?, path);
+        }
+        Topology::load(spec, Path::new("")).map(Scenario::healthy)
+    }
+
+    /// A scenario file's text. Its topology's path starts from the current directory.
+    pub fn from_toml(text: &str) -> Result<Scenario, Error> {
+        file::parse(text, Path::new("scenario"))
+    }
+
+    /// 1,024 hosts of mixed ages with a bad cable, a congested port, a slow link and a silent adapter.
+    pub fn demo() -> Scenario {
+        Scenario::from_toml(include_str!("demo.toml")).expect("the built-in scenario is valid")
+    }
+
+    /// How many replies the agent's port holds. Only the timing model enforces it.
+    pub fn receive_queue(&self) -> usize {
+        self.timing.map_or(STOCK_RECEIVE_QUEUE, |timing| timing.receive_queue)
+    }
+
+    fn healthy(topology: Topology) -> Scenario {
+        let agent = topology.default_agent();
+        Scenario {
+            seed: 1,
+            agent,
+            traffic_level: 0.3,
+            models: vec![Model::default(); topology.nodes.len()],
+            subnet: Subnet { master: Some(agent), ..Subnet::default() },
+            timing: None,
+            loss: Loss::default(),
+            faults: Vec::new(),
+            topology,
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! Nodes and cables, generated or read from a file.
+
+mod draft;
+mod dump;
+mod fat_tree;
+mod port_list;
+
+use std::collections::HashMap;
+use std::io::Read;
+use std::ops::{Index, IndexMut};
+use std::path::Path;
+
+use mad_codec::link::{Rate, Speed};
+use mad_codec::{Guid, Lid, NodeType};
+
+use crate::error::{Error, Mistake};
+
+/// What a port without a known rate reports.
+const DEFAULT_RATE: Rate = Rate { lanes: 4, speed: Speed::Sdr };
+const MELLANOX: u32 = 0x2c9;
+/// A ConnectX-6, which tools ask about FDR10.
+const DEFAULT_DEVICE_ID: u16 = 0x101b;
+/// Several times the dump of a full subnet.
+const MAX_FILE_BYTES: u64 = 256 << 20;
+
+macro_rules! index_type {
+    ($($name:ident),*) => {$(
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub(crate) struct $name(pub u32);
+
+        impl<T> Index<$name> for Vec<T> {
+            type Output = T;
+            #[inline]
+            fn index(&self, id: $name) -> &T {
+                &self[id.0 as usize]
+            }
+        }
+
+        impl<T> IndexMut<$name> for Vec<T> {
+            #[inline]
+            fn index_mut(&mut self, id: $name) -> &mut T {
+                &mut self[id.0 as usize]
+            }
+        }
+    )*};
+}
+index_type!(NodeId, PortId);
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Node {
+    pub guid: Guid,
+    pub system_guid: Guid,
+    pub node_type: NodeType,
+    pub name: String,
+    pub vendor_id: u32,
+    pub device_id: u16,
+    pub enhanced_port0: bool,
+    /// Without port 0.
+    pub port_count: u8,
+    /// Every node has a place for port 0, so that a port's number is its offset from here.
+    port0: PortId,
+}
+
+impl Node {
+    fn new(guid: Guid, node_type: NodeType, name: String, port_count: u8) -> Node {
+        Node {
+            guid,
+            system_guid: guid,
+            node_type,
+            name,
+            vendor_id: MELLANOX,
+            device_id: DEFAULT_DEVICE_ID,
+            enhanced_port0: false,
+            port_count,
+            port0: PortId(0),
+        }
+    }
+
+    #[inline]
+    pub fn is_switch(&self) -> bool {
+        self.node_type == NodeType::Switch
+    }
+
+    pub fn is_mellanox(&self) -> bool {
+        self.vendor_id == MELLANOX
+    }
+
+    #[inline]
+    pub fn port(&self, number: u8) -> Option<PortId> {
+        let exists = number <= self.port_count && (number > 0 || self.is_switch());
+        exists.then_some(PortId(self.port0.0 + u32::from(number)))
+    }
+
+    /// The ports that can take a cable.
+    pub fn external_ports(&self) -> impl Iterator<Item = PortId> + use<> {
+        (self.port0.0 + 1..=self.port0.0 + u32::from(self.port_count)).map(PortId)
+    }
+
+    /// The external ports, and a switch's port 0.
+    pub fn all_ports(&self) -> impl Iterator<Item = PortId> + use<> {
+        self.port(0).into_iter().chain(self.external_ports())
+    }
+}
+
+/// The GUID, LID and LMC count only on an end port: an adapter's or a router's, or a switch's port 0.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Port {
+    pub node: NodeId,
+    pub number: u8,
+    pub guid: Guid,
+    pub lid: Lid,
+    pub lmc: u8,
+    pub peer: Option<PortId>,
+    pub rate: Rate,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Topology {
+    pub nodes: Vec<Node>,
+    pub ports: Vec<Port>,
+    by_guid: HashMap<Guid, NodeId>,
+    /// The end port from which the dump was taken.
+    origin: Option<PortId>,
+}
+
+impl Topology {
+    /// `spec` is `fat-tree:K`, or a dump's path from `directory`.
+    pub fn load(spec: &str, directory: &Path) -> Result<Topology, Error> {
+        if let Some(radix) = spec.strip_prefix("fat-tree:") {
+            return fat_tree::generate(radix).map_err(|problem| Error::Spec { spec: spec.into(), problem });
+        }
+        let path = directory.join(spec);
+        Topology::parse(&read_text(&path)?).map_err(|mistake| mistake.in_file(&path))
+    }
+
+    fn parse(text: &str) -> Result<Topology, Mistake> {
+        if text.lines().any(port_list::is_row) { port_list::parse(text) } else { dump::parse(text) }
+    }
+
+    fn add(&mut self, mut node: Node) -> NodeId {
+        let id = NodeId(self.nodes.len() as u32);
+        node.port0 = PortId(self.ports.len() as u32);
+        self.ports.extend((0..=node.port_count).map(|number| Port {
+            node: id,
+            number,
+            guid: Guid(node.guid.0.wrapping_add(number.into())),
+            lid: Lid(0),
+            lmc: 0,
+            peer: None,
+            rate: DEFAULT_RATE,
+        }));
+        self.by_guid.insert(node.guid, id);
+        self.nodes.push(node);
+        id
+    }
+
+    fn connect(&mut self, a: PortId, b: PortId, rate: Rate) {
+        for (port, peer) in [(a, b), (b, a)] {
+            (self.ports[port].peer, self.ports[port].rate) = (Some(peer), rate);
+        }
+    }
+
+    pub fn node_ids(&self) -> impl Iterator<Item = NodeId> + use<> {
+        (0..self.nodes.len() as u32).map(NodeId)
+    }
+
+    pub fn port_ids(&self) -> impl Iterator<Item = PortId> + use<> {
+        (0..self.ports.len() as u32).map(PortId)
+    }
+
+    pub fn by_guid(&self, guid: Guid) -> Option<NodeId> {
+        self.by_guid.get(&guid).copied()
+    }
+
+    #[inline]
+    pub fn node_of(&self, port: PortId) -> &Node {
+        &self.nodes[self.ports[port].node]
+    }
+
+    /// The port that holds `port`'s LID.
+    #[inline]
+    pub fn end_port(&self, port: PortId) -> PortId {
+        self.node_of(port).port(0).unwrap_or(port)
+    }
+
+    /// Where software on a node attaches: port 0, or the first port with a cable.
+    pub fn home_port(&self, node: NodeId) -> PortId {
+        let node = &self.nodes[node];
+        let cabled = || node.external_ports().find(|&port| self.ports[port].peer.is_some());
+        node.port(0).or_else(cabled).unwrap_or(PortId(node.port0.0 + 1))
+    }
+
+    /// The dump's own port, else the first adapter's, else the first node's.
+    pub fn default_agent(&self) -> PortId {
+        let adapter = || self.node_ids().find(|&node| self.nodes[node].node_type == NodeType::Adapter);
+        self.origin.unwrap_or_else(|| self.home_port(adapter().unwrap_or(NodeId(0))))
+    }
+
+    /// The node with this description, node or port GUID, or ibnetdiscover id.
+    pub fn find(&self, name: &str) -> Result<NodeId, String> {
+        let mut named = self.node_ids().filter(|&node| self.nodes[node].name.trim() == name.trim());
+        match (named.next(), named.next()) {
+            (Some(only), None) => return Ok(only),
+            (Some(first), Some(_)) => {
+                let (count, guid) = (named.count() + 2, self.nodes[first].guid);
+                return Err(format!(
+                    "{count} nodes are called {name:?}; name one by its GUID, as in \"{guid}\""
+                ));
+            }
+            (None, _) => {}
+        }
+        let guid = dump::node_id(name).map(|(_, guid)| guid).or_else(|| name.parse().ok());
+        let by_port =
+            |guid| self.addressed_ports().map(|port| self.ports[port]).find(|port| port.guid == guid);
+        guid.and_then(|guid| self.by_guid(guid).or_else(|| Some(by_port(guid)?.node))).ok_or_else(|| {
+            let example = &self.nodes[0];
+            format!(
+                "no node is called {name:?}; give a whole description or a GUID, as in {:?} or \"{}\"",
+                example.name, example.guid
+            )
+        })
+    }
+
+    /// The end ports that a subnet manager would give a LID.
+    pub fn addressed_ports(&self) -> impl Iterator<Item = PortId> {
+        self.port_ids().filter(|&id| match self.node_of(id).is_switch() {
+            true => self.ports[id].number == 0,
+            false => self.ports[id].peer.is_some(),
+        })
+    }
+
+    /// Gives `ports` LIDs that no other port has, 2^`lmc` of them unless it is a switch's.
+    pub fn assign_lids(&mut self, ports: &[PortId], lmc: u8) -> Result<(), String> {
+        ports.iter().for_each(|&port| self.ports[port].lid = Lid(0));
+        let mut taken = vec![false; Lid::MAX_UNICAST.0 as usize + 1];
+        for port in &self.ports {
+            taken.iter_mut().skip(port.lid.0 as usize).take(1 << port.lmc).for_each(|lid| *lid = true);
+        }
+        let mut next = 1usize;
+        for &port in ports {
+            let lmc = if self.node_of(port).is_switch() { 0 } else { lmc };
+            let count = 1 << lmc;
+            let mut bases = (next.next_multiple_of(count)..taken.len()).step_by(count);
+            let base = bases
+                .find(|&base| !taken[base..base + count].contains(&true))
+                .ok_or("the fabric needs more than a subnet's 49,151 LIDs; use fewer nodes or a lower LMC")?;
+            (self.ports[port].lid, self.ports[port].lmc, next) = (Lid(base as u32), lmc, base + count);
+        }
+        Ok(())
+    }
+}
+
+/// A file's text: UTF-8, or whatever its byte order mark says.
+pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes))
+        .map_err(|cause| Error::Read { path: path.into(), cause })?;
+    if bytes.len() as u64 == MAX_FILE_BYTES {
+        return Err(Mistake::anywhere("too large to describe one subnet; check the path").in_file(path));
+    }
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,139 @@
+//! What each port has sent, as a closed formula of time. A port's receive counters are its peer's
+//! transmit counters, so the two ends of a link cannot disagree.
+//!
+//! The fabric uses only [`Traffic`]'s methods, so another model can take this one's place.
+
+use mad_codec::pma::WORD_BYTES;
+
+use crate::random::{fraction, hash};
+use crate::topology::PortId;
+
+/// A port's pace changes every 2^31 ns, about two seconds.
+const STEP_BITS: u32 = 31;
+/// Keeps rounding from carrying a full link past its line rate.
+const MAX_LEVEL: f64 = 0.999;
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Sent {
+    pub words: u64,
+    pub packets: u64,
+    pub multicast_packets: u64,
+}
+
+pub(crate) struct Traffic {
+    flows: Vec<Flow>,
+    /// Apart from `flows`, which every reading touches.
+    demands: Vec<Demand>,
+    seed: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Demand {
+    level: f64,
+    bytes_per_second: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(align(32))]
+struct Flow {
+    /// What had been sent when the warped clock read `since`.
+    words: u64,
+    since: u64,
+    /// With 32 fractional bits.
+    words_per_ns: u64,
+    /// How far the pace strays from its mean, with 32 fractional bits.
+    swing: u32,
+    key: u32,
+}
+
+impl Flow {
+    /// A clock that runs fast or slow by up to `swing`, and never backwards: the time plus a line
+    /// through random points, one for each step.
+    #[inline]
+    fn warp(&self, now_ns: u64) -> u64 {
+        let shifted = now_ns + u64::from(self.key);
+        let (step, within) = (shifted >> STEP_BITS, shifted & ((1 << STEP_BITS) - 1));
+        let point = |step| ((hash(self.key.into(), step) >> (64 - STEP_BITS)) * u64::from(self.swing)) >> 32;
+        now_ns + ((point(step) * ((1 << STEP_BITS) - within) + point(step + 1) * within) >> STEP_BITS)
+    }
+
+    #[inline]
+    fn words_at(&self, now_ns: u64) -> u64 {
+        let elapsed = self.warp(now_ns) - self.since;
+        self.words + ((u128::from(elapsed) * u128::from(self.words_per_ns)) >> 32) as u64
+    }
+}
+
+impl Traffic {
+    /// Idle ports, each of which will send between a third and five thirds of `level`.
+    pub fn new(ports: usize, level: f64, seed: u64) -> Traffic {
+        let spread = (level * 2.0 / 3.0).min(1.0 - level);
+        let demand =
+            |port| Demand { level: level + spread * (2.0 * fraction(seed, port) - 1.0), bytes_per_second: 0 };
+        let flow = |port| Flow { key: hash(seed, port) as u32, ..Flow::default() };
+        let ports = 0..ports as u64;
+        Traffic { flows: ports.clone().map(flow).collect(), demands: ports.map(demand).collect(), seed }
+    }
+
+    /// Gives a port a past in which it sent between half of `most_words` and all of them.
+    pub fn backdate(&mut self, port: PortId, most_words: u64) {
+        self.flows[port].words = most_words - hash(!self.seed, port.0.into()) % (most_words / 2);
+    }
+
+    /// What the link can carry from now on: 0 unless it is active.
+    pub fn set_capacity(&mut self, now_ns: u64, port: PortId, bytes_per_second: u64) {
+        self.demands[port].bytes_per_second = bytes_per_second;
+        self.repace(now_ns, port);
+    }
+
+    pub fn set_level(&mut self, now_ns: u64, port: PortId, level: f64) {
+        self.demands[port].level = level;
+        self.repace(now_ns, port);
+    }
+
+    fn repace(&mut self, now_ns: u64, port: PortId) {
+        const ONE: f64 = (1u64 << 32) as f64;
+        let (flow, demand) = (&mut self.flows[port], self.demands[port]);
+        let level = demand.level.clamp(0.0, MAX_LEVEL);
+        if flow.words_per_ns != 0 {
+            flow.words = flow.words_at(now_ns);
+        }
+        flow.words_per_ns =
+            (level * demand.bytes_per_second as f64 / f64::from(WORD_BYTES) / 1e9 * ONE) as u64;
+        flow.swing = ((MAX_LEVEL / level - 1.0).min(0.5) * ONE) as u32;
+        flow.since = flow.warp(now_ns);
+    }
+
+    /// `now_ns` is not before the port's last change.
+    #[inline]
+    pub fn sent(&self, now_ns: u64, port: PortId) -> Sent {
+        let flow = &self.flows[port];
+        let words = if flow.words_per_ns == 0 { flow.words } else { flow.words_at(now_ns) };
+        // Packets of 1 to 4 KiB, as a multiplication because a division would dominate a reading.
+        let packets_per_word = u128::from(256 + flow.key % 768);
+        let packets = ((u128::from(words) * packets_per_word) >> 18) as u64;
+        Sent { words, packets, multicast_packets: packets >> 12 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pace_varies_around_its_level_and_stays_under_the_line_rate() {
+        const CAPACITY: u64 = 25_000_000_000;
+        for level in [0.01, 0.3, 0.8, 1.0] {
+            let (mut traffic, port) = (Traffic::new(1, 0.3, 7), PortId(0));
+            traffic.set_capacity(0, port, CAPACITY);
+            traffic.set_level(0, port, level);
+            let bytes = |tenth: u64| traffic.sent(tenth * 100_000_000, port).words * 4;
+            let shares: Vec<f64> =
+                (0..6000).map(|at| (bytes(at + 1) - bytes(at)) as f64 * 10.0 / CAPACITY as f64).collect();
+            let mean = shares.iter().sum::<f64>() / 6000.0;
+            let peak = shares.iter().copied().fold(0.0, f64::max);
+            assert!((mean / level - 1.0).abs() < 0.01, "{level}: {mean}");
+            assert!(peak <= 1.0 && (level == 1.0 || peak > level * 1.1), "{level}: {peak}");
+        }
+    }
+}
