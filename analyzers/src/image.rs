@@ -56,6 +56,8 @@ pub struct Samples {
     pub link_quality: UInt8Array,
     /// By counter. Data is in bytes.
     pub deltas: Vec<Int64Array>,
+    /// As in [`Readings::vls`].
+    pub vls: Vec<(u8, Samples)>,
 }
 
 impl Samples {
@@ -94,6 +96,8 @@ impl SubnetManager {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SweepInfo {
     pub id: u64,
+    /// Rises when a standby takes over.
+    pub epoch: u64,
     pub started: Timestamp,
     pub duration_us: i64,
     /// The configured period, or the duration if the sweep overran it.

@@ -3,7 +3,7 @@
 //! A ledger holds each port's last good reading. The sweep has one, and so has each consumer that
 //! needs exact sums: an image that a consumer misses then only makes its next interval longer.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, Int64Array, UInt8Array};
@@ -36,6 +36,8 @@ pub struct Restart {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Baseline {
     pub key: PortKey,
+    /// `None` for the whole port.
+    pub vl: Option<u8>,
     pub at_us: i64,
     pub known: CounterSet,
     pub narrow: CounterSet,
@@ -51,6 +53,7 @@ pub struct Ledger {
     absent: HashMap<PortKey, Baseline>,
     /// Restarts known beforehand, which the next reading alone might not show.
     expected: HashMap<PortKey, Restart>,
+    vls: BTreeMap<u8, Ledger>,
 }
 
 /// What one row adds to the columns, where plain subtraction will not do.
@@ -63,24 +66,35 @@ struct Irregular {
 impl Ledger {
     /// Resumes from [`Ledger::baselines`] of an earlier run.
     pub fn resume(baselines: impl IntoIterator<Item = Baseline>) -> Ledger {
-        Ledger {
-            absent: baselines.into_iter().map(|baseline| (baseline.key, baseline)).collect(),
-            ..Ledger::default()
+        let mut whole = Ledger::default();
+        for baseline in baselines {
+            let ledger = match baseline.vl {
+                Some(vl) => whole.vls.entry(vl).or_default(),
+                None => &mut whole,
+            };
+            ledger.absent.insert(baseline.key, baseline);
         }
+        whole
     }
 
-    /// Every port's last good reading, timed by the wall clock.
+    /// Every port's and virtual lane's last good reading, timed by the wall clock.
     pub fn baselines(&self) -> impl Iterator<Item = Baseline> {
-        let all = (0..self.topology.len())
-            .filter_map(|row| self.baseline(row))
-            .chain(self.absent.values().cloned());
-        all.map(|baseline| Baseline { at_us: baseline.at_us + self.last.clock.wall_offset_us, ..baseline })
+        let lanes = self.vls.iter().map(|(&vl, ledger)| (Some(vl), ledger));
+        [(None, self)].into_iter().chain(lanes).flat_map(|(vl, ledger)| {
+            let present = (0..ledger.topology.len()).filter_map(|row| ledger.baseline(row));
+            present.chain(ledger.absent.values().cloned()).map(move |baseline| Baseline {
+                vl,
+                at_us: baseline.at_us + ledger.last.clock.wall_offset_us,
+                ..baseline
+            })
+        })
     }
 
     fn baseline(&self, row: usize) -> Option<Baseline> {
         let Reading { at_us, known, narrow, .. } = self.last.ports[row];
         let values = Counter::ALL.map(|counter| self.last.get(row, counter).unwrap_or(0));
-        (!known.is_empty()).then(|| Baseline { key: self.topology.keys()[row], at_us, known, narrow, values })
+        let key = self.topology.keys()[row];
+        (!known.is_empty()).then_some(Baseline { key, vl: None, at_us, known, narrow, values })
     }
 
     /// The last good readings, in the rows of the topology last aligned to.
@@ -100,11 +114,23 @@ impl Ledger {
 
     /// The same sweep, with its differences taken from this ledger's readings.
     pub fn follow(&mut self, image: &Image) -> Image {
-        self.align(&image.topology, image.readings.clock);
         self.expect(&image.restarts);
-        let (samples, restarts) = self.differences(&image.readings);
-        self.accept(&image.readings);
+        let (samples, restarts) = self.advance(&image.topology, &image.readings);
         Image { samples, restarts, ..image.clone() }
+    }
+
+    /// What `now` gained over the baselines, which it then replaces.
+    pub fn advance(&mut self, topology: &Arc<Topology>, now: &Readings) -> (Samples, Vec<Restart>) {
+        self.align(topology, now.clock);
+        let (mut samples, restarts) = self.differences(now);
+        self.accept(now);
+        for (vl, readings) in &now.vls {
+            // A lane's counters are cleared with the port's.
+            let ledger = self.vls.entry(*vl).or_default();
+            ledger.expect(&restarts);
+            samples.vls.push((*vl, ledger.advance(topology, readings).0));
+        }
+        (samples, restarts)
     }
 
     /// Moves the baselines to the rows of `topology` and the times of `clock`.
@@ -133,7 +159,7 @@ impl Ledger {
             };
             let Baseline { at_us, known, narrow, values, .. } = baseline;
             let status = old_row.map_or(Status::Skipped, |old| self.last.ports[old].status);
-            moved.ports[row] = Reading { at_us, known, narrow, status, saturated: CounterSet::NONE };
+            moved.ports[row] = Reading { at_us, known, narrow, status, ..Reading::default() };
             moved.provide(known);
             known.iter().for_each(|counter| moved.columns[counter.index()][row] = values[counter.index()]);
         }
@@ -143,7 +169,7 @@ impl Ledger {
     }
 
     /// What `now` gained over the baselines, which stay as they are.
-    pub fn differences(&self, now: &Readings) -> (Samples, Vec<Restart>) {
+    fn differences(&self, now: &Readings) -> (Samples, Vec<Restart>) {
         let rows = now.ports.len();
         // A row is irregular if any top bit is set: a counter fell, or is too large to scale.
         const IRREGULAR: u64 = 0xf << 60;
@@ -237,7 +263,11 @@ impl Ledger {
             cleared: cleared.into(),
             saturated: Int64Array::from_iter_values(now.ports.iter().map(|port| port.saturated.0 as i64)),
             unexpected_clear: BooleanArray::from(unexpected),
-            link_quality: UInt8Array::new_null(rows),
+            link_quality: match now.ports.iter().any(|port| port.link_quality.is_some()) {
+                true => now.ports.iter().map(|port| port.link_quality).collect(),
+                false => UInt8Array::new_null(rows),
+            },
+            vls: Vec::new(),
             deltas: deltas.collect(),
         };
         (samples, restarts)
@@ -298,7 +328,7 @@ impl Ledger {
     }
 
     /// Makes `now` the baseline of every counter that it read.
-    pub fn accept(&mut self, now: &Readings) {
+    fn accept(&mut self, now: &Readings) {
         let mut kept = Vec::new();
         for (row, (last, now)) in self.last.ports.iter_mut().zip(&now.ports).enumerate() {
             let unread = last.known & !now.known;

@@ -3,6 +3,7 @@
 //! Everything here is a pure function of its arguments. The crate is internal to madsweep and changes
 //! without notice.
 
+mod at;
 mod image;
 mod ledger;
 pub mod query;
@@ -12,8 +13,9 @@ pub mod table;
 mod topology;
 pub mod values;
 
+pub use at::At;
 pub use image::{Image, Samples, Status, SubnetManager, SweepInfo};
 pub use ledger::{Baseline, Ledger, Restart};
 pub use readings::{Clock, Reading, Readings};
 pub use scoring::{Category, Scoring, Weight};
-pub use topology::{Group, Node, Port, PortKey, Topology};
+pub use topology::{Group, Node, Port, PortKey, Topology, VirtualFabric};

@@ -25,6 +25,8 @@ pub struct Reading {
     /// Those that stand at all ones.
     pub saturated: CounterSet,
     pub status: Status,
+    /// Omni-Path's indicator, 5 at best.
+    pub link_quality: Option<u8>,
 }
 
 /// Raw values, a column for each counter.
@@ -34,11 +36,15 @@ pub struct Readings {
     pub ports: Vec<Reading>,
     /// Empty for a counter that no port has. Only the entries that are `known` mean anything.
     pub columns: [Vec<u64>; Counter::COUNT],
+    /// The same rows again for each virtual lane that is collected, in rising order. A port that does
+    /// not have the lane is `Skipped` there.
+    pub vls: Vec<(u8, Readings)>,
 }
 
 impl Default for Readings {
     fn default() -> Self {
-        Readings { clock: Clock::default(), ports: Vec::new(), columns: std::array::from_fn(|_| Vec::new()) }
+        let columns = std::array::from_fn(|_| Vec::new());
+        Readings { clock: Clock::default(), ports: Vec::new(), columns, vls: Vec::new() }
     }
 }
 
@@ -66,5 +72,6 @@ impl Readings {
     /// Forgets what a row read, and says why it has no reading.
     pub fn discard(&mut self, row: usize, status: Status) {
         self.ports[row] = Reading { status, ..Reading::default() };
+        self.vls.iter_mut().for_each(|(_, lane)| lane.discard(row, status));
     }
 }

@@ -1,12 +1,15 @@
-//! Builds an Arrow batch column by column from a list of rows.
+//! Builds an Arrow batch column by column from a list of rows, and reads one back cell by cell.
 
+use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, RecordBatchOptions, StringArray,
-    TimestampMicrosecondArray, UInt8Array, UInt64Array,
+    Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch, RecordBatchOptions,
+    StringArray, TimestampMicrosecondArray, UInt8Array, UInt64Array,
 };
-use arrow::datatypes::{Field, Schema};
+use arrow::datatypes::{
+    DataType, Field, Float64Type, Int64Type, Schema, TimestampMicrosecondType, UInt8Type, UInt64Type,
+};
 use jiff::Timestamp;
 use mad_codec::{Guid, Lid};
 
@@ -100,5 +103,66 @@ impl<'r, R> Table<'r, R> {
         let options = RecordBatchOptions::new().with_row_count(Some(self.rows.len()));
         RecordBatch::try_new_with_options(schema, std::mem::take(&mut self.arrays), &options)
             .expect("every column has an entry for each row")
+    }
+}
+
+/// One cell of a batch that a [`Table`] made.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+#[serde(untagged)]
+pub enum Value<'a> {
+    Null,
+    Flag(bool),
+    Whole(i128),
+    Float(f64),
+    Text(&'a str),
+    Time(Timestamp),
+}
+
+impl<'a> Value<'a> {
+    /// A type that no [`Cell`] has reads as null.
+    pub fn of(column: &'a dyn Array, row: usize) -> Value<'a> {
+        match column.data_type() {
+            _ if column.is_null(row) => Value::Null,
+            DataType::Boolean => Value::Flag(column.as_boolean().value(row)),
+            DataType::UInt8 => Value::Whole(column.as_primitive::<UInt8Type>().value(row).into()),
+            DataType::Int64 => Value::Whole(column.as_primitive::<Int64Type>().value(row).into()),
+            DataType::UInt64 => Value::Whole(column.as_primitive::<UInt64Type>().value(row).into()),
+            DataType::Float64 => Value::Float(column.as_primitive::<Float64Type>().value(row)),
+            DataType::Utf8 => Value::Text(column.as_string::<i32>().value(row)),
+            _ => {
+                let time = column.as_primitive_opt::<TimestampMicrosecondType>();
+                let time = time.and_then(|times| Timestamp::from_microsecond(times.value(row)).ok());
+                time.map_or(Value::Null, Value::Time)
+            }
+        }
+    }
+}
+
+impl fmt::Display for Value<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Value::Null => Ok(()),
+            Value::Flag(flag) => flag.fmt(f),
+            Value::Whole(number) => number.fmt(f),
+            Value::Float(number) => number.fmt(f),
+            Value::Text(text) => text.fmt(f),
+            Value::Time(time) => time.fmt(f),
+        }
+    }
+}
+
+/// An array of flat objects, one on each line.
+pub fn json(batch: &RecordBatch) -> String {
+    struct Row<'a>(&'a RecordBatch, usize);
+    impl serde::Serialize for Row<'_> {
+        fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            let columns = self.0.schema_ref().fields().iter().zip(self.0.columns());
+            serializer.collect_map(columns.map(|(field, column)| (field.name(), Value::of(column, self.1))))
+        }
+    }
+    let line = |row: usize| serde_json::to_string(&Row(batch, row)).expect("the keys are text");
+    match batch.num_rows() {
+        0 => "[]\n".to_owned(),
+        rows => format!("[\n{}\n]\n", (0..rows).map(line).collect::<Vec<_>>().join(",\n")),
     }
 }

@@ -62,6 +62,15 @@ pub struct Group {
     pub members: BooleanBuffer,
 }
 
+/// A partition, and on Omni-Path the lanes that carry it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct VirtualFabric {
+    pub group: Group,
+    pub pkey: u16,
+    /// For each row, a bit for each virtual lane. InfiniBand has none.
+    pub vl_masks: Option<Vec<u32>>,
+}
+
 /// Every port that has or had a link, and each switch port 0 that has counters. The ports are in
 /// natural order, by LID and then number, and a port's position is its row in every column.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -69,6 +78,7 @@ pub struct Topology {
     nodes: Vec<Node>,
     ports: Vec<Port>,
     groups: Vec<Group>,
+    vfs: Vec<VirtualFabric>,
     // What the column kernels read, packed.
     keys: Vec<PortKey>,
     peers: Vec<u32>,
@@ -102,6 +112,7 @@ impl Topology {
                 group("HFIs", &|port| port.is_host),
                 group("SWs", &|port| nodes[port.node as usize].kind == NodeType::Switch),
             ],
+            vfs: Vec::new(),
             keys: order.iter().map(|&(_, key, _)| key).collect(),
             peers: ports.iter().map(|port| port.peer.unwrap_or(u32::MAX)).collect(),
             capacities: ports
@@ -113,6 +124,20 @@ impl Topology {
             ports,
         };
         (topology, order.into_iter().map(|(_, _, at)| at).collect())
+    }
+
+    /// The groups that every topology has, which come first.
+    pub const BUILT_IN_GROUPS: usize = 3;
+
+    /// Replaces the user's groups and the virtual fabrics.
+    pub fn with_groups(mut self, groups: Vec<Group>, vfs: Vec<VirtualFabric>) -> Topology {
+        self.groups.truncate(Self::BUILT_IN_GROUPS);
+        self.groups.extend(groups);
+        Topology { vfs, ..self }
+    }
+
+    pub fn vfs(&self) -> &[VirtualFabric] {
+        &self.vfs
     }
 
     pub fn len(&self) -> usize {

@@ -20,6 +20,7 @@ pub fn sweep_columns<'r>(table: &mut Table<'r, ()>, image: &'r Image) {
     table
         .column("ts", |_| info.started)
         .column("sweep", |_| info.id as i64)
+        .column("epoch", |_| info.epoch as i64)
         .column("duration_us", |_| info.duration_us)
         .column("period_us", |_| info.period_us)
         .column("nodes", |_| topology.nodes().len())

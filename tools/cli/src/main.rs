@@ -1,1 +1,100 @@
-fn main() {}
+//! The `madsweep` command.
+
+mod commands;
+mod fabric;
+mod render;
+mod text;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use commands::*;
+
+/// Sweeps the port counters of an InfiniBand or Omni-Path fabric into Arrow, Parquet and OpenTelemetry.
+#[derive(Parser)]
+#[command(name = "madsweep", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Sweep a simulated fabric for a few seconds, and show what was found
+    Demo(demo::Args),
+    /// Sweep until stopped
+    Run(run::Args),
+    /// Print the topology
+    Discover(discover::Args),
+    /// Ask Performance Administration about a sweep
+    Pa(pa::Args),
+    /// Name the faults in a span of history
+    Diagnose(diagnose::Args),
+    /// Watch a live agent or a store in the terminal
+    Top(top::Args),
+    /// Query a node's subnet management agent, as smpquery does
+    Smp(smp::Args),
+    /// Query the subnet administrator, as saquery does
+    Sa(sa::Args),
+    /// Query a port's counters, as perfquery does
+    Pma(pma::Args),
+    /// Query ibacm
+    Acm(acm::Args),
+    /// Inspect and maintain a store
+    Store(store::Args),
+    /// Check this host, and say what to mend
+    Doctor(doctor::Args),
+    /// Simulate a fabric
+    Sim(sim::Args),
+    /// Write the man pages and shell completions
+    #[command(hide = true)]
+    Generate(generate::Args),
+}
+
+/// Wrong usage that the argument parser cannot see. It ends the program with status 2.
+#[derive(Debug)]
+struct Usage(String);
+
+impl std::fmt::Display for Usage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false);
+    // A terminal shows lines as they come, and the journal has its own clock.
+    match io::stderr().is_terminal() || std::env::var_os("JOURNAL_STREAM").is_some() {
+        true => log.without_time().init(),
+        false => log.init(),
+    }
+    let result = match command {
+        Command::Demo(args) => demo::run(args),
+        Command::Run(args) => run::run(args),
+        Command::Discover(args) => discover::run(args),
+        Command::Pa(args) => pa::run(args),
+        Command::Diagnose(args) => diagnose::run(args),
+        Command::Top(args) => top::run(args),
+        Command::Smp(args) => smp::run(args),
+        Command::Sa(args) => sa::run(args),
+        Command::Pma(args) => pma::run(args),
+        Command::Acm(args) => acm::run(args),
+        Command::Store(args) => store::run(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Sim(args) => sim::run(args),
+        Command::Generate(args) => generate::run(args),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<render::ReaderGone>() => ExitCode::SUCCESS,
+        Err(error) => {
+            // Our errors state their causes themselves, so the chain would only repeat them.
+            eprintln!("madsweep: {}", text::safe_lines(&error.to_string()));
+            ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The flags that say which fabric to talk to.
+
+use std::os::unix::net::UnixStream;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use agent::transport::{Endpoint, Io};
+use anyhow::{Result, anyhow};
+use sim::{Fabric, Scenario};
+
+use crate::Usage;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum FabricSpec {
+    Umad { device: Option<String>, port: Option<u8> },
+    Ibsim(Option<String>),
+    Sim(String),
+}
+
+impl FromStr for FabricSpec {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<FabricSpec, String> {
+        let (kind, rest) = text.split_once(':').unwrap_or((text, ""));
+        let given = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+        match kind.to_ascii_lowercase().as_str() {
+            "umad" => {
+                let (device, port) = rest.split_once(':').unwrap_or((rest, ""));
+                let number =
+                    |port: String| port.parse().map_err(|_| format!("{port:?} is not a port number"));
+                Ok(FabricSpec::Umad { device: given(device), port: given(port).map(number).transpose()? })
+            }
+            "ibsim" => Ok(FabricSpec::Ibsim(given(rest))),
+            "sim" if !rest.is_empty() => Ok(FabricSpec::Sim(rest.to_owned())),
+            _ => {
+                Err("write umad[:DEVICE[:PORT]], ibsim[:SOCKNAME] or sim:SPEC, as in sim:fat-tree:8"
+                    .to_owned())
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum IoChoice {
+    Uring,
+    Poll,
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Fabric")]
+pub struct FabricArgs {
+    /// umad[:DEVICE[:PORT]], ibsim[:SOCKNAME] or sim:SPEC [default: umad]
+    ///
+    /// SPEC is fat-tree:K, opa-fat-tree:K, a file from ibnetdiscover, or a scenario .toml.
+    #[arg(long, value_name = "FABRIC")]
+    pub fabric: Option<FabricSpec>,
+    /// The local adapter
+    #[arg(short = 'C', long = "ca", alias = "Ca", value_name = "DEVICE")]
+    pub ca: Option<String>,
+    /// The local adapter's port
+    #[arg(short = 'P', long = "ca-port", alias = "Port", value_name = "PORT")]
+    pub ca_port: Option<u8>,
+    /// How to drive the descriptors [default: uring, or poll where the kernel refuses it]
+    #[arg(long, ignore_case = true)]
+    pub io: Option<IoChoice>,
+}
+
+impl FabricArgs {
+    pub fn io(&self) -> Option<Io> {
+        self.io.map(|io| if io == IoChoice::Uring { Io::Uring } else { Io::Poll })
+    }
+
+    /// Where the fabric is. A simulated one starts here, on a thread of its own.
+    pub fn endpoint(&self) -> Result<Endpoint> {
+        match self.fabric.clone().unwrap_or(FabricSpec::Umad { device: None, port: None }) {
+            FabricSpec::Umad { device, port } => {
+                Ok(Endpoint::Umad { device: self.ca.clone().or(device), port: self.ca_port.or(port) })
+            }
+            _ if self.ca.is_some() || self.ca_port.is_some() => {
+                Err(Usage("-C and -P choose a local adapter, so they go only with --fabric umad".into())
+                    .into())
+            }
+            FabricSpec::Ibsim(sockname) => Ok(Endpoint::Ibsim {
+                sockname: sockname
+                    .or(std::env::var("IBSIM_SOCKNAME").ok())
+                    .unwrap_or(mad_codec::ibsim::DEFAULT_SOCKNAME.to_owned()),
+                host: std::env::var("SIM_HOST").unwrap_or_default(),
+            }),
+            FabricSpec::Sim(spec) => simulate(&Scenario::load(&spec)?),
+        }
+    }
+}
+
+/// Runs `scenario` until the endpoint and all that was opened from it are dropped.
+pub fn simulate(scenario: &Scenario) -> Result<Endpoint> {
+    let failed = |error: std::io::Error| anyhow!("cannot start the simulator: {error}");
+    let (ours, theirs) = UnixStream::pair().map_err(failed)?;
+    let fabric = Fabric::new(scenario);
+    let serve = move || {
+        if let Err(error) = sim::serve_stream(fabric, theirs) {
+            tracing::error!("the simulator stopped: {error}");
+        }
+    };
+    std::thread::Builder::new().name("simulator".into()).spawn(serve).map_err(failed)?;
+    Ok(Endpoint::Stream { socket: Arc::new(ours), receive_queue: scenario.receive_queue() })
+}
