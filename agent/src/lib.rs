@@ -3,7 +3,9 @@
 //!
 //! The crate is internal to madsweep and changes without notice.
 
+pub mod api;
 pub mod engine;
+pub mod query;
 pub mod transport;
 
 /// A monotonic time or a duration, in nanoseconds.

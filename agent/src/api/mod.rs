@@ -1,0 +1,1 @@
+//! The running agent's HTTP API, and its client.

@@ -1,0 +1,1 @@
+//! Single queries of an SMA, the SA, a PMA or ibacm.

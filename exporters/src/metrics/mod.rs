@@ -1,0 +1,1 @@
+//! The series that OTLP and Prometheus both carry.
