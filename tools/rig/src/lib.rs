@@ -1,3 +1,12 @@
 //! Set-ups for tests and benchmarks. The crate is internal to madsweep and changes without notice.
+//!
+//! A set-up that fails panics with the reason, since its caller is a test.
 
+mod fabrics;
+mod ibsim;
+mod process;
 pub mod virtual_time;
+
+pub use fabrics::{fat_tree_dump, ndr_dump, quirks};
+pub use ibsim::{Ibsim, IbsimOptions, OpenSm, Preload};
+pub use process::{Process, output_of, wait_until};

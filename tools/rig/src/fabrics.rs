@@ -1,0 +1,76 @@
+//! Topologies to test on, in ibnetdiscover's format.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use mad_codec::{Guid, NodeType};
+use sim::{Fabric, LinkedPort, Scenario};
+
+/// A made-up fabric of 22 linked ports with the oddities of real ones.
+pub fn quirks() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("fabrics/quirks.ibnetdiscover")
+}
+
+/// A real NDR cluster of 2,228 linked ports: `tests/output/ibnetdiscover/example.out` of
+/// NVIDIA/topograph. It is looked for under `$MADSWEEP_SHARED`, or `shared` beside the checkout.
+/// Without it, this says on standard error that the test skips it.
+pub fn ndr_dump() -> Option<PathBuf> {
+    let beside = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared");
+    let shared = std::env::var_os("MADSWEEP_SHARED").map_or_else(beside, PathBuf::from);
+    let path = shared.join("fabrics/ndr-dgx-2025.ibnetdiscover");
+    let found = path.canonicalize().ok();
+    if found.is_none() {
+        // The test harness would swallow `eprintln!`.
+        let _ = writeln!(std::io::stderr(), "SKIPPED the NDR cluster: there is no {}", path.display());
+    }
+    found
+}
+
+/// Writes the simulator's `fat-tree:RADIX` into `directory`, as a dump that ibsim loads.
+pub fn fat_tree_dump(radix: u8, directory: &Path) -> PathBuf {
+    let scenario = Scenario::load(&format!("fat-tree:{radix}")).unwrap_or_else(|error| panic!("{error}"));
+    let ports = Fabric::new(&scenario).ports();
+    let ends: HashMap<(Guid, u8), &LinkedPort> =
+        ports.iter().map(|end| ((end.guid, end.port), end)).collect();
+    let is_switch = |end: &LinkedPort| end.node_type == NodeType::Switch;
+    let id = |end: &LinkedPort| format!("\"{}-{:016x}\"", if is_switch(end) { 'S' } else { 'H' }, end.guid.0);
+    let port = |end: &LinkedPort| match is_switch(end) {
+        true => format!("[{}]", end.port),
+        false => format!("[{}]({:x}) ", end.port, end.port_guid.0),
+    };
+
+    let mut text = String::new();
+    for node in ports.chunk_by(|a, b| a.guid == b.guid) {
+        let first @ LinkedPort { guid: Guid(guid), name, lid, .. } = &node[0];
+        text += &format!("\nvendid=0x2c9\ndevid=0x101b\nsysimgguid={guid:#x}\n");
+        text += &match is_switch(first) {
+            true => format!(
+                "switchguid={guid:#x}({guid:x})\nSwitch\t{radix} {}\t\t# \"{name}\" base port 0 lid {lid} lmc 0\n",
+                id(first)
+            ),
+            false => format!("caguid={guid:#x}\nCa\t1 {}\t\t# \"{name}\"\n", id(first)),
+        };
+        for end in node {
+            let peer = ends[&(end.peer_guid, end.peer_port)];
+            let own_lid = if is_switch(end) { String::new() } else { format!("lid {lid} lmc 0 ") };
+            text += &format!("{}\t{}{}\t\t# {own_lid}", port(end), id(peer), port(peer));
+            text += &format!("\"{}\" lid {} {}\n", peer.name, peer.lid, end.rate);
+        }
+    }
+    let path = directory.join(format!("fat-tree-{radix}.ibnetdiscover"));
+    std::fs::write(&path, text).expect("the directory is writable");
+    path
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fat_tree_dump_reads_back_as_the_same_tree() {
+        let directory = tempfile::tempdir().unwrap();
+        let ports = |spec: &str| Fabric::new(&Scenario::load(spec).unwrap()).ports();
+        assert_eq!(ports(fat_tree_dump(4, directory.path()).to_str().unwrap()), ports("fat-tree:4"));
+    }
+}
