@@ -32,6 +32,15 @@ pub struct Restart {
     pub unexpected: bool,
 }
 
+impl Restart {
+    /// Adds another restart of the same port.
+    pub fn absorb(&mut self, other: &Restart) {
+        self.counters |= other.counters;
+        self.unknown |= other.unknown;
+        self.unexpected |= other.unexpected;
+    }
+}
+
 /// A port's last good reading.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Baseline {
@@ -105,10 +114,7 @@ impl Ledger {
     /// Notes restarts that the next reading might hide, such as a clear that we sent.
     pub fn expect(&mut self, restarts: &[Restart]) {
         for restart in restarts {
-            let noted = self.expected.entry(restart.key).or_insert(*restart);
-            noted.counters |= restart.counters;
-            noted.unknown |= restart.unknown;
-            noted.unexpected |= restart.unexpected;
+            self.expected.entry(restart.key).or_insert(*restart).absorb(restart);
         }
     }
 

@@ -1,1 +1,24 @@
-//! The Parquet store, both ways.
+//! The Parquet store, both ways. `docs/store.md` has the layout and the commit protocol.
+
+mod disk;
+mod error;
+mod file;
+mod grid;
+mod layout;
+mod pieces;
+mod reader;
+mod readings;
+mod samples;
+mod state;
+mod sweeps;
+mod topology;
+mod writer;
+
+pub use error::StoreError;
+pub use reader::{Extent, Reader, Span};
+pub use writer::{Resume, Writer};
+
+/// The format that this release writes, and the newest that it reads.
+pub const FORMAT: u32 = 1;
+
+type Result<T, E = StoreError> = std::result::Result<T, E>;

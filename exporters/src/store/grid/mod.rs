@@ -1,0 +1,167 @@
+//! The tables with a row for each port: `samples`, `readings`, their kin and the checkpoint.
+//!
+//! They hold nearly all of a store's bytes, so they bypass Arrow's general writer. In memory every column
+//! is an `Int64Array`, whatever its type on disk, and one piece of code sorts, folds and copies them all.
+
+mod read;
+mod write;
+
+use std::fmt;
+
+use arrow::array::Int64Array;
+use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
+use mad_codec::Counter;
+
+pub(super) use read::{Cells, Key, Selection};
+pub(super) use write::{GridWriter, Order};
+
+use super::layout::{Ids, Table};
+
+/// A column's type on disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Time,
+    Count,
+    Unsigned,
+    Byte,
+    Flag,
+    /// Text on disk, and a position in `Status::ALL` in memory.
+    Status,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Column {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub nullable: bool,
+}
+
+pub(super) const PEAKS: [(&str, Counter); 2] =
+    [("peak_xmit_bytes_per_second", Counter::XmitBytes), ("peak_rcv_bytes_per_second", Counter::RcvBytes)];
+
+const fn required(name: &'static str, kind: Kind) -> Column {
+    Column { name, kind, nullable: false }
+}
+
+const fn nullable(name: &'static str, kind: Kind) -> Column {
+    Column { name, kind, nullable: true }
+}
+
+const KEYS: [Column; 4] = [
+    required("ts", Kind::Time),
+    required("sweep", Kind::Count),
+    required("guid", Kind::Unsigned),
+    required("port", Kind::Byte),
+];
+
+/// The columns that [`analyzers::Samples`] fills, in its order.
+pub(super) fn sample_columns() -> impl Iterator<Item = Column> {
+    let fixed = [
+        required("status", Kind::Status),
+        nullable("interval_us", Kind::Count),
+        required("cleared", Kind::Count),
+        required("saturated", Kind::Count),
+        required("unexpected_clear", Kind::Flag),
+        nullable("link_quality", Kind::Byte),
+    ];
+    fixed.into_iter().chain(Counter::ALL.map(|counter| nullable(counter.name(), Kind::Count)))
+}
+
+/// The columns of `readings`, or of a table of deltas.
+pub(super) fn columns(table: Table) -> Vec<Column> {
+    let mut columns = KEYS.to_vec();
+    if table == Table::Readings {
+        columns.extend([nullable("vl", Kind::Byte), required("narrow", Kind::Count)]);
+        columns.extend(Counter::ALL.map(|counter| nullable(counter.raw_name(), Kind::Unsigned)));
+        return columns;
+    }
+    columns.extend(matches!(table, Table::Lanes(_)).then_some(required("vl", Kind::Byte)));
+    columns.extend(sample_columns());
+    if table.resolution().is_some() {
+        columns.extend([required("last_sweep", Kind::Count), required("missed_sweeps", Kind::Count)]);
+        columns.extend(PEAKS.map(|(name, _)| nullable(name, Kind::Count)));
+    }
+    columns
+}
+
+/// A sweep or a composite that a file holds. The footer lists them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Entry {
+    pub first: u64,
+    pub last: u64,
+    pub ts_us: i64,
+}
+
+impl Entry {
+    const KEY: &str = "madsweep.images";
+
+    fn parse(text: &str) -> Option<Entry> {
+        let (ids, time) = text.split_once('@')?;
+        let (first, last) = ids.split_once('-').unwrap_or((ids, ids));
+        Some(Entry { first: first.parse().ok()?, last: last.parse().ok()?, ts_us: time.parse().ok()? })
+    }
+
+    /// From the first sweep of some entries to their last.
+    pub fn ids(entries: &[Entry]) -> Ids {
+        entries.first().map_or(1, |entry| entry.first)..=entries.last().map_or(0, |entry| entry.last)
+    }
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.first == self.last {
+            true => write!(f, "{}@{}", self.first, self.ts_us),
+            false => write!(f, "{}-{}@{}", self.first, self.last, self.ts_us),
+        }
+    }
+}
+
+pub(super) fn repeat(value: Option<i64>, rows: usize) -> Int64Array {
+    value.map_or_else(|| Int64Array::new_null(rows), |value| Int64Array::from_value(value, rows))
+}
+
+/// A column that is filled in any order. It takes no room for values until one is not zero.
+#[derive(Clone, Default)]
+pub(super) struct Builder {
+    values: Vec<i64>,
+    valid: Vec<bool>,
+}
+
+impl Builder {
+    #[inline]
+    pub fn get(&self, row: usize) -> Option<i64> {
+        self.valid.get(row)?.then(|| self.values.get(row).copied().unwrap_or(0))
+    }
+
+    /// `rows` is the column's length, as far as that is known yet.
+    #[inline]
+    pub fn set(&mut self, row: usize, value: i64, rows: usize) {
+        if row >= self.valid.len() {
+            self.valid.resize(rows, false);
+        }
+        self.valid[row] = true;
+        if row >= self.values.len() && value != 0 {
+            self.values.resize(rows, 0);
+        }
+        if let Some(slot) = self.values.get_mut(row) {
+            *slot = value;
+        }
+    }
+
+    /// `zeros` gives the length, and serves every column that has nothing else.
+    pub fn finish(mut self, zeros: &ScalarBuffer<i64>) -> Int64Array {
+        let rows = zeros.len();
+        let nulls = match self.valid.is_empty() {
+            true => NullBuffer::new_null(rows),
+            false => BooleanBuffer::collect_bool(rows, |row| self.valid.get(row) == Some(&true)).into(),
+        };
+        let values = match self.values.is_empty() {
+            true => zeros.clone(),
+            false => {
+                self.values.resize(rows, 0);
+                self.values.into()
+            }
+        };
+        Int64Array::new(values, Some(nulls).filter(|nulls| nulls.null_count() > 0))
+    }
+}

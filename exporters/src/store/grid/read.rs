@@ -1,0 +1,161 @@
+//! Decodes a grid a column at a time. A column whose statistics show one value is not read at all.
+
+use std::sync::Arc;
+
+use analyzers::{PortKey, Status};
+use arrow::array::Int64Array;
+use arrow::buffer::BooleanBuffer;
+use mad_codec::Guid;
+use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
+use parquet::data_type::{ByteArray, DataType};
+use parquet::errors::ParquetError;
+use parquet::file::serialized_reader::SerializedPageReader;
+use parquet::file::statistics::{Statistics, ValueStatistics};
+
+use super::{Entry, Order};
+use crate::store::Result;
+use crate::store::file::{Source, decode};
+use crate::store::layout::Ids;
+
+/// One column of one row group.
+pub enum Cells {
+    Same(Option<i64>),
+    Each(Int64Array),
+}
+
+impl Cells {
+    #[inline]
+    pub fn get(&self, row: usize) -> Option<i64> {
+        match self {
+            Cells::Same(value) => *value,
+            Cells::Each(array) => {
+                array.values().get(row).copied().filter(|_| arrow::array::Array::is_valid(array, row))
+            }
+        }
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self, Cells::Same(None))
+    }
+}
+
+/// A port, or one of its virtual lanes.
+pub type Key = (PortKey, Option<u8>);
+
+/// The wanted rows of one row group.
+pub struct Selection<'s> {
+    source: &'s Source,
+    group: usize,
+    pub rows: Vec<usize>,
+    sweep: Cells,
+    keys: [Cells; 3],
+}
+
+impl Selection<'_> {
+    #[inline]
+    pub fn sweep(&self, row: usize) -> u64 {
+        self.sweep.get(row).unwrap_or(0) as u64
+    }
+
+    #[inline]
+    pub fn key(&self, row: usize) -> Key {
+        let [guid, port, vl] = &self.keys;
+        let (guid, port) = (Guid(guid.get(row).unwrap_or(0) as u64), port.get(row).unwrap_or(0) as u8);
+        (PortKey { guid, port }, vl.get(row).map(|vl| vl as u8))
+    }
+
+    pub fn cells(&self, column: &str) -> Result<Cells> {
+        self.source.cells(self.group, column)
+    }
+}
+
+impl Source {
+    pub fn order(&self) -> Order {
+        if self.value(Order::KEY) == Some(Order::Port.name()) { Order::Port } else { Order::Sweep }
+    }
+
+    /// The sweeps or composites in the file, oldest first.
+    pub fn entries(&self) -> Result<Vec<Entry>> {
+        let entries: Option<Vec<Entry>> =
+            self.value(Entry::KEY).and_then(|text| text.split_terminator(',').map(Entry::parse).collect());
+        let rising =
+            |entries: &Vec<Entry>| entries.is_sorted_by(|a, b| a.first <= a.last && a.last < b.first);
+        entries.filter(rising).ok_or_else(|| self.damaged("its footer does not list its images"))
+    }
+
+    /// The rows of some sweeps, and of one port or all, a row group at a time.
+    pub fn select(&self, ids: Ids, port: Option<PortKey>) -> impl Iterator<Item = Result<Selection<'_>>> {
+        let guids = port.map_or(0..=u64::MAX, |key| key.guid.0..=key.guid.0);
+        let likely =
+            |&group: &usize| self.may_hold(group, "sweep", &ids) && self.may_hold(group, "guid", &guids);
+        self.groups().filter(likely).collect::<Vec<_>>().into_iter().map(move |group| {
+            self.check(group)?;
+            let cells = |column| self.cells(group, column);
+            let (sweep, keys) = (cells("sweep")?, [cells("guid")?, cells("port")?, cells("vl")?]);
+            let mut found = Selection { source: self, group, rows: Vec::new(), sweep, keys };
+            let wanted = |&row: &usize| {
+                ids.contains(&found.sweep(row)) && port.is_none_or(|port| found.key(row).0 == port)
+            };
+            found.rows = (0..self.rows(group)).filter(wanted).collect();
+            Ok(found)
+        })
+    }
+
+    /// A column that the file lacks is null, so that a counter can be added within a format.
+    pub fn cells(&self, group: usize, column: &str) -> Result<Cells> {
+        let Some(position) = self.position(column) else { return Ok(Cells::Same(None)) };
+        decode(&self.path, || {
+            let (chunk, rows) = (self.metadata.row_group(group).column(position), self.rows(group));
+            if let Some(value) = chunk.statistics().and_then(|statistics| only_value(statistics, rows)) {
+                return Ok(Cells::Same(value));
+            }
+            let pages = SerializedPageReader::new(Arc::clone(&self.file), chunk, rows, None)?;
+            match get_column_reader(chunk.column_descr_ptr(), Box::new(pages)) {
+                ColumnReader::Int64ColumnReader(reader) => read(reader, rows, |value| value),
+                ColumnReader::Int32ColumnReader(reader) => read(reader, rows, i64::from),
+                ColumnReader::BoolColumnReader(reader) => read(reader, rows, i64::from),
+                ColumnReader::ByteArrayColumnReader(reader) => read(reader, rows, status_code),
+                _ => Err(ParquetError::General(format!("its column {column} is of another type"))),
+            }
+        })
+    }
+}
+
+fn status_code(name: ByteArray) -> i64 {
+    let known = Status::ALL.into_iter().find(|status| status.name().as_bytes() == name.data());
+    known.unwrap_or(Status::Skipped) as i64
+}
+
+fn only_value(statistics: &Statistics, rows: usize) -> Option<Option<i64>> {
+    fn only<T: Clone + PartialEq>(values: &ValueStatistics<T>) -> Option<T> {
+        values.min_opt().filter(|&min| Some(min) == values.max_opt()).cloned()
+    }
+    match (statistics.null_count_opt()?, statistics) {
+        (nulls, _) if nulls == rows as u64 => return Some(None),
+        (0, Statistics::Int64(values)) => only(values),
+        (0, Statistics::Int32(values)) => only(values).map(i64::from),
+        (0, Statistics::Boolean(values)) => only(values).map(i64::from),
+        (0, Statistics::ByteArray(values)) => only(values).map(status_code),
+        _ => None,
+    }
+    .map(Some)
+}
+
+fn read<T: DataType>(
+    mut reader: ColumnReaderImpl<T>,
+    rows: usize,
+    widen: impl Fn(T::T) -> i64,
+) -> Result<Cells, ParquetError> {
+    let (mut levels, mut present) = (Vec::new(), Vec::with_capacity(rows));
+    if reader.read_records(rows, Some(&mut levels), None, &mut present)?.0 != rows {
+        return Err(ParquetError::General("a column is too short".to_owned()));
+    }
+    if present.len() == rows {
+        return Ok(Cells::Each(present.into_iter().map(widen).collect::<Vec<_>>().into()));
+    }
+    let mut present = present.into_iter().map(widen);
+    let values: Vec<i64> =
+        levels.iter().map(|&level| if level > 0 { present.next().unwrap_or(0) } else { 0 }).collect();
+    let valid = BooleanBuffer::collect_bool(rows, |row| levels[row] > 0);
+    Ok(Cells::Each(Int64Array::new(values.into(), Some(valid.into()))))
+}

@@ -1,0 +1,313 @@
+//! Appends images to a store, and commits them.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use analyzers::query::group_stats_table;
+use analyzers::{Image, Ledger, PortKey, Restart, Topology};
+use arrow::array::RecordBatch;
+use jiff::civil::Date;
+
+use super::file::BatchWriter;
+use super::grid::{self, Entry, GridWriter, Order};
+use super::layout::{Layout, Table, date_of};
+use super::readings::{self, Recorded};
+use super::state::State;
+use super::sweeps::{self, Anchors};
+use super::topology::{self, Catalog};
+use super::{Result, StoreError, samples};
+
+/// A second short of a minute, for the caller's tick.
+const COMMIT_AFTER: Duration = Duration::from_secs(59);
+/// These bound a file's footer, and the memory that compacting it takes.
+const MOST_GROUPS: usize = 64;
+const MOST_SWEEPS: usize = 4096;
+/// A reader goes through at most this many files of changes to rebuild a topology.
+const MOST_TOPOLOGY_FILES: usize = 120;
+/// The ids that a crash skips. Half of them outlast any stall of the store's thread.
+const RESERVED_IDS: u64 = 1_000_000;
+
+/// Where an earlier run left off.
+#[derive(Clone, Debug)]
+pub struct Resume {
+    pub next_sweep: u64,
+    pub epoch: u64,
+    pub ledger: Ledger,
+}
+
+pub struct Writer {
+    pub(super) state: State,
+    ledger: Ledger,
+    /// The ledger as of the last commit.
+    committed: Ledger,
+    /// The restarts seen since then, which a ledger that goes back must not forget.
+    restarts: HashMap<PortKey, Restart>,
+    next_sweep: u64,
+    epoch: u64,
+    reserved: u64,
+    /// The newest sweep that is committed or staged.
+    newest: u64,
+    written: Written,
+    staged: Option<Staged>,
+    /// A failed commit's files have yet to be removed.
+    littered: bool,
+}
+
+/// What the rows so far say, which the next need not repeat.
+#[derive(Default)]
+struct Written {
+    hour: Option<i64>,
+    anchors: Anchors,
+    topology: Option<(Date, Arc<Topology>)>,
+    topology_files: usize,
+    recorded: Recorded,
+}
+
+impl Writer {
+    /// Takes over one fabric's history, in a store that is made if need be.
+    pub fn open(dir: &Path, fabric: &str) -> Result<Writer> {
+        let state = State::take(Layout::new(dir, fabric)?)?;
+        let layout = &state.layout;
+        let last_row = || match layout.day_ends()?.pop() {
+            Some(part) => unless_damaged(sweeps::find(layout, part.date, part.last)),
+            None => Ok(None),
+        };
+        // Recovery must not touch a store of a newer format.
+        last_row()?;
+        state.recover()?;
+        let newest = layout.committed()?;
+        let ledger = match layout.checkpoints()?.pop() {
+            // An older one would count some traffic twice.
+            Some(sweep) if sweep >= newest => {
+                unless_damaged(readings::read_checkpoint(&layout.checkpoint(sweep)))?
+            }
+            _ => Ledger::default(),
+        };
+        let (reserved, epoch) = state.reserved().unwrap_or_default();
+        let next_sweep = reserved.max(newest.saturating_add(1));
+        let mut writer = Writer {
+            epoch: last_row()?.map_or(epoch, |row| row.info.epoch.max(epoch)),
+            state,
+            committed: ledger.clone(),
+            ledger,
+            restarts: HashMap::new(),
+            next_sweep,
+            reserved: 0,
+            newest,
+            written: Written::default(),
+            staged: None,
+            littered: false,
+        };
+        writer.reserve(writer.epoch)?;
+        Ok(writer)
+    }
+
+    pub fn resume(&self) -> Resume {
+        Resume { next_sweep: self.next_sweep, epoch: self.epoch, ledger: self.ledger.clone() }
+    }
+
+    /// Notes that a sweep id was given out, though its image may never come.
+    pub fn used(&mut self, sweep: u64) {
+        self.next_sweep = self.next_sweep.max(sweep.saturating_add(1));
+    }
+
+    fn reserve(&mut self, epoch: u64) -> Result<()> {
+        if epoch > self.epoch || self.reserved.saturating_sub(self.next_sweep) < RESERVED_IDS / 2 {
+            let (reserved, epoch) = (self.next_sweep.saturating_add(RESERVED_IDS), epoch.max(self.epoch));
+            self.state.reserve(reserved, epoch)?;
+            (self.reserved, self.epoch) = (reserved, epoch);
+        }
+        Ok(())
+    }
+
+    /// Stores what `image` gained over the last one stored, and commits if that is due.
+    ///
+    /// An error loses the images since the last commit, but none of their traffic: the next image that is
+    /// stored has it.
+    pub fn append(&mut self, image: &Image) -> Result<()> {
+        if image.info.id <= self.newest {
+            return Err(StoreError::Stale { sweep: image.info.id, newest: self.newest });
+        }
+        self.used(image.info.id);
+        // No file spans two hours, so an hour's raw values need no file of the hour before.
+        let hour = image.info.started.as_second().div_euclid(3600);
+        let earlier = if self.written.hour == Some(hour) { Ok(()) } else { self.commit() };
+        let staged = self.stage(image, hour).inspect_err(|_| self.roll_back());
+        earlier.and(staged).and_then(|()| self.commit_if_due())
+    }
+
+    fn stage(&mut self, live: &Image, hour: i64) -> Result<()> {
+        let image = self.ledger.follow(live);
+        for restart in live.restarts.iter().chain(&image.restarts) {
+            self.restarts.entry(restart.key).or_insert(*restart).absorb(restart);
+        }
+        self.reserve(image.info.epoch)?;
+        self.tidy()?;
+        let (info, written, date) = (&image.info, &mut self.written, date_of(image.info.started));
+        let staged = self.staged.get_or_insert_with(|| Staged::new(self.state.layout.staging(), date));
+        staged.entries.push(Entry { first: info.id, last: info.id, ts_us: info.started.as_microsecond() });
+        self.newest = info.id;
+
+        staged.add_topology(&image, written)?;
+        if written.hour.replace(hour) != Some(hour) {
+            (written.recorded, written.anchors.readings) = (Recorded::default(), info.id);
+        }
+        let mut missing = written.recorded.missing(&image).peekable();
+        if missing.peek().is_some() {
+            readings::write(staged.grid(Table::Readings)?, info.id, missing)?;
+        }
+        let keys = samples::key_columns(&image);
+        staged.grid(Table::Ports(None))?.write(samples::port_rows(&keys, &image.samples))?;
+        for (vl, lane) in &image.samples.vls {
+            staged.grid(Table::Lanes(None))?.write(samples::lane_rows(&keys, *vl, lane))?;
+        }
+        staged.add(Table::GroupStats, &group_stats_table(&image))?;
+        staged.add(Table::Sweeps, &sweeps::row(&image, written.anchors))
+    }
+
+    /// Commits if the oldest image that waits is nearly a minute old. Call it each second when idle.
+    pub fn commit_if_due(&mut self) -> Result<()> {
+        if self.staged.as_ref().is_some_and(Staged::is_due) { self.commit() } else { Ok(()) }
+    }
+
+    /// Commits now whatever waits.
+    pub fn commit(&mut self) -> Result<()> {
+        let Some(staged) = self.staged.take() else { return Ok(()) };
+        let ids = Entry::ids(&staged.entries);
+        let published = staged.finish(&self.state.layout).and_then(|mut moves| {
+            let layout = &self.state.layout;
+            let checkpoint =
+                readings::write_checkpoint(&layout.staging().join("checkpoint"), *ids.end(), &self.ledger)?;
+            moves.insert(moves.len() - 1, (checkpoint, layout.checkpoint(*ids.end())));
+            self.state.publish(*ids.start(), &moves)?;
+            Ok(moves.swap_remove(moves.len() - 1).1)
+        });
+        let last_place = published.inspect_err(|_| self.roll_back())?;
+        self.committed.clone_from(&self.ledger);
+        self.restarts.clear();
+        self.state.settle(&last_place)
+    }
+
+    fn roll_back(&mut self) {
+        (self.staged, self.written, self.littered) = (None, Written::default(), true);
+        self.ledger.clone_from(&self.committed);
+        self.ledger.expect(&self.restarts.values().copied().collect::<Vec<_>>());
+        // Should this fail too, the next image tries again and reports it.
+        _ = self.tidy();
+    }
+
+    fn tidy(&mut self) -> Result<()> {
+        if self.littered {
+            self.state.recover()?;
+            self.littered = false;
+        }
+        Ok(())
+    }
+
+    /// Commits, and gives back the sweep ids that were reserved and not used.
+    pub fn close(mut self) -> Result<()> {
+        let committed = self.commit();
+        committed.and(self.state.reserve(self.next_sweep, self.epoch))
+    }
+}
+
+/// One damaged file must not keep an agent from starting.
+fn unless_damaged<T: Default>(result: Result<T>) -> Result<T> {
+    result.or_else(|error| match error {
+        StoreError::Damaged { .. } => {
+            tracing::warn!("{error}");
+            Ok(T::default())
+        }
+        _ => Err(error),
+    })
+}
+
+/// The files of the next commit. A table has one once it has a row.
+struct Staged {
+    dir: PathBuf,
+    date: Date,
+    begun: Instant,
+    entries: Vec<Entry>,
+    grids: HashMap<Table, GridWriter>,
+    others: HashMap<Table, BatchWriter>,
+}
+
+impl Staged {
+    fn new(dir: PathBuf, date: Date) -> Staged {
+        let (grids, others) = Default::default();
+        Staged { dir, date, begun: Instant::now(), entries: Vec::new(), grids, others }
+    }
+
+    fn is_due(&self) -> bool {
+        self.begun.elapsed() >= COMMIT_AFTER
+            || self.entries.len() >= MOST_SWEEPS
+            || self.grids.get(&Table::Ports(None)).is_some_and(|file| file.groups() >= MOST_GROUPS)
+    }
+
+    fn grid(&mut self, table: Table) -> Result<&mut GridWriter> {
+        opened(&mut self.grids, table, || {
+            GridWriter::create(&self.dir.join(table.name()), &grid::columns(table), Order::Sweep)
+        })
+    }
+
+    fn add(&mut self, table: Table, batch: &RecordBatch) -> Result<()> {
+        let create = || BatchWriter::create(&self.dir.join(table.name()), batch.schema());
+        opened(&mut self.others, table, create)?.write(batch)
+    }
+
+    fn add_topology(&mut self, image: &Image, written: &mut Written) -> Result<()> {
+        let (info, new) = (&image.info, &image.topology);
+        let old =
+            written.topology.replace((self.date, Arc::clone(new))).filter(|(date, _)| *date == self.date);
+        let (changed, gone) = match &old {
+            Some((_, old)) if Arc::ptr_eq(old, new) => return Ok(()),
+            Some((_, old))
+                if Catalog::of(old) == Catalog::of(new) && written.topology_files < MOST_TOPOLOGY_FILES =>
+            {
+                match topology::changes(old, new) {
+                    (changed, gone) if changed.is_empty() && gone.is_empty() => return Ok(()),
+                    some => some,
+                }
+            }
+            _ => {
+                (written.anchors.whole_topology, written.topology_files) = (info.id, 0);
+                (
+                    (0..new.len()).collect(),
+                    old.as_ref().map_or(Vec::new(), |(_, old)| topology::changes(old, new).1),
+                )
+            }
+        };
+        written.anchors.topology = info.id;
+        written.topology_files += usize::from(!self.others.contains_key(&Table::Topology));
+        let gone = old.iter().flat_map(|(_, old)| topology::batches(info, old, &gone, true));
+        let mut batches = gone.chain(topology::batches(info, new, &changed, false));
+        batches.try_for_each(|batch| self.add(Table::Topology, &batch))
+    }
+
+    /// Completes the files, and says where each is to go, in order.
+    fn finish(mut self, layout: &Layout) -> Result<Vec<(PathBuf, PathBuf)>> {
+        let (first, last) = Entry::ids(&self.entries).into_inner();
+        let mut moves = Vec::new();
+        for table in Table::COMMITTED {
+            let grid = self.grids.remove(&table).map(|file| file.finish(&self.entries));
+            if let Some(staged) = grid.or_else(|| self.others.remove(&table).map(BatchWriter::finish)) {
+                moves.push((staged?, layout.part(table, self.date, first, last).path));
+            }
+        }
+        Ok(moves)
+    }
+}
+
+fn opened<W>(
+    files: &mut HashMap<Table, W>,
+    table: Table,
+    create: impl FnOnce() -> Result<W>,
+) -> Result<&mut W> {
+    use std::collections::hash_map::Entry::{Occupied, Vacant};
+    Ok(match files.entry(table) {
+        Occupied(file) => file.into_mut(),
+        Vacant(room) => room.insert(create()?),
+    })
+}
