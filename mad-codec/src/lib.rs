@@ -11,6 +11,7 @@ pub mod ibsim;
 mod id;
 pub mod link;
 pub mod pma;
+pub mod sa;
 pub mod smp;
 pub mod umad;
 

@@ -1,1 +1,170 @@
-//! Single queries of an SMA, the SA, a PMA or ibacm.
+//! Single queries of an SMA, the SA, a PMA or ibacm. Each call blocks until it has its answer.
+
+mod error;
+pub mod sa;
+
+use mad_codec::smp::{self, NodeInfo, Path, PortInfo, Route, attribute};
+use mad_codec::{Lid, MAD_BYTES, Mad, pma};
+
+pub use error::{Error, Peer};
+
+use crate::engine::{Engine, Failure, Lane, Limits, Manner, Target};
+use crate::transport::{Outbox, Standing, Transport};
+use crate::{Nanos, SECOND};
+
+/// An SMP's attribute.
+pub type SmpData = [u8; 64];
+
+/// The limits to open a transport with for single queries. Without a choice, each attempt gets a second.
+pub fn limits(timeout: Option<Nanos>) -> Limits {
+    Limits { window: 4, smp_window: 2, timeout: timeout.unwrap_or(SECOND), attempts: 3, ..Limits::default() }
+}
+
+/// An engine, run until a batch of requests has ended.
+struct Asker {
+    engine: Engine<usize>,
+    outbox: Outbox,
+    /// Kept from batch to batch, as a target remembers where it was redirected to.
+    targets: Vec<((Lane, Lid), Target)>,
+}
+
+impl Asker {
+    fn new(transport: &dyn Transport, limits: Limits) -> Asker {
+        let engine = Engine::new(limits, transport.port().clone());
+        Asker { engine, outbox: Outbox::new(transport.queues()), targets: Vec::new() }
+    }
+
+    fn target(&mut self, lane: Lane, lid: Lid) -> Target {
+        let known = self.targets.iter().find(|(key, _)| *key == (lane, lid)).map(|&(_, target)| target);
+        known.unwrap_or_else(|| self.targets.push_mut(((lane, lid), self.engine.add_target(lane, lid))).1)
+    }
+
+    /// The reply to each request, in order, or the first failure.
+    fn ask(
+        &mut self,
+        transport: &mut dyn Transport,
+        peer: Peer,
+        requests: &[Mad],
+    ) -> Result<Vec<Vec<u8>>, Error> {
+        let (lane, lid, sl) = match peer {
+            Peer::Sma(route) => (Lane::Smp, route.lid(), 0),
+            Peer::Pma(to) | Peer::Sa(to) => (Lane::General, to.lid, to.sl),
+        };
+        let target = self.target(lane, lid);
+        let Asker { engine, outbox, .. } = self;
+        (0..requests.len()).for_each(|index| engine.submit(target, index, Manner::Normal));
+        let (mut replies, mut first_failure) = (vec![Vec::new(); requests.len()], None);
+        while engine.unfinished(lane) > 0 {
+            engine.transmit(transport.now(), outbox, |&index, mad| *mad = requests[index]);
+            if sl != 0 {
+                outbox.set_sl(sl);
+            }
+            let exchanged = transport.exchange(outbox, engine.wake_at(), &mut |frame| {
+                if let Some(index) = engine.receive(&frame) {
+                    replies[index] = frame.mad.to_vec();
+                }
+            });
+            exchanged.map_err(Error::PortLost)?;
+            engine.expire(transport.now());
+            while let Some((_, failure)) = engine.failure() {
+                first_failure.get_or_insert(failure);
+                engine.abandon(lane);
+            }
+        }
+        first_failure.map_or(Ok(replies), |failure| Err(Error::Failed { peer, failure }))
+    }
+}
+
+/// A port's general services, and the service level that leads there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Destination {
+    pub lid: Lid,
+    pub sl: u8,
+}
+
+/// Asks SMAs and PMAs.
+pub struct Client<'t> {
+    transport: &'t mut dyn Transport,
+    asker: Asker,
+    m_key: u64,
+}
+
+impl<'t> Client<'t> {
+    pub fn new(transport: &'t mut dyn Transport, limits: Limits, m_key: u64) -> Client<'t> {
+        Client { asker: Asker::new(transport, limits), transport, m_key }
+    }
+
+    /// Gets an attribute once for each modifier.
+    pub fn smps(
+        &mut self,
+        route: Route,
+        attribute: u16,
+        modifiers: impl IntoIterator<Item = u32>,
+    ) -> Result<Vec<SmpData>, Error> {
+        let request = |modifier: u32| {
+            let mut mad = [0; MAD_BYTES];
+            smp::encode_get(&mut mad, &route, attribute, modifier, self.m_key);
+            mad
+        };
+        let (peer, requests) = (Peer::Sma(route), Vec::from_iter(modifiers.into_iter().map(request)));
+        let replies = self.asker.ask(self.transport, peer, &requests)?;
+        let data = |reply: &Vec<u8>| smp::data(reply)?.try_into().ok();
+        replies.iter().map(data).collect::<Option<_>>().ok_or(Error::Malformed(peer))
+    }
+
+    pub fn smp(&mut self, route: Route, attribute: u16, modifier: u32) -> Result<SmpData, Error> {
+        Ok(self.smps(route, attribute, [modifier])?[0])
+    }
+
+    /// An attribute as `decode` reads it.
+    pub fn decoded<T>(
+        &mut self,
+        route: Route,
+        (attribute, modifier): (u16, u32),
+        decode: fn(&[u8]) -> Option<T>,
+    ) -> Result<T, Error> {
+        decode(&self.smp(route, attribute, modifier)?).ok_or(Error::Malformed(Peer::Sma(route)))
+    }
+
+    /// A node's NodeInfo. If a directed route fails, the error says at which hop.
+    pub fn node_info(&mut self, route: Route) -> Result<NodeInfo, Error> {
+        let mut ask = |route: Route| self.decoded(route, (attribute::NODE_INFO, 0), NodeInfo::decode);
+        let (error, path) = match (ask(route), route) {
+            (Err(error @ Error::Failed { failure: Failure::Silence, .. }), Route::Directed(path)) => {
+                (error, path)
+            }
+            (result, _) => return result,
+        };
+        let mut dead_end = error;
+        for (hops, &port) in path.ports().iter().enumerate() {
+            let Some(reached) = Path::from_ports(&path.ports()[..hops]) else { break };
+            let Ok(node) = ask(Route::Directed(reached)) else { break };
+            dead_end = Error::DeadEnd { reached, node, port };
+        }
+        Err(dead_end)
+    }
+
+    /// Sends each of `requests` to a PMA, and returns the replies' attributes.
+    pub fn pma(&mut self, to: Destination, requests: &[Mad]) -> Result<Vec<pma::Data>, Error> {
+        let replies = self.asker.ask(self.transport, Peer::Pma(to), requests)?;
+        let data = replies.iter().map(|reply| pma::data(reply).copied());
+        data.collect::<Option<_>>().ok_or(Error::Malformed(Peer::Pma(to)))
+    }
+
+    /// The local port's place in the subnet. It takes an SMP only where the transport cannot tell.
+    pub fn standing(&mut self) -> Result<Standing, Error> {
+        if let Some(standing) = self.transport.port().standing {
+            return Ok(standing);
+        }
+        let info = self.decoded(Route::Directed(Path::LOCAL), (attribute::PORT_INFO, 0), PortInfo::decode)?;
+        Ok(Standing::of(&info))
+    }
+
+    /// A client of the SA, whose requests may each take `timeout`.
+    pub fn sa(&mut self, timeout: Nanos, sm_key: u64) -> Result<sa::Client<'_>, Error> {
+        let own = self.transport.open_sa(timeout)?;
+        let standing =
+            own.as_ref().and_then(|own| own.port().standing).map_or_else(|| self.standing(), Ok)?;
+        sa::Client::new(self.transport, own, standing, timeout, sm_key)
+    }
+}

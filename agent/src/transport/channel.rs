@@ -19,8 +19,10 @@ pub(super) const BATCH: usize = 256;
 const IBSIM_START: usize = HEADER_BYTES - ibsim::HEADER_BYTES;
 
 pub(super) enum Framing {
-    /// One record for each iovec. `agents` pairs a class with its agent's id.
-    Umad { agents: Vec<(u8, u32)>, timeout_ms: u32 },
+    /// One record for each iovec. `agents` pairs a class with its agent's id. The kernel ends a
+    /// vectored read at the first record that does not fill its iovec, so replies of `any_length` are
+    /// read one at a time.
+    Umad { agents: Vec<(u8, u32)>, timeout_ms: u32, any_length: bool },
     /// One message for each datagram. The session ends when the channel does.
     Ibsim { _session: super::ibsim::Session },
     /// Records back to back, split anywhere.
@@ -67,7 +69,7 @@ impl Channel {
         for record in &mut self.output {
             record.header.length.set(RECORD_BYTES as u32);
             match &self.framing {
-                Framing::Umad { agents, timeout_ms } => {
+                Framing::Umad { agents, timeout_ms, .. } => {
                     let agent = agents.iter().find(|(class, _)| *class == record.mad[1]);
                     record.header.agent.set(agent.map_or(0, |&(_, id)| id));
                     record.header.timeout_ms.set(*timeout_ms);
@@ -116,7 +118,12 @@ impl Channel {
         Ok(())
     }
 
-    /// The descriptor, and where its next read goes: in pieces of one record, unless this is a stream.
+    /// Whether a read takes its space in pieces of one InfiniBand record.
+    pub fn reads_in_pieces(&self) -> bool {
+        !matches!(self.framing, Framing::Stream | Framing::Umad { any_length: true, .. })
+    }
+
+    /// The descriptor, and where its next read goes.
     pub fn fd_and_space(&mut self) -> (BorrowedFd<'_>, &mut [u8]) {
         (self.fd.as_fd(), &mut self.input[self.carried..])
     }
@@ -132,6 +139,14 @@ impl Channel {
             Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
             Ok(bytes) => self.carried + bytes,
             Err(Errno::AGAIN | Errno::INTR) => return Ok(()),
+            // The reply stays queued, and the header that we did get says how long it is.
+            Err(Errno::NOSPC) if !self.reads_in_pieces() => {
+                let needed = RecordHeader::ref_from_prefix(&self.input)
+                    .map(|(header, _)| header.length.get() as usize);
+                let needed = needed.ok().filter(|&needed| needed > self.input.len()).ok_or(Errno::NOSPC)?;
+                self.input = vec![0; needed].into();
+                return Ok(());
+            }
             Err(error) => return Err(error.into()),
         };
         let (mut rest, stream) = (&self.input[..filled], matches!(self.framing, Framing::Stream));
@@ -162,7 +177,8 @@ impl Channel {
                 at,
                 lid: Lid(header.source.get().into()),
                 timed_out: header.status.get() != 0,
-                mad,
+                // A datagram is always of full size, even with a short SA table in it.
+                mad: mad.get(..header.length.get() as usize).unwrap_or(mad),
             });
         }
     }

@@ -6,10 +6,11 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
 
 use mad_codec::ibsim::{Connect, Control, control, socket_name};
+use mad_codec::smp::PortInfo;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use super::OpenError;
 use super::channel::{Channel, Framing};
+use super::{OpenError, Standing};
 
 /// Holds one of ibsim's ten client slots, and gives it back when dropped.
 pub(super) struct Session {
@@ -31,7 +32,7 @@ fn ask(socket: &UnixDatagram, request: Control) -> io::Result<Control> {
     Ok(reply)
 }
 
-pub(super) fn open(sockname: &str, host: &str) -> Result<Channel, OpenError> {
+pub(super) fn open(sockname: &str, host: &str) -> Result<(Channel, Option<Standing>), OpenError> {
     let unreachable = |source: io::Error| OpenError::NoSimulator { sockname: sockname.to_owned(), source };
     let address = |role: std::fmt::Arguments<'_>| {
         SocketAddr::from_abstract_name(socket_name(sockname, role)).map_err(unreachable)
@@ -51,5 +52,9 @@ pub(super) fn open(sockname: &str, host: &str) -> Result<Channel, OpenError> {
     let session = Session { slot: accepted.ok_or(OpenError::Refused)?.0.id.get(), control };
     data.connect_addr(&address(format_args!("out{}", session.slot))?).map_err(unreachable)?;
     data.set_nonblocking(true)?;
-    Ok(Channel::new(data.into(), Framing::Ibsim { _session: session }))
+    // Port 0 stands for the one that we are attached to.
+    let reply =
+        ask(&session.control, Control::new(control::PORT_INFO, session.slot, &[0])).map_err(unreachable)?;
+    let info = PortInfo::decode(&reply.payload).filter(|_| reply.kind.get() == control::PORT_INFO);
+    Ok((Channel::new(data.into(), Framing::Ibsim { _session: session }), info.as_ref().map(Standing::of)))
 }

@@ -16,6 +16,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use mad_codec::smp::PortInfo;
 use mad_codec::umad::{Address, Record};
 use mad_codec::{Lid, MAD_BYTES, Mad};
 use rustix::time::{ClockId, clock_gettime};
@@ -44,6 +45,12 @@ pub trait Transport {
         until: Nanos,
         receive: &mut dyn FnMut(Frame<'_>),
     ) -> io::Result<()>;
+
+    /// Opens a transport for the SA alone, whose requests may take `timeout`. `None` means that this
+    /// one serves.
+    fn open_sa(&self, _timeout: Nanos) -> Result<Option<Box<dyn Transport>>, OpenError> {
+        Ok(None)
+    }
 
     fn now(&self) -> Nanos {
         monotonic()
@@ -76,11 +83,33 @@ pub struct LocalPort {
     pub management_pkey: u16,
     /// A reply with fewer bytes has been cut short.
     pub shortest_reply: usize,
+    /// `None` where only an SMP can tell, as with our simulator's stream.
+    pub standing: Option<Standing>,
+    /// The adapter and its port, if the kernel drives them.
+    pub device: Option<(String, u8)>,
+}
+
+/// The local port's place in the subnet when it was opened. Its LIDs are 0 until an SM has set them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Standing {
+    pub number: u8,
+    pub lid: Lid,
+    pub subnet_prefix: u64,
+    pub sm_lid: Lid,
+    pub sm_sl: u8,
+}
+
+impl Standing {
+    pub(crate) fn of(info: &PortInfo) -> Standing {
+        let &PortInfo { local_port: number, lid, subnet_prefix, sm_lid, sm_sl, .. } = info;
+        Standing { number, lid, subnet_prefix, sm_lid, sm_sl }
+    }
 }
 
 impl LocalPort {
     pub fn new(pkeys: Vec<u16>) -> LocalPort {
-        let port = LocalPort { pkeys, management_pkey: 0, shortest_reply: MAD_BYTES };
+        let port =
+            LocalPort { pkeys, management_pkey: 0, shortest_reply: MAD_BYTES, standing: None, device: None };
         LocalPort { management_pkey: port.pkey_index(0xffff).unwrap_or(0), ..port }
     }
 
@@ -132,6 +161,11 @@ impl Outbox {
         let record = self.queues[queue.0.min(last)].push_mut(Record::new_zeroed());
         record.header.set_address(to);
         &mut record.mad
+    }
+
+    /// Moves all that is waiting to another service level.
+    pub(crate) fn set_sl(&mut self, sl: u8) {
+        self.queues.iter_mut().flatten().for_each(|record| record.header.sl = sl);
     }
 
     /// Takes every record, for a transport that has no use for the queues.
@@ -203,31 +237,48 @@ impl Endpoint {
             Endpoint::Umad { device, port } => {
                 let chosen = sysfs::Host::system().choose(device.as_deref(), *port)?;
                 let channels = umad::open(&chosen, Queue::general(limits.window - 1).0 + 1, limits.timeout)?;
-                (channels, LocalPort::new(chosen.general.pkeys.clone()), chosen.general.to_string())
+                (channels, chosen.general.local_port(), chosen.general.to_string())
             }
-            Endpoint::Ibsim { sockname, host } => (
-                vec![ibsim::open(sockname, host)?],
-                LocalPort::default(),
-                format!("ibsim socket {sockname:?}"),
-            ),
+            Endpoint::Ibsim { sockname, host } => {
+                let (channel, standing) = ibsim::open(sockname, host)?;
+                (
+                    vec![channel],
+                    LocalPort { standing, ..LocalPort::default() },
+                    format!("ibsim socket {sockname:?}"),
+                )
+            }
             Endpoint::Stream { socket, .. } => {
                 socket.set_nonblocking(true)?;
                 let channel = Channel::new(socket.try_clone()?.into(), Framing::Stream);
                 (vec![channel], LocalPort::default(), "the simulator".to_owned())
             }
         };
-        let ring = match (io, io != Some(Io::Poll)) {
-            (_, false) => None,
-            (Some(_), _) => Some(uring::Ring::new(&channels).map_err(OpenError::Uring)?),
-            (None, _) => uring::Ring::new(&channels)
-                .inspect_err(|error| tracing::warn!("the kernel refuses io_uring ({error}); using --io poll"))
-                .ok(),
-        };
-        Ok(match ring {
-            Some(ring) => {
-                (Box::new(uring::Uring::new(ring, channels, port)), format!("{name} over io_uring"))
-            }
-            None => (Box::new(poll::Poll::new(channels, port)), format!("{name} over poll")),
-        })
+        let (transport, back_end) = drive(io, channels, port)?;
+        Ok((transport, format!("{name} over {back_end}")))
     }
+}
+
+fn drive(
+    io: Option<Io>,
+    channels: Vec<Channel>,
+    port: LocalPort,
+) -> Result<(Box<dyn Transport>, &'static str), OpenError> {
+    let ring = match io {
+        Some(Io::Poll) => None,
+        Some(Io::Uring) => Some(uring::Ring::new(&channels).map_err(OpenError::Uring)?),
+        None => uring::Ring::new(&channels)
+            .inspect_err(|error| tracing::warn!("the kernel refuses io_uring ({error}); using --io poll"))
+            .ok(),
+    };
+    Ok(match ring {
+        Some(ring) => (Box::new(uring::Uring::new(ring, channels, port)), "io_uring"),
+        None => (Box::new(poll::Poll::new(channels, port)), "poll"),
+    })
+}
+
+/// Both back ends' [`Transport::open_sa`]. It reads sysfs again, as another SM may have taken over.
+fn open_sa(io: Io, port: &LocalPort, timeout: Nanos) -> Result<Option<Box<dyn Transport>>, OpenError> {
+    let Some((device, number)) = &port.device else { return Ok(None) };
+    let port = sysfs::Host::system().choose(Some(device), Some(*number))?.general;
+    Ok(Some(drive(Some(io), vec![umad::open_sa(&port, timeout)?], port.local_port())?.0))
 }

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use rustix::net::SendFlags;
 
 use super::channel::{BATCH, Channel, Framing};
-use super::{Frame, LocalPort, Outbox, Transport, monotonic};
+use super::{Frame, Io, LocalPort, OpenError, Outbox, Transport, monotonic};
 use crate::Nanos;
 
 pub(super) struct Poll {
@@ -31,6 +31,10 @@ impl Transport for Poll {
 
     fn queues(&self) -> usize {
         self.channels.len()
+    }
+
+    fn open_sa(&self, timeout: Nanos) -> Result<Option<Box<dyn Transport>>, OpenError> {
+        super::open_sa(Io::Poll, &self.port, timeout)
     }
 
     fn exchange(
@@ -85,10 +89,9 @@ fn write(channel: &Channel) -> Result<usize, Errno> {
 }
 
 fn read(channel: &mut Channel, receive: &mut dyn FnMut(Frame<'_>)) -> io::Result<()> {
-    let (datagram, stream) =
-        (matches!(channel.framing, Framing::Ibsim { .. }), matches!(channel.framing, Framing::Stream));
+    let (datagram, in_pieces) = (matches!(channel.framing, Framing::Ibsim { .. }), channel.reads_in_pieces());
     let (fd, space) = channel.fd_and_space();
-    let piece = if stream { space.len() } else { RECORD_BYTES };
+    let piece = if in_pieces { RECORD_BYTES } else { space.len() };
     let mut slices: Vec<IoSliceMut<'_>> =
         space.chunks_exact_mut(piece).take(BATCH).map(IoSliceMut::new).collect();
     if !datagram {

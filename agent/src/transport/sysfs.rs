@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::fs;
+use std::net::Ipv6Addr;
 use std::path::{Path, PathBuf};
 
 use mad_codec::field::Wire;
@@ -9,7 +10,7 @@ use mad_codec::link::PortState;
 use mad_codec::smp::capability;
 use mad_codec::{Guid, Lid};
 
-use super::OpenError;
+use super::{LocalPort, OpenError, Standing};
 
 /// A file system to look in: the real one, or a test's.
 pub struct Host {
@@ -26,7 +27,10 @@ pub struct HostPort {
     pub link_layer: String,
     pub state: PortState,
     pub guid: Guid,
+    pub subnet_prefix: u64,
+    pub lid: Option<Lid>,
     pub sm_lid: Option<Lid>,
+    pub sm_sl: u8,
     pub capabilities: u32,
     pub pkeys: Vec<u16>,
 }
@@ -44,6 +48,16 @@ impl HostPort {
             return Some(format!("{self} is an {} port", self.link_layer));
         }
         (self.guid == Guid(0)).then(|| format!("{self} has no GUID"))
+    }
+
+    pub(super) fn local_port(&self) -> LocalPort {
+        let &HostPort { number, subnet_prefix, sm_sl, .. } = self;
+        let (lid, sm_lid) = (self.lid.unwrap_or_default(), self.sm_lid.unwrap_or_default());
+        LocalPort {
+            standing: Some(Standing { number, lid, subnet_prefix, sm_lid, sm_sl }),
+            device: Some((self.device.clone(), number)),
+            ..LocalPort::new(self.pkeys.clone())
+        }
     }
 
     fn sends_smps(&self) -> bool {
@@ -95,14 +109,18 @@ impl Host {
         let (device, number) = (text(umad.join("ibdev"))?, text(umad.join("port"))?.parse().ok()?);
         let folder = self.root.join(format!("sys/class/infiniband/{device}/ports/{number}"));
         let state = text(folder.join("state")).and_then(|state| state.split(':').next()?.parse().ok());
-        // A GID is the subnet's prefix and then the port's GUID, in eight groups.
-        let guid = text(folder.join("gids/0")).and_then(|gid| gid.splitn(5, ':').last()?.parse().ok());
+        // A GID is the subnet's prefix and then the port's GUID, written as an IPv6 address.
+        let gid = text(folder.join("gids/0")).and_then(|gid| gid.parse().ok()).map_or(0, Ipv6Addr::to_bits);
+        let lid = |name: &str| hex(folder.join(name)).and_then(|lid| Lid(lid).unicast());
         Some(HostPort {
             node: self.root.join("dev/infiniband").join(umad.file_name()?),
             link_layer: text(folder.join("link_layer")).unwrap_or_else(|| "InfiniBand".to_owned()),
             state: PortState::from_wire(state.unwrap_or(0)),
-            guid: guid.unwrap_or_default(),
-            sm_lid: hex(folder.join("sm_lid")).and_then(|lid| Lid(lid).unicast()),
+            guid: Guid(gid as u64),
+            subnet_prefix: (gid >> 64) as u64,
+            lid: lid("lid"),
+            sm_lid: lid("sm_lid"),
+            sm_sl: text(folder.join("sm_sl")).and_then(|sl| sl.parse().ok()).unwrap_or(0),
             capabilities: hex(folder.join("cap_mask")).unwrap_or(0),
             pkeys: (0..)
                 .map_while(|index| hex(folder.join(format!("pkeys/{index}"))))

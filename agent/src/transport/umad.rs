@@ -11,7 +11,7 @@ use mad_codec::umad::Registration;
 use rustix::ioctl::{Opcode, Updater, ioctl, opcode};
 
 use super::channel::{Channel, Framing};
-use super::sysfs::Chosen;
+use super::sysfs::{Chosen, HostPort};
 use super::{OpenError, Queue};
 use crate::{MILLISECOND, Nanos};
 
@@ -26,6 +26,11 @@ pub(super) fn open(port: &Chosen, queues: usize, timeout: Nanos) -> Result<Vec<C
     (0..queues).map(open).collect()
 }
 
+/// Opens a descriptor on which the kernel speaks RMPP, and hands over each of the SA's tables whole.
+pub(super) fn open_sa(port: &HostPort, timeout: Nanos) -> Result<Channel, OpenError> {
+    channel(&port.node, 1, &[class::SA], timeout)
+}
+
 fn channel(path: &Path, qp: u32, classes: &[u8], timeout: Nanos) -> Result<Channel, OpenError> {
     let explain = |source: io::Error| match source.kind() {
         io::ErrorKind::PermissionDenied => OpenError::Permission(path.to_owned()),
@@ -37,12 +42,14 @@ fn channel(path: &Path, qp: u32, classes: &[u8], timeout: Nanos) -> Result<Chann
     let agents = classes.iter().map(|&class| Ok((class, register(&fd, qp, class).map_err(explain)?)));
     let agents = agents.collect::<Result<_, OpenError>>()?;
     // The kernel drops the reply to a request that has no timeout. Retries are the engine's.
-    Ok(Channel::new(fd, Framing::Umad { agents, timeout_ms: timeout.div_ceil(MILLISECOND) as u32 }))
+    let timeout_ms = timeout.div_ceil(MILLISECOND) as u32;
+    Ok(Channel::new(fd, Framing::Umad { agents, timeout_ms, any_length: classes.contains(&class::SA) }))
 }
 
 #[allow(unsafe_code)]
 fn register(fd: &OwnedFd, qp: u32, class: u8) -> io::Result<u32> {
-    let mut registration = Registration { qp, class, class_version: 1, ..Registration::default() };
+    let (class_version, rmpp_version) = if class == class::SA { (2, 1) } else { (1, 0) };
+    let mut registration = Registration { qp, class, class_version, rmpp_version, ..Registration::default() };
     // SAFETY: this request reads and writes one `struct ib_user_mad_reg_req2`, which `Registration` mirrors.
     unsafe { ioctl(fd, Updater::<REGISTER_AGENT2, Registration>::new(&mut registration))? };
     Ok(registration.agent)

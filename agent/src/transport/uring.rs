@@ -15,7 +15,7 @@ use mad_codec::umad::RECORD_BYTES;
 use rustix::io::Errno;
 
 use super::channel::{BATCH, Channel, Framing};
-use super::{Frame, LocalPort, Outbox, Transport, monotonic};
+use super::{Frame, Io, LocalPort, OpenError, Outbox, Transport, monotonic};
 use crate::{Nanos, SECOND};
 
 /// Room for a batch of datagrams, or a read and a write on each of a port's descriptors.
@@ -183,6 +183,10 @@ impl Uring {
             _ if std::mem::take(read_blocked) => {
                 (opcode::PollAdd::new(fd, libc::POLLIN as u32).build(), READABLE)
             }
+            Framing::Umad { any_length: true, .. } => {
+                let (_, space) = channel.fd_and_space();
+                (opcode::Read::new(fd, space.as_mut_ptr(), space.len() as u32).build(), READ)
+            }
             Framing::Umad { .. } => {
                 (opcode::Readv::new(fd, read_iovecs.as_ptr(), read_iovecs.len() as u32).build(), READ)
             }
@@ -193,7 +197,7 @@ impl Uring {
             }
         };
         *reads = 1;
-        // SAFETY: the input is boxed, and is read only once the kernel has handed it back.
+        // SAFETY: the input is boxed, and is read or replaced only once the kernel has handed it back.
         unsafe { self.ring.push(entry, index, kind) }
     }
 
@@ -252,6 +256,10 @@ impl Transport for Uring {
 
     fn queues(&self) -> usize {
         self.channels.len()
+    }
+
+    fn open_sa(&self, timeout: Nanos) -> Result<Option<Box<dyn Transport>>, OpenError> {
+        super::open_sa(Io::Uring, &self.port, timeout)
     }
 
     fn exchange(
