@@ -4,6 +4,8 @@
 //! without notice.
 
 mod at;
+mod definitions;
+mod host_list;
 mod image;
 mod ledger;
 pub mod query;
@@ -14,6 +16,8 @@ mod topology;
 pub mod values;
 
 pub use at::At;
+pub use definitions::{Definitions, GroupDefinitions, PortTables, Thresholds, VfDefinitions, Weights};
+pub use host_list::HostList;
 pub use image::{Image, Samples, Status, SubnetManager, SweepInfo};
 pub use ledger::{Baseline, Ledger, Restart};
 pub use readings::{Clock, Reading, Readings};

@@ -86,6 +86,15 @@ impl Default for Scoring {
 }
 
 impl Scoring {
+    /// The Omni-Path Fabric Manager's defaults.
+    pub fn omni_path() -> Scoring {
+        let mut scoring = Scoring::default();
+        for unweighted in [Weight::LocalLinkIntegrityErrors, Weight::LinkErrorRecovery, Weight::XmitWait] {
+            scoring.weights[unweighted as usize] = 0;
+        }
+        scoring
+    }
+
     pub fn weight(&self, weight: Weight) -> u32 {
         self.weights[weight as usize]
     }

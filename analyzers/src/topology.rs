@@ -71,6 +71,11 @@ pub struct VirtualFabric {
     pub vl_masks: Option<Vec<u32>>,
 }
 
+impl VirtualFabric {
+    /// The name under which VL15's counters are read and cleared. It is never listed.
+    pub const HIDDEN_VL15: &str = "HIDDEN_VL15_VF";
+}
+
 /// Every port that has or had a link, and each switch port 0 that has counters. The ports are in
 /// natural order, by LID and then number, and a port's position is its row in every column.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -1,0 +1,143 @@
+//! What the user's config says about groups, virtual fabrics, weights and thresholds.
+
+mod groups;
+mod pattern;
+mod vfs;
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde::Deserialize;
+
+pub use groups::GroupDefinitions;
+pub use vfs::{PortTables, VfDefinitions};
+
+use crate::{Category, Scoring, Topology, Weight};
+
+/// Each part checks itself as it is read, so a config may also hold the four as fields of its own.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Definitions {
+    pub group: GroupDefinitions,
+    pub vf: VfDefinitions,
+    pub weights: Weights,
+    pub thresholds: Thresholds,
+}
+
+impl Definitions {
+    /// `base`, with the weights and thresholds that the user set.
+    pub fn scoring(&self, mut base: Scoring) -> Scoring {
+        self.weights.0.iter().for_each(|&(weight, value)| base.weights[weight as usize] = value);
+        self.thresholds.0.iter().for_each(|&(category, value)| base.thresholds[category as usize] = value);
+        base
+    }
+
+    /// Whether [`Definitions::apply`] will ask for any table.
+    pub fn has_vfs(&self) -> bool {
+        !self.vf.is_empty()
+    }
+
+    /// `topology`, with the user's groups and virtual fabrics.
+    pub fn apply(&self, topology: Topology, tables: &dyn PortTables) -> Topology {
+        let (groups, vfs) = (self.group.resolve(&topology), self.vf.resolve(&topology, tables));
+        topology.with_groups(groups, vfs)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(try_from = "BTreeMap<String, u32>")]
+pub struct Weights(Vec<(Weight, u32)>);
+
+impl TryFrom<BTreeMap<String, u32>> for Weights {
+    type Error = String;
+
+    fn try_from(table: BTreeMap<String, u32>) -> Result<Weights, String> {
+        by_name(table, "weight", &Weight::ALL, Weight::name).map(Weights)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(try_from = "BTreeMap<String, u32>")]
+pub struct Thresholds(Vec<(Category, u32)>);
+
+impl TryFrom<BTreeMap<String, u32>> for Thresholds {
+    type Error = String;
+
+    fn try_from(table: BTreeMap<String, u32>) -> Result<Thresholds, String> {
+        by_name(table, "threshold", &Category::ALL, Category::name).map(Thresholds)
+    }
+}
+
+fn by_name<K: Copy>(
+    table: BTreeMap<String, u32>,
+    what: &str,
+    keys: &[K],
+    name: fn(K) -> &'static str,
+) -> Result<Vec<(K, u32)>, String> {
+    let entry = |(given, value): (String, u32)| {
+        let key = keys.iter().find(|&&key| name(key) == given.replace('-', "_"));
+        key.map(|&key| (key, value)).ok_or_else(|| {
+            let known: Vec<_> = keys.iter().map(|&key| name(key)).collect();
+            format!("there is no {what} {given:?}; use {}", known.join(", "))
+        })
+    };
+    table.into_iter().map(entry).collect()
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected text in quotes, or a whole number")]
+enum Item {
+    Text(String),
+    Number(u64),
+}
+
+impl Item {
+    fn text(self) -> String {
+        match self {
+            Item::Text(text) => text,
+            Item::Number(number) => number.to_string(),
+        }
+    }
+}
+
+/// A list, whose brackets may be left out around a single item.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected text in quotes, a whole number, or a list of those")]
+enum List {
+    One(Item),
+    Many(Vec<Item>),
+}
+
+impl Default for List {
+    fn default() -> List {
+        List::Many(Vec::new())
+    }
+}
+
+impl List {
+    fn items(self) -> Vec<Item> {
+        match self {
+            List::One(item) => vec![item],
+            List::Many(items) => items,
+        }
+    }
+
+    fn texts(self) -> Vec<String> {
+        self.items().into_iter().map(Item::text).collect()
+    }
+}
+
+/// Refuses names that a store, a label or a command line could not tell apart.
+fn check_names<'a>(what: &str, names: impl Iterator<Item = &'a str>, taken: &[&str]) -> Result<(), String> {
+    let mut seen = HashSet::new();
+    for name in names {
+        let odd = name.trim() != name || name.contains(|c: char| c.is_control() || c == ',');
+        let why = match name.len() {
+            _ if taken.contains(&name) => "is built in; choose another name",
+            _ if !seen.insert(name) => "is defined twice; rename or merge them",
+            1..=64 if !odd => continue,
+            _ => "needs a name of 1 to 64 bytes, without commas, control characters or spaces at its ends",
+        };
+        return Err(format!("{what} {name:?} {why}"));
+    }
+    Ok(())
+}

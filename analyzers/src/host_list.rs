@@ -1,0 +1,166 @@
+//! Lists of hosts as Slurm writes them.
+
+use std::collections::HashSet;
+use std::str::FromStr;
+
+/// More than a subnet has LIDs for.
+const MOST_HOSTS: usize = 100_000;
+const LONGEST_HOST: usize = 253;
+
+/// A Slurm-style host list, such as `cn[001-064,100],login1`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct HostList(HashSet<String>);
+
+impl HostList {
+    /// Whether a node's name begins with one of the hosts, as `cn007 mlx5_0` and `CN007.site HCA-1` do.
+    pub fn matches(&self, node_name: &str) -> bool {
+        let word = node_name.split_whitespace().next().unwrap_or("").to_ascii_lowercase();
+        self.0.contains(&word) || word.split_once('.').is_some_and(|(host, _)| self.0.contains(host))
+    }
+}
+
+impl FromStr for HostList {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<HostList, String> {
+        let shown: String = text.trim().chars().take(60).collect();
+        let bad =
+            |why: String| format!("the host list {shown:?} {why}; write it as in cn[001-064,100],login1");
+        let mut in_brackets = false;
+        let entries = text.split(|character: char| {
+            in_brackets = character == '[' || in_brackets && character != ']';
+            !in_brackets && (character == ',' || character.is_whitespace())
+        });
+        let mut hosts = Vec::new();
+        for entry in entries.filter(|entry| !entry.is_empty()) {
+            hosts.extend(expand(&entry.to_ascii_lowercase(), MOST_HOSTS - hosts.len()).map_err(bad)?);
+        }
+        if hosts.is_empty() {
+            return Err(bad("is empty".to_owned()));
+        }
+        Ok(HostList(hosts.into_iter().collect()))
+    }
+}
+
+/// The hosts of one entry, if they are no more than `room`.
+fn expand(entry: &str, room: usize) -> Result<Vec<String>, String> {
+    let (mut hosts, mut rest) = (vec![String::new()], entry);
+    while !rest.is_empty() {
+        let (literal, ranges) = match rest.split_once('[') {
+            Some((literal, after)) => {
+                let (ranges, after) = after.split_once(']').ok_or("has a [ without a ]")?;
+                rest = after;
+                (literal, Some(NumberRange::list(ranges)?))
+            }
+            None => (std::mem::take(&mut rest), None),
+        };
+        if let Some(stray) = literal.chars().find(|character| "]*?".contains(*character)) {
+            return Err(format!("has a stray {stray}"));
+        }
+        let count = ranges.as_ref().map_or(1, |ranges| {
+            ranges
+                .iter()
+                .fold(0u64, |sum, range| sum.saturating_add(range.last - range.first).saturating_add(1))
+        });
+        if count.saturating_mul(hosts.len() as u64) > room as u64 {
+            return Err(format!("has more than {MOST_HOSTS} hosts"));
+        }
+        if hosts[0].len() + literal.len() > LONGEST_HOST {
+            return Err(format!("has a name of more than {LONGEST_HOST} bytes"));
+        }
+        let numbers: Vec<String> = match ranges {
+            Some(ranges) => ranges.iter().flat_map(NumberRange::texts).collect(),
+            None => vec![String::new()],
+        };
+        let longer = |host| numbers.iter().map(move |number| format!("{host}{literal}{number}"));
+        hosts = hosts.iter().flat_map(longer).collect();
+    }
+    Ok(hosts)
+}
+
+/// `06-10`: numbers written with at least as many digits as the first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct NumberRange {
+    pub first: u64,
+    pub last: u64,
+    digits: usize,
+}
+
+impl NumberRange {
+    pub const MOST_DIGITS: usize = 19;
+
+    /// Reads `1-4,07`. An error reads on from the name of what was being read.
+    pub fn list(text: &str) -> Result<Vec<NumberRange>, String> {
+        let number = |text: &str| {
+            let plain = text.len() <= Self::MOST_DIGITS && text.bytes().all(|byte| byte.is_ascii_digit());
+            text.parse()
+                .ok()
+                .filter(|_| plain)
+                .ok_or_else(|| format!("has {text:?} where a number should be"))
+        };
+        let range = |text: &str| {
+            let (from, to) = text.split_once('-').unwrap_or((text, text));
+            let (first, last) = (number(from.trim())?, number(to.trim())?);
+            match first <= last {
+                true => Ok(NumberRange { first, last, digits: from.trim().len() }),
+                false => Err(format!("has the range {first}-{last}, which runs backwards")),
+            }
+        };
+        text.split(',').map(range).collect()
+    }
+
+    fn texts(&self) -> impl Iterator<Item = String> {
+        (self.first..=self.last).map(|number| format!("{number:0digits$}", digits = self.digits))
+    }
+
+    /// Whether `digits` is one of the numbers, with the right leading zeros.
+    pub fn spells(&self, digits: &str) -> bool {
+        let padded = digits.len() == self.digits || digits.len() > self.digits && !digits.starts_with('0');
+        padded && digits.parse().is_ok_and(|number| (self.first..=self.last).contains(&number))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_expand_as_slurm_expands_them() {
+        let list: HostList = "cn[008-010,100],r[1-2]n[9-10] Login1\r\n".parse().unwrap();
+        let mut hosts: Vec<_> = list.0.iter().map(String::as_str).collect();
+        hosts.sort_unstable();
+        assert_eq!(hosts, ["cn008", "cn009", "cn010", "cn100", "login1", "r1n10", "r1n9", "r2n10", "r2n9"]);
+    }
+
+    #[test]
+    fn a_host_is_the_first_word_of_a_name_with_or_without_its_domain() {
+        let list: HostList = "cn[01-02]".parse().unwrap();
+        for name in ["cn01", "cn01 mlx5_0", " CN02.site.example HCA-1"] {
+            assert!(list.matches(name), "{name}");
+        }
+        for name in ["cn1", "cn011", "leaf cn01", ""] {
+            assert!(!list.matches(name), "{name}");
+        }
+    }
+
+    #[test]
+    fn bad_and_huge_lists_say_why() {
+        let cases = [
+            (" ", "is empty"),
+            ("cn[1-4", "without a ]"),
+            ("cn1-4]", "stray ]"),
+            ("cn*", "stray *"),
+            ("cn[4-1]", "backwards"),
+            ("cn[a-c]", "where a number should be"),
+            ("cn[]", "where a number should be"),
+            ("cn[0-9999999999999999999]", "more than 100000"),
+            ("a[1-999]b[1-999]c[1-999]", "more than 100000"),
+            ("a[1-60000],b[1-60000]", "more than 100000"),
+            (&"n[1]".repeat(200), "more than 253 bytes"),
+        ];
+        for (text, why) in cases {
+            let error = text.parse::<HostList>().unwrap_err();
+            assert!(error.contains(why), "{text}: {error}");
+        }
+    }
+}
