@@ -6,7 +6,7 @@
 use arrow::array::Array;
 use mad_codec::{Counter, CounterSet, NodeType};
 
-use crate::{Category, Image, Status, Weight};
+use crate::{Category, Image, Samples, Status, Weight, lanes};
 
 /// Bytes a second that each port sent.
 pub fn byte_rates(image: &Image) -> Vec<f64> {
@@ -80,7 +80,10 @@ pub fn category(image: &Image, category: Category) -> Vec<f64> {
     match category {
         Category::Integrity => integrity(image),
         Category::Congestion => congestion(image),
-        Category::SmaCongestion => vec![f64::NAN; image.topology.len()],
+        Category::SmaCongestion => match lanes::narrowed(image, |_| lanes::VL15) {
+            Some(vl15) => congestion(&vl15),
+            None => vec![f64::NAN; image.topology.len()],
+        },
         Category::Bubble => bubble(image),
         Category::Security => {
             let mut score = Score::over(image, &[XmitConstraintErrors]);
@@ -136,7 +139,8 @@ fn congestion(image: &Image) -> Vec<f64> {
         };
     let mut score = Score::over(image, &[XmitWait]);
     score.add_each(XmitWait, |row, ticks| {
-        stalled(image, row, ticks, XmitBytes, 10_000 * weight(Weight::XmitWait))
+        let wait = concentrated_wait(&image.samples, row, ticks);
+        stalled(image, row, wait, XmitBytes, 10_000 * weight(Weight::XmitWait))
     });
     score.add_each(XmitTimeCongestion, |row, ticks| {
         stalled(image, row, ticks, XmitBytes, 1000 * weight(Weight::XmitTimeCongestion))
@@ -151,6 +155,14 @@ fn congestion(image: &Image) -> Vec<f64> {
         score.add(discards, image.scoring.weight(Weight::CongestionDiscards));
     }
     score.finish()
+}
+
+/// Lanes that merely take turns wait about equally, which is no congestion. So where the lanes' waits are
+/// known, the port's counts as the square of the largest over its own.
+fn concentrated_wait(samples: &Samples, row: usize, ticks: i64) -> i64 {
+    let largest = samples.vls.iter().filter_map(|(_, lane)| lane.delta(row, Counter::XmitWait)).max();
+    largest
+        .map_or(ticks, |most| i64::try_from(i128::from(most).pow(2) / i128::from(ticks)).unwrap_or(i64::MAX))
 }
 
 fn bubble(image: &Image) -> Vec<f64> {
@@ -169,7 +181,7 @@ fn bubble(image: &Image) -> Vec<f64> {
 /// The bytes that `ticks` cost, as a share of those and the bytes that did move.
 fn stalled(image: &Image, row: usize, ticks: i64, moved: Counter, scale: u64) -> f64 {
     match image.topology.ports()[row].tick_bytes {
-        _ if ticks == 0 => 0.0,
+        _ if ticks == 0 || scale == 0 => 0.0,
         Some(bytes) => share(ticks.saturating_mul(bytes.into()), image.samples.delta(row, moved), scale),
         None => f64::NAN,
     }
@@ -232,7 +244,7 @@ impl<'a> Score<'a> {
 }
 
 /// Visits the rows that are neither 0 nor null.
-fn for_each_gain(column: &arrow::array::Int64Array, mut visit: impl FnMut(usize, i64)) {
+pub(crate) fn for_each_gain(column: &arrow::array::Int64Array, mut visit: impl FnMut(usize, i64)) {
     const STRIDE: usize = 32;
     if column.null_count() == column.len() {
         return;

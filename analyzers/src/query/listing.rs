@@ -2,8 +2,12 @@
 
 use arrow::array::RecordBatch;
 
+use super::Within;
 use crate::table::Table;
-use crate::{Image, Topology};
+use crate::{Image, Topology, lanes};
+
+/// From a link's row to that of one of its ends.
+type End<'a> = &'a dyn Fn(&usize) -> Option<usize>;
 
 /// The rows of `discover`: each port that has a link.
 pub fn linked_ports(topology: &Topology) -> RecordBatch {
@@ -19,6 +23,54 @@ pub fn linked_ports(topology: &Topology) -> RecordBatch {
     table.column("capacity_bytes_per_second", |&row| ports[row].capacity().map(|bytes| bytes as i64));
     end_columns(&mut table, topology, "peer_", |&row| topology.peer(row));
     table.finish()
+}
+
+pub(super) fn ports(image: &Image, within: Within<'_>, rows: &[usize]) -> RecordBatch {
+    let topology = &image.topology;
+    let mut table = Table::new(rows);
+    table.column("sweep", |_| image.info.id as i64);
+    end_columns(&mut table, topology, "", |&row| Some(row));
+    table
+        .column("node_type", |&row| topology.node_of(row).kind.name())
+        .column("status", |&row| image.samples.status[row].name());
+    rate_columns(&mut table, topology, |&row| row);
+    if let Some(vf) = within.vf {
+        table.column("vls", |&row| vf.vl_masks.as_ref().map(|masks| lane_list(masks[row])));
+    }
+    table.finish()
+}
+
+/// `rows` by node. An adapter's ports have LIDs of their own, and so rows of their own.
+pub(super) fn by_node<'r>(topology: &Topology, rows: &'r [usize]) -> Vec<&'r [usize]> {
+    let address = |row: usize| (topology.ports()[row].node, topology.ports()[row].lid);
+    rows.chunk_by(|&a, &b| address(a) == address(b)).collect()
+}
+
+pub(super) fn nodes(image: &Image, nodes: &[&[usize]]) -> RecordBatch {
+    let topology = &image.topology;
+    Table::new(nodes)
+        .column("sweep", |_| image.info.id as i64)
+        .column("guid", |rows| topology.node_of(rows[0]).guid)
+        .column("lid", |rows| topology.ports()[rows[0]].lid)
+        .column("name", |rows| topology.node_of(rows[0]).name.as_str())
+        .column("node_type", |rows| topology.node_of(rows[0]).kind.name())
+        .column("ports", |rows| rows.len())
+        .column("port_list", |rows| number_list(rows.iter().map(|&row| topology.ports()[row].number)))
+        .finish()
+}
+
+pub(super) fn lane_list(mask: u32) -> String {
+    number_list(lanes::each(mask))
+}
+
+/// Rising numbers as `0-3,7`.
+fn number_list(numbers: impl Iterator<Item = u8>) -> String {
+    let numbers: Vec<u8> = numbers.collect();
+    let run = |run: &[u8]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    numbers.chunk_by(|&a, &b| a.checked_add(1) == Some(b)).map(run).collect::<Vec<_>>().join(",")
 }
 
 /// Adds the columns that name one end of a link.
@@ -47,13 +99,12 @@ pub(super) fn rate_columns<R>(table: &mut Table<'_, R>, topology: &Topology, end
 pub(super) fn link_table<'r>(
     image: &Image,
     rows: &'r [usize],
-    values: impl Fn(&mut Table<'r, usize>, &str, &dyn Fn(&usize) -> Option<usize>),
+    values: impl Fn(&mut Table<'r, usize>, &str, End<'_>),
 ) -> Table<'r, usize> {
     let topology = &image.topology;
     let mut table = Table::new(rows);
     table.column("sweep", |_| image.info.id as i64);
-    let ends: [(&str, &dyn Fn(&usize) -> Option<usize>); 2] =
-        [("", &|&row| Some(row)), ("peer_", &|&row| topology.peer(row))];
+    let ends: [(&str, End<'_>); 2] = [("", &|&row| Some(row)), ("peer_", &|&row| topology.peer(row))];
     for (prefix, end) in ends {
         end_columns(&mut table, topology, prefix, end);
         table.column(format!("{prefix}status"), |row| end(row).map(|row| image.samples.status[row].name()));

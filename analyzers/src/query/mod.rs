@@ -1,32 +1,52 @@
 //! Performance Administration's queries. Each is a function from an image to an Arrow batch.
 
+mod call;
+mod counters;
 mod focus;
 mod listing;
+mod place;
+mod select;
 mod stats;
 mod summary;
 
 use arrow::array::RecordBatch;
+use mad_codec::CounterSet;
 
-pub use focus::Select;
+pub use call::{Call, FreezeId, Pick};
+pub use counters::{Counts, Flags, Mode, lane_of};
 pub use listing::linked_ports;
+pub use place::Place;
+pub use select::{Select, Test};
 pub use stats::{GroupStats, Scope, group_stats, group_stats_table};
 pub use summary::sweep_columns;
 
-use crate::{Group, Image};
+use crate::table::Table;
+use crate::{Group, Image, Status, Totals, VirtualFabric};
+use counters::Part;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Query {
     Image,
     Groups,
+    Vfs,
     Traffic,
     Errors,
+    Ports,
+    Nodes,
+    Links,
     Focus(Select),
+    Filter { tests: Vec<Test>, any: bool },
+    Counters(Mode, CounterSet),
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
     pub query: Query,
     pub group: String,
+    /// Takes the group's place.
+    pub vf: Option<String>,
+    /// Narrows the listings and the counters.
+    pub place: Place,
     pub page: Page,
 }
 
@@ -43,38 +63,185 @@ impl Page {
     fn of(self, rows: usize) -> std::ops::Range<usize> {
         self.start.min(rows)..self.start.saturating_add(self.limit.unwrap_or(rows)).min(rows)
     }
+
+    fn take<T>(self, rows: &[T]) -> &[T] {
+        &rows[self.of(rows.len())]
+    }
+
+    fn cut(self, whole: RecordBatch) -> RecordBatch {
+        let rows = self.of(whole.num_rows());
+        whole.slice(rows.start, rows.len())
+    }
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum QueryError {
     #[error("there is no group {name:?}; this image has {known}")]
     UnknownGroup { name: String, known: String },
+    #[error("there is no virtual fabric {name:?}; this image has {known}")]
+    UnknownVf { name: String, known: String },
+    #[error("that port is not in the virtual fabric {0:?}; `pa ports --vf` lists its members")]
+    OutsideVf(String),
+    #[error("this image has no {0}; `pa ports` lists its ports")]
+    UnknownPort(String),
+    #[error("{0}")]
+    UnknownImage(String),
+    #[error("{0}")]
+    InvalidParameter(String),
+}
+
+impl QueryError {
+    pub const INVALID_PARAMETER: &str = "invalid_parameter";
+
+    /// What the API calls it.
+    pub fn code(&self) -> &'static str {
+        match self {
+            QueryError::UnknownGroup { .. } => "unknown_group",
+            QueryError::UnknownVf { .. } | QueryError::OutsideVf(_) => "unknown_vf",
+            QueryError::UnknownPort(_) => "unknown_port",
+            QueryError::UnknownImage(_) => "unknown_image",
+            QueryError::InvalidParameter(_) => Self::INVALID_PARAMETER,
+        }
+    }
+}
+
+/// The ports that a query is about: a group's, which may be that of a virtual fabric.
+#[derive(Clone, Copy)]
+struct Within<'a> {
+    group: &'a Group,
+    vf: Option<&'a VirtualFabric>,
+}
+
+impl<'a> Within<'a> {
+    fn vl_masks(self) -> Option<&'a [u32]> {
+        self.vf?.vl_masks.as_deref()
+    }
 }
 
 impl Request {
     /// The whole answer for the group `All`.
     pub fn new(query: Query) -> Request {
-        Request { query, group: "All".to_owned(), page: Page::default() }
+        Request { query, group: "All".to_owned(), vf: None, place: Place::default(), page: Page::default() }
     }
 
+    /// Which counts the query reads, if it is `counters`.
+    pub fn mode(&self) -> Option<Mode> {
+        if let Query::Counters(mode, _) = self.query { Some(mode) } else { None }
+    }
+
+    /// Answers from the image alone, which has no running totals.
     pub fn answer(&self, image: &Image) -> Result<RecordBatch, QueryError> {
-        let group = self.group(image)?;
-        let whole = match &self.query {
-            Query::Image => summary::image(image),
-            Query::Groups => summary::groups(image),
-            Query::Traffic => stats::traffic(image, group),
-            Query::Errors => stats::errors(image, group),
-            Query::Focus(select) => return Ok(focus::focus(image, group, *select, self.page)),
-        };
-        let rows = self.page.of(whole.num_rows());
-        Ok(whole.slice(rows.start, rows.len()))
+        match self.mode() {
+            Some(Mode::Raw) => self.answer_from(image, &*image.readings),
+            Some(Mode::Totals) => Err(QueryError::InvalidParameter(
+                "only a running agent has totals; ask one with --agent URL".to_owned(),
+            )),
+            _ => self.answer_from(image, &image.samples),
+        }
     }
 
-    fn group<'i>(&self, image: &'i Image) -> Result<&'i Group, QueryError> {
-        let groups = image.topology.groups();
-        groups.iter().find(|group| group.name == self.group).ok_or_else(|| QueryError::UnknownGroup {
-            name: self.group.clone(),
-            known: groups.iter().map(|group| group.name.as_str()).collect::<Vec<_>>().join(", "),
+    /// As [`Request::answer`], with the `counts` of the request's mode.
+    pub fn answer_from(&self, image: &Image, counts: &dyn Counts) -> Result<RecordBatch, QueryError> {
+        let (topology, page) = (&*image.topology, self.page);
+        let listed = |row: usize| image.samples.status[row] != Status::Down && self.place.has(topology, row);
+        let members = |within: Within<'_>| {
+            within.group.members.set_indices().filter(|&row| listed(row)).collect::<Vec<_>>()
+        };
+        let within = || self.within(image);
+        Ok(match &self.query {
+            Query::Image => page.cut(summary::image(image)),
+            Query::Groups => page.cut(summary::groups(image)),
+            Query::Vfs => page.cut(summary::vfs(image)),
+            Query::Traffic => page.cut(stats::traffic(image, within()?)),
+            Query::Errors => page.cut(stats::errors(image, within()?)),
+            Query::Ports => {
+                let within = within()?;
+                listing::ports(image, within, page.take(&members(within)))
+            }
+            Query::Nodes => {
+                listing::nodes(image, page.take(&listing::by_node(topology, &members(within()?))))
+            }
+            Query::Links => {
+                let rows = focus::matching(image, within()?.group, |row| {
+                    topology.peer(row).is_some() && listed(row)
+                });
+                listing::link_table(image, page.take(&rows), |_, _, _| {}).finish()
+            }
+            Query::Focus(select) => focus::focus(image, within()?, *select, page),
+            Query::Filter { tests, any } => focus::filter(image, within()?, tests, *any, page),
+            Query::Counters(mode, chosen) => {
+                let (part, rows) = self.counted(image)?;
+                counters::counters(image, part, page.take(&rows), (*mode, *chosen), counts)
+            }
         })
+    }
+
+    /// Zeroes the totals that a `counters` request would show. `image` is the last that they were given.
+    pub fn clear(&self, image: &Image, totals: &mut Totals) -> Result<RecordBatch, QueryError> {
+        let chosen = if let Query::Counters(_, chosen) = self.query { chosen } else { CounterSet::NONE };
+        let (part, rows) = self.counted(image)?;
+        for &row in &rows {
+            part.lanes(row).into_iter().for_each(|vl| totals.clear(vl, row, chosen));
+        }
+        let everywhere = self.vf.is_none() && self.group == "All" && !self.place.names_a_node();
+        if everywhere {
+            totals.clear_absent(chosen);
+        }
+        Ok(Table::new(&[()])
+            .column("sweep", |_| image.info.id as i64)
+            .column("ports", |_| rows.len())
+            .column("counters", |_| chosen.iter().count())
+            .finish())
+    }
+
+    /// The ports whose counters are meant. One that is down still has its totals.
+    fn counted<'i>(&self, image: &'i Image) -> Result<(Part<'i>, Vec<usize>), QueryError> {
+        let topology = &image.topology;
+        let here = |row: &usize| self.place.has(topology, *row);
+        if self.vf.as_deref() == Some(VirtualFabric::HIDDEN_VL15) {
+            self.place.check(topology)?;
+            return Ok((Part::Vl15, (0..topology.len()).filter(here).collect()));
+        }
+        let within = self.within(image)?;
+        let rows: Vec<usize> = within.group.members.set_indices().filter(here).collect();
+        match &self.vf {
+            Some(name) if rows.is_empty() && self.place.names_a_node() => {
+                Err(QueryError::OutsideVf(name.clone()))
+            }
+            Some(_) => Ok((Part::Vf(within), rows)),
+            None => Ok((Part::WholePort, rows)),
+        }
+    }
+
+    fn within<'i>(&self, image: &'i Image) -> Result<Within<'i>, QueryError> {
+        let (groups, vfs) = (image.topology.groups(), image.topology.vfs());
+        let within = match &self.vf {
+            Some(name) => {
+                let found =
+                    vfs.iter().find(|vf| vf.group.name == *name).ok_or_else(|| QueryError::UnknownVf {
+                        name: name.clone(),
+                        known: some_names(vfs.iter().map(|vf| &vf.group)),
+                    })?;
+                Within { group: &found.group, vf: Some(found) }
+            }
+            None => {
+                let found = groups.iter().find(|group| group.name == self.group).ok_or_else(|| {
+                    QueryError::UnknownGroup { name: self.group.clone(), known: some_names(groups.iter()) }
+                })?;
+                Within { group: found, vf: None }
+            }
+        };
+        self.place.check(&image.topology).map(|()| within)
+    }
+}
+
+fn some_names<'a>(groups: impl ExactSizeIterator<Item = &'a Group>) -> String {
+    const SHOWN: usize = 20;
+    let count = groups.len();
+    let names = groups.take(SHOWN).map(|group| group.name.as_str()).collect::<Vec<_>>().join(", ");
+    match count {
+        0 => "none".to_owned(),
+        1..=SHOWN => names,
+        _ => format!("{names} and {} more", count - SHOWN),
     }
 }

@@ -2,8 +2,9 @@
 
 use arrow::array::RecordBatch;
 
+use super::Within;
 use crate::table::{Table, whole};
-use crate::{Category, Group, Image, Status, values};
+use crate::{Category, Image, Status, values};
 
 const UTILIZATION_BUCKETS: usize = 10;
 const ERROR_BUCKETS: usize = 5;
@@ -99,12 +100,12 @@ struct Members {
 }
 
 impl Members {
-    fn of(image: &Image, group: &Group) -> Members {
+    fn of(image: &Image, Within { group, vf }: Within<'_>) -> Members {
         let (peers, mut internal) =
             (image.topology.peers(), Vec::with_capacity(group.members.count_set_bits()));
         let (mut external, mut neighbours) = (Vec::new(), Vec::new());
         for row in group.members.set_indices().filter(|&row| image.samples.status[row] != Status::Down) {
-            if image.topology.peer(row).is_none_or(|peer| group.members.value(peer)) {
+            if vf.is_some() || image.topology.peer(row).is_none_or(|peer| group.members.value(peer)) {
                 internal.push(row as u32);
             } else {
                 external.push(row as u32);
@@ -136,14 +137,14 @@ struct Gathering<'a> {
 }
 
 impl<'a> Gathering<'a> {
-    fn new(image: &'a Image, groups: &'a [Group], scopes: &[Scope]) -> Gathering<'a> {
-        let members: Vec<Members> = groups.iter().map(|group| Members::of(image, group)).collect();
+    fn new(image: &'a Image, groups: &[Within<'a>], scopes: &[Scope]) -> Gathering<'a> {
+        let members: Vec<Members> = groups.iter().map(|&group| Members::of(image, group)).collect();
         let topology = &image.topology;
         let counts = |at: usize, scope: Scope| {
             let rows = members[at].rows(scope);
             let count = |test: &dyn Fn(usize) -> bool| rows.iter().filter(|&&row| test(row as usize)).count();
             GroupStats {
-                group: &groups[at].name,
+                group: &groups[at].group.name,
                 scope,
                 ports: rows.len(),
                 no_response_ports: count(&|row| image.samples.status[row] != Status::Ok),
@@ -236,7 +237,8 @@ fn tally(values: impl Iterator<Item = f64>, threshold: u32) -> (f64, [usize; ERR
 
 /// Every scope of every group.
 pub fn group_stats(image: &Image) -> Vec<GroupStats<'_>> {
-    Gathering::new(image, image.topology.groups(), &ALL_SCOPES).with_traffic().with_errors().finish()
+    let groups: Vec<_> = image.topology.groups().iter().map(|group| Within { group, vf: None }).collect();
+    Gathering::new(image, &groups, &ALL_SCOPES).with_traffic().with_errors().finish()
 }
 
 /// The rows of the store's `group_stats`.
@@ -250,20 +252,25 @@ pub fn group_stats_table(image: &Image) -> RecordBatch {
     table.finish()
 }
 
-pub(super) fn traffic(image: &Image, group: &Group) -> RecordBatch {
-    let stats = Gathering::new(image, std::slice::from_ref(group), &TRAFFIC_SCOPES).with_traffic().finish();
+pub(super) fn traffic(image: &Image, within: Within<'_>) -> RecordBatch {
+    let stats = Gathering::new(image, &[within], scopes_of(within, &TRAFFIC_SCOPES)).with_traffic().finish();
     let mut table = Table::new(&stats);
     common_columns(&mut table, image);
     traffic_columns(&mut table);
     table.finish()
 }
 
-pub(super) fn errors(image: &Image, group: &Group) -> RecordBatch {
-    let stats = Gathering::new(image, std::slice::from_ref(group), &ERROR_SCOPES).with_errors().finish();
+pub(super) fn errors(image: &Image, within: Within<'_>) -> RecordBatch {
+    let stats = Gathering::new(image, &[within], scopes_of(within, &ERROR_SCOPES)).with_errors().finish();
     let mut table = Table::new(&stats);
     common_columns(&mut table, image);
     error_columns(&mut table);
     table.finish()
+}
+
+/// All of a virtual fabric's ports are internal.
+fn scopes_of(within: Within<'_>, scopes: &'static [Scope]) -> &'static [Scope] {
+    if within.vf.is_some() { &[Scope::Internal] } else { scopes }
 }
 
 fn common_columns(table: &mut Table<'_, GroupStats<'_>>, image: &Image) {
@@ -279,8 +286,8 @@ fn common_columns(table: &mut Table<'_, GroupStats<'_>>, image: &Image) {
 }
 
 fn traffic_columns(table: &mut Table<'_, GroupStats<'_>>) {
-    let spreads: [(&str, fn(&Traffic) -> Spread); 2] =
-        [("bytes", |all| all.bytes), ("packets", |all| all.packets)];
+    type Pick = fn(&Traffic) -> Spread;
+    let spreads: [(&str, Pick); 2] = [("bytes", |all| all.bytes), ("packets", |all| all.packets)];
     for (what, pick) in spreads {
         let spread = |stats: &GroupStats<'_>| stats.traffic.as_ref().map(pick);
         table

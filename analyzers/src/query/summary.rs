@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use arrow::array::RecordBatch;
 use mad_codec::NodeType;
 
+use super::listing::lane_list;
 use crate::table::Table;
 use crate::{Group, Image, Status, SubnetManager};
 
@@ -58,11 +59,25 @@ pub(super) fn image(image: &Image) -> RecordBatch {
     table.finish()
 }
 
+fn live_members(image: &Image, group: &Group) -> usize {
+    group.members.set_indices().filter(|&row| image.samples.status[row] != Status::Down).count()
+}
+
 pub(super) fn groups(image: &Image) -> RecordBatch {
-    let up = |row: &usize| image.samples.status[*row] != Status::Down;
     Table::new(image.topology.groups())
         .column("sweep", |_| image.info.id as i64)
         .column("group", |group| group.name.as_str())
-        .column("ports", |group: &Group| group.members.set_indices().filter(up).count())
+        .column("ports", |group| live_members(image, group))
+        .finish()
+}
+
+pub(super) fn vfs(image: &Image) -> RecordBatch {
+    let used = |masks: &Vec<u32>| lane_list(masks.iter().fold(0, |any, mask| any | mask));
+    Table::new(image.topology.vfs())
+        .column("sweep", |_| image.info.id as i64)
+        .column("vf", |vf| vf.group.name.as_str())
+        .column("pkey", |vf| format!("{:#06x}", vf.pkey))
+        .column("ports", |vf| live_members(image, &vf.group))
+        .column("vls", |vf| vf.vl_masks.as_ref().map(used))
         .finish()
 }

@@ -1,0 +1,264 @@
+//! Reads a query's name and named parameters, as the command line and the API both give them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::{SignedDuration, Span, SpanRelativeTo};
+use mad_codec::{Counter, CounterSet};
+
+use super::{Mode, Page, Place, Query, QueryError, Request, Select, Test};
+use crate::At;
+
+const MOST_TESTS: usize = 8;
+/// The port number that stands for all of a node's.
+const ALL_PORTS: u8 = 255;
+
+/// Names one holder's freeze of an image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FreezeId(pub u64);
+
+impl fmt::Display for FreezeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "f{:016x}", self.0)
+    }
+}
+
+impl FromStr for FreezeId {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<FreezeId, String> {
+        let id = text.strip_prefix('f').and_then(|digits| u64::from_str_radix(digits, 16).ok());
+        id.map(FreezeId).ok_or_else(|| format!("{text:?} is not an id that `pa freeze` gave"))
+    }
+}
+
+/// The image that a query reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pick {
+    At(At),
+    Frozen(FreezeId),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Call {
+    Ask(Request, Pick),
+    /// Of the totals that the request would show.
+    Clear(Request),
+    Freeze {
+        at: At,
+        lease: Option<SignedDuration>,
+    },
+    Renew(FreezeId),
+    Release(FreezeId),
+    Move(FreezeId, At),
+}
+
+impl Call {
+    pub const NAMES: [&str; 16] = [
+        "image", "groups", "vfs", "traffic", "errors", "ports", "nodes", "links", "focus", "filter",
+        "counters", "clear", "freeze", "renew", "release", "move",
+    ];
+
+    /// A parameter that the query has no use for is an error, so that none is ignored unnoticed.
+    pub fn parse(name: &str, parameters: &[(String, String)]) -> Result<Call, QueryError> {
+        let mut given = Parameters { query: name, given: parameters, asked: Vec::new() };
+        let call = given.call().map_err(QueryError::InvalidParameter)?;
+        match parameters.iter().find(|(key, _)| !given.asked.contains(&key.as_str())) {
+            Some((key, _)) => Err(QueryError::InvalidParameter(format!(
+                "{name} takes no {key:?}; it takes {}",
+                given.asked.join(", ")
+            ))),
+            None => Ok(call),
+        }
+    }
+
+    pub fn changes_state(&self) -> bool {
+        !matches!(self, Call::Ask(..))
+    }
+}
+
+struct Parameters<'a> {
+    query: &'a str,
+    given: &'a [(String, String)],
+    asked: Vec<&'static str>,
+}
+
+impl<'a> Parameters<'a> {
+    fn all(&mut self, key: &'static str) -> Vec<&'a str> {
+        self.asked.push(key);
+        self.given.iter().filter(|(name, _)| name == key).map(|(_, value)| value.as_str()).collect()
+    }
+
+    fn text(&mut self, key: &'static str) -> Result<Option<&'a str>, String> {
+        match self.all(key)[..] {
+            [] => Ok(None),
+            [""] => Err(format!("{key} is empty; give it a value or leave it out")),
+            [value] => Ok(Some(value)),
+            _ => Err(format!("{} takes only one {key}", self.query)),
+        }
+    }
+
+    fn parsed<T: FromStr<Err: fmt::Display>>(&mut self, key: &'static str) -> Result<Option<T>, String> {
+        self.text(key)?.map(|text| text.trim().parse().map_err(|error: T::Err| error.to_string())).transpose()
+    }
+
+    fn number<T: TryFrom<u64>>(
+        &mut self,
+        key: &'static str,
+        least: u64,
+        range: &str,
+    ) -> Result<Option<T>, String> {
+        let number = |text: &str| {
+            let lower = text.trim().to_ascii_lowercase();
+            let number = lower.strip_prefix("0x").map_or(lower.parse(), |hex| u64::from_str_radix(hex, 16));
+            let number =
+                number.ok().filter(|&number| number >= least).and_then(|number| number.try_into().ok());
+            number.ok_or_else(|| format!("{key} must be a whole number {range}, not {text:?}"))
+        };
+        self.text(key)?.map(number).transpose()
+    }
+
+    fn switch(&mut self, key: &'static str) -> Result<bool, String> {
+        match self.all(key)[..] {
+            [] | ["false" | "0"] => Ok(false),
+            ["" | "true" | "1"] => Ok(true),
+            _ => Err(format!("{key} must be true or false")),
+        }
+    }
+
+    fn frozen(&mut self) -> Result<FreezeId, String> {
+        self.parsed("frozen")?.ok_or_else(|| format!("{} needs frozen, the id that freeze gave", self.query))
+    }
+
+    fn at(&mut self) -> Result<At, String> {
+        Ok(self.parsed("at")?.unwrap_or(At::NEWEST))
+    }
+
+    fn call(&mut self) -> Result<Call, String> {
+        let query = match self.query {
+            "image" => Query::Image,
+            "groups" => Query::Groups,
+            "vfs" => Query::Vfs,
+            "traffic" => Query::Traffic,
+            "errors" => Query::Errors,
+            "ports" => Query::Ports,
+            "nodes" => Query::Nodes,
+            "links" => Query::Links,
+            "focus" => Query::Focus(self.parsed("select")?.ok_or("focus needs a select, such as integrity")?),
+            "filter" => Query::Filter { tests: self.tests()?, any: self.switch("any")? },
+            "counters" => Query::Counters(self.mode()?, self.counters()?),
+            "clear" => return self.clear(),
+            "freeze" => return Ok(Call::Freeze { at: self.at()?, lease: self.lease()? }),
+            "renew" => return self.frozen().map(Call::Renew),
+            "release" => return self.frozen().map(Call::Release),
+            "move" => return Ok(Call::Move(self.frozen()?, self.at()?)),
+            other => return Err(format!("there is no query {other:?}; use {}", Call::NAMES.join(", "))),
+        };
+        let start = self.number("start", 0, "from 0")?.unwrap_or(0);
+        let page = Page { start, limit: self.number("limit", 1, "from 1")? };
+        let request = Request { page, ..self.request(query)? };
+        let pick = match (self.parsed("at")?, self.parsed("frozen")?) {
+            (Some(_), Some(_)) => return Err("at and frozen each name an image; give one of them".to_owned()),
+            (_, Some(id)) => Pick::Frozen(id),
+            (at, _) => Pick::At(at.unwrap_or(At::NEWEST)),
+        };
+        if request.mode() == Some(Mode::Totals) && pick != Pick::At(At::NEWEST) {
+            return Err("totals belong to no past image; leave out at and frozen".to_owned());
+        }
+        Ok(Call::Ask(request, pick))
+    }
+
+    fn request(&mut self, query: Query) -> Result<Request, String> {
+        let mut request = Request::new(query);
+        if matches!(request.query, Query::Image | Query::Groups | Query::Vfs) {
+            return Ok(request);
+        }
+        match (self.text("group")?, self.text("vf")?) {
+            (Some(_), Some(_)) => return Err("give a group or a vf, not both".to_owned()),
+            (Some(group), _) => request.group = group.to_owned(),
+            (_, vf) => request.vf = vf.map(str::to_owned),
+        }
+        let selects = match &request.query {
+            Query::Focus(select) => vec![*select],
+            Query::Filter { tests, .. } => tests.iter().map(|test| test.select).collect(),
+            Query::Traffic | Query::Errors => Vec::new(),
+            query => return Ok(Request { place: self.place(query)?, ..request }),
+        };
+        match selects.iter().find(|select| matches!(select, Select::Vf(_)) && request.vf.is_none()) {
+            Some(select) => {
+                Err(format!("{} needs a virtual fabric; name one with vf", select.name().replace('_', "-")))
+            }
+            None => Ok(request),
+        }
+    }
+
+    fn place(&mut self, query: &Query) -> Result<Place, String> {
+        let mut place = Place {
+            lid: self.number("lid", 1, "from 1")?,
+            guid: self.parsed("guid")?,
+            node: self.text("node")?.map(str::to_owned),
+            port: self.number("port", 0, "from 0 to 255")?,
+        };
+        if place.port.is_some() && !place.names_a_node() {
+            return Err("a port needs its node; give lid, guid or node too".to_owned());
+        }
+        // Port 0 has no link, so there it too means all.
+        place.port.take_if(|port| *port == ALL_PORTS || *port == 0 && *query == Query::Links);
+        Ok(place)
+    }
+
+    fn tests(&mut self) -> Result<Vec<Test>, String> {
+        let tests = self.all("test");
+        if !(1..=MOST_TESTS).contains(&tests.len()) {
+            return Err(format!("filter needs from 1 to {MOST_TESTS} tests, such as 'integrity>=100'"));
+        }
+        tests.into_iter().map(str::parse).collect()
+    }
+
+    fn mode(&mut self) -> Result<Mode, String> {
+        let Some(text) = self.text("mode")? else { return Ok(Mode::default()) };
+        let mode = Mode::ALL.into_iter().find(|mode| mode.name().eq_ignore_ascii_case(text.trim()));
+        mode.ok_or_else(|| format!("{text:?} is not a mode; use delta, raw or totals"))
+    }
+
+    fn counters(&mut self) -> Result<CounterSet, String> {
+        let counter = |text: &str| {
+            let name = text.trim().to_ascii_lowercase().replace('-', "_");
+            let known = Counter::ALL
+                .into_iter()
+                .find(|counter| [counter.name(), counter.raw_name()].contains(&&*name));
+            known.ok_or_else(|| {
+                format!("{text:?} is not a counter; use {}", Counter::ALL.map(Counter::name).join(", "))
+            })
+        };
+        match self.all("counter") {
+            lists if lists.is_empty() => Ok(CounterSet::ALL),
+            lists => lists.iter().flat_map(|list| list.split(',')).map(counter).collect(),
+        }
+    }
+
+    fn clear(&mut self) -> Result<Call, String> {
+        let query = Query::Counters(Mode::Totals, self.counters()?);
+        let request = self.request(query)?;
+        let grouped = self.given.iter().any(|(key, _)| key == "group");
+        match (self.switch("all")?, request.place.names_a_node() || grouped) {
+            (true, true) => Err("all means every port; leave it out to clear only those named".to_owned()),
+            (false, false) => {
+                Err("say what to clear: a node by lid, guid or node, a group, or all".to_owned())
+            }
+            _ => Ok(Call::Clear(request)),
+        }
+    }
+
+    fn lease(&mut self) -> Result<Option<SignedDuration>, String> {
+        let lease = |text: &str| {
+            let span = text.trim().parse::<Span>().ok();
+            let lease = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok());
+            let lease = lease.filter(SignedDuration::is_positive);
+            lease.ok_or_else(|| {
+                format!("{text:?} is not a lease; write a time with its unit, as in 90s or 5m")
+            })
+        };
+        self.text("lease")?.map(lease).transpose()
+    }
+}

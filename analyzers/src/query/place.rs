@@ -1,0 +1,63 @@
+//! How a user points at a node or a port.
+
+use mad_codec::Guid;
+
+use super::QueryError;
+use crate::Topology;
+
+/// The ports that meet every condition given; with none, all ports.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Place {
+    pub lid: Option<u32>,
+    /// A node's or a port's.
+    pub guid: Option<Guid>,
+    /// A node's whole name.
+    pub node: Option<String>,
+    pub port: Option<u8>,
+}
+
+impl Place {
+    pub(super) fn names_a_node(&self) -> bool {
+        self.lid.is_some() || self.guid.is_some() || self.node.is_some()
+    }
+
+    fn has_node_of(&self, topology: &Topology, row: usize) -> bool {
+        let (port, node) = (&topology.ports()[row], topology.node_of(row));
+        let answers_to =
+            |lid: u32| port.lid.is_some_and(|base| lid.wrapping_sub(base.0) >> port.lmc.min(7) == 0);
+        self.lid.is_none_or(answers_to)
+            && self.guid.is_none_or(|guid| guid == node.guid || guid == port.port_guid)
+            && self.node.as_ref().is_none_or(|name| *name == node.name)
+    }
+
+    pub(super) fn has(&self, topology: &Topology, row: usize) -> bool {
+        self.port.is_none_or(|port| port == topology.ports()[row].number) && self.has_node_of(topology, row)
+    }
+
+    /// Fails if the image has no such port.
+    pub(super) fn check(&self, topology: &Topology) -> Result<(), QueryError> {
+        let rows = || 0..topology.len();
+        if !self.names_a_node() || rows().any(|row| self.has(topology, row)) {
+            return Ok(());
+        }
+        let node = rows().find(|&row| self.has_node_of(topology, row)).map(|row| topology.node_of(row));
+        Err(match node.zip(self.port) {
+            Some((node, port)) if port > node.port_count => QueryError::InvalidParameter(format!(
+                "{:?} has no port {port}; its last is {}",
+                node.name, node.port_count
+            )),
+            Some((node, port)) => {
+                QueryError::UnknownPort(format!("port {port} of {:?}, which has no link", node.name))
+            }
+            None => {
+                let conditions = [
+                    self.lid.map(|lid| format!("LID {lid}")),
+                    self.guid.map(|guid| format!("GUID {guid}")),
+                    self.node.as_ref().map(|name| format!("the node name {name:?}")),
+                ];
+                let conditions: Vec<_> = conditions.into_iter().flatten().collect();
+                QueryError::UnknownPort(format!("port with {}", conditions.join(" and ")))
+            }
+        })
+    }
+}
