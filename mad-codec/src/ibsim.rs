@@ -23,10 +23,7 @@ pub mod control {
     pub const REFUSED: u32 = 0;
     pub const CONNECT: u32 = 1;
     pub const DISCONNECT: u32 = 2;
-    pub const PORT: u32 = 3;
     pub const VENDOR: u32 = 4;
-    pub const GID: u32 = 5;
-    pub const GUID: u32 = 6;
     pub const NODE_INFO: u32 = 7;
     pub const PORT_INFO: u32 = 8;
     pub const SET_IS_SM: u32 = 9;
@@ -65,6 +62,15 @@ pub struct Connect {
     pub is_sm: ne::U32,
     /// The id or description of the node to attach to; empty for the first.
     pub node: [u8; 32],
+}
+
+/// The payload of [`control::VENDOR`]'s answer, up to the firmware's version.
+#[derive(Clone, Copy, Debug, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Vendor {
+    pub id: u32,
+    pub device_id: u32,
+    pub revision: u32,
 }
 
 /// What precedes the MAD in a data message.

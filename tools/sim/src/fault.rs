@@ -6,6 +6,8 @@ use mad_codec::link::Rate;
 use mad_codec::{Counter, CounterSet, Guid, Lid};
 use serde::Deserialize;
 
+use crate::Flow;
+
 /// A change to a running fabric. `node` is always a node's GUID, and a link is named by either end.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fault {
@@ -47,6 +49,20 @@ pub enum Fault {
     Traffic {
         node: Guid,
         port: u8,
+        level: f64,
+    },
+    /// From the first of these on, ports send only what flows are routed through them.
+    StartFlows {
+        job: u32,
+        flows: Vec<Flow>,
+    },
+    /// Ends the flows that were started with this number.
+    StopFlows {
+        job: u32,
+    },
+    /// The adapter takes in flows at no more than this share of its line rate.
+    SlowReceiver {
+        node: Guid,
         level: f64,
     },
     AddCounter {

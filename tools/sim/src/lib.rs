@@ -7,6 +7,7 @@
 mod error;
 mod fabric;
 mod fault;
+mod flows;
 mod random;
 mod scenario;
 mod serve;
@@ -14,7 +15,10 @@ mod topology;
 mod traffic;
 
 pub use error::Error;
-pub use fabric::{Attachment, CounterReply, DropCause, Fabric, LinkedPort, NodeStats, Reply, Stats};
+pub use fabric::{
+    Attachment, Congestion, CounterReply, DropCause, Fabric, LinkedPort, NodeStats, Reply, Stats,
+};
 pub use fault::{Fault, Loss, Refusal, Silence};
+pub use flows::Flow;
 pub use scenario::{Generation, Scenario};
-pub use serve::serve_stream;
+pub use serve::{IbsimServer, serve_stream};

@@ -1,7 +1,5 @@
 //! What each port has sent, as a closed formula of time. A port's receive counters are its peer's
 //! transmit counters, so the two ends of a link cannot disagree.
-//!
-//! The fabric uses only [`Traffic`]'s methods, so another model can take this one's place.
 
 use mad_codec::pma::WORD_BYTES;
 
@@ -21,10 +19,20 @@ pub(crate) struct Sent {
 }
 
 pub(crate) struct Traffic {
-    flows: Vec<Flow>,
-    /// Apart from `flows`, which every reading touches.
+    paces: Vec<Pace>,
+    /// Apart from `paces`, which every reading touches.
     demands: Vec<Demand>,
+    /// Empty until a port is given a steady pace.
+    waits: Vec<Wait>,
     seed: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Wait {
+    /// What had been counted at `since_ns`.
+    ticks: u64,
+    since_ns: u64,
+    ticks_per_ns: f64,
 }
 
 #[derive(Clone, Copy)]
@@ -35,7 +43,7 @@ struct Demand {
 
 #[derive(Clone, Copy, Default)]
 #[repr(align(32))]
-struct Flow {
+struct Pace {
     /// What had been sent when the warped clock read `since`.
     words: u64,
     since: u64,
@@ -46,7 +54,7 @@ struct Flow {
     key: u32,
 }
 
-impl Flow {
+impl Pace {
     /// A clock that runs fast or slow by up to `swing`, and never backwards: the time plus a line
     /// through random points, one for each step.
     #[inline]
@@ -70,14 +78,15 @@ impl Traffic {
         let spread = (level * 2.0 / 3.0).min(1.0 - level);
         let demand =
             |port| Demand { level: level + spread * (2.0 * fraction(seed, port) - 1.0), bytes_per_second: 0 };
-        let flow = |port| Flow { key: hash(seed, port) as u32, ..Flow::default() };
+        let pace = |port| Pace { key: hash(seed, port) as u32, ..Pace::default() };
         let ports = 0..ports as u64;
-        Traffic { flows: ports.clone().map(flow).collect(), demands: ports.map(demand).collect(), seed }
+        let (paces, demands) = (ports.clone().map(pace).collect(), ports.map(demand).collect());
+        Traffic { paces, demands, waits: Vec::new(), seed }
     }
 
     /// Gives a port a past in which it sent between half of `most_words` and all of them.
     pub fn backdate(&mut self, port: PortId, most_words: u64) {
-        self.flows[port].words = most_words - hash(!self.seed, port.0.into()) % (most_words / 2);
+        self.paces[port].words = most_words - hash(!self.seed, port.0.into()) % (most_words / 2);
     }
 
     /// What the link can carry from now on: 0 unless it is active.
@@ -91,26 +100,41 @@ impl Traffic {
         self.repace(now_ns, port);
     }
 
+    /// Sets a level and a rate of waiting. From now on no port's pace varies by itself.
+    pub fn set_steady(&mut self, now_ns: u64, port: PortId, level: f64, ticks_per_second: f64) {
+        self.waits.resize(self.paces.len(), Wait::default());
+        let ticks = self.waited(now_ns, port);
+        self.waits[port] = Wait { ticks, since_ns: now_ns, ticks_per_ns: ticks_per_second / 1e9 };
+        self.set_level(now_ns, port, level);
+    }
+
+    #[inline]
+    pub fn waited(&self, now_ns: u64, port: PortId) -> u64 {
+        let ticks = |wait: &Wait| wait.ticks + (wait.ticks_per_ns * (now_ns - wait.since_ns) as f64) as u64;
+        self.waits.get(port.0 as usize).map_or(0, ticks)
+    }
+
     fn repace(&mut self, now_ns: u64, port: PortId) {
         const ONE: f64 = (1u64 << 32) as f64;
-        let (flow, demand) = (&mut self.flows[port], self.demands[port]);
+        let (pace, demand) = (&mut self.paces[port], self.demands[port]);
         let level = demand.level.clamp(0.0, MAX_LEVEL);
-        if flow.words_per_ns != 0 {
-            flow.words = flow.words_at(now_ns);
+        if pace.words_per_ns != 0 {
+            pace.words = pace.words_at(now_ns);
         }
-        flow.words_per_ns =
+        pace.words_per_ns =
             (level * demand.bytes_per_second as f64 / f64::from(WORD_BYTES) / 1e9 * ONE) as u64;
-        flow.swing = ((MAX_LEVEL / level - 1.0).min(0.5) * ONE) as u32;
-        flow.since = flow.warp(now_ns);
+        let widest_swing = if self.waits.is_empty() { 0.5 } else { 0.0 };
+        pace.swing = ((MAX_LEVEL / level - 1.0).min(widest_swing) * ONE) as u32;
+        pace.since = pace.warp(now_ns);
     }
 
     /// `now_ns` is not before the port's last change.
     #[inline]
     pub fn sent(&self, now_ns: u64, port: PortId) -> Sent {
-        let flow = &self.flows[port];
-        let words = if flow.words_per_ns == 0 { flow.words } else { flow.words_at(now_ns) };
+        let pace = &self.paces[port];
+        let words = if pace.words_per_ns == 0 { pace.words } else { pace.words_at(now_ns) };
         // Packets of 1 to 4 KiB, as a multiplication because a division would dominate a reading.
-        let packets_per_word = u128::from(256 + flow.key % 768);
+        let packets_per_word = u128::from(256 + pace.key % 768);
         let packets = ((u128::from(words) * packets_per_word) >> 18) as u64;
         Sent { words, packets, multicast_packets: packets >> 12 }
     }

@@ -56,6 +56,7 @@ impl Fabric {
             };
             put(port, [XmitBytes, XmitPackets, UnicastXmitPackets, MulticastXmitPackets]);
             put(peer, [RcvBytes, RcvPackets, UnicastRcvPackets, MulticastRcvPackets]);
+            values[XmitWait.index()] = self.traffic.waited(self.now_ns, port);
         }
         values
     }

@@ -99,6 +99,11 @@ impl Fabric {
             Fault::Traffic { node, port, level } => {
                 self.traffic.set_level(self.now_ns, self.port_id(node, port), level);
             }
+            Fault::StartFlows { job, flows } => self.start_flows(job, &flows),
+            Fault::StopFlows { job } => self.stop_flows(job),
+            Fault::SlowReceiver { node, level } => {
+                self.set_intake(self.topology.home_port(self.node_id(node)), level);
+            }
             Fault::AddCounter { node, port, counter, amount } => {
                 self.add_to_counter(self.port_id(node, port), counter, amount);
             }

@@ -32,6 +32,7 @@ impl Fabric {
         let capacity =
             if self.is_active(port) { self.topology.ports[port].rate.bytes_per_second() } else { 0 };
         self.ends(port).for_each(|end| self.traffic.set_capacity(self.now_ns, end, capacity));
+        self.flows_changed = true;
     }
 
     /// Brings a link up or down to match its cable and its nodes, and says whether it changed.

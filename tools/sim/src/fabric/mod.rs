@@ -1,5 +1,6 @@
 //! A running fabric: its state, and the clock that its caller drives.
 
+mod congestion;
 mod counters;
 mod faults;
 mod links;
@@ -16,6 +17,8 @@ use std::time::Duration;
 use mad_codec::link::{PortState, Rate};
 use mad_codec::{Lid, NodeType};
 
+pub use self::congestion::Congestion;
+use self::congestion::Routed;
 use self::counters::Ledger;
 use self::faults::Step;
 use self::pma::Redirect;
@@ -80,6 +83,8 @@ pub struct Fabric {
     devices: Vec<Device>,
     ports: Vec<PortStatus>,
     traffic: Traffic,
+    routed: Option<Routed>,
+    flows_changed: bool,
     local: Attachment,
     subnet: Subnet,
     /// The master's LID as the ports last heard it.
@@ -119,6 +124,8 @@ impl Fabric {
             devices: scenario.models.iter().map(|&model| Device { model, ..Device::default() }).collect(),
             ports: topology.ports.iter().map(|port| status(port.rate)).collect(),
             traffic: Traffic::new(topology.ports.len(), scenario.traffic_level, scenario.seed),
+            routed: None,
+            flows_changed: false,
             local: Attachment(scenario.agent),
             subnet: scenario.subnet,
             sm_lid: scenario.subnet.master.map_or(Lid(0), |master| topology.ports[master].lid),
@@ -171,6 +178,11 @@ impl Fabric {
         self.local
     }
 
+    /// Where software on the node with this description, GUID or ibnetdiscover id attaches.
+    pub(crate) fn attachment_of(&self, name: &str) -> Option<Attachment> {
+        self.topology.find(name).ok().map(|node| Attachment(self.topology.home_port(node)))
+    }
+
     /// Lets everything happen that is due by `now`, in order. The calls that take the time do this
     /// themselves.
     #[inline]
@@ -180,6 +192,9 @@ impl Fabric {
             let step_due = self.agenda.first_key_value().map_or(u64::MAX, |(&(at, _), _)| at);
             let flight_due = self.transit.next_event_ns().unwrap_or(u64::MAX);
             let due = step_due.min(flight_due);
+            if due.min(now_ns) > self.now_ns {
+                self.settle_flows();
+            }
             if due > now_ns {
                 break;
             }

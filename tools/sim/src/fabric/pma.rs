@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use mad_codec::header::{Header, Status, method};
+use mad_codec::link::Rate;
 use mad_codec::pma::{self, Block, ClassPortInfo, Data, attribute, capability};
 use mad_codec::umad::{Address, GSI_QKEY};
 use mad_codec::{Counter, CounterSet, Lid, Mad};
@@ -54,6 +55,12 @@ impl Generation {
 
     fn tick(self) -> u64 {
         if self == Generation::ExtendedErrors { 7 } else { 31 }
+    }
+
+    /// What a port could have sent in one tick of waiting. The newest devices ignore the width.
+    pub(super) fn tick_bytes(self, rate: Rate) -> f64 {
+        let lanes = if self == Generation::ExtendedErrors { 1 } else { rate.lanes };
+        (self.tick() + 1) as f64 * f64::from(lanes)
     }
 }
 

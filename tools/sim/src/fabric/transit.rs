@@ -42,6 +42,23 @@ struct Flight {
     returned: bool,
 }
 
+impl Flight {
+    #[inline]
+    fn new(mad: Mad, attachment: Attachment, to: Address, class: u8) -> Flight {
+        let lid = if class == class::SMP_DIRECTED { Lid::PERMISSIVE } else { to.lid };
+        Flight {
+            mad,
+            length: MAD_BYTES as u16,
+            attachment,
+            lid,
+            qp: to.qp,
+            class,
+            target: None,
+            returned: false,
+        }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Stage {
     Served,
@@ -108,22 +125,24 @@ impl Fabric {
             return self.tally.dropped(DropCause::Malformed);
         };
         self.tally.submitted(&header);
-        let slot = self.transit.add(Flight {
-            // The kernel pads a short MAD with zeros.
-            mad: mad
-                .try_into()
-                .unwrap_or_else(|_| std::array::from_fn(|at| mad.get(at).copied().unwrap_or(0))),
-            length: MAD_BYTES as u16,
-            attachment: from,
-            lid: if header.class == class::SMP_DIRECTED { Lid::PERMISSIVE } else { to.lid },
-            qp: to.qp,
-            class: header.class,
-            target: None,
-            returned: false,
-        });
+        // The kernel pads a short MAD with zeros.
+        let pad = |_| std::array::from_fn(|at| mad.get(at).copied().unwrap_or(0));
+        let slot = self.transit.add(Flight::new(mad.try_into().unwrap_or_else(pad), from, to, header.class));
         if let Err(cause) = self.dispatch(slot, &header, to) {
             self.discard(slot, cause);
         }
+    }
+
+    /// The answer of `at`'s own device to a directed SMP of no hops. That crosses no link, so it
+    /// takes no time and is not lost by chance.
+    pub fn ask_own(&mut self, now: Duration, at: Attachment, mad: Mad) -> Option<Mad> {
+        self.advance(now);
+        let (request, target) =
+            (Header::decode(&mad)?, Target { node: self.topology.ports[at.0].node, port: at.0, hops: 0 });
+        self.tally.submitted(&request);
+        let mut flight = Flight::new(mad, at, Address::smi(Lid::PERMISSIVE, 0), request.class);
+        let answered = self.answer(&mut flight, &request, target);
+        answered.map_err(|cause| self.tally.dropped(cause)).ok().map(|()| flight.mad)
     }
 
     /// When [`Fabric::deliver`] is next worth calling; `None` if no MAD is under way. It may then
@@ -197,7 +216,7 @@ impl Fabric {
         let arrival_ns = self.now_ns + self.latency_of(target);
         let service_ns = nanoseconds(timing.service_time);
         let backlog_ns = self.devices[target.node].busy_until_ns.saturating_sub(arrival_ns);
-        if backlog_ns > service_ns.saturating_mul(timing.device_queue as u64 - 1) {
+        if service_ns > 0 && backlog_ns > service_ns.saturating_mul(timing.device_queue as u64 - 1) {
             return Err(DropCause::DeviceQueue);
         }
         let served_ns = arrival_ns + backlog_ns + service_ns;

@@ -9,7 +9,8 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::Scenario;
-use super::values::{Flaw, NodeName, Share, Time, Within, find};
+use super::flows::adapter;
+use super::values::{Flaw, NodeName, Share, Time, Within, find, until_after};
 use crate::{Fault, Loss, Refusal, Silence};
 
 #[derive(Clone, Copy, Deserialize)]
@@ -21,6 +22,7 @@ enum Kind {
     Retrain,
     CounterRate,
     Traffic,
+    SlowReceiver,
     AddCounter,
     SetCounter,
     Clear,
@@ -134,13 +136,7 @@ impl FaultTable {
         if let Some(ending) = ending
             && let Some(until) = reader.table.until.take()
         {
-            if until.get_ref().0 <= at {
-                return Err(Flaw(
-                    until.span(),
-                    "`until` counts from the fabric's start; put it after `at`".into(),
-                ));
-            }
-            faults.push((until.get_ref().0, ending));
+            faults.push((until_after(at, until)?, ending));
         }
         match reader.table.leftover() {
             Some((key, span)) => Err(Flaw(span, format!("`{key}` does not apply to this fault; remove it"))),
@@ -178,6 +174,19 @@ impl Reader<'_> {
                 }
                 let (counter, per_second) = (counter(need!(self.counter))?, per_second.into_inner());
                 Fault::CounterRate { node, port, counter, per_second }
+            }
+            Kind::Traffic if self.scenario.has_flows => {
+                return Err(Flaw(self.span.clone(), "flows decide all traffic here; use a [[flow]]".into()));
+            }
+            Kind::SlowReceiver if !self.scenario.has_flows => {
+                return Err(Flaw(
+                    self.span.clone(),
+                    "only flows feel a slow receiver; add a [[flow]]".into(),
+                ));
+            }
+            Kind::SlowReceiver => {
+                let node = adapter(self.scenario, &need!(self.node))?;
+                Fault::SlowReceiver { node, level: need!(self.level).get_ref().0 }
             }
             Kind::Traffic => {
                 let (node, port) = self.link()?;
@@ -243,6 +252,7 @@ impl Reader<'_> {
             Fault::CounterRate { node, port, counter, .. } => {
                 Fault::CounterRate { node, port, counter, per_second: 0.0 }
             }
+            Fault::SlowReceiver { node, .. } => Fault::SlowReceiver { node, level: 1.0 },
             Fault::Silent { node, .. } => Fault::Answering { node },
             Fault::Attribute { node, class, attribute, .. } => {
                 Fault::Attribute { node, class, attribute, refusal: None }

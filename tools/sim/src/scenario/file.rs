@@ -8,6 +8,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::faults::FaultTable;
+use super::flows::FlowTable;
 use super::values::{Flaw, NodeName, Share, Text, Time, Within, find};
 use super::{Generation, Model, STOCK_RECEIVE_QUEUE, Scenario, Timing};
 use crate::error::Mistake;
@@ -21,13 +22,15 @@ struct File {
     topology: Spanned<String>,
     seed: Option<u64>,
     agent: Option<AgentTable>,
-    traffic: Option<TrafficTable>,
+    traffic: Option<Spanned<TrafficTable>>,
     subnet: Option<Spanned<SubnetTable>>,
     #[serde(default)]
     devices: Vec<DevicesTable>,
     timing: Option<TimingTable>,
     #[serde(default)]
     loss: LossTable,
+    #[serde(default)]
+    flow: Vec<Spanned<FlowTable>>,
     #[serde(default)]
     fault: Vec<Spanned<FaultTable>>,
 }
@@ -106,7 +109,15 @@ pub(super) fn parse(text: &str, path: &Path) -> Result<Scenario, Error> {
 impl File {
     fn apply(self, mut scenario: Scenario) -> Result<Scenario, Flaw> {
         scenario.seed = self.seed.unwrap_or(scenario.seed);
-        scenario.traffic_level = self.traffic.map_or(scenario.traffic_level, |traffic| traffic.level.0);
+        scenario.has_flows = !self.flow.is_empty();
+        scenario.traffic_level = match (self.traffic, scenario.has_flows) {
+            (None, false) => scenario.traffic_level,
+            (None, true) => 0.0,
+            (Some(traffic), false) => traffic.get_ref().level.0,
+            (Some(traffic), true) => {
+                return Err(Flaw(traffic.span(), "flows decide all traffic here; remove [traffic]".into()));
+            }
+        };
         scenario.timing = self.timing.map(TimingTable::resolve);
         scenario.loss = self.loss.resolve();
         if let Some(agent) = self.agent {
@@ -117,6 +128,11 @@ impl File {
         }
         for (rule, devices) in (1..).zip(self.devices) {
             devices.apply(&mut scenario, rule)?;
+        }
+        for (job, flow) in (0..).zip(self.flow) {
+            let span = flow.span();
+            let faults = flow.into_inner().resolve(&scenario, job, span)?;
+            scenario.faults.extend(faults);
         }
         for fault in self.fault {
             let span = fault.span();

@@ -2,6 +2,7 @@
 
 mod faults;
 mod file;
+mod flows;
 mod values;
 
 use std::path::Path;
@@ -61,6 +62,8 @@ pub struct Scenario {
     pub(crate) seed: u64,
     pub(crate) agent: PortId,
     pub(crate) traffic_level: f64,
+    /// Whether flows take the place of `traffic_level`.
+    pub(crate) has_flows: bool,
     /// One for each node.
     pub(crate) models: Vec<Model>,
     pub(crate) subnet: Subnet,
@@ -100,6 +103,7 @@ impl Scenario {
             seed: 1,
             agent,
             traffic_level: 0.3,
+            has_flows: false,
             models: vec![Model::default(); topology.nodes.len()],
             subnet: Subnet { master: Some(agent), ..Subnet::default() },
             timing: None,

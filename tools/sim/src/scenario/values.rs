@@ -98,3 +98,9 @@ pub(super) type NodeName = Spanned<Text>;
 pub(super) fn find(topology: &Topology, name: &NodeName) -> Result<NodeId, Flaw> {
     topology.find(&name.get_ref().0).map_err(|problem| Flaw(name.span(), problem))
 }
+
+pub(super) fn until_after(at: Duration, until: Spanned<Time>) -> Result<Duration, Flaw> {
+    let valid = Some(until.get_ref().0).filter(|&until| until > at);
+    valid
+        .ok_or_else(|| Flaw(until.span(), "`until` counts from the fabric's start; put it after `at`".into()))
+}

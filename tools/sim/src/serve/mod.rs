@@ -1,14 +1,16 @@
 //! The fabric behind a socket, in real time.
 
+mod ibsim;
 mod stream;
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, Timespec, poll};
 use rustix::io::Errno;
 
+pub use self::ibsim::IbsimServer;
 pub use self::stream::serve_stream;
 
 /// A sleeping thread wakes tens of microseconds late, so the end of a wait is spent polling.
@@ -37,5 +39,13 @@ impl Clock {
             Ok(_) | Err(Errno::INTR) => Ok(()),
             Err(error) => Err(error.into()),
         }
+    }
+}
+
+/// `None` if the call should be made again later.
+fn ready<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => Ok(None),
+        result => result.map(Some),
     }
 }

@@ -9,7 +9,7 @@ use mad_codec::umad::{Address, HEADER_BYTES, RECORD_BYTES, RecordHeader};
 use rustix::event::{PollFd, PollFlags};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::{Clock, MAX_UNDER_WAY};
+use super::{Clock, MAX_UNDER_WAY, ready};
 use crate::{Fabric, Reply};
 
 /// Small enough that the peer decodes one batch while the next is served.
@@ -109,12 +109,4 @@ fn append(output: &mut Vec<u8>, reply: Reply) {
     };
     output.extend_from_slice(header.as_bytes());
     output.extend_from_slice(reply.mad);
-}
-
-/// `None` if the call should be made again later.
-fn ready(result: io::Result<usize>) -> io::Result<Option<usize>> {
-    match result {
-        Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => Ok(None),
-        result => result.map(Some),
-    }
 }

@@ -36,6 +36,14 @@ macro_rules! index_type {
             }
         }
 
+        impl<T> Index<$name> for [T] {
+            type Output = T;
+            #[inline]
+            fn index(&self, id: $name) -> &T {
+                &self[id.0 as usize]
+            }
+        }
+
         impl<T> IndexMut<$name> for Vec<T> {
             #[inline]
             fn index_mut(&mut self, id: $name) -> &mut T {
