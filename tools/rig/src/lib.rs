@@ -3,10 +3,12 @@
 //! A set-up that fails panics with the reason, since its caller is a test.
 
 mod fabrics;
+mod guest;
 mod ibsim;
 mod process;
 pub mod virtual_time;
 
 pub use fabrics::{fat_tree_dump, ndr_dump, quirks};
+pub use guest::Guest;
 pub use ibsim::{Ibsim, IbsimOptions, OpenSm, Preload};
 pub use process::{Process, output_of, wait_until};

@@ -1,0 +1,125 @@
+//! `/dev/testhca`, whose records `guest/testhca.c` describes.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::time::Duration;
+
+use mad_codec::smp::capability;
+use mad_codec::umad::Address;
+use mad_codec::{Lid, Mad};
+use sim::Fabric;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+const WIRE: u16 = 0;
+const LOCAL: u16 = 1;
+const PLUG: u16 = 2;
+const PORT: u16 = 3;
+const CAPABILITIES: u16 = 4;
+
+#[derive(Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Record {
+    kind: u16,
+    length: u16,
+    lid: u32,
+    qp: u32,
+    pkey_index: u16,
+    sl: u8,
+    reserved: u8,
+}
+
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+struct Identity {
+    /// The node's, the system's and the port's, big-endian.
+    guids: [u64; 3],
+    pkeys: [u16; 3],
+    omni_path: u16,
+}
+
+#[derive(PartialEq, IntoBytes, Immutable)]
+#[repr(C)]
+struct PortStatus {
+    lid: u32,
+    sm_lid: u32,
+    state: u8,
+    physical_state: u8,
+    lmc: u8,
+    sm_sl: u8,
+}
+
+/// The adapter at the fabric's local port. Dropping it pulls it out.
+pub struct Device {
+    pub file: File,
+    input: Vec<u8>,
+    output: Vec<u8>,
+    /// What the kernel was last told.
+    status: Option<PortStatus>,
+}
+
+impl Device {
+    pub fn plug(fabric: &Fabric) -> io::Result<Device> {
+        let file = File::options().read(true).write(true).open("/dev/testhca")?;
+        let mut device = Device { file, input: vec![0; 1 << 16], output: Vec::new(), status: None };
+        let node = fabric.node_info(fabric.local());
+        let guids = [node.guid, node.system_guid, node.port_guid].map(|guid| guid.0.to_be());
+        let identity = Identity { guids, pkeys: [0xffff, 0, 0], omni_path: 0 };
+        append(&mut device.output, Record { kind: PLUG, ..Record::default() }, identity.as_bytes());
+        Ok(device)
+    }
+
+    /// Passes on what the kernel has sent, and then what the fabric has for it.
+    pub fn exchange(&mut self, fabric: &mut Fabric, now: Duration) -> io::Result<()> {
+        let (here, count) = (fabric.local(), self.file.read(&mut self.input)?);
+        let mut rest = &self.input[..count];
+        while let Ok((record, after)) = Record::read_from_prefix(rest) {
+            let payload;
+            (payload, rest) = after.split_at(record.length.into());
+            match record.kind {
+                WIRE => {
+                    let service = if record.qp == 0 { Address::smi } else { Address::gsi };
+                    let to = Address { qp: record.qp, sl: record.sl, ..service(Lid(record.lid), 0) };
+                    fabric.submit(now, here, Address { pkey_index: record.pkey_index, ..to }, payload);
+                }
+                LOCAL => {
+                    let answer = Mad::try_from(payload).ok().and_then(|mad| fabric.ask_own(now, here, mad));
+                    append(&mut self.output, record, answer.as_ref().map_or(&[], |mad| mad));
+                }
+                CAPABILITIES => {
+                    let set = u32::read_from_bytes(payload).unwrap_or_default();
+                    fabric.host_sm(here, set & capability::IS_SM != 0);
+                }
+                other => unreachable!("the module sends no record of kind {other}"),
+            }
+        }
+        fabric.deliver(now, |reply| {
+            let record = Record { kind: WIRE, lid: reply.source.0, qp: reply.qp, ..Record::default() };
+            append(&mut self.output, record, reply.mad);
+        });
+        self.report_port(fabric);
+        self.file.write_all(&self.output)?;
+        self.output.clear();
+        Ok(())
+    }
+
+    fn report_port(&mut self, fabric: &Fabric) {
+        let port = fabric.port_info(fabric.local());
+        let status = PortStatus {
+            lid: port.lid.0,
+            sm_lid: port.sm_lid.0,
+            state: mad_codec::field::Wire::to_wire(port.state) as u8,
+            physical_state: port.physical_state,
+            lmc: port.lmc,
+            sm_sl: port.sm_sl,
+        };
+        if self.status.as_ref() != Some(&status) {
+            append(&mut self.output, Record { kind: PORT, ..Record::default() }, status.as_bytes());
+            self.status = Some(status);
+        }
+    }
+}
+
+fn append(output: &mut Vec<u8>, record: Record, payload: &[u8]) {
+    output.extend_from_slice(Record { length: payload.len() as u16, ..record }.as_bytes());
+    output.extend_from_slice(payload);
+}
