@@ -21,7 +21,7 @@ pub use stats::{GroupStats, Scope, group_stats, group_stats_table};
 pub use summary::sweep_columns;
 
 use crate::table::Table;
-use crate::{Group, Image, Status, Totals, VirtualFabric};
+use crate::{Group, Image, PortKey, Status, Totals, VirtualFabric};
 use counters::Part;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -194,7 +194,12 @@ impl Request {
             .finish())
     }
 
-    /// The ports whose counters are meant. One that is down still has its totals.
+    /// The ports whose counters are meant.
+    pub fn counted_ports(&self, image: &Image) -> Result<Vec<PortKey>, QueryError> {
+        Ok(self.page.take(&self.counted(image)?.1).iter().map(|&row| image.topology.keys()[row]).collect())
+    }
+
+    /// A port that is down counts too, since it still has its totals.
     fn counted<'i>(&self, image: &'i Image) -> Result<(Part<'i>, Vec<usize>), QueryError> {
         let topology = &image.topology;
         let here = |row: &usize| self.place.has(topology, *row);

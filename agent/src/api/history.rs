@@ -1,0 +1,160 @@
+//! Finds an image in memory, or else in the store, so that nobody need know which has it.
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use analyzers::query::QueryError;
+use analyzers::{At, Image, SweepInfo};
+use exporters::store::{Reader, StoreError};
+use jiff::Timestamp;
+
+use super::held::Held;
+use super::{ApiError, LiveSettings, Stored, lock};
+
+const COMMIT_WAIT: Duration = Duration::from_secs(10);
+
+pub(super) enum Found {
+    InMemory(Arc<Held>),
+    OnDisk(Box<(Stored, Image)>),
+}
+
+#[derive(Default)]
+struct Ring {
+    /// Newest first.
+    images: VecDeque<Arc<Held>>,
+    /// The last sweep that left.
+    evicted: Option<u64>,
+}
+
+pub(super) struct History {
+    ring: Mutex<Ring>,
+    capacity: usize,
+    store: Option<PathBuf>,
+    fabric: String,
+    pub commit_wanted: AtomicBool,
+}
+
+impl History {
+    pub fn new(settings: &LiveSettings) -> History {
+        History {
+            ring: Mutex::default(),
+            capacity: settings.images.max(1),
+            store: settings.store.clone(),
+            fabric: settings.fabric.clone(),
+            commit_wanted: AtomicBool::new(false),
+        }
+    }
+
+    pub fn newest(&self) -> Option<Arc<Held>> {
+        lock(&self.ring).images.front().cloned()
+    }
+
+    pub fn push(&self, held: Arc<Held>) {
+        let mut ring = lock(&self.ring);
+        ring.images.push_front(held);
+        if ring.images.len() > self.capacity {
+            ring.evicted = ring.images.pop_back().map(|held| held.image.info.id);
+        }
+    }
+
+    pub fn find(&self, at: At) -> Result<Found, ApiError> {
+        let at = match at {
+            At::Age(age) => At::Time(Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN)),
+            other => other,
+        };
+        let ring = lock(&self.ring);
+        let (Some(newest), Some(oldest)) = (ring.images.front(), ring.images.back()) else {
+            return Err(ApiError::not_ready());
+        };
+        let is_wanted = |(back, held): &(u64, &Arc<Held>)| match at {
+            At::Sweep(id) => held.image.info.id == id,
+            At::Time(time) => held.image.info.started <= time,
+            _ => at == At::Back(*back),
+        };
+        if let Some((_, held)) = (0..).zip(&ring.images).find(is_wanted) {
+            return Ok(Found::InMemory(Arc::clone(held)));
+        }
+        let (oldest, newest) = (oldest.image.info.clone(), newest.image.info.id);
+        let (in_memory, evicted) = (ring.images.len() as u64, ring.evicted);
+        drop(ring);
+
+        let missing = |more: &str| {
+            let message = format!(
+                "the agent has no image at {at}; it has sweeps {} to {newest} in memory{more}",
+                oldest.id
+            );
+            ApiError::from(QueryError::UnknownImage(message))
+        };
+        let Some(dir) = &self.store else { return Err(missing(", and would keep more with --store")) };
+        let open = || Reader::open(dir, Some(&self.fabric));
+        let stored = self.await_commit(at, &oldest, evicted, || open()?.extent()).and_then(|is_current| {
+            let reader = open()?;
+            let image = match at {
+                _ if !is_current => return Ok(None),
+                At::Back(count) => before(&reader, &oldest, count - in_memory)?,
+                _ => reader.image(at, Timestamp::now())?,
+            };
+            Ok(Some((Stored(reader), image)))
+        });
+        match stored {
+            Ok(Some(found)) => Ok(Found::OnDisk(Box::new(found))),
+            Ok(None) => Err(ApiError::new(
+                "not_ready",
+                "that image has left memory and is not in the store yet; try again in a minute",
+            )),
+            Err(StoreError::NoStore(_) | StoreError::NoFabric { .. }) => {
+                Err(missing(", and none in its store"))
+            }
+            Err(StoreError::NoImage { holds, .. }) => Err(missing(&format!("; as for its store, {holds}"))),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Fast sweeps leave memory before the store's next commit. If `at` may be among them, this asks for
+    /// that commit now, and says whether it came.
+    fn await_commit(
+        &self,
+        at: At,
+        oldest: &SweepInfo,
+        evicted: Option<u64>,
+        extent: impl Fn() -> Result<Option<exporters::store::Extent>, StoreError>,
+    ) -> Result<bool, StoreError> {
+        let (deadline, Some(evicted)) = (Instant::now() + COMMIT_WAIT, evicted) else { return Ok(true) };
+        loop {
+            let (last, until) = match extent() {
+                Ok(Some(extent)) => (extent.last_sweep, extent.until),
+                Ok(None) | Err(StoreError::NoStore(_) | StoreError::NoFabric { .. }) => (0, Timestamp::MIN),
+                Err(error) => return Err(error),
+            };
+            let is_current = match at {
+                At::Sweep(id) => id <= last || id >= oldest.id,
+                At::Time(time) => time <= until || evicted <= last,
+                _ => evicted <= last,
+            };
+            if is_current || Instant::now() > deadline {
+                return Ok(is_current);
+            }
+            self.commit_wanted.store(true, Ordering::Relaxed);
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+}
+
+/// The stored image that is `skipped` + 1 before `first`.
+fn before(reader: &Reader, first: &SweepInfo, skipped: u64) -> Result<Image, StoreError> {
+    let newer = || {
+        let index = reader.index(first.started, Timestamp::MAX)?;
+        Ok::<_, StoreError>(index.iter().filter(|(id, _)| *id >= first.id).count() as u64)
+    };
+    loop {
+        let count = newer()?;
+        let image = reader.image(At::Back(count.saturating_add(skipped)), Timestamp::now());
+        // A commit in between would have moved what the store counts from.
+        if newer()? == count {
+            return image;
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! The API's routes, and who may use them.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use analyzers::query::{Call, QueryError};
+use arrow::array::RecordBatch;
+use arrow::error::ArrowError;
+use arrow::ipc::writer::StreamWriter;
+use axum::Router;
+use axum::body::{Bytes, HttpBody};
+use axum::extract::{Query, Request, State};
+use axum::http::header::{ACCEPT, ALLOW, AUTHORIZATION, CONTENT_TYPE, HOST, WWW_AUTHENTICATE};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, uri::Authority};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::token::Token;
+use super::{ARROW_STREAM, ApiError, Live};
+
+const JSON: &str = "application/json";
+const QUERIES_AT_ONCE: usize = 2;
+/// Of answers that are made and not yet read. One that is larger still may go alone.
+const UNREAD_MEBIBYTES: usize = 256;
+
+pub(super) struct Access {
+    pub full: Token,
+    pub read_only: Option<Token>,
+    pub loopback: bool,
+}
+
+struct Shared {
+    live: Arc<Live>,
+    metrics: Arc<dyn Fn() -> String + Send + Sync>,
+    access: Access,
+    queries: Arc<Semaphore>,
+    /// Apart from the queries, so that those never hold up a scrape.
+    scrapes: Arc<Semaphore>,
+    unread: Arc<Semaphore>,
+}
+
+pub(super) fn router(
+    live: Arc<Live>,
+    metrics: Arc<dyn Fn() -> String + Send + Sync>,
+    access: Access,
+) -> Router {
+    let [queries, scrapes, unread] =
+        [QUERIES_AT_ONCE, 1, UNREAD_MEBIBYTES].map(|count| Arc::new(Semaphore::new(count)));
+    let shared = Arc::new(Shared { live, metrics, access, queries, scrapes, unread });
+    Router::new()
+        .route("/metrics", get(scrape))
+        .route("/api/v1/pa/{query}", get(pa).post(pa))
+        .fallback(async || {
+            ApiError::new("unknown_route", "the routes are /healthz, /metrics and /api/v1/pa/QUERY")
+        })
+        // Guards all that is above it: a GET as a read, and anything else as a change.
+        .layer(from_fn_with_state(Arc::clone(&shared), guard))
+        .route("/healthz", get(health))
+        .with_state(shared)
+}
+
+fn header(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
+    headers.get(name).map(|value| value.to_str().unwrap_or(""))
+}
+
+/// A web page can have its own name resolve to loopback, but cannot choose the Host that it sends.
+pub(super) fn is_local(host: &str) -> bool {
+    host.parse::<Authority>().is_ok_and(|authority| {
+        let host = authority.host().trim_matches(['[', ']']);
+        host.eq_ignore_ascii_case("localhost")
+            || host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback())
+    })
+}
+
+impl Access {
+    fn check(&self, method: &Method, headers: &HeaderMap) -> Result<(), ApiError> {
+        let bearer = header(headers, AUTHORIZATION).and_then(|value| value.split_once(' '));
+        let offered =
+            bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
+        let holds = |token: &Token| offered.is_some_and(|offered| token.is(offered));
+        let reads = matches!(*method, Method::GET | Method::HEAD);
+        match (holds(&self.full), self.read_only.as_ref().is_some_and(holds)) {
+            (true, _) => Ok(()),
+            (_, true) if reads => Ok(()),
+            (_, true) => Err(ApiError::new(
+                "forbidden",
+                "that token only reads; a change needs the agent's full token",
+            )),
+            _ if reads && self.loopback && header(headers, HOST).is_none_or(is_local) => Ok(()),
+            _ if reads && self.loopback => Err(ApiError::new(
+                "forbidden",
+                "without a token, this agent answers only to localhost and loopback addresses; check the Host header",
+            )),
+            _ => Err(ApiError::new(
+                "unauthorized",
+                format!(
+                    "{}; the agent logs its token's file at start: pass it with --token-file, $MADSWEEP_TOKEN or \
+                     `Authorization: Bearer`",
+                    if offered.is_some() { "that is not this agent's token" } else { "this needs a token" }
+                ),
+            )),
+        }
+    }
+}
+
+async fn guard(
+    State(shared): State<Arc<Shared>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, ApiError> {
+    shared.access.check(request.method(), request.headers())?;
+    if !request.body().is_end_stream() {
+        return Err(ApiError::new("too_large", "a request has no body; put its parameters in the URL"));
+    }
+    Ok(next.run(request).await)
+}
+
+async fn health(State(shared): State<Arc<Shared>>) -> Result<&'static str, ApiError> {
+    shared.live.health().map(|()| "ok\n")
+}
+
+async fn scrape(State(shared): State<Arc<Shared>>) -> Result<Response, ApiError> {
+    let metrics = Arc::clone(&shared.metrics);
+    shared
+        .work(&shared.scrapes, "text/plain; version=0.0.4; charset=utf-8", move || Ok(metrics().into_bytes()))
+        .await
+}
+
+async fn pa(
+    State(shared): State<Arc<Shared>>,
+    method: Method,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Result<Response, ApiError> {
+    let invalid = |message: String| ApiError::from(QueryError::InvalidParameter(message));
+    let name = uri.path().rsplit('/').next().unwrap_or("");
+    if !Call::NAMES.contains(&name) {
+        return Err(ApiError::new("unknown_route", format!("the queries are {}", Call::NAMES.join(", "))));
+    }
+    let Query::<Vec<(String, String)>>(mut parameters) =
+        Query::try_from_uri(&uri).map_err(|error| invalid(error.body_text()))?;
+    let format = parameters.extract_if(.., |(key, _)| key == "format").last();
+    let arrow = match format.as_ref().map(|(_, format)| format.as_str()) {
+        None => header(&headers, ACCEPT).is_some_and(|accepted| accepted.contains(ARROW_STREAM)),
+        Some("json") => false,
+        Some("arrow") => true,
+        Some(other) => {
+            return Err(invalid(format!("{other:?} is not a format of the API; use json or arrow")));
+        }
+    };
+    let call = Call::parse(name, &parameters)?;
+    if call.changes_state() && method != Method::POST {
+        return Err(ApiError::new("wrong_method", format!("{name} changes the agent's state; use POST")));
+    }
+    let live = Arc::clone(&shared.live);
+    let answer = move || match live.call(&call)? {
+        batch if arrow => stream(&batch).map_err(|error| ApiError::failed(error.to_string())),
+        batch => Ok(analyzers::table::json(&batch).into_bytes()),
+    };
+    shared.work(&shared.queries, if arrow { ARROW_STREAM } else { JSON }, answer).await
+}
+
+fn stream(batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
+    let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
+    writer.write(batch)?;
+    writer.into_inner()
+}
+
+/// An answer, which gives its share of the memory back once it has been sent.
+struct Unread {
+    bytes: Vec<u8>,
+    _share: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for Unread {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Shared {
+    /// Makes an answer on another thread, when one of `places` is free.
+    async fn work(
+        &self,
+        places: &Arc<Semaphore>,
+        content_type: &'static str,
+        make: impl FnOnce() -> Result<Vec<u8>, ApiError> + Send + 'static,
+    ) -> Result<Response, ApiError> {
+        // The place goes with the work, which does not stop when its client hangs up.
+        let place = Arc::clone(places).acquire_owned().await;
+        let made = tokio::task::spawn_blocking(move || (make(), place).0).await;
+        let bytes = made.map_err(|error| ApiError::failed(format!("the query failed: {error}")))??;
+        let share =
+            Arc::clone(&self.unread).try_acquire_many_owned((bytes.len() >> 20).min(UNREAD_MEBIBYTES) as u32);
+        let share = share.map_err(|_| {
+            ApiError::new(
+                "busy",
+                "other large answers are still being read; try again, or ask for less with limit",
+            )
+        })?;
+        Ok(([(CONTENT_TYPE, content_type)], Bytes::from_owner(Unread { bytes, _share: share }))
+            .into_response())
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let status = StatusCode::from_u16(self.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let mut response =
+            (status, [(CONTENT_TYPE, JSON)], format!("{}\n", serde_json::json!(self))).into_response();
+        match status {
+            StatusCode::UNAUTHORIZED => {
+                response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
+            }
+            StatusCode::METHOD_NOT_ALLOWED => {
+                response.headers_mut().insert(ALLOW, HeaderValue::from_static("POST"))
+            }
+            _ => None,
+        };
+        response
+    }
+}
