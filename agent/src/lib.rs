@@ -6,6 +6,9 @@
 pub mod api;
 pub mod engine;
 pub mod query;
+pub mod scout;
+pub mod service;
+pub mod sweep;
 pub mod transport;
 
 /// A monotonic time or a duration, in nanoseconds.

@@ -3,6 +3,7 @@
 mod commands;
 mod fabric;
 mod render;
+mod sweeping;
 mod text;
 
 use std::io::{self, IsTerminal};

@@ -1,1 +1,134 @@
 //! The simulated fabric as a transport whose clock moves only when there is nothing to do.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use agent::scout::Labels;
+use agent::sweep::{Link, Settings, Sweeper};
+use agent::transport::{Frame, LocalPort, Outbox, Transport};
+use agent::{Nanos, SECOND};
+use analyzers::{Image, Ledger, Topology};
+use jiff::{SignedDuration, Timestamp};
+use mad_codec::Lid;
+use mad_codec::umad::Address;
+use sim::{Fabric, Fault, Scenario};
+
+/// What an exchange costs, so that time passes even on a fabric without a timing model.
+const EXCHANGE: Nanos = 1000;
+
+pub struct Virtual {
+    pub fabric: Fabric,
+    /// The wall clock at time zero. Move it to step the clock.
+    pub epoch: Timestamp,
+    now: Nanos,
+    port: LocalPort,
+}
+
+impl Virtual {
+    pub fn new(scenario: &Scenario) -> Virtual {
+        let epoch = Timestamp::constant(1_772_366_400, 0);
+        Virtual { fabric: Fabric::new(scenario), epoch, now: 0, port: LocalPort::default() }
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        Duration::from_nanos(self.now)
+    }
+}
+
+impl Transport for Virtual {
+    fn port(&self) -> &LocalPort {
+        &self.port
+    }
+
+    fn exchange(
+        &mut self,
+        outbox: &mut Outbox,
+        until: Nanos,
+        receive: &mut dyn FnMut(Frame<'_>),
+    ) -> io::Result<()> {
+        for record in outbox.drain() {
+            let header = record.header;
+            let to = Address {
+                lid: Lid(header.lid.get().into()),
+                qp: header.qp.get(),
+                qkey: header.qkey.get(),
+                sl: header.sl,
+                pkey_index: header.pkey_index.get(),
+            };
+            self.fabric.submit(self.elapsed(), self.fabric.local(), to, &record.mad);
+        }
+        let due = self.fabric.next_due().map_or(Nanos::MAX, |due| due.as_nanos() as Nanos);
+        self.now = due.min(until).max(self.now + EXCHANGE);
+        let at = self.now;
+        self.fabric.deliver(self.elapsed(), |reply| {
+            receive(Frame { at, lid: reply.source, timed_out: false, mad: reply.mad })
+        });
+        Ok(())
+    }
+
+    fn now(&self) -> Nanos {
+        self.now
+    }
+
+    fn wall(&self) -> Timestamp {
+        self.epoch + SignedDuration::from_nanos(self.now as i64)
+    }
+}
+
+/// A sweeper on a [`Virtual`] fabric, driven as the service drives it.
+pub struct Bench {
+    pub net: Virtual,
+    pub sweeper: Sweeper,
+    pub next_sweep: u64,
+    settings: Settings,
+    due: Nanos,
+}
+
+impl Bench {
+    /// Sweeps each second, after a discovery.
+    pub fn new(scenario: &str) -> Bench {
+        Bench::with(scenario, Settings { interval: SECOND, ..Settings::default() })
+    }
+
+    /// `scenario` is a scenario file's text.
+    pub fn with(scenario: &str, settings: Settings) -> Bench {
+        let net = Virtual::new(&Scenario::from_toml(scenario).expect("the test's scenario is valid"));
+        let sweeper = Sweeper::new(&net, settings.clone(), Labels::default(), Ledger::default());
+        let mut bench = Bench { net, sweeper, next_sweep: 1, settings, due: 0 };
+        bench.discover();
+        bench
+    }
+
+    /// Starts the agent again, with the baselines that its store had.
+    pub fn restart(&mut self, ledger: Ledger) {
+        self.net.fabric.deliver(self.net.elapsed() + Duration::from_secs(1), |_| {});
+        self.net.now += SECOND;
+        self.sweeper = Sweeper::new(&self.net, self.settings.clone(), Labels::default(), ledger);
+        self.discover();
+    }
+
+    pub fn discover(&mut self) -> Arc<Topology> {
+        let link = &mut Link { transport: &mut self.net, go_on: &mut |_| true };
+        self.sweeper.discover(link).expect("the local node answers")
+    }
+
+    pub fn apply(&mut self, fault: Fault) {
+        self.net.fabric.apply(self.net.elapsed(), fault);
+    }
+
+    /// Waits for the next sweep's time, and sweeps.
+    pub fn sweep(&mut self) -> Image {
+        let link = &mut Link { transport: &mut self.net, go_on: &mut |_| true };
+        self.sweeper.idle(link, self.due).expect("nothing stops a virtual fabric");
+        self.due = link.transport.now() + self.settings.interval;
+        self.next_sweep += 1;
+        self.sweeper.sweep(link, self.next_sweep - 1).expect("nothing stops a virtual fabric")
+    }
+
+    /// The last of `count` sweeps.
+    pub fn sweeps(&mut self, count: usize) -> Image {
+        (1..count).for_each(|_| _ = self.sweep());
+        self.sweep()
+    }
+}

@@ -1,0 +1,228 @@
+//! From the map to a topology, and to the lists of what is amiss in it.
+
+use std::collections::HashMap;
+
+use analyzers::{Definitions, PortKey, PortTables, SubnetManager, Topology};
+use mad_codec::link::{PortState, Rate, Speed};
+use mad_codec::smp::{NodeInfo, SmState};
+use mad_codec::{Guid, NodeType, pma};
+
+use super::Scout;
+use super::map::{End, Map};
+use super::steps::Job;
+use crate::{Nanos, SECOND};
+
+/// How long a link that is down, or a node that is cut off, stays in the topology.
+const MEMORY: Nanos = 24 * 3600 * SECOND;
+/// The device id of the SHARP engine in a switch, which looks like an adapter.
+const AGGREGATION_NODE: u16 = 0xcf09;
+
+/// What the user calls things.
+#[derive(Clone, Default)]
+pub struct Labels {
+    /// By node GUID.
+    pub names: HashMap<Guid, String>,
+    pub definitions: Definitions,
+}
+
+/// A topology, and each row's place in the map.
+pub struct Chart {
+    pub topology: Topology,
+    pub ends: Vec<End>,
+}
+
+struct Tables<'a>(HashMap<PortKey, &'a [u16]>);
+
+impl PortTables for Tables<'_> {
+    fn pkeys(&self, key: PortKey) -> Option<&[u16]> {
+        self.0.get(&key).copied()
+    }
+
+    fn vl_mask(&self, _: PortKey, _: &[u8]) -> Option<u32> {
+        None
+    }
+}
+
+impl Scout {
+    /// `tick_bytes` gives what a tick of transmit wait is worth on a port that runs at some rate.
+    pub fn chart(
+        &mut self,
+        labels: &Labels,
+        now: Nanos,
+        tick_bytes: impl Fn(End, Rate) -> Option<u32>,
+    ) -> Chart {
+        self.map.reroute(now);
+        let map = &self.map;
+        let ends: Vec<End> = map.ends().filter(|&end| map.has_row(end, now)).collect();
+        let position =
+            |end: End| ends.binary_search_by_key(&(end.node, end.port), |each| (each.node, each.port)).ok();
+        let (mut nodes, mut ports) = (Vec::new(), Vec::with_capacity(ends.len()));
+        for of_node in ends.chunk_by(|a, b| a.node == b.node) {
+            let node = map.node(of_node[0]);
+            let description = node.description.as_deref().unwrap_or_default();
+            let is_engine =
+                node.info.device_id == AGGREGATION_NODE || description.contains("Aggregation Node");
+            for &end in of_node {
+                let (address, rate) = (map.address(end), map.rate(end));
+                ports.push(analyzers::Port {
+                    node: nodes.len() as u32,
+                    number: end.port,
+                    port_guid: map.own(end).map(|own| own.guid).unwrap_or_default(),
+                    lid: address.and_then(|address| address.lid),
+                    lmc: address.map_or(0, |address| address.lmc),
+                    state: if end.port == 0 { PortState::Active } else { map[end].state() },
+                    rate,
+                    best_rate: map.best_rate(end),
+                    mtu: map[end].link.and_then(|link| link.mtu),
+                    peer: map[end].peer.and_then(position).map(|at| at as u32),
+                    is_host: node.info.node_type == NodeType::Adapter
+                        && !is_engine
+                        && !address.is_some_and(|address| address.manages_devices()),
+                    word_bytes: pma::WORD_BYTES,
+                    tick_bytes: rate.and_then(|rate| tick_bytes(map.owner(end), rate)),
+                });
+            }
+            nodes.push(analyzers::Node {
+                guid: node.info.guid,
+                system_guid: node.info.system_guid,
+                kind: node.info.node_type,
+                name: map.name(of_node[0], labels),
+                port_count: node.info.ports,
+                vendor_id: node.info.vendor_id,
+                device_id: node.info.device_id,
+            });
+        }
+        let table = |&end: &End| {
+            let key = PortKey { guid: map.node(end).info.guid, port: end.port };
+            Some((key, map[end].own.as_ref()?.pkeys.as_deref()?))
+        };
+        let tables = Tables(ends.iter().filter_map(table).collect());
+        let (topology, order) = Topology::new(nodes, ports);
+        let topology = labels.definitions.apply(topology, &tables);
+        Chart { topology, ends: order.into_iter().map(|at| ends[at as usize]).collect() }
+    }
+
+    /// The port whose LID `end` goes by, and what its node says of itself.
+    pub fn device(&self, end: End) -> (End, &NodeInfo) {
+        (self.map.owner(end), &self.map.node(end).info)
+    }
+
+    /// The ports that say that they are subnet managers. This changes only with the version.
+    pub fn manager_ports(&self) -> Vec<End> {
+        let is_sm = |&end: &End| {
+            self.map[end].own.as_ref().and_then(|own| own.address).is_some_and(|address| address.is_sm())
+        };
+        self.map
+            .ends()
+            .filter(|end| is_sm(end) && !self.map.is_mute(*end) && self.map.is_reachable(*end))
+            .collect()
+    }
+
+    /// The master first, then the others by priority.
+    pub fn managers(&self, ports: &[End], labels: &Labels) -> Vec<SubnetManager> {
+        let describe = |&end: &End| {
+            let own = self.map.own(end)?;
+            Some(SubnetManager {
+                guid: own.guid,
+                lid: own.address?.lid,
+                port: end.port,
+                name: self.map.name(end, labels),
+                priority: own.manager.map(|info| info.priority),
+                state: own.manager.map(|info| info.state),
+            })
+        };
+        let ours = self.map.local.and_then(|local| self.map.address(local)?.sm_lid);
+        let mut managers: Vec<SubnetManager> = ports.iter().filter_map(describe).collect();
+        managers.sort_by_key(|sm| {
+            let is_master = sm.state.map_or(sm.lid == ours, |state| state == SmState::Master);
+            (!is_master, std::cmp::Reverse(sm.priority), sm.guid)
+        });
+        managers
+    }
+
+    /// Words for the log on the links behind which nobody has ever answered, if there are any.
+    pub fn strangers(&self) -> Option<String> {
+        let mut ends = self.map.ends().filter(|&end| self.map[end].blocked && self.map[end].peer.is_none());
+        let first = ends.next()?;
+        Some(format!(
+            "{} link(s) lead to nodes that do not answer SMPs, the first from {}/{}; {}",
+            1 + ends.count(),
+            self.map.node(first).info.guid,
+            first.port,
+            self.why_silent()
+        ))
+    }
+
+    pub fn why_silent(&self) -> &'static str {
+        match self.keys.is_empty() {
+            true => "either they are hung, or M_Key protection is on and needs --m-key or --guid2mkey",
+            false => "either they are hung, or they want another M_Key than those given",
+        }
+    }
+}
+
+impl Map {
+    fn name(&self, end: End, labels: &Labels) -> String {
+        let node = self.node(end);
+        labels.names.get(&node.info.guid).or(node.description.as_ref()).cloned().unwrap_or_default()
+    }
+
+    fn has_row(&self, end: End, now: Nanos) -> bool {
+        let (node, port) = (self.node(end), &self[end]);
+        let recent = |since: Nanos| now.saturating_sub(since) < MEMORY;
+        let present = match end.port {
+            0 => node.enhanced_port0 == Some(true),
+            number => {
+                number <= node.info.ports && (port.state().is_linked() || port.down_at.is_some_and(recent))
+            }
+        };
+        present && node.cut_off_at.is_none_or(recent)
+    }
+
+    fn rate(&self, end: End) -> Option<Rate> {
+        let rate = self[end].link?.rate?;
+        let fdr10 = self[end].fdr10.1 || self[end].peer.is_some_and(|peer| self[peer].fdr10.1);
+        Some(if fdr10 && rate.speed == Speed::Qdr { Rate { speed: Speed::Fdr10, ..rate } } else { rate })
+    }
+
+    fn best_rate(&self, end: End) -> Option<Rate> {
+        let enabled = |end: End| {
+            let link = self[end].link?;
+            Some((link.widths, link.speeds | u16::from(self[end].fdr10.0) << Speed::Fdr10 as u16))
+        };
+        let (rate, near, far) = (self.rate(end)?, enabled(end)?, enabled(self[end].peer?)?);
+        let lanes = (near.0 & far.0).checked_ilog2()? as u8;
+        let speed = Speed::ALL.into_iter().rfind(|&speed| (near.1 & far.1) >> speed as u16 & 1 == 1)?;
+        Some(Rate { lanes: lanes.max(rate.lanes), speed: speed.max(rate.speed) })
+    }
+
+    /// What is worth a look in each period, as it is likely to change.
+    pub(super) fn amiss(&self, now: Nanos, wants_pkeys: bool) -> Vec<(Job, End)> {
+        let job = |end: End| {
+            let (node, port) = (self.node(end), &self[end]);
+            if let Some(own) = &port.own {
+                let unread = |ports: &[super::map::Port]| {
+                    ports[1..=usize::from(node.info.ports)].iter().any(|port| port.link.is_none())
+                };
+                let sketchy = node.description.is_none()
+                    || node.is_switch() && (node.enhanced_port0.is_none() || unread(&node.ports));
+                let unsettled = own.address.is_none_or(|address| {
+                    address.is_sm() || address.lid.is_none_or(|lid| self.claimants(lid).len() > 1)
+                });
+                if sketchy && !own.mute {
+                    return Some(if self.forwards(end) { Job::Survey } else { Job::Link });
+                } else if own.mute && end.port != 0 {
+                    return Some(Job::Link);
+                } else if own.mute
+                    || unsettled && (end.port == 0 || port.state().is_linked())
+                    || wants_pkeys && end.port != 0 && own.pkeys.is_none()
+                {
+                    return Some(Job::Confirm);
+                }
+            }
+            let settled = port.state() == PortState::Active && port.peer.is_some();
+            (!settled && end.port != 0 && self.forwards(end) && self.has_row(end, now)).then_some(Job::Link)
+        };
+        self.ends().filter_map(|end| Some((job(end)?, end))).collect()
+    }
+}

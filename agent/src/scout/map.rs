@@ -1,0 +1,282 @@
+//! What is known of the fabric: its nodes, their cables, and who has which LID.
+
+use std::collections::HashMap;
+use std::ops::{Index, IndexMut};
+
+use mad_codec::link::PortState;
+use mad_codec::smp::{NodeInfo, SmInfo};
+use mad_codec::{Guid, Lid, NodeType};
+
+use super::wire::{Address, Link};
+use crate::Nanos;
+use crate::engine::Target;
+
+/// Nodes are never removed, so this allows for a full subnet and years of replaced hardware.
+const MAX_NODES: usize = 200_000;
+
+/// A port in the map. It names the same port for as long as the agent runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct End {
+    pub node: u32,
+    pub port: u8,
+}
+
+impl End {
+    pub fn at(self, port: u8) -> End {
+        End { port, ..self }
+    }
+}
+
+pub(super) struct Node {
+    pub info: NodeInfo,
+    pub description: Option<String>,
+    pub enhanced_port0: Option<bool>,
+    pub lacks_fdr10: bool,
+    /// A switch's neighbour through which SMPs reach it.
+    pub via: Option<End>,
+    /// Since when no cable has led to it.
+    pub cut_off_at: Option<Nanos>,
+    pub target: Option<Target>,
+    /// By number, from 0.
+    pub ports: Vec<Port>,
+}
+
+impl Node {
+    pub fn is_switch(&self) -> bool {
+        self.info.node_type == NodeType::Switch
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Port {
+    pub link: Option<Link>,
+    /// Whether the vendor attribute has FDR10 enabled, and active.
+    pub fdr10: (bool, bool),
+    /// A port that is down keeps its last.
+    pub peer: Option<End>,
+    /// Since when a link that it had has been down.
+    pub down_at: Option<Nanos>,
+    /// The link is up, but the last SMP across it got no answer.
+    pub blocked: bool,
+    /// The pass that last crossed the link.
+    pub crossed_in: u32,
+    /// A bit for each queue that holds a job for it.
+    pub queued: u8,
+    /// Only on a port that has a LID of its own: an adapter's, or a switch's port 0.
+    pub own: Option<Box<Own>>,
+}
+
+impl Port {
+    pub fn state(&self) -> PortState {
+        self.link.map_or(PortState::Down, |link| link.state)
+    }
+
+    /// The far end of a link that is up.
+    pub fn live_peer(&self) -> Option<End> {
+        self.peer.filter(|_| self.state().is_linked())
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Own {
+    pub guid: Guid,
+    pub address: Option<Address>,
+    /// It did not answer when last asked who it is.
+    pub mute: bool,
+    /// After this moment it gave its GUID and then its LID.
+    pub confirmed_at: Nanos,
+    pub manager: Option<SmInfo>,
+    pub pkeys: Option<Vec<u16>>,
+}
+
+#[derive(Default)]
+pub(super) struct Map {
+    pub nodes: Vec<Node>,
+    /// The port that we send from.
+    pub local: Option<End>,
+    /// Rises with each change that shows in a topology.
+    pub version: u64,
+    pub routes_stale: bool,
+    by_guid: HashMap<Guid, u32>,
+    claims: HashMap<Lid, Vec<End>>,
+}
+
+impl Index<End> for Map {
+    type Output = Port;
+    fn index(&self, end: End) -> &Port {
+        &self.nodes[end.node as usize].ports[usize::from(end.port)]
+    }
+}
+
+impl IndexMut<End> for Map {
+    fn index_mut(&mut self, end: End) -> &mut Port {
+        &mut self.nodes[end.node as usize].ports[usize::from(end.port)]
+    }
+}
+
+impl Map {
+    pub fn node(&self, end: End) -> &Node {
+        &self.nodes[end.node as usize]
+    }
+
+    pub fn node_mut(&mut self, end: End) -> &mut Node {
+        &mut self.nodes[end.node as usize]
+    }
+
+    pub fn ends(&self) -> impl Iterator<Item = End> {
+        (0..)
+            .zip(&self.nodes)
+            .flat_map(|(node, of)| (0..of.ports.len()).map(move |port| End { node, port: port as u8 }))
+    }
+
+    /// The port whose LID `end` goes by.
+    pub fn owner(&self, end: End) -> End {
+        if self.node(end).is_switch() { end.at(0) } else { end }
+    }
+
+    pub fn own(&self, end: End) -> Option<&Own> {
+        self[self.owner(end)].own.as_deref()
+    }
+
+    pub fn own_mut(&mut self, end: End) -> &mut Own {
+        let owner = self.owner(end);
+        self[owner].own.get_or_insert_default()
+    }
+
+    pub fn address(&self, end: End) -> Option<Address> {
+        self.own(end)?.address
+    }
+
+    pub fn is_mute(&self, end: End) -> bool {
+        self.own(end).is_some_and(|own| own.mute)
+    }
+
+    pub fn set_mute(&mut self, end: End, mute: bool) {
+        if std::mem::replace(&mut self.own_mut(end).mute, mute) != mute {
+            self.routes_stale |= self.node(end).is_switch();
+            self.version += 1;
+        }
+    }
+
+    /// The port that a NodeInfo came from, if it is known already.
+    pub fn find(&self, info: &NodeInfo) -> Option<End> {
+        let end = End { node: *self.by_guid.get(&info.guid)?, port: info.local_port };
+        (usize::from(end.port) < self.node(end).ports.len()).then_some(end)
+    }
+
+    /// The port that a NodeInfo came from, added if it is new. `None` for one that cannot be true.
+    pub fn admit(&mut self, info: NodeInfo) -> Option<End> {
+        let first_port = u8::from(info.node_type != NodeType::Switch);
+        let known_kind = !matches!(info.node_type, NodeType::Unknown(_));
+        if !known_kind
+            || info.guid == Guid(0)
+            || info.ports == u8::MAX
+            || !(first_port..=info.ports).contains(&info.local_port)
+        {
+            return None;
+        }
+        if !self.by_guid.contains_key(&info.guid) && self.nodes.len() < MAX_NODES {
+            self.by_guid.insert(info.guid, self.nodes.len() as u32);
+            self.nodes.push(Node {
+                info,
+                description: None,
+                enhanced_port0: None,
+                lacks_fdr10: false,
+                via: None,
+                cut_off_at: None,
+                target: None,
+                ports: Vec::new(),
+            });
+        }
+        let end = End { node: *self.by_guid.get(&info.guid)?, port: info.local_port };
+        let node = self.node_mut(end);
+        if node.info.node_type != info.node_type {
+            return None;
+        }
+        // A switch whose ports were split has more of them after its reboot.
+        let ports = node.ports.len().max(usize::from(info.ports) + 1);
+        let changed = node.ports.len() != ports || node.info.ports != info.ports;
+        node.ports.resize_with(ports, Port::default);
+        node.info = info;
+        self.version += u64::from(changed);
+        self.own_mut(end).guid = info.port_guid;
+        Some(end)
+    }
+
+    /// Notes that an SMP went from `near` to `far`.
+    pub fn connect(&mut self, near: End, far: End, now: Nanos) {
+        for (end, peer) in [(near, far), (far, near)] {
+            let port = &mut self[end];
+            let (former, blocked) = (port.peer.replace(peer), std::mem::take(&mut port.blocked));
+            self.routes_stale |= blocked;
+            if former == Some(peer) {
+                continue;
+            }
+            self.version += 1;
+            if let Some(former) = former.filter(|&former| self[former].peer == Some(end)) {
+                self[former].peer = None;
+                self.routes_stale = true;
+                // A switch can be asked what is on its port now; an adapter is simply gone.
+                if !self.forwards(former) {
+                    self.set_link(former, Link::DOWN, now);
+                }
+            }
+        }
+        if let Some(link) = self[near].link.filter(|_| !self[far].state().is_linked()) {
+            self.set_link(far, link, now);
+        }
+    }
+
+    /// Takes what a port says of its link, and says whether that is news.
+    pub fn set_link(&mut self, end: End, link: Link, now: Nanos) -> bool {
+        let link = if link.state.is_linked() { link } else { Link::DOWN };
+        let port = &mut self[end];
+        let (before, was_linked) = (port.link, port.state().is_linked());
+        if port.link.replace(link) == Some(link) {
+            return false;
+        }
+        if link.state.is_linked() {
+            port.down_at = None;
+        } else if was_linked {
+            (port.down_at, port.blocked, port.fdr10) = (Some(now), false, (false, false));
+            if let Some(peer) = port.peer {
+                self.set_link(peer, Link::DOWN, now);
+            }
+        }
+        self.routes_stale |= before.is_some() && was_linked != link.state.is_linked();
+        self.version += 1;
+        before.is_some()
+    }
+
+    /// Takes a port's LIDs, and returns the other ports that are thought to have any of the new ones.
+    pub fn set_address(&mut self, end: End, address: Address) -> Vec<End> {
+        let before = self.own_mut(end).address.replace(address);
+        self.version += u64::from(before != Some(address));
+        if before.is_some_and(|before| before.lids().eq(address.lids())) {
+            return Vec::new();
+        }
+        for lid in before.into_iter().flat_map(Address::lids) {
+            self.claims.entry(lid).or_default().retain(|&claimant| claimant != end);
+        }
+        let mut rivals = Vec::new();
+        for lid in address.lids() {
+            let claimants = self.claims.entry(lid).or_default();
+            rivals.extend(claimants.iter().take(4));
+            claimants.push(end);
+        }
+        rivals
+    }
+
+    pub fn claimants(&self, lid: Lid) -> &[End] {
+        self.claims.get(&lid).map_or(&[], Vec::as_slice)
+    }
+
+    /// The LID at which only `end`'s device answers. A port that cannot be asked loses a LID to one
+    /// that can: the subnet manager has given it away.
+    pub fn sole_lid(&self, end: End) -> Option<Lid> {
+        let (owner, lid) = (self.owner(end), self.address(end)?.lid?);
+        let alive = |end: End| !self.is_mute(end) && self.is_reachable(end);
+        let mut rivals = self.claimants(lid).iter().filter(|&&claimant| claimant != owner);
+        rivals.all(|&rival| alive(owner) && !alive(rival)).then_some(lid)
+    }
+}

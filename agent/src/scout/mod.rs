@@ -1,0 +1,330 @@
+//! Discovery, and the rechecks that keep its result true.
+//!
+//! All of it is directed SMPs, which need neither LIDs nor a subnet manager. A job is a chain of
+//! single-MAD [`steps`] that starts by asking a node who it is, so that nothing is learned about the
+//! wrong one. The first pass is limited only by the SMP window; all that follows has a budget.
+
+mod chart;
+mod keys;
+mod map;
+mod routes;
+mod steps;
+mod wire;
+
+use std::collections::VecDeque;
+
+use mad_codec::link::PortState;
+use mad_codec::smp::{self, Path, Route};
+use mad_codec::{Lid, Mad};
+
+pub use chart::{Chart, Labels};
+pub use keys::Keys;
+pub use map::End;
+use map::Map;
+use steps::{Job, Question, Step};
+
+use crate::engine::{Engine, Failure, Lane, Manner, Pace, Target};
+use crate::{MILLISECOND, Nanos, SECOND};
+
+/// Names a step while its SMP is out.
+#[derive(Clone, Copy, Debug)]
+pub struct Ticket(u16);
+
+/// The queues, in the order in which they are served.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    /// A sample waits for it.
+    Held,
+    /// Something has just changed.
+    Trouble,
+    /// Something is amiss, and is looked at once in each period.
+    Watch,
+    /// The pass over everything.
+    Rolling,
+}
+
+pub struct Scout {
+    map: Map,
+    keys: Keys,
+    /// Whether to read adapters' P_Key tables.
+    reads_pkeys: bool,
+    /// By urgency.
+    queues: [VecDeque<Step>; 4],
+    /// By ticket.
+    out: Vec<Option<Step>>,
+    /// The steps that are out, by urgency.
+    out_counts: [usize; 4],
+    /// For SMPs to the local node before it is known.
+    first_target: Option<Target>,
+    budget: Pace,
+    /// Watching and rolling get half of the budget, so that trouble always finds some.
+    background: Pace,
+    /// The timeouts that the budget has paid for, as each means a retry.
+    retries_paid: u64,
+    /// No budget applies during a discovery.
+    discovering: bool,
+    period: Nanos,
+    watch_at: Nanos,
+    /// What to watch, and the map's version and the pass for which that was worked out.
+    amiss: (Vec<(Job, End)>, (u64, u32)),
+    pass: u32,
+    /// The node that the pass comes to next.
+    cursor: usize,
+    next_pass_at: Nanos,
+    rolling_turn: bool,
+}
+
+impl Scout {
+    /// `rate` is in SMPs a second. Nothing is looked at more than once in a `period`.
+    pub fn new(keys: Keys, rate: u32, period: Nanos) -> Scout {
+        Scout {
+            map: Map::default(),
+            keys,
+            reads_pkeys: false,
+            queues: Default::default(),
+            out: Vec::new(),
+            out_counts: [0; 4],
+            first_target: None,
+            budget: Pace::new(rate, SECOND),
+            background: Pace::new(rate.div_ceil(2), 100 * MILLISECOND),
+            retries_paid: 0,
+            discovering: false,
+            period: period.max(100 * MILLISECOND),
+            watch_at: Nanos::MAX,
+            amiss: Default::default(),
+            pass: 0,
+            cursor: usize::MAX,
+            next_pass_at: Nanos::MAX,
+            rolling_turn: false,
+        }
+    }
+
+    pub fn read_pkeys(&mut self, wanted: bool) {
+        (self.reads_pkeys, self.amiss) = (wanted, Default::default());
+    }
+
+    /// Walks the whole fabric as fast as the window allows.
+    pub fn discover(&mut self) {
+        self.discovering = true;
+        self.start_pass();
+        self.cursor = if self.map.local.is_some() { 0 } else { usize::MAX };
+        self.greet();
+    }
+
+    pub fn is_discovering(&self) -> bool {
+        self.discovering
+    }
+
+    /// Asks the local port who it is, as it may be another after it was opened again.
+    pub fn greet(&mut self) {
+        self.queues[Urgency::Held as usize].push_front(Step::greeting());
+    }
+
+    /// `None` until the local node has answered.
+    pub fn local_state(&self) -> Option<PortState> {
+        let local = self.map.local?;
+        // A switch's own port is always there, but has a LID only from a subnet manager.
+        match (local.port, self.map.address(local)?.lid) {
+            (0, None) => Some(PortState::Init),
+            (0, Some(_)) => Some(PortState::Active),
+            _ => Some(self.map[local].state()),
+        }
+    }
+
+    /// Rises with every change to the topology.
+    pub fn version(&self) -> u64 {
+        self.map.version
+    }
+
+    /// The LID at which the device with this port, and no other, answers.
+    pub fn sole_lid(&self, end: End) -> Option<Lid> {
+        self.map.sole_lid(end)
+    }
+
+    pub fn is_reachable(&self, end: End) -> bool {
+        self.map.is_reachable(end)
+    }
+
+    /// Whether the device has given its GUID and its LID since `time`.
+    pub fn confirmed_since(&self, end: End, time: Nanos) -> bool {
+        self.map.own(end).is_some_and(|own| own.confirmed_at >= time)
+    }
+
+    /// Asks a device for its GUID and LID.
+    pub fn confirm(&mut self, end: End, urgency: Urgency) {
+        self.queue(Job::Confirm, self.map.owner(end), urgency);
+    }
+
+    /// Looks at a port's link from both ends, or for port 0 at the switch.
+    pub fn check(&mut self, end: End, urgency: Urgency) {
+        self.queue(if end.port == 0 { Job::Confirm } else { Job::Link }, end, urgency);
+    }
+
+    pub fn check_local(&mut self) {
+        self.map.local.into_iter().for_each(|local| self.confirm(local, Urgency::Held));
+    }
+
+    /// Whether every job up to this urgency has ended.
+    pub fn has_done(&self, urgency: Urgency) -> bool {
+        (0..=urgency as usize).all(|queue| self.queues[queue].is_empty() && self.out_counts[queue] == 0)
+    }
+
+    fn queue(&mut self, job: Job, end: End, urgency: Urgency) {
+        let bit = job.bit(urgency);
+        if self.map[end].queued & bit == 0 {
+            self.map[end].queued |= bit;
+            self.queues[urgency as usize].push_back(Step::start(job, end, urgency));
+        }
+    }
+
+    fn start_pass(&mut self) {
+        (self.pass, self.cursor) = (self.pass + 1, 0);
+    }
+
+    /// Submits the steps that the window and the budget allow.
+    pub fn feed<T: Copy + From<Ticket>>(&mut self, engine: &mut Engine<T>, now: Nanos) {
+        let timeouts = engine.tally(Lane::Smp).timed_out;
+        let unpaid = (timeouts - std::mem::replace(&mut self.retries_paid, timeouts)) as usize;
+        if !self.discovering && unpaid > 0 {
+            self.budget.spend(now, unpaid);
+            self.background.spend(now, unpaid);
+        }
+        if now >= self.watch_at && !self.discovering {
+            self.watch_at = now + self.period;
+            self.watch(now);
+        }
+        let window = engine.limits().smp_window;
+        while let Some(urgency) = self.next_queue(window, now) {
+            let Some(step) = self.queues[urgency as usize].pop_front() else { break };
+            let Some(step) = self.prepare(step, now) else { continue };
+            if !self.discovering {
+                self.budget.spend(now, 1);
+                self.background.spend(now, usize::from(urgency >= Urgency::Watch));
+            }
+            self.submit(engine, step);
+        }
+        if self.discovering && self.has_done(Urgency::Rolling) {
+            self.discovering = false;
+            (self.watch_at, self.next_pass_at) = (now, now + self.period);
+            self.map.reroute(now);
+        }
+    }
+
+    fn next_queue(&mut self, window: usize, now: Nanos) -> Option<Urgency> {
+        let out: usize = self.out_counts.iter().sum();
+        // A discovery keeps a second window queued, as some of it waits for a busy switch.
+        let (room, free) = if self.discovering { (2 * window, true) } else { (window, false) };
+        if out >= room || !(free || self.budget.available(now) > 0) {
+            return None;
+        }
+        let waiting = |scout: &Scout, urgency: Urgency| {
+            Some(urgency).filter(|_| !scout.queues[urgency as usize].is_empty())
+        };
+        // Questions to the dead hold their slots for long, so each kind leaves some to the more urgent.
+        let held = self.out_counts[Urgency::Held as usize];
+        let urgent = waiting(self, Urgency::Held)
+            .or(waiting(self, Urgency::Trouble).filter(|_| free || out - held < window - window / 4));
+        let background = self.out_counts[Urgency::Watch as usize..].iter().sum::<usize>();
+        if urgent.is_some()
+            || !(free || background < window.div_ceil(2) && self.background.available(now) > 0)
+        {
+            return urgent;
+        }
+        self.roll(now);
+        self.rolling_turn ^= true;
+        let (watch, rolling) = (waiting(self, Urgency::Watch), waiting(self, Urgency::Rolling));
+        if self.rolling_turn { rolling.or(watch) } else { watch.or(rolling) }
+    }
+
+    /// Queues the pass's next switch once the last one's steps have all left.
+    fn roll(&mut self, now: Nanos) {
+        let rolling = Urgency::Rolling as usize;
+        let ended = self.cursor >= self.map.nodes.len();
+        if ended
+            && now >= self.next_pass_at
+            && !self.discovering
+            && self.queues[rolling].is_empty()
+            && self.out_counts[rolling] == 0
+        {
+            self.next_pass_at = now + self.period;
+            self.start_pass();
+        }
+        while self.queues[rolling].is_empty() && self.cursor < self.map.nodes.len() {
+            let node = End { node: self.cursor as u32, port: 0 };
+            let local = self.map.local.filter(|local| local.node == node.node);
+            if let Some(end) = local.or(self.map.forwards(node).then_some(node)) {
+                self.queue(Job::Survey, end, Urgency::Rolling);
+            }
+            self.cursor += 1;
+        }
+        // Nodes that are found after the pass has ended wait for the next one.
+        if self.cursor >= self.map.nodes.len() {
+            self.cursor = usize::MAX;
+        }
+    }
+
+    /// Queues a look at whatever may change soon: the local port, subnet managers, and all that is amiss.
+    fn watch(&mut self, now: Nanos) {
+        self.check_local();
+        if !self.queues[Urgency::Watch as usize].is_empty() {
+            return;
+        }
+        let (mut amiss, stamp) = std::mem::take(&mut self.amiss);
+        if stamp != (self.map.version, self.pass) {
+            amiss = self.map.amiss(now, self.reads_pkeys);
+        }
+        amiss.iter().for_each(|&(job, end)| self.queue(job, end, Urgency::Watch));
+        self.amiss = (amiss, (self.map.version, self.pass));
+    }
+
+    fn submit<T: Copy + From<Ticket>>(&mut self, engine: &mut Engine<T>, step: Step) {
+        let target = match step.question {
+            Question::Greet => &mut self.first_target,
+            _ => &mut self.map.node_mut(step.end).target,
+        };
+        let target = *target.get_or_insert_with(|| engine.add_target(Lane::Smp, Lid::PERMISSIVE));
+        let ticket = self.out.iter().position(Option::is_none).unwrap_or(self.out.len());
+        self.out.resize(self.out.len().max(ticket + 1), None);
+        self.out[ticket] = Some(step);
+        self.out_counts[step.urgency as usize] += 1;
+        let attempts = if self.expects_silence(&step) { 1 } else { u8::MAX };
+        engine.submit(target, Ticket(ticket as u16).into(), Manner::Tentative { attempts });
+    }
+
+    pub fn encode(&self, ticket: Ticket, mad: &mut Mad) {
+        if let Some(step) = &self.out[usize::from(ticket.0)] {
+            let (attribute, modifier) = step.attribute();
+            smp::encode_get(
+                mad,
+                &Route::Directed(step.path.unwrap_or(Path::LOCAL)),
+                attribute,
+                modifier,
+                step.key,
+            );
+        }
+    }
+
+    /// Takes a step's outcome, and queues what follows from it.
+    pub fn ended(&mut self, ticket: Ticket, outcome: Result<&[u8], Failure>, now: Nanos) {
+        let Some(step) = self.out[usize::from(ticket.0)].take() else { return };
+        self.out_counts[step.urgency as usize] -= 1;
+        match outcome.map(smp::data) {
+            Ok(Some(data)) if self.answered(step, data, now).is_some() => {}
+            Err(Failure::Silence) => self.unanswered(step, true),
+            _ => self.unanswered(step, false),
+        }
+    }
+
+    /// When [`Scout::feed`] has more to do if no SMP ends first.
+    pub fn wake_at(&self, now: Nanos) -> Nanos {
+        let waiting = |queues: &[VecDeque<Step>]| queues.iter().any(|queue| !queue.is_empty());
+        let rolling = self.cursor < self.map.nodes.len() || waiting(&self.queues[Urgency::Watch as usize..]);
+        let times = [
+            self.watch_at,
+            self.next_pass_at,
+            if waiting(&self.queues) || rolling { self.budget.next_at() } else { 0 },
+            if rolling { self.background.next_at() } else { 0 },
+        ];
+        times.into_iter().filter(|&time| time > now).min().unwrap_or(Nanos::MAX)
+    }
+}

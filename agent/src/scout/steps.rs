@@ -1,0 +1,394 @@
+//! Each question that the scout asks, what its answer means, and what follows from it.
+
+use mad_codec::link::Speed;
+use mad_codec::smp::{self, MellanoxPortInfo, NodeInfo, Path, PortInfo, SmInfo, SwitchInfo, attribute};
+
+use super::map::End;
+use super::wire::{Address, Link};
+use super::{Scout, Urgency};
+use crate::Nanos;
+
+const PKEYS_PER_BLOCK: usize = 32;
+const MAX_PKEY_BLOCKS: usize = 32;
+/// A survey gives up on a switch after this many silent ports in a row.
+const MAX_MISSES: u8 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Job {
+    /// Who a device is, and at which LID.
+    Confirm,
+    /// One link, from both ends.
+    Link,
+    /// As `Link`, to see whether a mute switch can be reached this way; needless once it has been.
+    Approach,
+    /// All about a switch or the local port, and the adapters on it.
+    Survey,
+}
+
+impl Job {
+    /// Its bit in a port's `queued`.
+    pub fn bit(self, urgency: Urgency) -> u8 {
+        1 << (2 * self as u8 + u8::from(urgency >= Urgency::Watch))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Question {
+    /// A job that has not chosen its route yet.
+    Start,
+    /// Who the local node is.
+    Greet,
+    /// Whether the route still leads to this node.
+    Identify,
+    /// Who is beyond this port.
+    Cross,
+    /// PortInfo, on the near side of a link or on the far one.
+    Port {
+        near: bool,
+    },
+    Description,
+    Switch,
+    Fdr10,
+    Manager,
+    Pkeys {
+        block: u8,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Step {
+    pub question: Question,
+    pub job: Job,
+    pub end: End,
+    pub urgency: Urgency,
+    /// The steps that follow a NodeInfo go by its route and with its key, to reach the same node.
+    pub path: Option<Path>,
+    pub key: u64,
+    /// When that NodeInfo was sent.
+    since: Nanos,
+    /// Keys tried before this one, or silent ports before this one.
+    misses: u8,
+}
+
+impl Step {
+    pub fn start(job: Job, end: End, urgency: Urgency) -> Step {
+        Step { question: Question::Start, job, end, urgency, path: None, key: 0, since: 0, misses: 0 }
+    }
+
+    pub fn greeting() -> Step {
+        Step {
+            question: Question::Greet,
+            ..Step::start(Job::Confirm, End { node: 0, port: 0 }, Urgency::Held)
+        }
+    }
+
+    pub fn attribute(&self) -> (u16, u32) {
+        match self.question {
+            Question::Start | Question::Greet | Question::Identify | Question::Cross => {
+                (attribute::NODE_INFO, 0)
+            }
+            Question::Port { .. } => (attribute::PORT_INFO, self.end.port.into()),
+            Question::Description => (attribute::NODE_DESCRIPTION, 0),
+            Question::Switch => (attribute::SWITCH_INFO, 0),
+            Question::Fdr10 => (attribute::MELLANOX_PORT_INFO, self.end.port.into()),
+            Question::Manager => (attribute::SM_INFO, 0),
+            Question::Pkeys { block } => (attribute::PKEY_TABLE, block.into()),
+        }
+    }
+}
+
+impl Scout {
+    /// Gives a step its route and key; `None` if it has become needless or impossible.
+    pub(super) fn prepare(&mut self, mut step: Step, now: Nanos) -> Option<Step> {
+        if step.question == Question::Start {
+            self.map[step.end].queued &= !step.job.bit(step.urgency);
+            self.map.reroute(now);
+            step = self.first_step(step)?;
+        }
+        let expected = match step.question {
+            Question::Cross if step.job == Job::Survey && self.map[step.end].crossed_in == self.pass => {
+                return None;
+            }
+            Question::Cross => self.map[step.end].peer,
+            Question::Identify => Some(step.end),
+            Question::Greet => self.map.local,
+            _ => return Some(step),
+        };
+        let guid = expected.and_then(|end| self.map.own(end)).map(|own| own.guid);
+        Some(Step { key: self.keys.pick(guid, step.misses)?, since: now, ..step })
+    }
+
+    fn first_step(&self, step: Step) -> Option<Step> {
+        let (map, end) = (&self.map, step.end);
+        let can_ask = |&end: &End| map.forwards(end) && !map.is_mute(end) && map.is_reachable(end);
+        let (question, end) = match step.job {
+            Job::Approach if !map.is_mute(map[end].peer?) => return None,
+            Job::Link | Job::Approach => {
+                (Question::Identify, [Some(end), map[end].peer].into_iter().flatten().find(can_ask)?)
+            }
+            _ if map.forwards(end) => (Question::Identify, end),
+            _ => (Question::Cross, map[end].live_peer().filter(can_ask)?),
+        };
+        let path = if question == Question::Cross { map.path(end)?.then(end.port)? } else { map.path(end)? };
+        Some(Step { question, end, path: Some(path), ..step })
+    }
+
+    /// Whether one attempt will do, as the last ones got no answer.
+    pub(super) fn expects_silence(&self, step: &Step) -> bool {
+        match step.question {
+            Question::Identify => self.map.is_mute(step.end),
+            Question::Cross => {
+                self.map[step.end].blocked
+                    || self.map[step.end].peer.is_some_and(|peer| self.map.is_mute(peer))
+            }
+            _ => false,
+        }
+    }
+
+    /// Queues a further step of the same job. A survey takes its turn, and a short job ends first.
+    fn follow(&mut self, step: Step, question: Question, end: End) {
+        let (next, queue) =
+            (Step { question, end, misses: 0, ..step }, &mut self.queues[step.urgency as usize]);
+        if step.job == Job::Survey { queue.push_back(next) } else { queue.push_front(next) }
+    }
+
+    /// `None` if the answer cannot be true.
+    pub(super) fn answered(&mut self, step: Step, data: &[u8], now: Nanos) -> Option<()> {
+        let end = step.end;
+        match step.question {
+            Question::Start => {}
+            Question::Greet => self.greeted(step, NodeInfo::decode(data)?)?,
+            Question::Identify => self.identified(step, NodeInfo::decode(data)?)?,
+            Question::Cross => self.crossed(step, NodeInfo::decode(data)?, now)?,
+            Question::Port { near } => self.port_read(step, near, PortInfo::decode(data)?, now)?,
+            Question::Description => {
+                let description = Some(smp::description(data));
+                self.map.version += u64::from(replace(&mut self.map.node_mut(end).description, description));
+            }
+            Question::Switch => {
+                let enhanced = Some(SwitchInfo::decode(data)?.enhanced_port0);
+                self.map.version += u64::from(replace(&mut self.map.node_mut(end).enhanced_port0, enhanced));
+            }
+            Question::Fdr10 => {
+                let info = MellanoxPortInfo::decode(data)?;
+                self.map.version +=
+                    u64::from(replace(&mut self.map[end].fdr10, (info.fdr10_enabled, info.fdr10_active)));
+            }
+            Question::Manager => self.map.own_mut(end).manager = Some(SmInfo::decode(data)?),
+            Question::Pkeys { block } => self.pkeys_read(step, block, data),
+        }
+        Some(())
+    }
+
+    fn greeted(&mut self, step: Step, info: NodeInfo) -> Option<()> {
+        let local = self.map.admit(info).map(|end| self.map.owner(end))?;
+        self.map.set_mute(local, false);
+        if replace(&mut self.map.local, Some(local)) {
+            self.map.routes_stale = true;
+            let survey = Step { job: Job::Survey, urgency: self.urgency_of_news(), ..step };
+            self.follow(survey, Question::Port { near: true }, local);
+        } else {
+            self.follow(step, Question::Port { near: true }, local);
+        }
+        Some(())
+    }
+
+    fn identified(&mut self, step: Step, info: NodeInfo) -> Option<()> {
+        let found = self.map.find(&info).filter(|&found| self.map.owner(found) == self.map.owner(step.end));
+        if found.is_none() && self.map.is_local(step.end) {
+            return self.greeted(step, info);
+        }
+        found.and(self.map.admit(info))?;
+        self.map.set_mute(step.end, false);
+        self.follow(step, Question::Port { near: true }, step.end);
+        Some(())
+    }
+
+    fn urgency_of_news(&self) -> Urgency {
+        if self.discovering { Urgency::Rolling } else { Urgency::Trouble }
+    }
+
+    fn crossed(&mut self, step: Step, info: NodeInfo, now: Nanos) -> Option<()> {
+        let near = step.end;
+        // A confirmation has not asked who is on the near side, so it cannot tell what has changed.
+        if step.job == Job::Confirm && self.map.find(&info) != self.map[near].peer {
+            self.check(near, Urgency::Held);
+            return Some(());
+        }
+        let far = self.map.admit(info).filter(|&far| far.port != 0 && far != near)?;
+        self.map.reroute(now);
+        self.map.connect(near, far, now);
+        self.map.set_mute(far, false);
+        if step.job == Job::Survey {
+            (self.map[near].crossed_in, self.map[far].crossed_in) = (self.pass, self.pass);
+        }
+        let node = self.map.node(far);
+        if !node.is_switch() {
+            if step.job == Job::Survey || node.description.is_none() {
+                self.follow(step, Question::Description, far);
+            }
+            self.follow(step, Question::Port { near: false }, far);
+        } else if node.via.is_none() && !self.map.is_local(far) {
+            // It is new, or back after who knows what.
+            self.map.node_mut(far).via = Some(near);
+            self.map.routes_stale |= self.map.address(far).is_some();
+            let survey = Step { job: Job::Survey, urgency: self.urgency_of_news(), ..step };
+            self.follow(survey, Question::Port { near: true }, far.at(0));
+        } else if step.job != Job::Survey {
+            self.follow(step, Question::Port { near: false }, far);
+            self.follow(step, Question::Port { near: false }, far.at(0));
+        }
+        Some(())
+    }
+
+    fn port_read(&mut self, step: Step, near: bool, info: PortInfo, now: Nanos) -> Option<()> {
+        let end = step.end;
+        if self.map.owner(end) == end {
+            self.address_read(step, Address::of(&info));
+        }
+        if end.port == 0 {
+            if step.job == Job::Survey {
+                self.follow(step, Question::Description, end);
+                self.follow(step, Question::Switch, end);
+                self.next_port(step, 0);
+            }
+            return Some(());
+        }
+        let link = Link::of(&info, &self.map.address(end)?);
+        let changed = self.map.set_link(end, link, now);
+        let node = self.map.node(end);
+        if link.rate.is_some_and(|rate| rate.speed == Speed::Qdr)
+            && node.info.may_run_fdr10()
+            && !node.lacks_fdr10
+            && step.job != Job::Confirm
+        {
+            self.follow(step, Question::Fdr10, end);
+        }
+        let beyond = step.path.unwrap_or(Path::LOCAL).then(end.port);
+        match step.job {
+            // The other end has changed too.
+            Job::Confirm | Job::Survey if changed && link.state.is_linked() && !self.discovering => {
+                self.check(end, Urgency::Trouble)
+            }
+            Job::Confirm => {}
+            _ if near && link.state.is_linked() && beyond.is_some() => {
+                self.follow(Step { path: beyond, ..step }, Question::Cross, end)
+            }
+            _ => {}
+        }
+        match self.map.node(end).is_switch() {
+            _ if !near || step.job != Job::Survey => {}
+            true => self.next_port(step, 0),
+            false => self.follow(step, Question::Description, end),
+        }
+        Some(())
+    }
+
+    fn next_port(&mut self, step: Step, misses: u8) {
+        if step.end.port < self.map.node(step.end).info.ports && misses < MAX_MISSES {
+            let next = Step { end: step.end.at(step.end.port + 1), misses, ..step };
+            self.queues[step.urgency as usize].push_back(next);
+        }
+    }
+
+    fn address_read(&mut self, step: Step, address: Address) {
+        let (end, before) = (step.end, self.map.address(step.end));
+        // Whoever had this LID has lost it, or shares it; and a new master may be anywhere.
+        let mut others = self.map.set_address(end, address);
+        if self.map.is_local(end) && before.is_some_and(|before| before.sm_lid != address.sm_lid) {
+            others.extend(address.sm_lid.into_iter().flat_map(|lid| self.map.claimants(lid)).take(4));
+        }
+        if !self.discovering {
+            others.into_iter().for_each(|other| self.confirm(other, Urgency::Held));
+        }
+        let own = self.map.own_mut(end);
+        own.confirmed_at = own.confirmed_at.max(step.since);
+        let wants_pkeys = own.pkeys.is_none() || step.job == Job::Survey;
+        // No sample waits for these.
+        let later = Step { urgency: step.urgency.max(Urgency::Watch), ..step };
+        match address.is_sm() {
+            true => self.follow(later, Question::Manager, end),
+            false => self.map.own_mut(end).manager = None,
+        }
+        if self.reads_pkeys && wants_pkeys && end.port != 0 && !self.discovering {
+            self.follow(later, Question::Pkeys { block: 0 }, end);
+        }
+    }
+
+    fn pkeys_read(&mut self, step: Step, block: u8, data: &[u8]) {
+        let capacity = usize::from(self.map.node(step.end).info.partition_capacity);
+        let capacity = capacity.clamp(1, MAX_PKEY_BLOCKS * PKEYS_PER_BLOCK);
+        let table = self.map.own_mut(step.end).pkeys.get_or_insert_default();
+        table.resize(capacity, 0);
+        let slots = table.iter_mut().skip(usize::from(block) * PKEYS_PER_BLOCK);
+        let keys = data.as_chunks().0.iter().take(PKEYS_PER_BLOCK).map(|&bytes| u16::from_be_bytes(bytes));
+        let changes = slots.zip(keys).map(|(slot, key)| u64::from(replace(slot, key))).sum::<u64>();
+        self.map.version += changes;
+        if (usize::from(block) + 1) * PKEYS_PER_BLOCK < capacity {
+            self.follow(step, Question::Pkeys { block: block + 1 }, step.end);
+        }
+    }
+
+    /// A step got no answer, or with `silent` false one that is of no use.
+    pub(super) fn unanswered(&mut self, step: Step, silent: bool) {
+        let end = step.end;
+        let asks_who = matches!(step.question, Question::Greet | Question::Identify | Question::Cross);
+        if asks_who && silent && self.keys.pick(None, step.misses + 1).is_some() {
+            self.queues[step.urgency as usize].push_back(Step { misses: step.misses + 1, ..step });
+        }
+        match step.question {
+            Question::Identify if !self.map.is_local(end) => self.lost(end),
+            Question::Cross => {
+                let (was_blocked, peer) =
+                    (std::mem::replace(&mut self.map[end].blocked, true), self.map[end].peer);
+                match peer {
+                    _ if was_blocked => {}
+                    _ if step.job == Job::Confirm => self.check(end, Urgency::Trouble),
+                    Some(peer) if self.map.node(peer).is_switch() && !self.map.is_mute(peer) => {
+                        self.map.routes_stale = true;
+                        self.confirm(peer, Urgency::Trouble);
+                    }
+                    _ => {}
+                }
+                if let Some(adapter) = peer.filter(|&peer| !self.map.forwards(peer)) {
+                    self.map.set_mute(adapter, true);
+                }
+            }
+            Question::Port { near: true }
+                if step.job == Job::Survey && end.port != 0 && self.map.node(end).is_switch() =>
+            {
+                self.next_port(step, if silent { step.misses + 1 } else { 0 });
+            }
+            Question::Fdr10 if !self.map[end].fdr10.0 => self.map.node_mut(end).lacks_fdr10 = true,
+            // These are asked again in the next pass, and not in each period.
+            Question::Description => _ = self.map.node_mut(end).description.get_or_insert_default(),
+            Question::Switch => _ = self.map.node_mut(end).enhanced_port0.get_or_insert(false),
+            Question::Pkeys { .. } => _ = self.map.own_mut(end).pkeys.get_or_insert_default(),
+            Question::Manager => self.map.own_mut(end).manager = None,
+            _ => {}
+        }
+    }
+
+    /// A switch is not where its route leads. Either the route is broken, or the switch is.
+    fn lost(&mut self, end: End) {
+        if self.map.is_mute(end) {
+            return;
+        }
+        let hops: Vec<End> = self.map.hops(end).collect();
+        hops.into_iter().rev().for_each(|hop| self.check(hop, Urgency::Trouble));
+        self.map.set_mute(end, true);
+        let peers: Vec<End> = self.map.node(end).ports.iter().filter_map(|port| port.live_peer()).collect();
+        for peer in peers {
+            if self.map.forwards(peer) {
+                self.queue(Job::Approach, peer, Urgency::Trouble);
+            }
+        }
+    }
+}
+
+/// Says whether that changed anything.
+fn replace<T: PartialEq>(slot: &mut T, value: T) -> bool {
+    let changed = *slot != value;
+    *slot = value;
+    changed
+}

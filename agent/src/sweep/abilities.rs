@@ -1,0 +1,169 @@
+//! What each InfiniBand device's PMA can do, as learned by asking it.
+//!
+//! A device may refuse an attribute that it lacks, or just say nothing, which looks like loss. So an
+//! attribute is tried on one port before it is asked of all, and one that has ever worked is given up
+//! only after several sweeps.
+
+use mad_codec::link::Rate;
+use mad_codec::pma::{Block, ClassPortInfo, capability};
+use mad_codec::smp::NodeInfo;
+use mad_codec::{CounterSet, NodeType};
+
+use crate::{Nanos, SECOND};
+
+const STRIKES: u8 = 3;
+/// What is lacking is tried again after this long, and then twice as long each time, up to an hour.
+const FIRST_RETRY: Nanos = 225 * SECOND;
+const MAX_DOUBLINGS: u8 = 4;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Support {
+    /// It answered when last asked.
+    pub proven: bool,
+    ever_proven: bool,
+    strikes: u8,
+    lacking_until: Nanos,
+}
+
+impl Support {
+    pub fn wants_probe(&self, now: Nanos) -> bool {
+        !self.proven && now >= self.lacking_until
+    }
+
+    /// How often to send a probe before giving up.
+    pub fn attempts(&self) -> u8 {
+        if self.lacking_until == 0 { u8::MAX } else { 1 }
+    }
+
+    pub fn answered(&mut self) {
+        *self = Support { proven: true, ever_proven: true, ..Support::default() };
+    }
+
+    /// It said nothing while the device answered otherwise, or it was `refused`.
+    pub fn failed(&mut self, now: Nanos, refused: bool) {
+        let strikes = self.strikes.saturating_add(1);
+        (self.proven, self.strikes) =
+            (false, if refused || !self.ever_proven { strikes.max(STRIKES) } else { strikes });
+        if let Some(retries) = self.strikes.checked_sub(STRIKES) {
+            self.lacking_until = now + (FIRST_RETRY << retries.min(MAX_DOUBLINGS));
+        }
+    }
+
+    pub fn is_lacking(&self) -> bool {
+        self.strikes >= STRIKES
+    }
+}
+
+/// The attributes that a reading depends on, in the order in which they are tried.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Need {
+    Class,
+    Extended,
+    Basic,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Abilities {
+    /// By need.
+    pub support: [Support; 3],
+    capabilities: (u16, u32),
+    /// What to take from PortCountersExtended, and what is left to take from PortCounters.
+    pub wide: CounterSet,
+    pub narrow: CounterSet,
+    /// Into the reader's models.
+    pub model: Option<u32>,
+    /// For a device that lacks the discard details that others of its kind have.
+    pub details: Support,
+    /// Some of them may have moved without being read.
+    pub details_owed: bool,
+}
+
+impl Abilities {
+    pub fn set_class(&mut self, class: &ClassPortInfo) {
+        self.capabilities = (class.capabilities, class.capabilities2);
+    }
+
+    pub fn of(&mut self, need: Need) -> &mut Support {
+        &mut self.support[need as usize]
+    }
+
+    /// Whether each attribute that a reading needs has answered, or is known to be lacking.
+    pub fn is_settled(&self, now: Nanos) -> bool {
+        self.next_probe(now).is_none()
+    }
+
+    pub fn next_probe(&self, now: Nanos) -> Option<Need> {
+        let wanted = |need: Need, useful: bool| {
+            (useful && self.support[need as usize].wants_probe(now)).then_some(need)
+        };
+        wanted(Need::Class, true)
+            .or_else(|| wanted(Need::Extended, !self.offered(Block::Extended).is_empty()))
+            .or_else(|| wanted(Need::Basic, !(self.offered(Block::Basic) & !self.wide).is_empty()))
+    }
+
+    fn offered(&self, block: Block) -> CounterSet {
+        let (capabilities, capabilities2) = self.capabilities;
+        ClassPortInfo { capabilities, capabilities2, ..ClassPortInfo::default() }.valid(block)
+    }
+
+    /// Works out `wide` and `narrow` after a probe.
+    pub fn settle(&mut self) {
+        let usable = |need: Need, block: Block| {
+            if self.support[need as usize].is_lacking() { CounterSet::NONE } else { self.offered(block) }
+        };
+        let wide = usable(Need::Extended, Block::Extended);
+        (self.wide, self.narrow) = (wide, usable(Need::Basic, Block::Basic) & !wide);
+    }
+
+    pub fn model_key(&self, info: &NodeInfo) -> ModelKey {
+        let is_switch = info.node_type == NodeType::Switch;
+        ModelKey {
+            vendor_id: info.vendor_id,
+            device_id: info.device_id,
+            is_switch,
+            capabilities: self.capabilities,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct ModelKey {
+    vendor_id: u32,
+    device_id: u16,
+    is_switch: bool,
+    capabilities: (u16, u32),
+}
+
+/// What is optional and not advertised is learned once for each kind of device. Otherwise a
+/// fabric of devices that ignore it would cost a timeout for each.
+#[derive(Clone, Copy)]
+pub(super) struct Model {
+    key: ModelKey,
+    pub tick: Option<u8>,
+    pub tick_support: Support,
+    pub details: Support,
+}
+
+impl Model {
+    pub fn new(key: ModelKey) -> Model {
+        Model { key, tick: None, tick_support: Support::default(), details: Support::default() }
+    }
+
+    pub fn counts_wait(&self) -> bool {
+        self.key.capabilities.0 & capability::XMIT_WAIT != 0
+    }
+
+    /// Only a switch discards packets for having waited too long.
+    pub fn is_switch(&self) -> bool {
+        self.key.is_switch
+    }
+
+    /// The bytes that one tick of PortXmitWait could have carried.
+    pub fn tick_bytes(&self, rate: Rate, configured: Option<u8>) -> Option<u32> {
+        const MELLANOX: u32 = 0x0002c9;
+        Some(match self.tick.or(configured)? {
+            7 if self.key.vendor_id == MELLANOX => 8,
+            tick => (u32::from(tick) + 1) * u32::from(rate.lanes),
+        })
+    }
+}

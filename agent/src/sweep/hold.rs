@@ -1,0 +1,210 @@
+//! Holding a reading back until it is known whose it is.
+//!
+//! A PMA's reply names no GUID, so after the subnet manager moves a LID it comes from another device.
+//! When a reading looks like that, the scout asks the device for its GUID and LID. Until it has, the
+//! device's rows are skipped, which loses nothing: its next delta covers the gap.
+
+use std::collections::{BTreeMap, HashMap};
+
+use analyzers::{PortKey, Readings, Restart, Status};
+use mad_codec::{Counter, CounterSet};
+
+use super::plan::Plan;
+use crate::scout::{Scout, Urgency};
+use crate::{Nanos, SECOND};
+
+type Values = (i64, [Option<u64>; Counter::COUNT]);
+
+/// A device whose last reading was held back.
+#[derive(Default)]
+struct Suspect {
+    /// Only a confirmation after this counts.
+    since: Nanos,
+    lid: Option<mad_codec::Lid>,
+    /// What its rows read then, and which counters have fallen since their baselines. If the device
+    /// turns out to be itself, those were cleared, even if they pass their old values meanwhile.
+    seen: HashMap<PortKey, (Values, CounterSet)>,
+}
+
+#[derive(Default)]
+pub(super) struct Hold {
+    suspects: BTreeMap<u32, Suspect>,
+    cleared: HashMap<PortKey, CounterSet>,
+}
+
+/// How a row differs from an earlier reading.
+#[derive(Default)]
+struct Signs {
+    fell: CounterSet,
+    link_downed: bool,
+    too_fast: bool,
+}
+
+fn values(readings: &Readings, row: usize) -> Values {
+    (readings.ports[row].at_us, Counter::ALL.map(|counter| readings.get(row, counter)))
+}
+
+/// The words that a link could carry between two readings, either of which may have waited `slack`.
+#[inline]
+fn line_limit(plan: &Plan, row: usize, interval_us: i64, slack: Nanos) -> f64 {
+    let seconds = interval_us as f64 / 1e6 + slack as f64 / SECOND as f64;
+    seconds * plan.topology.capacities()[row] / f64::from(plan.topology.ports()[row].word_bytes)
+}
+
+fn signs(plan: &Plan, row: usize, now: &Values, before: &Values, slack: Nanos) -> Signs {
+    let pair = |counter: Counter| now.1[counter.index()].zip(before.1[counter.index()]);
+    let gain = |counter: Counter| pair(counter).map_or(0, |(now, before)| now.saturating_sub(before));
+    Signs {
+        fell: Counter::ALL
+            .into_iter()
+            .filter(|&counter| pair(counter).is_some_and(|(now, before)| now < before))
+            .collect(),
+        link_downed: gain(Counter::LinkDowned) > 0,
+        too_fast: gain(Counter::XmitBytes).max(gain(Counter::RcvBytes)) as f64
+            > line_limit(plan, row, now.0 - before.0, slack),
+    }
+}
+
+/// The rows that may have [`Signs`], found a column at a time.
+fn candidates(plan: &Plan, now: &Readings, last: &Readings, slack: Nanos) -> Vec<usize> {
+    const TOP: u64 = 1 << 63;
+    let mut marks = vec![0u64; now.ports.len()];
+    for counter in Counter::ALL {
+        let (values, before) = (&now.columns[counter.index()], &last.columns[counter.index()]);
+        if values.len() != before.len() || values == before {
+            continue;
+        }
+        for (row, ((&value, &before), mark)) in values.iter().zip(before).zip(&mut marks).enumerate() {
+            let gain = value.wrapping_sub(before);
+            *mark |= gain | value ^ before;
+            let odd = match counter {
+                Counter::LinkDowned => gain != 0,
+                Counter::XmitBytes | Counter::RcvBytes => {
+                    gain as i64 as f64
+                        > line_limit(plan, row, now.ports[row].at_us - last.ports[row].at_us, slack)
+                }
+                _ => false,
+            };
+            *mark |= if odd { TOP } else { 0 };
+        }
+    }
+    (0..marks.len()).filter(|&row| marks[row] & TOP != 0 && now.ports[row].status == Status::Ok).collect()
+}
+
+impl Hold {
+    /// A device is silent, so its next reading may be another's.
+    pub fn suspect(&mut self, device: u32) {
+        self.suspects.entry(device).or_default().since = Nanos::MAX;
+    }
+
+    /// We have cleared these, so their fall in the next sweep is no cause for doubt.
+    pub fn expect(&mut self, clears: &[Restart]) {
+        self.cleared = clears.iter().map(|clear| (clear.key, clear.counters)).collect();
+    }
+
+    /// Looks over a sweep's readings, and has the scout confirm the devices that gave cause. Says
+    /// whether any did.
+    pub fn examine(
+        &mut self,
+        plan: &Plan,
+        now: &Readings,
+        last: &Readings,
+        scout: &mut Scout,
+        (time, slack): (Nanos, Nanos),
+    ) -> bool {
+        let mut fresh = Vec::new();
+        for row in candidates(plan, now, last, slack) {
+            let (device, key) = (plan.device_of[row], plan.topology.keys()[row]);
+            let seen = self
+                .suspects
+                .get(&device)
+                .filter(|suspect| suspect.lid == plan.devices[device as usize].lid)
+                .and_then(|suspect| suspect.seen.get(&key));
+            let signs = signs(
+                plan,
+                row,
+                &values(now, row),
+                &seen.map_or_else(|| values(last, row), |seen| seen.0),
+                slack,
+            );
+            if signs.link_downed {
+                scout.check(plan.ends[row], Urgency::Trouble);
+            }
+            let ours = self.cleared.get(&key).copied().unwrap_or_default();
+            if signs.link_downed || signs.too_fast || !(signs.fell & !ours).is_empty() {
+                fresh.push(device);
+            }
+        }
+        let answers = |device: u32| {
+            plan.devices[device as usize].rows.clone().any(|row| now.ports[row as usize].status == Status::Ok)
+        };
+        fresh.extend(
+            self.suspects
+                .iter()
+                .filter(|(device, suspect)| suspect.since == Nanos::MAX && answers(**device))
+                .map(|(device, _)| device),
+        );
+        fresh.sort_unstable();
+        fresh.dedup();
+        fresh.iter().for_each(|&device| self.suspects.entry(device).or_default().since = time);
+        for (&device, suspect) in self.suspects.iter().filter(|(device, _)| answers(**device)) {
+            let end = plan.devices[device as usize].end;
+            if !scout.confirmed_since(end, suspect.since) {
+                scout.confirm(
+                    end,
+                    if fresh.binary_search(&device).is_ok() { Urgency::Held } else { Urgency::Trouble },
+                );
+            }
+        }
+        !fresh.is_empty()
+    }
+
+    /// Skips the rows of the devices that are still in doubt. Returns the clears that were seen while
+    /// those that no longer are were held back.
+    pub fn settle(
+        &mut self,
+        plan: &Plan,
+        now: &mut Readings,
+        last: &Readings,
+        scout: &Scout,
+    ) -> Vec<Restart> {
+        let mut restarts = Vec::new();
+        self.suspects.retain(|&device, suspect| {
+            let device = &plan.devices[device as usize];
+            let rows: Vec<usize> = device
+                .rows
+                .clone()
+                .map(|row| row as usize)
+                .filter(|&row| now.ports[row].status == Status::Ok)
+                .collect();
+            if rows.is_empty() {
+                return true;
+            }
+            if std::mem::replace(&mut suspect.lid, device.lid) != device.lid {
+                suspect.seen.clear();
+            }
+            let confirmed = scout.confirmed_since(device.end, suspect.since);
+            for row in rows.into_iter().filter(|_| !confirmed) {
+                let current = values(now, row);
+                let (before, fell) = suspect
+                    .seen
+                    .entry(plan.topology.keys()[row])
+                    .or_insert_with(|| (values(last, row), CounterSet::NONE));
+                *fell |= signs(plan, row, &current, before, 0).fell;
+                *before = current;
+                now.discard(row, Status::Skipped);
+            }
+            if confirmed {
+                let fallen = suspect.seen.iter().filter(|(_, (_, fell))| !fell.is_empty());
+                restarts.extend(fallen.map(|(&key, &(_, counters))| Restart {
+                    key,
+                    counters,
+                    unknown: CounterSet::NONE,
+                    unexpected: true,
+                }));
+            }
+            !confirmed
+        });
+        restarts
+    }
+}

@@ -1,0 +1,351 @@
+//! Reading InfiniBand PMAs: one MAD for each port, or two where the error counters are narrow.
+
+use std::collections::HashMap;
+
+use analyzers::{Restart, Status};
+use mad_codec::header::{self, method};
+use mad_codec::link::Rate;
+use mad_codec::pma::{self, Block, ClassPortInfo, attribute};
+use mad_codec::{Counter, CounterSet, Mad};
+
+use super::abilities::{Abilities, Model, ModelKey, Need};
+use super::sheet::{Row, Sheet};
+use super::{Ask, Settings};
+use crate::SECOND;
+use crate::engine::{Failure, Manner};
+use crate::scout::Scout;
+
+const DETAILS: CounterSet = CounterSet::span(Counter::SwitchLifetimeDiscards, Counter::HeadOfQueueDiscards);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum What {
+    Read(Block),
+    /// Whether the device has an attribute.
+    Probe(Need),
+    /// Whether a device that was silent is back.
+    Knock(Need),
+    /// Whether the device's kind has an attribute.
+    TryDetails,
+    Tick,
+    Clear,
+}
+
+pub(super) struct Reader {
+    /// By device.
+    abilities: Vec<Abilities>,
+    models: Vec<Model>,
+    model_index: HashMap<ModelKey, u32>,
+    /// By row, the counters that a Set is out for.
+    clearing: HashMap<u32, CounterSet>,
+    clears_saturating: bool,
+    wait_tick: Option<u8>,
+    /// Rises when something is learned that shows in the topology.
+    pub version: u64,
+}
+
+impl Reader {
+    pub fn new(settings: &Settings) -> Reader {
+        Reader {
+            abilities: Vec::new(),
+            models: Vec::new(),
+            model_index: HashMap::new(),
+            clearing: HashMap::new(),
+            clears_saturating: settings.clear_saturating,
+            wait_tick: settings.wait_tick,
+            version: 0,
+        }
+    }
+
+    pub fn tick_bytes(&self, device: usize, rate: Rate) -> Option<u32> {
+        self.models[self.abilities.get(device)?.model? as usize].tick_bytes(rate, self.wait_tick)
+    }
+
+    pub fn encode(&self, ask: &Ask, mad: &mut Mad) {
+        let attribute = match ask.what {
+            What::Read(block) => block.attribute(),
+            What::Probe(need) | What::Knock(need) => match need {
+                Need::Class => return pma::encode_request(mad, method::GET, attribute::CLASS_PORT_INFO, 0),
+                Need::Extended => attribute::COUNTERS_EXTENDED,
+                Need::Basic => attribute::COUNTERS,
+            },
+            What::TryDetails => attribute::XMIT_DISCARD_DETAILS,
+            What::Tick => attribute::SAMPLES_CONTROL,
+            What::Clear => {
+                return Block::Basic.encode_clear(
+                    mad,
+                    ask.port,
+                    self.clearing.get(&ask.row).copied().unwrap_or_default(),
+                );
+            }
+        };
+        pma::encode_request(mad, method::GET, attribute, ask.port);
+    }
+
+    /// A question about the device as a whole. It avoids port 0, which is often odd, and names another
+    /// port each second in case one is at fault.
+    fn about_device(device: u32, what: What, sheet: &Sheet<'_>) -> Ask {
+        let (rows, ends) = (sheet.plan.devices[device as usize].rows.clone(), &sheet.plan.ends);
+        let turn = (sheet.now / SECOND) as usize % rows.len().max(1);
+        let mut turned = rows.clone().cycle().skip(turn).take(rows.len());
+        let row =
+            turned.find(|&row| sheet.is_wanted(row) && ends[row as usize].port != 0).unwrap_or(rows.start);
+        Ask { device, row, port: ends[row as usize].port, what }
+    }
+
+    /// Asks a silent device one thing, and another each time in case it lacks the one.
+    pub fn knock(&mut self, device: u32, sheet: &mut Sheet<'_>) {
+        let turn = sheet.plan.devices[device as usize].silent_sweeps % 3;
+        let has_wide =
+            self.abilities.get(device as usize).is_some_and(|abilities| !abilities.wide.is_empty());
+        let need = match turn {
+            2 => Need::Class,
+            1 if has_wide => Need::Extended,
+            _ => Need::Basic,
+        };
+        sheet.submit(Self::about_device(device, What::Knock(need), sheet), Manner::Tentative { attempts: 1 });
+    }
+
+    /// Reads a device, once it is known how.
+    #[inline]
+    pub fn begin(&mut self, device: u32, sheet: &mut Sheet<'_>) {
+        if self.abilities.len() < sheet.plan.devices.len() {
+            self.abilities.resize(sheet.plan.devices.len(), Abilities::default());
+        }
+        let abilities = &mut self.abilities[device as usize];
+        if let Some(need) = abilities.next_probe(sheet.now) {
+            let attempts = abilities.of(need).attempts();
+            return sheet.submit(
+                Self::about_device(device, What::Probe(need), sheet),
+                Manner::Tentative { attempts },
+            );
+        }
+        sheet.provide(abilities.wide | abilities.narrow);
+        for row in sheet.plan.devices[device as usize].rows.clone() {
+            for (block, counters) in [(Block::Extended, abilities.wide), (Block::Basic, abilities.narrow)] {
+                if !counters.is_empty() && sheet.is_wanted(row) {
+                    let port = sheet.plan.ends[row as usize].port;
+                    sheet.submit(Ask { device, row, port, what: What::Read(block) }, Manner::Normal);
+                }
+            }
+        }
+    }
+
+    #[inline]
+    pub fn answered(&mut self, ask: Ask, mad: &[u8], sheet: &mut Sheet<'_>) {
+        let names_port = !matches!(ask.what, What::Probe(Need::Class) | What::Knock(_) | What::Tick);
+        let data =
+            pma::data(mad).filter(|data| !names_port || pma::PORT_SELECT.get(*data) == u64::from(ask.port));
+        match (ask.what, data) {
+            (_, None) => self.failed(ask, Failure::Refused(header::Status::BAD_FIELD), sheet),
+            (What::Read(block), Some(data)) => self.read(ask, block, data, sheet),
+            (_, Some(data)) => self.learned(ask, data, sheet),
+        }
+    }
+
+    #[inline]
+    fn read(&mut self, ask: Ask, block: Block, data: &pma::Data, sheet: &mut Sheet<'_>) {
+        let (row, Abilities { wide, narrow, .. }) = (ask.row as usize, &self.abilities[ask.device as usize]);
+        let counters = match block {
+            Block::Extended => *wide,
+            Block::Basic => *narrow,
+            Block::DiscardDetails => DETAILS,
+        };
+        let reading = &mut sheet.readings.ports[row];
+        let mut sink = Row { columns: &mut sheet.readings.columns, row, saturated: reading.saturated };
+        block.decode(data, counters, &mut sink);
+        (reading.known, reading.saturated) = (reading.known | counters, sink.saturated);
+        if counters.contains(Counter::XmitBytes) {
+            reading.at_us = (sheet.now / 1000) as i64;
+        }
+        if reading.known == *wide | *narrow {
+            (reading.status, reading.narrow) = (Status::Ok, *narrow);
+            if self.clears_saturating {
+                self.clear_if_near_limit(ask, sheet);
+            }
+        }
+    }
+
+    /// The Set follows the reading at once, as what is counted between the two is lost.
+    fn clear_if_near_limit(&mut self, ask: Ask, sheet: &mut Sheet<'_>) {
+        let row = ask.row as usize;
+        let near = |&counter: &Counter| {
+            let limit = Block::Basic.position(counter).map(|at| at.field.max() / 8 * 7);
+            sheet.readings.get(row, counter).zip(limit).is_some_and(|(value, limit)| value > limit)
+        };
+        let counters: CounterSet = sheet.readings.ports[row].narrow.iter().filter(near).collect();
+        if !counters.is_empty() {
+            self.clearing.insert(ask.row, counters);
+            sheet.submit(Ask { what: What::Clear, ..ask }, Manner::Tentative { attempts: 1 });
+        }
+    }
+
+    /// With `certain` false it is not known whether the clear happened, and so neither is the next delta.
+    fn cleared(&mut self, ask: Ask, certain: bool, sheet: &mut Sheet<'_>) {
+        let (key, counters) = (
+            sheet.plan.topology.keys()[ask.row as usize],
+            self.clearing.remove(&ask.row).unwrap_or_default(),
+        );
+        let unknown = if certain { CounterSet::NONE } else { counters };
+        sheet.notes.clears.push(Restart { key, counters, unknown, unexpected: false });
+    }
+
+    fn model(&mut self, ask: Ask) -> Option<&mut Model> {
+        self.models.get_mut(self.abilities[ask.device as usize].model? as usize)
+    }
+
+    #[cold]
+    fn learned(&mut self, ask: Ask, data: &pma::Data, sheet: &mut Sheet<'_>) {
+        match ask.what {
+            What::Knock(_) => self.returned(ask.device, sheet),
+            What::Probe(need) => {
+                let abilities = &mut self.abilities[ask.device as usize];
+                if let (Need::Class, Some(class)) = (need, ClassPortInfo::decode(data)) {
+                    abilities.set_class(&class);
+                    abilities.model = None;
+                }
+                abilities.of(need).answered();
+                abilities.settle();
+                self.begin(ask.device, sheet);
+            }
+            What::TryDetails => self.model(ask).into_iter().for_each(|model| model.details.answered()),
+            What::Tick => {
+                self.version += 1;
+                if let Some(model) = self.model(ask) {
+                    model.tick = Some(pma::TICK.get(data) as u8);
+                    model.tick_support.answered();
+                }
+            }
+            What::Clear => self.cleared(ask, true, sheet),
+            What::Read(_) => {}
+        }
+    }
+
+    /// It may have other firmware now, so all is asked again.
+    fn returned(&mut self, device: u32, sheet: &mut Sheet<'_>) {
+        let supports = self.abilities.get_mut(device as usize).into_iter().flat_map(|of| &mut of.support);
+        supports.for_each(|support| support.proven = false);
+        self.begin(device, sheet);
+    }
+
+    #[cold]
+    pub fn failed(&mut self, ask: Ask, failure: Failure, sheet: &mut Sheet<'_>) {
+        use header::Status as S;
+        let lacks = matches!(failure, Failure::Refused(status) if [S::BAD_VERSION, S::BAD_METHOD, S::BAD_ATTRIBUTE].contains(&status.code()));
+        let (now, alive) = (sheet.now, sheet.notes.alive[ask.device as usize]);
+        sheet.notes.troubled.push(ask.device);
+        let this_port_only = matches!(failure, Failure::Refused(status) if status.code() == S::BAD_FIELD);
+        match ask.what {
+            What::Knock(_) if alive => self.returned(ask.device, sheet),
+            What::Probe(need) => {
+                let abilities = &mut self.abilities[ask.device as usize];
+                let support = abilities.of(need);
+                match this_port_only && need != Need::Class {
+                    true => support.answered(),
+                    false if alive || support.is_lacking() => support.failed(now, lacks),
+                    false => return,
+                }
+                let decided = !support.wants_probe(now);
+                abilities.settle();
+                if decided {
+                    self.begin(ask.device, sheet);
+                }
+            }
+            What::Read(Block::DiscardDetails) => {
+                let abilities = &mut self.abilities[ask.device as usize];
+                abilities.details_owed = true;
+                if abilities.details.wants_probe(now) {
+                    abilities.details.failed(now, lacks);
+                }
+            }
+            // One port's failure may be the whole attribute's. The next sweep's probe will tell.
+            What::Read(block) if lacks || failure == Failure::Silence => {
+                let need = if block == Block::Extended { Need::Extended } else { Need::Basic };
+                self.abilities[ask.device as usize].of(need).proven = false;
+            }
+            What::TryDetails => {
+                self.model(ask).into_iter().for_each(|model| model.details.failed(now, lacks))
+            }
+            What::Tick => self.model(ask).into_iter().for_each(|model| model.tick_support.failed(now, lacks)),
+            What::Clear if failure == Failure::Silence => self.cleared(ask, false, sheet),
+            What::Clear => _ = self.clearing.remove(&ask.row),
+            _ => {}
+        }
+    }
+
+    /// Once every port is read: tries the optional attributes on one device of each kind that has
+    /// not shown them yet. A different one each `turn`, in case that one is at fault.
+    pub fn study_models(&mut self, scout: &Scout, turn: u64, sheet: &mut Sheet<'_>) {
+        let (order, now) = (&sheet.plan.order, sheet.now);
+        for &device in order {
+            let abilities = self.abilities.get_mut(device as usize);
+            if let Some(abilities) = abilities.filter(|of| of.model.is_none() && of.is_settled(now)) {
+                let key = abilities.model_key(scout.device(sheet.plan.devices[device as usize].end).1);
+                abilities.model = Some(*self.model_index.entry(key).or_insert_with(|| {
+                    self.models.push(Model::new(key));
+                    self.models.len() as u32 - 1
+                }));
+                self.version += 1;
+            }
+        }
+        for (index, model) in (0..).zip(&self.models) {
+            let tries = [
+                (What::Tick, model.tick_support, model.counts_wait()),
+                (What::TryDetails, model.details, model.is_switch()),
+            ];
+            for (what, support, _) in
+                tries.into_iter().filter(|(_, support, useful)| *useful && support.wants_probe(now))
+            {
+                let of_model = |&&device: &&u32| {
+                    sheet.notes.alive[device as usize]
+                        && self.abilities.get(device as usize).is_some_and(|of| of.model == Some(index))
+                };
+                let (before, after) = order.split_at(turn as usize % order.len().max(1));
+                if let Some(&device) = after.iter().chain(before).find(of_model) {
+                    sheet.submit(
+                        Self::about_device(device, what, sheet),
+                        Manner::Tentative { attempts: support.attempts() },
+                    );
+                }
+            }
+        }
+    }
+
+    /// Then: switches' discard details. They are part of XmitDiscards, so they are read again only
+    /// where that has moved.
+    pub fn read_details(&mut self, sheet: &mut Sheet<'_>) {
+        if !self.models.iter().any(|model| model.details.proven) {
+            return;
+        }
+        sheet.provide(DETAILS);
+        let (plan, last, now) = (sheet.plan, sheet.last, sheet.now);
+        for counter in DETAILS.iter().filter(|counter| !last.columns[counter.index()].is_empty()) {
+            sheet.readings.columns[counter.index()].copy_from_slice(&last.columns[counter.index()]);
+        }
+        for (device, abilities) in (0..).zip(&mut self.abilities) {
+            let offered = abilities.model.is_some_and(|model| self.models[model as usize].details.proven);
+            if !(offered && abilities.details.wants_probe(now) && sheet.notes.alive[device as usize]) {
+                continue;
+            }
+            let owed = std::mem::take(&mut abilities.details_owed);
+            for row in plan.devices[device as usize].rows.clone().map(|row| row as usize) {
+                let (discards, port) = (sheet.readings.get(row, Counter::XmitDiscards), plan.ends[row].port);
+                let reading = &mut sheet.readings.ports[row];
+                if reading.status != Status::Ok || port == 0 {
+                    continue;
+                }
+                let still = discards == last.get(row, Counter::XmitDiscards)
+                    && !reading.saturated.contains(Counter::XmitDiscards);
+                if still && !owed && last.ports[row].known & DETAILS == DETAILS {
+                    reading.known |= DETAILS;
+                    reading.saturated |= DETAILS
+                        .iter()
+                        .filter(|&counter| last.get(row, counter) == Some(u16::MAX.into()))
+                        .collect();
+                } else {
+                    let ask = Ask { device, row: row as u32, port, what: What::Read(Block::DiscardDetails) };
+                    sheet.submit(ask, Manner::Normal);
+                }
+            }
+        }
+    }
+}

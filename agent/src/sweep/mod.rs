@@ -1,0 +1,422 @@
+//! The sweep: every active port's counters, into one image.
+
+mod abilities;
+mod hold;
+mod infiniband;
+mod plan;
+mod sheet;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use analyzers::{Clock, Image, Ledger, Readings, Scoring, Status, SweepInfo, Topology};
+use mad_codec::link::PortState;
+
+use crate::engine::{Engine, Failure, Lane, Limits};
+use crate::scout::{End, Keys, Labels, Scout, Ticket, Urgency};
+use crate::transport::{Outbox, Transport};
+use crate::{MILLISECOND, Nanos, SECOND};
+use hold::Hold;
+use infiniband::{Reader, What};
+use plan::Plan;
+use sheet::{Notes, Sheet};
+
+/// A request to stop is noticed within this time.
+const MAX_WAIT: Nanos = 100 * MILLISECOND;
+
+#[derive(Clone)]
+pub struct Settings {
+    pub limits: Limits,
+    pub interval: Nanos,
+    /// SMPs a second, after the first discovery.
+    pub smp_rate: u32,
+    pub keys: Keys,
+    pub skip_adapters: bool,
+    pub clear_saturating: bool,
+    /// PortSamplesControl's Tick, for devices that do not give it.
+    pub wait_tick: Option<u8>,
+}
+
+impl Default for Settings {
+    fn default() -> Settings {
+        Settings {
+            limits: Limits::default(),
+            interval: 10 * SECOND,
+            smp_rate: 500,
+            keys: Keys::default(),
+            skip_adapters: false,
+            clear_saturating: false,
+            wait_tick: None,
+        }
+    }
+}
+
+/// Why the work ended early.
+#[derive(Debug, thiserror::Error)]
+pub enum Halt {
+    #[error("stopped")]
+    Stopped,
+    #[error("the local port is gone: {0}")]
+    Lost(#[from] io::Error),
+    #[error("the local node does not answer SMPs; {0}")]
+    Mute(&'static str),
+}
+
+/// An open port, and who decides how long to work on it.
+pub struct Link<'a> {
+    pub transport: &'a mut dyn Transport,
+    /// Called with the time before each wait. False ends the work.
+    pub go_on: &'a mut dyn FnMut(Nanos) -> bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Token {
+    Scout(Ticket),
+    Pma(Ask),
+}
+
+impl From<Ticket> for Token {
+    fn from(ticket: Ticket) -> Token {
+        Token::Scout(ticket)
+    }
+}
+
+/// One request to a PMA.
+#[derive(Clone, Copy, Debug)]
+struct Ask {
+    device: u32,
+    row: u32,
+    port: u8,
+    what: What,
+}
+
+pub struct Sweeper {
+    settings: Settings,
+    labels: Labels,
+    engine: Engine<Token>,
+    outbox: Outbox,
+    scout: Scout,
+    plan: Plan,
+    /// The scout's and the reader's versions that the plan was drawn from.
+    planned: Option<(u64, u64)>,
+    managers: Vec<End>,
+    reader: Reader,
+    hold: Hold,
+    ledger: Ledger,
+    /// Those of the sweep that is under way. Between sweeps there are no rows.
+    readings: Readings,
+    notes: Notes,
+    /// The general lane's timeouts when its last reply came.
+    timeouts_at_last_reply: u64,
+    smps_reported: u64,
+    /// Tells this process's monotonic times from another's.
+    run: i64,
+    /// Whether a discovery has seen the subnet up.
+    discovered: bool,
+}
+
+impl Sweeper {
+    /// `ledger` has the baselines that an earlier run left, if any.
+    pub fn new(transport: &dyn Transport, settings: Settings, labels: Labels, ledger: Ledger) -> Sweeper {
+        let mut scout = Scout::new(settings.keys.clone(), settings.smp_rate, settings.interval);
+        scout.read_pkeys(labels.definitions.has_vfs());
+        Sweeper {
+            engine: Engine::new(settings.limits, transport.port().clone()),
+            outbox: Outbox::new(transport.queues()),
+            scout,
+            plan: Plan::default(),
+            planned: None,
+            managers: Vec::new(),
+            reader: Reader::new(&settings),
+            hold: Hold::default(),
+            ledger,
+            readings: Readings::default(),
+            notes: Notes::default(),
+            timeouts_at_last_reply: 0,
+            smps_reported: 0,
+            run: transport.wall().as_microsecond(),
+            discovered: false,
+            settings,
+            labels,
+        }
+    }
+
+    pub fn relabel(&mut self, labels: Labels) {
+        self.scout.read_pkeys(labels.definitions.has_vfs());
+        (self.labels, self.planned) = (labels, None);
+    }
+
+    /// Carries on with a port that was lost and has been opened again.
+    pub fn reattach(&mut self, transport: &dyn Transport) {
+        self.engine.set_port(transport.port().clone());
+        self.outbox = Outbox::new(transport.queues());
+        self.scout.greet();
+    }
+
+    /// Whether the local port has a cable, and whether a subnet manager has brought it up.
+    pub fn local_state(&self) -> PortState {
+        self.scout.local_state().unwrap_or(PortState::Down)
+    }
+
+    /// Walks the whole fabric, at the pace of the SMP window alone.
+    pub fn discover(&mut self, link: &mut Link<'_>) -> Result<Arc<Topology>, Halt> {
+        self.scout.discover();
+        self.work(link, Nanos::MAX, |sweeper| !sweeper.scout.is_discovering())?;
+        self.discovered =
+            self.scout.local_state().ok_or(Halt::Mute(self.scout.why_silent()))? == PortState::Active;
+        self.scout.strangers().into_iter().for_each(|words| tracing::warn!("{words}"));
+        self.replan(link.transport.now());
+        Ok(Arc::clone(&self.plan.topology))
+    }
+
+    /// Keeps the topology true until `until`.
+    pub fn idle(&mut self, link: &mut Link<'_>, until: Nanos) -> Result<(), Halt> {
+        self.work(link, until, |_| false)
+    }
+
+    pub fn sweep(&mut self, link: &mut Link<'_>, id: u64) -> Result<Image, Halt> {
+        // A subnet manager that has just come has changed every port.
+        if !self.discovered && self.local_state() == PortState::Active {
+            self.discover(link)?;
+        }
+        // A sweep that was cut short may have left requests behind.
+        self.readings = Readings::default();
+        self.engine.abandon(Lane::General);
+        self.finish_requests(link)?;
+
+        self.replan(link.transport.now());
+        let (started, wall, before) =
+            (link.transport.now(), link.transport.wall(), self.engine.tally(Lane::General));
+        let clock = Clock { run: self.run, wall_offset_us: wall.as_microsecond() - (started / 1000) as i64 };
+        self.ledger.align(&self.plan.topology, clock);
+        self.readings = Readings { clock, ports: self.plan.blank.clone(), ..Readings::default() };
+        self.notes = Notes { alive: vec![false; self.plan.devices.len()], ..Notes::default() };
+
+        let knocked = self.read_devices(link)?;
+        let fell_silent = self.note_silence(&knocked, link.transport.now());
+        self.with_sheet(link.transport.now(), |reader, scout, sheet| reader.study_models(scout, id, sheet));
+        self.finish_requests(link)?;
+        self.with_sheet(link.transport.now(), |reader, _, sheet| reader.read_details(sheet));
+        self.finish_requests(link)?;
+        self.confirm(link, fell_silent)?;
+
+        let readings = Arc::new(std::mem::take(&mut self.readings));
+        let (samples, restarts) = self.ledger.advance(&self.plan.topology, &readings);
+        self.ledger.expect(&self.notes.clears);
+        self.hold.expect(&self.notes.clears);
+        let (duration, after) = (link.transport.now() - started, self.engine.tally(Lane::General));
+        let smps = self.smps_sent();
+        let mut managers = self.scout.managers(&self.managers, &self.labels);
+        let manager_count = managers.len();
+        managers.truncate(2);
+        let info = SweepInfo {
+            id,
+            epoch: 0,
+            started: jiff::Timestamp::from_microsecond(wall.as_microsecond()).unwrap_or(wall),
+            duration_us: (duration / 1000) as i64,
+            period_us: (duration.max(self.settings.interval) / 1000) as i64,
+            mads_sent: after.sent - before.sent,
+            mads_timed_out: after.timed_out - before.timed_out,
+            smps_sent: smps - std::mem::replace(&mut self.smps_reported, smps),
+            peak_outstanding: self.engine.take_peak_outstanding() as u64,
+            manager_count,
+            managers,
+        };
+        let scoring = self.labels.definitions.scoring(Scoring::default());
+        Ok(Image { info, topology: Arc::clone(&self.plan.topology), scoring, samples, readings, restarts })
+    }
+
+    pub fn smps_sent(&self) -> u64 {
+        self.engine.tally(Lane::Smp).sent
+    }
+
+    /// The round-trip times at these quantiles since the last call.
+    pub fn take_round_trips(&mut self, quantiles: &[f64]) -> Vec<(f64, Duration)> {
+        let histogram = self.engine.round_trips_us();
+        let at = |&quantile: &f64| (quantile, Duration::from_micros(histogram.value_at_quantile(quantile)));
+        let times = quantiles.iter().filter(|_| !histogram.is_empty()).map(at).collect();
+        histogram.reset();
+        times
+    }
+
+    fn replan(&mut self, now: Nanos) {
+        if self.planned == Some((self.scout.version(), self.reader.version)) {
+            return;
+        }
+        let tick_bytes = |end: End, rate| self.reader.tick_bytes(self.plan.device_at(end)?, rate);
+        let chart = self.scout.chart(&self.labels, now, tick_bytes);
+        self.plan.redraw(chart, &self.scout, &mut self.engine, self.settings.skip_adapters);
+        self.managers = self.scout.manager_ports();
+        self.planned = Some((self.scout.version(), self.reader.version));
+    }
+
+    /// Feeds the engine device by device, so that few requests wait and their rows stay in the cache.
+    /// Those that were silent come last, and only so many that they cost one timeout. Returns them.
+    fn read_devices(&mut self, link: &mut Link<'_>) -> Result<Vec<u32>, Halt> {
+        let devices = &self.plan.devices;
+        let is_silent = |device: &u32| devices[*device as usize].silent_sweeps > 0;
+        let (mut silent, healthy): (Vec<u32>, Vec<u32>) =
+            self.plan.order.iter().copied().partition(is_silent);
+        silent.retain(|&device| self.scout.is_reachable(devices[device as usize].end));
+        silent.sort_by_key(|&device| devices[device as usize].asked_at);
+        let (mut begun, mut knocked) = (0, 0);
+        self.timeouts_at_last_reply = self.engine.tally(Lane::General).timed_out;
+        loop {
+            let now = link.transport.now();
+            // When nothing answers, the fault is near us, and asking on would take minutes.
+            let unanswered = self.engine.tally(Lane::General).timed_out - self.timeouts_at_last_reply;
+            let hopeless = unanswered >= 3 * self.engine.window().max(64) as u64
+                || self.local_state() != PortState::Active;
+            self.with_sheet(now, |reader, _, sheet| {
+                while begun < healthy.len() && !hopeless && sheet.engine.wants_targets(Lane::General) {
+                    reader.begin(healthy[begun], sheet);
+                    begun += 1;
+                }
+                if begun == healthy.len() && !hopeless && knocked < silent.len() {
+                    let returned = silent[..knocked]
+                        .iter()
+                        .filter(|&&device| sheet.notes.alive[device as usize])
+                        .count();
+                    let allowed = silent.len().min(sheet.engine.limits().window.div_ceil(2) + 2 * returned);
+                    silent[knocked..allowed].iter().for_each(|&device| reader.knock(device, sheet));
+                    knocked = allowed;
+                }
+            });
+            if self.engine.unfinished(Lane::General) == 0 {
+                silent.truncate(knocked);
+                return Ok(silent);
+            }
+            self.exchange(link, Nanos::MAX)?;
+        }
+    }
+
+    /// Has the scout look into whatever went unanswered, and forgets the readings that are not whole.
+    /// Says whether a device has just fallen silent.
+    fn note_silence(&mut self, knocked: &[u32], now: Nanos) -> bool {
+        let mut news = false;
+        let mut devices = std::mem::take(&mut self.notes.troubled);
+        devices.extend(knocked);
+        devices.sort_unstable();
+        devices.dedup();
+        for &index in &devices {
+            let (device, alive) = (&mut self.plan.devices[index as usize], self.notes.alive[index as usize]);
+            let urgency = if !alive && device.silent_sweeps == 0 { Urgency::Trouble } else { Urgency::Watch };
+            news |= urgency == Urgency::Trouble;
+            (device.silent_sweeps, device.asked_at) = (if alive { 0 } else { device.silent_sweeps + 1 }, now);
+            for row in device.rows.clone().map(|row| row as usize) {
+                if self.readings.ports[row].status == Status::NoResponse {
+                    self.readings.discard(row, Status::NoResponse);
+                    self.scout.check(if alive { self.plan.ends[row] } else { device.end }, urgency);
+                }
+            }
+            if !alive {
+                self.hold.suspect(index);
+            }
+        }
+        if news {
+            self.scout.check_local();
+        }
+        news
+    }
+
+    /// Gives the scout a moment for what this sweep brought up, and drops the readings that are, or
+    /// may be, another device's.
+    fn confirm(&mut self, link: &mut Link<'_>, fell_silent: bool) -> Result<(), Halt> {
+        let (now, timeout) = (link.transport.now(), self.settings.limits.timeout);
+        let held = self.hold.examine(
+            &self.plan,
+            &self.readings,
+            self.ledger.last(),
+            &mut self.scout,
+            (now, timeout),
+        );
+        if held || fell_silent {
+            self.work(link, now + 2 * timeout, |sweeper| sweeper.scout.has_done(Urgency::Trouble))?;
+        }
+        if self.planned.is_some_and(|(version, _)| version != self.scout.version()) {
+            for device in self
+                .plan
+                .devices
+                .iter()
+                .filter(|device| device.lid.is_some() && self.scout.sole_lid(device.end) != device.lid)
+            {
+                for row in device.rows.clone().map(|row| row as usize) {
+                    if self.readings.ports[row].status == Status::Ok {
+                        self.readings.discard(row, Status::Skipped);
+                    }
+                }
+            }
+        }
+        let restarts = self.hold.settle(&self.plan, &mut self.readings, self.ledger.last(), &self.scout);
+        self.ledger.expect(&restarts);
+        Ok(())
+    }
+
+    fn with_sheet(&mut self, now: Nanos, work: impl FnOnce(&mut Reader, &Scout, &mut Sheet<'_>)) {
+        let Sweeper { plan, engine, readings, notes, reader, scout, ledger, .. } = self;
+        work(reader, scout, &mut Sheet { plan, engine, readings, last: ledger.last(), notes, now });
+    }
+
+    fn finish_requests(&mut self, link: &mut Link<'_>) -> Result<(), Halt> {
+        self.work(link, Nanos::MAX, |sweeper| sweeper.engine.unfinished(Lane::General) == 0)
+    }
+
+    /// Exchanges MADs until `done` holds or `until` has come.
+    fn work(
+        &mut self,
+        link: &mut Link<'_>,
+        until: Nanos,
+        done: impl Fn(&Sweeper) -> bool,
+    ) -> Result<(), Halt> {
+        self.scout.feed(&mut self.engine, link.transport.now());
+        while !done(self) && link.transport.now() < until {
+            self.exchange(link, until)?;
+        }
+        Ok(())
+    }
+
+    /// Sends what may leave, waits for something to happen, and takes it.
+    fn exchange(&mut self, link: &mut Link<'_>, until: Nanos) -> Result<(), Halt> {
+        let now = link.transport.now();
+        if !(link.go_on)(now) {
+            return Err(Halt::Stopped);
+        }
+        let Sweeper { plan, engine, readings, notes, reader, scout, ledger, outbox, .. } = self;
+        engine.transmit(now, outbox, |token, mad| match token {
+            Token::Pma(ask) => reader.encode(ask, mad),
+            Token::Scout(ticket) => scout.encode(*ticket, mad),
+        });
+        let wake = until.min(now + MAX_WAIT).min(engine.wake_at()).min(scout.wake_at(now));
+
+        let sweeping = !readings.ports.is_empty();
+        let mut sheet = Sheet { plan, engine, readings, last: ledger.last(), notes, now };
+        let mut replied = false;
+        link.transport.exchange(outbox, wake, &mut |frame| match sheet.engine.receive(&frame) {
+            Some(Token::Pma(ask)) if sweeping => {
+                (sheet.now, sheet.notes.alive[ask.device as usize], replied) = (frame.at, true, true);
+                reader.answered(ask, frame.mad, &mut sheet);
+            }
+            Some(Token::Scout(ticket)) => scout.ended(ticket, Ok(frame.mad), frame.at),
+            _ => {}
+        })?;
+
+        sheet.now = link.transport.now();
+        sheet.engine.expire(sheet.now);
+        while let Some((token, failure)) = sheet.engine.failure() {
+            match token {
+                Token::Pma(ask) if sweeping => {
+                    sheet.notes.alive[ask.device as usize] |= failure != Failure::Silence;
+                    reader.failed(ask, failure, &mut sheet);
+                }
+                Token::Scout(ticket) => scout.ended(ticket, Err(failure), sheet.now),
+                Token::Pma(_) => {}
+            }
+        }
+        scout.feed(sheet.engine, sheet.now);
+        if replied {
+            self.timeouts_at_last_reply = self.engine.tally(Lane::General).timed_out;
+        }
+        Ok(())
+    }
+}

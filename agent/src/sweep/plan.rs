@@ -1,0 +1,124 @@
+//! Which devices a sweep asks, and in what order.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use analyzers::{Reading, Status, Topology};
+use mad_codec::link::PortState;
+use mad_codec::{Lid, NodeType};
+
+use crate::Nanos;
+use crate::engine::{Engine, Lane, Target};
+use crate::scout::{Chart, End, Scout};
+
+/// So many neighbouring rows share a cache line in each column.
+const NEIGHBOURS: usize = 8;
+
+/// A PMA: a switch, or one port of an adapter. Its place in [`Plan::devices`] never changes.
+pub(super) struct Device {
+    pub end: End,
+    pub target: Target,
+    /// Where it is asked; `None` while it is not.
+    pub lid: Option<Lid>,
+    pub rows: Range<u32>,
+    /// The sweeps in a row in which it was asked and said nothing.
+    pub silent_sweeps: u32,
+    pub asked_at: Nanos,
+}
+
+#[derive(Default)]
+pub(super) struct Plan {
+    pub topology: Arc<Topology>,
+    /// By row.
+    pub ends: Vec<End>,
+    pub device_of: Vec<u32>,
+    /// Each row before it is asked. Those to ask are `NoResponse`.
+    pub blank: Vec<Reading>,
+    pub devices: Vec<Device>,
+    /// The devices to ask.
+    pub order: Vec<u32>,
+    index: HashMap<End, u32>,
+}
+
+impl Plan {
+    pub fn device_at(&self, end: End) -> Option<usize> {
+        self.index.get(&end).map(|&device| device as usize)
+    }
+
+    pub fn redraw<T: Copy>(
+        &mut self,
+        chart: Chart,
+        scout: &Scout,
+        engine: &mut Engine<T>,
+        skip_adapters: bool,
+    ) {
+        // Consumers tell a change by the pointer.
+        if *self.topology != chart.topology {
+            self.topology = Arc::new(chart.topology);
+        }
+        self.ends = chart.ends;
+        self.devices.iter_mut().for_each(|device| (device.lid, device.rows) = (None, 0..0));
+        (self.device_of, self.blank) = Default::default();
+        let subnet_is_up = scout.local_state() == Some(PortState::Active);
+        let (mut switches, mut adapters, mut contested) = (Vec::new(), Vec::new(), Vec::new());
+        for of_device in self.ends.chunk_by(|&a, &b| scout.device(a).0 == scout.device(b).0) {
+            let (end, info) = scout.device(of_device[0]);
+            let at = *self.index.entry(end).or_insert_with(|| {
+                let target = engine.add_target(Lane::General, Lid(0));
+                self.devices.push(Device {
+                    end,
+                    target,
+                    lid: None,
+                    rows: 0..0,
+                    silent_sweeps: 0,
+                    asked_at: 0,
+                });
+                self.devices.len() as u32 - 1
+            });
+            let is_switch = info.node_type == NodeType::Switch;
+            let wanted = subnet_is_up && !(skip_adapters && info.node_type == NodeType::Adapter);
+            let rows = self.blank.len()..self.blank.len() + of_device.len();
+            let ports = &self.topology.ports()[rows.clone()];
+            let lid = scout.sole_lid(end).filter(|_| wanted);
+            if wanted && lid.is_none() && ports.iter().any(|port| port.state == PortState::Active) {
+                contested.push(rows.start);
+            }
+            self.blank.extend(ports.iter().map(|port| {
+                let status = match port.state {
+                    PortState::Active if lid.is_some() => Status::NoResponse,
+                    state if state.is_linked() => Status::Skipped,
+                    _ => Status::Down,
+                };
+                Reading { status, ..Reading::default() }
+            }));
+            self.device_of.resize(rows.end, at);
+            let device = &mut self.devices[at as usize];
+            device.lid =
+                lid.filter(|_| self.blank[rows.clone()].iter().any(|row| row.status == Status::NoResponse));
+            device.rows = rows.start as u32..rows.end as u32;
+            if let Some(lid) = device.lid {
+                engine.set_lid(device.target, lid);
+                if is_switch { &mut switches } else { &mut adapters }.push(at);
+            }
+        }
+        // Switches take longest, so they start first.
+        self.order = scatter(&switches, 1).chain(scatter(&adapters, NEIGHBOURS)).collect();
+        if let Some(&row) = contested.first() {
+            let reason = match self.topology.ports()[row].lid {
+                Some(lid) => format!("LID {lid} belongs to another port too"),
+                None => "it has no LID".to_owned(),
+            };
+            let (count, first) = (contested.len(), self.topology.keys()[row]);
+            tracing::warn!(
+                "skipping {count} device(s) without a LID of their own; the first is {first}: {reason}"
+            );
+        }
+    }
+}
+
+/// `devices` in blocks, far-apart blocks in turn: neighbours share links, and tend to fail together.
+fn scatter(devices: &[u32], block: usize) -> impl Iterator<Item = u32> {
+    let stride = devices.len().div_ceil(block).isqrt().max(1);
+    (0..stride).flat_map(move |first| devices.chunks(block).skip(first).step_by(stride)).flatten().copied()
+}

@@ -1,0 +1,131 @@
+//! The config file: any flag of `run` as a key, and the tables that define groups and scores.
+//!
+//! Its keys become flags that go before those on the command line, so the two cannot drift apart, and
+//! the command line wins.
+
+use std::any::TypeId;
+use std::ffi::OsString;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use analyzers::{Definitions, GroupDefinitions, Thresholds, VfDefinitions, Weights};
+use anyhow::{Result, anyhow};
+use clap::{Args as _, Command, FromArgMatches};
+use serde::Deserialize;
+use toml::de::{DeTable, DeValue};
+
+use super::Args;
+use crate::text;
+
+const TABLES: [&str; 4] = ["group", "vf", "weights", "thresholds"];
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Tables {
+    group: GroupDefinitions,
+    vf: VfDefinitions,
+    weights: Weights,
+    thresholds: Thresholds,
+}
+
+fn command() -> Command {
+    Args::augment_args(Command::new("run")).no_binary_name(true).args_override_self(true)
+}
+
+/// The settings in the file at `path`, with `flags` on top.
+pub fn load(path: &Path, flags: impl IntoIterator<Item = OsString>) -> Result<(Args, Definitions)> {
+    let text = text::read(path, "the config")?;
+    let at = |span: Range<usize>, problem: &str| {
+        let line = text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1;
+        anyhow!("{}, line {line}: {}", path.display(), problem.trim())
+    };
+    let malformed = |error: toml::de::Error| at(error.span().unwrap_or_default(), error.message());
+    let mut all = Vec::new();
+    for (key, value) in DeTable::parse(&text).map_err(malformed)?.get_ref() {
+        if !TABLES.contains(&key.get_ref().as_ref()) {
+            all.extend(
+                as_flags(key.get_ref(), value.get_ref(), path).map_err(|problem| at(key.span(), &problem))?,
+            );
+        }
+    }
+    let Tables { group, vf, weights, thresholds } = toml::from_str(&text).map_err(malformed)?;
+    let matches = command()
+        .try_get_matches_from(all.into_iter().chain(flags))
+        .map_err(|error| anyhow!(first_line(&error)))?;
+    Ok((Args::from_arg_matches(&matches)?, Definitions { group, vf, weights, thresholds }))
+}
+
+fn as_flags(key: &str, value: &DeValue<'_>, config: &Path) -> Result<Vec<OsString>, String> {
+    let (name, command) = (key.to_ascii_lowercase().replace('_', "-"), command());
+    let flag = command.get_arguments().find(|flag| flag.get_long() == Some(&name) && name != "config").ok_or_else(|| {
+        format!("{key:?} is not a setting; the keys are the flags that `madsweep run --help` lists, and the tables {}", TABLES.join(", "))
+    })?;
+    let text = match value {
+        DeValue::String(text) => text.to_string(),
+        DeValue::Integer(number) => u64::from_str_radix(number.as_str(), number.radix())
+            .map_or_else(|_| number.to_string(), |number| number.to_string()),
+        DeValue::Float(number) => number.to_string(),
+        DeValue::Boolean(flag) => flag.to_string(),
+        DeValue::Array(items) if flag.get_value_delimiter().is_some() => {
+            let each: Result<Vec<_>, _> =
+                items.iter().map(|item| as_flags(key, item.get_ref(), config)).collect();
+            return each.map(|flags| flags.concat());
+        }
+        _ => return Err(format!("{key} takes one value, as in {key} = \"...\"")),
+    };
+    let mut whole = OsString::from(format!("--{name}="));
+    // The agent's working directory means nothing to whoever wrote the file.
+    match config
+        .parent()
+        .filter(|_| flag.get_value_parser().type_id() == TypeId::of::<PathBuf>() && !text.is_empty())
+    {
+        Some(folder) => whole.push(folder.join(text)),
+        None => whole.push(text),
+    }
+    command.try_get_matches_from([&whole]).map_err(|error| first_line(&error))?;
+    Ok(vec![whole])
+}
+
+/// Without clap's advice on the command line.
+fn first_line(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let lines: Vec<&str> = text.lines().map(str::trim).take_while(|line| !line.is_empty()).collect();
+    lines.join(" ").trim_start_matches("error: ").to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str, flags: &[&str]) -> Result<Args> {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("madsweep.toml");
+        std::fs::write(&path, text).unwrap();
+        load(&path, flags.iter().map(OsString::from)).map(|(args, _)| args)
+    }
+
+    #[test]
+    fn flags_win_and_paths_start_at_the_file() {
+        let text =
+            "\u{feff}interval = \"5s\"\r\nCount = 3\r\nskip_adapters = true\r\nstore = \"history\"\r\n";
+        let args = read(text, &["--count", "9"]).unwrap();
+        assert_eq!((args.interval.as_secs(), args.count, args.skip_adapters), (5, Some(9), true));
+        assert!(args.store.is_some_and(|store| store.is_absolute() && store.ends_with("history")));
+        assert!(!read(text, &["--skip-adapters=false"]).unwrap().skip_adapters);
+    }
+
+    #[test]
+    fn each_mistake_names_its_line() {
+        let cases = [
+            ("count = 3\n\nintervall = 5\n", "line 3: \"intervall\" is not a setting"),
+            ("count = 3\nwindow = 0\n", "line 2: invalid value '0'"),
+            ("count = 3\nname = [1]\n", "line 2: name takes one value"),
+            ("count = 3\ninterval = 5s\n", "line 2: "),
+            ("[thresholds]\nintegrity = 5\nstore = \"x\"\n", "line 3: "),
+        ];
+        for (text, expected) in cases {
+            let error = read(text, &[]).err().unwrap().to_string();
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+}

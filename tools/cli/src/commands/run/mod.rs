@@ -1,0 +1,201 @@
+//! `madsweep run`.
+
+mod config;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use agent::Nanos;
+use agent::engine::Limits;
+use agent::scout::Labels;
+use agent::service::{self, Config, Control, Report};
+use agent::transport::Endpoint;
+use analyzers::table::Table;
+use analyzers::{Definitions, Status};
+use anyhow::Result;
+use arrow::array::RecordBatch;
+use clap::{ArgAction, value_parser};
+use exporters::metrics::PortSeries;
+use exporters::otlp;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use crate::Usage;
+use crate::fabric::FabricArgs;
+use crate::render::{self, Format};
+use crate::sweeping::{DiscoveryArgs, duration};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Ports {
+    All,
+    Adapters,
+    None,
+}
+
+#[derive(Clone, clap::Args)]
+pub struct Args {
+    /// A TOML file with any of these flags as keys, and groups, weights and thresholds. Flags win
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// From the start of one sweep to the start of the next; 0 is back to back
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
+    interval: Duration,
+    /// Stop after this many sweeps, and print a report
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    count: Option<u64>,
+    /// Of the report
+    #[arg(long, default_value = "table", ignore_case = true)]
+    format: Format,
+    /// The fabric's name in the store and in metrics
+    #[arg(long, value_name = "FABRIC", default_value = "default")]
+    name: String,
+
+    /// Keep the history here, as Parquet
+    #[arg(long, value_name = "DIR", help_heading = "Outputs")]
+    store: Option<PathBuf>,
+    /// Export metrics to this OTLP/HTTP collector [default: $OTEL_EXPORTER_OTLP_ENDPOINT]
+    #[arg(long, value_name = "URL", help_heading = "Outputs")]
+    otlp: Option<String>,
+    /// Between exports [default: 30s]
+    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Outputs")]
+    otlp_interval: Option<Duration>,
+    /// The ports that get series of their own [default: all up to 20,000 ports, else none]
+    #[arg(long, value_name = "PORTS", ignore_case = true, help_heading = "Outputs")]
+    otlp_ports: Option<Ports>,
+
+    /// The CPU to pin the sweep to [default: the one that it starts on]
+    #[arg(long, value_name = "N", help_heading = "Sweeping")]
+    cpu: Option<usize>,
+    /// The most counter requests outstanding [default: half of the port's receive queue]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=Limits::MAX_WINDOW as i64), help_heading = "Sweeping")]
+    window: Option<u16>,
+    /// The most SMPs a second, after the first discovery
+    #[arg(long, value_name = "N", default_value_t = 500, value_parser = value_parser!(u32).range(2..), help_heading = "Sweeping")]
+    smp_rate: u32,
+    /// Leave hosts unqueried, and take their traffic from the switch side
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value_t = false, default_missing_value = "true", hide_possible_values = true, hide_default_value = true, help_heading = "Sweeping")]
+    skip_adapters: bool,
+    /// Clear narrow counters that near their limit. Every other tool on the fabric sees the clear
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value_t = false, default_missing_value = "true", hide_possible_values = true, hide_default_value = true, help_heading = "Sweeping")]
+    clear_saturating: bool,
+    /// PortSamplesControl's Tick, for devices that do not give it
+    #[arg(long, value_name = "N", help_heading = "Sweeping")]
+    wait_tick: Option<u8>,
+
+    #[command(flatten)]
+    fabric: FabricArgs,
+    #[command(flatten)]
+    discovery: DiscoveryArgs,
+}
+
+impl Args {
+    /// These flags on top of the config file as it is now.
+    fn with_config(&self) -> Result<(Args, Labels)> {
+        let (args, definitions) = match &self.config {
+            // The program and `run` come first.
+            Some(path) => config::load(path, std::env::args_os().skip(2))?,
+            None => (self.clone(), Definitions::default()),
+        };
+        let names = args.discovery.names()?;
+        Ok((args, Labels { names, definitions }))
+    }
+
+    fn service(&self, labels: Labels) -> Result<Config> {
+        let env = |name: &str| std::env::var(name).ok();
+        let otlp = otlp::Settings::from_env(self.otlp.as_deref(), self.otlp_interval, env)
+            .map_err(|error| Usage(error.to_string()))?;
+        let mut sweep = self.discovery.settings()?;
+        let endpoint = self.fabric.endpoint()?;
+        let polite = endpoint.default_window();
+        sweep.limits.window = self.window.map_or(polite, usize::from);
+        if sweep.limits.window > polite {
+            let risk = match endpoint {
+                Endpoint::Ibsim { .. } => "ibsim stalls with more replies unread",
+                _ => {
+                    "a full receive queue also drops the subnet manager's and other programs' MADs; raise ib_core's recv_queue_size instead"
+                }
+            };
+            tracing::warn!("a window above {polite} is at your own risk: {risk}");
+        }
+        (sweep.interval, sweep.smp_rate, sweep.wait_tick) =
+            (self.interval.as_nanos() as Nanos, self.smp_rate, self.wait_tick);
+        (sweep.skip_adapters, sweep.clear_saturating) = (self.skip_adapters, self.clear_saturating);
+        Ok(Config {
+            io: self.fabric.io(),
+            labels,
+            name: self.name.clone(),
+            count: self.count,
+            cpu: self.cpu,
+            store: self.store.clone(),
+            otlp,
+            port_series: self.otlp_ports.map(|ports| match ports {
+                Ports::All => PortSeries::All,
+                Ports::Adapters => PortSeries::Adapters,
+                Ports::None => PortSeries::None,
+            }),
+            ..Config::new(endpoint, sweep)
+        })
+    }
+}
+
+pub fn run(flags: Args) -> Result<()> {
+    let (args, labels) = flags.with_config()?;
+    let config = args.service(labels)?;
+    let control = on_signals(move || flags.with_config().map(|(_, labels)| labels))?;
+    let report = service::run(&config, &control)?;
+    match args.count {
+        Some(_) => render::print(&summary(&report), args.format),
+        None => Ok(()),
+    }
+}
+
+/// SIGTERM and SIGINT stop the agent, and SIGHUP has it `reload`.
+pub fn on_signals(reload: impl Fn() -> Result<Labels> + Send + 'static) -> Result<Arc<Control>> {
+    let (control, mut signals) = (Arc::new(Control::default()), Signals::new([SIGHUP, SIGINT, SIGTERM])?);
+    let ours = Arc::clone(&control);
+    std::thread::Builder::new().name("signals".into()).spawn(move || {
+        for signal in &mut signals {
+            match signal {
+                SIGHUP => match reload() {
+                    Ok(labels) => {
+                        ours.relabel(labels);
+                        tracing::info!("reloaded names, groups, weights and thresholds");
+                    }
+                    Err(error) => {
+                        tracing::error!("keeping the old config: {}", crate::text::safe(&error.to_string()))
+                    }
+                },
+                // Someone at a terminal does not want to wait for the flush.
+                SIGINT if ours.is_stopped() => _ = signal_hook::low_level::emulate_default_handler(signal),
+                _ => ours.stop(),
+            }
+        }
+    })?;
+    Ok(control)
+}
+
+pub fn summary(report: &Report) -> RecordBatch {
+    let last = report.last.as_deref();
+    let median_us = last.map(|_| report.durations_us.value_at_quantile(0.5) as i64);
+    let with = |status: Status| last.map(|image| image.samples.count(status));
+    Table::new(&[()])
+        .column("sweeps", |_| report.sweeps as i64)
+        .column("last_sweep", |_| last.map(|image| image.info.id as i64))
+        .column("nodes", |_| last.map(|image| image.topology.nodes().len()))
+        .column("ports", |_| last.map(|image| image.topology.len()))
+        .column("ok_ports", |_| with(Status::Ok))
+        .column("no_response_ports", |_| with(Status::NoResponse))
+        .column("skipped_ports", |_| with(Status::Skipped))
+        .column("down_ports", |_| with(Status::Down))
+        .column("duration_us_min", |_| last.map(|_| report.durations_us.min() as i64))
+        .column("duration_us_median", |_| median_us)
+        .column("duration_us_max", |_| last.map(|_| report.durations_us.max() as i64))
+        .column("ports_per_second", |_| Some(with(Status::Ok)? as f64 * 1e6 / median_us?.max(1) as f64))
+        .column("mads_sent", |_| report.mads_sent as i64)
+        .column("mads_timed_out", |_| report.mads_timed_out as i64)
+        .column("smps_sent", |_| report.smps_sent as i64)
+        .column("peak_outstanding", |_| report.peak_outstanding as i64)
+        .column("images_dropped", |_| report.images_dropped as i64)
+        .finish()
+}
