@@ -201,7 +201,7 @@ fn headers(given: &Given) -> Result<HeaderMap, SettingsError> {
 }
 
 fn secret(text: &str) -> Option<HeaderValue> {
-    let mut value = HeaderValue::from_str(text).ok()?;
+    let mut value = HeaderValue::from_str(text).ok().filter(|_| text.is_ascii())?;
     value.set_sensitive(true);
     Some(value)
 }
