@@ -1,0 +1,10 @@
+//! Performance Administration, asked as users ask it, of fabrics built by hand and at random.
+
+mod calls;
+mod defects;
+mod definitions;
+mod fabric;
+mod properties;
+mod reference;
+mod totals;
+mod vectors;
