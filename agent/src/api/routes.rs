@@ -222,3 +222,22 @@ impl IntoResponse for ApiError {
         response
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn beyond_loopback_even_a_read_needs_a_token() {
+        let (full, read_only) = ("f".repeat(16), "r".repeat(16));
+        let token = |text: &str| Token::parse(text, "it").unwrap();
+        let access = Access { full: token(&full), read_only: Some(token(&read_only)), loopback: false };
+        let status = |method: Method, offered: &str| {
+            let headers = [(HOST, "localhost".to_owned()), (AUTHORIZATION, format!("bearer {offered}"))];
+            let headers = headers.into_iter().map(|(name, value)| (name, value.parse().unwrap())).collect();
+            access.check(&method, &headers).map_or_else(|error| error.status(), |()| 200)
+        };
+        assert_eq!(["", &read_only, &full].map(|offered| status(Method::GET, offered)), [401, 200, 200]);
+        assert_eq!(["", &read_only, &full].map(|offered| status(Method::POST, offered)), [401, 403, 200]);
+    }
+}
