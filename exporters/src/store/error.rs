@@ -40,6 +40,8 @@ pub enum StoreError {
     NoReadings(u64),
     #[error("sweep {sweep} does not follow sweep {newest}, which the store already has")]
     Stale { sweep: u64, newest: u64 },
+    #[error("the work was stopped")]
+    Stopped,
 }
 
 impl StoreError {

@@ -20,6 +20,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPrope
 use parquet::file::statistics::Statistics;
 
 use super::error::Context;
+use super::grid::Entry;
 use super::layout::Ids;
 use super::{FORMAT, Result, StoreError, disk};
 
@@ -79,17 +80,21 @@ impl Write for Sink {
     }
 }
 
-/// Writes the tables that have text in them.
+/// Writes the tables that have text in them. The file begins with its first row.
 pub(super) struct BatchWriter {
     path: PathBuf,
-    writer: ArrowWriter<Sink>,
+    writer: Option<ArrowWriter<Sink>>,
 }
 
 impl BatchWriter {
     /// A row group ends with the batch that brings it to this many rows.
     pub const GROUP_ROWS: usize = 8192;
 
-    pub fn create(path: &Path, schema: SchemaRef) -> Result<BatchWriter> {
+    pub fn new(path: PathBuf) -> BatchWriter {
+        BatchWriter { path, writer: None }
+    }
+
+    fn begin(&self, schema: SchemaRef) -> Result<ArrowWriter<Sink>> {
         let mut properties = properties();
         for field in schema.fields() {
             let column = field.name().as_str().into();
@@ -103,32 +108,35 @@ impl BatchWriter {
         }
         let options =
             ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
-        let writer = ArrowWriter::try_new_with_options(Sink::create(path)?, schema, options).writing(path)?;
-        Ok(BatchWriter { path: path.to_owned(), writer })
+        ArrowWriter::try_new_with_options(Sink::create(&self.path)?, schema, options).writing(&self.path)
     }
 
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        self.writer.write(batch).writing(&self.path)?;
-        if self.writer.in_progress_rows() >= Self::GROUP_ROWS { self.end_group() } else { Ok(()) }
-    }
-
-    fn end_group(&mut self) -> Result<()> {
-        if self.writer.in_progress_rows() > 0 {
-            self.writer.flush().writing(&self.path)?;
-            self.writer.sync().writing(&self.path)?;
-            self.writer.inner_mut().end_group();
+        if self.writer.is_none() && batch.num_rows() > 0 {
+            self.writer = Some(self.begin(batch.schema())?);
         }
-        Ok(())
+        let Some(writer) = &mut self.writer else { return Ok(()) };
+        writer.write(batch).and_then(|()| end_group(writer, Self::GROUP_ROWS)).writing(&self.path)
     }
 
-    /// Completes the file and makes it durable.
-    pub fn finish(mut self) -> Result<PathBuf> {
-        self.end_group()?;
-        let footer = self.writer.inner().footer();
-        footer.into_iter().for_each(|pair| self.writer.append_key_value_metadata(pair));
-        self.writer.into_inner().writing(&self.path)?.sync().writing(&self.path)?;
-        Ok(self.path)
+    /// Completes the file, if there is one, and makes it durable.
+    pub fn finish(self, entries: Option<&[Entry]>) -> Result<Option<PathBuf>> {
+        let Some(mut writer) = self.writer else { return Ok(None) };
+        end_group(&mut writer, 1).writing(&self.path)?;
+        let footer = writer.inner().footer().into_iter().chain(entries.map(Entry::footer));
+        footer.for_each(|pair| writer.append_key_value_metadata(pair));
+        writer.into_inner().writing(&self.path)?.sync().writing(&self.path)?;
+        Ok(Some(self.path))
     }
+}
+
+fn end_group(writer: &mut ArrowWriter<Sink>, least_rows: usize) -> Result<(), ParquetError> {
+    if writer.in_progress_rows() >= least_rows {
+        writer.flush()?;
+        writer.sync()?;
+        writer.inner_mut().end_group();
+    }
+    Ok(())
 }
 
 /// An open file. It stays readable when it is merged into another or removed.

@@ -1,9 +1,11 @@
 //! The Parquet store, both ways. `docs/store.md` has the layout and the commit protocol.
 
+mod copy;
 mod disk;
 mod error;
 mod file;
 mod grid;
+mod inspect;
 mod layout;
 mod pieces;
 mod reader;
@@ -12,10 +14,13 @@ mod samples;
 mod state;
 mod sweeps;
 mod topology;
+mod upkeep;
 mod writer;
 
 pub use error::StoreError;
+pub use inspect::{Verified, fabrics, info, verify};
 pub use reader::{Extent, Reader, Span};
+pub use upkeep::{Keep, Maintained, Policy, Rollup, maintain};
 pub use writer::{Resume, Writer};
 
 /// The format that this release writes, and the newest that it reads.

@@ -245,16 +245,22 @@ impl Reader {
                 gathering.read(source)
             })?;
         }
-        let images = firsts.into_iter().zip(&topologies).zip(gathering.finish());
-        let image = |(((_, mut row, count), indexed), samples): (
-            ((_, SweepRow, i64), &Arc<super::samples::Indexed>),
-            _,
-        )| {
+        let mut images = Vec::new();
+        for (((_, mut row, count), indexed), samples) in
+            firsts.into_iter().zip(&topologies).zip(gathering.finish())
+        {
             row.info.duration_us /= count;
             let (topology, readings) = (Arc::clone(&indexed.topology), Arc::default());
-            Image { info: row.info, topology, scoring: row.scoring, samples, readings, restarts: Vec::new() }
-        };
-        Ok(images.map(image).collect())
+            images.push(Image {
+                info: row.info,
+                topology,
+                scoring: row.scoring,
+                samples,
+                readings,
+                restarts: Vec::new(),
+            });
+        }
+        Ok(images)
     }
 }
 

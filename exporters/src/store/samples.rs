@@ -125,8 +125,8 @@ impl<'a> Gathering<'a> {
 
     pub fn finish(mut self) -> Vec<Samples> {
         let mut zeros = ScalarBuffer::from(Vec::new());
-        let images = self.topologies.iter().zip(&self.lanes).enumerate();
-        let finish = |(image, (indexed, lanes)): (usize, (&Arc<Indexed>, &Vec<(u8, usize)>))| {
+        let finish = |image: usize| {
+            let (indexed, lanes) = (&self.topologies[image], &self.lanes[image]);
             if zeros.len() != indexed.topology.len() {
                 zeros = vec![0; indexed.topology.len()].into();
             }
@@ -134,7 +134,7 @@ impl<'a> Gathering<'a> {
             let vls = lanes.iter().map(|&(vl, draft)| (vl, samples(draft))).collect();
             Samples { vls, ..samples(image) }
         };
-        images.map(finish).collect()
+        (0..self.entries.len()).map(finish).collect()
     }
 }
 

@@ -103,9 +103,8 @@ fn batch(info: &SweepInfo, topology: &Topology, rows: &[usize], gone: bool) -> R
     let (port, node) = (|row: &usize| &topology.ports()[*row], |row: &usize| topology.node_of(*row));
     let mut table = table::Table::new(rows);
     table.column("ts", |_| info.started).column("sweep", |_| info.id as i64);
-    let ends: [(&str, &dyn Fn(&usize) -> Option<usize>); 2] =
-        [("", &|&row| Some(row)), ("peer_", &|&row| topology.peer(row))];
-    for (prefix, end) in ends {
+    for prefix in ["", "peer_"] {
+        let end = |&row: &usize| if prefix.is_empty() { Some(row) } else { topology.peer(row) };
         table
             .column(format!("{prefix}guid"), |row| end(row).map(|row| node(&row).guid.0))
             .column(format!("{prefix}guid_hex"), |row| end(row).map(|row| node(&row).guid))

@@ -1,6 +1,7 @@
 //! Appends images to a store, and commits them.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry::{Occupied, Vacant};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -113,7 +114,7 @@ impl Writer {
         self.next_sweep = self.next_sweep.max(sweep.saturating_add(1));
     }
 
-    fn reserve(&mut self, epoch: u64) -> Result<()> {
+    pub(super) fn reserve(&mut self, epoch: u64) -> Result<()> {
         if epoch > self.epoch || self.reserved.saturating_sub(self.next_sweep) < RESERVED_IDS / 2 {
             let (reserved, epoch) = (self.next_sweep.saturating_add(RESERVED_IDS), epoch.max(self.epoch));
             self.state.reserve(reserved, epoch)?;
@@ -190,7 +191,14 @@ impl Writer {
         self.state.settle(&last_place)
     }
 
-    fn roll_back(&mut self) {
+    /// Makes `ledger` that of a commit which ended with `sweep`.
+    pub(super) fn go_on_from(&mut self, sweep: u64, ledger: Ledger) {
+        (self.newest, self.committed, self.ledger) = (sweep, ledger.clone(), ledger);
+        self.written = Written::default();
+        self.restarts.clear();
+    }
+
+    pub(super) fn roll_back(&mut self) {
         (self.staged, self.written, self.littered) = (None, Written::default(), true);
         self.ledger.clone_from(&self.committed);
         self.ledger.expect(&self.restarts.values().copied().collect::<Vec<_>>());
@@ -198,7 +206,7 @@ impl Writer {
         _ = self.tidy();
     }
 
-    fn tidy(&mut self) -> Result<()> {
+    pub(super) fn tidy(&mut self) -> Result<()> {
         if self.littered {
             self.state.recover()?;
             self.littered = false;
@@ -247,14 +255,18 @@ impl Staged {
     }
 
     fn grid(&mut self, table: Table) -> Result<&mut GridWriter> {
-        opened(&mut self.grids, table, || {
-            GridWriter::create(&self.dir.join(table.name()), &grid::columns(table), Order::Sweep)
+        Ok(match self.grids.entry(table) {
+            Occupied(file) => file.into_mut(),
+            Vacant(room) => room.insert(GridWriter::create(
+                &self.dir.join(table.name()),
+                &grid::columns(table),
+                Order::Sweep,
+            )?),
         })
     }
 
     fn add(&mut self, table: Table, batch: &RecordBatch) -> Result<()> {
-        let create = || BatchWriter::create(&self.dir.join(table.name()), batch.schema());
-        opened(&mut self.others, table, create)?.write(batch)
+        self.others.entry(table).or_insert_with(|| BatchWriter::new(self.dir.join(table.name()))).write(batch)
     }
 
     fn add_topology(&mut self, image: &Image, written: &mut Written) -> Result<()> {
@@ -292,22 +304,10 @@ impl Staged {
         let mut moves = Vec::new();
         for table in Table::COMMITTED {
             let grid = self.grids.remove(&table).map(|file| file.finish(&self.entries));
-            if let Some(staged) = grid.or_else(|| self.others.remove(&table).map(BatchWriter::finish)) {
+            if let Some(staged) = grid.or_else(|| self.others.remove(&table)?.finish(None).transpose()) {
                 moves.push((staged?, layout.part(table, self.date, first, last).path));
             }
         }
         Ok(moves)
     }
-}
-
-fn opened<W>(
-    files: &mut HashMap<Table, W>,
-    table: Table,
-    create: impl FnOnce() -> Result<W>,
-) -> Result<&mut W> {
-    use std::collections::hash_map::Entry::{Occupied, Vacant};
-    Ok(match files.entry(table) {
-        Occupied(file) => file.into_mut(),
-        Vacant(room) => room.insert(create()?),
-    })
 }

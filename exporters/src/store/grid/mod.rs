@@ -11,8 +11,9 @@ use std::fmt;
 use arrow::array::Int64Array;
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 use mad_codec::Counter;
+use parquet::file::metadata::KeyValue;
 
-pub(super) use read::{Cells, Key, Selection};
+pub(super) use read::{Cells, KeyIndex, Selection};
 pub(super) use write::{GridWriter, Order};
 
 use super::layout::{Ids, Table};
@@ -94,6 +95,13 @@ pub(super) struct Entry {
 
 impl Entry {
     const KEY: &str = "madsweep.images";
+
+    pub fn footer(entries: &[Entry]) -> KeyValue {
+        KeyValue::new(
+            Self::KEY.to_owned(),
+            entries.iter().map(Entry::to_string).collect::<Vec<_>>().join(","),
+        )
+    }
 
     fn parse(text: &str) -> Option<Entry> {
         let (ids, time) = text.split_once('@')?;

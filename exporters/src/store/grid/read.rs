@@ -1,5 +1,6 @@
 //! Decodes a grid a column at a time. A column whose statistics show one value is not read at all.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use analyzers::{PortKey, Status};
@@ -41,6 +42,34 @@ impl Cells {
 
 /// A port, or one of its virtual lanes.
 pub type Key = (PortKey, Option<u8>);
+
+/// Numbers keys in the order in which they are first met.
+#[derive(Default)]
+pub struct KeyIndex {
+    pub keys: Vec<Key>,
+    positions: HashMap<Key, usize>,
+    latest: usize,
+}
+
+impl KeyIndex {
+    #[inline]
+    pub fn position(&mut self, key: Key) -> usize {
+        // In either order of file, a row's key is nearly always the one before or the next.
+        let near = [self.latest, self.latest + 1].into_iter().find(|&at| self.keys.get(at) == Some(&key));
+        self.latest = near.unwrap_or_else(|| *self.positions.entry(key).or_insert(self.keys.len()));
+        if self.latest == self.keys.len() {
+            self.keys.push(key);
+        }
+        self.latest
+    }
+
+    /// The positions in the order of their keys.
+    pub fn sorted(&self) -> Vec<usize> {
+        let mut positions: Vec<usize> = (0..self.keys.len()).collect();
+        positions.sort_unstable_by_key(|&at| self.keys[at]);
+        positions
+    }
+}
 
 /// The wanted rows of one row group.
 pub struct Selection<'s> {
@@ -101,14 +130,19 @@ impl Source {
         })
     }
 
-    /// A column that the file lacks is null, so that a counter can be added within a format.
+    /// The value of a column that has only one, if the footer shows that. A column that the file lacks is
+    /// null, so that a counter can be added within a format.
+    pub fn only_value(&self, group: usize, column: &str) -> Option<Option<i64>> {
+        let Some(position) = self.position(column) else { return Some(None) };
+        only_value(self.metadata.row_group(group).columns().get(position)?.statistics()?, self.rows(group))
+    }
+
     pub fn cells(&self, group: usize, column: &str) -> Result<Cells> {
-        let Some(position) = self.position(column) else { return Ok(Cells::Same(None)) };
+        let (None, Some(position)) = (self.only_value(group, column), self.position(column)) else {
+            return Ok(Cells::Same(self.only_value(group, column).flatten()));
+        };
         decode(&self.path, || {
             let (chunk, rows) = (self.metadata.row_group(group).column(position), self.rows(group));
-            if let Some(value) = chunk.statistics().and_then(|statistics| only_value(statistics, rows)) {
-                return Ok(Cells::Same(value));
-            }
             let pages = SerializedPageReader::new(Arc::clone(&self.file), chunk, rows, None)?;
             match get_column_reader(chunk.column_descr_ptr(), Box::new(pages)) {
                 ColumnReader::Int64ColumnReader(reader) => read(reader, rows, |value| value),

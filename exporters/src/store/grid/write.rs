@@ -193,9 +193,8 @@ impl GridWriter {
     /// Completes the file and makes it durable.
     pub fn finish(mut self, entries: &[Entry]) -> Result<PathBuf> {
         self.flush()?;
-        let entries: Vec<String> = entries.iter().map(Entry::to_string).collect();
-        let own = [(Entry::KEY, entries.join(",")), (Order::KEY, self.order.name().to_owned())];
-        let own = own.map(|(key, value)| KeyValue::new(key.to_owned(), value));
+        let own =
+            [Entry::footer(entries), KeyValue::new(Order::KEY.to_owned(), self.order.name().to_owned())];
         let footer = self.writer.inner().footer().into_iter().chain(own);
         footer.for_each(|pair| self.writer.append_key_value_metadata(pair));
         self.writer.into_inner().writing(&self.path)?.sync().writing(&self.path)?;

@@ -1,0 +1,137 @@
+//! Copies the history that a standby missed from its primary's store.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::{BooleanArray, Int64Array, RecordBatch};
+use arrow::compute::filter_record_batch;
+
+use super::error::Context;
+use super::file::{BatchWriter, Source};
+use super::grid::Entry;
+use super::layout::{Ids, Layout, Part, Table};
+use super::sweeps::{self, Anchors};
+use super::{Reader, Result, Writer, disk, readings};
+
+/// The files with any of `ids`, with those of `sweeps` last. A store that has sweeps of its own makes its
+/// own rollups.
+fn parts(layout: &Layout, ids: &Ids) -> Result<Vec<(Table, Part)>> {
+    let mut all = Vec::new();
+    for table in
+        layout.tables()?.into_iter().filter(|table| table.resolution().is_none() || *ids.start() == 1)
+    {
+        let mut parts = layout.all_parts(table)?;
+        parts.sort_by_key(|part| part.first);
+        all.extend(parts.into_iter().filter(|part| part.overlaps(ids)).map(|part| (table, part)));
+    }
+    Ok(all)
+}
+
+impl Reader {
+    /// What [`Writer::adopt`] needs to go on from `sweep`, as paths within the store; none if nothing has
+    /// been committed since. The first is the checkpoint, which lasts only until the next commit. If a file
+    /// has gone when it is fetched, list them again.
+    pub fn files_after(&self, sweep: u64) -> Result<Vec<PathBuf>> {
+        let layout = &self.layout;
+        let committed = layout.committed()?;
+        let Some(last) = layout.checkpoints()?.into_iter().rfind(|&last| sweep < last && last <= committed)
+        else {
+            return Ok(Vec::new());
+        };
+        let files = parts(layout, &(sweep + 1..=last))?.into_iter().map(|(_, part)| part.path);
+        let within = |path: PathBuf| path.strip_prefix(&layout.dir).map(Path::to_owned).unwrap_or(path);
+        Ok([layout.checkpoint(last)].into_iter().chain(files).map(within).collect())
+    }
+}
+
+impl Writer {
+    /// Takes the sweeps after this store's newest from `copy`, a directory with the files of
+    /// [`Reader::files_after`] at their paths, and goes on from the readings of the last of them, which it
+    /// returns. It takes all of them or none. The two stores must have shared this one's newest sweep.
+    pub fn adopt(&mut self, copy: &Path) -> Result<u64> {
+        self.commit()?;
+        self.tidy()?;
+        let own = self.state.layout.clone();
+        let (copy, newest) = (Layout::new(copy, &own.fabric)?, own.day_ends()?.pop());
+        let after = newest.as_ref().map_or(0, |part| part.last);
+        let Some(last) = copy.checkpoints()?.pop().filter(|&last| last > after) else { return Ok(after) };
+        let ledger = readings::read_checkpoint(&copy.checkpoint(last))?;
+        let last_row = newest.map(|part| sweeps::find(&own, part.date, part.last)).transpose()?.flatten();
+        let adoption =
+            Adoption { ids: after + 1..=last, anchors: last_row.map(|row| row.anchors).unwrap_or_default() };
+        let published = adoption.stage(&copy, &own).and_then(|(moves, epoch)| {
+            self.used(last);
+            self.reserve(epoch)?;
+            self.state.publish(after + 1, &moves).map(|()| moves)
+        });
+        let moves = published.inspect_err(|_| self.roll_back())?;
+        self.go_on_from(last, ledger);
+        moves.last().map_or(Ok(()), |(_, place)| self.state.settle(place))?;
+        Ok(last)
+    }
+}
+
+struct Adoption {
+    ids: Ids,
+    /// This store's, which stand in for the other's that lie before `ids`.
+    anchors: Anchors,
+}
+
+impl Adoption {
+    /// The moves that publish the copy, and its last sweep's epoch.
+    fn stage(&self, copy: &Layout, own: &Layout) -> Result<(Vec<(PathBuf, PathBuf)>, u64)> {
+        let (parts, last) = (parts(copy, &self.ids)?, *self.ids.end());
+        let row = parts.last().map(|(_, part)| sweeps::find(copy, part.date, last)).transpose()?.flatten();
+        let row = row.ok_or_else(|| {
+            super::StoreError::damaged(&copy.table(Table::Sweeps), format!("it lacks sweep {last}"))
+        })?;
+        let checkpoint = duplicate(&Source::open(&copy.checkpoint(last))?, own.staging().join("checkpoint"))?;
+        let mut moves = vec![(checkpoint, own.checkpoint(last))];
+        for (number, (table, part)) in parts.into_iter().enumerate() {
+            let (source, staged) = (Source::open(&part.path)?, own.staging().join(format!("copy-{number}")));
+            let (first, last) = (part.first.max(*self.ids.start()), part.last.min(last));
+            let staged = match table != Table::Sweeps && (first, last) == (part.first, part.last) {
+                true => Some(duplicate(&source, staged)?),
+                false => self.trim(table, &source, staged)?,
+            };
+            moves.extend(staged.map(|staged| (staged, own.part(table, part.date, first, last).path)));
+        }
+        Ok((moves, row.info.epoch))
+    }
+
+    /// Rewrites a file with only the rows of the adopted sweeps. `None` if it has none.
+    fn trim(&self, table: Table, source: &Source, staged: PathBuf) -> Result<Option<PathBuf>> {
+        let mut file = BatchWriter::new(staged);
+        for group in source.groups().filter(|&group| source.may_hold(group, "sweep", &self.ids)) {
+            let columns = source.batch(group)?;
+            let wanted = BooleanArray::from_unary(columns.get::<Int64Array>("sweep")?, |id| {
+                self.ids.contains(&(id as u64))
+            });
+            let mut arrays = columns.batch.columns().to_vec();
+            for (name, own) in Anchors::COLUMNS.into_iter().zip(self.anchors.values()) {
+                if let Ok(at) = columns.batch.schema_ref().index_of(name) {
+                    let moved = |id: i64| if self.ids.contains(&(id as u64)) { id } else { own as i64 };
+                    let moved: Int64Array = columns.get::<Int64Array>(name)?.unary(moved);
+                    arrays[at] = Arc::new(moved);
+                }
+            }
+            let batch = RecordBatch::try_new(columns.batch.schema(), arrays)
+                .and_then(|all| filter_record_batch(&all, &wanted));
+            file.write(&batch.map_err(|error| source.damaged(error))?)?;
+        }
+        let entries =
+            matches!(table, Table::Ports(_) | Table::Lanes(_)).then(|| source.entries()).transpose()?;
+        let adopted = |entry: &Entry| self.ids.contains(&entry.first);
+        file.finish(entries.map(|all| all.into_iter().filter(adopted).collect::<Vec<_>>()).as_deref())
+    }
+}
+
+fn duplicate(source: &Source, staged: PathBuf) -> Result<PathBuf> {
+    source.check_all()?;
+    disk::step()
+        .and_then(|()| fs::copy(&source.path, &staged))
+        .and_then(|_| File::open(&staged)?.sync_all())
+        .writing(&staged)?;
+    Ok(staged)
+}

@@ -1,0 +1,189 @@
+//! Merges the sweeps of each period into one composite.
+
+use std::path::PathBuf;
+
+use analyzers::Status;
+use arrow::array::Int64Array;
+use arrow::buffer::ScalarBuffer;
+
+use super::{Job, period};
+use crate::store::file::Source;
+use crate::store::grid::{
+    self, Builder, Cells, Column, Entry, GridWriter, KeyIndex, Order, PEAKS, Selection, repeat,
+};
+use crate::store::layout::{Ids, Part, Resolution, Table};
+use crate::store::{Result, disk};
+
+const WORK: &str = "made";
+const MOST_IN_A_FILE: usize = 60;
+
+impl Job<'_> {
+    /// The last sweep that has gone into a composite of this resolution.
+    pub(super) fn rolled_up(&self, seconds: u32) -> Result<u64> {
+        let table = Table::Ports(Some(seconds));
+        Ok(self.layout.all_parts(table)?.iter().map(|part| part.last).fold(self.mark(WORK, table), u64::max))
+    }
+
+    pub(super) fn roll_up(&mut self) -> Result<()> {
+        let levels = self.policy.levels();
+        levels
+            .windows(2)
+            .try_for_each(|pair| pair[1].0.map_or(Ok(()), |seconds| self.roll(pair[0].0, seconds)))
+    }
+
+    fn roll(&mut self, from: Resolution, seconds: u32) -> Result<()> {
+        let done = self.rolled_up(seconds)?;
+        // The lanes' file comes first, so a crash can leave it alone.
+        self.parts_after(Table::Lanes(Some(seconds)), done)?
+            .iter()
+            .try_for_each(|part| disk::remove(&part.path))?;
+        let (pending, lanes) =
+            (self.parts_after(Table::Ports(from), done)?, self.parts_after(Table::Lanes(from), done)?);
+        let same_period = |a: &Entry, b: &Entry| period(a.ts_us, seconds) == period(b.ts_us, seconds);
+        for day in pending.chunk_by(|a, b| a.date == b.date) {
+            let mut entries = Vec::new();
+            for part in day {
+                self.go_on()?;
+                let listed = Source::open(&part.path).and_then(|source| source.entries());
+                entries.extend(
+                    self.unless_damaged(listed)?.into_iter().flatten().filter(|entry| entry.first > done),
+                );
+            }
+            if day.last() == pending.last()
+                && let Some(open) = entries.chunk_by(same_period).next_back()
+                && !self.is_over(open[0].ts_us, seconds)
+            {
+                entries.truncate(entries.len() - open.len());
+            }
+            let ids = Entry::ids(&entries);
+            let inputs = [self.sound(&lanes, &ids)?, self.sound(day, &ids)?];
+            let sound = |entry: &Entry| {
+                let part = inputs[1].get(inputs[1].partition_point(|part| part.last < entry.first));
+                part.is_some_and(|part| part.first <= entry.first)
+            };
+            entries.retain(sound);
+            let whole = |merged: &[Entry]| Entry { last: merged[merged.len() - 1].last, ..merged[0] };
+            let composites: Vec<Entry> = entries.chunk_by(same_period).map(whole).collect();
+            for composites in composites.chunks(MOST_IN_A_FILE) {
+                let (first, last) = Entry::ids(composites).into_inner();
+                for (table, inputs) in
+                    [Table::Lanes(Some(seconds)), Table::Ports(Some(seconds))].into_iter().zip(&inputs)
+                {
+                    if inputs.iter().any(|part| part.overlaps(&(first..=last))) {
+                        let staged = self.write_composites(table, from, inputs, composites)?;
+                        self.replace(&staged, &self.layout.part(table, day[0].date, first, last), &[])?;
+                    }
+                }
+                self.done.composites += composites.len();
+                self.set_mark(WORK, Table::Ports(Some(seconds)), last)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The files that have any of `ids` and match their checksums.
+    fn sound(&mut self, parts: &[Part], ids: &Ids) -> Result<Vec<Part>> {
+        let mut sound = Vec::new();
+        for part in parts.iter().filter(|part| part.overlaps(ids)) {
+            self.go_on()?;
+            let checked = Source::open(&part.path).and_then(|source| source.check_all());
+            sound.extend(self.unless_damaged(checked)?.map(|()| part.clone()));
+        }
+        Ok(sound)
+    }
+
+    fn write_composites(
+        &self,
+        table: Table,
+        from: Resolution,
+        inputs: &[Part],
+        composites: &[Entry],
+    ) -> Result<PathBuf> {
+        let columns = grid::columns(table);
+        let mut file = GridWriter::create(&self.scratch.join("rollup"), &columns, Order::Sweep)?;
+        for entry in composites {
+            let mut composite =
+                Composite { index: KeyIndex::default(), values: vec![Builder::default(); columns.len()] };
+            for part in inputs.iter().filter(|part| part.overlaps(&(entry.first..=entry.last))) {
+                for selection in Source::open(&part.path)?.select(entry.first..=entry.last, None) {
+                    self.go_on()?;
+                    composite.add(&columns, &selection?, from)?;
+                }
+            }
+            file.write(composite.finish(&columns, entry))?;
+        }
+        file.finish(composites)
+    }
+}
+
+/// A row for each port that any of the sweeps had.
+struct Composite {
+    index: KeyIndex,
+    values: Vec<Builder>,
+}
+
+impl Composite {
+    fn add(&mut self, columns: &[Column], selection: &Selection<'_>, from: Resolution) -> Result<()> {
+        let moves: Vec<_> =
+            selection.rows.iter().map(|&row| (row, self.index.position(selection.key(row)))).collect();
+        let rows = self.index.keys.len();
+        for (column, values) in columns.iter().zip(&mut self.values).filter(|_| !moves.is_empty()) {
+            let fold: fn(i64, i64) -> i64 = match column.name {
+                "ts" | "sweep" | "last_sweep" | "guid" | "port" | "vl" => continue,
+                "status" => worse,
+                "cleared" | "saturated" | "unexpected_clear" => |a, b| a | b,
+                "link_quality" => i64::min,
+                name if PEAKS.iter().any(|peak| peak.0 == name) => i64::max,
+                _ => i64::saturating_add,
+            };
+            let cells = if from.is_some() {
+                selection.cells(column.name)?
+            } else {
+                of_sweeps(selection, column.name)?
+            };
+            for &(row, place) in if cells.is_null() { &[][..] } else { &moves } {
+                if let Some(value) = cells.get(row) {
+                    values.set(place, values.get(place).map_or(value, |so_far| fold(so_far, value)), rows);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(self, columns: &[Column], entry: &Entry) -> Vec<Int64Array> {
+        let keys = &self.index.keys;
+        let zeros = ScalarBuffer::from(vec![0; keys.len()]);
+        let column = |(column, values): (&Column, Builder)| match column.name {
+            "ts" => repeat(Some(entry.ts_us), keys.len()),
+            "sweep" => repeat(Some(entry.first as i64), keys.len()),
+            "last_sweep" => repeat(Some(entry.last as i64), keys.len()),
+            "guid" => keys.iter().map(|(key, _)| key.guid.0 as i64).collect(),
+            "port" => keys.iter().map(|(key, _)| i64::from(key.port)).collect(),
+            "vl" => keys.iter().map(|(_, vl)| vl.map(i64::from)).collect(),
+            _ => values.finish(&zeros),
+        };
+        columns.iter().zip(self.values).map(column).collect()
+    }
+}
+
+/// A composite's column as single sweeps give it.
+fn of_sweeps(selection: &Selection<'_>, name: &str) -> Result<Cells> {
+    let rows = 0..selection.rows.last().map_or(0, |last| last + 1);
+    if name == "missed_sweeps" {
+        let status = selection.cells("status")?;
+        return Ok(Cells::Each(
+            rows.map(|row| i64::from(status.get(row) != Some(Status::Ok as i64))).collect(),
+        ));
+    }
+    let Some((_, counter)) = PEAKS.iter().find(|peak| peak.0 == name) else { return selection.cells(name) };
+    let (bytes, intervals) = (selection.cells(counter.name())?, selection.cells("interval_us")?);
+    Ok(Cells::Each(
+        rows.map(|row| Some((bytes.get(row)? as f64 * 1e6 / intervals.get(row)? as f64) as i64)).collect(),
+    ))
+}
+
+/// A failure to read shows through. A port that is down counts in no group, so `down` takes every sweep.
+fn worse(a: i64, b: i64) -> i64 {
+    let rising = [Status::Down, Status::Ok, Status::Skipped, Status::NoResponse];
+    std::cmp::max_by_key(a, b, |&code| rising.iter().position(|&status| status as i64 == code))
+}
