@@ -13,7 +13,7 @@ use device::Device;
 use mad_codec::NodeType;
 use mad_codec::header::class;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use sim::{Fabric, Fault, Scenario};
+use sim::{DropCause, Fabric, Fault, Scenario};
 
 const SOCKET: &str = "/run/hca";
 const DROPS: &str = "/sys/module/testhca/parameters/drops";
@@ -84,7 +84,9 @@ fn report(fabric: &mut Fabric, to: &mut impl Write) -> io::Result<()> {
     writeln!(to, "sets {}", stats.sets())?;
     writeln!(to, "peak_outstanding_smps {}", stats.peak_outstanding_smps)?;
     writeln!(to, "peak_outstanding_pma {}", stats.peak_outstanding_pma)?;
-    writeln!(to, "fabric_drops {}", stats.drops.values().sum::<u64>())?;
+    // The kernel asks for the SA by itself, and there may be none.
+    let drops = stats.drops.iter().filter(|&(&cause, _)| cause != DropCause::NoListener);
+    writeln!(to, "fabric_drops {}", drops.map(|(_, count)| count).sum::<u64>())?;
     write!(to, "receive_queue_drops {}", std::fs::read_to_string(DROPS)?)?;
     fabric.reset_stats();
     std::fs::write(DROPS, "0")

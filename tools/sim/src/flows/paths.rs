@@ -9,11 +9,15 @@ use crate::topology::{NodeId, PortId, Topology};
 const CANDIDATES: usize = 32;
 const UNREACHED: u8 = u8::MAX;
 
+/// For each node, its ports that lead to a switch over an active link, and that switch.
+type Exits = Vec<Vec<(PortId, NodeId)>>;
+
 pub(crate) struct Router<'a> {
     topology: &'a Topology,
     /// For each port, what its link can carry at best; 0 unless it is active. Routing does not see
     /// that a link has become slow.
     nominal: &'a [f64],
+    exits: Exits,
     load: Vec<f64>,
     /// For a flow's last switch, each switch's distance from it.
     distances: HashMap<NodeId, Vec<u8>>,
@@ -22,8 +26,14 @@ pub(crate) struct Router<'a> {
 impl<'a> Router<'a> {
     /// Finds paths for the streams that lack a working one.
     pub fn route(topology: &'a Topology, nominal: &'a [f64], streams: &mut [Stream], seed: u64) {
-        let mut router =
-            Router { topology, nominal, load: vec![0.0; nominal.len()], distances: HashMap::new() };
+        let exit = |port: PortId| {
+            let peer = topology.ports[port].peer.filter(|_| nominal[port] > 0.0)?;
+            topology.node_of(peer).is_switch().then_some((port, topology.ports[peer].node))
+        };
+        let exits =
+            topology.nodes.iter().map(|node| node.external_ports().filter_map(exit).collect()).collect();
+        let load = vec![0.0; nominal.len()];
+        let mut router = Router { topology, nominal, exits, load, distances: HashMap::new() };
         let mut random = fastrand::Rng::with_seed(seed);
         for stream in streams.iter_mut() {
             if stream.path.iter().any(|&port| nominal[port] == 0.0) {
@@ -41,34 +51,34 @@ impl<'a> Router<'a> {
         stream.path.iter().for_each(|&port| self.load[port] += stream.demand);
     }
 
+    fn switch_of(&self, host: PortId) -> Option<NodeId> {
+        let exits = &self.exits[self.topology.ports[host].node];
+        exits.iter().find(|&&(port, _)| port == host).map(|&(_, switch)| switch)
+    }
+
     fn best_path(&mut self, stream: &Stream, random: &mut fastrand::Rng) -> Option<Vec<PortId>> {
-        let (topology, nominal) = (self.topology, self.nominal);
-        let last_port = topology.ports[stream.to].peer.filter(|&port| nominal[port] > 0.0)?;
+        let last_port = self.topology.ports[stream.to].peer.filter(|&port| self.nominal[port] > 0.0)?;
         if last_port == stream.from {
             return Some(vec![stream.from]);
         }
-        let (first, last) =
-            (next_switch(topology, nominal, stream.from)?, next_switch(topology, nominal, stream.to)?);
-        let distances = self.distances.entry(last).or_insert_with(|| distances_from(topology, nominal, last));
+        let (first, last) = (self.switch_of(stream.from)?, self.switch_of(stream.to)?);
+        let distances = self.distances.entry(last).or_insert_with(|| distances_from(&self.exits, last));
 
+        let mut nearer: Vec<(PortId, NodeId)> = Vec::new();
         let walk = |_| {
             let (mut node, mut path) = (first, vec![stream.from]);
             while node != last {
-                let exits = topology.nodes[node].external_ports();
-                let skipped = random.usize(..usize::from(topology.nodes[node].port_count));
-                let mut exits = exits.skip(skipped).chain(topology.nodes[node].external_ports());
-                let nearer = |port| {
-                    let next = next_switch(topology, nominal, port)?;
-                    (distances[next] < distances[node]).then_some((port, next))
-                };
-                let exit;
-                (exit, node) = exits.find_map(nearer)?;
+                nearer.clear();
+                nearer
+                    .extend(self.exits[node].iter().filter(|&&(_, next)| distances[next] < distances[node]));
+                let &(exit, next) = random.choice(&nearer)?;
                 path.push(exit);
+                node = next;
             }
             Some(path)
         };
         // The fourth power makes the fullest link count most, and lets the others break ties.
-        let strain = |&port: &PortId| ((self.load[port] + stream.demand) / nominal[port]).powi(4);
+        let strain = |&port: &PortId| ((self.load[port] + stream.demand) / self.nominal[port]).powi(4);
         let costed = (0..CANDIDATES).map_while(walk).map(|path| (path.iter().map(strain).sum::<f64>(), path));
         let (_, mut path) = costed.min_by(|a, b| a.0.total_cmp(&b.0))?;
         path.push(last_port);
@@ -76,22 +86,15 @@ impl<'a> Router<'a> {
     }
 }
 
-/// The switch at the far end of an active link.
-fn next_switch(topology: &Topology, nominal: &[f64], port: PortId) -> Option<NodeId> {
-    let peer = topology.ports[port].peer.filter(|_| nominal[port] > 0.0)?;
-    topology.node_of(peer).is_switch().then_some(topology.ports[peer].node)
-}
-
-fn distances_from(topology: &Topology, nominal: &[f64], start: NodeId) -> Vec<u8> {
-    let mut distances = vec![UNREACHED; topology.nodes.len()];
+fn distances_from(exits: &Exits, start: NodeId) -> Vec<u8> {
+    let mut distances = vec![UNREACHED; exits.len()];
     distances[start] = 0;
     let mut frontier = VecDeque::from([start]);
     while let Some(node) = frontier.pop_front() {
-        for next in
-            topology.nodes[node].external_ports().filter_map(|port| next_switch(topology, nominal, port))
-        {
-            if distances[node].saturating_add(1) < distances[next] {
-                distances[next] = distances[node] + 1;
+        let distance = distances[node].saturating_add(1);
+        for &(_, next) in &exits[node] {
+            if distance < distances[next] {
+                distances[next] = distance;
                 frontier.push_back(next);
             }
         }

@@ -142,6 +142,7 @@ impl Topology {
     }
 
     fn parse(text: &str) -> Result<Topology, Mistake> {
+        let text = &text.replace("\r\n", "\n").replace('\r', "\n");
         if text.lines().any(port_list::is_row) { port_list::parse(text) } else { dump::parse(text) }
     }
 

@@ -54,7 +54,8 @@ fn the_way_a_dump_was_saved_does_not_matter() {
     let utf16 =
         |order: fn(u16) -> [u8; 2]| format!("\u{feff}{windows}").encode_utf16().flat_map(order).collect();
     let banner = "[root@mgmt ~]# ibnetdiscover\nSwitch maintenance tonight\nibwarn: [812] mad_rpc: failed\n";
-    let variants: [Vec<u8>; 6] = [
+    let variants: [Vec<u8>; 7] = [
+        DUMP.replace('\n', "\r").into(),
         format!("\u{feff}{windows}").into(),
         utf16(u16::to_le_bytes),
         utf16(u16::to_be_bytes),
