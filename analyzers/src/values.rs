@@ -74,6 +74,17 @@ fn blank_nulls(values: &mut [f64], column: &dyn Array) {
     }
 }
 
+/// Whether any port can have a score in a category. InfiniBand lacks two.
+pub(crate) fn has(image: &Image, category: Category) -> bool {
+    match category {
+        Category::SmaCongestion => !image.samples.vls.is_empty(),
+        Category::Bubble => {
+            image.samples.column(Counter::XmitWastedBandwidth).null_count() < image.topology.len()
+        }
+        _ => true,
+    }
+}
+
 /// Each port's score in one error category.
 pub fn category(image: &Image, category: Category) -> Vec<f64> {
     use Counter::*;

@@ -101,11 +101,12 @@ struct Members {
 
 impl Members {
     fn of(image: &Image, Within { group, vf }: Within<'_>) -> Members {
-        let (peers, mut internal) =
-            (image.topology.peers(), Vec::with_capacity(group.members.count_set_bits()));
-        let (mut external, mut neighbours) = (Vec::new(), Vec::new());
+        let (peers, count) = (image.topology.peers(), group.members.count_set_bits());
+        let (mut internal, mut external, mut neighbours) =
+            (Vec::with_capacity(count), Vec::new(), Vec::new());
+        let all_internal = vf.is_some() || count == peers.len();
         for row in group.members.set_indices().filter(|&row| image.samples.status[row] != Status::Down) {
-            if vf.is_some() || image.topology.peer(row).is_none_or(|peer| group.members.value(peer)) {
+            if all_internal || image.topology.peer(row).is_none_or(|peer| group.members.value(peer)) {
                 internal.push(row as u32);
             } else {
                 external.push(row as u32);
@@ -183,7 +184,7 @@ impl<'a> Gathering<'a> {
 
     fn with_errors(mut self) -> Self {
         let image = self.image;
-        for category in Category::ALL {
+        for category in Category::ALL.into_iter().filter(|&category| values::has(image, category)) {
             let threshold = image.scoring.threshold(category);
             self.tally(&values::category(image, category), threshold, |errors, tally| {
                 errors.categories[category as usize] = tally
@@ -210,8 +211,11 @@ impl<'a> Gathering<'a> {
                     threshold,
                 ),
             };
-            let unknown =
-                Errors { categories: Default::default(), utilization_max: f64::NAN, discards_max: f64::NAN };
+            let unknown = Errors {
+                categories: [(f64::NAN, [0; ERROR_BUCKETS]); _],
+                utilization_max: f64::NAN,
+                discards_max: f64::NAN,
+            };
             keep(stats.errors.get_or_insert(unknown), tally);
         }
     }
