@@ -160,9 +160,11 @@ pub fn json(batch: &RecordBatch) -> String {
             serializer.collect_map(columns.map(|(field, column)| (field.name(), Value::of(column, self.1))))
         }
     }
-    let line = |row: usize| serde_json::to_string(&Row(batch, row)).expect("the keys are text");
-    match batch.num_rows() {
-        0 => "[]\n".to_owned(),
-        rows => format!("[\n{}\n]\n", (0..rows).map(line).collect::<Vec<_>>().join(",\n")),
+    let mut text = vec![b'['];
+    for row in 0..batch.num_rows() {
+        text.extend_from_slice(if row == 0 { b"\n" } else { b",\n" });
+        serde_json::to_writer(&mut text, &Row(batch, row)).expect("the keys are text");
     }
+    text.extend_from_slice(if batch.num_rows() == 0 { b"]\n" } else { b"\n]\n" });
+    String::from_utf8(text).expect("JSON is text")
 }

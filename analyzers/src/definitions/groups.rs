@@ -4,10 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use arrow::buffer::BooleanBuffer;
 use mad_codec::{Guid, NodeType};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use super::pattern::{Pattern, PortSet};
-use super::{Item, List, check_names};
+use super::{Item, List, check_names, checked};
 use crate::{Group, HostList, Node, Topology};
 
 const BUILT_IN: [&str; Topology::BUILT_IN_GROUPS] = ["All", "HFIs", "SWs"];
@@ -33,8 +33,7 @@ struct Written {
 }
 
 /// The ports that any selector picks, narrowed to `ports`.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "Written")]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Definition {
     name: String,
     names: Vec<Pattern>,
@@ -44,6 +43,12 @@ pub struct Definition {
     groups: Vec<String>,
     peers_of: Vec<String>,
     ports: PortSet,
+}
+
+impl<'de> Deserialize<'de> for Definition {
+    fn deserialize<D: Deserializer<'de>>(table: D) -> Result<Self, D::Error> {
+        checked::<Written, _, _>(table)
+    }
 }
 
 impl TryFrom<Written> for Definition {

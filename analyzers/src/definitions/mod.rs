@@ -5,8 +5,11 @@ mod pattern;
 mod vfs;
 
 use std::collections::{BTreeMap, HashSet};
+use std::marker::PhantomData;
 
-use serde::Deserialize;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{Error, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 
 pub use groups::GroupDefinitions;
 pub use vfs::{PortTables, VfDefinitions};
@@ -124,6 +127,30 @@ impl List {
     fn texts(self) -> Vec<String> {
         self.items().into_iter().map(Item::text).collect()
     }
+}
+
+/// As serde's `try_from`, but it fails while the table is still being read, and so gets that table's
+/// line in place of the first one's.
+fn checked<'de, W, T, D>(table: D) -> Result<T, D::Error>
+where
+    W: Deserialize<'de>,
+    T: TryFrom<W, Error = String>,
+    D: Deserializer<'de>,
+{
+    struct Check<W, T>(PhantomData<(W, T)>);
+
+    impl<'de, W: Deserialize<'de>, T: TryFrom<W, Error = String>> Visitor<'de> for Check<W, T> {
+        type Value = T;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("a table")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
+            T::try_from(W::deserialize(MapAccessDeserializer::new(map))?).map_err(A::Error::custom)
+        }
+    }
+    table.deserialize_map(Check(PhantomData))
 }
 
 /// Refuses names that a store, a label or a command line could not tell apart.

@@ -2,9 +2,9 @@
 
 use arrow::buffer::BooleanBuffer;
 use mad_codec::NodeType;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
-use super::{Item, List, check_names};
+use super::{Item, List, check_names, checked};
 use crate::host_list::NumberRange;
 use crate::{Group, PortKey, Topology, VirtualFabric};
 
@@ -28,12 +28,17 @@ struct Written {
     sls: List,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "Written")]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Definition {
     name: String,
     pkey: u16,
     sls: Vec<u8>,
+}
+
+impl<'de> Deserialize<'de> for Definition {
+    fn deserialize<D: Deserializer<'de>>(table: D) -> Result<Self, D::Error> {
+        checked::<Written, _, _>(table)
+    }
 }
 
 impl TryFrom<Written> for Definition {

@@ -78,6 +78,8 @@ fn a_bad_definition_is_named() {
         ("vf = [{ name = 'v', pkey = 1, sls = 32 }]", "\"v\": sls must be"),
         ("weights.symbols = 1", "no weight \"symbols\""),
         ("thresholds.integrity = -1", "invalid value"),
+        ("[[group]]\nname = 'a'\nports = 1\n[[group]]\nname = 'b'\nhosts = 'cn['", "line 4"),
+        ("[[vf]]\nname = 'a'\npkey = 1\n[[vf]]\nname = 'b'\npkey = 0", "line 4"),
         ("groups = []", "unknown field `groups`"),
     ];
     for (text, why) in cases {
