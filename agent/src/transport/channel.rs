@@ -48,12 +48,14 @@ impl AsFd for Channel {
 
 impl Channel {
     pub fn new(fd: OwnedFd, framing: Framing) -> Channel {
+        // Space for replies of any length grows when one needs it.
+        let records = if matches!(framing, Framing::Umad { any_length: true, .. }) { 1 } else { BATCH };
         Channel {
             fd,
             framing,
             output: Vec::new(),
             written: 0,
-            input: vec![0; BATCH * RECORD_BYTES].into(),
+            input: vec![0; records * RECORD_BYTES].into(),
             carried: 0,
         }
     }

@@ -168,3 +168,6 @@ impl Host {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;
