@@ -1,8 +1,226 @@
-//! `madsweep sa`.
+//! `madsweep sa`: saquery's queries, with its arguments and its output.
 
-#[derive(clap::Args)]
-pub struct Args {}
+mod args;
+mod records;
 
-pub fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("this command is not built yet")
+use std::fmt::Write;
+
+use agent::query::sa::{Client, TABLE_TIMEOUT};
+use anyhow::{Result, anyhow, bail, ensure};
+use mad_codec::sa::{Component, NodeRecord, Query, Record, Table, attribute, component};
+use mad_codec::smp::capability;
+use mad_codec::{Lid, NodeType};
+
+use super::smp::flags;
+use crate::{Usage, render};
+pub use args::Args;
+use args::{LACKING_RECORDS, PathArgs};
+use records::{KINDS, Kind, LINKS, NODE_DESCRIPTION, NODE_LID, NODE_PORT_GUID, NODES, PATHS, PORTS, SM_PORT};
+
+pub fn run(args: Args) -> Result<()> {
+    let (kind, words) = kind_and_words(&args)?;
+    args.common.connect(0, |client| {
+        let sa = client.sa(args.common.timeout().unwrap_or(TABLE_TIMEOUT), args.smkey.unwrap_or(0))?;
+        let mut session = Session { sa, args: &args, cut_short: false };
+        match kind {
+            Some(kind) => session.records(kind, words)?,
+            None if args.sms => session.sm_ports()?,
+            None => session.nodes(words.first())?,
+        }
+        if session.cut_short {
+            tracing::warn!(
+                "the table may have been cut short: it fills exactly one MAD and did not come through RMPP, \
+                 as under ibsim; ask for less, such as one LID"
+            );
+        }
+        Ok(())
+    })
+}
+
+/// The record to print, unless a flag asks for a listing of its own, and the words that follow it.
+fn kind_and_words(args: &Args) -> Result<(Option<&'static Kind>, &[String]), Usage> {
+    let words = &args.words[..];
+    let needs_word = args.lids || args.first_lid || args.guids || args.name_of_lid || args.name_of_guid;
+    if needs_word && words.is_empty() {
+        return Err(Usage("-L, -l and -G need a node's name, -O a LID, and -U a GUID".into()));
+    }
+    let is_first = |name: &str| words.first().is_some_and(|word| word.eq_ignore_ascii_case(name));
+    let (kind, words) = match KINDS.iter().find(|kind| kind.names.into_iter().any(is_first)) {
+        _ if needs_word || args.nodes || args.list || args.sms => (None, words),
+        Some(kind) => (Some(kind), &words[1..]),
+        None if LACKING_RECORDS.split(' ').any(is_first) => {
+            return Err(Usage(format!("madsweep lacks saquery's {} query; use saquery", words[0])));
+        }
+        None if args.links => (Some(&LINKS), words),
+        None if args.paths || args.path.src_to_dst.is_some() || args.path.sgid_to_dgid.is_some() => {
+            (Some(&PATHS), words)
+        }
+        None => (Some(&NODES), words),
+    };
+    match words.get(kind.map_or(usize::from(!args.list && !args.sms), |kind| selectors(kind).len())) {
+        Some(extra) => {
+            Err(Usage(format!("this query has no use for {extra:?}; quote a name that has spaces")))
+        }
+        None => Ok((kind, words)),
+    }
+}
+
+/// For each word after a record's name, what its parts between slashes match. The first is a LID.
+fn selectors(kind: &Kind) -> &'static [&'static [Component]] {
+    use component::*;
+    match kind.attribute {
+        attribute::PORT_INFO => &[&[LID, PORT, PORT_OPTIONS]],
+        attribute::LINEAR_FORWARDING => &[&[LID, FORWARDING_BLOCK]],
+        attribute::LINK => &[&[LID, PORT], &[LINK_TO_LID, LINK_TO_PORT]],
+        attribute::PATH => &[],
+        _ => &[&[LID]],
+    }
+}
+
+fn no_such_name(name: &str) -> anyhow::Error {
+    anyhow!("the SA knows no node named {name:?}; `madsweep sa` lists them all")
+}
+
+struct Session<'a> {
+    sa: Client<'a>,
+    args: &'a Args,
+    cut_short: bool,
+}
+
+impl Session<'_> {
+    fn table(&mut self, kind: &Kind, query: Query) -> Result<Table> {
+        let table = self.sa.table(query)?;
+        let readable = table.records().next().is_none_or(|record| record.len() >= kind.bytes);
+        ensure!(readable, "the SA's records are too short to be {}s", kind.names[0]);
+        self.cut_short |= table.may_be_cut_short();
+        Ok(table)
+    }
+
+    /// The LID that a number or a node's name stands for.
+    fn lid(&mut self, text: &str) -> Result<Lid> {
+        if flags::number(text).is_ok() {
+            return Ok(flags::lid(text)?);
+        }
+        let table = self.sa.table(Query::nodes_named(text).ok_or_else(|| no_such_name(text))?)?;
+        let nodes = self.sa.decode::<NodeRecord>(&table)?;
+        let first = nodes.first().ok_or_else(|| no_such_name(text))?.lid;
+        if nodes.len() > 1 || table.may_be_cut_short() {
+            tracing::warn!("several ports are named {text:?}; using the one at LID {first}");
+        }
+        Ok(first)
+    }
+
+    fn records(&mut self, kind: &Kind, words: &[String]) -> Result<()> {
+        let mut query = Query::all(kind.attribute);
+        for (word, components) in words.iter().zip(selectors(kind)) {
+            let parts = word.splitn(components.len(), '/').zip(*components).enumerate();
+            for (index, (part, &component)) in parts.filter(|(_, (part, _))| !part.is_empty()) {
+                let value = match index {
+                    0 => self.lid(part)?.0.into(),
+                    _ => flags::bounded(part, "a port or block", component.max())?,
+                };
+                query = query.with(component, value);
+            }
+        }
+        if kind.attribute == attribute::PATH {
+            query = self.path_query(&self.args.path)?;
+        }
+        let table = self.table(kind, query)?;
+        self.print(kind, &Vec::from_iter(table.records()))
+    }
+
+    fn print(&self, kind: &Kind, records: &[&[u8]]) -> Result<()> {
+        match self.args.common.format {
+            Some(format) => render::print(&kind.rows(records, self.args.show_keys), format),
+            None => render::out(kind.text(records, self.args.show_keys)),
+        }
+    }
+
+    fn path_query(&mut self, args: &PathArgs) -> Result<Query> {
+        use component::*;
+        let mut query = Query::all(attribute::PATH);
+        if args.src_to_dst.is_some() || args.sgid_to_dgid.is_some() {
+            query = query.with(PATH_COUNT, PATH_COUNT.max());
+        }
+        let (from, to) = match &args.src_to_dst {
+            Some(both) => both
+                .split_once(':')
+                .ok_or(Usage("write --src-to-dst as two LIDs or names, as in 1:5".into()))?,
+            None => (args.slid.as_deref().unwrap_or(""), args.dlid.as_deref().unwrap_or("")),
+        };
+        for (end, component) in [(from, PATH_FROM_LID), (to, PATH_TO_LID)] {
+            if !end.is_empty() {
+                query = query.with(component, self.lid(end)?.0);
+            }
+        }
+        let (from, to) = args.sgid_to_dgid.unzip();
+        query = from.or(args.sgid).map_or(query, |gid| query.path_from_gid(gid.to_bits()));
+        query = to.or(args.dgid).map_or(query, |gid| query.path_to_gid(gid.to_bits()));
+        for (text, what, component) in [
+            (&args.reversible, "a value for --reversible", PATH_REVERSIBLE),
+            (&args.numb_path, "a number of paths", PATH_COUNT),
+            (&args.pkey, "a P_Key", PATH_PKEY),
+            (&args.sl, "a service level", PATH_SL),
+        ] {
+            if let Some(text) = text {
+                query = query.with(component, flags::bounded(text, what, component.max())?);
+            }
+        }
+        Ok(query)
+    }
+
+    /// The listings of nodes. The SA does the matching, so that a table which is cut short hides nothing.
+    fn nodes(&mut self, word: Option<&String>) -> Result<()> {
+        let args = self.args;
+        let query = match word {
+            None => Query::all(attribute::NODE),
+            Some(lid) if args.name_of_lid => Query::at_lid(attribute::NODE, flags::lid(lid)?),
+            Some(guid) if args.name_of_guid => {
+                Query::all(attribute::NODE).with(component::NODE_PORT_GUID, flags::guid(guid)?.0)
+            }
+            Some(name) => Query::nodes_named(name).ok_or_else(|| no_such_name(name))?,
+        };
+        let table = self.table(&NODES, query)?;
+        let is_adapter = |record: &[u8]| {
+            NodeRecord::from_bytes(record).is_some_and(|node| node.info.node_type == NodeType::Adapter)
+        };
+        let records = table.records().filter(|record| !args.list || is_adapter(record));
+        let records = Vec::from_iter(records.take(if args.first_lid { 1 } else { usize::MAX }));
+        if let Some(word) = word.filter(|_| records.is_empty()) {
+            bail!("the SA knows no node by {word:?}; `madsweep sa` lists them all");
+        }
+        let only = match () {
+            _ if args.common.format.is_some() => return self.print(&NODES, &records),
+            _ if args.lids || args.first_lid => NODE_LID,
+            _ if args.guids => NODE_PORT_GUID,
+            _ if args.name_of_lid || args.name_of_guid => NODE_DESCRIPTION,
+            _ if args.list => return list(&records),
+            _ => return self.print(&NODES, &records),
+        };
+        render::out(String::from_iter(records.iter().map(|record| format!("{}\n", only.text(record)))))
+    }
+
+    fn sm_ports(&mut self) -> Result<()> {
+        let running = self.table(&PORTS, Query::ports_capable_of(capability::IS_SM))?;
+        let disabled = self.table(&PORTS, Query::ports_capable_of(capability::SM_DISABLED))?;
+        if let Some(format) = self.args.common.format {
+            let records = Vec::from_iter(running.records().chain(disabled.records()));
+            let is_disabled = (0..records.len()).map(|row| Some(row >= running.records().len()));
+            let mut table = analyzers::table::Table::new(&records);
+            SM_PORT.columns(&mut table);
+            table.array("disabled", <bool as analyzers::table::Cell>::array(is_disabled));
+            return render::print(&table.finish(), format);
+        }
+        let text =
+            |table: &Table| String::from_iter(table.records().map(|record| SM_PORT.text(record).to_string()));
+        render::out(format_args!("IsSM ports\n{}\nIsSMdisabled ports\n{}", text(&running), text(&disabled)))
+    }
+}
+
+fn list(adapters: &[&[u8]]) -> Result<()> {
+    let mut text = "   LID \"name\"\n================\n".to_owned();
+    for record in adapters {
+        writeln!(text, "{:6}  \"{}\"", NODE_LID.field().get(record), NODE_DESCRIPTION.text(record))?;
+    }
+    render::out(text)
 }

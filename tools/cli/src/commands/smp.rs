@@ -1,8 +1,160 @@
-//! `madsweep smp`.
+//! `madsweep smp`: smpquery's queries, with its arguments and its output.
+
+pub(super) mod dump;
+pub(super) mod fields;
+pub(super) mod flags;
+mod tables;
+
+use std::fmt::Display;
+
+use agent::query::Client;
+use analyzers::table::Table;
+use anyhow::{Result, ensure};
+use mad_codec::NodeType;
+use mad_codec::smp::{self, NodeInfo, Path, Route, attribute};
+
+use crate::Usage;
+use crate::render::{self, Format};
+use dump::Layout;
+use flags::{Address, Common};
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[value(rename_all = "lower")]
+enum Operation {
+    #[value(alias = "ni")]
+    NodeInfo,
+    #[value(alias = "nd")]
+    NodeDesc,
+    #[value(alias = "pi")]
+    PortInfo,
+    #[value(alias = "si")]
+    SwitchInfo,
+    #[value(alias = "pkeytable")]
+    Pkeys,
+    #[value(alias = "sl2vltable")]
+    Sl2vl,
+    #[value(alias = "vlarbitration")]
+    VlArb,
+}
 
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(args_override_self = true, args = flags::lacking("smpquery", "c/combined s/sm_port node-name-map"))]
+pub struct Args {
+    /// What to read; smpquery's long and short names work too
+    #[arg(ignore_case = true)]
+    operation: Operation,
+    /// The node's LID
+    address: String,
+    /// The port, for portinfo, pkeys, sl2vl and vlarb [default: 0]
+    port: Option<String>,
+    /// The address is a directed path, such as 0,1,7
+    #[arg(short = 'D', long = "Direct", overrides_with_all = ["guid", "lid"])]
+    direct: bool,
+    /// The address is a port's or node's GUID
+    #[arg(short = 'G', long = "Guid", overrides_with = "lid")]
+    guid: bool,
+    /// The address is a LID
+    #[arg(short = 'L', long = "Lid")]
+    lid: bool,
+    /// Tell the port that we understand extended speeds
+    #[arg(short = 'x', long)]
+    extended: bool,
+    /// Show the M_Key
+    #[arg(short = 'K', long = "show_keys")]
+    show_keys: bool,
+    /// The M_Key to send
+    #[arg(short = 'y', long = "m_key", value_name = "KEY", value_parser = flags::number)]
+    m_key: Option<u64>,
+    #[command(flatten)]
+    common: Common,
+}
 
-pub fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("this command is not built yet")
+fn path(text: &str) -> Result<Path, Usage> {
+    let ports: Result<Vec<u8>, _> =
+        text.trim_end_matches(',').split(',').map(|port| port.trim().parse()).collect();
+    let path = ports.ok().and_then(|ports| Path::from_ports(ports.strip_prefix(&[0])?));
+    path.ok_or_else(|| {
+        Usage(format!(
+            "{text:?} is not a directed path; write 0 and then the port to leave by at each of up to {} hops, \
+             as in 0,1,7",
+            Path::MAX_HOPS
+        ))
+    })
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let port = args.port.as_deref().map_or(Ok(0), flags::port)?;
+    let ask = |client: &mut Client<'_>, route: Route| {
+        let info = client.node_info(route)?;
+        Node { client, route, info, format: args.common.format }.answer(&args, port)
+    };
+    let m_key = args.m_key.unwrap_or(0);
+    if args.direct {
+        let path = path(&args.address)?;
+        return args.common.connect(m_key, |client| ask(client, Route::Directed(path)));
+    }
+    let address = Address::parse(&args.address, args.guid)?;
+    args.common.connect(m_key, |client| {
+        let lid = args.common.locate(client, address)?.lid;
+        ask(client, Route::Lid(lid))
+    })
+}
+
+/// A node that has answered.
+struct Node<'c, 't> {
+    client: &'c mut Client<'t>,
+    route: Route,
+    info: NodeInfo,
+    format: Option<Format>,
+}
+
+impl Node<'_, '_> {
+    /// The address as smpquery's headings give it.
+    fn name(&self) -> String {
+        match self.route {
+            Route::Lid(lid) => format!("Lid {lid}"),
+            Route::Directed(path) => format!("DR path slid 65535; dlid 65535; {path}"),
+        }
+    }
+
+    fn show<R>(&self, text: impl Display, rows: &mut Table<'_, R>) -> Result<()> {
+        self.format.map_or_else(|| render::out(text), |format| render::print(&rows.finish(), format))
+    }
+
+    fn answer(&mut self, args: &Args, port: u8) -> Result<()> {
+        use Operation::*;
+        let (name, smp::NodeInfo { ports, node_type, .. }) = (self.name(), self.info);
+        let peer = agent::query::Peer::Sma(self.route);
+        let needs_port = matches!(args.operation, PortInfo | Pkeys | Sl2vl | VlArb);
+        ensure!(!needs_port || port <= ports, "{peer} has no port {port}; its last is {ports}");
+        let (heading, lines, attribute, modifier) = match args.operation {
+            NodeDesc => return self.description(),
+            Pkeys => return self.pkeys(port),
+            Sl2vl => return self.sl_to_vl(port),
+            VlArb => return self.vl_arbitration(port),
+            NodeInfo => (format!("Node info: {name}"), fields::NODE_INFO, attribute::NODE_INFO, 0),
+            SwitchInfo => {
+                ensure!(node_type == NodeType::Switch, "{peer} is not a switch, so it has no SwitchInfo");
+                (format!("Switch info: {name}"), fields::SWITCH_INFO, attribute::SWITCH_INFO, 0)
+            }
+            PortInfo => {
+                let modifier = u32::from(args.extended) << 31 | u32::from(port);
+                (format!("Port info: {name} port {port}"), fields::PORT_INFO, attribute::PORT_INFO, modifier)
+            }
+        };
+        let data = [self.client.smp(self.route, attribute, modifier)?];
+        let mut layout = Layout { show_keys: args.show_keys, ..Layout::attribute(lines) };
+        let mut table = Table::new(&data);
+        layout.columns(&mut table);
+        if args.operation == PortInfo {
+            layout = fields::without_idle_xdr(layout, &data[0]);
+        }
+        self.show(format_args!("# {heading}\n{}", layout.text(&data[0])), &mut table)
+    }
+
+    fn description(&mut self) -> Result<()> {
+        let data = [self.client.smp(self.route, attribute::NODE_DESCRIPTION, 0)?];
+        let text = format!("Node Description:{:.>32}\n", format!(".{}", dump::description(&data[0])));
+        self.show(text, Table::new(&data).column("node_description", |data| smp::description(data)))
+    }
 }

@@ -1,0 +1,157 @@
+//! The fields of the subnet management attributes, with the labels and words that scripts expect.
+
+use super::dump::Style::{self, *};
+use super::dump::{Choices, Layout, Line};
+
+pub const NODE_TYPES: &[&str] = &["", "Channel Adapter", "Switch", "Router"];
+
+pub const NODE_INFO: &[Line] = &[
+    Line("BaseVers", 0, 0, 8, Decimal),
+    Line("ClassVers", 1, 0, 8, Decimal),
+    Line("NodeType", 2, 0, 8, Code(NODE_TYPES, "?({})?")),
+    Line("NumPorts", 3, 0, 8, Decimal),
+    Line("SystemGuid", 4, 0, 64, Hex),
+    Line("Guid", 12, 0, 64, Hex),
+    Line("PortGuid", 20, 0, 64, Hex),
+    Line("PartCap", 28, 0, 16, Decimal),
+    Line("DevId", 30, 0, 16, Hex),
+    Line("Revision", 32, 0, 32, Hex),
+    Line("LocalPort", 36, 0, 8, Decimal),
+    Line("VendorId", 37, 0, 24, Hex),
+];
+
+pub const SWITCH_INFO: &[Line] = &[
+    Line("LinearFdbCap", 0, 0, 16, Decimal),
+    Line("RandomFdbCap", 2, 0, 16, Decimal),
+    Line("McastFdbCap", 4, 0, 16, Decimal),
+    Line("LinearFdbTop", 6, 0, 16, Decimal),
+    Line("DefPort", 8, 0, 8, Decimal),
+    Line("DefMcastPrimPort", 9, 0, 8, Decimal),
+    Line("DefMcastNotPrimPort", 10, 0, 8, Decimal),
+    Line("LifeTime", 11, 0, 5, Decimal),
+    Line("StateChange", 11, 5, 1, Decimal),
+    Line("OptSLtoVLMapping", 11, 6, 2, Decimal),
+    Line("LidsPerPort", 12, 0, 16, Decimal),
+    Line("PartEnforceCap", 14, 0, 16, Decimal),
+    Line("InboundPartEnf", 16, 0, 1, Decimal),
+    Line("OutboundPartEnf", 16, 1, 1, Decimal),
+    Line("FilterRawInbound", 16, 2, 1, Decimal),
+    Line("FilterRawOutbound", 16, 3, 1, Decimal),
+    Line("EnhancedPort0", 16, 4, 1, Decimal),
+    Line("MulticastFDBTop", 18, 0, 16, Hex),
+];
+
+const fn code(names: &'static [&'static str]) -> Style {
+    Code(names, "?({})")
+}
+
+const WIDTHS: &[&str] = &["1X", "4X", "8X", "12X", "2X"];
+const SPEEDS: &[&str] = &["2.5 Gbps", "5.0 Gbps", "10.0 Gbps"];
+const EXT_SPEEDS: &[&str] = &["14.0625 Gbps", "25.78125 Gbps", "53.125 Gbps", "106.25 Gbps"];
+const EXT2_SPEEDS: &[&str] = &["212.5 Gbps"];
+const ENABLED_WIDTHS: Choices = Choices { bits: WIDTHS, special: &[], standard: &[] };
+const SUPPORTED_WIDTHS: Choices =
+    Choices { standard: &[1, 3, 7, 11, 15, 17, 19, 23, 27, 31], ..ENABLED_WIDTHS };
+const ANY_SPEEDS: Choices = Choices { bits: SPEEDS, special: &[], standard: &[1, 3, 5, 7] };
+const ANY_EXT_SPEEDS: Choices =
+    Choices { bits: EXT_SPEEDS, special: &[(0, "0"), (30, "Extended link speeds disabled")], standard: &[] };
+const ANY_EXT2_SPEEDS: Choices = Choices { bits: EXT2_SPEEDS, special: &[(0, "0")], standard: &[] };
+const MTU: Style = code(&["", "256", "512", "1024", "2048", "4096"]);
+
+#[rustfmt::skip]
+const PHYSICAL_STATES: &[&str] = &[
+    "NoChange", "Sleep", "Polling", "Disabled", "PortConfigurationTraining", "LinkUp", "LinkErrorRecovery",
+    "PhyTest",
+];
+
+/// Bit 16 is spelt as infiniband-diags spell it.
+#[rustfmt::skip]
+const CAPABILITIES: &[&str] = &[
+    "", "IsSM", "IsNoticeSupported", "IsTrapSupported", "IsOptionalIPDSupported",
+    "IsAutomaticMigrationSupported", "IsSLMappingSupported", "IsMKeyNVRAM", "IsPKeyNVRAM",
+    "IsLedInfoSupported", "IsSMdisabled", "IsSystemImageGUIDsupported",
+    "IsPkeySwitchExternalPortTrapSupported", "", "IsExtendedSpeedsSupported", "IsCapabilityMask2Supported",
+    "IsCommunicatonManagementSupported", "IsSNMPTunnelingSupported", "IsReinitSupported",
+    "IsDeviceManagementSupported", "IsVendorClassSupported", "IsDRNoticeSupported",
+    "IsCapabilityMaskNoticeSupported", "IsBootManagementSupported", "IsLinkRoundTripLatencySupported",
+    "IsClientRegistrationSupported", "IsOtherLocalChangesNoticeSupported",
+    "IsLinkSpeedWidthPairsTableSupported", "IsVendorSpecificMadsTableSupported",
+    "IsMcastPkeyTrapSuppressionSupported", "IsMulticastFDBTopSupported", "IsHierarchyInfoSupported",
+];
+
+#[rustfmt::skip]
+const CAPABILITIES2: &[&str] = &[
+    "IsSetNodeDescriptionSupported", "IsPortInfoExtendedSupported", "IsVirtualizationSupported",
+    "IsSwitchPortStateTableSupported", "IsLinkWidth2xSupported", "IsLinkSpeedHDRSupported",
+    "IsMKeyProtectBitsExtSupported", "IsEnhancedTrap128Supported", "IsPartitionTopSupported",
+    "IsEnhancedQoSArbiterSupported", "IsLinkSpeedNDRSupported",
+];
+
+pub const PORT_INFO: &[Line] = &[
+    Line("Mkey", 0, 0, 64, Secret),
+    Line("GidPrefix", 8, 0, 64, Hex),
+    Line("Lid", 16, 0, 16, Decimal),
+    Line("SMLid", 18, 0, 16, Decimal),
+    Line("CapMask", 20, 0, 32, Flags(CAPABILITIES)),
+    Line("DiagCode", 24, 0, 16, Hex),
+    Line("MkeyLeasePeriod", 26, 0, 16, Decimal),
+    Line("LocalPort", 28, 0, 8, Decimal),
+    Line("LinkWidthEnabled", 29, 0, 8, AnyOf(&ENABLED_WIDTHS)),
+    Line("LinkWidthSupported", 30, 0, 8, AnyOf(&SUPPORTED_WIDTHS)),
+    Line("LinkWidthActive", 31, 0, 8, OneOf(WIDTHS, "undefined (0)")),
+    Line("LinkSpeedSupported", 32, 0, 4, AnyOf(&ANY_SPEEDS)),
+    Line("LinkState", 32, 4, 4, code(&["NoChange", "Down", "Initialize", "Armed", "Active"])),
+    Line("PhysLinkState", 33, 0, 4, code(PHYSICAL_STATES)),
+    Line("LinkDownDefState", 33, 4, 4, code(&["NoChange", "Sleep", "Polling"])),
+    Line("ProtectBits", 34, 0, 2, Decimal),
+    Line("LMC", 34, 5, 3, Decimal),
+    Line("LinkSpeedActive", 35, 0, 4, OneOf(SPEEDS, "Extended speed")),
+    Line("LinkSpeedEnabled", 35, 4, 4, AnyOf(&ANY_SPEEDS)),
+    Line("NeighborMTU", 36, 0, 4, MTU),
+    Line("SMSL", 36, 4, 4, Decimal),
+    Line("VLCap", 37, 0, 4, code(&["", "VL0", "VL0-1", "VL0-3", "VL0-7", "VL0-14"])),
+    Line("InitType", 37, 4, 4, Hex),
+    Line("VLHighLimit", 38, 0, 8, Decimal),
+    Line("VLArbHighCap", 39, 0, 8, Decimal),
+    Line("VLArbLowCap", 40, 0, 8, Decimal),
+    Line("InitReply", 41, 0, 4, Hex),
+    Line("MtuCap", 41, 4, 4, MTU),
+    Line("VLStallCount", 42, 0, 3, Decimal),
+    Line("HoqLife", 42, 3, 5, Decimal),
+    Line("OperVLs", 43, 0, 4, code(&["No change", "VL0", "VL0-1", "VL0-3", "VL0-7", "VL0-14"])),
+    Line("PartEnforceInb", 43, 4, 1, Decimal),
+    Line("PartEnforceOutb", 43, 5, 1, Decimal),
+    Line("FilterRawInb", 43, 6, 1, Decimal),
+    Line("FilterRawOutb", 43, 7, 1, Decimal),
+    Line("MkeyViolations", 44, 0, 16, Decimal),
+    Line("PkeyViolations", 46, 0, 16, Decimal),
+    Line("QkeyViolations", 48, 0, 16, Decimal),
+    Line("GuidCap", 50, 0, 8, Decimal),
+    Line("ClientReregister", 51, 0, 1, Decimal),
+    Line("McastPkeyTrapSuppressionEnabled", 51, 1, 2, Decimal),
+    Line("SubnetTimeout", 51, 3, 5, Decimal),
+    Line("RespTimeVal", 52, 3, 5, Decimal),
+    Line("LocalPhysErr", 53, 0, 4, Decimal),
+    Line("OverrunErr", 53, 4, 4, Decimal),
+    Line("MaxCreditHint", 54, 0, 16, Decimal),
+    Line("RoundTrip", 57, 0, 24, Decimal),
+    Line("CapabilityMask2", 60, 0, 16, Flags(CAPABILITIES2)),
+    Line("LinkSpeedExtActive", 62, 0, 4, OneOf(EXT_SPEEDS, "No Extended Speed")),
+    Line("LinkSpeedExtSupported", 62, 4, 4, AnyOf(&ANY_EXT_SPEEDS)),
+    Line("LinkSpeedExtEnabled", 63, 3, 5, AnyOf(&ANY_EXT_SPEEDS)),
+    Line("LinkSpeedExtActive2", 56, 1, 2, OneOf(EXT2_SPEEDS, "No Extended Speed 2")),
+    Line("LinkSpeedExtSupported2", 56, 3, 2, AnyOf(&ANY_EXT2_SPEEDS)),
+    Line("LinkSpeedExtEnabled2", 56, 5, 3, AnyOf(&ANY_EXT2_SPEEDS)),
+];
+
+/// PortInfo's last three lines are XDR's, which infiniband-diags 44 lack. As text they appear only for a
+/// port that has something in them, since its speed would otherwise read as NDR.
+pub fn without_idle_xdr<'a>(layout: Layout<'a>, data: &[u8]) -> Layout<'a> {
+    let (older, xdr) = layout.lines.split_at(layout.lines.len() - 3);
+    let data = data.get(layout.start..).unwrap_or_default();
+    if xdr.iter().all(|line| line.field().get(data) == 0) {
+        Layout { lines: older, ..layout }
+    } else {
+        layout
+    }
+}

@@ -1,0 +1,125 @@
+//! What `smp`, `sa` and `pma` share of infiniband-diags' command lines.
+
+use std::ffi::OsStr;
+
+use agent::query::{self, Client, Destination};
+use agent::{MILLISECOND, Nanos};
+use anyhow::Result;
+use clap::builder::TypedValueParser;
+use clap::error::ErrorKind;
+use clap::{Arg, Command};
+use mad_codec::{Guid, Lid};
+
+use crate::Usage;
+use crate::fabric::FabricArgs;
+use crate::render::Format;
+
+#[derive(clap::Args)]
+pub struct Common {
+    /// How long each attempt may take [default: 1000; 20000 for `sa`]
+    #[arg(short, long, value_name = "MS", value_parser = clap::value_parser!(u32).range(1..=3_600_000))]
+    timeout: Option<u32>,
+    /// Print rows instead of the text of infiniband-diags
+    #[arg(long, ignore_case = true)]
+    pub format: Option<Format>,
+    #[command(flatten)]
+    fabric: FabricArgs,
+}
+
+impl Common {
+    pub fn timeout(&self) -> Option<Nanos> {
+        self.timeout.map(|ms| Nanos::from(ms) * MILLISECOND)
+    }
+
+    /// Opens the fabric for as long as `work` takes.
+    pub fn connect(&self, m_key: u64, work: impl FnOnce(&mut Client<'_>) -> Result<()>) -> Result<()> {
+        let limits = query::limits(self.timeout());
+        let (mut transport, _) = self.fabric.endpoint()?.open(self.fabric.io(), &limits)?;
+        work(&mut Client::new(transport.as_mut(), limits, m_key))
+    }
+
+    pub fn locate(&self, client: &mut Client<'_>, address: Address) -> Result<Destination> {
+        match address {
+            Address::Lid(lid) => Ok(Destination { lid, sl: 0 }),
+            Address::Guid(guid) => Ok(client.sa(query::limits(self.timeout()).timeout, 0)?.locate(guid)?),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Address {
+    Lid(Lid),
+    Guid(Guid),
+}
+
+impl Address {
+    pub fn parse(text: &str, is_guid: bool) -> Result<Address, Usage> {
+        if is_guid { guid(text).map(Address::Guid) } else { lid(text).map(Address::Lid) }
+    }
+}
+
+/// Reads a number as C does: hex after `0x`, octal after `0`.
+pub fn number(text: &str) -> Result<u64, String> {
+    let lower = text.trim().to_ascii_lowercase();
+    let (digits, radix) = match lower.strip_prefix("0x") {
+        Some(digits) => (digits, 16),
+        None => (lower.as_str(), if lower.starts_with('0') { 8 } else { 10 }),
+    };
+    u64::from_str_radix(digits, radix).map_err(|_| "write a number: decimal, or hex after 0x".to_owned())
+}
+
+/// A number from 0 to `most`. `what` names it in an error.
+pub fn bounded(text: &str, what: &str, most: u64) -> Result<u64, Usage> {
+    let value = number(text).ok().filter(|&value| value <= most);
+    value.ok_or_else(|| Usage(format!("{text:?} is not {what}; write a number from 0 to {most}")))
+}
+
+pub fn port(text: &str) -> Result<u8, Usage> {
+    bounded(text, "a port", 255).map(|port| port as u8)
+}
+
+pub fn lid(text: &str) -> Result<Lid, Usage> {
+    let lid = number(text).ok().and_then(|lid| Lid(lid.try_into().ok()?).unicast());
+    lid.ok_or_else(|| {
+        Usage(format!("{text:?} is not a port's LID; write a number from 1 to {}", Lid::MAX_UNICAST))
+    })
+}
+
+/// Sixteen digits alone are hex, as ibnetdiscover and sysfs write a GUID.
+pub fn guid(text: &str) -> Result<Guid, Usage> {
+    let in_c = number(text).ok().filter(|_| text.trim().len() != 16);
+    in_c.map_or_else(|| text.parse(), |guid| Ok(Guid(guid))).map_err(|error| Usage(error.to_string()))
+}
+
+#[derive(Clone)]
+struct Refusal(String);
+
+impl TypedValueParser for Refusal {
+    type Value = bool;
+
+    fn parse_ref(&self, _: &Command, _: Option<&Arg>, _: &OsStr) -> Result<bool, clap::Error> {
+        Err(clap::Error::raw(ErrorKind::UnknownArgument, &self.0))
+    }
+}
+
+/// Hidden flags that refuse by name those of `tool` that we lack: `c/combined`, or only a long name.
+pub fn lacking(tool: &'static str, flags: &'static str) -> impl Iterator<Item = Arg> {
+    let everywhere = "z/config e/errors v/verbose d/debug V/version".split(' ');
+    everywhere.chain(flags.split_whitespace()).map(move |flag| {
+        let (short, long) =
+            flag.split_once('/').map_or((None, flag), |(short, long)| (short.chars().next(), long));
+        let name = match short {
+            Some(short) if long.len() == 1 => format!("-{short}"),
+            Some(short) => format!("-{short} (--{long})"),
+            None => format!("--{long}"),
+        };
+        let refusal = Refusal(format!("madsweep lacks {tool}'s {name}; leave it out, or use {tool}\n"));
+        Arg::new(flag)
+            .short(short)
+            .long(long)
+            .hide(true)
+            .num_args(0..=1)
+            .default_missing_value("")
+            .value_parser(refusal)
+    })
+}
