@@ -4,6 +4,7 @@
 //! Nothing here does I/O or reads a clock, and no input makes it panic. The crate is internal to
 //! madsweep and changes without notice.
 
+pub mod acm;
 pub mod counter;
 pub mod field;
 pub mod header;

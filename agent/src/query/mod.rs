@@ -1,5 +1,6 @@
 //! Single queries of an SMA, the SA, a PMA or ibacm. Each call blocks until it has its answer.
 
+pub mod acm;
 mod error;
 pub mod sa;
 
