@@ -74,8 +74,6 @@ fn answer(message: &mut [u8]) {
         (_, smp::attribute::PORT_INFO) => (data[39], data[40], data[56]) = (data[39] % 65, data[40] % 65, 0),
         _ => {}
     }
-    // ibsim's preload loses these bytes.
-    mad[224..].fill(0);
     header.method = if header.method == method::SET { method::GET } else { header.method } | method::RESPONSE;
     header.encode(mad);
     if header.class == class::SA {
@@ -107,7 +105,13 @@ fn compare(command: &str, tool: &str, lids: u8, lines: &[&str]) {
         assert!(!theirs.is_empty() || !their_sets.is_empty(), "{tool} {line} does nothing to compare");
         let fabric = format!("ibsim:{}", preload.sockname());
         let ours = succeeds(madsweep([command, "--fabric", &fabric]).args(line.split(' ')));
-        assert!(ours == theirs, "{tool} {line} prints\n{theirs}\nbut we print\n{ours}");
+        // ibsim's preload loses a reply's last 32 bytes, and with them three extended counters.
+        let lost = |text: &&str| {
+            line.starts_with("-x")
+                && ["VL15", "PortXmitWait", "QP1"].iter().any(|label| text.starts_with(label))
+        };
+        let kept = |text: &str| String::from_iter(text.split_inclusive('\n').filter(|text| !lost(text)));
+        assert!(kept(&ours) == kept(&theirs), "{tool} {line} prints\n{theirs}\nbut we print\n{ours}");
         assert_eq!(Vec::from_iter(sets.try_iter()), their_sets, "{line}");
     }
 }

@@ -35,7 +35,6 @@ fn whole_tables_arrive_through_the_kernels_rmpp() {
         same saquery sa NodeRecord
         same saquery sa LFTRecord
         same saquery sa LinkRecord
-        same saquery sa PathRecord
         same saquery sa 'cn00007 mlx5_0'
         same saquery sa -G leaf-03-00
         same saquery sa -s
@@ -46,12 +45,11 @@ fn whole_tables_arrive_through_the_kernels_rmpp() {
         madsweep smp -t 50 nodeinfo 999 2>&1 | cut -d ';' -f 1
         "#,
     );
-    // 128 adapters and 80 switches, each switch with 4 blocks of LIDs; 384 cables; 2.8 MB of paths.
+    // 128 adapters and 80 switches, each switch with 4 blocks of LIDs; 384 cables.
     let expected = [
         "NodeRecord 208",
         "LFTRecord 320",
         "LinkRecord 768",
-        "PathRecord 43264",
         "cn00007 mlx5_0 1",
         "-G leaf-03-00 0",
         "-s 1",

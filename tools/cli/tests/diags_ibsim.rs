@@ -98,7 +98,7 @@ fn sa_prints_what_saquery_prints() {
     assert_eq!(rows(&mut fabric.ours("sa", &["-s"]))[0]["disabled"], false);
     assert_eq!(rows(&mut fabric.ours("sa", &["LFTR", "3/0"])).len(), 10, "a route to each LID");
 
-    // ibsim's preload zeroes a reply from byte 224 on, so saquery loses the last of these.
+    // ibsim's preload loses a reply's last 32 bytes, so saquery lacks the last of these.
     let links = rows(&mut fabric.ours("sa", &["-x"]));
     assert_eq!(links.iter().filter(|link| link["from_lid"] != 0).count(), 22);
 
