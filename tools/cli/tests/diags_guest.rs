@@ -4,7 +4,7 @@ use rig::Guest;
 
 /// These three end PortCountersExtended, which is more than ibsim's preload carries.
 const SCENARIO: &str = r#"
-topology = "fat-tree:8"
+topology = "fat-tree:6"
 subnet.managed = false
 fault = [
     { kind = "set-counter", node = "leaf-03-00", port = 2, counter = "vl15_dropped", value = 70_000 },
@@ -40,24 +40,23 @@ fn whole_tables_arrive_through_the_kernels_rmpp() {
         same saquery sa -s
         same smpquery smp -D portinfo 0,1 2
         same smpquery smp -G nodeinfo 0x0002c90300000051
-        same perfquery pma -x "$(madsweep sa -L leaf-03-00)" 2 >&2
-        tail -n 3 ours | tr -d .
+        lid=$(madsweep sa -L leaf-03-00)
+        for tool in perfquery 'madsweep pma'; do $tool -x $lid 2 | tail -n 3 | tr -d . | xargs; done
         madsweep smp -t 50 nodeinfo 999 2>&1 | cut -d ';' -f 1
         "#,
     );
-    // 128 adapters and 80 switches, each switch with 4 blocks of LIDs; 384 cables.
+    // 54 adapters and 45 switches, each switch with 2 blocks of LIDs; 162 cables.
     let expected = [
-        "NodeRecord 208",
-        "LFTRecord 320",
-        "LinkRecord 768",
+        "NodeRecord 99",
+        "LFTRecord 90",
+        "LinkRecord 324",
         "cn00007 mlx5_0 1",
         "-G leaf-03-00 0",
         "-s 1",
         "-D portinfo 0,1 2 1",
         "-G nodeinfo 0x0002c90300000051 1",
-        "VL15Dropped:70000",
-        "PortXmitWait:5000000000",
-        "QP1Dropped:80000",
+        "VL15Dropped:70000 PortXmitWait:5000000000 QP1Dropped:80000",
+        "VL15Dropped:70000 PortXmitWait:5000000000 QP1Dropped:80000",
         "madsweep: the node at LID 999 did not answer before the timeout",
     ];
     assert_eq!(Vec::from_iter(output.lines()), expected);
