@@ -153,10 +153,24 @@ impl Scout {
         ))
     }
 
-    pub fn why_silent(&self) -> &'static str {
+    /// Why a discovery found nothing at all.
+    pub fn failure(&self) -> String {
+        match &self.census {
+            Some(census) => {
+                let reason = census.failure.as_deref().unwrap_or("its records lack the local port");
+                format!("cannot get the topology from the SA: {reason}")
+            }
+            None => format!(
+                "the local node does not answer SMPs; {}; where SMPs are blocked, use --discover sa",
+                self.why_silent()
+            ),
+        }
+    }
+
+    fn why_silent(&self) -> &'static str {
         match self.keys.is_empty() {
-            true => "either they are hung, or M_Key protection is on and needs --m-key or --guid2mkey",
-            false => "either they are hung, or they want another M_Key than those given",
+            true => "unless that is a fault, M_Key protection is on and needs --m-key or --guid2mkey",
+            false => "unless that is a fault, the M_Keys that were given are not the right ones",
         }
     }
 }

@@ -4,6 +4,7 @@
 //! single-MAD [`steps`] that starts by asking a node who it is, so that nothing is learned about the
 //! wrong one. The first pass is limited only by the SMP window; all that follows has a budget.
 
+mod census;
 mod chart;
 mod keys;
 mod map;
@@ -17,6 +18,7 @@ use mad_codec::link::PortState;
 use mad_codec::smp::{self, Path, Route};
 use mad_codec::{Lid, Mad};
 
+use census::Census;
 pub use chart::{Chart, Labels};
 pub use keys::Keys;
 pub use map::End;
@@ -24,6 +26,7 @@ use map::Map;
 use steps::{Job, Question, Step};
 
 use crate::engine::{Engine, Failure, Lane, Manner, Pace, Target};
+use crate::transport::{Endpoint, Io};
 use crate::{MILLISECOND, Nanos, SECOND};
 
 /// Names a step while its SMP is out.
@@ -45,6 +48,8 @@ pub enum Urgency {
 
 pub struct Scout {
     map: Map,
+    /// With this, the SA is asked for everything and no SMP is sent.
+    census: Option<Census>,
     keys: Keys,
     /// Whether to read adapters' P_Key tables.
     reads_pkeys: bool,
@@ -79,6 +84,7 @@ impl Scout {
     pub fn new(keys: Keys, rate: u32, period: Nanos) -> Scout {
         Scout {
             map: Map::default(),
+            census: None,
             keys,
             reads_pkeys: false,
             queues: Default::default(),
@@ -99,6 +105,10 @@ impl Scout {
         }
     }
 
+    pub fn use_sa(&mut self, endpoint: Endpoint, io: Option<Io>) {
+        self.census = Some(Census::start(endpoint, io));
+    }
+
     pub fn read_pkeys(&mut self, wanted: bool) {
         (self.reads_pkeys, self.amiss) = (wanted, Default::default());
     }
@@ -117,7 +127,10 @@ impl Scout {
 
     /// Asks the local port who it is, as it may be another after it was opened again.
     pub fn greet(&mut self) {
-        self.queues[Urgency::Held as usize].push_front(Step::greeting());
+        match &mut self.census {
+            Some(census) => census.wanted = Urgency::Held,
+            None => self.queues[Urgency::Held as usize].push_front(Step::greeting()),
+        }
     }
 
     /// `None` until the local node has answered.
@@ -166,12 +179,15 @@ impl Scout {
 
     /// Whether every job up to this urgency has ended.
     pub fn has_done(&self, urgency: Urgency) -> bool {
-        (0..=urgency as usize).all(|queue| self.queues[queue].is_empty() && self.out_counts[queue] == 0)
+        let idle = |queue: usize| self.queues[queue].is_empty() && self.out_counts[queue] == 0;
+        (0..=urgency as usize).all(idle) && self.census.as_ref().is_none_or(|census| census.has_done(urgency))
     }
 
     fn queue(&mut self, job: Job, end: End, urgency: Urgency) {
         let bit = job.bit(urgency);
-        if self.map[end].queued & bit == 0 {
+        if let Some(census) = &mut self.census {
+            census.wanted = census.wanted.min(urgency);
+        } else if self.map[end].queued & bit == 0 {
             self.map[end].queued |= bit;
             self.queues[urgency as usize].push_back(Step::start(job, end, urgency));
         }
@@ -183,6 +199,11 @@ impl Scout {
 
     /// Submits the steps that the window and the budget allow.
     pub fn feed<T: Copy + From<Ticket>>(&mut self, engine: &mut Engine<T>, now: Nanos) {
+        if let Some(census) = &mut self.census {
+            census.attend(&mut self.map, now);
+            self.discovering &= !census.has_done(Urgency::Trouble);
+            return;
+        }
         let timeouts = engine.tally(Lane::Smp).timed_out;
         let unpaid = (timeouts - std::mem::replace(&mut self.retries_paid, timeouts)) as usize;
         if !self.discovering && unpaid > 0 {

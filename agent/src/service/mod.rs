@@ -1,5 +1,6 @@
 //! The agent: one pinned thread that sweeps, and the threads that take its images.
 
+mod chore;
 mod feed;
 mod outputs;
 mod port;
@@ -13,15 +14,17 @@ use std::time::Instant;
 use analyzers::{Image, Ledger};
 use exporters::metrics::PortSeries;
 use exporters::otlp;
-use exporters::store::{Resume, StoreError, Writer};
+use exporters::store::{Policy, Resume, StoreError, Writer};
 use hdrhistogram::Histogram;
 use sd_notify::NotifyState;
 
+use crate::api;
+use crate::query::acm;
 use crate::scout::Labels;
 use crate::sweep::{self, Halt, Sweeper};
 use crate::transport::{Endpoint, Io, OpenError};
 use crate::{Nanos, SECOND};
-use outputs::Outputs;
+use outputs::{Front, Outputs};
 use port::Port;
 
 const ROUND_TRIP_QUANTILES: [f64; 3] = [0.5, 0.99, 1.0];
@@ -36,6 +39,11 @@ pub struct Config {
     pub count: Option<u64>,
     pub cpu: Option<usize>,
     pub store: Option<PathBuf>,
+    pub policy: Policy,
+    pub api: Option<api::Settings>,
+    /// How many the API keeps in memory.
+    pub images: usize,
+    pub acm: Option<acm::Server>,
     pub otlp: Option<otlp::Settings>,
     pub port_series: Option<PortSeries>,
 }
@@ -52,6 +60,10 @@ impl Config {
             count: None,
             cpu: None,
             store: None,
+            policy: Policy::default(),
+            api: None,
+            images: 1,
+            acm: None,
             otlp: None,
             port_series: None,
         }
@@ -90,6 +102,8 @@ pub enum Error {
     Store(#[from] StoreError),
     #[error(transparent)]
     Export(#[from] otlp::ExportError),
+    #[error(transparent)]
+    Api(#[from] api::ApiError),
     #[error("the last sweeps could not be stored; the log says why")]
     Unstored,
     #[error("cannot run on CPU {wanted}; this process may use {allowed:?}")]
@@ -145,6 +159,7 @@ pub fn run(config: &Config, control: &Control) -> Result<Report, Error> {
     let writer = config.store.as_deref().map(|dir| Writer::open(dir, &config.name)).transpose()?;
     let fresh = || Resume { next_sweep: 1, epoch: 0, ledger: Ledger::default() };
     let Resume { next_sweep, epoch, ledger } = writer.as_ref().map_or_else(fresh, Writer::resume);
+    let front = Front::open(config)?;
     let transport = port.transport().expect("it has just been opened");
     let mut sweeper = Sweeper::new(transport, config.sweep.clone(), config.labels.clone(), ledger);
     notify(NotifyState::Ready);
@@ -162,7 +177,7 @@ pub fn run(config: &Config, control: &Control) -> Result<Report, Error> {
     );
 
     // Threads inherit their parent's CPUs, so the others start before this one is pinned.
-    let mut outputs = Outputs::start(config, writer, topology.len())?;
+    let mut outputs = Outputs::start(config, writer, front, topology.len(), cpu)?;
     drop(topology);
     let pinned = if core_affinity::set_for_current(core_affinity::CoreId { id: cpu }) {
         "pinned to"

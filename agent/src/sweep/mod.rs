@@ -15,7 +15,7 @@ use mad_codec::link::PortState;
 
 use crate::engine::{Engine, Failure, Lane, Limits};
 use crate::scout::{End, Keys, Labels, Scout, Ticket, Urgency};
-use crate::transport::{Outbox, Transport};
+use crate::transport::{Endpoint, Io, Outbox, Transport};
 use crate::{MILLISECOND, Nanos, SECOND};
 use hold::Hold;
 use infiniband::{Reader, What};
@@ -32,6 +32,8 @@ pub struct Settings {
     /// SMPs a second, after the first discovery.
     pub smp_rate: u32,
     pub keys: Keys,
+    /// Where to ask the SA for the topology, instead of sending SMPs.
+    pub sa: Option<(Endpoint, Option<Io>)>,
     pub skip_adapters: bool,
     pub clear_saturating: bool,
     /// PortSamplesControl's Tick, for devices that do not give it.
@@ -45,6 +47,7 @@ impl Default for Settings {
             interval: 10 * SECOND,
             smp_rate: 500,
             keys: Keys::default(),
+            sa: None,
             skip_adapters: false,
             clear_saturating: false,
             wait_tick: None,
@@ -59,8 +62,8 @@ pub enum Halt {
     Stopped,
     #[error("the local port is gone: {0}")]
     Lost(#[from] io::Error),
-    #[error("the local node does not answer SMPs; {0}")]
-    Mute(&'static str),
+    #[error("{0}")]
+    Undiscovered(String),
 }
 
 /// An open port, and who decides how long to work on it.
@@ -121,6 +124,7 @@ impl Sweeper {
     pub fn new(transport: &dyn Transport, settings: Settings, labels: Labels, ledger: Ledger) -> Sweeper {
         let mut scout = Scout::new(settings.keys.clone(), settings.smp_rate, settings.interval);
         scout.read_pkeys(labels.definitions.has_vfs());
+        settings.sa.iter().for_each(|(endpoint, io)| scout.use_sa(endpoint.clone(), *io));
         Sweeper {
             engine: Engine::new(settings.limits, transport.port().clone()),
             outbox: Outbox::new(transport.queues()),
@@ -163,8 +167,8 @@ impl Sweeper {
     pub fn discover(&mut self, link: &mut Link<'_>) -> Result<Arc<Topology>, Halt> {
         self.scout.discover();
         self.work(link, Nanos::MAX, |sweeper| !sweeper.scout.is_discovering())?;
-        self.discovered =
-            self.scout.local_state().ok_or(Halt::Mute(self.scout.why_silent()))? == PortState::Active;
+        self.discovered = self.scout.local_state().ok_or_else(|| Halt::Undiscovered(self.scout.failure()))?
+            == PortState::Active;
         self.scout.strangers().into_iter().for_each(|words| tracing::warn!("{words}"));
         self.replan(link.transport.now());
         Ok(Arc::clone(&self.plan.topology))

@@ -8,16 +8,27 @@ use agent::Nanos;
 use agent::engine::Limits;
 use agent::scout::Keys;
 use agent::sweep::Settings;
+use agent::transport::Endpoint;
 use anyhow::{Result, anyhow};
 use clap::value_parser;
 use jiff::{Span, SpanRelativeTo};
 use mad_codec::Guid;
 
+use crate::fabric::FabricArgs;
 use crate::text;
 
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Method {
+    Smp,
+    Sa,
+}
+
+#[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Discovery")]
 pub struct DiscoveryArgs {
+    /// Walk the fabric with SMPs, or read the subnet administrator's records where SMPs are blocked
+    #[arg(long, value_name = "METHOD", default_value = "smp", ignore_case = true)]
+    discover: Method,
     /// Names for nodes, in infiniband-diags' format: a GUID and a name on each line
     #[arg(long, value_name = "FILE")]
     pub node_name_map: Option<PathBuf>,
@@ -39,7 +50,8 @@ pub struct DiscoveryArgs {
 }
 
 impl DiscoveryArgs {
-    pub fn settings(&self) -> Result<Settings> {
+    /// Also starts the fabric, if it is a simulated one.
+    pub fn settings(&self, fabric: &FabricArgs) -> Result<(Settings, Endpoint)> {
         let by_port =
             self.guid2mkey.as_deref().map(|path| by_guid(path, "the M_Key file", m_key)).transpose()?;
         let usual = Limits::default();
@@ -49,11 +61,9 @@ impl DiscoveryArgs {
             max_rate: self.max_rate,
             ..usual
         };
-        Ok(Settings {
-            limits,
-            keys: Keys::new(self.m_key, by_port.unwrap_or_default()),
-            ..Settings::default()
-        })
+        let (keys, endpoint) = (Keys::new(self.m_key, by_port.unwrap_or_default()), fabric.endpoint()?);
+        let sa = (self.discover == Method::Sa).then(|| (endpoint.clone(), fabric.io()));
+        Ok((Settings { limits, keys, sa, ..Settings::default() }, endpoint))
     }
 
     pub fn names(&self) -> Result<HashMap<Guid, String>> {
@@ -87,7 +97,7 @@ fn timeout(text: &str) -> Result<Duration, String> {
 }
 
 /// As OpenSM reads one: hex after `0x`, otherwise decimal.
-fn m_key(text: &str) -> Result<u64, String> {
+pub fn m_key(text: &str) -> Result<u64, String> {
     let text = text.split('#').next().unwrap_or_default().trim().to_ascii_lowercase();
     let key = text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| u64::from_str_radix(hex, 16));
     key.map_err(|_| "an M_Key is a 64-bit number, as in 0x1234".to_owned())

@@ -25,9 +25,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let (settings, labels) =
-        (args.discovery.settings()?, Labels { names: args.discovery.names()?, ..Labels::default() });
-    let (mut transport, words) = args.fabric.endpoint()?.open(args.fabric.io(), &settings.limits)?;
+    let labels = Labels { names: args.discovery.names()?, ..Labels::default() };
+    let (settings, endpoint) = args.discovery.settings(&args.fabric)?;
+    let (mut transport, words) = endpoint.open(args.fabric.io(), &settings.limits)?;
     let mut sweeper = Sweeper::new(transport.as_ref(), settings, labels, Ledger::default());
     let topology = sweeper.discover(&mut Link { transport: transport.as_mut(), go_on: &mut |_| true })?;
     if !sweeper.local_state().is_linked() {

@@ -1,7 +1,6 @@
 //! The config file: any flag of `run` as a key, and the tables that define groups and scores.
 //!
-//! Its keys become flags that go before those on the command line, so the two cannot drift apart, and
-//! the command line wins.
+//! Its keys become flags, so the two cannot drift apart. One that the command line has too is left out.
 
 use std::any::TypeId;
 use std::ffi::OsString;
@@ -10,7 +9,8 @@ use std::path::{Path, PathBuf};
 
 use analyzers::{Definitions, GroupDefinitions, Thresholds, VfDefinitions, Weights};
 use anyhow::{Result, anyhow};
-use clap::{Args as _, Command, FromArgMatches};
+use clap::parser::ValueSource;
+use clap::{ArgAction, Args as _, Command, FromArgMatches, Id};
 use serde::Deserialize;
 use toml::de::{DeTable, DeValue};
 
@@ -29,33 +29,35 @@ struct Tables {
 }
 
 fn command() -> Command {
-    Args::augment_args(Command::new("run")).no_binary_name(true).args_override_self(true)
+    Args::augment_args(Command::new("run")).no_binary_name(true)
 }
 
 /// The settings in the file at `path`, with `flags` on top.
-pub fn load(path: &Path, flags: impl IntoIterator<Item = OsString>) -> Result<(Args, Definitions)> {
+pub fn load(path: &Path, mut flags: Vec<OsString>) -> Result<(Args, Definitions)> {
     let text = text::read(path, "the config")?;
     let at = |span: Range<usize>, problem: &str| {
         let line = text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1;
         anyhow!("{}, line {line}: {}", path.display(), problem.trim())
     };
     let malformed = |error: toml::de::Error| at(error.span().unwrap_or_default(), error.message());
-    let mut all = Vec::new();
+    let given = command().try_get_matches_from(&flags)?;
     for (key, value) in DeTable::parse(&text).map_err(malformed)?.get_ref() {
         if !TABLES.contains(&key.get_ref().as_ref()) {
-            all.extend(
-                as_flags(key.get_ref(), value.get_ref(), path).map_err(|problem| at(key.span(), &problem))?,
-            );
+            let (id, more) =
+                as_flags(key.get_ref(), value.get_ref(), path).map_err(|problem| at(key.span(), &problem))?;
+            if given.value_source(id.as_str()) != Some(ValueSource::CommandLine) {
+                flags.extend(more);
+            }
         }
     }
     let Tables { group, vf, weights, thresholds } = toml::from_str(&text).map_err(malformed)?;
     let matches = command()
-        .try_get_matches_from(all.into_iter().chain(flags))
-        .map_err(|error| anyhow!(first_line(&error)))?;
+        .try_get_matches_from(flags)
+        .map_err(|error| anyhow!("{}: {}", path.display(), first_line(&error)))?;
     Ok((Args::from_arg_matches(&matches)?, Definitions { group, vf, weights, thresholds }))
 }
 
-fn as_flags(key: &str, value: &DeValue<'_>, config: &Path) -> Result<Vec<OsString>, String> {
+fn as_flags(key: &str, value: &DeValue<'_>, config: &Path) -> Result<(Id, Vec<OsString>), String> {
     let (name, command) = (key.to_ascii_lowercase().replace('_', "-"), command());
     let flag = command.get_arguments().find(|flag| flag.get_long() == Some(&name) && name != "config").ok_or_else(|| {
         format!("{key:?} is not a setting; the keys are the flags that `madsweep run --help` lists, and the tables {}", TABLES.join(", "))
@@ -66,10 +68,12 @@ fn as_flags(key: &str, value: &DeValue<'_>, config: &Path) -> Result<Vec<OsStrin
             .map_or_else(|_| number.to_string(), |number| number.to_string()),
         DeValue::Float(number) => number.to_string(),
         DeValue::Boolean(flag) => flag.to_string(),
-        DeValue::Array(items) if flag.get_value_delimiter().is_some() => {
-            let each: Result<Vec<_>, _> =
-                items.iter().map(|item| as_flags(key, item.get_ref(), config)).collect();
-            return each.map(|flags| flags.concat());
+        DeValue::Array(items) if matches!(flag.get_action(), ArgAction::Append) => {
+            let each: Result<Vec<_>, _> = items
+                .iter()
+                .map(|item| as_flags(key, item.get_ref(), config).map(|(_, flags)| flags))
+                .collect();
+            return each.map(|flags| (flag.get_id().clone(), flags.concat()));
         }
         _ => return Err(format!("{key} takes one value, as in {key} = \"...\"")),
     };
@@ -82,8 +86,8 @@ fn as_flags(key: &str, value: &DeValue<'_>, config: &Path) -> Result<Vec<OsStrin
         Some(folder) => whole.push(folder.join(text)),
         None => whole.push(text),
     }
-    command.try_get_matches_from([&whole]).map_err(|error| first_line(&error))?;
-    Ok(vec![whole])
+    command.clone().try_get_matches_from([&whole]).map_err(|error| first_line(&error))?;
+    Ok((flag.get_id().clone(), vec![whole]))
 }
 
 /// Without clap's advice on the command line.
@@ -101,7 +105,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("madsweep.toml");
         std::fs::write(&path, text).unwrap();
-        load(&path, flags.iter().map(OsString::from)).map(|(args, _)| args)
+        load(&path, flags.iter().map(OsString::from).collect()).map(|(args, _)| args)
     }
 
     #[test]

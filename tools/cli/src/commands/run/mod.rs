@@ -2,15 +2,17 @@
 
 mod config;
 
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agent::Nanos;
 use agent::engine::Limits;
+use agent::query::acm;
 use agent::scout::Labels;
 use agent::service::{self, Config, Control, Report};
 use agent::transport::Endpoint;
+use agent::{Nanos, api};
 use analyzers::table::Table;
 use analyzers::{Definitions, Status};
 use anyhow::Result;
@@ -21,6 +23,7 @@ use exporters::otlp;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use super::store::PolicyArgs;
 use crate::Usage;
 use crate::fabric::FabricArgs;
 use crate::render::{self, Format};
@@ -63,6 +66,21 @@ pub struct Args {
     /// The ports that get series of their own [default: all up to 20,000 ports, else none]
     #[arg(long, value_name = "PORTS", ignore_case = true, help_heading = "Outputs")]
     otlp_ports: Option<Ports>,
+    /// Add ibacm's counters to the metrics, from its usual socket or from this one
+    #[arg(long, value_name = "SOCKET", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = acm_server, help_heading = "Outputs")]
+    acm: Option<Acm>,
+    /// Serve the API and /metrics here, as in 127.0.0.1:9315
+    #[arg(long, value_name = "ADDR", value_parser = address, help_heading = "Outputs")]
+    listen: Option<SocketAddr>,
+    /// Where the API's token is kept; it is made if need be [default: in the user's state directory]
+    #[arg(long, value_name = "FILE", help_heading = "Outputs")]
+    token_file: Option<PathBuf>,
+    /// Likewise a token that can only read [default: beside the other, on an address beyond loopback]
+    #[arg(long, value_name = "FILE", help_heading = "Outputs")]
+    read_token_file: Option<PathBuf>,
+    /// The sweeps that the API keeps in memory
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u16).range(1..), help_heading = "Outputs")]
+    images: u16,
 
     /// The CPU to pin the sweep to [default: the one that it starts on]
     #[arg(long, value_name = "N", help_heading = "Sweeping")]
@@ -83,10 +101,27 @@ pub struct Args {
     #[arg(long, value_name = "N", help_heading = "Sweeping")]
     wait_tick: Option<u8>,
 
+    #[command(flatten, next_help_heading = "History")]
+    policy: PolicyArgs,
     #[command(flatten)]
     fabric: FabricArgs,
     #[command(flatten)]
     discovery: DiscoveryArgs,
+}
+
+#[derive(Clone)]
+struct Acm(Option<acm::Server>);
+
+fn acm_server(text: &str) -> Result<Acm, String> {
+    Ok(Acm(match text.parse() {
+        Ok(wanted) => bool::then(wanted, acm::Server::default),
+        Err(_) => Some(acm::Server::Socket(text.into())),
+    }))
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let found = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
+    found.ok_or_else(|| "write an address and a port, as in 127.0.0.1:9315".to_owned())
 }
 
 impl Args {
@@ -94,7 +129,7 @@ impl Args {
     fn with_config(&self) -> Result<(Args, Labels)> {
         let (args, definitions) = match &self.config {
             // The program and `run` come first.
-            Some(path) => config::load(path, std::env::args_os().skip(2))?,
+            Some(path) => config::load(path, std::env::args_os().skip(2).collect())?,
             None => (self.clone(), Definitions::default()),
         };
         let names = args.discovery.names()?;
@@ -105,8 +140,7 @@ impl Args {
         let env = |name: &str| std::env::var(name).ok();
         let otlp = otlp::Settings::from_env(self.otlp.as_deref(), self.otlp_interval, env)
             .map_err(|error| Usage(error.to_string()))?;
-        let mut sweep = self.discovery.settings()?;
-        let endpoint = self.fabric.endpoint()?;
+        let (mut sweep, endpoint) = self.discovery.settings(&self.fabric)?;
         let polite = endpoint.default_window();
         sweep.limits.window = self.window.map_or(polite, usize::from);
         if sweep.limits.window > polite {
@@ -128,6 +162,14 @@ impl Args {
             count: self.count,
             cpu: self.cpu,
             store: self.store.clone(),
+            policy: self.policy.policy()?,
+            api: self.listen.map(|listen| api::Settings {
+                token_file: self.token_file.clone(),
+                read_token_file: self.read_token_file.clone(),
+                ..api::Settings::new(listen)
+            }),
+            images: self.images.into(),
+            acm: self.acm.clone().and_then(|acm| acm.0),
             otlp,
             port_series: self.otlp_ports.map(|ports| match ports {
                 Ports::All => PortSeries::All,
