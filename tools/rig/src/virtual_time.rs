@@ -1,5 +1,6 @@
 //! The simulated fabric as a transport whose clock moves only when there is nothing to do.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,11 +9,11 @@ use agent::scout::Labels;
 use agent::sweep::{Link, Settings, Sweeper};
 use agent::transport::{Frame, LocalPort, Outbox, Transport};
 use agent::{Nanos, SECOND};
-use analyzers::{Image, Ledger, Topology};
+use analyzers::{Image, Ledger, PortKey, Topology};
 use jiff::{SignedDuration, Timestamp};
 use mad_codec::Lid;
 use mad_codec::umad::Address;
-use sim::{Fabric, Fault, Scenario};
+use sim::{Fabric, Fault, LinkedPort, Scenario};
 
 /// What an exchange costs, so that time passes even on a fabric without a timing model.
 const EXCHANGE: Nanos = 1000;
@@ -124,6 +125,42 @@ impl Bench {
         self.due = link.transport.now() + self.settings.interval;
         self.next_sweep += 1;
         self.sweeper.sweep(link, self.next_sweep - 1).expect("nothing stops a virtual fabric")
+    }
+
+    /// The linked ports that `topology` has wrong (`+`), and those of the fabric that it lacks (`-`).
+    pub fn differences(&self, topology: &Topology) -> Vec<String> {
+        let real = self.net.fabric.ports().into_iter().map(|port| {
+            let LinkedPort { guid, port, lid, name, state, rate, peer_guid, peer_port, .. } = port;
+            format!(
+                "{:?}",
+                (
+                    PortKey { guid, port },
+                    lid.unicast(),
+                    name,
+                    state,
+                    Some(rate),
+                    Some(PortKey { guid: peer_guid, port: peer_port })
+                )
+            )
+        });
+        let rows = topology
+            .ports()
+            .iter()
+            .enumerate()
+            .filter(|(_, port)| port.number != 0 && port.state.is_linked());
+        let found = rows.map(|(row, port)| {
+            let peer = topology.peer(row).map(|peer| topology.keys()[peer]);
+            format!(
+                "{:?}",
+                (topology.keys()[row], port.lid, &topology.node_of(row).name, port.state, port.rate, peer)
+            )
+        });
+        let (real, found): (BTreeSet<String>, BTreeSet<String>) = (real.collect(), found.collect());
+        found
+            .difference(&real)
+            .map(|port| format!("+{port}"))
+            .chain(real.difference(&found).map(|port| format!("-{port}")))
+            .collect()
     }
 
     /// The last of `count` sweeps.

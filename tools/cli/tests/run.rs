@@ -1,0 +1,106 @@
+//! `run`, `discover`, `demo` and `doctor` on the built-in simulator, and what they say of bad input.
+
+mod common;
+
+use std::fs;
+
+use common::{Running, fails, madsweep, rows, succeeds};
+use rustix::process::Signal;
+
+const RUN: [&str; 5] = ["run", "--fabric", "sim:fat-tree:4", "--interval", "0"];
+
+#[test]
+fn the_demo_finds_its_faults_and_leaves_a_store() {
+    let dir = tempfile::tempdir().unwrap();
+    let shown = succeeds(madsweep(["demo"]).current_dir(&dir));
+    for expected in ["ports a second", "HFIs", "leaf-03-02", "leaf-09-05", "cn00777"] {
+        assert!(shown.contains(expected), "no {expected} in:\n{shown}");
+    }
+    let worst = rows(
+        madsweep(["pa", "focus", "integrity", "--limit", "1", "--store", "madsweep-demo"]).current_dir(&dir),
+    );
+    assert_eq!((&worst[0]["name"], &worst[0]["port"]), (&"leaf-03-02".into(), &11.into()));
+}
+
+#[test]
+fn both_back_ends_read_every_port_and_sweep_ids_go_on() {
+    let dir = tempfile::tempdir().unwrap();
+    for (io, last) in [("uring", 3), ("poll", 6)] {
+        let report = &rows(madsweep(RUN).args(["--count", "3", "--io", io, "--store"]).arg(dir.path()))[0];
+        assert_eq!([&report["ok_ports"], &report["last_sweep"]], [96, last], "{io}");
+    }
+}
+
+#[test]
+fn the_text_of_discover_loads_as_the_same_fabric() {
+    let dir = tempfile::tempdir().unwrap();
+    let discover =
+        |dump: &std::path::Path| madsweep(["discover", "--fabric", &format!("sim:{}", dump.display())]);
+    let copy = dir.path().join("copy");
+    fs::write(&copy, succeeds(&mut discover(&rig::quirks()))).unwrap();
+    let links = rows(&mut discover(&rig::quirks()));
+    assert_eq!((links.len(), &links), (22, &rows(&mut discover(&copy))));
+}
+
+#[test]
+fn sighup_reloads_names_and_groups_and_keeps_them_if_the_new_are_bad() {
+    let dir = tempfile::tempdir().unwrap();
+    let (config, names) = (dir.path().join("madsweep.toml"), dir.path().join("names"));
+    let settings = "fabric = 'sim:fat-tree:4'\ninterval = '50ms'\nlisten = '127.0.0.1:0'\ntoken-file = 'token'\nnode-name-map = 'names'\n";
+    fs::write(&config, settings).unwrap();
+    fs::write(&names, "").unwrap();
+    let mut agent = Running::start(madsweep(["run", "--config"]).arg(&config));
+    let url = agent.wait_for("listening on").rsplit(' ').next().unwrap().to_owned();
+    agent.wait_for("sweeping");
+    let members = || madsweep(["pa", "nodes", "--group", "login", "--agent", &url]);
+
+    fs::write(&names, "0x0002c90300000010 \"login01\"\n").unwrap();
+    fs::write(&config, format!("{settings}[[group]]\nname = 'login'\nnames = ['login*']\n")).unwrap();
+    agent.signal(Signal::HUP);
+    rig::wait_until("the group exists", || members().output().unwrap().status.success());
+    fs::write(&config, format!("{settings}windw = 3\n")).unwrap();
+    agent.signal(Signal::HUP);
+    assert!(agent.wait_for("keeping the old config").contains("line 6"));
+    assert_eq!(rows(&mut members())[0]["name"], "login01");
+    assert!(agent.terminate().success());
+}
+
+#[test]
+fn bad_input_names_the_cause_and_the_remedy() {
+    let dir = tempfile::tempdir().unwrap();
+    let dump = fs::read_to_string(rig::quirks()).unwrap().replace("[70]\t\"S-", "[seventy]\t\"S-");
+    fs::write(dir.path().join("dump"), dump).unwrap();
+    fs::write(dir.path().join("locked.toml"), "topology = 'fat-tree:4'\n[subnet]\nm_key = '0x12'").unwrap();
+    let cases = [
+        ("run --fabric umad:nosuch0", 1, "madsweep: this host has no"),
+        ("run --fabric ibsim:madsweep-nobody-listens", 1, "start `ibsim"),
+        ("run --fabric sim:dump", 1, "dump, line 22"),
+        ("run --fabric sim:fat-tree:4 --store dump/history", 1, "dump/history"),
+        ("run --fabric sim:fat-tree:4 --cpu 4000", 1, "this process may use"),
+        ("run --fabric sim:fat-tree:4 --config none.toml", 1, "cannot read the config none.toml"),
+        ("discover --fabric sim:locked.toml --timeout 5ms", 1, "needs --m-key"),
+        ("discover --fabric sim:fat-tree:4 --discover sa", 1, "has no subnet administrator"),
+        ("run --fabric sim:fat-tree:4 -C mlx5_0", 2, "only with --fabric umad"),
+        ("run --window 9000", 2, "1..=8192"),
+        ("run --interval soon", 2, "as in 500ms"),
+    ];
+    for (args, status, expected) in cases {
+        let said = fails(madsweep(args.split(' ')).current_dir(&dir), status);
+        assert!(said.contains(expected), "{args}: {said}");
+    }
+}
+
+#[test]
+fn doctor_passes_a_working_fabric_and_says_how_to_mend_a_locked_one() {
+    let dir = tempfile::tempdir().unwrap();
+    let checks = rows(madsweep(["doctor", "--fabric", "sim:fat-tree:4", "--store"]).arg(dir.path()));
+    assert_eq!(
+        checks.iter().map(|check| &check["check"]).collect::<Vec<_>>(),
+        ["access", "smp", "pma", "io_uring", "store"]
+    );
+    fs::write(dir.path().join("locked.toml"), "topology = 'fat-tree:4'\n[subnet]\nm_key = '0x12'").unwrap();
+    let doctor = || madsweep(["doctor", "--fabric", "sim:locked.toml"]);
+    let output = doctor().current_dir(&dir).output().unwrap();
+    assert!(output.status.code() == Some(1) && String::from_utf8_lossy(&output.stdout).contains("--m-key"));
+    succeeds(doctor().args(["--m-key", "0x12"]).current_dir(&dir));
+}

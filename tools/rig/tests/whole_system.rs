@@ -1,0 +1,244 @@
+//! Every fault at random, from the fabric to the store and back: stored deltas add up to what the
+//! hardware gained. `MADSWEEP_SEEDS=FIRST..END` chooses other seeds.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::time::Duration;
+
+use agent::SECOND;
+use agent::sweep::Settings;
+use analyzers::{Image, PortKey, Restart, Status};
+use exporters::store::{Reader, Writer};
+use jiff::{SignedDuration, Timestamp};
+use mad_codec::counter::Unit;
+use mad_codec::header::{class, method};
+use mad_codec::pma::{Block, attribute};
+use mad_codec::{Counter, CounterSet, Lid};
+use rig::virtual_time::Bench;
+use sim::{Fault, LinkedPort, Loss, Refusal, Silence};
+
+const STORMY_SWEEPS: usize = 30;
+const CALM_SWEEPS: usize = 16;
+const DETAILS: CounterSet = CounterSet::span(Counter::SwitchLifetimeDiscards, Counter::HeadOfQueueDiscards);
+
+/// What the hardware held when a reading was taken, and how often it had been reset by then.
+type Truth = HashMap<(u64, PortKey), [Option<(u64, u32)>; Counter::COUNT]>;
+
+struct World {
+    bench: Bench,
+    random: fastrand::Rng,
+    ports: Vec<LinkedPort>,
+    spare_lid: u32,
+    truth: Truth,
+}
+
+impl World {
+    fn new(seed: u64) -> World {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let topology =
+            if random.u8(..4) == 0 { rig::quirks().display().to_string() } else { "fat-tree:4".to_owned() };
+        let scenario = format!(
+            "topology = {topology:?}\nseed = {seed}\n[timing]\n\
+             [[devices]]\ngeneration = 'extended'\nshare = 0.4\n\
+             [[devices]]\ngeneration = 'no-ietf'\nlacking = 'timeout'\nshare = 0.15"
+        );
+        let settings =
+            Settings { interval: SECOND, clear_saturating: random.u8(..4) == 0, ..Settings::default() };
+        let mut bench = Bench::with(&scenario, settings);
+        bench.net.fabric.start_log();
+        World { ports: bench.net.fabric.ports(), bench, random, spare_lid: 1000, truth: Truth::new() }
+    }
+
+    /// Starts a fault within the next second, and plans its end.
+    fn misfortune(&mut self) {
+        let random = &mut self.random;
+        let local = self.bench.net.fabric.node_info(self.bench.net.fabric.local()).guid;
+        let [victim, second] = [(); 2].map(|()| random.choice(&self.ports).unwrap());
+        let (node, port, other) = (victim.guid, victim.port, second.guid);
+        let (start, lasts) =
+            (Duration::from_millis(random.u64(..1000)), Duration::from_millis(random.u64(50..5000)));
+        let counter = random
+            .choice(CounterSet::span(Counter::XmitWait, Counter::Vl15Dropped).iter().collect::<Vec<_>>())
+            .unwrap();
+        let lacking = |refusal| Fault::Attribute {
+            node,
+            class: class::PMA,
+            attribute: attribute::XMIT_DISCARD_DETAILS,
+            refusal,
+        };
+        let link_up = Fault::LinkUp { node, port, resets_errors: random.bool() };
+        let (fault, cure) = match random.u8(..15) {
+            0 => (Fault::LinkDown { node, port, counted: random.bool() }, Some(link_up)),
+            1 => (Fault::Flap { node, port, down: lasts / 20, up: lasts / 5, times: 4 }, None),
+            2 if node != local => {
+                let scope = if random.bool() { Silence::All } else { Silence::Pma };
+                (Fault::Silent { node, scope }, Some(Fault::Answering { node }))
+            }
+            3 if node != local => (Fault::Reboot { node, down: lasts }, None),
+            4 => (Fault::Clear { node, port, counters: CounterSet(random.u64(..)) & CounterSet::ALL }, None),
+            5 => (
+                Fault::CounterRate { node, port, counter, per_second: f64::from(1 << random.u8(..18)) },
+                None,
+            ),
+            6 => (Fault::AddCounter { node, port, counter, amount: 1 << random.u8(..34) }, None),
+            7 => (Fault::SwapLids { node, other }, None),
+            8 => {
+                self.spare_lid += 1;
+                (Fault::SetLid { node, port, lid: Lid(self.spare_lid) }, None)
+            }
+            9 => (
+                Fault::Retrain {
+                    node,
+                    port,
+                    rate: random.choice(["1xSDR", "2xHDR", "4xEDR"]).unwrap().parse().unwrap(),
+                },
+                None,
+            ),
+            10 => (Fault::Rename { node, name: format!("renamed {}", random.u32(..)) }, None),
+            11 => (Fault::SmFailover { to: node }, None),
+            12 => (lacking(Some(Refusal::Timeout)), Some(lacking(None))),
+            13 => {
+                (Fault::Redirect { node, lid: None, qp: 9 }, Some(Fault::Redirect { node, lid: None, qp: 1 }))
+            }
+            _ => {
+                let [drop, delay, duplicate, busy, truncate] = [(); 5].map(|()| random.f64() * 0.1);
+                (
+                    Fault::Loss(Loss { drop, delay, duplicate, busy, truncate, ..Loss::default() }),
+                    Some(Fault::Loss(Loss::default())),
+                )
+            }
+        };
+        let at = self.bench.net.elapsed() + start;
+        self.bench.net.fabric.schedule(at, fault);
+        cure.into_iter().for_each(|cure| self.bench.net.fabric.schedule(at + lasts, cure));
+    }
+
+    /// Sweeps, and checks that each reading came from the port that it is filed under.
+    fn sweep(&mut self) -> Image {
+        let image = self.bench.sweep();
+        let mut replies: HashMap<PortKey, Vec<_>> = HashMap::new();
+        for reply in self.bench.net.fabric.take_log().into_iter().filter(|reply| reply.method == method::GET)
+        {
+            replies.entry(PortKey { guid: reply.guid, port: reply.port }).or_default().push(reply);
+        }
+        for (row, &key) in image.topology.keys().iter().enumerate() {
+            let truth = Counter::ALL.map(|counter| {
+                let value = image.readings.get(row, counter).filter(|_| !DETAILS.contains(counter))?;
+                let block = if image.readings.ports[row].narrow.contains(counter) {
+                    Block::Basic
+                } else {
+                    Block::Extended
+                };
+                let limit = block.position(counter).unwrap().field.max();
+                let mut sources = replies.get(&key).into_iter().flatten().filter(|reply| {
+                    reply.attribute == block.attribute() && reply.values[counter.index()].min(limit) == value
+                });
+                let source = sources.next_back();
+                let source = source.unwrap_or_else(|| {
+                    panic!("sweep {}: {key} never said {counter:?} = {value}", image.info.id)
+                });
+                let resets = source.resets[counter.index()];
+                // With a reset between two equal replies, there is no telling which one was taken.
+                sources
+                    .all(|reply| reply.resets[counter.index()] == resets)
+                    .then_some((source.values[counter.index()], resets))
+            });
+            self.truth.insert((image.info.id, key), truth);
+        }
+        image
+    }
+}
+
+/// Returns how many deltas it could hold against the hardware.
+fn check_store(dir: &Path, truth: &Truth) -> usize {
+    let reader = Reader::open(dir, None).unwrap();
+    let mut images: Vec<Image> = reader.span(Timestamp::MIN, Timestamp::MAX).map(Result::unwrap).collect();
+    images.sort_by_key(|image| image.info.id);
+    let (mut previous, mut exact) = (HashMap::new(), 0);
+    for image in images {
+        let (id, samples) = (image.info.id, &image.samples);
+        for (row, &key) in image.topology.keys().iter().enumerate() {
+            if samples.status[row] != Status::Ok {
+                assert!(Counter::ALL.iter().all(|&counter| samples.delta(row, counter).is_none()));
+                continue;
+            }
+            let now = truth[&(id, key)];
+            let before = previous.insert(key, now).unwrap_or([None; Counter::COUNT]);
+            let flagged = CounterSet((samples.cleared.value(row) | samples.saturated.value(row)) as u64);
+            for counter in Counter::ALL {
+                let (delta, scale) =
+                    (samples.delta(row, counter), if counter.unit() == Unit::Data { 4 } else { 1 });
+                let context = || {
+                    format!(
+                        "sweep {id}, {key}, {counter:?}, from {:?} to {:?}",
+                        before[counter.index()],
+                        now[counter.index()]
+                    )
+                };
+                let Some(((old, old_resets), (new, resets))) =
+                    before[counter.index()].zip(now[counter.index()])
+                else {
+                    continue;
+                };
+                if resets != old_resets {
+                    assert!(
+                        delta.is_none_or(|delta| (0..=new as i64 * scale).contains(&delta)),
+                        "a false spike: {}",
+                        context()
+                    );
+                } else if !flagged.contains(counter) {
+                    assert_eq!(delta, Some((new - old) as i64 * scale), "{}", context());
+                    exact += 1;
+                } else {
+                    assert!(delta.is_none_or(|delta| delta <= (new - old) as i64 * scale), "{}", context());
+                }
+            }
+        }
+    }
+    exact
+}
+
+fn simulate(seed: u64) {
+    let mut world = World::new(seed);
+    let dir = tempfile::tempdir_in("/dev/shm").unwrap();
+    let mut writer = Writer::open(dir.path(), "default").unwrap();
+    let mut missed: Vec<Restart> = Vec::new();
+    for sweep in 0..STORMY_SWEEPS + CALM_SWEEPS {
+        let stormy = sweep < STORMY_SWEEPS;
+        if stormy {
+            (0..world.random.u8(..3)).for_each(|_| world.misfortune());
+        }
+        let mut image = world.sweep();
+        image.restarts.append(&mut missed);
+        match if stormy { world.random.u8(..40) } else { u8::MAX } {
+            // The store's thread is behind.
+            0..3 => missed = image.restarts,
+            3 => world.bench.net.epoch += SignedDuration::from_secs(world.random.i64(-600..600)),
+            4..7 => writer.append(&image).and_then(|()| writer.commit()).unwrap(),
+            // The agent is killed.
+            7 => {
+                drop(writer);
+                writer = Writer::open(dir.path(), "default").unwrap();
+                world.bench.next_sweep = writer.resume().next_sweep;
+                world.bench.restart(writer.resume().ledger);
+            }
+            _ => writer.append(&image).unwrap(),
+        }
+    }
+    writer.close().unwrap();
+    assert!(check_store(dir.path(), &world.truth) > 200 * world.ports.len());
+
+    let calm = world.sweep();
+    assert_eq!(world.bench.differences(&calm.topology), Vec::<String>::new());
+    assert_eq!(calm.samples.count(Status::Ok), calm.topology.len(), "all is read again in the end");
+}
+
+#[test]
+fn stored_deltas_add_up_to_what_the_hardware_gained() {
+    let seeds = std::env::var("MADSWEEP_SEEDS").unwrap_or("0..200".to_owned());
+    let (first, end) = seeds.split_once("..").unwrap();
+    let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
+    let failed: Vec<u64> =
+        seeds.filter(|&seed| std::panic::catch_unwind(|| simulate(seed)).is_err()).collect();
+    assert_eq!(failed, [0u64; 0], "these seeds failed");
+}
