@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use agent::engine::{Engine, Failure, Lane, Limits, Manner};
-use agent::transport::{Frame, LocalPort, Outbox};
-use agent::{MILLISECOND, Nanos, SECOND};
 use mad_codec::header::{Header, Status, class, method};
 use mad_codec::{Lid, Mad};
+use madsweep_agent::engine::{Engine, Failure, Lane, Limits, Manner};
+use madsweep_agent::transport::{Frame, LocalPort, Outbox};
+use madsweep_agent::{MILLISECOND, Nanos, SECOND};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

@@ -10,6 +10,7 @@ pub struct Field {
 
 impl Field {
     /// A field that starts `bit` bits into byte `byte`.
+    #[inline(always)]
     pub const fn at(byte: u16, bit: u16, bits: u8) -> Field {
         assert!(bits >= 1 && bit % 8 + bits as u16 <= 64);
         Field { offset: byte * 8 + bit, bits }

@@ -212,8 +212,8 @@ fn upkeep(config: &Config, cpu: usize) -> impl FnMut(&AtomicBool) -> Result<(), 
 fn read_acm(server: acm::Server, metrics: Arc<Metrics>) -> impl FnMut(&AtomicBool) -> Result<(), String> {
     move |_| {
         let readings = acm::Client::connect(&server).and_then(|mut client| client.all_counters());
-        for reading in readings.map_err(|error| error.to_string())? {
-            metrics.acm(reading.endpoint, &reading.counter, reading.value);
+        for (endpoint, counter, value) in readings.map_err(|error| error.to_string())? {
+            metrics.acm(endpoint, &counter, value);
         }
         Ok(())
     }

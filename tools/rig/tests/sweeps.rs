@@ -11,7 +11,7 @@ use jiff::SignedDuration;
 use mad_codec::header::class;
 use mad_codec::pma::attribute;
 use mad_codec::{Counter, CounterSet, Guid, Lid, NodeType};
-use rig::virtual_time::Bench;
+use madsweep_rig::virtual_time::Bench;
 use sim::{Fault, Loss, Refusal, Silence};
 
 const SMALL: &str = "topology = 'fat-tree:4'\n";
@@ -59,7 +59,7 @@ fn asked(bench: &Bench, attribute: u16) -> u64 {
 
 #[test]
 fn odd_links_and_names_come_out_right() {
-    let mut bench = warm(&format!("topology = {:?}", rig::quirks()));
+    let mut bench = warm(&format!("topology = {:?}", madsweep_rig::quirks()));
     let image = bench.sweep();
     assert_eq!(bench.differences(&image.topology), Vec::<String>::new());
     assert!(all_ok(&image));
@@ -313,7 +313,7 @@ fn a_fabric_without_a_subnet_manager_is_skipped_until_one_comes() {
 #[test]
 fn a_router_is_read_and_is_no_host() {
     let folder = tempfile::tempdir().unwrap();
-    let dump = std::fs::read_to_string(rig::quirks()).unwrap();
+    let dump = std::fs::read_to_string(madsweep_rig::quirks()).unwrap();
     let dump = dump
         .replace("caguid=0x2c90300a00060\nCa", "rtguid=0x2c90300a00060\nRt")
         .replace("H-0002c90300a00060", "R-0002c90300a00060");

@@ -14,7 +14,7 @@ use mad_codec::counter::Unit;
 use mad_codec::header::{class, method};
 use mad_codec::pma::{Block, attribute};
 use mad_codec::{Counter, CounterSet, Lid};
-use rig::virtual_time::Bench;
+use madsweep_rig::virtual_time::Bench;
 use sim::{Fault, LinkedPort, Loss, Refusal, Silence};
 
 const STORMY_SWEEPS: usize = 30;
@@ -35,8 +35,11 @@ struct World {
 impl World {
     fn new(seed: u64) -> World {
         let mut random = fastrand::Rng::with_seed(seed);
-        let topology =
-            if random.u8(..4) == 0 { rig::quirks().display().to_string() } else { "fat-tree:4".to_owned() };
+        let topology = if random.u8(..4) == 0 {
+            madsweep_rig::quirks().display().to_string()
+        } else {
+            "fat-tree:4".to_owned()
+        };
         let scenario = format!(
             "topology = {topology:?}\nseed = {seed}\n[timing]\n\
              [[devices]]\ngeneration = 'extended'\nshare = 0.4\n\
