@@ -166,6 +166,7 @@ impl Outputs {
                 chores.push(Chore::spawn("acm", ACM_PERIOD, read_acm(server, Arc::clone(&metrics)))?);
             }
         }
+        feeds.iter().for_each(|feed| metrics.images_dropped(feed.name, 0));
         Ok(Outputs { metrics, feeds, chores, _front: front })
     }
 

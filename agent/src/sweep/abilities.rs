@@ -66,6 +66,8 @@ pub(super) enum Need {
 pub(super) struct Abilities {
     /// By need.
     pub support: [Support; 3],
+    /// The device's, when all this was learned.
+    pub moves: u32,
     capabilities: (u16, u32),
     /// What to take from PortCountersExtended, and what is left to take from PortCounters.
     pub wide: CounterSet,
@@ -81,6 +83,13 @@ pub(super) struct Abilities {
 impl Abilities {
     pub fn set_class(&mut self, class: &ClassPortInfo) {
         self.capabilities = (class.capabilities, class.capabilities2);
+    }
+
+    /// Has everything asked again.
+    pub fn doubt(&mut self) {
+        for support in self.support.iter_mut().chain([&mut self.details]) {
+            *support = Support { ever_proven: support.ever_proven, ..Support::default() };
+        }
     }
 
     pub fn of(&mut self, need: Need) -> &mut Support {

@@ -112,6 +112,10 @@ impl Reader {
             self.abilities.resize(sheet.plan.devices.len(), Abilities::default());
         }
         let abilities = &mut self.abilities[device as usize];
+        let moves = sheet.plan.devices[device as usize].moves;
+        if std::mem::replace(&mut abilities.moves, moves) != moves {
+            abilities.doubt();
+        }
         if let Some(need) = abilities.next_probe(sheet.now) {
             let attempts = abilities.of(need).attempts();
             return sheet.submit(

@@ -21,6 +21,8 @@ pub(super) struct Device {
     pub target: Target,
     /// Where it is asked; `None` while it is not.
     pub lid: Option<Lid>,
+    /// Rises when that changes. What was learned before may have been another device's answer.
+    pub moves: u32,
     pub rows: Range<u32>,
     /// The sweeps in a row in which it was asked and said nothing.
     pub silent_sweeps: u32,
@@ -58,7 +60,8 @@ impl Plan {
             self.topology = Arc::new(chart.topology);
         }
         self.ends = chart.ends;
-        self.devices.iter_mut().for_each(|device| (device.lid, device.rows) = (None, 0..0));
+        let former: Vec<Option<Lid>> = self.devices.iter_mut().map(|device| device.lid.take()).collect();
+        self.devices.iter_mut().for_each(|device| device.rows = 0..0);
         (self.device_of, self.blank) = Default::default();
         let subnet_is_up = scout.local_state() == Some(PortState::Active);
         let (mut switches, mut adapters, mut contested) = (Vec::new(), Vec::new(), Vec::new());
@@ -70,6 +73,7 @@ impl Plan {
                     end,
                     target,
                     lid: None,
+                    moves: 0,
                     rows: 0..0,
                     silent_sweeps: 0,
                     asked_at: 0,
@@ -96,6 +100,7 @@ impl Plan {
             let device = &mut self.devices[at as usize];
             device.lid =
                 lid.filter(|_| self.blank[rows.clone()].iter().any(|row| row.status == Status::NoResponse));
+            device.moves += u32::from(former.get(at as usize) != Some(&device.lid));
             device.rows = rows.start as u32..rows.end as u32;
             if let Some(lid) = device.lid {
                 engine.set_lid(device.target, lid);

@@ -170,7 +170,13 @@ fn a_pulled_cable_is_down_within_two_sweeps_and_returns() {
 
 #[test]
 fn swapped_lids_do_not_swap_histories() {
-    for (name, other) in [(HOST, "cn00700 mlx5_0"), ("leaf-04-04", "core-02-02"), (HOST, "leaf-09-01")] {
+    // All of them are far from the agent, so that the rolling pass does not get there first.
+    let pairs = [
+        ("cn00500 mlx5_0", "cn00700 mlx5_0"),
+        ("leaf-04-04", "spine-12-02"),
+        ("cn00900 mlx5_0", "leaf-09-01"),
+    ];
+    for (name, other) in pairs {
         let mut bench = warm(LARGE);
         let (node, other, before) = (guid(&bench, name), guid(&bench, other), bench.sweep());
         bench.apply(Fault::SwapLids { node, other });
@@ -255,7 +261,7 @@ fn what_a_device_lacks_is_not_asked_for_in_every_sweep() {
             });
             let image = bench.sweeps(12);
             let case = format!("{attribute:#x}, {refusal:?}, {from_the_start}");
-            assert!(all_ok(&image) && delta(&image, node, 2, Counter::XmitBytes) > Some(0), "{case}");
+            assert!(all_ok(&image) && delta(&image, node, 2, Counter::XmitDiscards) > Some(0), "{case}");
             assert!(image.info.mads_sent <= 97 && image.info.mads_timed_out == 0, "{case}: {:?}", image.info);
         }
     }
