@@ -60,7 +60,6 @@ fn bad_arguments_are_wrong_usage() {
     says("smp portinfo 1 256", 2, "is not a port");
     says("pma 1 4-2", 2, "runs backwards");
     says("pma -R 1 1 0", 2, "selects no counter");
-    says("sa LFTR 1/65536", 2, "from 0 to 65535");
     says("sa -L", 2, "need a node's name");
     says("sa -L cn01 HCA-1", 2, "quote a name");
 }
@@ -81,6 +80,8 @@ fn failures_are_in_words() {
     says("smp -t 20 nodeinfo 999", 1, "the node at LID 999 did not answer before the timeout");
     says("pma -t 20 999 1", 1, "the PMA at LID 999 did not answer");
     says("smp -D portinfo 0,1 5", 1, "has no port 5; its last is 4");
+    says("sa", 1, "has no SA");
+    says("pma -G 0x11", 1, "has no SA");
     says("smp switchinfo 1", 1, "is not a switch");
     says("smp -D nodeinfo 0,1,9", 1, "the path ends at 0,1: that node has ports 1 to 4, and no port 9");
     says(&format!("pma {} 9", switch_lid()), 1, "such as the port number (MAD status 0x001c)");

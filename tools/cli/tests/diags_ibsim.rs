@@ -95,6 +95,7 @@ fn sa_prints_what_saquery_prints() {
     assert_eq!(succeeds(&mut fabric.ours("sa", &["-L", "cn002 HCA-1"])), "9\n");
     assert_eq!(succeeds(&mut fabric.ours("sa", &["-G", "cn002 HCA-1"])), "0x0002c90300a00062\n");
     assert!(fails(&mut fabric.ours("sa", &["nobody"]), 1).contains("no node named \"nobody\""));
+    assert!(fails(&mut fabric.ours("sa", &["LFTR", "2/65536"]), 2).contains("from 0 to 65535"));
     assert_eq!(rows(&mut fabric.ours("sa", &["-s"]))[0]["disabled"], false);
     assert_eq!(rows(&mut fabric.ours("sa", &["LFTR", "3/0"])).len(), 10, "a route to each LID");
 

@@ -19,6 +19,7 @@ use records::{KINDS, Kind, LINKS, NODE_DESCRIPTION, NODE_LID, NODE_PORT_GUID, NO
 
 pub fn run(args: Args) -> Result<()> {
     let (kind, words) = kind_and_words(&args)?;
+    args.common.require_sa()?;
     args.common.connect(0, |client| {
         let sa = client.sa(args.common.timeout().unwrap_or(TABLE_TIMEOUT), args.smkey.unwrap_or(0))?;
         let mut session = Session { sa, args: &args, cut_short: false };

@@ -4,14 +4,14 @@ use std::ffi::OsStr;
 
 use agent::query::{self, Client, Destination};
 use agent::{MILLISECOND, Nanos};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::builder::TypedValueParser;
 use clap::error::ErrorKind;
 use clap::{Arg, Command};
 use mad_codec::{Guid, Lid};
 
 use crate::Usage;
-use crate::fabric::FabricArgs;
+use crate::fabric::{FabricArgs, FabricSpec};
 use crate::render::Format;
 
 #[derive(clap::Args)]
@@ -38,10 +38,23 @@ impl Common {
         work(&mut Client::new(transport.as_mut(), limits, m_key))
     }
 
+    /// Our simulator would stay silent, and the wait for a table is long.
+    pub fn require_sa(&self) -> Result<()> {
+        let simulated = matches!(self.fabric.fabric, Some(FabricSpec::Sim(_)));
+        ensure!(
+            !simulated,
+            "a simulated fabric has no SA to ask; address its nodes by LID, or run OpenSM on `madsweep sim serve`"
+        );
+        Ok(())
+    }
+
     pub fn locate(&self, client: &mut Client<'_>, address: Address) -> Result<Destination> {
         match address {
             Address::Lid(lid) => Ok(Destination { lid, sl: 0 }),
-            Address::Guid(guid) => Ok(client.sa(query::limits(self.timeout()).timeout, 0)?.locate(guid)?),
+            Address::Guid(guid) => {
+                self.require_sa()?;
+                Ok(client.sa(query::limits(self.timeout()).timeout, 0)?.locate(guid)?)
+            }
         }
     }
 }
