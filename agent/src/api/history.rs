@@ -60,8 +60,8 @@ impl History {
         }
     }
 
-    pub fn find(&self, at: At) -> Result<Found, ApiError> {
-        let at = match at {
+    pub fn find(&self, asked: At) -> Result<Found, ApiError> {
+        let at = match asked {
             At::Age(age) => At::Time(Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN)),
             other => other,
         };
@@ -83,7 +83,7 @@ impl History {
 
         let missing = |more: &str| {
             let message = format!(
-                "the agent has no image at {at}; it has sweeps {} to {newest} in memory{more}",
+                "the agent has no image at {asked}; it has sweeps {} to {newest} in memory{more}",
                 oldest.id
             );
             ApiError::from(QueryError::UnknownImage(message))

@@ -1,0 +1,218 @@
+//! `madsweep pa`, against a running agent and against its store.
+
+mod common;
+mod pa_agent;
+
+use std::process::Command;
+
+use common::{fails, rows, succeeds};
+use pa_agent::{Agent, CONFIG, number};
+use rig::wait_until;
+use rustix::process::Signal;
+use serde_json::Value;
+
+#[test]
+fn the_store_and_the_agent_give_equal_answers() {
+    let queries = [
+        "image",
+        "groups",
+        "vfs",
+        "traffic",
+        "traffic --group rack",
+        "traffic --vf default",
+        "errors",
+        "errors --group HFIs",
+        "ports --group rack",
+        "ports --vf default",
+        "nodes --start 3 --limit 9",
+        "links",
+        "links --node leaf-01-01 --port 2",
+        "focus utilization",
+        "focus utilization-low --group SWs",
+        "focus packet-rate --vf default",
+        "focus integrity --limit 3",
+        "focus congestion",
+        "focus xmit_bytes",
+        "focus no-response",
+        "focus vf-utilization --vf default",
+        "filter integrity>0 utilization>=500 --any",
+        "counters",
+        "counters --mode raw",
+        "counters --mode raw --node leaf-01-01 --port 1",
+        "counters --vf default --limit 2",
+    ];
+    let mut agent = Agent::start();
+    wait_until("the P_Key tables are read", || number(&agent.row("vfs"), "ports") == 96);
+    let freeze = agent.row("freeze");
+    let (id, sweep) = (freeze["frozen"].as_str().unwrap(), number(&freeze, "sweep"));
+    let answers = queries.map(|query| rows(&mut agent.live(&format!("{query} --frozen {id}"))));
+    let worst = agent.row(&format!("focus integrity --group HFIs --frozen {id}"));
+    let errors = number(&agent.row(&format!("focus rcv_errors --group HFIs --frozen {id}")), "value");
+    assert_eq!((&worst["name"], number(&worst, "value")), (&"cn00003 mlx5_0".into(), 7 * errors));
+
+    agent.await_sweeps(2);
+    agent.stop();
+    for (query, answer) in queries.iter().zip(answers) {
+        assert!(!answer.is_empty(), "{query}");
+        assert_eq!(rows(&mut agent.stored(&format!("{query} --at {sweep}"))), answer, "{query}");
+    }
+}
+
+#[test]
+fn an_image_is_found_in_the_store_once_it_has_left_memory() {
+    let agent = Agent::start();
+    let image = agent.row("image");
+    let (sweep, started) = (number(&image, "sweep"), image["ts"].as_str().unwrap());
+    let counters = rows(&mut agent.live(&format!("counters --mode raw --at {sweep}")));
+    agent.await_sweeps(12);
+    assert_eq!(agent.row(&format!("image --at {started}")), image);
+    assert_eq!(rows(&mut agent.live(&format!("counters --mode raw --at {sweep}"))), counters);
+
+    let before = number(&agent.row("image"), "sweep");
+    let (back, after) = (number(&agent.row("image --at -12"), "sweep"), number(&agent.row("image"), "sweep"));
+    assert!((before..=after).contains(&(back + 12)), "{back} is not 12 before one of {before} to {after}");
+}
+
+#[test]
+fn a_past_image_keeps_the_groups_of_its_time() {
+    let mut agent = Agent::start();
+    let sweep = number(&agent.row("image"), "sweep");
+    std::fs::write(agent.path("madsweep.toml"), CONFIG.replace("rack", "row")).unwrap();
+    agent.running.signal(Signal::HUP);
+    wait_until("the group is renamed", || agent.row("groups --start 3")["group"] == "row");
+    assert_eq!(agent.row(&format!("groups --start 3 --at {sweep}"))["group"], "rack");
+    agent.stop();
+    assert_eq!(rows(&mut agent.stored(&format!("groups --start 3 --at {sweep}")))[0]["group"], "rack");
+    assert!(
+        fails(&mut agent.stored("traffic --group rack"), 1).contains("this image has All, HFIs, SWs, row")
+    );
+}
+
+#[test]
+fn totals_are_the_sum_of_the_deltas_since_a_clear_even_across_a_restart() {
+    const PORT: &str = "--node leaf-01-01 --port 1";
+    let agent = Agent::start();
+    let raw = |agent: &Agent, sweep: i64| {
+        number(&agent.row(&format!("counters --mode raw {PORT} --at {sweep}")), "xmit_data")
+    };
+    let cleared_at = number(&agent.row(&format!("clear {PORT} --counter xmit_bytes")), "sweep");
+    agent.await_sweeps(2);
+    let totals = agent.row(&format!("counters --mode totals {PORT}"));
+    let gained = raw(&agent, number(&totals, "sweep")) - raw(&agent, cleared_at);
+    assert!(gained > 0, "the hardware's counter was not cleared, and goes on");
+    assert_eq!(number(&totals, "xmit_bytes"), 4 * gained);
+
+    // The simulator starts again with the agent, so what the totals gain then is whatever the store has.
+    let mut agent = agent.restart();
+    let totals = agent.row(&format!("counters --mode totals {PORT}"));
+    agent.stop();
+    let delta = |back: i64| rows(&mut agent.stored(&format!("counters {PORT} --at -{back}"))).remove(0);
+    let since_clear = (0..).map(delta).take_while(|row| number(row, "sweep") > cleared_at);
+    let counted = since_clear.filter(|row| number(row, "sweep") <= number(&totals, "sweep"));
+    assert_eq!(
+        number(&totals, "xmit_bytes"),
+        counted.filter_map(|row| row["xmit_bytes"].as_i64()).sum::<i64>()
+    );
+}
+
+#[test]
+fn a_frozen_image_outlives_memory_and_the_stores_files() {
+    let agent = Agent::start();
+    let first = number(&agent.row("image"), "sweep");
+    agent.await_sweeps(12);
+    let freeze = agent.row(&format!("freeze --at {first} --lease 5m"));
+    let frozen = format!("--frozen {}", freeze["frozen"].as_str().unwrap());
+    let counters = rows(&mut agent.live(&format!("counters --mode raw {frozen}")));
+    assert!(counters[0]["xmit_data"].is_u64());
+    std::fs::rename(agent.path("store/samples"), agent.path("removed")).unwrap();
+    assert_eq!(rows(&mut agent.live(&format!("counters --mode raw --at {first}"))), counters);
+
+    assert!(fails(&mut agent.live(&format!("move {frozen} --at 999999999")), 1).contains("no image at"));
+    assert_eq!(agent.row(&format!("renew {frozen}")), freeze);
+    assert!(number(&agent.row(&format!("move {frozen}")), "sweep") > first);
+    assert_eq!(number(&agent.row(&format!("release {frozen}")), "lease_us"), 0);
+    assert!(fails(&mut agent.live(&format!("image {frozen}")), 1).contains("no image is frozen"));
+
+    let brief = agent.row("freeze --lease 1ms");
+    agent.await_sweeps(1);
+    fails(&mut agent.live(&format!("renew --frozen {}", brief["frozen"].as_str().unwrap())), 1);
+}
+
+#[test]
+fn each_mistake_has_its_own_message() {
+    let mistakes = [
+        ("traffic --group nope", 1, "there is no group \"nope\""),
+        ("traffic --vf nope", 1, "there is no virtual fabric \"nope\""),
+        ("counters --lid 40000", 1, "no port with LID 40000"),
+        ("image --at 999999999", 1, "no image at 999999999"),
+        ("image --at 3d", 1, "no image at 72h"),
+        ("links --node leaf-01-01 --port 99", 2, "has no port 99"),
+        ("focus speed", 2, "is not a select"),
+        ("focus integrity routing", 2, "only one select"),
+        ("traffic rack", 2, "unexpected \"rack\""),
+        ("traffic --lid 1", 2, "takes no \"lid\""),
+    ];
+    let mut agent = Agent::start();
+    let check = |mut command: Command, status: i32, why: &str| {
+        let message = fails(&mut command, status);
+        assert!(message.contains(why), "{command:?}: {message}");
+    };
+    mistakes.iter().for_each(|&(words, status, why)| check(agent.live(words), status, why));
+    check(agent.pa(&format!("freeze --agent {}", agent.address)), 1, "needs a token");
+    check(agent.pa(&format!("image --agent {}/elsewhere", agent.address)), 1, "the routes are");
+    check(agent.pa("image --agent ftp://127.0.0.1"), 2, "not an agent's URL");
+    check(agent.pa("image"), 2, "--store DIR or --agent URL");
+    agent.stop();
+    mistakes.iter().for_each(|&(words, status, why)| check(agent.stored(words), status, why));
+    check(agent.stored("clear --all"), 2, "give --agent URL");
+    check(agent.stored("counters --mode totals"), 2, "--agent URL");
+    check(agent.stored("image --name other"), 1, "no fabric \"other\"");
+    check(agent.pa("image --store nowhere"), 1, "no store in nowhere");
+}
+
+const LINK_RATES: &str = r#"
+import json, sys
+import duckdb
+
+rates = """
+    with ports as (
+        select * from read_parquet('store/topology/*/*/*.parquet') where sweep <= $sweep
+        qualify row_number() over (partition by guid, port order by sweep desc) = 1
+    ), samples as (select * from read_parquet('store/samples/*/*/*.parquet') where sweep = $sweep
+    ), rates as (
+        select ports.*, case when own.status = 'ok' then
+            greatest(own.xmit_bytes * 1e6 / own.interval_us, far.rcv_bytes * 1e6 / far.interval_us) end as rate
+        from ports join samples own using (guid, port)
+        left join samples far on far.guid = ports.peer_guid and far.port = ports.peer_port
+    )
+"""
+ranking = """
+    select a.guid_hex, a.port from rates a join rates b on b.guid = a.peer_guid and b.port = a.peer_port
+    where (a.lid, a.port) < (b.lid, b.port)
+    order by greatest(a.rate * 1e3 / a.capacity_bytes_per_second, b.rate * 1e3 / b.capacity_bytes_per_second) desc,
+        a.lid, a.port
+    limit 20
+"""
+def ask(sql: str) -> list[tuple[object, ...]]:
+    return duckdb.execute(rates + sql, {"sweep": int(sys.argv[1])}).fetchall()
+
+print(json.dumps({"total": ask("select sum(rate) from rates")[0][0], "ranking": ask(ranking)}))
+"#;
+
+#[test]
+#[ignore = "needs python3 with duckdb"]
+fn duckdb_finds_the_same_traffic_and_ranking_in_the_store() {
+    let mut agent = Agent::start();
+    agent.stop();
+    let traffic = rows(&mut agent.stored("traffic")).remove(0);
+    let mut python = Command::new("python3");
+    python.args(["-c", LINK_RATES, &traffic["sweep"].to_string()]).current_dir(agent.path(""));
+    let theirs: Value = serde_json::from_str(&succeeds(&mut python)).unwrap();
+
+    let (ours, total) =
+        (traffic["bytes_per_second_total"].as_f64().unwrap(), theirs["total"].as_f64().unwrap());
+    assert!(ours > 0.0 && (ours - total).abs() < ours * 1e-12, "{ours} against {total}");
+    let ranking = rows(&mut agent.stored("focus utilization --limit 20"));
+    let ranking: Value = ranking.iter().map(|row| vec![row["guid"].clone(), row["port"].clone()]).collect();
+    assert_eq!(ranking, theirs["ranking"]);
+}
