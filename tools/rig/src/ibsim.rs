@@ -127,6 +127,10 @@ impl Ibsim {
         self.preload.sockname()
     }
 
+    pub fn preload(&self) -> &Preload {
+        &self.preload
+    }
+
     /// See [`Preload::tool`].
     pub fn tool(&self, program: &str) -> Command {
         self.preload.tool(program)

@@ -1,0 +1,82 @@
+//! What the sweep's own thread spends on a MAD, from the request to the finished column.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::fs;
+use std::os::unix::net::UnixStream;
+use std::process::Command;
+use std::sync::Arc;
+
+use agent::scout::Labels;
+use agent::sweep::{Link, Settings, Sweeper};
+use agent::transport::{Endpoint, Io};
+use analyzers::Ledger;
+use rig::output_of;
+use sim::{Fabric, Scenario};
+
+use crate::measure::{built, scratch};
+
+const FABRIC: &str = "fat-tree:24";
+const MADS: f64 = 20_736.0;
+
+thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[allow(unsafe_code)]
+// SAFETY: every call goes to the system's allocator as it is.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: likewise.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+/// The first thread's instructions in a run of `count` sweeps. Valgrind cannot wait in io_uring.
+fn instructions(count: u32) -> f64 {
+    let dir = scratch();
+    let mut command = Command::new("valgrind");
+    command
+        .current_dir(&dir)
+        .args(["--tool=callgrind", "--separate-threads=yes", "--callgrind-out-file=out"])
+        .arg(built("madsweep"));
+    let flags = format!(
+        "run --fabric sim:{FABRIC} --io poll --interval 0 --timeout 30s --smp-rate 2 --store store --count {count}"
+    );
+    output_of(command.args(flags.split(' ')));
+    let profile = fs::read_to_string(dir.path().join("out-01")).unwrap();
+    profile.lines().find_map(|line| line.strip_prefix("totals: ")).unwrap().parse().unwrap()
+}
+
+fn allocations() -> u64 {
+    let ((ours, theirs), fabric) =
+        (UnixStream::pair().unwrap(), Fabric::new(&Scenario::load(FABRIC).unwrap()));
+    std::thread::spawn(move || sim::serve_stream(fabric, theirs));
+    let (endpoint, settings) =
+        (Endpoint::Stream { socket: Arc::new(ours), receive_queue: 512 }, Settings::default());
+    let (mut transport, _) = endpoint.open(Some(Io::Uring), &settings.limits).unwrap();
+    let mut sweeper = Sweeper::new(transport.as_ref(), settings, Labels::default(), Ledger::default());
+    let link = &mut Link { transport: transport.as_mut(), go_on: &mut |_| true };
+    sweeper.discover(link).unwrap();
+    let mut sweep = |id: u64| {
+        ALLOCATIONS.set(0);
+        sweeper.sweep(link, id).unwrap();
+        ALLOCATIONS.get()
+    };
+    (1..4).for_each(|id| _ = sweep(id));
+    sweep(4)
+}
+
+pub fn run() {
+    println!("{:.0} instructions a MAD", (instructions(13) - instructions(3)) / 10.0 / MADS);
+    println!("{} allocations in a sweep of {MADS} MADs", allocations());
+}

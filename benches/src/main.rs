@@ -1,0 +1,60 @@
+//! madsweep beside its peers and its floors. `benches/run [NAME...]` builds what this needs and runs it.
+
+mod cost;
+mod floor;
+mod guest;
+mod measure;
+mod otlp;
+mod peers;
+mod queries;
+mod scale;
+
+use std::process::{Command, ExitCode};
+
+const ALL: [(&str, fn()); 11] = [
+    ("ibsim", peers::on_ibsim),
+    ("discovery", peers::discovery),
+    ("model", peers::on_the_model),
+    ("guest", guest::run),
+    ("instructions", cost::run),
+    ("scale", scale::time),
+    ("memory", scale::memory),
+    ("clients", scale::clients),
+    ("queries", queries::run),
+    ("otlp", otlp::run),
+    ("store", store),
+];
+
+fn store() {
+    for (ports, sweeps) in [("70000", "60"), ("500", "1000"), ("500", "10000")] {
+        let dir = measure::scratch();
+        println!("{ports} ports, {sweeps} sweeps");
+        print!(
+            "{}",
+            rig::output_of(
+                Command::new(measure::built("examples/store_load")).arg(dir.path()).args([ports, sweeps])
+            )
+        );
+    }
+}
+
+fn main() -> ExitCode {
+    let names: Vec<String> = std::env::args().skip(1).filter(|name| name != "--bench").collect();
+    if let [name, window] = &names[..]
+        && name == guest::FLOOR
+    {
+        guest::floor(window.parse().expect("a window"));
+        return ExitCode::SUCCESS;
+    }
+    if let Some(unknown) = names.iter().find(|name| ALL.iter().all(|(known, _)| known != name)) {
+        eprintln!("there is no benchmark {unknown:?}; choose among {}", ALL.map(|(name, _)| name).join(", "));
+        return ExitCode::from(2);
+    }
+    for (name, run) in
+        ALL.into_iter().filter(|(name, _)| names.is_empty() || names.iter().any(|each| each == name))
+    {
+        println!("\n== {name}");
+        run();
+    }
+    ExitCode::SUCCESS
+}

@@ -1,0 +1,81 @@
+//! The PA queries on a full subnet's image, beside DuckDB on the same data.
+
+use std::process::Command;
+
+use analyzers::query::{Query, Request, Select};
+use analyzers::table::json;
+use analyzers::{At, Category};
+use exporters::store::Reader;
+use jiff::Timestamp;
+use rig::output_of;
+use serde_json::Value;
+
+use crate::measure::{Runs, madsweep, scratch, wall_ms};
+
+/// Some ports have errors or wait, so that no column can be skipped as all zeros.
+fn scenario() -> String {
+    let mut text = "topology = 'fat-tree:56'\n".to_owned();
+    let counters = [
+        "symbol_errors",
+        "rcv_errors",
+        "xmit_wait",
+        "xmit_discards",
+        "rcv_constraint_errors",
+        "rcv_switch_relay_errors",
+    ];
+    for (at, counter) in (0..1500).zip(counters.iter().cycle()) {
+        let rate = if *counter == "xmit_wait" { 1_000_000 * at } else { at };
+        text += &format!(
+            "[[fault]]\nkind = 'counter-rate'\nnode = 'leaf-{:02}-{:02}'\nport = {}\ncounter = '{counter}'\nper_second = {rate}\n",
+            at % 56,
+            at / 56,
+            1 + at % 53
+        );
+    }
+    text
+}
+
+pub fn run() {
+    let dir = scratch();
+    std::fs::write(dir.path().join("fabric.toml"), scenario()).unwrap();
+    output_of(
+        madsweep("run --fabric sim:fabric.toml --count 3 --interval 1s --store store").current_dir(&dir),
+    );
+    let store = dir.path().join("store");
+    let image = Reader::open(&store, None).unwrap().image(At::NEWEST, Timestamp::now()).unwrap();
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/duckdb_queries.py");
+    let duckdb: Value =
+        serde_json::from_str(&output_of(Command::new("python3").arg(script).arg(&store))).unwrap();
+
+    let queries = [
+        ("traffic", Query::Traffic),
+        ("errors", Query::Errors),
+        ("focus integrity", Query::Focus(Select::Category(Category::Integrity))),
+        ("focus utilization", Query::Focus(Select::Utilization)),
+    ];
+    for (name, query) in queries {
+        let mut request = Request::new(query);
+        request.page.limit = Some(20);
+        let ours: Value = serde_json::from_str(&json(&request.answer(&image).unwrap())).unwrap();
+        for (at, row) in duckdb[name]["rows"].as_array().unwrap().iter().enumerate() {
+            for (column, theirs) in row.as_object().unwrap() {
+                let near = theirs
+                    .as_f64()
+                    .zip(ours[at][column].as_f64())
+                    .is_some_and(|(a, b)| (a - b).abs() <= a * 1e-9);
+                assert!(
+                    near || *theirs == ours[at][column],
+                    "{name}, row {at}, {column}: {theirs} and our {}",
+                    ours[at][column]
+                );
+            }
+        }
+        let our_ms = Runs::of(21, || wall_ms(|| request.answer(&image)));
+        let their_ms: Runs =
+            duckdb[name]["ms"].as_array().unwrap().iter().filter_map(Value::as_f64).collect();
+        println!(
+            "{name}: DuckDB {their_ms} ms, madsweep {our_ms} ms: {:.1}× as fast",
+            their_ms.over(&our_ms)
+        );
+    }
+}

@@ -1,0 +1,146 @@
+//! A full subnet's time and memory, and what the API's clients cost the sweep.
+
+use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use rig::{Preload, Process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::measure::{Runs, Sweeps, first_row, madsweep, scratch, start, threads};
+
+const FULL_PORTS: f64 = 263_424.0;
+
+pub fn time() {
+    for io in ["uring", "poll"] {
+        let per_port = [(26, "100ms", 40), (56, "1s", 8)].map(|(radix, interval, count)| {
+            let mut sweeps = Sweeps::default();
+            (0..3).for_each(|_| {
+                sweeps.add(&format!("--fabric sim:fat-tree:{radix} --io {io} --interval {interval}"), count)
+            });
+            println!(
+                "fat-tree:{radix}, {io}: {} ms, and {} ms of CPU with the simulator's",
+                sweeps.wall_ms, sweeps.cpu_ms
+            );
+            sweeps.wall_ms.median() / sweeps.mads as f64
+        });
+        println!(
+            "  {:.0} and {:.0} ns a port: {:.2}×",
+            per_port[0] * 1e6,
+            per_port[1] * 1e6,
+            per_port[1] / per_port[0]
+        );
+    }
+}
+
+/// An agent with a store and the API.
+struct Agent {
+    process: Process,
+    url: String,
+    _dir: TempDir,
+}
+
+impl Agent {
+    fn start(radix: u8, interval: &str) -> Agent {
+        let dir = scratch();
+        let flags = format!(
+            "run --fabric sim:fat-tree:{radix} --interval {interval} --listen 127.0.0.1:0 --token-file token --store store"
+        );
+        let (process, line) = start(madsweep(&flags).current_dir(&dir), "listening on");
+        Agent { process, url: line.rsplit(' ').next().unwrap().to_owned(), _dir: dir }
+    }
+
+    fn get(&self, route: &str) -> Option<Value> {
+        let text = ureq::get(format!("{}/api/v1/pa/{route}", self.url))
+            .call()
+            .ok()?
+            .body_mut()
+            .read_to_string()
+            .ok()?;
+        Some(first_row(&text))
+    }
+
+    /// Waits for a sweep with this id or a later one, and returns its id.
+    fn reach(&self, sweep: u64) -> u64 {
+        loop {
+            match self.get("groups").and_then(|row| row["sweep"].as_u64()) {
+                Some(newest) if newest >= sweep => return newest,
+                _ => std::thread::sleep(Duration::from_millis(50)),
+            }
+        }
+    }
+}
+
+/// A line of `/proc/PID/status`, in KiB.
+fn status_kib(process: &Process, label: &str) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", process.0.id())).unwrap();
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix(label)?.trim().strip_suffix(" kB"))
+        .unwrap()
+        .parse()
+        .unwrap()
+}
+
+pub fn memory() {
+    let server = start(
+        &mut madsweep(&format!("sim serve fat-tree:56 --sockname {}", Preload::default().sockname())),
+        "ready",
+    )
+    .0;
+    let simulator = status_kib(&server, "VmRSS:");
+    drop(server);
+    let agent = Agent::start(56, "600ms");
+    let per_port = |label: &str| (status_kib(&agent.process, label) - simulator) / FULL_PORTS;
+    for hundred in 0..5 {
+        let mut sweep = 100 * hundred + 20;
+        let resident = Runs::of(9, || {
+            agent.reach(sweep);
+            sweep += 10;
+            per_port("VmRSS:")
+        });
+        println!("to sweep {}: {resident} KiB a port", sweep - 10);
+    }
+    println!(
+        "at the peak: {:.2} KiB a port, besides the simulator's {:.2}",
+        per_port("VmHWM:"),
+        simulator / FULL_PORTS
+    );
+}
+
+pub fn clients() {
+    const ROUTES: [&str; 4] =
+        ["traffic", "errors", "focus?select=integrity&limit=20", "focus?select=utilization&limit=20"];
+    let agent = Agent::start(24, "250ms");
+    let sweep_thread_ms = || {
+        let used = || threads(agent.process.0.id())[0].1;
+        let first = agent.reach(agent.reach(5) + 1);
+        let before = used();
+        let last = agent.reach(first + 16);
+        (used() - before) / (last - first) as f64
+    };
+    let (mut alone, mut busy, mut answers) = (Runs::default(), Runs::default(), 0);
+    for _ in 0..5 {
+        alone.push(sweep_thread_ms());
+        let done = AtomicBool::new(false);
+        let client = || {
+            ROUTES
+                .iter()
+                .cycle()
+                .take_while(|_| !done.load(Ordering::Relaxed))
+                .filter_map(|route| agent.get(route))
+                .count()
+        };
+        std::thread::scope(|scope| {
+            let clients: Vec<_> = (0..16).map(|_| scope.spawn(client)).collect();
+            busy.push(sweep_thread_ms());
+            done.store(true, Ordering::Relaxed);
+            answers += clients.into_iter().map(|client| client.join().unwrap()).sum::<usize>();
+        });
+    }
+    println!(
+        "the sweep's thread: {alone} ms of CPU a sweep alone, {busy} beside 16 clients ({answers} answers): {:.2}×",
+        busy.over(&alone)
+    );
+}
