@@ -107,15 +107,14 @@ impl Scout {
         (self.map.owner(end), &self.map.node(end).info)
     }
 
+    pub fn hosts_manager(&self, end: End) -> bool {
+        self.map.address(end).is_some_and(|address| address.is_sm())
+    }
+
     /// The ports that say that they are subnet managers. This changes only with the version.
     pub fn manager_ports(&self) -> Vec<End> {
-        let is_sm = |&end: &End| {
-            self.map[end].own.as_ref().and_then(|own| own.address).is_some_and(|address| address.is_sm())
-        };
-        self.map
-            .ends()
-            .filter(|end| is_sm(end) && !self.map.is_mute(*end) && self.map.is_reachable(*end))
-            .collect()
+        let owners = self.map.ends().filter(|&end| self.map[end].own.is_some() && self.hosts_manager(end));
+        owners.filter(|&end| !self.map.is_mute(end) && self.map.is_reachable(end)).collect()
     }
 
     /// The master first, then the others by priority.

@@ -277,7 +277,8 @@ impl Reader {
     }
 
     /// Once every port is read: tries the optional attributes on one device of each kind that has
-    /// not shown them yet. A different one each `turn`, in case that one is at fault.
+    /// not shown them yet. A different one each `turn`, in case that one is at fault. Never the subnet
+    /// manager's: ibsim passes what it cannot answer to the OpenSM there, which crashes.
     pub fn study_models(&mut self, scout: &Scout, turn: u64, sheet: &mut Sheet<'_>) {
         let (order, now) = (&sheet.plan.order, sheet.now);
         for &device in order {
@@ -302,6 +303,7 @@ impl Reader {
                 let of_model = |&&device: &&u32| {
                     sheet.notes.alive[device as usize]
                         && self.abilities.get(device as usize).is_some_and(|of| of.model == Some(index))
+                        && !scout.hosts_manager(sheet.plan.devices[device as usize].end)
                 };
                 let (before, after) = order.split_at(turn as usize % order.len().max(1));
                 if let Some(&device) = after.iter().chain(before).find(of_model) {

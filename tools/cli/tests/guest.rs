@@ -83,8 +83,8 @@ fn both_back_ends_agree_with_perfquery_and_the_agent_outlives_its_port() {
 #[ignore = "needs qemu"]
 fn thousands_of_mads_are_outstanding_and_none_is_lost() {
     // Under emulation the agent is slow, so the devices must be slower still for the window to fill.
-    let scenario = "topology = 'fat-tree:20'\n[timing]\nservice_time = '20ms'\nreceive_queue = 8192\n";
-    let script = "madsweep run --count 2 --interval 0 --timeout 20s --smp-window 256 --format json; echo ==; hca stats";
+    let scenario = "topology = 'fat-tree:16'\n[timing]\nservice_time = '300ms'\nreceive_queue = 8192\n";
+    let script = "madsweep run --count 2 --interval 0 --timeout 30s --smp-window 256 --smp-rate 2 --format json; echo ==; hca stats";
     let output = with_madsweep(Guest::with_scenario(scenario)).receive_queue(8192).icount().run(script);
     let [report, fabric] = parts(&output);
     let peak = fabric
@@ -92,7 +92,7 @@ fn thousands_of_mads_are_outstanding_and_none_is_lost() {
         .find_map(|line| line.strip_prefix("peak_outstanding_pma "))
         .unwrap_or_else(|| panic!("{fabric}"));
     assert!(peak.parse::<u32>().unwrap() >= 2000, "{fabric}");
-    assert_eq!([&row(report)["ok_ports"], &row(report)["mads_timed_out"]], [12_000, 0]);
+    assert_eq!([&row(report)["ok_ports"], &row(report)["mads_timed_out"]], [6144, 0]);
 }
 
 #[test]

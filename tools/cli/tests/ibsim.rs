@@ -99,6 +99,7 @@ fn counters_set_between_sweeps_are_exact_deltas_and_head_the_focus_list() {
         let since = read("PortXmitData:") - raw["xmit_data"].as_u64().unwrap();
         assert!(since.is_multiple_of(72) && since < 72 * 10_000, "{since}");
 
+        assert_eq!(pa(&["image"])["sm_state"], "master", "OpenSM has outlived our probes");
         let worst = pa(&["focus", "integrity"]);
         let end = ["", "peer_"].into_iter().find(|end| {
             worst[format!("{end}guid")] == victim["guid"] && worst[format!("{end}port")] == victim["port"]
