@@ -96,8 +96,9 @@ fn with_the_sdk(all: BTreeMap<String, Points>, compress: bool) -> Runs {
         .with_reader(PeriodicReader::builder(encoder).with_interval(Duration::from_hours(1)).build())
         .with_view(|_: &Instrument| Stream::builder().with_cardinality_limit(200_000).build().ok())
         .build();
+    let meter = provider.meter("madsweep");
     for (name, points) in all {
-        let counter = provider.meter("madsweep").f64_observable_counter(name);
+        let counter = meter.f64_observable_counter(name);
         counter
             .with_callback(move |to| {
                 points.iter().for_each(|(value, attributes)| to.observe(*value, attributes))
