@@ -358,9 +358,15 @@ impl Ledger {
         }
         kept.into_iter().for_each(|(column, row, value)| self.last.columns[column][row] = value);
         if !self.expected.is_empty() {
-            for (key, now) in self.topology.keys().iter().zip(&now.ports) {
-                if now.status == Status::Ok {
-                    self.expected.remove(key);
+            for ((key, now), last) in self.topology.keys().iter().zip(&now.ports).zip(&self.last.ports) {
+                // A reading that left a counter out has not shown its restart yet.
+                if let Some(restart) = self.expected.get_mut(key).filter(|_| now.status == Status::Ok) {
+                    let unread = last.known & !now.known;
+                    (restart.counters, restart.unknown) =
+                        (restart.counters & unread, restart.unknown & unread);
+                    if restart.counters.is_empty() {
+                        self.expected.remove(key);
+                    }
                 }
             }
         }
@@ -372,3 +378,6 @@ impl Ledger {
 fn interval_us(now: &Reading, last: &Reading) -> Option<i64> {
     (now.status == Status::Ok && !last.known.is_empty()).then(|| now.at_us - last.at_us).filter(|&us| us > 0)
 }
+
+#[cfg(test)]
+mod tests;
