@@ -9,9 +9,12 @@ use super::error::Context;
 use super::layout::names;
 
 #[cfg(test)]
+type Fault = Box<dyn FnMut() -> io::Result<()>>;
+
+#[cfg(test)]
 thread_local! {
     /// Called before each change.
-    pub(super) static FAULT: std::cell::RefCell<Option<Box<dyn FnMut() -> io::Result<()>>>> = Default::default();
+    pub(super) static FAULT: std::cell::RefCell<Option<Fault>> = Default::default();
 }
 
 pub(super) fn step() -> io::Result<()> {

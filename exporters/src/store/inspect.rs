@@ -137,8 +137,10 @@ fn cross_check(layout: &Layout, committed: u64, found: &mut Verified) -> Result<
     };
     for day in samples.chunk_by(|a, b| a.date == b.date) {
         let sweeps = layout.parts(Table::Sweeps, day[0].date)?;
-        let ends = day.iter().flat_map(|part| [part.first, part.last]);
-        if let Some(id) = ends.filter(|&id| id <= committed).find(|&id| !holds(&sweeps, id)) {
+        let entries =
+            day.iter().flat_map(|part| Source::open(&part.path).and_then(|source| source.entries()));
+        let ids = entries.flatten().map(|entry| entry.first);
+        if let Some(id) = ids.filter(|&id| id <= committed).find(|&id| !holds(&sweeps, id)) {
             found.note(lacking(Table::Sweeps, day[0].date, id));
         }
     }

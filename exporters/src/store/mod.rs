@@ -13,6 +13,8 @@ mod readings;
 mod samples;
 mod state;
 mod sweeps;
+#[cfg(test)]
+mod tests;
 mod topology;
 mod upkeep;
 mod writer;

@@ -274,7 +274,7 @@ pub struct Span<'r> {
     pieces: Box<dyn Iterator<Item = Result<Piece>> + Send + 'r>,
     /// With the images that are yet to be decoded.
     piece: Option<Piece>,
-    ready: VecDeque<Image>,
+    ready: VecDeque<Result<Image>>,
 }
 
 impl Span<'_> {
@@ -282,10 +282,20 @@ impl Span<'_> {
         let rows = piece.source.metadata.file_metadata().num_rows() as usize;
         let ports = (rows / piece.source.entries()?.len()).max(1);
         // In sweep order an image has row groups of its own, so nothing is gained by holding many.
-        let at_once =
-            if piece.source.order() == grid::Order::Port { SPAN_ROWS } else { SPAN_ROWS / 16 } / ports;
-        let entries: Vec<Entry> = piece.entries.drain(..at_once.clamp(1, piece.entries.len())).collect();
-        self.ready = self.reader.load(&piece, &entries)?.into();
+        let budget = if piece.source.order() == grid::Order::Port { SPAN_ROWS } else { SPAN_ROWS / 16 };
+        let entries: Vec<Entry> =
+            piece.entries.drain(..(budget / ports).clamp(1, piece.entries.len())).collect();
+        let mut pending = vec![&entries[..]];
+        while let Some(entries) = pending.pop() {
+            match self.reader.load(&piece, entries) {
+                Ok(images) => self.ready.extend(images.into_iter().map(Ok)),
+                // Damage may touch only some of them.
+                Err(_) if entries.len() > 1 => {
+                    pending.extend(entries.chunks(entries.len().div_ceil(2)).rev())
+                }
+                Err(error) => self.ready.push_back(Err(error)),
+            }
+        }
         self.piece = Some(piece).filter(|piece| !piece.entries.is_empty());
         Ok(())
     }
@@ -301,6 +311,6 @@ impl Iterator for Span<'_> {
                 return Some(Err(error));
             }
         }
-        self.ready.pop_front().map(Ok)
+        self.ready.pop_front()
     }
 }

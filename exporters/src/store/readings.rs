@@ -178,7 +178,7 @@ fn add_deltas(
         before = row;
     }
     for counter in Counter::ALL.into_iter().filter(|_| !places.is_empty()) {
-        let cells @ (Cells::Each(_) | Cells::Same(Some(1..))) = selection.cells(counter.name())? else {
+        let cells @ (Cells::Each(..) | Cells::Same(Some(1..))) = selection.cells(counter.name())? else {
             continue;
         };
         for (vl, places) in &places {

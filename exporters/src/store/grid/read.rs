@@ -1,10 +1,11 @@
 //! Decodes a grid a column at a time. A column whose statistics show one value is not read at all.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use analyzers::{PortKey, Status};
-use arrow::array::Int64Array;
+use arrow::array::{Array, Int64Array};
 use arrow::buffer::BooleanBuffer;
 use mad_codec::Guid;
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
@@ -21,7 +22,8 @@ use crate::store::layout::Ids;
 /// One column of one row group.
 pub enum Cells {
     Same(Option<i64>),
-    Each(Int64Array),
+    /// From this row on.
+    Each(usize, Int64Array),
 }
 
 impl Cells {
@@ -29,8 +31,9 @@ impl Cells {
     pub fn get(&self, row: usize) -> Option<i64> {
         match self {
             Cells::Same(value) => *value,
-            Cells::Each(array) => {
-                array.values().get(row).copied().filter(|_| arrow::array::Array::is_valid(array, row))
+            Cells::Each(first, array) => {
+                let at = row.wrapping_sub(*first);
+                array.values().get(at).copied().filter(|_| array.is_valid(at))
             }
         }
     }
@@ -93,8 +96,10 @@ impl Selection<'_> {
         (PortKey { guid, port }, vl.get(row).map(|vl| vl as u8))
     }
 
+    /// Pages before the first wanted row and after the last are not decoded.
     pub fn cells(&self, column: &str) -> Result<Cells> {
-        self.source.cells(self.group, column)
+        let rows = self.rows.first().zip(self.rows.last()).map_or(0..0, |(&first, &last)| first..last + 1);
+        self.source.some_cells(self.group, column, rows)
     }
 }
 
@@ -138,12 +143,16 @@ impl Source {
     }
 
     pub fn cells(&self, group: usize, column: &str) -> Result<Cells> {
+        self.some_cells(group, column, 0..self.rows(group))
+    }
+
+    fn some_cells(&self, group: usize, column: &str, rows: Range<usize>) -> Result<Cells> {
         let (None, Some(position)) = (self.only_value(group, column), self.position(column)) else {
             return Ok(Cells::Same(self.only_value(group, column).flatten()));
         };
         decode(&self.path, || {
-            let (chunk, rows) = (self.metadata.row_group(group).column(position), self.rows(group));
-            let pages = SerializedPageReader::new(Arc::clone(&self.file), chunk, rows, None)?;
+            let chunk = self.metadata.row_group(group).column(position);
+            let pages = SerializedPageReader::new(Arc::clone(&self.file), chunk, self.rows(group), None)?;
             match get_column_reader(chunk.column_descr_ptr(), Box::new(pages)) {
                 ColumnReader::Int64ColumnReader(reader) => read(reader, rows, |value| value),
                 ColumnReader::Int32ColumnReader(reader) => read(reader, rows, i64::from),
@@ -177,19 +186,24 @@ fn only_value(statistics: &Statistics, rows: usize) -> Option<Option<i64>> {
 
 fn read<T: DataType>(
     mut reader: ColumnReaderImpl<T>,
-    rows: usize,
+    range: Range<usize>,
     widen: impl Fn(T::T) -> i64,
 ) -> Result<Cells, ParquetError> {
+    let rows = range.len();
     let (mut levels, mut present) = (Vec::new(), Vec::with_capacity(rows));
-    if reader.read_records(rows, Some(&mut levels), None, &mut present)?.0 != rows {
+    let skipped = reader.skip_records(range.start)?;
+    if skipped + reader.read_records(rows, Some(&mut levels), None, &mut present)?.0 != range.end {
         return Err(ParquetError::General("a column is too short".to_owned()));
     }
+    let present: Vec<i64> = present.into_iter().map(widen).collect();
     if present.len() == rows {
-        return Ok(Cells::Each(present.into_iter().map(widen).collect::<Vec<_>>().into()));
+        return Ok(Cells::Each(range.start, present.into()));
     }
-    let mut present = present.into_iter().map(widen);
-    let values: Vec<i64> =
-        levels.iter().map(|&level| if level > 0 { present.next().unwrap_or(0) } else { 0 }).collect();
     let valid = BooleanBuffer::collect_bool(rows, |row| levels[row] > 0);
-    Ok(Cells::Each(Int64Array::new(values.into(), Some(valid.into()))))
+    let (mut values, mut taken) = (vec![0; rows], 0);
+    for (from, to) in valid.set_slices() {
+        values[from..to].copy_from_slice(&present[taken..taken + to - from]);
+        taken += to - from;
+    }
+    Ok(Cells::Each(range.start, Int64Array::new(values.into(), Some(valid.into()))))
 }

@@ -34,12 +34,17 @@ impl Order {
         if self == Order::Port { "port" } else { "sweep" }
     }
 
+    /// In port order the same few sweeps come round again for each port.
+    fn has_dictionary(self, column: &Column) -> bool {
+        column.kind == Kind::Status
+            || self == Order::Port && ["ts", "sweep", "last_sweep"].contains(&column.name)
+    }
+
     /// Differences win where a row resembles the one before it. Elsewhere zstd does better on plain values.
     fn encoding(self, column: &Column) -> Encoding {
         let packed = match (column.name, column.kind) {
             (_, Kind::Flag | Kind::Status | Kind::Byte) => false,
-            ("ts" | "sweep" | "last_sweep", _) => self == Order::Sweep,
-            ("guid", _) => self == Order::Sweep,
+            ("ts" | "sweep" | "last_sweep" | "guid", _) => self == Order::Sweep,
             ("interval_us", _) => true,
             _ => self == Order::Port,
         };
@@ -72,7 +77,7 @@ impl GridWriter {
         for column in columns {
             properties = properties
                 .set_column_encoding(column.name.into(), order.encoding(column))
-                .set_column_dictionary_enabled(column.name.into(), column.kind == Kind::Status);
+                .set_column_dictionary_enabled(column.name.into(), order.has_dictionary(column));
             let stored = match column.kind {
                 Kind::Time => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
                 Kind::Count => DataType::Int64,
@@ -147,7 +152,11 @@ impl GridWriter {
         let descriptor = self.writer.schema_descr().column(column);
         let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0);
         let levels = (descriptor.max_def_level() > 0).then(|| match nulls {
-            Some(nulls) => nulls.iter().map(i16::from).collect(),
+            Some(nulls) => {
+                let mut levels = vec![0; array.len()];
+                nulls.valid_slices().for_each(|(from, to)| levels[from..to].fill(1));
+                levels
+            }
             None => vec![1; array.len()],
         });
         let present: Option<Vec<i64>> = nulls.filter(|_| levels.is_some()).map(|nulls| {

@@ -4,12 +4,12 @@ use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use arrow::buffer::ScalarBuffer;
+use arrow::array::{Array, BooleanBufferBuilder, Int64Array};
 
 use super::{Job, period};
 use crate::store::error::Context;
 use crate::store::file::{BatchWriter, Source};
-use crate::store::grid::{self, Builder, Cells, Entry, GridWriter, KeyIndex, Order, repeat};
+use crate::store::grid::{self, Cells, Entry, GridWriter, KeyIndex, Order, repeat};
 use crate::store::layout::{Part, Table};
 use crate::store::{Result, disk};
 
@@ -95,7 +95,7 @@ impl Job<'_> {
         )
     }
 
-    /// Transposes a column at a time, so that memory holds one column and not the table: 13 bytes a row.
+    /// Transposes a column at a time, so that memory holds one column and not the table: 12 bytes a row.
     fn in_port_order(&self, table: Table, run: &Run) -> Result<PathBuf> {
         let places = self.places(run)?;
         let groups: Vec<_> =
@@ -107,17 +107,17 @@ impl Job<'_> {
         let spill_path = self.scratch.join("chunks");
         let (mut spill, mut spilled) = (disk::create(&spill_path)?, 0);
         let mut chunks = vec![Vec::new(); groups.len()];
-        let zeros = ScalarBuffer::from(vec![0; places.len()]);
+
         for (position, column) in columns.iter().enumerate() {
             let values = match only_value(run, column.name) {
                 Some(value) => Cells::Same(value),
-                None => Cells::Each(self.scatter(run, column.name, &places)?.finish(&zeros)),
+                None => Cells::Each(0, self.scatter(run, column.name, &places)?),
             };
             for (&(at, rows), chunks) in groups.iter().zip(&mut chunks) {
                 self.go_on()?;
                 let slice = match &values {
                     Cells::Same(value) => repeat(*value, rows),
-                    Cells::Each(array) => array.slice(at, rows),
+                    Cells::Each(_, array) => array.slice(at, rows),
                 };
                 let (bytes, close) = file.encode(position, &slice)?;
                 spill.write_all(&bytes).writing(&spill_path)?;
@@ -157,22 +157,29 @@ impl Job<'_> {
         Ok(places)
     }
 
-    fn scatter(&self, run: &Run, column: &str, places: &[u32]) -> Result<Builder> {
-        let (mut built, mut rest) = (Builder::default(), places);
+    /// Each write here misses the cache, so the column starts as zeros and only the rest is written.
+    fn scatter(&self, run: &Run, column: &str, places: &[u32]) -> Result<Int64Array> {
+        let (mut values, mut valid, mut rest) =
+            (vec![0; places.len()], BooleanBufferBuilder::new(places.len()), places);
+        valid.append_n(places.len(), true);
         for source in &run.sources {
             for group in source.groups() {
                 self.go_on()?;
-                let cells = source.cells(group, column)?;
                 let own =
                     rest.split_off(..source.rows(group)).ok_or_else(|| source.damaged("it lacks rows"))?;
-                for (row, &place) in own.iter().enumerate() {
-                    if let Some(value) = cells.get(row) {
-                        built.set(place as usize, value, places.len());
-                    }
+                let array = match source.cells(group, column)? {
+                    Cells::Same(Some(0)) => continue,
+                    Cells::Same(value) => repeat(value, own.len()),
+                    Cells::Each(_, array) => array,
+                };
+                let gains = own.iter().zip(array.values()).filter(|(_, value)| **value != 0);
+                gains.for_each(|(&place, &value)| values[place as usize] = value);
+                if let Some(nulls) = array.nulls() {
+                    (!nulls.inner()).set_indices().for_each(|row| valid.set_bit(own[row] as usize, false));
                 }
             }
         }
-        Ok(built)
+        Ok(Int64Array::new(values.into(), Some(valid.finish().into())))
     }
 
     /// Joins the files of each day but the newest, without changing the order of their rows.

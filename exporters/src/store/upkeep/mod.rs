@@ -17,6 +17,7 @@ use jiff::Timestamp;
 pub use policy::{Keep, Policy, Rollup};
 
 use super::error::Context;
+use super::file::Source;
 use super::layout::{Layout, Part, Table};
 use super::{Result, StoreError, disk};
 
@@ -50,6 +51,12 @@ pub fn maintain(
         return Err(StoreError::Busy { dir: layout.dir, fabric: layout.fabric });
     };
     let committed = layout.committed()?;
+    // Retention goes by files' names, so it would not notice.
+    if let Some(Err(error @ StoreError::NewerFormat { .. })) =
+        layout.day_ends()?.pop().map(|part| Source::open(&part.path))
+    {
+        return Err(error);
+    }
     let mut job = Job { layout, scratch, policy, now, stop, committed, done: Maintained::default() };
     // Each step runs whatever became of the one before: on a full disk only the last can succeed.
     let steps = [Job::clean, Job::roll_up, Job::compact, Job::clean, Job::retain];

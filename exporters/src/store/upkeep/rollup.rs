@@ -168,16 +168,19 @@ impl Composite {
 
 /// A composite's column as single sweeps give it.
 fn of_sweeps(selection: &Selection<'_>, name: &str) -> Result<Cells> {
-    let rows = 0..selection.rows.last().map_or(0, |last| last + 1);
+    let first = selection.rows.first().copied().unwrap_or(0);
+    let rows = first..selection.rows.last().map_or(0, |last| last + 1);
     if name == "missed_sweeps" {
         let status = selection.cells("status")?;
         return Ok(Cells::Each(
+            first,
             rows.map(|row| i64::from(status.get(row) != Some(Status::Ok as i64))).collect(),
         ));
     }
     let Some((_, counter)) = PEAKS.iter().find(|peak| peak.0 == name) else { return selection.cells(name) };
     let (bytes, intervals) = (selection.cells(counter.name())?, selection.cells("interval_us")?);
     Ok(Cells::Each(
+        first,
         rows.map(|row| Some((bytes.get(row)? as f64 * 1e6 / intervals.get(row)? as f64) as i64)).collect(),
     ))
 }

@@ -86,7 +86,7 @@ fn verify(target: &Target) -> Result<()> {
         render::print(&table.finish(), target.format)?;
     }
     if !problems.is_empty() {
-        bail!("the store is not sound; restore the files above, or remove them and lose only their sweeps");
+        bail!("the store is not sound; restore the files above from a backup. The others can still be read");
     }
     tracing::info!("all {} files are sound", found.files);
     Ok(())
