@@ -5,6 +5,7 @@
 
 pub mod api;
 pub mod engine;
+pub mod guid_file;
 pub mod query;
 pub mod scout;
 pub mod service;

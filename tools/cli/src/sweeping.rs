@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use agent::Nanos;
 use agent::engine::Limits;
+use agent::guid_file;
+pub use agent::guid_file::m_key;
 use agent::scout::Keys;
 use agent::sweep::Settings;
 use agent::transport::Endpoint;
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use clap::value_parser;
 use jiff::{Span, SpanRelativeTo};
 use mad_codec::Guid;
@@ -29,7 +31,7 @@ pub struct DiscoveryArgs {
     /// Walk the fabric with SMPs, or read the subnet administrator's records where SMPs are blocked
     #[arg(long, value_name = "METHOD", default_value = "smp", ignore_case = true)]
     discover: Method,
-    /// Names for nodes, in infiniband-diags' format: a GUID and a name on each line
+    /// Names for nodes, in infiniband-diags' format: a node GUID and a name on each line
     #[arg(long, value_name = "FILE")]
     pub node_name_map: Option<PathBuf>,
     /// The subnet's M_Key. Others can see a command line, so prefer the config or --guid2mkey
@@ -38,13 +40,13 @@ pub struct DiscoveryArgs {
     /// OpenSM's file of M_Keys by port GUID
     #[arg(long, value_name = "FILE")]
     guid2mkey: Option<PathBuf>,
-    /// The most SMPs outstanding [default: 8]
+    /// The most subnet management packets (SMPs) outstanding [default: 8]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=Limits::MAX_SMP_WINDOW as i64))]
     smp_window: Option<u16>,
     /// How long to wait for a reply; a request is sent up to four times [default: 200ms]
     #[arg(long, value_name = "TIME", value_parser = timeout)]
     timeout: Option<Duration>,
-    /// The most MADs a second, of all kinds
+    /// The most MADs a second, of all kinds [default: no limit]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     max_rate: Option<u32>,
 }
@@ -52,8 +54,10 @@ pub struct DiscoveryArgs {
 impl DiscoveryArgs {
     /// Also starts the fabric, if it is a simulated one.
     pub fn settings(&self, fabric: &FabricArgs) -> Result<(Settings, Endpoint)> {
-        let by_port =
-            self.guid2mkey.as_deref().map(|path| by_guid(path, "the M_Key file", m_key)).transpose()?;
+        let by_port = by_guid(self.guid2mkey.as_deref(), "the M_Key file", guid_file::m_keys)?;
+        if let Some(path) = self.guid2mkey.as_ref().filter(|_| by_port.is_empty()) {
+            bail!("the M_Key file {} has no keys; copy the subnet manager's again", path.display());
+        }
         let usual = Limits::default();
         let limits = Limits {
             smp_window: self.smp_window.map_or(usual.smp_window, usize::from),
@@ -61,14 +65,13 @@ impl DiscoveryArgs {
             max_rate: self.max_rate,
             ..usual
         };
-        let (keys, endpoint) = (Keys::new(self.m_key, by_port.unwrap_or_default()), fabric.endpoint()?);
+        let (keys, endpoint) = (Keys::new(self.m_key, by_port), fabric.endpoint()?);
         let sa = (self.discover == Method::Sa).then(|| (endpoint.clone(), fabric.io()));
         Ok((Settings { limits, keys, sa, ..Settings::default() }, endpoint))
     }
 
     pub fn names(&self) -> Result<HashMap<Guid, String>> {
-        let read = |path: &Path| by_guid(path, "the node name map", name);
-        self.node_name_map.as_deref().map_or(Ok(HashMap::new()), read)
+        by_guid(self.node_name_map.as_deref(), "the node name map", guid_file::names)
     }
 }
 
@@ -96,72 +99,19 @@ fn timeout(text: &str) -> Result<Duration, String> {
     duration(text).ok().filter(within).ok_or_else(|| "write a time from 1ms to 30s, as in 200ms".to_owned())
 }
 
-/// As OpenSM reads one: hex after `0x`, otherwise decimal.
-pub fn m_key(text: &str) -> Result<u64, String> {
-    let text = text.split('#').next().unwrap_or_default().trim().to_ascii_lowercase();
-    let key = text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| u64::from_str_radix(hex, 16));
-    key.map_err(|_| "an M_Key is a 64-bit number, as in 0x1234".to_owned())
-}
-
-fn name(text: &str) -> Result<String, String> {
-    let name = match text.strip_prefix(['"', '“']) {
-        Some(quoted) => quoted.split_once(['"', '”']).ok_or("the name's closing quote is missing")?.0,
-        None => text.split('#').next().unwrap_or_default().trim(),
-    };
-    if name.is_empty() { Err("the GUID has no name after it".to_owned()) } else { Ok(name.to_owned()) }
-}
-
-/// A file with a GUID and a value on each line. Of two lines for one GUID, the first counts.
+/// Empty without a `path`. `what` names the file in an error.
 fn by_guid<T>(
-    path: &Path,
+    path: Option<&Path>,
     what: &str,
-    value: impl Fn(&str) -> Result<T, String>,
+    parse: impl Fn(&str) -> Result<HashMap<Guid, T>, String>,
 ) -> Result<HashMap<Guid, T>> {
-    let mut values = HashMap::new();
-    for (number, line) in
-        (1..).zip(text::read(path, what)?.replace("\r\n", "\n").split(['\n', '\r']).map(str::trim))
-    {
-        if line.is_empty() || line.starts_with('#') {
-            continue;
-        }
-        let (guid, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-        let guid = guid.parse::<Guid>().map_err(|error| format!("{error}, or start a comment with #"));
-        let (guid, value) = guid
-            .and_then(|guid| Ok((guid, value(rest.trim())?)))
-            .map_err(|problem| anyhow!("{}, line {number}: {problem}", path.display()))?;
-        values.entry(guid).or_insert(value);
-    }
-    Ok(values)
+    let Some(path) = path else { return Ok(HashMap::new()) };
+    parse(&text::read(path, what)?).map_err(|problem| anyhow!("{}, {problem}", path.display()))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn names(text: &str) -> Result<Vec<(u64, String)>> {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, text).unwrap();
-        let mut names: Vec<_> =
-            by_guid(file.path(), "the map", name)?.into_iter().map(|(guid, name)| (guid.0, name)).collect();
-        names.sort();
-        Ok(names)
-    }
-
-    #[test]
-    fn a_name_map_as_people_save_it() {
-        let expected = [(0xa1, "leaf #1".to_owned()), (0xb2, "core 2".to_owned())];
-        assert_eq!(names("# row 4\n0x00a1 \"leaf #1\" # new\n\n0xb2 core 2 # old\n").unwrap(), expected);
-        assert_eq!(names("\u{feff}0X00A1\t\"leaf #1\"\r\n  0xB2\tcore 2\r\n0xa1 again").unwrap(), expected);
-        assert!(
-            names("0xa1 x\n0xb2 \"open\n")
-                .unwrap_err()
-                .to_string()
-                .ends_with("line 2: the name's closing quote is missing")
-        );
-        assert!(
-            names("Switch names\n").unwrap_err().to_string().contains("line 1: \"Switch\" is not a GUID")
-        );
-    }
 
     #[test]
     fn times_with_and_without_a_unit() {
