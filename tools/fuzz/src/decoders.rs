@@ -1,0 +1,48 @@
+//! Every decoder of the codec, and what is derived from its result.
+
+use std::hint::black_box;
+
+use mad_codec::header::Header;
+use mad_codec::smp::{self, MellanoxPortInfo, NodeInfo, PortInfo, SmInfo, SwitchInfo};
+use mad_codec::{Counter, CounterSet, acm, link, pma, sa};
+
+pub fn decode(bytes: &[u8]) {
+    if let Some(header) = Header::decode(bytes) {
+        black_box((header.is_response(), header.outcome().to_string(), sa::refusal(header.status)));
+    }
+    subnet_management(smp::data(bytes).unwrap_or(bytes));
+    performance(bytes);
+    administration(&sa::Table(bytes.to_vec()));
+    if let Some(header) = acm::Header::decode(bytes) {
+        let body = &bytes[acm::Header::BYTES..];
+        black_box((acm::counters(&header, body), acm::Endpoint::decode(body)));
+    }
+}
+
+fn subnet_management(data: &[u8]) {
+    black_box((smp::description(data), NodeInfo::decode(data).map(|node| node.may_run_fdr10())));
+    black_box((SwitchInfo::decode(data), SmInfo::decode(data), MellanoxPortInfo::decode(data)));
+    if let Some(port) = PortInfo::decode(data) {
+        black_box(port.rate(&port).map(|rate| (rate.bytes_per_second(), rate.to_string())));
+        black_box((port.enabled_speeds(&port), link::mtu_bytes(port.neighbor_mtu)));
+    }
+}
+
+fn performance(mad: &[u8]) {
+    let Some(data) = pma::data(mad) else { return };
+    for block in pma::Block::ALL {
+        let mut values = [0; Counter::COUNT];
+        block.decode(data, CounterSet::ALL, &mut values);
+        black_box((
+            values,
+            block.selected(data),
+            pma::ClassPortInfo::decode(data).map(|info| info.valid(block)),
+        ));
+    }
+}
+
+fn administration(table: &sa::Table) {
+    black_box((table.may_be_cut_short(), table.decode::<sa::NodeRecord>(), table.decode::<sa::LinkRecord>()));
+    black_box((table.decode::<sa::PortInfoRecord>(), table.decode::<sa::SwitchInfoRecord>()));
+    black_box((table.decode::<sa::SmInfoRecord>(), table.decode::<sa::PathRecord>()));
+}

@@ -1,0 +1,56 @@
+//! Every parser of what users write.
+
+use std::hint::black_box;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use agent::guid_file;
+use analyzers::{At, Definitions, HostList, PortKey, PortTables, Topology};
+use rig::virtual_time::Bench;
+use sim::{Fabric, Scenario};
+
+static TOPOLOGY: LazyLock<Topology> =
+    LazyLock::new(|| Topology::clone(&Bench::new("topology = 'fat-tree:2'").discover()));
+
+/// Gives `input` to each parser, uses the results, and names the parsers that accepted it.
+pub fn files(input: &[u8]) -> Vec<&'static str> {
+    let text = &*String::from_utf8_lossy(input);
+    // With the topology given, the input cannot name a file to read.
+    let scenario = Scenario::from_toml(&format!("topology = 'fat-tree:2'\n{text}")).ok();
+    let verdicts = [
+        ("dump", dump(input).map(simulate)),
+        ("scenario", scenario.map(simulate)),
+        ("definitions", toml::from_str(text).ok().map(define)),
+        ("hosts", text.parse::<HostList>().ok().map(|hosts| _ = black_box(hosts.matches(text)))),
+        ("at", text.parse::<At>().ok().map(|at| assert_eq!(at.to_string().parse(), Ok(at)))),
+        ("names", guid_file::names(text).ok().map(drop)),
+        ("keys", guid_file::m_keys(text).ok().map(drop)),
+    ];
+    verdicts.into_iter().filter_map(|(parser, accepted)| accepted.map(|()| parser)).collect()
+}
+
+fn dump(input: &[u8]) -> Option<Scenario> {
+    let file = tempfile::NamedTempFile::new().expect("there is a directory for temporary files");
+    std::fs::write(&file, input).expect("it has room");
+    Scenario::load(&file.path().to_string_lossy()).ok()
+}
+
+fn simulate(scenario: Scenario) {
+    let mut fabric = Fabric::new(&scenario);
+    fabric.advance(Duration::from_secs(10));
+    black_box(fabric.ports());
+}
+
+fn define(definitions: Definitions) {
+    struct Tables;
+    impl PortTables for Tables {
+        fn pkeys(&self, _: PortKey) -> Option<&[u16]> {
+            Some(&[0xffff, 0x0010])
+        }
+
+        fn vl_mask(&self, _: PortKey, _: &[u8]) -> Option<u32> {
+            Some(0b110)
+        }
+    }
+    black_box(definitions.apply(TOPOLOGY.clone(), &Tables));
+}
