@@ -12,9 +12,12 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use commands::*;
 
+const FIRST_STEPS: &str = "Start with `madsweep demo`, which needs no fabric. On a real one, run `madsweep doctor`, \
+                           then `madsweep run --count 3`.";
+
 /// Sweeps the port counters of an InfiniBand or Omni-Path fabric into Arrow, Parquet and OpenTelemetry.
 #[derive(Parser)]
-#[command(name = "madsweep", version)]
+#[command(name = "madsweep", version, after_help = FIRST_STEPS)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -24,11 +27,11 @@ struct Cli {
 enum Command {
     /// Sweep a simulated fabric for a few seconds, and show what was found
     Demo(demo::Args),
-    /// Sweep until stopped
+    /// Read every port's counters at an interval, and store, export or serve them
     Run(run::Args),
-    /// Print the topology
+    /// Print the topology, as ibnetdiscover does
     Discover(discover::Args),
-    /// Ask Performance Administration about a sweep
+    /// Ask about one sweep: traffic, errors, the worst links, a port's counters
     Pa(pa::Args),
     /// Name the faults in a span of history
     Diagnose(diagnose::Args),
@@ -40,7 +43,7 @@ enum Command {
     Sa(sa::Args),
     /// Query a port's counters, as perfquery does
     Pma(pma::Args),
-    /// Query ibacm
+    /// Show the counters of ibacm, this host's address and route cache
     Acm(acm::Args),
     /// Inspect and maintain a store
     Store(store::Args),
@@ -49,7 +52,6 @@ enum Command {
     /// Simulate a fabric
     Sim(sim::Args),
     /// Write the man pages and shell completions
-    #[command(hide = true)]
     Generate(generate::Args),
 }
 

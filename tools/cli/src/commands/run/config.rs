@@ -6,18 +6,24 @@ use std::any::TypeId;
 use std::ffi::OsString;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use analyzers::{Definitions, GroupDefinitions, Thresholds, VfDefinitions, Weights};
 use anyhow::{Result, anyhow};
 use clap::parser::ValueSource;
 use clap::{ArgAction, Args as _, Command, FromArgMatches, Id};
 use serde::Deserialize;
-use toml::de::{DeTable, DeValue};
+use toml::Spanned;
+use toml::de::{DeString, DeTable, DeValue};
 
 use super::Args;
 use crate::text;
 
 const TABLES: [&str; 4] = ["group", "vf", "weights", "thresholds"];
+
+static FLAGS: LazyLock<Vec<String>> = LazyLock::new(|| {
+    command().get_arguments().filter_map(|flag| flag.get_long()).map(String::from).collect()
+});
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -39,10 +45,20 @@ pub fn load(path: &Path, mut flags: Vec<OsString>) -> Result<(Args, Definitions)
         let line = text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1;
         anyhow!("{}, line {line}: {}", path.display(), problem.trim())
     };
-    let malformed = |error: toml::de::Error| at(error.span().unwrap_or_default(), error.message());
+    let malformed = |error: toml::de::Error| {
+        let span = error.span().unwrap_or_default();
+        at(span.clone(), &pasted(&text, span.start).unwrap_or_else(|| error.message().to_owned()))
+    };
     let given = command().try_get_matches_from(&flags)?;
     for (key, value) in DeTable::parse(&text).map_err(malformed)?.get_ref() {
-        if !TABLES.contains(&key.get_ref().as_ref()) {
+        if TABLES.contains(&key.get_ref().as_ref()) {
+            if let Some(stray) = setting_within(value.get_ref()) {
+                let problem = format!(
+                    "{stray} has become part of the table above it; move it above the first [header]"
+                );
+                return Err(at(stray.span(), &problem));
+            }
+        } else {
             let (id, more) =
                 as_flags(key.get_ref(), value.get_ref(), path).map_err(|problem| at(key.span(), &problem))?;
             if given.value_source(id.as_str()) != Some(ValueSource::CommandLine) {
@@ -57,8 +73,31 @@ pub fn load(path: &Path, mut flags: Vec<OsString>) -> Result<(Args, Definitions)
     Ok((Args::from_arg_matches(&matches)?, Definitions { group, vf, weights, thresholds }))
 }
 
+/// Blames a character from a web page or a word processor, if the line that fails at `offset` has one.
+fn pasted(text: &str, offset: usize) -> Option<String> {
+    let line = text.get(text.get(..offset)?.rfind('\n').map_or(0, |end| end + 1)..)?.lines().next()?;
+    let is_odd = |c: &char| !c.is_ascii() && c.is_whitespace() || "“”‘’`".contains(*c);
+    let odd = line.chars().take_while(|&c| c != '#').find(is_odd)?;
+    Some(format!("TOML does not allow {odd:?} here; type the line again with plain spaces and quotes"))
+}
+
+/// A setting that was written below a table's header. Only `name` is both a flag and a table's key.
+fn setting_within<'a>(value: &'a DeValue<'a>) -> Option<&'a Spanned<DeString<'a>>> {
+    match value {
+        DeValue::Array(tables) => tables.iter().find_map(|table| setting_within(table.get_ref())),
+        DeValue::Table(table) => {
+            table.keys().find(|key| FLAGS.contains(&long(key.get_ref())) && key.get_ref() != "name")
+        }
+        _ => None,
+    }
+}
+
+fn long(key: &str) -> String {
+    key.to_ascii_lowercase().replace('_', "-")
+}
+
 fn as_flags(key: &str, value: &DeValue<'_>, config: &Path) -> Result<(Id, Vec<OsString>), String> {
-    let (name, command) = (key.to_ascii_lowercase().replace('_', "-"), command());
+    let (name, command) = (long(key), command());
     let flag = command.get_arguments().find(|flag| flag.get_long() == Some(&name) && name != "config").ok_or_else(|| {
         format!("{key:?} is not a setting; the keys are the flags that `madsweep run --help` lists, and the tables {}", TABLES.join(", "))
     })?;
@@ -119,13 +158,32 @@ mod tests {
     }
 
     #[test]
+    fn the_shipped_config_loads_and_has_an_example_of_every_key() {
+        let shipped = include_str!("../../../../../packaging/madsweep.toml");
+        assert_eq!(read(shipped, &[]).unwrap().store.unwrap(), Path::new("/var/lib/madsweep/store"));
+
+        // Prose has a space after its mark, and an example has none.
+        let examples = shipped.lines().filter(|line| !line.starts_with("# "));
+        let examples: String = examples.map(|line| format!("{}\n", line.trim_start_matches('#'))).collect();
+        read(&examples, &[]).unwrap();
+        let keys = DeTable::parse(&examples).unwrap().into_inner();
+        let wanted = FLAGS.iter().map(String::as_str).chain(TABLES);
+        let missing: Vec<_> =
+            wanted.filter(|&key| !keys.keys().any(|given| given.get_ref() == key)).collect();
+        assert_eq!(missing, ["config"], "add these to packaging/madsweep.toml");
+    }
+
+    #[test]
     fn each_mistake_names_its_line() {
         let cases = [
             ("count = 3\n\nintervall = 5\n", "line 3: \"intervall\" is not a setting"),
             ("count = 3\nwindow = 0\n", "line 2: invalid value '0'"),
             ("count = 3\nname = [1]\n", "line 2: name takes one value"),
             ("count = 3\ninterval = 5s\n", "line 2: "),
-            ("[thresholds]\nintegrity = 5\nstore = \"x\"\n", "line 3: "),
+            ("[thresholds]\nintegrity = 5\nstore = \"x\"\n", "line 3: store has become part of the table"),
+            ("[[group]]\nname = 'a'\nsmp_rate = 9\n", "line 3: smp_rate has become part of the table"),
+            ("count = 3\nname =\u{a0}'a'\n", "line 2: TOML does not allow '\\u{a0}'"),
+            ("name = “a”\n", "line 1: TOML does not allow '“'"),
         ];
         for (text, expected) in cases {
             let error = read(text, &[]).err().unwrap().to_string();
