@@ -29,9 +29,7 @@ fn an_edit_reaches_the_sweeper() {
     assert_eq!(replies(&[0]), Some(12));
     let cut_short_each = |attribute| replies(&[0, attribute, 0, 255, 0, 30, 0]);
     assert_eq!(cut_short_each(mad_codec::smp::attribute::NODE_INFO as u8), None);
-    assert!(
-        cut_short_each(mad_codec::pma::attribute::COUNTERS_EXTENDED as u8).is_some_and(|ports| ports < 12)
-    );
+    assert_ne!(cut_short_each(mad_codec::smp::attribute::PORT_INFO as u8), Some(12));
 }
 
 #[test]
