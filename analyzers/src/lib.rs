@@ -5,6 +5,7 @@
 
 mod at;
 mod definitions;
+pub mod diagnose;
 mod host_list;
 mod image;
 mod lanes;

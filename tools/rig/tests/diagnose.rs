@@ -1,0 +1,425 @@
+//! `diagnose` on the real sweeper's images of simulated fabrics, scored against what was planted.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+use std::ops::Range;
+use std::time::Duration;
+
+use analyzers::diagnose::{Diagnosis, Finding, Kind};
+use analyzers::{Image, Ledger, PortKey, Topology};
+use fastrand::Rng;
+use madsweep_rig::virtual_time::Bench;
+
+const SWEEPS: u64 = 24;
+
+fn fault(kind: &str, node: &str, rest: &str) -> String {
+    format!("[[fault]]\nkind = '{kind}'\nnode = '{node}'\n{}\n", rest.replace("; ", "\n"))
+}
+
+fn flow(keys: &str) -> String {
+    format!("[[flow]]\n{}\n", keys.replace("; ", "\n"))
+}
+
+fn host(number: usize) -> String {
+    format!("cn{number:05} mlx5_0")
+}
+
+/// A fault, and what would name it exactly.
+#[derive(Debug)]
+struct Planted {
+    kind: Kind,
+    /// The port that the finding must have first, or for a link either end.
+    at: PortKey,
+    second: u64,
+    direction: Option<&'static str>,
+}
+
+impl Planted {
+    fn is_named_by(&self, finding: &Finding, bench: &Bench) -> bool {
+        let began = finding.since.duration_since(bench.net.epoch).as_secs_f64() - self.second as f64;
+        // A link that retrains without a trace in the counters is noticed by the rolling look at the topology.
+        let delay = if self.kind == Kind::SlowLink { 8.0 } else { 4.0 };
+        let is_there = match self.kind {
+            Kind::SilentNode => finding.end.key.guid == self.at.guid,
+            Kind::Congestion => finding.end.key == self.at,
+            _ if self.direction == Some("from-peer") => finding.end.key == self.at,
+            _ => finding.keys().any(|key| key == self.at),
+        };
+        finding.kind == self.kind
+            && is_there
+            && finding.direction == self.direction
+            && (-1.0..delay).contains(&began)
+    }
+}
+
+/// Writes one seed's scenario.
+struct Plot<'a> {
+    random: Rng,
+    topology: &'a Topology,
+    text: String,
+    planted: Vec<Planted>,
+    /// Nodes that have a fault, or that one hides. The agent's host and leaf have none.
+    taken: BTreeSet<u32>,
+}
+
+impl<'a> Plot<'a> {
+    /// Mixed devices, background flows up to `load`, and the small troubles of a healthy fabric.
+    fn healthy(seed: u64, (radix, topology): &'a (u8, Topology), load: Range<u32>) -> Plot<'a> {
+        let mut random = Rng::with_seed(seed);
+        let mut text = format!("topology = 'fat-tree:{radix}'\nseed = {seed}\n");
+        let [extended, old, level, drop] =
+            [0..50, 0..25, load, 0..3].map(|percent| random.u32(percent) as f64 / 100.0);
+        write!(text, "[loss]\ndrop = {drop:?}\n[[devices]]\ngeneration = 'extended'\nshare = {extended:?}\n")
+            .unwrap();
+        write!(text, "[[devices]]\ngeneration = 'no-ietf'\nshare = {old:?}\n").unwrap();
+        text += "[[devices]]\ngeneration = 'basic'\nshare = 0.04\n";
+        text += &flow(&format!("pattern = 'uniform'; level = {level:?}"));
+        let taken = [0, topology.peer(0).unwrap()].map(|row| topology.ports()[row].node).into();
+        let mut plot = Plot { random, topology, text, planted: Vec::new(), taken };
+        for trouble in 0..5 {
+            let row = plot.free_port(|_, _| true);
+            let second = plot.random.u64(1..SWEEPS);
+            let (kind, rest) = match trouble {
+                0 => ("add-counter", "counter = 'symbol_errors'; value = 3"),
+                1 => ("add-counter", "counter = 'symbol_errors'; value = 400"),
+                2 => ("counter-rate", "counter = 'rcv_remote_physical_errors'; per_second = 50"),
+                3 => ("flap", "down = '300ms'; up = '1s'; times = 1"),
+                _ => ("clear", ""),
+            };
+            plot.on_port(kind, row, second, rest);
+        }
+        plot.taken = [0, topology.peer(0).unwrap()].map(|row| topology.ports()[row].node).into();
+        plot
+    }
+
+    fn name(&self, row: usize) -> &'a str {
+        &self.topology.node_of(row).name
+    }
+
+    /// Takes a port whose node's and neighbour's names pass `test`.
+    fn free_port(&mut self, test: impl Fn(&str, &str) -> bool) -> usize {
+        let topology = self.topology;
+        let nodes = |row: usize| [row, topology.peer(row).unwrap()].map(|end| topology.ports()[end].node);
+        let fits = |&row: &usize| {
+            topology.peer(row).is_some_and(|peer| test(self.name(row), self.name(peer)))
+                && nodes(row).iter().all(|node| !self.taken.contains(node))
+        };
+        let rows: Vec<usize> = (0..topology.len()).filter(fits).collect();
+        let row = self.random.choice(rows).expect("the fabric has room for the faults");
+        self.taken.extend(nodes(row));
+        row
+    }
+
+    fn on_port(&mut self, kind: &str, row: usize, second: u64, rest: &str) {
+        let port = self.topology.keys()[row].port;
+        self.text += &fault(kind, self.name(row), &format!("port = {port}; at = '{second}s'; {rest}"));
+    }
+
+    fn plant(&mut self, which: u8) {
+        let (topology, second, variant) = (self.topology, self.random.u64(2..14), self.random.usize(..4));
+        let (at, mut direction) = (format!("at = '{second}s'"), None);
+        let row = match which {
+            0 => self.free_port(|name, _| !name.starts_with("cn")),
+            1 => self.free_port(|name, _| name.starts_with("cn")),
+            5 => self.free_port(|name, peer| !name.starts_with("cn") && !peer.starts_with("cn")),
+            6 | 7 => self.free_port(|_, peer| peer.starts_with("cn")),
+            _ => self.free_port(|_, _| true),
+        };
+        let peer = topology.peer(row).unwrap();
+        let kind = match which {
+            0 | 1 => {
+                let node = topology.ports()[row].node;
+                let cabled =
+                    topology.ports().iter().filter(|port| port.node == node).filter_map(|port| port.peer);
+                let hosts = cabled.map(|end| topology.ports()[end as usize]).filter(|port| port.is_host);
+                self.taken.extend(hosts.map(|port| port.node));
+                let (kind, rest) = [
+                    ("silent", ""),
+                    ("silent", "scope = 'pma'"),
+                    ("reboot", "down = '1h'"),
+                    ("reboot", "down = '7s'"),
+                ][variant];
+                self.text += &fault(kind, self.name(row), &format!("{at}; {rest}"));
+                Kind::SilentNode
+            }
+            2 => {
+                let counter = ["symbol_errors", "rcv_errors"][variant % 2];
+                let rate = format!(
+                    "counter = '{counter}'; per_second = {:?}",
+                    10f64.powf(0.3 + 5.0 * self.random.f64())
+                );
+                let both = self.random.u8(..4) == 0;
+                [row, peer][..1 + usize::from(both)]
+                    .iter()
+                    .for_each(|&end| self.on_port("counter-rate", end, second, &rate));
+                direction = Some(if both { "both" } else { "from-peer" });
+                Kind::BadCable
+            }
+            3 => {
+                let (down, up) = (self.random.u32(50..1500), self.random.u32(300..1800));
+                self.on_port(
+                    "flap",
+                    row,
+                    second,
+                    &format!("down = '{down}ms'; up = '{up}ms'; times = {}", 3 + variant),
+                );
+                Kind::FlappingLink
+            }
+            4 => {
+                self.on_port(
+                    "retrain",
+                    row,
+                    second,
+                    &format!("rate = '{}'", ["1xHDR", "2xHDR", "4xEDR", "4xQDR"][variant]),
+                );
+                Kind::SlowLink
+            }
+            5 => {
+                self.on_port("link-down", row, second, "");
+                Kind::DownLink
+            }
+            6 => {
+                let (to, count, level) = (self.name(peer), 3 + 2 * variant, self.random.u32(5..10));
+                let until = second + self.random.u64(6..30);
+                let keys =
+                    format!("to = '{to}'; count = {count}; level = 0.{level}; {at}; until = '{until}s'");
+                self.text += &flow(&format!("pattern = 'incast'; {keys}"));
+                Kind::Congestion
+            }
+            _ => {
+                let to = self.name(peer);
+                self.text += &flow(&format!("pattern = 'incast'; to = '{to}'; count = 2; level = 0.2"));
+                self.text += &fault("slow-receiver", to, &format!("{at}; level = 0.{}", 1 + variant));
+                Kind::Congestion
+            }
+        };
+        self.planted.push(Planted { kind, at: topology.keys()[row], second, direction });
+    }
+}
+
+/// A port that the simulator had as a root.
+#[derive(Default)]
+struct Root {
+    /// Those of the sweeps at which it was one.
+    seconds: Vec<u64>,
+    victims: BTreeSet<PortKey>,
+}
+
+fn run(text: &str) -> (Bench, Vec<Finding>, BTreeMap<PortKey, Root>) {
+    let (mut bench, mut diagnosis) = (Bench::new(text), Diagnosis::new(None));
+    let mut roots: BTreeMap<PortKey, Root> = BTreeMap::new();
+    while bench.net.elapsed() < Duration::from_secs(SWEEPS) {
+        diagnosis.add(&bench.sweep());
+        let (now, key) = (bench.net.elapsed(), |(guid, port)| PortKey { guid, port });
+        for jam in bench.net.fabric.congestion(now) {
+            let root = roots.entry(key(jam.root)).or_default();
+            root.seconds.push(now.as_secs());
+            root.victims.extend(jam.victims.into_iter().map(key));
+        }
+    }
+    (bench, diagnosis.findings(), roots)
+}
+
+fn fabrics() -> [(u8, Topology); 2] {
+    [6, 8].map(|radix| (radix, (*Bench::new(&format!("topology = 'fat-tree:{radix}'")).discover()).clone()))
+}
+
+#[derive(Debug, Default)]
+struct Score {
+    planted: usize,
+    named: usize,
+    /// Planted congestion that did not come about for four sweeps. It is not counted as planted.
+    void: usize,
+    /// Findings of congestion that the faults brought about elsewhere, as the simulator confirms.
+    knock_on: usize,
+    wrong: usize,
+    victims: usize,
+    /// Those of them that the simulator has behind the same root.
+    true_victims: usize,
+}
+
+fn score(seeds: Range<u64>) -> Score {
+    let (fabrics, mut score) = (fabrics(), Score::default());
+    for seed in seeds {
+        let mut plot = Plot::healthy(seed, &fabrics[usize::from(seed % 10 == 0)], 10..50);
+        let mut kinds: Vec<u8> = (0..8).collect();
+        plot.random.shuffle(&mut kinds);
+        kinds.truncate(plot.random.usize(2..=5));
+        kinds.sort_unstable();
+        kinds.into_iter().for_each(|which| plot.plant(which));
+        let (bench, mut findings, roots) = run(&plot.text);
+        for finding in &findings {
+            let behind =
+                |key| finding.keys().any(|end| roots.get(&end).is_some_and(|of| of.victims.contains(key)));
+            let victims = finding.victims.iter().flat_map(|victims| &victims.worst);
+            score.victims += victims.clone().count();
+            score.true_victims += victims.filter(|victim| behind(&victim.key)).count();
+        }
+        for planted in &mut plot.planted {
+            if planted.kind == Kind::Congestion {
+                // Another fault can throttle the senders, so that this port never fills, or only later.
+                match roots.get(&planted.at).map(|root| &root.seconds[..]) {
+                    Some(&[first, _, _, _, ..]) => planted.second = first,
+                    _ => {
+                        score.void += 1;
+                        continue;
+                    }
+                }
+            }
+            score.planted += 1;
+            match findings.iter().position(|finding| planted.is_named_by(finding, &bench)) {
+                Some(at) => (_, score.named) = (findings.remove(at), score.named + 1),
+                None => println!("seed {seed} missed {planted:?}"),
+            }
+        }
+        for finding in findings {
+            if finding.kind == Kind::Congestion && roots.contains_key(&finding.end.key) {
+                score.knock_on += 1;
+            } else {
+                score.wrong += 1;
+                println!(
+                    "seed {seed} made up {:?} at {} {}: {}",
+                    finding.kind, finding.end.key, finding.since, finding.evidence
+                );
+            }
+        }
+    }
+    println!("{score:?}");
+    score
+}
+
+#[test]
+fn planted_faults_are_named() {
+    let score = score(1000..1100);
+    assert!(score.named * 100 >= score.planted * 95, "{score:?}");
+    assert!(score.wrong * 100 <= score.planted * 5, "{score:?}");
+    assert!(score.true_victims * 100 >= score.victims * 75, "{score:?}");
+}
+
+#[test]
+fn a_healthy_fabric_has_no_finding_however_busy() {
+    let (fabrics, mut busiest) = (fabrics(), 0);
+    for (seed, load) in (2000..).zip((30..=100).step_by(5)) {
+        let (_, findings, roots) = run(&Plot::healthy(seed, &fabrics[0], load..load + 1).text);
+        // Large flows can collide in a fat tree, and that is congestion.
+        println!("load {load}%: {} roots, {} findings", roots.len(), findings.len());
+        if roots.is_empty() {
+            assert_eq!(findings, [], "seed {seed}");
+            busiest = load;
+        }
+    }
+    assert!(busiest >= 60, "only loads up to {busiest}% were free of congestion");
+    let pairs = (1..=16)
+        .map(|n| flow(&format!("from = '{}'; to = '{}'; level = 1.0", host(n), host(((n - 1) ^ 1) + 1))));
+    for traffic in ["[traffic]\nlevel = 1.0".to_owned(), pairs.collect()] {
+        assert_eq!(run(&format!("topology = 'fat-tree:4'\n{traffic}")).1, []);
+    }
+}
+
+/// A line for each finding on `fat-tree:4`.
+fn told(scenario: &str, hosts: Option<&str>, mut view: impl FnMut(Image) -> Option<Image>) -> Vec<String> {
+    let mut bench = Bench::new(&format!("topology = 'fat-tree:4'\n{scenario}"));
+    let mut diagnosis = Diagnosis::new(hosts.map(|hosts| hosts.parse().unwrap()));
+    (0..SWEEPS).filter_map(|_| view(bench.sweep())).for_each(|image| diagnosis.add(&image));
+    diagnosis.findings().iter().map(|of| format!("{} {}: {}", of.kind.name(), of.end, of.evidence)).collect()
+}
+
+#[track_caller]
+fn assert_told(told: &[String], expected: &[&[&str]]) {
+    let matches = |(line, parts): (&String, &&[&str])| parts.iter().all(|part| line.contains(part));
+    assert!(told.len() == expected.len() && told.iter().zip(expected).all(matches), "{told:#?}");
+}
+
+#[test]
+fn a_dead_switch_is_one_finding_that_covers_its_hosts() {
+    for (kind, rest) in [("reboot", "down = '1h'"), ("reboot", "down = '8s'"), ("silent", "")] {
+        let told = told(&fault(kind, "leaf-02-01", &format!("at = '3s'; {rest}")), None, Some);
+        assert_told(&told, &[&["silent-node leaf-02-01", "2 nodes behind it"]]);
+    }
+    let own_link = fault("link-down", &host(1), "at = '3s'");
+    assert_told(&told(&own_link, None, Some), &[&["silent-node cn00001", "its link is down"]]);
+    let never_seen = fault("silent", "spine-02-00", "");
+    assert_told(&told(&never_seen, None, Some), &[&["silent-node", "never answered", "3 more links"]]);
+    let reboots =
+        [3, 8, 13, 18].map(|at| fault("reboot", "spine-01-01", &format!("at = '{at}s'; down = '1s'")));
+    assert_told(
+        &told(&reboots.concat(), None, Some),
+        &[&["flapping-link spine-01-01", "4 links of this switch"]],
+    );
+}
+
+fn incast() -> String {
+    let senders = [5, 9, 13].map(host);
+    flow(&format!("pattern = 'incast'; to = '{}'; hosts = {senders:?}; level = 0.8", host(16)))
+}
+
+#[test]
+fn hosts_keep_to_their_links_and_to_the_roots_that_hold_them_back() {
+    let scenario = incast()
+        + &fault("counter-rate", "spine-01-00", "port = 1; counter = 'symbol_errors'; per_second = 50")
+        + &fault("silent", &host(6), "at = '2s'")
+        + &fault("retrain", "core-01-01", "port = 1; rate = '2xHDR'");
+    let [cable, jam, slow, silent]: [&[&str]; 4] = [
+        &["bad-cable spine-01-00 port 1"],
+        &["congestion leaf-03-01 port 2"],
+        &["slow-link"],
+        &["silent-node cn00006"],
+    ];
+    assert_told(&told(&scenario, None, Some), &[cable, jam, slow, silent]);
+    assert_told(&told(&scenario, Some("cn00005"), Some), &[cable, jam]);
+    assert_told(&told(&scenario, Some("cn[00003-00004]"), Some), &[]);
+}
+
+#[test]
+fn long_intervals_show_the_same_faults() {
+    let scenario = incast()
+        + &fault("counter-rate", "spine-01-00", "port = 1; counter = 'rcv_errors'; per_second = 5")
+        + &fault("flap", &host(3), "down = '200ms'; up = '3s'");
+    let mut ledger = Ledger::default();
+    let every_fifth = |image: Image| (image.info.id % 5 == 1).then(|| ledger.follow(&image));
+    assert_told(
+        &told(&scenario, None, every_fifth),
+        &[&["flapping-link"], &["bad-cable"], &["congestion leaf-03-01"]],
+    );
+}
+
+#[test]
+fn an_unknown_tick_or_a_stuck_counter_still_shows_what_it_can() {
+    let without_ticks = |image: Image| {
+        let ports = image.topology.ports().iter().map(|&port| analyzers::Port { tick_bytes: None, ..port });
+        Some(Image {
+            topology: Topology::new(image.topology.nodes().to_vec(), ports.collect()).0.into(),
+            ..image
+        })
+    };
+    assert_told(&told(&incast(), None, without_ticks), &[&["congestion leaf-03-01 port 2"]]);
+    assert_told(&told(&flow("pattern = 'uniform'; level = 0.5"), None, without_ticks), &[]);
+
+    let stuck = "[[devices]]\ngeneration = 'extended'\n".to_owned()
+        + &fault("counter-rate", &host(7), "counter = 'symbol_errors'; per_second = 1e6; at = '5s'")
+        + &[("leaf-03-00", 3), ("spine-03-00", 1)]
+            .map(|(node, port)| {
+                fault("set-counter", node, &format!("port = {port}; counter = 'link_downed'; value = 255"))
+            })
+            .concat()
+        + &fault("flap", "leaf-03-00", "port = 3; down = '3s'; up = '3s'; at = '2s'");
+    assert_told(
+        &told(&stuck, None, Some),
+        &[&["flapping-link"], &["bad-cable cn00007", "at least 65535 symbol_errors"]],
+    );
+}
+
+#[test]
+fn a_poor_link_quality_that_lasts_is_a_bad_cable() {
+    let with_quality = |mut image: Image| {
+        let quality = |row: usize| match row {
+            4 => 2,
+            5 => 3,
+            6 if image.info.id == 7 => 1,
+            _ => 5,
+        };
+        image.samples.link_quality = (0..image.topology.len()).map(quality).collect::<Vec<u8>>().into();
+        Some(image)
+    };
+    assert_told(&told("", None, with_quality), &[&["bad-cable cn00005", "quality 2 of 5"]]);
+}
