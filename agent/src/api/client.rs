@@ -7,7 +7,7 @@ use std::time::Duration;
 use analyzers::query::{Call, QueryError};
 use arrow::array::RecordBatch;
 use arrow::ipc::reader::StreamReader;
-use ureq::http::Uri;
+use ureq::http::{Response, Uri};
 use ureq::tls::TlsConfig;
 
 use super::routes::is_local;
@@ -60,6 +60,15 @@ impl Client {
             true => self.prepare(self.http.post(url), parameters).send_empty(),
             false => self.prepare(self.http.get(url), parameters).call(),
         };
+        self.rows(sent)
+    }
+
+    /// The same for [`analyzers::query::Survey::parse`].
+    pub fn survey(&self, name: &str, parameters: &[(String, String)]) -> Result<RecordBatch, ApiError> {
+        self.rows(self.prepare(self.http.get(format!("{}/api/v1/{name}", self.url)), parameters).call())
+    }
+
+    fn rows(&self, sent: Result<Response<ureq::Body>, ureq::Error>) -> Result<RecordBatch, ApiError> {
         let mut response = sent.map_err(|error| {
             ApiError::failed(format!(
                 "cannot reach an agent at {}: {error}; is `madsweep run --listen` running there?",

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use analyzers::query::QueryError;
 use analyzers::{At, Image, SweepInfo};
 use exporters::store::{Reader, StoreError};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::held::Held;
 use super::{ApiError, LiveSettings, Stored, lock};
@@ -101,15 +101,36 @@ impl History {
         });
         match stored {
             Ok(Some(found)) => Ok(Found::OnDisk(Box::new(found))),
-            Ok(None) => Err(ApiError::new(
-                "not_ready",
-                "that image has left memory and is not in the store yet; try again in a minute",
-            )),
+            Ok(None) => Err(uncommitted()),
             Err(StoreError::NoStore(_) | StoreError::NoFabric { .. }) => {
                 Err(missing(", and none in its store"))
             }
             Err(StoreError::NoImage { holds, .. }) => Err(missing(&format!("; as for its store, {holds}"))),
             Err(error) => Err(error.into()),
+        }
+    }
+
+    /// The images in memory, oldest first, and the store if the span begins before them.
+    pub fn span(
+        &self,
+        since: Timestamp,
+        until: Timestamp,
+    ) -> Result<(Option<Reader>, Vec<Arc<Image>>), ApiError> {
+        let ring = lock(&self.ring);
+        let images: Vec<_> = ring.images.iter().rev().map(|held| Arc::clone(&held.image)).collect();
+        let evicted = ring.evicted;
+        drop(ring);
+        let oldest = &images.first().ok_or_else(ApiError::not_ready)?.info;
+        let reaches_back =
+            oldest.started.duration_since(since) > SignedDuration::from_micros(oldest.period_us / 2);
+        let Some(dir) = self.store.as_ref().filter(|_| reaches_back) else { return Ok((None, images)) };
+        let open = || Reader::open(dir, Some(&self.fabric));
+        if !self.await_commit(At::Time(until), oldest, evicted, || open()?.extent())? {
+            return Err(uncommitted());
+        }
+        match open() {
+            Err(StoreError::NoStore(_) | StoreError::NoFabric { .. }) => Ok((None, images)),
+            reader => Ok((Some(reader?), images)),
         }
     }
 
@@ -141,6 +162,13 @@ impl History {
             std::thread::sleep(Duration::from_millis(100));
         }
     }
+}
+
+fn uncommitted() -> ApiError {
+    ApiError::new(
+        "not_ready",
+        "that image has left memory and is not in the store yet; try again in a minute",
+    )
 }
 
 /// The stored image that is `skipped` + 1 before `first`.

@@ -9,11 +9,13 @@ use analyzers::query::{Call, FreezeId, Mode, Pick, Request};
 use analyzers::table::Table;
 use analyzers::{At, Image, Readings, Totals};
 use arrow::array::RecordBatch;
-use exporters::store::StoreError;
+use exporters::store::{Reader, StoreError};
+use jiff::Timestamp;
 
 use super::freezer::{DEFAULT_LEASE, Freezer, Hold};
 use super::held::Held;
 use super::history::{Found, History};
+use super::past::Archive;
 use super::{ApiError, lock, saved, token};
 
 /// The totals are saved with the readings that they reach to, so a crash loses nothing that the
@@ -21,6 +23,10 @@ use super::{ApiError, lock, saved, token};
 const SAVE_EVERY: Duration = Duration::from_secs(600);
 /// Sweeps have stopped when three periods and this much have passed without one.
 const GRACE: Duration = Duration::from_secs(10);
+
+/// What one answer may read from the store, on a core that the sweep may have to share.
+const MOST_SWEEPS: usize = 100_000;
+const MOST_PORT_SAMPLES: usize = 100_000_000;
 
 #[derive(Clone, Debug)]
 pub struct LiveSettings {
@@ -184,6 +190,27 @@ impl Live {
         self.write(account)
             .map_err(|error| ApiError::failed(format!("cleared, but a restart may undo it: {error}")))?;
         Ok(done)
+    }
+}
+
+impl Archive for Live {
+    fn reach(&self) -> Result<(Timestamp, usize), ApiError> {
+        let newest = self.image(At::NEWEST)?;
+        Ok((newest.info.started, MOST_SWEEPS.min(MOST_PORT_SAMPLES / newest.topology.len().max(1))))
+    }
+
+    fn image(&self, at: At) -> Result<Arc<Image>, ApiError> {
+        self.image(at)
+    }
+
+    fn span<T>(
+        &self,
+        since: Timestamp,
+        until: Timestamp,
+        read: impl FnOnce(Option<&Reader>, Vec<Arc<Image>>) -> Result<T, ApiError>,
+    ) -> Result<T, ApiError> {
+        let (reader, images) = self.history.span(since, until)?;
+        read(reader.as_ref(), images)
     }
 }
 

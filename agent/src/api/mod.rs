@@ -7,6 +7,7 @@ mod freezer;
 mod held;
 mod history;
 mod live;
+mod past;
 mod routes;
 mod saved;
 mod server;

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use analyzers::query::{Call, QueryError};
+use analyzers::query::{Call, QueryError, Survey};
 use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
 use arrow::ipc::writer::StreamWriter;
@@ -18,7 +18,7 @@ use axum::routing::get;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::token::Token;
-use super::{ARROW_STREAM, ApiError, Live};
+use super::{ARROW_STREAM, ApiError, Live, past};
 
 const JSON: &str = "application/json";
 const QUERIES_AT_ONCE: usize = 2;
@@ -38,6 +38,8 @@ struct Shared {
     queries: Arc<Semaphore>,
     /// Apart from the queries, so that those never hold up a scrape.
     scrapes: Arc<Semaphore>,
+    /// Apart too, as they can take long.
+    diagnoses: Arc<Semaphore>,
     unread: Arc<Semaphore>,
 }
 
@@ -46,14 +48,20 @@ pub(super) fn router(
     metrics: Arc<dyn Fn() -> String + Send + Sync>,
     access: Access,
 ) -> Router {
-    let [queries, scrapes, unread] =
-        [QUERIES_AT_ONCE, 1, UNREAD_MEBIBYTES].map(|count| Arc::new(Semaphore::new(count)));
-    let shared = Arc::new(Shared { live, metrics, access, queries, scrapes, unread });
+    let [queries, scrapes, diagnoses, unread] =
+        [QUERIES_AT_ONCE, 1, 1, UNREAD_MEBIBYTES].map(|count| Arc::new(Semaphore::new(count)));
+    let shared = Arc::new(Shared { live, metrics, access, queries, scrapes, diagnoses, unread });
     Router::new()
         .route("/metrics", get(scrape))
         .route("/api/v1/pa/{query}", get(pa).post(pa))
+        .route("/api/v1/diagnose", get(survey))
+        .route("/api/v1/heat", get(survey))
+        .route("/api/v1/history", get(survey))
         .fallback(async || {
-            ApiError::new("unknown_route", "the routes are /healthz, /metrics and /api/v1/pa/QUERY")
+            ApiError::new(
+                "unknown_route",
+                "the routes are /healthz, /metrics and, under /api/v1, pa/QUERY, diagnose, heat and history",
+            )
         })
         // Guards all that is above it: a GET as a read, and anything else as a change.
         .layer(from_fn_with_state(Arc::clone(&shared), guard))
@@ -128,38 +136,75 @@ async fn scrape(State(shared): State<Arc<Shared>>) -> Result<Response, ApiError>
         .await
 }
 
+/// A request's parameters, and the form that its answer is to take.
+struct Asked {
+    parameters: Vec<(String, String)>,
+    arrow: bool,
+}
+
+impl Asked {
+    fn of(uri: &Uri, headers: &HeaderMap) -> Result<Asked, ApiError> {
+        let invalid = |message: String| ApiError::from(QueryError::InvalidParameter(message));
+        let Query::<Vec<(String, String)>>(mut parameters) =
+            Query::try_from_uri(uri).map_err(|error| invalid(error.body_text()))?;
+        let format = parameters.extract_if(.., |(key, _)| key == "format").last();
+        let arrow = match format.as_ref().map(|(_, format)| format.as_str()) {
+            None => header(headers, ACCEPT).is_some_and(|accepted| accepted.contains(ARROW_STREAM)),
+            Some("json") => false,
+            Some("arrow") => true,
+            Some(other) => {
+                return Err(invalid(format!("{other:?} is not a format of the API; use json or arrow")));
+            }
+        };
+        Ok(Asked { parameters, arrow })
+    }
+
+    async fn answer(
+        self,
+        shared: &Shared,
+        places: &Arc<Semaphore>,
+        rows: impl FnOnce(&Live) -> Result<RecordBatch, ApiError> + Send + 'static,
+    ) -> Result<Response, ApiError> {
+        let (live, arrow) = (Arc::clone(&shared.live), self.arrow);
+        let answer = move || match rows(&live)? {
+            batch if arrow => stream(&batch).map_err(|error| ApiError::failed(error.to_string())),
+            batch => Ok(analyzers::table::json(&batch).into_bytes()),
+        };
+        shared.work(places, if arrow { ARROW_STREAM } else { JSON }, answer).await
+    }
+}
+
+fn query_name(uri: &Uri) -> &str {
+    uri.path().rsplit('/').next().unwrap_or("")
+}
+
 async fn pa(
     State(shared): State<Arc<Shared>>,
     method: Method,
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
-    let invalid = |message: String| ApiError::from(QueryError::InvalidParameter(message));
-    let name = uri.path().rsplit('/').next().unwrap_or("");
+    let name = query_name(&uri);
     if !Call::NAMES.contains(&name) {
         return Err(ApiError::new("unknown_route", format!("the queries are {}", Call::NAMES.join(", "))));
     }
-    let Query::<Vec<(String, String)>>(mut parameters) =
-        Query::try_from_uri(&uri).map_err(|error| invalid(error.body_text()))?;
-    let format = parameters.extract_if(.., |(key, _)| key == "format").last();
-    let arrow = match format.as_ref().map(|(_, format)| format.as_str()) {
-        None => header(&headers, ACCEPT).is_some_and(|accepted| accepted.contains(ARROW_STREAM)),
-        Some("json") => false,
-        Some("arrow") => true,
-        Some(other) => {
-            return Err(invalid(format!("{other:?} is not a format of the API; use json or arrow")));
-        }
-    };
-    let call = Call::parse(name, &parameters)?;
+    let asked = Asked::of(&uri, &headers)?;
+    let call = Call::parse(name, &asked.parameters)?;
     if call.changes_state() && method != Method::POST {
         return Err(ApiError::new("wrong_method", format!("{name} changes the agent's state; use POST")));
     }
-    let live = Arc::clone(&shared.live);
-    let answer = move || match live.call(&call)? {
-        batch if arrow => stream(&batch).map_err(|error| ApiError::failed(error.to_string())),
-        batch => Ok(analyzers::table::json(&batch).into_bytes()),
-    };
-    shared.work(&shared.queries, if arrow { ARROW_STREAM } else { JSON }, answer).await
+    asked.answer(&shared, &shared.queries, move |live| live.call(&call)).await
+}
+
+async fn survey(
+    State(shared): State<Arc<Shared>>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Result<Response, ApiError> {
+    let asked = Asked::of(&uri, &headers)?;
+    let survey = Survey::parse(query_name(&uri), &asked.parameters)?;
+    let places = if matches!(survey, Survey::Diagnose(..)) { &shared.diagnoses } else { &shared.queries };
+    asked.answer(&shared, places, move |live| past::answer(live, &survey)).await
 }
 
 fn stream(batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {

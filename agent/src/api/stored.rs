@@ -1,14 +1,16 @@
 //! Answers from a store, with or without an agent.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use analyzers::query::{Mode, QueryError, Request};
+use analyzers::query::{Mode, QueryError, Request, Survey};
 use analyzers::{At, Image};
 use arrow::array::RecordBatch;
 use exporters::store::{Reader, StoreError};
 use jiff::Timestamp;
 
 use super::ApiError;
+use super::past::{self, Archive};
 
 pub struct Stored(pub Reader);
 
@@ -32,6 +34,10 @@ impl Stored {
         Ok(self.0.image(at, Timestamp::now())?)
     }
 
+    pub fn survey(&self, survey: &Survey) -> Result<RecordBatch, ApiError> {
+        past::answer(self, survey)
+    }
+
     /// `image` is one of this store's.
     pub fn answer(&self, request: &Request, image: &Image) -> Result<RecordBatch, ApiError> {
         if request.mode() != Some(Mode::Raw) {
@@ -42,5 +48,28 @@ impl Stored {
             _ => self.0.readings(image)?,
         };
         Ok(request.answer_from(image, &readings)?)
+    }
+}
+
+impl Archive for Stored {
+    fn reach(&self) -> Result<(Timestamp, usize), ApiError> {
+        let latest = match self.0.extent()? {
+            Some(extent) => extent.until,
+            None => self.image(At::NEWEST)?.info.started,
+        };
+        Ok((latest, usize::MAX))
+    }
+
+    fn image(&self, at: At) -> Result<Arc<Image>, ApiError> {
+        self.image(at).map(Arc::new)
+    }
+
+    fn span<T>(
+        &self,
+        _: Timestamp,
+        _: Timestamp,
+        read: impl FnOnce(Option<&Reader>, Vec<Arc<Image>>) -> Result<T, ApiError>,
+    ) -> Result<T, ApiError> {
+        read(Some(&self.0), Vec::new())
     }
 }

@@ -61,15 +61,7 @@ impl Call {
 
     /// A parameter that the query has no use for is an error, so that none is ignored unnoticed.
     pub fn parse(name: &str, parameters: &[(String, String)]) -> Result<Call, QueryError> {
-        let mut given = Parameters { query: name, given: parameters, asked: Vec::new() };
-        let call = given.call().map_err(QueryError::InvalidParameter)?;
-        match parameters.iter().find(|(key, _)| !given.asked.contains(&key.as_str())) {
-            Some((key, _)) => Err(QueryError::InvalidParameter(format!(
-                "{name} takes no {key:?}; it takes {}",
-                given.asked.join(", ")
-            ))),
-            None => Ok(call),
-        }
+        Parameters::read(name, parameters, |given| given.call())
     }
 
     pub fn changes_state(&self) -> bool {
@@ -77,19 +69,36 @@ impl Call {
     }
 }
 
-struct Parameters<'a> {
+pub(super) struct Parameters<'a> {
     query: &'a str,
     given: &'a [(String, String)],
     asked: Vec<&'static str>,
 }
 
 impl<'a> Parameters<'a> {
+    /// What `parse` makes of them. One that it does not ask for is an error.
+    pub fn read<T>(
+        query: &'a str,
+        given: &'a [(String, String)],
+        parse: impl FnOnce(&mut Self) -> Result<T, String>,
+    ) -> Result<T, QueryError> {
+        let mut parameters = Parameters { query, given, asked: Vec::new() };
+        let parsed = parse(&mut parameters).map_err(QueryError::InvalidParameter)?;
+        match given.iter().find(|(key, _)| !parameters.asked.contains(&key.as_str())) {
+            Some((key, _)) => Err(QueryError::InvalidParameter(format!(
+                "{query} takes no {key:?}; it takes {}",
+                parameters.asked.join(", ")
+            ))),
+            None => Ok(parsed),
+        }
+    }
+
     fn all(&mut self, key: &'static str) -> Vec<&'a str> {
         self.asked.push(key);
         self.given.iter().filter(|(name, _)| name == key).map(|(_, value)| value.as_str()).collect()
     }
 
-    fn text(&mut self, key: &'static str) -> Result<Option<&'a str>, String> {
+    pub fn text(&mut self, key: &'static str) -> Result<Option<&'a str>, String> {
         match self.all(key)[..] {
             [] => Ok(None),
             [""] => Err(format!("{key} is empty; give it a value or leave it out")),
@@ -98,11 +107,11 @@ impl<'a> Parameters<'a> {
         }
     }
 
-    fn parsed<T: FromStr<Err: fmt::Display>>(&mut self, key: &'static str) -> Result<Option<T>, String> {
+    pub fn parsed<T: FromStr<Err: fmt::Display>>(&mut self, key: &'static str) -> Result<Option<T>, String> {
         self.text(key)?.map(|text| text.trim().parse().map_err(|error: T::Err| error.to_string())).transpose()
     }
 
-    fn number<T: TryFrom<u64>>(
+    pub fn number<T: TryFrom<u64>>(
         &mut self,
         key: &'static str,
         least: u64,
@@ -130,7 +139,12 @@ impl<'a> Parameters<'a> {
         self.parsed("frozen")?.ok_or_else(|| format!("{} needs frozen, the id that freeze gave", self.query))
     }
 
-    fn at(&mut self) -> Result<At, String> {
+    pub fn page(&mut self) -> Result<Page, String> {
+        let start = self.number("start", 0, "from 0")?.unwrap_or(0);
+        Ok(Page { start, limit: self.number("limit", 1, "from 1")? })
+    }
+
+    pub fn at(&mut self) -> Result<At, String> {
         Ok(self.parsed("at")?.unwrap_or(At::NEWEST))
     }
 
@@ -154,9 +168,7 @@ impl<'a> Parameters<'a> {
             "move" => return Ok(Call::Move(self.frozen()?, self.at()?)),
             other => return Err(format!("there is no query {other:?}; use {}", Call::NAMES.join(", "))),
         };
-        let start = self.number("start", 0, "from 0")?.unwrap_or(0);
-        let page = Page { start, limit: self.number("limit", 1, "from 1")? };
-        let request = Request { page, ..self.request(query)? };
+        let request = Request { page: self.page()?, ..self.request(query)? };
         let pick = match (self.parsed("at")?, self.parsed("frozen")?) {
             (Some(_), Some(_)) => return Err("at and frozen each name an image; give one of them".to_owned()),
             (_, Some(id)) => Pick::Frozen(id),

@@ -8,6 +8,7 @@ mod place;
 mod select;
 mod stats;
 mod summary;
+mod survey;
 
 use arrow::array::RecordBatch;
 use mad_codec::CounterSet;
@@ -19,6 +20,7 @@ pub use place::Place;
 pub use select::{Select, Test};
 pub use stats::{GroupStats, Scope, group_stats, group_stats_table};
 pub use summary::sweep_columns;
+pub use survey::{Heat, Span, Survey, port_history};
 
 use crate::table::Table;
 use crate::{Group, Image, PortKey, Status, Totals, VirtualFabric};

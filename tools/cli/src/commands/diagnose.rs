@@ -1,8 +1,53 @@
 //! `madsweep diagnose`.
 
-#[derive(clap::Args)]
-pub struct Args {}
+pub mod prose;
+pub mod row;
 
-pub fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("this command is not built yet")
+use analyzers::At;
+use anyhow::Result;
+
+use super::pa::failure;
+use super::pa::source::Source;
+use crate::render::{self, Format};
+use crate::text;
+
+const WIDEST: usize = 110;
+
+#[derive(clap::Args)]
+#[command(mut_arg("at", |at| at.hide(true)))]
+pub struct Args {
+    #[command(flatten)]
+    source: Source,
+    /// The first sweep: an id, an offset (-30), a time or an age (15m) [default: an hour before the last]
+    #[arg(long, value_name = "WHEN", allow_hyphen_values = true)]
+    since: Option<At>,
+    /// The last sweep [default: the newest]
+    #[arg(long, value_name = "WHEN", allow_hyphen_values = true, conflicts_with = "at")]
+    until: Option<At>,
+    /// Keep to these hosts' links and their leaves' uplinks, as in 'cn[001-064]'
+    #[arg(long, value_name = "LIST")]
+    hosts: Option<String>,
+    /// Print a row for each finding, and not prose
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let [since, until] = [args.since, args.until.or(args.source.at)].map(|at| at.map(|at| at.to_string()));
+    let flags = [("since", since), ("until", until), ("hosts", args.hosts)];
+    let parameters: Vec<_> =
+        flags.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
+    let findings = args.source.open()?.survey("diagnose", &parameters).map_err(failure)?;
+    match args.format {
+        Some(format) => render::print(&findings, format)?,
+        None => {
+            let columns =
+                rustix::termios::tcgetwinsize(std::io::stdout()).map(|size| usize::from(size.ws_col));
+            let width =
+                columns.ok().filter(|&columns| columns > 0).map_or(WIDEST, |columns| columns.min(WIDEST));
+            render::out(prose::report(&findings, width))?
+        }
+    }
+    prose::notes(&findings).for_each(|note| eprintln!("Note: {}.", text::safe(note)));
+    Ok(())
 }

@@ -2,9 +2,11 @@
 
 use std::path::PathBuf;
 
-use agent::api::{Client, Stored};
+use agent::api::{ApiError, Client, Stored};
 use analyzers::At;
+use analyzers::query::Survey;
 use anyhow::Result;
+use arrow::array::RecordBatch;
 
 use super::failure;
 use crate::Usage;
@@ -31,6 +33,17 @@ pub struct Source {
 pub enum Opened {
     Store(Box<Stored>),
     Agent(Client),
+}
+
+impl Opened {
+    /// The answer to what [`Survey::parse`] reads.
+    pub fn survey(&self, name: &str, parameters: &[(String, String)]) -> Result<RecordBatch, ApiError> {
+        let survey = Survey::parse(name, parameters)?;
+        match self {
+            Opened::Store(stored) => stored.survey(&survey),
+            Opened::Agent(client) => client.survey(name, parameters),
+        }
+    }
 }
 
 impl Source {
