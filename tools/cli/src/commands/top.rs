@@ -1,8 +1,103 @@
-//! `madsweep top`.
+//! `madsweep top`. Threads of their own fetch the answers, so that this one only draws and reads keys.
+
+mod app;
+mod draw;
+mod feed;
+mod heat;
+mod link;
+mod lists;
+mod style;
+mod summary;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, IsTerminal};
+use std::sync::Arc;
+
+use std::time::Duration;
+
+use analyzers::At;
+use anyhow::{Result, anyhow};
+use ratatui::DefaultTerminal;
+use ratatui::crossterm::event::{self, Event};
+use ratatui::crossterm::{ExecutableCommand, cursor};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use super::pa::failure;
+use super::pa::source::Source;
+use crate::Usage;
+use app::App;
+use feed::{Feed, Fetcher};
+
+/// An answer that has come is drawn within this time.
+const TICK: Duration = Duration::from_millis(30);
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[command(flatten)]
+    source: Source,
+}
 
-pub fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("this command is not built yet")
+pub fn run(args: Args) -> Result<()> {
+    let source = Arc::new(args.source.open()?);
+    if !io::stdin().is_terminal() || !io::stdout().is_terminal() {
+        let message = "top needs a terminal; for a pipe or a file, use `madsweep pa` or `madsweep diagnose`";
+        return Err(Usage(message.to_owned()).into());
+    }
+    let mut app = App::new(args.source.at.unwrap_or(At::NEWEST));
+    app.has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    // A source that fails from the start is a mistake, which is better told than drawn.
+    let mut fetcher = Fetcher::new(Arc::clone(&source));
+    app.take(Ok(fetcher.fetch(&app.want()).map_err(failure)?));
+    let screens = Feed::spawn(move |want| fetcher.fetch(want))?;
+    let findings = Feed::spawn(move |window| feed::findings(&source, window))?;
+
+    restore_on_signals()?;
+    let shown = ratatui::try_init().and_then(|mut terminal| show(&mut terminal, app, screens, findings));
+    shown.and(ratatui::try_restore()).map_err(|error| anyhow!("cannot use the terminal: {error}"))
+}
+
+/// On a thread of its own, since one that reads a terminal which has gone may never return.
+fn restore_on_signals() -> io::Result<()> {
+    let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
+    let wait = move || {
+        for signal in &mut signals {
+            // Nothing is drawn while this is held.
+            let mut stdout = io::stdout().lock();
+            _ = (ratatui::try_restore(), stdout.execute(cursor::Show));
+            _ = signal_hook::low_level::emulate_default_handler(signal);
+        }
+    };
+    std::thread::Builder::new().name("signals".into()).spawn(wait).map(drop)
+}
+
+fn show(
+    terminal: &mut DefaultTerminal,
+    mut app: App,
+    mut screens: Feed<feed::Want, feed::Shown>,
+    mut findings: Feed<feed::Window, arrow::array::RecordBatch>,
+) -> io::Result<()> {
+    let mut is_stale = true;
+    while !app.is_done {
+        if let Some(answer) = screens.ask(app.want(), app.refresh()) {
+            app.take(answer);
+            is_stale = true;
+        }
+        if let Some(answer) = app.window().and_then(|(window, refresh)| findings.ask(window, refresh)) {
+            app.take_findings(answer);
+            is_stale = true;
+        }
+        is_stale |= std::mem::replace(&mut app.is_waiting, screens.is_late()) != app.is_waiting;
+        if std::mem::take(&mut is_stale) {
+            terminal.draw(|frame| draw::draw(&mut app, frame))?;
+        }
+        if event::poll(TICK)? {
+            if let Event::Key(key) = event::read()? {
+                app.press(key);
+            }
+            is_stale = true;
+        }
+    }
+    Ok(())
 }

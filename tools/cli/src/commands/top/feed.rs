@@ -1,0 +1,246 @@
+//! Fetches what the screens show.
+
+use std::collections::HashMap;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use agent::api::ApiError;
+use analyzers::query::{Call, Survey};
+use analyzers::{At, Image, PortKey};
+use arrow::array::RecordBatch;
+use jiff::{SignedDuration, Timestamp};
+use tracing::subscriber::{NoSubscriber, with_default};
+
+use crate::commands::diagnose::row::{Row, rows};
+use crate::commands::pa::source::Opened;
+
+/// The links of a focus list.
+const FOCUS_ROWS: usize = 200;
+/// The sweeps of a link's history.
+const TRAIL_SWEEPS: i64 = 60;
+/// An answer that takes longer than this is said to be on its way.
+const PATIENCE: Duration = Duration::from_millis(400);
+
+/// A thread that answers one question at a time. Those that were overtaken meanwhile are never asked.
+pub struct Feed<Q, A> {
+    questions: mpsc::Sender<Q>,
+    answers: mpsc::Receiver<Result<A, ApiError>>,
+    asked: Option<Q>,
+    is_busy: bool,
+    /// When it last began or ended an answer.
+    since: Instant,
+}
+
+impl<Q: Clone + PartialEq + Send + 'static, A: Send + 'static> Feed<Q, A> {
+    pub fn spawn(
+        mut answer: impl FnMut(&Q) -> Result<A, ApiError> + Send + 'static,
+    ) -> std::io::Result<Self> {
+        let ((questions, asked), (reply, answers)) = (mpsc::channel(), mpsc::channel());
+        let serve = move || asked.iter().try_for_each(|question| reply.send(answer(&question))).is_ok();
+        // A line of log would tear the screen.
+        std::thread::Builder::new().name("feed".into()).spawn(|| with_default(NoSubscriber::new(), serve))?;
+        Ok(Feed { questions, answers, asked: None, is_busy: false, since: Instant::now() })
+    }
+
+    /// Asks if the question is new or its answer older than `refresh`. Gives the answer once it has come.
+    pub fn ask(&mut self, question: Q, refresh: Duration) -> Option<Result<A, ApiError>> {
+        let is_new = self.asked.as_ref() != Some(&question);
+        if let Ok(answer) = self.answers.try_recv() {
+            (self.is_busy, self.since) = (false, Instant::now());
+            return Some(answer).filter(|_| !is_new);
+        }
+        if !self.is_busy && (is_new || self.since.elapsed() >= refresh) {
+            _ = self.questions.send(question.clone());
+            (self.asked, self.is_busy, self.since) = (Some(question), true, Instant::now());
+        }
+        None
+    }
+
+    pub fn is_late(&self) -> bool {
+        self.is_busy && self.since.elapsed() > PATIENCE
+    }
+}
+
+/// A link's ends, with their names.
+pub type Link = Vec<(PortKey, String)>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum View {
+    Summary,
+    Findings,
+    Groups { group: String },
+    Heat { select: &'static str, by_value: bool, start: usize, limit: usize },
+    Focus { select: &'static str, group: String },
+    Link(Link),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Want {
+    pub at: At,
+    pub view: View,
+}
+
+#[derive(Clone)]
+pub struct Shown {
+    pub view: View,
+    /// The row of `pa image`.
+    pub image: RecordBatch,
+    /// The view's answers, in the order in which [`Fetcher::tables`] asks.
+    pub tables: Vec<RecordBatch>,
+}
+
+impl Shown {
+    pub fn image(&self) -> Row<'_> {
+        Row(&self.image, 0)
+    }
+
+    pub fn started(&self) -> Timestamp {
+        self.image().time("ts").unwrap_or_default()
+    }
+
+    pub fn period(&self) -> SignedDuration {
+        SignedDuration::from_micros(
+            self.image().number("period_us").map_or(1, |us| us.clamp(1.0, 1e11) as i64),
+        )
+    }
+
+    /// A time among the `count` sweeps up to this one, and before their starts.
+    pub fn sweeps_ago(&self, count: i64) -> Timestamp {
+        earlier(self.started(), self.period() * count as i32 - self.period() / 2)
+    }
+}
+
+pub fn earlier(time: Timestamp, by: SignedDuration) -> Timestamp {
+    time.checked_sub(by).unwrap_or(time)
+}
+
+/// The span that the findings are of.
+#[derive(Clone, Copy, Debug)]
+pub struct Window {
+    /// Which of the lengths on offer it has.
+    pub choice: usize,
+    pub since: Timestamp,
+    pub until: Timestamp,
+    /// It moves on with the newest sweep.
+    pub follows: bool,
+}
+
+/// Moving on is no new question, or a diagnosis that takes longer than a sweep would never be shown.
+impl PartialEq for Window {
+    fn eq(&self, other: &Window) -> bool {
+        let key = |of: &Window| (of.choice, (!of.follows).then_some(of.until));
+        key(self) == key(other)
+    }
+}
+
+pub fn findings(source: &Opened, window: &Window) -> Result<RecordBatch, ApiError> {
+    source.survey("diagnose", &parameters(&[("since", &window.since), ("until", &window.until)]))
+}
+
+fn parameters(pairs: &[(&str, &dyn ToString)]) -> Vec<(String, String)> {
+    pairs.iter().map(|(key, value)| ((*key).to_owned(), value.to_string())).collect()
+}
+
+pub struct Fetcher {
+    source: Arc<Opened>,
+    /// A store's image, which is costly to decode, and what it was asked for by.
+    decoded: Option<(At, Image)>,
+    last: Option<Shown>,
+    /// The histories last fetched, so that only what is new need be.
+    trails: HashMap<PortKey, RecordBatch>,
+}
+
+impl Fetcher {
+    pub fn new(source: Arc<Opened>) -> Fetcher {
+        Fetcher { source, decoded: None, last: None, trails: HashMap::new() }
+    }
+
+    pub fn fetch(&mut self, want: &Want) -> Result<Shown, ApiError> {
+        if let Opened::Store(stored) = &*self.source {
+            let newest = if want.at == At::NEWEST { stored.0.extent()? } else { None };
+            let at = newest.map_or(want.at, |extent| At::Sweep(extent.last_sweep));
+            if self.decoded.as_ref().is_none_or(|(decoded, _)| *decoded != at) {
+                self.decoded = Some((at, stored.image(at)?));
+            }
+        }
+        let image = self.ask("image", &[("at", &want.at)])?;
+        if let Some(last) = self.last.as_ref().filter(|last| last.view == want.view && last.image == image) {
+            return Ok(last.clone());
+        }
+        let mut shown = Shown { view: want.view.clone(), image, tables: Vec::new() };
+        shown.tables = self.tables(&shown)?;
+        Ok(self.last.insert(shown).clone())
+    }
+
+    fn tables(&mut self, shown: &Shown) -> Result<Vec<RecordBatch>, ApiError> {
+        let sweep = shown.image().raw_text("sweep");
+        let at: (&str, &dyn ToString) = ("at", &sweep);
+        Ok(match &shown.view {
+            View::Summary => vec![self.ask("traffic", &[at])?, self.ask("errors", &[at])?],
+            View::Findings => Vec::new(),
+            View::Groups { group } => {
+                let groups = self.ask("groups", &[at])?;
+                // A past image has the groups of its time.
+                let group = if rows(&groups).any(|row| row.raw_text("group") == *group) {
+                    group.as_str()
+                } else {
+                    "All"
+                };
+                let of_group = |query| self.ask(query, &[at, ("group", &group)]);
+                vec![of_group("traffic")?, of_group("errors")?, groups]
+            }
+            View::Heat { select, by_value, start, limit } => {
+                let order = if *by_value { "value" } else { "name" };
+                vec![self.ask(
+                    "heat",
+                    &[at, ("select", select), ("order", &order), ("start", start), ("limit", limit)],
+                )?]
+            }
+            View::Focus { select, group } => {
+                vec![self.ask("focus", &[at, ("select", select), ("group", group), ("limit", &FOCUS_ROWS)])?]
+            }
+            View::Link(ends) => {
+                let keys = || ends.iter().map(|(key, _)| *key);
+                let mut tables = keys().map(|key| self.trail(key, shown)).collect::<Result<Vec<_>, _>>()?;
+                self.trails = keys().zip(tables.clone()).collect();
+                let PortKey { guid, port } = ends[0].0;
+                tables.extend(self.ask("links", &[at, ("guid", &guid), ("port", &port)]).ok());
+                tables
+            }
+        })
+    }
+
+    /// Asking only for what is new keeps an agent from going to its store for each sweep.
+    fn trail(&self, key: PortKey, shown: &Shown) -> Result<RecordBatch, ApiError> {
+        let (since, until) = (shown.sweeps_ago(TRAIL_SWEEPS), shown.started());
+        let history = |since: Timestamp| {
+            let asked =
+                parameters(&[("guid", &key.guid), ("port", &key.port), ("since", &since), ("until", &until)]);
+            self.source.survey("history", &asked)
+        };
+        let known =
+            self.trails.get(&key).and_then(|trail| Some((trail, rows(trail).next_back()?.time("ts")?)));
+        let Some((trail, last)) = known.filter(|(_, last)| (since..=until).contains(last)) else {
+            return history(since);
+        };
+        let gone = rows(trail).take_while(|row| row.time("ts") < Some(since)).count();
+        let parts = [trail.slice(gone, trail.num_rows() - 1 - gone), history(last)?];
+        arrow::compute::concat_batches(trail.schema_ref(), &parts).or_else(|_| history(since))
+    }
+
+    /// A query about one image, which for a store is the decoded one.
+    fn ask(&self, query: &str, pairs: &[(&str, &dyn ToString)]) -> Result<RecordBatch, ApiError> {
+        let (parameters, is_survey) = (parameters(pairs), Survey::NAMES.contains(&query));
+        match (&*self.source, &self.decoded) {
+            (Opened::Agent(client), _) if !is_survey => client.pa(query, &parameters),
+            (_, Some((_, image))) => {
+                match (Call::parse(query, &parameters), Survey::parse(query, &parameters)) {
+                    (Ok(Call::Ask(request, _)), _) => Ok(request.answer(image)?),
+                    (_, Ok(Survey::Heat(_, heat))) => Ok(heat.answer(image)),
+                    _ => self.source.survey(query, &parameters),
+                }
+            }
+            _ => self.source.survey(query, &parameters),
+        }
+    }
+}
