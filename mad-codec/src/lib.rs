@@ -11,6 +11,7 @@ pub mod header;
 pub mod ibsim;
 mod id;
 pub mod link;
+pub mod opa;
 pub mod pma;
 pub mod sa;
 pub mod smp;

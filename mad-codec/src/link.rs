@@ -4,8 +4,51 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::field::wire_enum;
+use crate::{Lid, opa, pma};
 
-/// A lane's speed. InfiniBand's are in rising order.
+/// The kind of a fabric.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Technology {
+    #[default]
+    InfiniBand,
+    OmniPath,
+}
+
+impl Technology {
+    pub fn name(self) -> &'static str {
+        match self {
+            Technology::InfiniBand => "InfiniBand",
+            Technology::OmniPath => "Omni-Path",
+        }
+    }
+
+    /// `lid`, if it can address one port of such a fabric.
+    #[inline]
+    pub fn unicast(self, lid: Lid) -> Option<Lid> {
+        match self {
+            Technology::InfiniBand => lid.unicast(),
+            Technology::OmniPath => opa::unicast(lid),
+        }
+    }
+
+    /// The P_Key table of a management port that is in no partition but the default one.
+    pub fn usual_pkeys(self) -> [u16; 3] {
+        match self {
+            Technology::InfiniBand => [0xffff, 0, 0],
+            Technology::OmniPath => [0x8001, 0x7fff, opa::FULL_MANAGEMENT_PKEY],
+        }
+    }
+
+    /// The bytes in one count of the data counters.
+    pub fn word_bytes(self) -> u8 {
+        match self {
+            Technology::InfiniBand => pma::WORD_BYTES,
+            Technology::OmniPath => opa::pma::FLIT_BYTES,
+        }
+    }
+}
+
+/// A lane's speed. Each technology's are in rising order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Speed {
     Sdr,
@@ -17,12 +60,14 @@ pub enum Speed {
     Hdr,
     Ndr,
     Xdr,
+    Opa12,
+    Opa25,
 }
 
 impl Speed {
-    pub const ALL: [Speed; 9] = {
+    pub const ALL: [Speed; 11] = {
         use Speed::*;
-        [Sdr, Ddr, Qdr, Fdr10, Fdr, Edr, Hdr, Ndr, Xdr]
+        [Sdr, Ddr, Qdr, Fdr10, Fdr, Edr, Hdr, Ndr, Xdr, Opa12, Opa25]
     };
 
     /// The name, and a lane's data rate in Gb/s after line coding.
@@ -37,7 +82,13 @@ impl Speed {
             Speed::Hdr => ("HDR", 50.0),
             Speed::Ndr => ("NDR", 100.0),
             Speed::Xdr => ("XDR", 200.0),
+            Speed::Opa12 => ("12.5G", 12.5),
+            Speed::Opa25 => ("25G", 25.0),
         }
+    }
+
+    pub fn technology(self) -> Technology {
+        if opa::smp::SPEEDS.contains(&self) { Technology::OmniPath } else { Technology::InfiniBand }
     }
 
     pub fn name(self) -> &'static str {
@@ -74,8 +125,12 @@ impl FromStr for Rate {
 
     fn from_str(text: &str) -> Result<Rate, String> {
         let rate = text.split_once(['x', 'X']).and_then(|(lanes, speed)| {
-            let lanes = lanes.parse().ok().filter(|&lanes| width_code(lanes) != 0)?;
-            Some(Rate { lanes, speed: Speed::from_name(speed.trim())? })
+            let (lanes, speed) = (lanes.parse().ok()?, Speed::from_name(speed.trim())?);
+            let exists = match speed.technology() {
+                Technology::InfiniBand => width_code(lanes) != 0,
+                Technology::OmniPath => opa::smp::width_code(lanes) != 0,
+            };
+            exists.then_some(Rate { lanes, speed })
         });
         rate.ok_or_else(|| format!("{text:?} is not a link rate; write a width and a speed, as in 4xHDR"))
     }
@@ -136,13 +191,16 @@ mod tests {
             ("2xHDR", 12_500),
             ("4xNDR", 50_000),
             ("4xXDR", 100_000),
+            ("4x25G", 12_500),
+            ("3x25G", 9_375),
+            ("2x12.5G", 3_125),
         ];
         for (text, megabytes) in expected {
             let rate: Rate = text.parse().unwrap();
             assert_eq!(rate.bytes_per_second() / 1_000_000, megabytes, "{text}");
             assert_eq!(rate.to_string(), text);
         }
-        assert!("5xHDR".parse::<Rate>().is_err());
+        assert!(["5xHDR", "3xHDR", "8x25G"].iter().all(|text| text.parse::<Rate>().is_err()));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use zerocopy::byteorder::{big_endian as be, native_endian as ne};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+use crate::field::Field;
 use crate::{Lid, MAD_BYTES, Mad};
 
 pub const HEADER_BYTES: usize = size_of::<RecordHeader>();
@@ -12,6 +13,13 @@ pub const RECORD_BYTES: usize = HEADER_BYTES + MAD_BYTES;
 pub const TIMED_OUT: u32 = 110;
 /// The Q_Key of QP1.
 pub const GSI_QKEY: u32 = 0x8001_0000;
+
+/// In [`RecordHeader::global_route`].
+const GID_PRESENT: Field = Field::at(0, 0, 8);
+const HOP_LIMIT: Field = Field::at(2, 0, 8);
+const INTERFACE_ID: Field = Field::at(12, 0, 64);
+/// The vendor id that marks a GID as holding a LID, from `rdma/opa_addr.h`.
+const LID_IN_GID: u64 = 0x00_066a;
 
 /// What precedes a MAD, once an agent is registered with `IB_USER_MAD_REGISTER_AGENT2`.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
@@ -77,6 +85,31 @@ impl RecordHeader {
         self.qkey.set(address.qkey);
         self.sl = address.sl;
         self.pkey_index.set(address.pkey_index);
+        if address.lid > Lid::MAX_UNICAST && address.lid != Lid::PERMISSIVE {
+            self.set_long_lid(address.lid);
+        }
+    }
+
+    /// Linux takes an Omni-Path LID beyond InfiniBand's range only inside a GID.
+    #[cold]
+    fn set_long_lid(&mut self, lid: Lid) {
+        GID_PRESENT.put(&mut self.global_route, 1);
+        HOP_LIMIT.put(&mut self.global_route, 1);
+        INTERFACE_ID.put(&mut self.global_route, LID_IN_GID << 40 | u64::from(lid.0));
+    }
+
+    /// Where a request goes. A reply has only the low 16 bits of its source's LID.
+    #[inline]
+    pub fn address(&self) -> Address {
+        let id = INTERFACE_ID.get(&self.global_route);
+        let lid = Lid(if id >> 40 == LID_IN_GID { id as u32 } else { self.lid.get().into() });
+        Address {
+            lid,
+            qp: self.qp.get(),
+            qkey: self.qkey.get(),
+            sl: self.sl,
+            pkey_index: self.pkey_index.get(),
+        }
     }
 }
 

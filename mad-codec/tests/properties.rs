@@ -2,7 +2,7 @@
 
 use mad_codec::field::Field;
 use mad_codec::header::Header;
-use mad_codec::link::{PortState, Rate, Speed};
+use mad_codec::link::{PortState, Rate, Speed, Technology};
 use mad_codec::pma::{self, Block, ClassPortInfo};
 use mad_codec::smp::{self, NodeInfo, PortInfo, SmInfo, SwitchInfo, capability};
 use mad_codec::{Counter, CounterSet};
@@ -65,7 +65,7 @@ fn every_width_and_speed_survives_port_info() {
         capabilities2: capability::EXTENDED_SPEEDS2,
         ..PortInfo::default()
     };
-    for speed in Speed::ALL {
+    for speed in Speed::ALL.into_iter().filter(|speed| speed.technology() == Technology::InfiniBand) {
         for lanes in [1, 2, 4, 8, 12] {
             port.set_rates(Rate { lanes, speed }, Rate { lanes, speed });
             let seen = if speed == Speed::Fdr10 { Speed::Qdr } else { speed };

@@ -12,6 +12,7 @@
 #include <rdma/ib_mad.h>
 #include <rdma/ib_smi.h>
 #include <rdma/ib_verbs.h>
+#include <rdma/opa_addr.h>
 
 /* examples/hca/device.rs declares the same records. */
 enum record_kind {
@@ -177,6 +178,17 @@ static void *address_of(const struct ib_sge *sge)
 	return (void *)(uintptr_t)sge->addr;
 }
 
+/* As hfi1 has it: a LID beyond InfiniBand's unicast range means multicast unless it comes in a GID. */
+static u32 destination(const struct rdma_ah_attr *to)
+{
+	union ib_gid gid = rdma_ah_read_grh(to)->dgid;
+	u32 lid = rdma_ah_get_dlid(to);
+
+	if (identity.omni_path && ib_is_opa_gid(&gid))
+		return opa_get_lid_from_gid(&gid);
+	return lid >= 0xc000 && lid < 0xffff ? 0 : lid;
+}
+
 static int post_send(struct ib_qp *qp, const struct ib_send_wr *wr, const struct ib_send_wr **bad)
 {
 	for (; wr; wr = wr->next) {
@@ -196,7 +208,7 @@ static int post_send(struct ib_qp *qp, const struct ib_send_wr *wr, const struct
 		}
 		for (i = 0, length = 0; i < wr->num_sge; length += wr->sg_list[i++].length)
 			memcpy(packet->payload + length, address_of(&wr->sg_list[i]), wr->sg_list[i].length);
-		packet->record.lid = rdma_ah_get_dlid(to);
+		packet->record.lid = destination(to);
 		packet->record.sl = rdma_ah_get_sl(to);
 		packet->record.qp = ud_wr(wr)->remote_qpn;
 		packet->record.pkey_index = ud_wr(wr)->pkey_index;
@@ -436,6 +448,11 @@ static const struct ib_device_ops device_ops = {
 	INIT_RDMA_OBJ_SIZE(ib_cq, test_cq, cq), INIT_RDMA_OBJ_SIZE(ib_qp, test_qp, qp),
 };
 
+/* hfi1's ports have this directory, by which programs know Omni-Path. Ours is empty. */
+static struct attribute *no_attributes[] = { NULL };
+static const struct attribute_group sl2sc = { .name = "sl2sc", .attrs = no_attributes };
+static const struct attribute_group *omni_path_groups[] = { &sl2sc, NULL };
+
 static int plug(const struct identity *wanted)
 {
 	struct test_device *fresh = ib_alloc_device(test_device, device);
@@ -449,6 +466,8 @@ static int plug(const struct identity *wanted)
 	fresh->device.phys_port_cnt = 1;
 	fresh->device.num_comp_vectors = 1;
 	ib_set_device_ops(&fresh->device, &device_ops);
+	if (identity.omni_path)
+		fresh->device.ops.port_groups = omni_path_groups;
 	error = ib_register_device(&fresh->device, "test%d", NULL);
 	if (error)
 		ib_dealloc_device(&fresh->device);

@@ -22,7 +22,7 @@ pub struct Guest {
 }
 
 impl Guest {
-    /// `spec` is `fat-tree:K`, or the name of a dump or scenario given to [`Guest::file`].
+    /// `spec` is `fat-tree:K`, `opa-fat-tree:K`, or the name of a dump or scenario given to [`Guest::file`].
     pub fn new(spec: &str) -> Guest {
         let directory = TempDir::with_prefix("madsweep-guest-").expect("a scratch directory");
         let guest = Guest { directory, receive_queue: 512, icount: false };

@@ -1,4 +1,4 @@
-//! A simulated InfiniBand fabric that answers real MAD bytes.
+//! A simulated InfiniBand or Omni-Path fabric that answers real MAD bytes.
 //!
 //! A [`Scenario`] describes it and a [`Fabric`] runs it. The model reads no clock: every call takes
 //! the time since the fabric's start, so a test replays from its seed. The servers put it behind a
@@ -16,7 +16,7 @@ mod traffic;
 
 pub use error::Error;
 pub use fabric::{
-    Attachment, Congestion, CounterReply, DropCause, Fabric, LinkedPort, NodeStats, Reply, Stats,
+    Attachment, Congestion, CounterReply, DropCause, Fabric, LinkedPort, NodeStats, Reply, Stats, Table,
 };
 pub use fault::{Fault, Loss, Refusal, Silence};
 pub use flows::Flow;

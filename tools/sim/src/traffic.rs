@@ -1,8 +1,6 @@
 //! What each port has sent, as a closed formula of time. A port's receive counters are its peer's
 //! transmit counters, so the two ends of a link cannot disagree.
 
-use mad_codec::pma::WORD_BYTES;
-
 use crate::random::{fraction, hash};
 use crate::topology::PortId;
 
@@ -25,6 +23,7 @@ pub(crate) struct Traffic {
     /// Empty until a port is given a steady pace.
     waits: Vec<Wait>,
     seed: u64,
+    word_bytes: u8,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -74,14 +73,14 @@ impl Pace {
 
 impl Traffic {
     /// Idle ports, each of which will send between a third and five thirds of `level`.
-    pub fn new(ports: usize, level: f64, seed: u64) -> Traffic {
+    pub fn new(ports: usize, level: f64, seed: u64, word_bytes: u8) -> Traffic {
         let spread = (level * 2.0 / 3.0).min(1.0 - level);
         let demand =
             |port| Demand { level: level + spread * (2.0 * fraction(seed, port) - 1.0), bytes_per_second: 0 };
         let pace = |port| Pace { key: hash(seed, port) as u32, ..Pace::default() };
         let ports = 0..ports as u64;
         let (paces, demands) = (ports.clone().map(pace).collect(), ports.map(demand).collect());
-        Traffic { paces, demands, waits: Vec::new(), seed }
+        Traffic { paces, demands, waits: Vec::new(), seed, word_bytes }
     }
 
     /// Gives a port a past in which it sent between half of `most_words` and all of them.
@@ -122,7 +121,7 @@ impl Traffic {
             pace.words = pace.words_at(now_ns);
         }
         pace.words_per_ns =
-            (level * demand.bytes_per_second as f64 / f64::from(WORD_BYTES) / 1e9 * ONE) as u64;
+            (level * demand.bytes_per_second as f64 / f64::from(self.word_bytes) / 1e9 * ONE) as u64;
         let widest_swing = if self.waits.is_empty() { 0.5 } else { 0.0 };
         pace.swing = ((MAX_LEVEL / level - 1.0).min(widest_swing) * ONE) as u32;
         pace.since = pace.warp(now_ns);
@@ -133,7 +132,7 @@ impl Traffic {
     pub fn sent(&self, now_ns: u64, port: PortId) -> Sent {
         let pace = &self.paces[port];
         let words = if pace.words_per_ns == 0 { pace.words } else { pace.words_at(now_ns) };
-        // Packets of 1 to 4 KiB, as a multiplication because a division would dominate a reading.
+        // Packets of 256 to 1,024 words, as a multiplication because a division would dominate a reading.
         let packets_per_word = u128::from(256 + pace.key % 768);
         let packets = ((u128::from(words) * packets_per_word) >> 18) as u64;
         Sent { words, packets, multicast_packets: packets >> 12 }
@@ -148,7 +147,7 @@ mod tests {
     fn the_pace_varies_around_its_level_and_stays_under_the_line_rate() {
         const CAPACITY: u64 = 25_000_000_000;
         for level in [0.01, 0.3, 0.8, 1.0] {
-            let (mut traffic, port) = (Traffic::new(1, 0.3, 7), PortId(0));
+            let (mut traffic, port) = (Traffic::new(1, 0.3, 7, 4), PortId(0));
             traffic.set_capacity(0, port, CAPACITY);
             traffic.set_level(0, port, level);
             let bytes = |tenth: u64| traffic.sent(tenth * 100_000_000, port).words * 4;

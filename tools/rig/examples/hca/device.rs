@@ -4,9 +4,10 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::time::Duration;
 
+use mad_codec::Lid;
+use mad_codec::link::Technology;
 use mad_codec::smp::capability;
 use mad_codec::umad::Address;
-use mad_codec::{Lid, Mad};
 use sim::Fabric;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -63,7 +64,8 @@ impl Device {
         let mut device = Device { file, input: vec![0; 1 << 16], output: Vec::new(), status: None };
         let node = fabric.node_info(fabric.local());
         let guids = [node.guid, node.system_guid, node.port_guid].map(|guid| guid.0.to_be());
-        let identity = Identity { guids, pkeys: [0xffff, 0, 0], omni_path: 0 };
+        let omni_path = u16::from(fabric.technology() == Technology::OmniPath);
+        let identity = Identity { guids, pkeys: fabric.technology().usual_pkeys(), omni_path };
         append(&mut device.output, Record { kind: PLUG, ..Record::default() }, identity.as_bytes());
         Ok(device)
     }
@@ -82,8 +84,8 @@ impl Device {
                     fabric.submit(now, here, Address { pkey_index: record.pkey_index, ..to }, payload);
                 }
                 LOCAL => {
-                    let answer = Mad::try_from(payload).ok().and_then(|mad| fabric.ask_own(now, here, mad));
-                    append(&mut self.output, record, answer.as_ref().map_or(&[], |mad| mad));
+                    let answer = fabric.ask_own(now, here, payload);
+                    append(&mut self.output, record, &answer.unwrap_or_default());
                 }
                 CAPABILITIES => {
                     let set = u32::read_from_bytes(payload).unwrap_or_default();

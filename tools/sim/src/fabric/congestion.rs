@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use mad_codec::Guid;
+use mad_codec::link::Technology;
+use mad_codec::{Guid, opa};
 
 use super::Fabric;
 use crate::flows::{self, Flow, Router, Stream};
@@ -72,6 +73,16 @@ impl Fabric {
         }
     }
 
+    /// What a port could have sent in one tick of waiting.
+    fn tick_bytes(&self, id: PortId) -> f64 {
+        let port = &self.topology.ports[id];
+        match self.technology() {
+            Technology::InfiniBand => self.devices[port.node].model.generation.tick_bytes(port.rate),
+            _ if self.topology.node_of(id).is_switch() => opa::pma::switch_tick_bytes(port.rate.lanes).into(),
+            _ => opa::pma::FLIT_BYTES.into(),
+        }
+    }
+
     #[cold]
     fn find_equilibrium(&mut self, routed: &mut Routed) {
         let topology = &self.topology;
@@ -97,8 +108,7 @@ impl Fabric {
             let level = sent[port] / line_rate(port);
             let idle = (1.0 - level).max(0.0);
             let waiting = if backlogged[port] { idle } else { CHANCE_WAIT * 4.0 * level * idle };
-            let generation = self.devices[topology.ports[port].node].model.generation;
-            let ticks = waiting * line_rate(port) / generation.tick_bytes(topology.ports[port].rate);
+            let ticks = waiting * line_rate(port) / self.tick_bytes(port);
             self.traffic.set_steady(self.now_ns, port, level, ticks);
         }
 

@@ -4,6 +4,8 @@ mod congestion;
 mod counters;
 mod faults;
 mod links;
+mod opa_pma;
+mod opa_sma;
 mod pma;
 mod routes;
 mod sma;
@@ -14,13 +16,14 @@ mod truth;
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use mad_codec::link::{PortState, Rate};
+use mad_codec::link::{PortState, Rate, Technology};
 use mad_codec::{Lid, NodeType};
 
 pub use self::congestion::Congestion;
 use self::congestion::Routed;
 use self::counters::Ledger;
 use self::faults::Step;
+pub use self::opa_sma::Table;
 use self::pma::Redirect;
 use self::routes::Routes;
 use self::stats::Tally;
@@ -123,7 +126,12 @@ impl Fabric {
         let mut fabric = Fabric {
             devices: scenario.models.iter().map(|&model| Device { model, ..Device::default() }).collect(),
             ports: topology.ports.iter().map(|port| status(port.rate)).collect(),
-            traffic: Traffic::new(topology.ports.len(), scenario.traffic_level, scenario.seed),
+            traffic: Traffic::new(
+                topology.ports.len(),
+                scenario.traffic_level,
+                scenario.seed,
+                topology.technology.word_bytes(),
+            ),
             routed: None,
             flows_changed: false,
             local: Attachment(scenario.agent),
@@ -171,6 +179,10 @@ impl Fabric {
         } else if port.number == 0 && self.topology.nodes[port.node].node_type == NodeType::Switch {
             self.ports[id].state = self.trained_state();
         }
+    }
+
+    pub fn technology(&self) -> Technology {
+        self.topology.technology
     }
 
     /// Where the scenario puts the agent.

@@ -164,7 +164,7 @@ impl Fabric {
             None => self.sum_of_ports(node),
         };
         if self.log.is_some() {
-            self.log_reply(node, port, block, request, &values);
+            self.log_reply(node, port, valid, request, &values);
         }
         // Junk changes with time, so that a reader who believes it sees errors and clears.
         for counter in (CounterSet::span(Counter::XmitBytes, Counter::Qp1Dropped) & !valid).iter() {
@@ -184,11 +184,11 @@ impl Fabric {
     }
 
     #[cold]
-    fn log_reply(
+    pub(super) fn log_reply(
         &mut self,
         node: NodeId,
         port: Option<PortId>,
-        block: Block,
+        valid: CounterSet,
         request: &Header,
         values: &Values,
     ) {
@@ -199,7 +199,7 @@ impl Fabric {
             attribute: request.attribute,
             method: request.method,
             tid: request.tid,
-            valid: self.devices[node].model.generation.valid(block),
+            valid,
             values: *values,
             resets: port.map_or([0; Counter::COUNT], |port| self.resets(port)),
         };

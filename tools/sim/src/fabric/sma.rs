@@ -5,10 +5,10 @@
 
 use mad_codec::field::Field;
 use mad_codec::header::{Header, Status, method};
-use mad_codec::link::{PortState, Speed};
+use mad_codec::link::{PortState, Speed, Technology};
 use mad_codec::smp::{self, MellanoxPortInfo, NodeInfo, PortInfo, SmInfo, SmState, SwitchInfo};
 use mad_codec::smp::{attribute, capability};
-use mad_codec::{Lid, Mad};
+use mad_codec::{Lid, Mad, opa};
 
 use super::routes::Target;
 use super::transit::refuse;
@@ -38,10 +38,7 @@ impl Fabric {
         mad: &mut Mad,
     ) -> Result<Status, DropCause> {
         let is_set = request.method == method::SET;
-        let has_key = self.subnet.m_key == 0 || smp::M_KEY.get(mad) == self.subnet.m_key;
-        if !has_key && (is_set || self.subnet.m_key_protection >= 2) {
-            return Err(DropCause::MKey);
-        }
+        let has_key = self.check_m_key(request, mad)?;
         let data: &mut Data = mad[smp::DATA].first_chunk_mut().ok_or(DropCause::Malformed)?;
         let (written, modifier) = (is_set.then_some(*data), request.modifier);
         data.fill(0);
@@ -82,6 +79,15 @@ impl Fabric {
         Ok(Status::OK)
     }
 
+    /// Says whether an SMP that may pass has the key.
+    pub(super) fn check_m_key(&self, request: &Header, mad: &Mad) -> Result<bool, DropCause> {
+        let has_key = self.subnet.m_key == 0 || smp::M_KEY.get(mad) == self.subnet.m_key;
+        match has_key || (request.method != method::SET && self.subnet.m_key_protection < 2) {
+            true => Ok(has_key),
+            false => Err(DropCause::MKey),
+        }
+    }
+
     /// The NodeInfo that software at `at` reads from its own device.
     pub fn node_info(&self, at: Attachment) -> NodeInfo {
         self.describe_node(at.0)
@@ -97,11 +103,12 @@ impl Fabric {
         best == Speed::Fdr10 || self.topology.ports[port].rate.speed == Speed::Fdr10
     }
 
-    fn describe_node(&self, entry: PortId) -> NodeInfo {
+    pub(super) fn describe_node(&self, entry: PortId) -> NodeInfo {
         let node = self.topology.node_of(entry);
+        let version = if self.technology() == Technology::OmniPath { opa::VERSION } else { 1 };
         NodeInfo {
-            base_version: 1,
-            class_version: 1,
+            base_version: version,
+            class_version: version,
             node_type: node.node_type,
             ports: node.port_count,
             system_guid: node.system_guid,
@@ -139,7 +146,7 @@ impl Fabric {
         .encode(data);
     }
 
-    fn describe_port(&self, id: PortId, entry: PortId, data: &mut Data) -> PortInfo {
+    pub(super) fn describe_port(&self, id: PortId, entry: PortId, data: &mut Data) -> PortInfo {
         let (port, status) = (&self.topology.ports[id], &self.ports[id]);
         let is_end_port = self.topology.end_port(id) == id;
         let settings = self.written.get(&(id, attribute::PORT_INFO, 0)).and_then(|written| {
@@ -198,7 +205,7 @@ impl Fabric {
         }
     }
 
-    fn sm_info(&self, end_port: PortId) -> Option<SmInfo> {
+    pub(super) fn sm_info(&self, end_port: PortId) -> Option<SmInfo> {
         let (state, priority) = match Some(end_port) {
             port if port == self.subnet.master => (SmState::Master, 14),
             port if port == self.subnet.standby => (SmState::Standby, 7),

@@ -5,8 +5,9 @@ use std::collections::{BinaryHeap, VecDeque};
 use std::time::Duration;
 
 use mad_codec::header::{Header, Status, class, method};
+use mad_codec::link::Technology;
 use mad_codec::umad::{Address, GSI_QKEY};
-use mad_codec::{Lid, MAD_BYTES, Mad, smp};
+use mad_codec::{Lid, MAD_BYTES, Mad, opa, smp};
 
 use super::routes::Target;
 use super::{Attachment, DropCause, Fabric, nanoseconds};
@@ -31,6 +32,8 @@ pub struct Reply<'a> {
 struct Flight {
     mad: Mad,
     length: u16,
+    /// An Omni-Path reply, which takes the place of `mad`.
+    long_reply: Option<Box<[u8]>>,
     /// Where it is to be delivered.
     attachment: Attachment,
     /// The far end, as the receiver sees it.
@@ -49,6 +52,7 @@ impl Flight {
         Flight {
             mad,
             length: MAD_BYTES as u16,
+            long_reply: None,
             attachment,
             lid,
             qp: to.qp,
@@ -56,6 +60,15 @@ impl Flight {
             target: None,
             returned: false,
         }
+    }
+
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        &self.long_reply.as_deref().unwrap_or(&self.mad)[..self.length.into()]
+    }
+
+    fn whole_mut(&mut self) -> &mut [u8] {
+        self.long_reply.as_deref_mut().unwrap_or(&mut self.mad)
     }
 }
 
@@ -121,13 +134,14 @@ impl Fabric {
     /// Sends a MAD. Whatever comes of it shows in [`Fabric::deliver`] and [`Fabric::stats`].
     pub fn submit(&mut self, now: Duration, from: Attachment, to: Address, mad: &[u8]) {
         self.advance(now);
-        let Some(header) = Header::decode(mad).filter(|_| mad.len() <= MAD_BYTES) else {
+        // Past the first 256 bytes, the Omni-Path requests that the model knows have only padding.
+        let fits =
+            |header: &Header| mad.len() <= if self.is_omni_path(header) { opa::MAD_BYTES } else { MAD_BYTES };
+        let Some(header) = Header::decode(mad).filter(fits) else {
             return self.tally.dropped(DropCause::Malformed);
         };
         self.tally.submitted(&header);
-        // The kernel pads a short MAD with zeros.
-        let pad = |_| std::array::from_fn(|at| mad.get(at).copied().unwrap_or(0));
-        let slot = self.transit.add(Flight::new(mad.try_into().unwrap_or_else(pad), from, to, header.class));
+        let slot = self.transit.add(Flight::new(padded(mad), from, to, header.class));
         if let Err(cause) = self.dispatch(slot, &header, to) {
             self.discard(slot, cause);
         }
@@ -135,14 +149,15 @@ impl Fabric {
 
     /// The answer of `at`'s own device to a directed SMP of no hops. That crosses no link, so it
     /// takes no time and is not lost by chance.
-    pub fn ask_own(&mut self, now: Duration, at: Attachment, mad: Mad) -> Option<Mad> {
+    pub fn ask_own(&mut self, now: Duration, at: Attachment, mad: &[u8]) -> Option<Vec<u8>> {
         self.advance(now);
+        let mad = padded(mad);
         let (request, target) =
             (Header::decode(&mad)?, Target { node: self.topology.ports[at.0].node, port: at.0, hops: 0 });
         self.tally.submitted(&request);
         let mut flight = Flight::new(mad, at, Address::smi(Lid::PERMISSIVE, 0), request.class);
         let answered = self.answer(&mut flight, &request, target);
-        answered.map_err(|cause| self.tally.dropped(cause)).ok().map(|()| flight.mad)
+        answered.map_err(|cause| self.tally.dropped(cause)).ok().map(|()| flight.bytes().to_vec())
     }
 
     /// When [`Fabric::deliver`] is next worth calling; `None` if no MAD is under way. It may then
@@ -157,8 +172,9 @@ impl Fabric {
     pub fn deliver(&mut self, now: Duration, mut receive: impl FnMut(Reply<'_>)) {
         self.advance(now);
         while let Some(slot) = self.transit.arrived.pop_front() {
-            let Flight { ref mad, length, attachment, lid, qp, returned, .. } = self.transit.flights[slot];
-            receive(Reply { attachment, source: lid, qp, mad: &mad[..length.into()], returned });
+            let flight = &self.transit.flights[slot];
+            let Flight { attachment, lid, qp, returned, .. } = *flight;
+            receive(Reply { attachment, source: lid, qp, mad: flight.bytes(), returned });
             self.release(slot);
         }
         self.transit.queued.clear();
@@ -185,6 +201,9 @@ impl Fabric {
         let is_smp = matches!(header.class, class::SMP_DIRECTED | class::SMP_LID_ROUTED);
         if is_smp != (to.qp == 0) || (!is_smp && to.qkey != GSI_QKEY) {
             return Err(DropCause::Malformed);
+        }
+        if self.technology() == Technology::OmniPath {
+            self.check_management_key(header, to)?;
         }
         let target = match header.class {
             class::SMP_DIRECTED => {
@@ -287,11 +306,13 @@ impl Fabric {
             return Err(DropCause::Lost);
         }
         if self.chance(loss.truncate) {
-            self.transit.flights[slot].length = self.random.usize(Header::BYTES..MAD_BYTES) as u16;
+            let length = &mut self.transit.flights[slot].length;
+            *length = self.random.usize(Header::BYTES..usize::from(*length)) as u16;
         }
         if self.chance(loss.garble) {
             for _ in 0..self.random.u8(1..=8) {
-                self.transit.flights[slot].mad[self.random.usize(..MAD_BYTES)] ^= self.random.u8(1..);
+                let bytes = self.transit.flights[slot].whole_mut();
+                bytes[self.random.usize(..bytes.len())] ^= self.random.u8(1..);
             }
         }
         let copy = self.chance(loss.duplicate).then(|| {
@@ -308,15 +329,28 @@ impl Fabric {
 
     #[inline]
     fn answer(&mut self, flight: &mut Flight, request: &Header, target: Target) -> Result<(), DropCause> {
-        let is_pma = request.class == class::PMA;
+        let (is_pma, is_omni_path) = (request.class == class::PMA, self.is_omni_path(request));
+        // Programs tell the two fabrics apart by this one attribute, which both serve in InfiniBand's form.
+        let is_infiniband = (request.base_version, request.class_version) == (1, 1)
+            && (self.technology() == Technology::InfiniBand
+                || !is_pma && request.attribute == smp::attribute::NODE_INFO);
         let status = if self.chance(self.loss.busy) {
             Status::BUSY
-        } else if (request.base_version, request.class_version) != (1, 1) {
+        } else if !is_infiniband && !is_omni_path {
             Status::BAD_VERSION
         } else if !matches!(request.method, method::GET | method::SET) {
             Status::BAD_METHOD
         } else if let Some(&refusal) = self.refusals.get(&(target.node, is_pma, request.attribute)) {
             refuse(refusal)?
+        } else if is_omni_path {
+            let answer = if is_pma { Fabric::answer_opa_pma } else { Fabric::answer_opa_smp };
+            match answer(self, target, request, &flight.mad)? {
+                Ok(reply) => {
+                    (flight.length, flight.long_reply) = (reply.len() as u16, Some(reply.into()));
+                    Status::OK
+                }
+                Err(status) => status,
+            }
         } else if is_pma {
             self.answer_pma(target, (flight.lid, flight.qp), request, &mut flight.mad)?
         } else {
@@ -324,8 +358,14 @@ impl Fabric {
         };
         let direction = if request.class == class::SMP_DIRECTED { Status::RETURNING } else { Status::OK };
         let status = Status(status.0 | direction.0);
-        Header { method: method::GET_RESPONSE, status, ..*request }.encode(&mut flight.mad);
+        Header { method: method::GET_RESPONSE, status, ..*request }.encode(flight.whole_mut());
         Ok(())
+    }
+
+    #[inline]
+    fn is_omni_path(&self, header: &Header) -> bool {
+        self.technology() == Technology::OmniPath
+            && [header.base_version, header.class_version] == [opa::VERSION; 2]
     }
 
     #[inline]
@@ -373,6 +413,12 @@ impl Fabric {
         }
         self.transit.free.push(slot);
     }
+}
+
+/// The kernel pads a short MAD with zeros.
+#[inline]
+fn padded(mad: &[u8]) -> Mad {
+    mad.first_chunk().copied().unwrap_or_else(|| std::array::from_fn(|at| mad.get(at).copied().unwrap_or(0)))
 }
 
 pub(super) fn refuse(refusal: Refusal) -> Result<Status, DropCause> {

@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use mad_codec::header::class;
-use mad_codec::{Counter, CounterSet, Guid, Lid, pma, smp};
+use mad_codec::link::Rate;
+use mad_codec::{Counter, CounterSet, Guid, Lid, opa, pma, smp};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -39,7 +40,7 @@ enum Kind {
     Loss,
 }
 
-const ATTRIBUTES: [(&str, u8, u16); 12] = [
+const ATTRIBUTES: [(&str, u8, u16); 16] = [
     ("NodeDescription", class::SMP_LID_ROUTED, smp::attribute::NODE_DESCRIPTION),
     ("NodeInfo", class::SMP_LID_ROUTED, smp::attribute::NODE_INFO),
     ("SwitchInfo", class::SMP_LID_ROUTED, smp::attribute::SWITCH_INFO),
@@ -52,6 +53,10 @@ const ATTRIBUTES: [(&str, u8, u16); 12] = [
     ("PortCounters", class::PMA, pma::attribute::COUNTERS),
     ("PortCountersExtended", class::PMA, pma::attribute::COUNTERS_EXTENDED),
     ("PortXmitDiscardDetails", class::PMA, pma::attribute::XMIT_DISCARD_DETAILS),
+    ("PortStatus", class::PMA, opa::pma::attribute::PORT_STATUS),
+    ("ClearPortStatus", class::PMA, opa::pma::attribute::CLEAR_PORT_STATUS),
+    ("DataPortCounters", class::PMA, opa::pma::attribute::DATA_PORT_COUNTERS),
+    ("ErrorPortCounters", class::PMA, opa::pma::attribute::ERROR_PORT_COUNTERS),
 ];
 
 /// Declares the keys of all kinds in one table, because serde's tagged enums forget where a value
@@ -91,7 +96,7 @@ fault_table! {
     value: u64,
     scope: Silence,
     name: String,
-    lid: Within<0, 0xbfff>,
+    lid: Within<0, { opa::MAX_UNICAST.0 }>,
     attribute: String,
     answer: Refusal,
     qp: Within<1, 0xff_ffff>,
@@ -164,7 +169,14 @@ impl Reader<'_> {
             }
             Kind::Retrain => {
                 let ((node, port), rate) = (self.link()?, need!(self.rate));
-                let rate = rate.get_ref().parse().map_err(|problem| Flaw(rate.span(), problem))?;
+                let (span, technology) = (rate.span(), self.scenario.technology());
+                let rate: Rate = rate.get_ref().parse().map_err(|problem| Flaw(span.clone(), problem))?;
+                if rate.speed.technology() != technology {
+                    return Err(Flaw(
+                        span,
+                        format!("no {} link runs at {rate}; choose another speed", technology.name()),
+                    ));
+                }
                 Fault::Retrain { node, port, rate }
             }
             Kind::CounterRate => {
@@ -221,7 +233,8 @@ impl Reader<'_> {
             }
             Kind::SetLid => {
                 let (node, port) = self.port_or_home(true)?;
-                Fault::SetLid { node, port, lid: Lid(need!(self.lid).get_ref().0) }
+                let lid = need!(self.lid);
+                Fault::SetLid { node, port, lid: self.lid(&lid)? }
             }
             Kind::Join => Fault::Join { node: self.node()? },
             Kind::SmFailover => match self.scenario.subnet.standby.filter(|_| self.table.node.is_none()) {
@@ -235,10 +248,21 @@ impl Reader<'_> {
                 Fault::Attribute { node: self.node()?, class, attribute, refusal }
             }
             Kind::Redirect => {
-                let lid = optional(&mut self.table.lid).and_then(|lid| Lid(lid.0).unicast());
+                let lid = self.table.lid.take().map(|lid| self.lid(&lid)).transpose()?.and_then(Lid::unicast);
                 Fault::Redirect { node: self.node()?, lid, qp: need!(self.qp).get_ref().0 }
             }
             Kind::Loss => Fault::Loss(Loss { drop: need!(self.drop).get_ref().0, ..self.scenario.loss }),
+        })
+    }
+
+    /// 0, or a unicast LID of the scenario's fabric.
+    fn lid(&self, written: &Spanned<Within<0, { opa::MAX_UNICAST.0 }>>) -> Result<Lid, Flaw> {
+        let (lid, technology) = (Lid(written.get_ref().0), self.scenario.technology());
+        technology.unicast(lid).or((lid == Lid(0)).then_some(lid)).ok_or_else(|| {
+            Flaw(
+                written.span(),
+                format!("no {} port can have this LID; write one from 0 to 49151", technology.name()),
+            )
         })
     }
 

@@ -8,6 +8,7 @@ mod values;
 use std::path::Path;
 use std::time::Duration;
 
+use mad_codec::link::Technology;
 use serde::Deserialize;
 
 use crate::topology::{PortId, Topology, read_text};
@@ -73,7 +74,7 @@ pub struct Scenario {
 }
 
 impl Scenario {
-    /// `spec` is `fat-tree:K`, a file from `ibnetdiscover` or `ibnetdiscover -p`, or a `.toml` file.
+    /// `spec` is `fat-tree:K`, `opa-fat-tree:K`, a file from `ibnetdiscover` or `ibnetdiscover -p`, or a `.toml` file.
     pub fn load(spec: &str) -> Result<Scenario, Error> {
         let path = Path::new(spec);
         if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
@@ -90,6 +91,10 @@ impl Scenario {
     /// 1,024 hosts of mixed ages with a bad cable, a congested port, a slow link and a silent adapter.
     pub fn demo() -> Scenario {
         Scenario::from_toml(include_str!("demo.toml")).expect("the built-in scenario is valid")
+    }
+
+    pub fn technology(&self) -> Technology {
+        self.topology.technology
     }
 
     /// How many replies the agent's port holds. Only the timing model enforces it.

@@ -49,6 +49,10 @@ struct Client {
 impl IbsimServer {
     /// Clients can connect once this returns.
     pub fn bind(mut fabric: Fabric, sockname: &str) -> io::Result<IbsimServer> {
+        if fabric.technology() == mad_codec::link::Technology::OmniPath {
+            let problem = "ibsim's protocol has no room for Omni-Path's MADs; use --fabric sim:SPEC instead";
+            return Err(io::Error::new(io::ErrorKind::Unsupported, problem));
+        }
         // The preload has no timer for a request, and learns of a drop only from us.
         fabric.return_drops();
         // The longest name that a client may need.

@@ -4,8 +4,8 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use mad_codec::Lid;
-use mad_codec::umad::{Address, HEADER_BYTES, RECORD_BYTES, RecordHeader};
+use mad_codec::opa;
+use mad_codec::umad::{HEADER_BYTES, RECORD_BYTES, RecordHeader};
 use rustix::event::{PollFd, PollFlags};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -14,6 +14,7 @@ use crate::{Fabric, Reply};
 
 /// Small enough that the peer decodes one batch while the next is served.
 const BATCH_RECORDS: usize = 128;
+const LONGEST_RECORD: usize = HEADER_BYTES + opa::MAD_BYTES;
 
 /// Serves the fabric's local port until the peer closes. Each record's `length` is that of the whole
 /// record, and a reply's header has its source LID and QP. A request that is dropped gets no record.
@@ -67,20 +68,13 @@ impl Server {
         let mut rest = &self.input[..end];
         while let Ok((header, _)) = RecordHeader::ref_from_prefix(rest) {
             let length = header.length.get() as usize;
-            if !(HEADER_BYTES..=RECORD_BYTES).contains(&length) {
+            if !(HEADER_BYTES..=LONGEST_RECORD).contains(&length) {
                 let problem =
-                    format!("a umad record claims {length} bytes, not {HEADER_BYTES} to {RECORD_BYTES}");
+                    format!("a umad record claims {length} bytes, not {HEADER_BYTES} to {LONGEST_RECORD}");
                 return Err(io::Error::new(ErrorKind::InvalidData, problem));
             }
             let Some((record, after)) = rest.split_at_checked(length) else { break };
-            let to = Address {
-                lid: Lid(header.lid.get().into()),
-                qp: header.qp.get(),
-                qkey: header.qkey.get(),
-                sl: header.sl,
-                pkey_index: header.pkey_index.get(),
-            };
-            self.fabric.submit(now, self.fabric.local(), to, &record[HEADER_BYTES..]);
+            self.fabric.submit(now, self.fabric.local(), header.address(), &record[HEADER_BYTES..]);
             rest = after;
         }
         self.filled = rest.len();

@@ -137,6 +137,18 @@ impl Draft {
         let id = |topology: &Topology, (guid, number): (Guid, u8)| {
             PortId(topology.nodes[topology.by_guid[&guid]].port0.0 + u32::from(number))
         };
+        let mut rated =
+            self.cables.values().filter_map(|cable| Some((cable.rate?.speed.technology(), cable.line)));
+        if let Some((technology, first)) = rated.next() {
+            topology.technology = technology;
+            if let Some((other, line)) = rated.find(|&(other, _)| other != technology) {
+                let (this, that) = (other.name(), technology.name());
+                return Err(Mistake::at(
+                    line,
+                    format!("this rate is {this}'s and that on line {first} is {that}'s; mend one"),
+                ));
+            }
+        }
         for (&port, cable) in &self.cables {
             topology.connect(
                 id(&topology, port),

@@ -1,16 +1,17 @@
 //! A three-level fat tree of radix K: K³/4 hosts, 5K²/4 switches and 3K³/2 linked ports.
 
-use mad_codec::link::{Rate, Speed};
+use mad_codec::link::{Rate, Speed, Technology};
 use mad_codec::{Guid, Lid, NodeType};
 
 use super::{Node, PortId, Topology};
 
 /// The largest tree whose nodes fit in a subnet's LIDs.
 const MAX_RADIX: u8 = 56;
-const RATE: Rate = Rate { lanes: 4, speed: Speed::Hdr };
-const GUID_BASE: u64 = 0x0002_c903_0000_0000;
+const INTEL: u32 = 0x1175;
+/// The device ids of Omni-Path's first adapter and switch.
+const OMNI_PATH_DEVICES: (u16, u16) = (0x24f0, 0x2718);
 
-pub(super) fn generate(radix: &str) -> Result<Topology, String> {
+pub(super) fn generate(radix: &str, technology: Technology) -> Result<Topology, String> {
     let valid = |radix: &u8| (2..=MAX_RADIX).contains(radix) && radix.is_multiple_of(2);
     let radix = radix.trim().parse().ok().filter(valid).ok_or_else(|| {
         format!(
@@ -20,9 +21,14 @@ pub(super) fn generate(radix: &str) -> Result<Topology, String> {
     })?;
     let (pods, half) = (usize::from(radix), usize::from(radix / 2));
 
-    let mut tree = Topology::default();
+    let (speed, adapter) = match technology {
+        Technology::InfiniBand => (Speed::Hdr, "mlx5_0"),
+        Technology::OmniPath => (Speed::Opa25, "hfi1_0"),
+    };
+    let rate = Rate { lanes: 4, speed };
+    let mut tree = Topology { technology, ..Topology::default() };
     let hosts: Vec<_> = (1..=pods * half * half)
-        .map(|lid| add(&mut tree, NodeType::Adapter, format!("cn{lid:05} mlx5_0"), 1))
+        .map(|lid| add(&mut tree, NodeType::Adapter, format!("cn{lid:05} {adapter}"), 1))
         .collect();
     let mut level = |name: &str, groups: usize| -> Vec<_> {
         let name = |at: usize| format!("{name}-{:02}-{:02}", at / half, at % half);
@@ -34,9 +40,9 @@ pub(super) fn generate(radix: &str) -> Result<Topology, String> {
     for at in 0..pods * half {
         let (pod, place) = (at / half, at % half);
         for cable in 0..half {
-            tree.connect(port(leaves[at], cable), port(hosts[at * half + cable], 0), RATE);
-            tree.connect(port(leaves[at], half + cable), port(spines[pod * half + cable], place), RATE);
-            tree.connect(port(spines[at], half + cable), port(cores[place * half + cable], pod), RATE);
+            tree.connect(port(leaves[at], cable), port(hosts[at * half + cable], 0), rate);
+            tree.connect(port(leaves[at], half + cable), port(spines[pod * half + cable], place), rate);
+            tree.connect(port(spines[at], half + cable), port(cores[place * half + cable], pod), rate);
         }
     }
     Ok(tree)
@@ -45,7 +51,17 @@ pub(super) fn generate(radix: &str) -> Result<Topology, String> {
 /// Adds a node with the next LID, and gives its port 0.
 fn add(tree: &mut Topology, node_type: NodeType, name: String, ports: u8) -> PortId {
     let lid = tree.nodes.len() as u32 + 1;
-    let node = tree.add(Node::new(Guid(GUID_BASE + u64::from(lid) * 16), node_type, name, ports));
+    let guid = |base: u64| Guid(base + u64::from(lid) * 16);
+    let is_switch = node_type == NodeType::Switch;
+    let node = tree.add(match tree.technology {
+        Technology::InfiniBand => Node::new(guid(0x0002_c903 << 32), node_type, name, ports),
+        Technology::OmniPath => Node {
+            vendor_id: INTEL,
+            device_id: if is_switch { OMNI_PATH_DEVICES.1 } else { OMNI_PATH_DEVICES.0 },
+            enhanced_port0: is_switch,
+            ..Node::new(guid(0x0011_7501 << 32), node_type, name, ports)
+        },
+    });
     let home = tree.home_port(node);
     tree.ports[home].lid = Lid(lid);
     tree.nodes[node].port0

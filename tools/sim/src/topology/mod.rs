@@ -10,7 +10,7 @@ use std::io::Read;
 use std::ops::{Index, IndexMut};
 use std::path::Path;
 
-use mad_codec::link::{Rate, Speed};
+use mad_codec::link::{Rate, Speed, Technology};
 use mad_codec::{Guid, Lid, NodeType};
 
 use crate::error::{Error, Mistake};
@@ -124,6 +124,7 @@ pub(crate) struct Port {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Topology {
+    pub technology: Technology,
     pub nodes: Vec<Node>,
     pub ports: Vec<Port>,
     by_guid: HashMap<Guid, NodeId>,
@@ -132,10 +133,15 @@ pub(crate) struct Topology {
 }
 
 impl Topology {
-    /// `spec` is `fat-tree:K`, or a dump's path from `directory`.
+    /// `spec` is `fat-tree:K`, `opa-fat-tree:K`, or a dump's path from `directory`.
     pub fn load(spec: &str, directory: &Path) -> Result<Topology, Error> {
-        if let Some(radix) = spec.strip_prefix("fat-tree:") {
-            return fat_tree::generate(radix).map_err(|problem| Error::Spec { spec: spec.into(), problem });
+        for (prefix, technology) in
+            [("fat-tree:", Technology::InfiniBand), ("opa-fat-tree:", Technology::OmniPath)]
+        {
+            if let Some(radix) = spec.strip_prefix(prefix) {
+                return fat_tree::generate(radix, technology)
+                    .map_err(|problem| Error::Spec { spec: spec.into(), problem });
+            }
         }
         let path = directory.join(spec);
         Topology::parse(&read_text(&path)?).map_err(|mistake| mistake.in_file(&path))
