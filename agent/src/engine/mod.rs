@@ -298,7 +298,8 @@ impl<T: Copy> Engine<T> {
             return None;
         }
         // The kernel matches by transaction id alone, so a reply from elsewhere would get this far.
-        let source = frame.lid == flight.lid || flight.class == class::SMP_DIRECTED;
+        // It gives only the low half of a longer LID.
+        let source = frame.lid.0 as u16 == flight.lid.0 as u16 || flight.class == class::SMP_DIRECTED;
         let whole = frame.mad.len() >= self.port.shortest_reply || flight.class == class::SA;
         if !(source
             && whole
