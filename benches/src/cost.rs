@@ -61,8 +61,10 @@ fn allocations() -> u64 {
     let ((ours, theirs), fabric) =
         (UnixStream::pair().unwrap(), Fabric::new(&Scenario::load(FABRIC).unwrap()));
     std::thread::spawn(move || sim::serve_stream(fabric, theirs));
-    let (endpoint, settings) =
-        (Endpoint::Stream { socket: Arc::new(ours), receive_queue: 512 }, Settings::default());
+    let (endpoint, settings) = (
+        Endpoint::Stream { socket: Arc::new(ours), receive_queue: 512, technology: Default::default() },
+        Settings::default(),
+    );
     let (mut transport, _) = endpoint.open(Some(Io::Uring), &settings.limits).unwrap();
     let mut sweeper = Sweeper::new(transport.as_ref(), settings, Labels::default(), Ledger::default());
     let link = &mut Link { transport: transport.as_mut(), go_on: &mut |_| true };

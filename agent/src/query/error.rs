@@ -38,6 +38,10 @@ pub enum Error {
     Malformed(Peer),
     #[error("no subnet manager has set up the local port; start one, such as opensm")]
     NoSm,
+    #[error(
+        "madsweep cannot ask an Omni-Path SA; address nodes by LID and discover with SMPs, or use opasaquery"
+    )]
+    OmniPathSa,
     #[error("the SA knows no port or node with the GUID {0}; `madsweep discover` lists those that exist")]
     NoSuchGuid(Guid),
     #[error("{0} is a node with several ports; give a port's GUID or its LID")]

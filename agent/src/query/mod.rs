@@ -4,8 +4,9 @@ pub mod acm;
 mod error;
 pub mod sa;
 
+use mad_codec::link::Technology;
 use mad_codec::smp::{self, NodeInfo, Path, PortInfo, Route, attribute};
-use mad_codec::{Lid, MAD_BYTES, Mad, pma};
+use mad_codec::{Lid, MAD_BYTES, Mad, opa, pma};
 
 pub use error::{Error, Peer};
 
@@ -95,7 +96,29 @@ impl<'t> Client<'t> {
         Client { asker: Asker::new(transport, limits), transport, m_key }
     }
 
-    /// Gets an attribute once for each modifier.
+    pub fn technology(&self) -> Technology {
+        self.transport.port().technology
+    }
+
+    /// An Omni-Path attribute as `decode` reads it.
+    pub fn omni_path_smp<T>(
+        &mut self,
+        route: Route,
+        (attribute, modifier): (u16, u32),
+        decode: impl Fn(&[u8]) -> Option<T>,
+    ) -> Result<T, Error> {
+        let (peer, mut mad) = (Peer::Sma(route), [0; MAD_BYTES]);
+        opa::smp::encode_get(&mut mad, &route, attribute, modifier, self.m_key);
+        let replies = self.asker.ask(self.transport, peer, &[mad])?;
+        opa::smp::data(&replies[0]).and_then(decode).ok_or(Error::Malformed(peer))
+    }
+
+    /// An Omni-Path PMA's whole reply.
+    pub fn omni_path_pma(&mut self, to: Destination, request: Mad) -> Result<Vec<u8>, Error> {
+        Ok(self.asker.ask(self.transport, Peer::Pma(to), &[request])?.remove(0))
+    }
+
+    /// Gets an InfiniBand attribute once for each modifier.
     pub fn smps(
         &mut self,
         route: Route,
@@ -129,7 +152,12 @@ impl<'t> Client<'t> {
 
     /// A node's NodeInfo. If a directed route fails, the error says at which hop.
     pub fn node_info(&mut self, route: Route) -> Result<NodeInfo, Error> {
-        let mut ask = |route: Route| self.decoded(route, (attribute::NODE_INFO, 0), NodeInfo::decode);
+        let mut ask = |route: Route| match self.technology() {
+            Technology::InfiniBand => self.decoded(route, (attribute::NODE_INFO, 0), NodeInfo::decode),
+            Technology::OmniPath => self
+                .omni_path_smp(route, (attribute::NODE_INFO, 0), opa::smp::NodeInfo::decode)
+                .map(Into::into),
+        };
         let (error, path) = match (ask(route), route) {
             (Err(error @ Error::Failed { failure: Failure::Silence, .. }), Route::Directed(path)) => {
                 (error, path)
@@ -157,12 +185,21 @@ impl<'t> Client<'t> {
         if let Some(standing) = self.transport.port().standing {
             return Ok(standing);
         }
-        let info = self.decoded(Route::Directed(Path::LOCAL), (attribute::PORT_INFO, 0), PortInfo::decode)?;
-        Ok(Standing::of(&info))
+        let here = Route::Directed(Path::LOCAL);
+        if self.technology() == Technology::OmniPath {
+            let own = (attribute::PORT_INFO, opa::smp::modifier::port(0));
+            let opa::smp::PortInfo { local_port: number, lid, subnet_prefix, sm_lid, sm_sl, .. } =
+                self.omni_path_smp(here, own, opa::smp::PortInfo::decode)?;
+            return Ok(Standing { number, lid, subnet_prefix, sm_lid, sm_sl });
+        }
+        Ok(Standing::of(&self.decoded(here, (attribute::PORT_INFO, 0), PortInfo::decode)?))
     }
 
     /// A client of the SA, whose requests may each take `timeout`.
     pub fn sa(&mut self, timeout: Nanos, sm_key: u64) -> Result<sa::Client<'_>, Error> {
+        if self.technology() == Technology::OmniPath {
+            return Err(Error::OmniPathSa);
+        }
         let own = self.transport.open_sa(timeout)?;
         let standing =
             own.as_ref().and_then(|own| own.port().standing).map_or_else(|| self.standing(), Ok)?;

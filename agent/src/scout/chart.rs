@@ -1,11 +1,12 @@
 //! From the map to a topology, and to the lists of what is amiss in it.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 
 use analyzers::{Definitions, PortKey, PortTables, SubnetManager, Topology};
 use mad_codec::link::{PortState, Rate, Speed};
 use mad_codec::smp::{NodeInfo, SmState};
-use mad_codec::{Guid, NodeType, pma};
+use mad_codec::{Guid, NodeType, opa};
 
 use super::Scout;
 use super::map::{End, Map};
@@ -31,20 +32,31 @@ pub struct Chart {
     pub ends: Vec<End>,
 }
 
-struct Tables<'a>(HashMap<PortKey, &'a [u16]>);
+struct Tables<'a> {
+    map: &'a Map,
+    /// The ports that have any table.
+    ends: HashMap<PortKey, End>,
+    /// The masks for the SLs that were last asked about.
+    masks: RefCell<(Vec<u8>, HashMap<End, u32>)>,
+}
 
 impl PortTables for Tables<'_> {
     fn pkeys(&self, key: PortKey) -> Option<&[u16]> {
-        self.0.get(&key).copied()
+        self.map[*self.ends.get(&key)?].own.as_ref()?.pkeys.as_deref()
     }
 
-    fn vl_mask(&self, _: PortKey, _: &[u8]) -> Option<u32> {
-        None
+    fn vl_mask(&self, key: PortKey, sls: &[u8]) -> Option<u32> {
+        let end = self.ends.get(&key).filter(|&&end| self.map[end].tables.is_some())?;
+        let mut masks = self.masks.borrow_mut();
+        if masks.0 != sls {
+            *masks = (sls.to_vec(), self.map.vl_masks(sls));
+        }
+        masks.1.get(end).copied()
     }
 }
 
 impl Scout {
-    /// `tick_bytes` gives what a tick of transmit wait is worth on a port that runs at some rate.
+    /// `tick_bytes` gives what a tick of transmit wait is worth on an InfiniBand port that runs at some rate.
     pub fn chart(
         &mut self,
         labels: &Labels,
@@ -78,8 +90,12 @@ impl Scout {
                     is_host: node.info.node_type == NodeType::Adapter
                         && !is_engine
                         && !address.is_some_and(|address| address.manages_devices()),
-                    word_bytes: pma::WORD_BYTES,
-                    tick_bytes: rate.and_then(|rate| tick_bytes(map.owner(end), rate)),
+                    word_bytes: self.technology().word_bytes(),
+                    tick_bytes: match map[end].link.and_then(|link| link.transmit_lanes) {
+                        Some(lanes) if node.is_switch() => Some(opa::pma::switch_tick_bytes(lanes)),
+                        Some(_) => Some(opa::pma::FLIT_BYTES.into()),
+                        None => rate.and_then(|rate| tick_bytes(map.owner(end), rate)),
+                    },
                 });
             }
             nodes.push(analyzers::Node {
@@ -92,11 +108,15 @@ impl Scout {
                 device_id: node.info.device_id,
             });
         }
-        let table = |&end: &End| {
-            let key = PortKey { guid: map.node(end).info.guid, port: end.port };
-            Some((key, map[end].own.as_ref()?.pkeys.as_deref()?))
+        let has_table = |&&end: &&End| {
+            map[end].tables.is_some() || map[end].own.as_ref().is_some_and(|own| own.pkeys.is_some())
         };
-        let tables = Tables(ends.iter().filter_map(table).collect());
+        let keyed = |&end: &End| (PortKey { guid: map.node(end).info.guid, port: end.port }, end);
+        let tables = Tables {
+            map,
+            ends: ends.iter().filter(has_table).map(keyed).collect(),
+            masks: RefCell::default(),
+        };
         let (topology, order) = Topology::new(nodes, ports);
         let topology = labels.definitions.apply(topology, &tables);
         Chart { topology, ends: order.into_iter().map(|at| ends[at as usize]).collect() }
@@ -210,12 +230,16 @@ impl Map {
     }
 
     /// What is worth a look in each period, as it is likely to change.
-    pub(super) fn amiss(&self, now: Nanos, wants_pkeys: bool) -> Vec<(Job, End)> {
+    pub(super) fn amiss(&self, now: Nanos, wants_pkeys: bool, wants_lane_maps: bool) -> Vec<(Job, End)> {
+        let unmapped =
+            |port: &super::map::Port| wants_lane_maps && port.state().is_linked() && port.tables.is_none();
         let job = |end: End| {
             let (node, port) = (self.node(end), &self[end]);
             if let Some(own) = &port.own {
                 let unread = |ports: &[super::map::Port]| {
-                    ports[1..=usize::from(node.info.ports)].iter().any(|port| port.link.is_none())
+                    ports[1..=usize::from(node.info.ports)]
+                        .iter()
+                        .any(|port| port.link.is_none() || unmapped(port))
                 };
                 let sketchy = node.description.is_none()
                     || node.is_switch() && (node.enhanced_port0.is_none() || unread(&node.ports));
@@ -229,6 +253,7 @@ impl Map {
                 } else if own.mute
                     || unsettled && (end.port == 0 || port.state().is_linked())
                     || wants_pkeys && end.port != 0 && own.pkeys.is_none()
+                    || unmapped(port)
                 {
                     return Some(Job::Confirm);
                 }

@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 use std::ops::{Index, IndexMut};
+use std::sync::Arc;
 
 use mad_codec::link::PortState;
 use mad_codec::smp::{NodeInfo, SmInfo};
-use mad_codec::{Guid, Lid, NodeType};
+use mad_codec::{Guid, Lid, NodeType, opa};
 
+use super::lanes::Tables;
 use super::wire::{Address, Link};
 use crate::Nanos;
 use crate::engine::Target;
@@ -62,6 +64,10 @@ pub(super) struct Port {
     pub crossed_in: u32,
     /// A bit for each queue that holds a job for it.
     pub queued: u8,
+    /// A bit for each virtual lane that has counters.
+    pub vls: u32,
+    /// Only on Omni-Path, once they have been asked for.
+    pub tables: Option<Box<Tables>>,
     /// Only on a port that has a LID of its own: an adapter's, or a switch's port 0.
     pub own: Option<Box<Own>>,
 }
@@ -97,6 +103,8 @@ pub(super) struct Map {
     /// Rises with each change that shows in a topology.
     pub version: u64,
     pub routes_stale: bool,
+    /// Each distinct one of the ports' [`Tables`].
+    pub lane_maps: HashMap<opa::smp::Map, Arc<opa::smp::Map>>,
     by_guid: HashMap<Guid, u32>,
     claims: HashMap<Lid, Vec<End>>,
 }

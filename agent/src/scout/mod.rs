@@ -7,6 +7,7 @@
 mod census;
 mod chart;
 mod keys;
+mod lanes;
 mod map;
 mod routes;
 mod steps;
@@ -14,8 +15,8 @@ mod wire;
 
 use std::collections::VecDeque;
 
-use mad_codec::link::PortState;
-use mad_codec::smp::{self, Path, Route};
+use mad_codec::link::{PortState, Technology};
+use mad_codec::smp::Path;
 use mad_codec::{Lid, Mad};
 
 use census::Census;
@@ -24,6 +25,7 @@ pub use keys::Keys;
 pub use map::End;
 use map::Map;
 use steps::{Job, Question, Step};
+use wire::Dialect;
 
 use crate::engine::{Engine, Failure, Lane, Manner, Pace, Target};
 use crate::transport::{Endpoint, Io};
@@ -47,11 +49,12 @@ pub enum Urgency {
 }
 
 pub struct Scout {
+    dialect: Dialect,
     map: Map,
     /// With this, the SA is asked for everything and no SMP is sent.
     census: Option<Census>,
     keys: Keys,
-    /// Whether to read adapters' P_Key tables.
+    /// Whether to read adapters' P_Key tables, and on Omni-Path every port's maps to its lanes.
     reads_pkeys: bool,
     /// By urgency.
     queues: [VecDeque<Step>; 4],
@@ -81,8 +84,9 @@ pub struct Scout {
 
 impl Scout {
     /// `rate` is in SMPs a second. Nothing is looked at more than once in a `period`.
-    pub fn new(keys: Keys, rate: u32, period: Nanos) -> Scout {
+    pub fn new(technology: Technology, keys: Keys, rate: u32, period: Nanos) -> Scout {
         Scout {
+            dialect: Dialect(technology),
             map: Map::default(),
             census: None,
             keys,
@@ -105,12 +109,20 @@ impl Scout {
         }
     }
 
+    pub fn technology(&self) -> Technology {
+        self.dialect.0
+    }
+
     pub fn use_sa(&mut self, endpoint: Endpoint, io: Option<Io>) {
         self.census = Some(Census::start(endpoint, io));
     }
 
     pub fn read_pkeys(&mut self, wanted: bool) {
         (self.reads_pkeys, self.amiss) = (wanted, Default::default());
+    }
+
+    fn reads_lane_maps(&self) -> bool {
+        self.reads_pkeys && self.dialect.is_omni_path()
     }
 
     /// Walks the whole fabric as fast as the window allows.
@@ -152,6 +164,11 @@ impl Scout {
     /// The LID at which the device with this port, and no other, answers.
     pub fn sole_lid(&self, end: End) -> Option<Lid> {
         self.map.sole_lid(end)
+    }
+
+    /// A bit for each of a port's virtual lanes that has counters.
+    pub fn vls(&self, end: End) -> u32 {
+        self.map[end].vls
     }
 
     pub fn is_reachable(&self, end: End) -> bool {
@@ -292,7 +309,7 @@ impl Scout {
         }
         let (mut amiss, stamp) = std::mem::take(&mut self.amiss);
         if stamp != (self.map.version, self.pass) {
-            amiss = self.map.amiss(now, self.reads_pkeys);
+            amiss = self.map.amiss(now, self.reads_pkeys, self.reads_lane_maps());
         }
         amiss.iter().for_each(|&(job, end)| self.queue(job, end, Urgency::Watch));
         self.amiss = (amiss, (self.map.version, self.pass));
@@ -314,12 +331,10 @@ impl Scout {
 
     pub fn encode(&self, ticket: Ticket, mad: &mut Mad) {
         if let Some(step) = &self.out[usize::from(ticket.0)] {
-            let (attribute, modifier) = step.attribute();
-            smp::encode_get(
+            self.dialect.encode_get(
                 mad,
-                &Route::Directed(step.path.unwrap_or(Path::LOCAL)),
-                attribute,
-                modifier,
+                step.path.unwrap_or(Path::LOCAL),
+                step.attribute(self.dialect),
                 step.key,
             );
         }
@@ -329,7 +344,7 @@ impl Scout {
     pub fn ended(&mut self, ticket: Ticket, outcome: Result<&[u8], Failure>, now: Nanos) {
         let Some(step) = self.out[usize::from(ticket.0)].take() else { return };
         self.out_counts[step.urgency as usize] -= 1;
-        match outcome.map(smp::data) {
+        match outcome.map(|mad| self.dialect.data(mad)) {
             Ok(Some(data)) if self.answered(step, data, now).is_some() => {}
             Err(Failure::Silence) => self.unanswered(step, true),
             _ => self.unanswered(step, false),

@@ -1,10 +1,11 @@
 //! Each question that the scout asks, what its answer means, and what follows from it.
 
 use mad_codec::link::Speed;
-use mad_codec::smp::{self, MellanoxPortInfo, NodeInfo, Path, PortInfo, SmInfo, SwitchInfo, attribute};
+use mad_codec::smp::{self, MellanoxPortInfo, NodeInfo, Path, attribute};
 
+use super::lanes::Table;
 use super::map::End;
-use super::wire::{Address, Link};
+use super::wire::{Address, AnyPortInfo, Dialect};
 use super::{Scout, Urgency};
 use crate::Nanos;
 
@@ -53,6 +54,7 @@ pub(super) enum Question {
     Pkeys {
         block: u8,
     },
+    Lanes(Table),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -82,17 +84,20 @@ impl Step {
         }
     }
 
-    pub fn attribute(&self) -> (u16, u32) {
+    pub fn attribute(&self, dialect: Dialect) -> (u16, u32) {
         match self.question {
             Question::Start | Question::Greet | Question::Identify | Question::Cross => {
                 (attribute::NODE_INFO, 0)
             }
-            Question::Port { .. } => (attribute::PORT_INFO, self.end.port.into()),
+            Question::Port { .. } => (attribute::PORT_INFO, dialect.port_modifier(self.end.port)),
             Question::Description => (attribute::NODE_DESCRIPTION, 0),
             Question::Switch => (attribute::SWITCH_INFO, 0),
             Question::Fdr10 => (attribute::MELLANOX_PORT_INFO, self.end.port.into()),
             Question::Manager => (attribute::SM_INFO, 0),
-            Question::Pkeys { block } => (attribute::PKEY_TABLE, block.into()),
+            Question::Pkeys { block } => {
+                (attribute::PKEY_TABLE, dialect.pkeys_modifier(self.end.port, block))
+            }
+            Question::Lanes(table) => table.attribute(self.end.port),
         }
     }
 }
@@ -154,19 +159,19 @@ impl Scout {
 
     /// `None` if the answer cannot be true.
     pub(super) fn answered(&mut self, step: Step, data: &[u8], now: Nanos) -> Option<()> {
-        let end = step.end;
+        let (end, dialect) = (step.end, self.dialect);
         match step.question {
             Question::Start => {}
-            Question::Greet => self.greeted(step, NodeInfo::decode(data)?)?,
-            Question::Identify => self.identified(step, NodeInfo::decode(data)?)?,
-            Question::Cross => self.crossed(step, NodeInfo::decode(data)?, now)?,
-            Question::Port { near } => self.port_read(step, near, PortInfo::decode(data)?, now)?,
+            Question::Greet => self.greeted(step, dialect.node_info(data)?)?,
+            Question::Identify => self.identified(step, dialect.node_info(data)?)?,
+            Question::Cross => self.crossed(step, dialect.node_info(data)?, now)?,
+            Question::Port { near } => self.port_read(step, near, dialect.port_info(data)?, now)?,
             Question::Description => {
-                let description = Some(smp::description(data));
+                let description = Some(smp::description(data.get(..64)?));
                 self.map.version += u64::from(replace(&mut self.map.node_mut(end).description, description));
             }
             Question::Switch => {
-                let enhanced = Some(SwitchInfo::decode(data)?.enhanced_port0);
+                let enhanced = Some(dialect.enhanced_port0(data)?);
                 self.map.version += u64::from(replace(&mut self.map.node_mut(end).enhanced_port0, enhanced));
             }
             Question::Fdr10 => {
@@ -174,8 +179,14 @@ impl Scout {
                 self.map.version +=
                     u64::from(replace(&mut self.map[end].fdr10, (info.fdr10_enabled, info.fdr10_active)));
             }
-            Question::Manager => self.map.own_mut(end).manager = Some(SmInfo::decode(data)?),
-            Question::Pkeys { block } => self.pkeys_read(step, block, data),
+            Question::Manager => self.map.own_mut(end).manager = Some(dialect.sm_info(data)?),
+            Question::Pkeys { block } => self.pkeys_read(step, block, data.get(..2 * PKEYS_PER_BLOCK)?),
+            Question::Lanes(table) => {
+                self.map.set_table(end, table, data)?;
+                if let Some(next) = self.map.table_after(end, table) {
+                    self.follow(step, Question::Lanes(next), end);
+                }
+            }
         }
         Some(())
     }
@@ -241,11 +252,12 @@ impl Scout {
         Some(())
     }
 
-    fn port_read(&mut self, step: Step, near: bool, info: PortInfo, now: Nanos) -> Option<()> {
+    fn port_read(&mut self, step: Step, near: bool, info: AnyPortInfo, now: Nanos) -> Option<()> {
         let end = step.end;
         if self.map.owner(end) == end {
-            self.address_read(step, Address::of(&info));
+            self.address_read(step, info.address());
         }
+        self.map[end].vls = info.vls();
         if end.port == 0 {
             if step.job == Job::Survey {
                 self.follow(step, Question::Description, end);
@@ -254,7 +266,7 @@ impl Scout {
             }
             return Some(());
         }
-        let link = Link::of(&info, &self.map.address(end)?);
+        let link = info.link(&self.map.address(end)?);
         let changed = self.map.set_link(end, link, now);
         let node = self.map.node(end);
         if link.rate.is_some_and(|rate| rate.speed == Speed::Qdr)
@@ -263,6 +275,11 @@ impl Scout {
             && step.job != Job::Confirm
         {
             self.follow(step, Question::Fdr10, end);
+        }
+        let wants_tables = self.map[end].tables.is_none() || step.job == Job::Survey;
+        if self.reads_lane_maps() && wants_tables && link.state.is_linked() && !self.discovering {
+            let later = Step { urgency: step.urgency.max(Urgency::Watch), ..step };
+            self.follow(later, Question::Lanes(Table::ScToVl), end);
         }
         let beyond = step.path.unwrap_or(Path::LOCAL).then(end.port);
         match step.job {
@@ -364,6 +381,7 @@ impl Scout {
             Question::Description => _ = self.map.node_mut(end).description.get_or_insert_default(),
             Question::Switch => _ = self.map.node_mut(end).enhanced_port0.get_or_insert(false),
             Question::Pkeys { .. } => _ = self.map.own_mut(end).pkeys.get_or_insert_default(),
+            Question::Lanes(_) => _ = self.map[end].tables.get_or_insert_default(),
             Question::Manager => self.map.own_mut(end).manager = None,
             _ => {}
         }

@@ -1,8 +1,119 @@
-//! PortInfo, reduced to what discovery needs of it.
+//! Both fabrics' SMPs, reduced to what discovery needs of them.
 
-use mad_codec::Lid;
-use mad_codec::link::{PortState, Rate, mtu_bytes, width_code};
-use mad_codec::smp::{PortInfo, capability};
+use mad_codec::link::{PortState, Rate, Technology, mtu_bytes, width_code};
+use mad_codec::smp::{self, NodeInfo, Path, PortInfo, Route, SmInfo, SwitchInfo, capability};
+use mad_codec::{Lid, Mad, opa};
+
+/// How one kind of fabric lays its SMPs out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Dialect(pub Technology);
+
+impl Dialect {
+    pub fn is_omni_path(self) -> bool {
+        self.0 == Technology::OmniPath
+    }
+
+    pub fn encode_get(self, mad: &mut Mad, path: Path, (attribute, modifier): (u16, u32), m_key: u64) {
+        let encode = if self.is_omni_path() { opa::smp::encode_get } else { smp::encode_get };
+        encode(mad, &Route::Directed(path), attribute, modifier, m_key);
+    }
+
+    pub fn port_modifier(self, port: u8) -> u32 {
+        if self.is_omni_path() { opa::smp::modifier::port(port) } else { port.into() }
+    }
+
+    /// For a block of an adapter's table.
+    pub fn pkeys_modifier(self, port: u8, block: u8) -> u32 {
+        if self.is_omni_path() { opa::smp::modifier::pkeys(port, block.into()) } else { block.into() }
+    }
+
+    pub fn data(self, mad: &[u8]) -> Option<&[u8]> {
+        if self.is_omni_path() { opa::smp::data(mad) } else { smp::data(mad) }
+    }
+
+    pub fn node_info(self, data: &[u8]) -> Option<NodeInfo> {
+        if self.is_omni_path() {
+            opa::smp::NodeInfo::decode(data).map(Into::into)
+        } else {
+            NodeInfo::decode(data)
+        }
+    }
+
+    pub fn sm_info(self, data: &[u8]) -> Option<SmInfo> {
+        if self.is_omni_path() {
+            opa::smp::SmInfo::decode(data).map(Into::into)
+        } else {
+            SmInfo::decode(data)
+        }
+    }
+
+    pub fn enhanced_port0(self, switch_info: &[u8]) -> Option<bool> {
+        Some(match self.0 {
+            Technology::InfiniBand => SwitchInfo::decode(switch_info)?.enhanced_port0,
+            Technology::OmniPath => opa::smp::SwitchInfo::decode(switch_info)?.enhanced_port0,
+        })
+    }
+
+    pub fn port_info(self, data: &[u8]) -> Option<AnyPortInfo> {
+        match self.0 {
+            Technology::InfiniBand => PortInfo::decode(data).map(AnyPortInfo::InfiniBand),
+            Technology::OmniPath => {
+                let mtu = mtu_bytes(opa::smp::vl_mtu(0).get(data) as u8);
+                Some(AnyPortInfo::OmniPath { info: opa::smp::PortInfo::decode(data)?, mtu })
+            }
+        }
+    }
+}
+
+pub(super) enum AnyPortInfo {
+    InfiniBand(PortInfo),
+    /// Each virtual lane has an MTU of its own. This is VL0's.
+    OmniPath {
+        info: opa::smp::PortInfo,
+        mtu: Option<u16>,
+    },
+}
+
+impl AnyPortInfo {
+    pub fn address(&self) -> Address {
+        match self {
+            AnyPortInfo::InfiniBand(info) => Address::of(info),
+            AnyPortInfo::OmniPath { info, .. } => Address {
+                lid: opa::unicast(info.lid),
+                lmc: info.lmc,
+                sm_lid: opa::unicast(info.sm_lid),
+                capabilities: (info.capabilities, 0),
+            },
+        }
+    }
+
+    pub fn link(&self, owner: &Address) -> Link {
+        match *self {
+            AnyPortInfo::InfiniBand(ref info) => Link::of(info, owner),
+            AnyPortInfo::OmniPath { info, mtu } => {
+                let enabled =
+                    (0..).zip(opa::smp::SPEEDS).filter(|(bit, _)| info.speed_enabled >> bit & 1 == 1);
+                Link {
+                    state: info.state,
+                    rate: info.rate(),
+                    // So that the lanes down are those that it has dropped since it trained.
+                    widths: opa::smp::lanes(info.width_active).map_or(0, |lanes| 1 << lanes),
+                    speeds: enabled.fold(0, |speeds, (_, speed)| speeds | 1 << speed as u16),
+                    mtu,
+                    transmit_lanes: info.transmit_lanes(),
+                }
+            }
+        }
+    }
+
+    /// A bit for each virtual lane that has counters worth reading.
+    pub fn vls(&self) -> u32 {
+        match self {
+            AnyPortInfo::InfiniBand(_) => 0,
+            AnyPortInfo::OmniPath { info, .. } => info.vls(),
+        }
+    }
+}
 
 /// One end's view of a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,10 +124,13 @@ pub(super) struct Link {
     pub widths: u16,
     pub speeds: u16,
     pub mtu: Option<u16>,
+    /// On Omni-Path, where they can differ from those that it receives on.
+    pub transmit_lanes: Option<u8>,
 }
 
 impl Link {
-    pub const DOWN: Link = Link { state: PortState::Down, rate: None, widths: 0, speeds: 0, mtu: None };
+    pub const DOWN: Link =
+        Link { state: PortState::Down, rate: None, widths: 0, speeds: 0, mtu: None, transmit_lanes: None };
 
     /// `owner` is the switch's port 0, or the adapter's port itself.
     pub fn of(info: &PortInfo, owner: &Address) -> Link {
@@ -29,6 +143,7 @@ impl Link {
             widths: enabled.fold(0, |widths, lanes| widths | 1 << lanes),
             speeds: info.enabled_speeds(&owner),
             mtu: mtu_bytes(info.neighbor_mtu),
+            transmit_lanes: None,
         }
     }
 }

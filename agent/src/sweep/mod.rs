@@ -3,23 +3,26 @@
 mod abilities;
 mod hold;
 mod infiniband;
+mod omnipath;
 mod plan;
+mod reader;
 mod sheet;
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use analyzers::{Clock, Image, Ledger, Readings, Scoring, Status, SweepInfo, Topology};
+use analyzers::{Clock, Image, Ledger, Readings, Status, SweepInfo, Topology};
 use mad_codec::link::PortState;
 
-use crate::engine::{Engine, Failure, Lane, Limits};
+use crate::engine::{Engine, Lane, Limits};
 use crate::scout::{End, Keys, Labels, Scout, Ticket, Urgency};
 use crate::transport::{Endpoint, Io, Outbox, Transport};
 use crate::{MILLISECOND, Nanos, SECOND};
 use hold::Hold;
-use infiniband::{Reader, What};
+use infiniband::What;
 use plan::Plan;
+use reader::Reader;
 use sheet::{Notes, Sheet};
 
 /// A request to stop is noticed within this time.
@@ -36,6 +39,8 @@ pub struct Settings {
     pub sa: Option<(Endpoint, Option<Io>)>,
     pub skip_adapters: bool,
     pub clear_saturating: bool,
+    /// Also read each virtual lane's counters. Only Omni-Path has them.
+    pub vl_counters: bool,
     /// PortSamplesControl's Tick, for devices that do not give it.
     pub wait_tick: Option<u8>,
 }
@@ -50,6 +55,7 @@ impl Default for Settings {
             sa: None,
             skip_adapters: false,
             clear_saturating: false,
+            vl_counters: false,
             wait_tick: None,
         }
     }
@@ -77,6 +83,7 @@ pub struct Link<'a> {
 enum Token {
     Scout(Ticket),
     Pma(Ask),
+    OmniPath(omnipath::Ask),
 }
 
 impl From<Ticket> for Token {
@@ -85,7 +92,7 @@ impl From<Ticket> for Token {
     }
 }
 
-/// One request to a PMA.
+/// One request to an InfiniBand PMA.
 #[derive(Clone, Copy, Debug)]
 struct Ask {
     device: u32,
@@ -122,7 +129,8 @@ pub struct Sweeper {
 impl Sweeper {
     /// `ledger` has the baselines that an earlier run left, if any.
     pub fn new(transport: &dyn Transport, settings: Settings, labels: Labels, ledger: Ledger) -> Sweeper {
-        let mut scout = Scout::new(settings.keys.clone(), settings.smp_rate, settings.interval);
+        let technology = transport.port().technology;
+        let mut scout = Scout::new(technology, settings.keys.clone(), settings.smp_rate, settings.interval);
         scout.read_pkeys(labels.definitions.has_vfs());
         settings.sa.iter().for_each(|(endpoint, io)| scout.use_sa(endpoint.clone(), *io));
         Sweeper {
@@ -132,7 +140,7 @@ impl Sweeper {
             plan: Plan::default(),
             planned: None,
             managers: Vec::new(),
-            reader: Reader::new(&settings),
+            reader: Reader::new(technology, &settings),
             hold: Hold::default(),
             ledger,
             readings: Readings::default(),
@@ -153,6 +161,11 @@ impl Sweeper {
 
     /// Carries on with a port that was lost and has been opened again.
     pub fn reattach(&mut self, transport: &dyn Transport) {
+        // On a host with both fabrics, the port that is back may be the other's.
+        if transport.port().technology != self.scout.technology() {
+            let (settings, labels) = (self.settings.clone(), self.labels.clone());
+            *self = Sweeper::new(transport, settings, labels, std::mem::take(&mut self.ledger));
+        }
         self.engine.set_port(transport.port().clone());
         self.outbox = Outbox::new(transport.queues());
         self.scout.greet();
@@ -197,6 +210,7 @@ impl Sweeper {
         self.readings = Readings { clock, ports: self.plan.blank.clone(), ..Readings::default() };
         self.notes = Notes { alive: vec![false; self.plan.devices.len()], ..Notes::default() };
 
+        self.with_sheet(started, |reader, scout, sheet| reader.start(scout, sheet));
         let knocked = self.read_devices(link)?;
         let fell_silent = self.note_silence(&knocked, link.transport.now());
         self.with_sheet(link.transport.now(), |reader, scout, sheet| reader.study_models(scout, id, sheet));
@@ -227,7 +241,7 @@ impl Sweeper {
             manager_count,
             managers,
         };
-        let scoring = self.labels.definitions.scoring(Scoring::default());
+        let scoring = self.labels.definitions.scoring(self.reader.scoring());
         Ok(Image { info, topology: Arc::clone(&self.plan.topology), scoring, samples, readings, restarts })
     }
 
@@ -245,14 +259,14 @@ impl Sweeper {
     }
 
     fn replan(&mut self, now: Nanos) {
-        if self.planned == Some((self.scout.version(), self.reader.version)) {
+        if self.planned == Some((self.scout.version(), self.reader.version())) {
             return;
         }
         let tick_bytes = |end: End, rate| self.reader.tick_bytes(self.plan.device_at(end)?, rate);
         let chart = self.scout.chart(&self.labels, now, tick_bytes);
         self.plan.redraw(chart, &self.scout, &mut self.engine, self.settings.skip_adapters);
         self.managers = self.scout.manager_ports();
-        self.planned = Some((self.scout.version(), self.reader.version));
+        self.planned = Some((self.scout.version(), self.reader.version()));
     }
 
     /// Feeds the engine device by device, so that few requests wait and their rows stay in the cache.
@@ -388,8 +402,8 @@ impl Sweeper {
         }
         let Sweeper { plan, engine, readings, notes, reader, scout, ledger, outbox, .. } = self;
         engine.transmit(now, outbox, |token, mad| match token {
-            Token::Pma(ask) => reader.encode(ask, mad),
             Token::Scout(ticket) => scout.encode(*ticket, mad),
+            _ => reader.encode(token, mad),
         });
         let wake = until.min(now + MAX_WAIT).min(engine.wake_at()).min(scout.wake_at(now));
 
@@ -397,11 +411,11 @@ impl Sweeper {
         let mut sheet = Sheet { plan, engine, readings, last: ledger.last(), notes, now };
         let mut replied = false;
         link.transport.exchange(outbox, wake, &mut |frame| match sheet.engine.receive(&frame) {
-            Some(Token::Pma(ask)) if sweeping => {
-                (sheet.now, sheet.notes.alive[ask.device as usize], replied) = (frame.at, true, true);
-                reader.answered(ask, frame.mad, &mut sheet);
-            }
             Some(Token::Scout(ticket)) => scout.ended(ticket, Ok(frame.mad), frame.at),
+            Some(token) if sweeping => {
+                (sheet.now, replied) = (frame.at, true);
+                reader.answered(token, frame.mad, &mut sheet);
+            }
             _ => {}
         })?;
 
@@ -409,12 +423,9 @@ impl Sweeper {
         sheet.engine.expire(sheet.now);
         while let Some((token, failure)) = sheet.engine.failure() {
             match token {
-                Token::Pma(ask) if sweeping => {
-                    sheet.notes.alive[ask.device as usize] |= failure != Failure::Silence;
-                    reader.failed(ask, failure, &mut sheet);
-                }
                 Token::Scout(ticket) => scout.ended(ticket, Err(failure), sheet.now),
-                Token::Pma(_) => {}
+                _ if sweeping => reader.failed(token, failure, &mut sheet),
+                _ => {}
             }
         }
         scout.feed(sheet.engine, sheet.now);

@@ -16,6 +16,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use mad_codec::header::Header;
+use mad_codec::link::Technology;
 use mad_codec::smp::PortInfo;
 use mad_codec::umad::{Address, Record};
 use mad_codec::{Lid, MAD_BYTES, Mad};
@@ -78,6 +80,7 @@ pub struct Frame<'a> {
 /// The port that we send from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LocalPort {
+    pub technology: Technology,
     pub pkeys: Vec<u16>,
     /// The index of the default partition's key.
     pub management_pkey: u16,
@@ -107,10 +110,16 @@ impl Standing {
 }
 
 impl LocalPort {
-    pub fn new(pkeys: Vec<u16>) -> LocalPort {
+    pub fn new(technology: Technology, pkeys: Vec<u16>) -> LocalPort {
+        let shortest_reply = if technology == Technology::OmniPath { Header::BYTES } else { MAD_BYTES };
         let port =
-            LocalPort { pkeys, management_pkey: 0, shortest_reply: MAD_BYTES, standing: None, device: None };
+            LocalPort { technology, pkeys, management_pkey: 0, shortest_reply, standing: None, device: None };
         LocalPort { management_pkey: port.pkey_index(0xffff).unwrap_or(0), ..port }
+    }
+
+    /// A simulated fabric's.
+    pub fn usual(technology: Technology) -> LocalPort {
+        LocalPort::new(technology, technology.usual_pkeys().into())
     }
 
     /// Where the table has `key`'s partition, as a full member if possible.
@@ -122,7 +131,7 @@ impl LocalPort {
 
 impl Default for LocalPort {
     fn default() -> LocalPort {
-        LocalPort::new(vec![0xffff])
+        LocalPort::usual(Technology::InfiniBand)
     }
 }
 
@@ -182,7 +191,7 @@ pub enum Endpoint {
     /// ibsim, or anything that speaks its protocol, attached at the node `host`.
     Ibsim { sockname: String, host: String },
     /// Our simulator, behind a stream of umad records.
-    Stream { socket: Arc<UnixStream>, receive_queue: usize },
+    Stream { socket: Arc<UnixStream>, receive_queue: usize, technology: Technology },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -195,6 +204,11 @@ pub enum Io {
 pub enum OpenError {
     #[error("{0}")]
     NoPort(String),
+    #[error(
+        "{0} lacks Omni-Path's management key 0xffff; it gets that once its link is up to a switch port \
+         that allows management, so check its cable or use a management node"
+    )]
+    NotManagement(String),
     #[error(
         "no permission to open {}; run as root, or give your group the device with the udev rule \
          KERNEL==\"umad*\", SUBSYSTEM==\"infiniband_mad\", GROUP=\"madsweep\", MODE=\"0660\"",
@@ -219,6 +233,17 @@ pub enum OpenError {
 }
 
 impl Endpoint {
+    /// The kind of fabric that [`Endpoint::open`] would open now.
+    pub fn technology(&self) -> Result<Technology, OpenError> {
+        Ok(match self {
+            Endpoint::Umad { device, port } => {
+                sysfs::Host::system().choose(device.as_deref(), *port)?.general.technology
+            }
+            Endpoint::Ibsim { .. } => Technology::InfiniBand,
+            Endpoint::Stream { technology, .. } => *technology,
+        })
+    }
+
     /// The window to use unless the user chooses one: half of the receive queue, which the subnet
     /// manager and every other program on the port share with us.
     pub fn default_window(&self) -> usize {
@@ -247,10 +272,10 @@ impl Endpoint {
                     format!("ibsim socket {sockname:?}"),
                 )
             }
-            Endpoint::Stream { socket, .. } => {
+            Endpoint::Stream { socket, technology, .. } => {
                 socket.set_nonblocking(true)?;
                 let channel = Channel::new(socket.try_clone()?.into(), Framing::Stream);
-                (vec![channel], LocalPort::default(), "the simulator".to_owned())
+                (vec![channel], LocalPort::usual(*technology), "the simulator".to_owned())
             }
         };
         let (transport, back_end) = drive(io, channels, port)?;

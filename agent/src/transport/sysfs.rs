@@ -6,9 +6,9 @@ use std::net::Ipv6Addr;
 use std::path::{Path, PathBuf};
 
 use mad_codec::field::Wire;
-use mad_codec::link::PortState;
+use mad_codec::link::{PortState, Technology};
 use mad_codec::smp::capability;
-use mad_codec::{Guid, Lid};
+use mad_codec::{Guid, Lid, opa};
 
 use super::{LocalPort, OpenError, Standing};
 
@@ -25,6 +25,7 @@ pub struct HostPort {
     pub node: PathBuf,
     /// `InfiniBand` for Omni-Path too; `Ethernet` for RoCE and iWARP.
     pub link_layer: String,
+    pub technology: Technology,
     pub state: PortState,
     pub guid: Guid,
     pub subnet_prefix: u64,
@@ -56,8 +57,13 @@ impl HostPort {
         LocalPort {
             standing: Some(Standing { number, lid, subnet_prefix, sm_lid, sm_sl }),
             device: Some((self.device.clone(), number)),
-            ..LocalPort::new(self.pkeys.clone())
+            ..LocalPort::new(self.technology, self.pkeys.clone())
         }
+    }
+
+    /// Without the key, each MAD that it sends is dropped and counted as a violation.
+    pub fn lacks_management_key(&self) -> bool {
+        self.technology == Technology::OmniPath && !self.pkeys.contains(&opa::FULL_MANAGEMENT_PKEY)
     }
 
     fn sends_smps(&self) -> bool {
@@ -111,7 +117,10 @@ impl Host {
         let state = text(folder.join("state")).and_then(|state| state.split(':').next()?.parse().ok());
         // A GID is the subnet's prefix and then the port's GUID, written as an IPv6 address.
         let gid = text(folder.join("gids/0")).and_then(|gid| gid.parse().ok()).map_or(0, Ipv6Addr::to_bits);
-        let lid = |name: &str| hex(folder.join(name)).and_then(|lid| Lid(lid).unicast());
+        // Only Omni-Path has service channels. The kernel's stable ABI lists this map to them.
+        let technology =
+            if folder.join("sl2sc").is_dir() { Technology::OmniPath } else { Technology::InfiniBand };
+        let lid = |name: &str| hex(folder.join(name)).and_then(|lid| technology.unicast(Lid(lid)));
         Some(HostPort {
             node: self.root.join("dev/infiniband").join(umad.file_name()?),
             link_layer: text(folder.join("link_layer")).unwrap_or_else(|| "InfiniBand".to_owned()),
@@ -126,6 +135,7 @@ impl Host {
                 .map_while(|index| hex(folder.join(format!("pkeys/{index}"))))
                 .map(|key| key as u16)
                 .collect(),
+            technology,
             device,
             number,
         })

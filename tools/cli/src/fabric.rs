@@ -102,5 +102,9 @@ pub fn simulate(scenario: &Scenario) -> Result<Endpoint> {
         }
     };
     std::thread::Builder::new().name("simulator".into()).spawn(serve).map_err(failed)?;
-    Ok(Endpoint::Stream { socket: Arc::new(ours), receive_queue: scenario.receive_queue() })
+    Ok(Endpoint::Stream {
+        socket: Arc::new(ours),
+        receive_queue: scenario.receive_queue(),
+        technology: scenario.technology(),
+    })
 }

@@ -11,8 +11,6 @@ use agent::transport::{Frame, LocalPort, Outbox, Transport};
 use agent::{Nanos, SECOND};
 use analyzers::{Image, Ledger, PortKey, Topology};
 use jiff::{SignedDuration, Timestamp};
-use mad_codec::Lid;
-use mad_codec::umad::Address;
 use sim::{Fabric, Fault, LinkedPort, Scenario};
 
 /// What an exchange costs, so that time passes even on a fabric without a timing model.
@@ -29,7 +27,12 @@ pub struct Virtual {
 impl Virtual {
     pub fn new(scenario: &Scenario) -> Virtual {
         let epoch = Timestamp::constant(1_772_366_400, 0);
-        Virtual { fabric: Fabric::new(scenario), epoch, now: 0, port: LocalPort::default() }
+        Virtual {
+            fabric: Fabric::new(scenario),
+            epoch,
+            now: 0,
+            port: LocalPort::usual(scenario.technology()),
+        }
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -49,15 +52,7 @@ impl Transport for Virtual {
         receive: &mut dyn FnMut(Frame<'_>),
     ) -> io::Result<()> {
         for record in outbox.drain() {
-            let header = record.header;
-            let to = Address {
-                lid: Lid(header.lid.get().into()),
-                qp: header.qp.get(),
-                qkey: header.qkey.get(),
-                sl: header.sl,
-                pkey_index: header.pkey_index.get(),
-            };
-            self.fabric.submit(self.elapsed(), self.fabric.local(), to, &record.mad);
+            self.fabric.submit(self.elapsed(), self.fabric.local(), record.header.address(), &record.mad);
         }
         let due = self.fabric.next_due().map_or(Nanos::MAX, |due| due.as_nanos() as Nanos);
         self.now = due.min(until).max(self.now + EXCHANGE);
@@ -135,7 +130,7 @@ impl Bench {
                 "{:?}",
                 (
                     PortKey { guid, port },
-                    lid.unicast(),
+                    self.net.fabric.technology().unicast(lid),
                     name,
                     state,
                     Some(rate),

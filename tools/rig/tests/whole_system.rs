@@ -12,8 +12,9 @@ use exporters::store::{Reader, Writer};
 use jiff::{SignedDuration, Timestamp};
 use mad_codec::counter::Unit;
 use mad_codec::header::{class, method};
+use mad_codec::link::Technology;
 use mad_codec::pma::{Block, attribute};
-use mad_codec::{Counter, CounterSet, Lid};
+use mad_codec::{Counter, CounterSet, Lid, opa};
 use madsweep_rig::virtual_time::Bench;
 use sim::{Fault, LinkedPort, Loss, Refusal, Silence};
 
@@ -33,9 +34,12 @@ struct World {
 }
 
 impl World {
-    fn new(seed: u64) -> World {
+    fn new(technology: Technology, seed: u64) -> World {
         let mut random = fastrand::Rng::with_seed(seed);
-        let topology = if random.u8(..4) == 0 {
+        let omni_path = technology == Technology::OmniPath;
+        let topology = if omni_path {
+            "opa-fat-tree:4".to_owned()
+        } else if random.u8(..4) == 0 {
             madsweep_rig::quirks().display().to_string()
         } else {
             "fat-tree:4".to_owned()
@@ -45,11 +49,21 @@ impl World {
              [[devices]]\ngeneration = 'extended'\nshare = 0.4\n\
              [[devices]]\ngeneration = 'no-ietf'\nlacking = 'timeout'\nshare = 0.15"
         );
-        let settings =
-            Settings { interval: SECOND, clear_saturating: random.u8(..4) == 0, ..Settings::default() };
+        let settings = Settings {
+            interval: SECOND,
+            clear_saturating: random.u8(..4) == 0,
+            vl_counters: omni_path && random.u8(..4) == 0,
+            ..Settings::default()
+        };
         let mut bench = Bench::with(&scenario, settings);
         bench.net.fabric.start_log();
-        World { ports: bench.net.fabric.ports(), bench, random, spare_lid: 1000, truth: Truth::new() }
+        World {
+            ports: bench.net.fabric.ports(),
+            bench,
+            random,
+            spare_lid: if omni_path { 0x2_0000 } else { 1000 },
+            truth: Truth::new(),
+        }
     }
 
     /// Starts a fault within the next second, and plans its end.
@@ -60,15 +74,19 @@ impl World {
         let (node, port, other) = (victim.guid, victim.port, second.guid);
         let (start, lasts) =
             (Duration::from_millis(random.u64(..1000)), Duration::from_millis(random.u64(50..5000)));
-        let counter = random
-            .choice(CounterSet::span(Counter::XmitWait, Counter::Vl15Dropped).iter().collect::<Vec<_>>())
-            .unwrap();
-        let lacking = |refusal| Fault::Attribute {
-            node,
-            class: class::PMA,
-            attribute: attribute::XMIT_DISCARD_DETAILS,
-            refusal,
+        let (last, optional, rates) = match self.bench.net.fabric.technology() {
+            Technology::InfiniBand => {
+                (Counter::Vl15Dropped, attribute::XMIT_DISCARD_DETAILS, ["1xSDR", "2xHDR", "4xEDR"])
+            }
+            Technology::OmniPath => (
+                Counter::UncorrectableErrors,
+                opa::pma::attribute::ERROR_PORT_COUNTERS,
+                ["1x25G", "3x25G", "4x12.5G"],
+            ),
         };
+        let counter =
+            random.choice(CounterSet::span(Counter::XmitWait, last).iter().collect::<Vec<_>>()).unwrap();
+        let lacking = |refusal| Fault::Attribute { node, class: class::PMA, attribute: optional, refusal };
         let link_up = Fault::LinkUp { node, port, resets_errors: random.bool() };
         let (fault, cure) = match random.u8(..15) {
             0 => (Fault::LinkDown { node, port, counted: random.bool() }, Some(link_up)),
@@ -89,14 +107,7 @@ impl World {
                 self.spare_lid += 1;
                 (Fault::SetLid { node, port, lid: Lid(self.spare_lid) }, None)
             }
-            9 => (
-                Fault::Retrain {
-                    node,
-                    port,
-                    rate: random.choice(["1xSDR", "2xHDR", "4xEDR"]).unwrap().parse().unwrap(),
-                },
-                None,
-            ),
+            9 => (Fault::Retrain { node, port, rate: random.choice(rates).unwrap().parse().unwrap() }, None),
             10 => (Fault::Rename { node, name: format!("renamed {}", random.u32(..)) }, None),
             11 => (Fault::SmFailover { to: node }, None),
             12 => (lacking(Some(Refusal::Timeout)), Some(lacking(None))),
@@ -132,9 +143,16 @@ impl World {
                 } else {
                     Block::Extended
                 };
-                let limit = block.position(counter).unwrap().field.max();
+                // An Omni-Path error that was carried forward must be what the port held at some reply.
+                let (limit, attribute) = match self.bench.net.fabric.technology() {
+                    Technology::InfiniBand => {
+                        (block.position(counter).unwrap().field.max(), Some(block.attribute()))
+                    }
+                    Technology::OmniPath => (opa::pma::limit(counter), None),
+                };
                 let mut sources = replies.get(&key).into_iter().flatten().filter(|reply| {
-                    reply.attribute == block.attribute() && reply.values[counter.index()].min(limit) == value
+                    attribute.is_none_or(|attribute| attribute == reply.attribute)
+                        && reply.values[counter.index()].min(limit) == value
                 });
                 let source = sources.next_back();
                 let source = source.unwrap_or_else(|| {
@@ -146,6 +164,15 @@ impl World {
                     .all(|reply| reply.resets[counter.index()] == resets)
                     .then_some((source.values[counter.index()], resets))
             });
+            // The simulator's lanes add up to their port, unless the port is switch port 0.
+            for counter in opa::pma::Block::Status.lane_counters().iter().filter(|_| key.port != 0) {
+                let lanes = image.readings.vls.iter().filter_map(|(_, lane)| lane.get(row, counter));
+                let sum = lanes.reduce(|sum, value| sum + value);
+                assert!(
+                    sum.is_none() || sum == image.readings.get(row, counter),
+                    "{key}'s lanes' {counter:?}"
+                );
+            }
             self.truth.insert((image.info.id, key), truth);
         }
         image
@@ -153,7 +180,7 @@ impl World {
 }
 
 /// Returns how many deltas it could hold against the hardware.
-fn check_store(dir: &Path, truth: &Truth) -> usize {
+fn check_store(dir: &Path, truth: &Truth, word_bytes: i64) -> usize {
     let reader = Reader::open(dir, None).unwrap();
     let mut images: Vec<Image> = reader.span(Timestamp::MIN, Timestamp::MAX).map(Result::unwrap).collect();
     images.sort_by_key(|image| image.info.id);
@@ -170,7 +197,7 @@ fn check_store(dir: &Path, truth: &Truth) -> usize {
             let flagged = CounterSet((samples.cleared.value(row) | samples.saturated.value(row)) as u64);
             for counter in Counter::ALL {
                 let (delta, scale) =
-                    (samples.delta(row, counter), if counter.unit() == Unit::Data { 4 } else { 1 });
+                    (samples.delta(row, counter), if counter.unit() == Unit::Data { word_bytes } else { 1 });
                 let context = || {
                     format!(
                         "sweep {id}, {key}, {counter:?}, from {:?} to {:?}",
@@ -201,8 +228,8 @@ fn check_store(dir: &Path, truth: &Truth) -> usize {
     exact
 }
 
-fn simulate(seed: u64) {
-    let mut world = World::new(seed);
+fn simulate(technology: Technology, seed: u64) {
+    let mut world = World::new(technology, seed);
     let dir = tempfile::tempdir_in("/dev/shm").unwrap();
     let mut writer = Writer::open(dir.path(), "default").unwrap();
     let mut missed: Vec<Restart> = Vec::new();
@@ -229,7 +256,7 @@ fn simulate(seed: u64) {
         }
     }
     writer.close().unwrap();
-    assert!(check_store(dir.path(), &world.truth) > 200 * world.ports.len());
+    assert!(check_store(dir.path(), &world.truth, technology.word_bytes().into()) > 200 * world.ports.len());
 
     let calm = world.sweep();
     assert_eq!(world.bench.differences(&calm.topology), Vec::<String>::new());
@@ -238,10 +265,19 @@ fn simulate(seed: u64) {
 
 #[test]
 fn stored_deltas_add_up_to_what_the_hardware_gained() {
-    let seeds = std::env::var("MADSWEEP_SEEDS").unwrap_or("0..200".to_owned());
+    simulate_seeds(Technology::InfiniBand, "0..200");
+}
+
+#[test]
+fn they_do_on_omni_path_too() {
+    simulate_seeds(Technology::OmniPath, "0..30");
+}
+
+fn simulate_seeds(technology: Technology, usual: &str) {
+    let seeds = std::env::var("MADSWEEP_SEEDS").unwrap_or(usual.to_owned());
     let (first, end) = seeds.split_once("..").unwrap();
     let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
     let failed: Vec<u64> =
-        seeds.filter(|&seed| std::panic::catch_unwind(|| simulate(seed)).is_err()).collect();
+        seeds.filter(|&seed| std::panic::catch_unwind(|| simulate(technology, seed)).is_err()).collect();
     assert_eq!(failed, [0u64; 0], "these seeds failed");
 }

@@ -7,9 +7,9 @@ use agent::transport::sysfs::{Host, HostPort};
 use agent::transport::{Endpoint, OpenError, Transport, check_uring};
 use analyzers::table::Table;
 use anyhow::{Result, bail};
-use mad_codec::link::PortState;
+use mad_codec::link::{PortState, Technology};
 use mad_codec::smp::{Path as Hops, Route};
-use mad_codec::{NodeType, header, pma};
+use mad_codec::{NodeType, header, opa, pma};
 use rustix::fs::{Access, access, statvfs};
 
 use crate::fabric::FabricArgs;
@@ -77,7 +77,7 @@ pub fn run(args: Args) -> Result<()> {
                 has_link.then(|| fabric(transport.as_mut(), args.m_key.unwrap_or(0))).into_iter().flatten(),
             );
         }
-        Err(OpenError::NoPort(_)) => {}
+        Err(OpenError::NoPort(_) | OpenError::NotManagement(_)) => {}
         Err(error) => checks.push(("access", Verdict::of_error(error, "see the kernel's log"))),
     }
     checks.push(("io_uring", uring()));
@@ -116,7 +116,8 @@ fn host(host: &Host, device: Option<&str>, number: Option<u8>) -> Checks {
         Ok(chosen) => chosen.general,
         Err(error) => return vec![("device", Verdict::of_error(error, "load the adapter's driver"))],
     };
-    let start_sm = || "start a subnet manager, such as opensm, on some node of the subnet".to_owned();
+    let usual_sm = if port.technology == Technology::OmniPath { "opafm" } else { "opensm" };
+    let start_sm = || format!("start a subnet manager, such as {usual_sm}, on some node of the subnet");
     let state = format!("the port is {}", port.state.name());
     let state = match port.state {
         PortState::Active => Fine(state),
@@ -141,7 +142,8 @@ fn host(host: &Host, device: Option<&str>, number: Option<u8>) -> Checks {
             ),
         ),
     };
-    let device = Fine(format!("{port}, GUID {}, at {}", port.guid, port.node.display()));
+    let device =
+        Fine(format!("{port}, {}, GUID {}, at {}", port.technology.name(), port.guid, port.node.display()));
     vec![
         ("device", device),
         ("port", state),
@@ -160,6 +162,7 @@ fn pkey(port: &HostPort) -> Verdict {
         )
     };
     match (index(0xffff), index(0x7fff)) {
+        _ if port.lacks_management_key() => Verdict::of_error(OpenError::NotManagement(port.to_string()), ""),
         (Some(index), _) => Fine(format!("a full member of the default partition, at index {index}")),
         (_, Some(_)) => Warning(
             "a limited member of the default partition, to whom other limited members do not answer"
@@ -187,11 +190,16 @@ fn fabric(transport: &mut dyn Transport, m_key: u64) -> Checks {
                 .to_owned(),
         ),
     };
-    let mut request = [0; mad_codec::MAD_BYTES];
-    pma::encode_request(&mut request, header::method::GET, pma::attribute::CLASS_PORT_INFO, 0);
-    let answer = client
-        .standing()
-        .and_then(|ours| client.pma(query::Destination { lid: ours.lid, sl: 0 }, &[request]));
+    let answer = client.standing().and_then(|ours| {
+        let (to, mut request) = (query::Destination { lid: ours.lid, sl: 0 }, [0; mad_codec::MAD_BYTES]);
+        if client.technology() == Technology::OmniPath {
+            let ports = [ours.number].into_iter().collect();
+            opa::pma::Get { block: opa::pma::Block::Data, ports, vl_mask: 0 }.encode(&mut request);
+            return client.omni_path_pma(to, request).map(drop);
+        }
+        pma::encode_request(&mut request, header::method::GET, pma::attribute::CLASS_PORT_INFO, 0);
+        client.pma(to, &[request]).map(drop)
+    });
     let counters = match answer {
         Ok(_) => Fine("the local port's PMA answers".to_owned()),
         Err(error) => Verdict::of_error(error, "check the port's P_Keys"),

@@ -1,5 +1,6 @@
 //! `madsweep pma`: perfquery's queries and resets, with its arguments and its output.
 
+mod omnipath;
 mod sets;
 
 use agent::engine::Failure;
@@ -8,6 +9,7 @@ use analyzers::table::Table;
 use anyhow::{Result, anyhow, ensure};
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use mad_codec::header::method;
+use mad_codec::link::Technology;
 use mad_codec::pma::{self, ALL_PORTS, Block, ClassPortInfo, Data, attribute, capability};
 use mad_codec::smp::{self, Route, SwitchInfo};
 use mad_codec::{MAD_BYTES, Mad, NodeType};
@@ -23,7 +25,7 @@ pub struct Args {
     address: Option<String>,
     /// A port, a list such as 1,4,8, or a range such as 1-10 [default: 0]
     ports: Option<String>,
-    /// The counters to reset: CounterSelect, and CounterSelect2 from bit 16 up [default: all]
+    /// The counters to reset: CounterSelect, and CounterSelect2 from bit 16 up; on Omni-Path as opapmaquery's -e [default: all]
     reset_mask: Option<String>,
     /// The address is a port's or node's GUID
     #[arg(short = 'G', long = "Guid", overrides_with = "lid")]
@@ -49,6 +51,9 @@ pub struct Args {
     /// The 64-bit counters
     #[arg(short = 'x', long)]
     extended: bool,
+    /// On Omni-Path, add a row for each virtual lane
+    #[arg(long)]
+    vl_counters: bool,
     #[command(flatten)]
     optional: Choice,
     #[command(flatten)]
@@ -123,10 +128,17 @@ pub fn run(args: Args) -> Result<()> {
             Some(address) => (args.common.locate(client, address)?, ports),
             None => {
                 let local = client.standing()?;
-                let lid = local.lid.unicast().ok_or(query::Error::NoSm)?;
+                let lid = client.technology().unicast(local.lid).ok_or(query::Error::NoSm)?;
                 (Destination { lid, sl: local.sm_sl }, vec![local.number])
             }
         };
+        if client.technology() == Technology::OmniPath {
+            return omnipath::run(client, &args, to, ports, mask);
+        }
+        ensure!(
+            !args.vl_counters,
+            "--vl-counters needs Omni-Path; for InfiniBand's lanes see `madsweep pma --help`"
+        );
         let reply = client.pma(to, &[request(method::GET, attribute::CLASS_PORT_INFO, 0)])?;
         let info = ClassPortInfo::decode(&reply[0]).unwrap_or_default();
         let set = match args.optional.0 {

@@ -3,14 +3,16 @@
 pub(super) mod dump;
 pub(super) mod fields;
 pub(super) mod flags;
+mod omnipath;
 mod tables;
 
 use std::fmt::Display;
 
 use agent::query::Client;
 use analyzers::table::Table;
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use mad_codec::NodeType;
+use mad_codec::link::Technology;
 use mad_codec::smp::{self, NodeInfo, Path, Route, attribute};
 
 use crate::Usage;
@@ -35,6 +37,18 @@ enum Operation {
     Sl2vl,
     #[value(alias = "vlarbitration")]
     VlArb,
+    #[value(alias = "slsc")]
+    Sl2sc,
+    #[value(alias = "scsl")]
+    Sc2sl,
+    #[value(alias = "scsc")]
+    Sc2sc,
+    #[value(alias = "scvlr")]
+    Sc2vlr,
+    #[value(alias = "scvlt")]
+    Sc2vlt,
+    #[value(alias = "scvlnt")]
+    Sc2vlnt,
 }
 
 #[derive(clap::Args)]
@@ -45,7 +59,7 @@ pub struct Args {
     operation: Operation,
     /// The node's LID
     address: String,
-    /// The port, for portinfo, pkeys, sl2vl and vlarb [default: 0]
+    /// The port, for what is not about the whole node [default: 0]
     port: Option<String>,
     /// The address is a directed path, such as 0,1,7
     #[arg(short = 'D', long = "Direct", overrides_with_all = ["guid", "lid"])]
@@ -125,9 +139,15 @@ impl Node<'_, '_> {
         use Operation::*;
         let (name, smp::NodeInfo { ports, node_type, .. }) = (self.name(), self.info);
         let peer = agent::query::Peer::Sma(self.route);
-        let needs_port = matches!(args.operation, PortInfo | Pkeys | Sl2vl | VlArb);
+        let needs_port = !matches!(args.operation, NodeInfo | NodeDesc | SwitchInfo | Sl2sc | Sc2sl);
         ensure!(!needs_port || port <= ports, "{peer} has no port {port}; its last is {ports}");
+        if self.client.technology() == Technology::OmniPath {
+            return self.answer_on_omni_path(args.operation, port, args.show_keys);
+        }
         let (heading, lines, attribute, modifier) = match args.operation {
+            Sl2sc | Sc2sl | Sc2sc | Sc2vlr | Sc2vlt | Sc2vlnt => {
+                bail!("only Omni-Path has service channels; on InfiniBand use sl2vl")
+            }
             NodeDesc => return self.description(),
             Pkeys => return self.pkeys(port),
             Sl2vl => return self.sl_to_vl(port),

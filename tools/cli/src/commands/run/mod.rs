@@ -20,6 +20,7 @@ use arrow::array::RecordBatch;
 use clap::{ArgAction, value_parser};
 use exporters::metrics::PortSeries;
 use exporters::otlp;
+use mad_codec::link::Technology;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -97,6 +98,9 @@ pub struct Args {
     /// Clear narrow counters that near their limit. Every other tool on the fabric sees the clear
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value_t = false, default_missing_value = "true", hide_possible_values = true, hide_default_value = true, help_heading = "Sweeping")]
     clear_saturating: bool,
+    /// On Omni-Path, also read each virtual lane's counters, at up to 14 times the MADs
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value_t = false, default_missing_value = "true", hide_possible_values = true, hide_default_value = true, help_heading = "Sweeping")]
+    vl_counters: bool,
     /// PortSamplesControl's Tick, for devices that do not give it
     #[arg(long, value_name = "N", help_heading = "Sweeping")]
     wait_tick: Option<u8>,
@@ -155,6 +159,12 @@ impl Args {
         (sweep.interval, sweep.smp_rate, sweep.wait_tick) =
             (self.interval.as_nanos() as Nanos, self.smp_rate, self.wait_tick);
         (sweep.skip_adapters, sweep.clear_saturating) = (self.skip_adapters, self.clear_saturating);
+        sweep.vl_counters = self.vl_counters;
+        if self.vl_counters && endpoint.technology()? == Technology::InfiniBand {
+            let reason = "--vl-counters needs Omni-Path: InfiniBand's per-VL counters are so narrow that they \
+                          saturate within a sweep; leave it out";
+            return Err(Usage(reason.into()).into());
+        }
         Ok(Config {
             io: self.fabric.io(),
             labels,

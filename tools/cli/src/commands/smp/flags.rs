@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use clap::builder::TypedValueParser;
 use clap::error::ErrorKind;
 use clap::{Arg, Command};
-use mad_codec::{Guid, Lid};
+use mad_codec::{Guid, Lid, opa};
 
 use crate::Usage;
 use crate::fabric::{FabricArgs, FabricSpec};
@@ -50,7 +50,10 @@ impl Common {
 
     pub fn locate(&self, client: &mut Client<'_>, address: Address) -> Result<Destination> {
         match address {
-            Address::Lid(lid) => Ok(Destination { lid, sl: 0 }),
+            Address::Lid(lid) => {
+                let lid = client.technology().unicast(lid).ok_or_else(|| no_lid(&lid.to_string()))?;
+                Ok(Destination { lid, sl: 0 })
+            }
             Address::Guid(guid) => {
                 self.require_sa()?;
                 Ok(client.sa(query::limits(self.timeout()).timeout, 0)?.locate(guid)?)
@@ -67,7 +70,9 @@ pub enum Address {
 
 impl Address {
     pub fn parse(text: &str, is_guid: bool) -> Result<Address, Usage> {
-        if is_guid { guid(text).map(Address::Guid) } else { lid(text).map(Address::Lid) }
+        // Omni-Path's range is the wider, and which fabric this is shows only later.
+        let lid = || any_lid(text).and_then(opa::unicast).ok_or_else(|| no_lid(text));
+        if is_guid { guid(text).map(Address::Guid) } else { lid().map(Address::Lid) }
     }
 }
 
@@ -91,11 +96,17 @@ pub fn port(text: &str) -> Result<u8, Usage> {
     bounded(text, "a port", 255).map(|port| port as u8)
 }
 
+fn any_lid(text: &str) -> Option<Lid> {
+    number(text).ok()?.try_into().ok().map(Lid)
+}
+
+fn no_lid(text: &str) -> Usage {
+    Usage(format!("{text:?} is not a port's LID; write a number from 1 to {}", Lid::MAX_UNICAST))
+}
+
+/// An InfiniBand port's.
 pub fn lid(text: &str) -> Result<Lid, Usage> {
-    let lid = number(text).ok().and_then(|lid| Lid(lid.try_into().ok()?).unicast());
-    lid.ok_or_else(|| {
-        Usage(format!("{text:?} is not a port's LID; write a number from 1 to {}", Lid::MAX_UNICAST))
-    })
+    any_lid(text).and_then(Lid::unicast).ok_or_else(|| no_lid(text))
 }
 
 /// Sixteen digits alone are hex, as ibnetdiscover and sysfs write a GUID.

@@ -18,7 +18,7 @@ fn entries(blocks: &[SmpData]) -> &[[u8; 2]] {
 }
 
 impl Node<'_, '_> {
-    fn is_switch(&self) -> bool {
+    pub(super) fn is_switch(&self) -> bool {
         self.info.node_type == NodeType::Switch
     }
 

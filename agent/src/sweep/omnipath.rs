@@ -1,0 +1,318 @@
+//! Reading Omni-Path PMAs: many ports' traffic in one MAD, and their errors only where those moved.
+//!
+//! Each port's traffic comes with the sum of its error counters. While that stands still, the port's
+//! last reading of them is carried forward. Raw values are carried, so an error that the sum hides
+//! is late and not lost: it shows when the errors are next read.
+
+use analyzers::{Reading, Readings, Restart, Status};
+use mad_codec::header;
+use mad_codec::opa::pma::{Block, Clear, Get, PortBlock, Ports, limit};
+use mad_codec::pma::Sink;
+use mad_codec::{Counter, CounterSet, Mad, opa};
+
+use super::sheet::{Row, Sheet};
+use super::{Settings, Token};
+use crate::engine::{Failure, Manner};
+use crate::scout::Scout;
+
+/// A device's errors are read once in so many sweeps whatever their sums say, since one counter can
+/// rise by as much as others are reset. Devices take turns.
+const FULL_READ_SWEEPS: u32 = 60;
+const NARROW: CounterSet =
+    CounterSet::of(&[Counter::LinkErrorRecovery, Counter::LinkDowned, Counter::UncorrectableErrors]);
+const MAX_LANES: usize = opa::ALL_VLS.count_ones() as usize;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ask {
+    pub device: u32,
+    /// Into [`Reader::requests`].
+    request: u32,
+}
+
+#[derive(Clone, Copy)]
+enum Request {
+    Read(Get),
+    /// Whether a device that was silent is back.
+    Knock(Get),
+    Clear {
+        row: u32,
+        clear: Clear,
+    },
+}
+
+#[derive(Clone, Default)]
+struct Device {
+    /// By number.
+    ports: Vec<Port>,
+    /// This sweep's requests for traffic that have not ended.
+    reads_out: u32,
+    /// The rows whose errors are to be read once those have.
+    moved: Vec<u32>,
+}
+
+/// What a port said when its traffic was last read.
+#[derive(Clone, Copy, Default)]
+struct Port {
+    /// The ledger has the same time only if it took that reading.
+    at_us: Option<i64>,
+    error_summary: u64,
+    vl_mask: u32,
+    /// For the lanes of the mask. The ledger does not show its own.
+    lane_discards: [u64; MAX_LANES],
+}
+
+pub(super) struct Reader {
+    devices: Vec<Device>,
+    /// Those of this sweep.
+    requests: Vec<Request>,
+    /// By row; empty unless lanes are read.
+    vl_masks: Vec<u32>,
+    sweeps: u32,
+    reads_vls: bool,
+    clears_saturating: bool,
+}
+
+impl Reader {
+    pub fn new(settings: &Settings) -> Reader {
+        Reader {
+            devices: Vec::new(),
+            requests: Vec::new(),
+            vl_masks: Vec::new(),
+            sweeps: 0,
+            reads_vls: settings.vl_counters,
+            clears_saturating: settings.clear_saturating,
+        }
+    }
+
+    pub fn start(&mut self, scout: &Scout, sheet: &mut Sheet<'_>) {
+        self.sweeps = (self.sweeps + 1) % FULL_READ_SWEEPS;
+        self.requests.clear();
+        self.devices.resize(sheet.plan.devices.len(), Device::default());
+        sheet.provide(Block::Status.counters());
+        if !self.reads_vls {
+            return;
+        }
+        self.vl_masks = sheet.plan.ends.iter().map(|&end| scout.vls(end)).collect();
+        let lane = |vl: u8| {
+            let blank = |(blank, mask): (&Reading, &u32)| match mask >> vl & 1 {
+                1 => *blank,
+                _ => Reading { status: Status::Skipped, ..Reading::default() },
+            };
+            let ports = sheet.plan.blank.iter().zip(&self.vl_masks).map(blank).collect();
+            let mut lane = Readings { clock: sheet.readings.clock, ports, ..Readings::default() };
+            lane.provide(Block::Status.lane_counters());
+            (vl, lane)
+        };
+        sheet.readings.vls =
+            opa::vls(self.vl_masks.iter().fold(0, |any, mask| any | mask)).map(lane).collect();
+    }
+
+    pub fn encode(&self, ask: &Ask, mad: &mut Mad) {
+        match &self.requests[ask.request as usize] {
+            Request::Read(get) | Request::Knock(get) => get.encode(mad),
+            Request::Clear { clear, .. } => clear.encode(mad),
+        }
+    }
+
+    fn submit(&mut self, device: u32, request: Request, sheet: &mut Sheet<'_>) {
+        let (ask, target) =
+            (Ask { device, request: self.requests.len() as u32 }, sheet.plan.devices[device as usize].target);
+        let manner = match request {
+            Request::Read(get) => {
+                self.devices[device as usize].reads_out += u32::from(get.block == Block::Data);
+                Manner::Normal
+            }
+            _ => Manner::Tentative { attempts: 1 },
+        };
+        self.requests.push(request);
+        sheet.engine.submit(target, Token::OmniPath(ask), manner);
+    }
+
+    /// Asks for `rows` in as few MADs as can be. The ports of one MAD all have the same lanes.
+    fn submit_reads(&mut self, device: u32, block: Block, mut rows: Vec<u32>, sheet: &mut Sheet<'_>) {
+        let mask = |reader: &Reader, row: u32| reader.vl_masks.get(row as usize).copied().unwrap_or(0);
+        rows.sort_by_key(|&row| mask(self, row));
+        let mut rest = &rows[..];
+        while let Some(&first) = rest.first() {
+            let vl_mask = mask(self, first);
+            let alike =
+                rest.iter().take(block.ports_per_mad(vl_mask)).take_while(|&&row| mask(self, row) == vl_mask);
+            let ports: Ports = alike.map(|&row| sheet.plan.ends[row as usize].port).collect();
+            rest = &rest[ports.count()..];
+            self.submit(device, Request::Read(Get { block, ports, vl_mask }), sheet);
+        }
+    }
+
+    fn wanted_rows(device: u32, sheet: &Sheet<'_>) -> Vec<u32> {
+        sheet.plan.devices[device as usize].rows.clone().filter(|&row| sheet.is_wanted(row)).collect()
+    }
+
+    pub fn begin(&mut self, device: u32, sheet: &mut Sheet<'_>) {
+        let of = &mut self.devices[device as usize];
+        (of.reads_out, of.moved) = (0, Vec::new());
+        self.submit_reads(device, Block::Data, Self::wanted_rows(device, sheet), sheet);
+    }
+
+    /// It names another port each time, in case one is at fault.
+    pub fn knock(&mut self, device: u32, sheet: &mut Sheet<'_>) {
+        let (rows, turn) =
+            (Self::wanted_rows(device, sheet), sheet.plan.devices[device as usize].silent_sweeps);
+        let row = rows.get(turn as usize % rows.len().max(1));
+        let ports = row.map(|&row| sheet.plan.ends[row as usize].port).into_iter().collect();
+        self.submit(device, Request::Knock(Get { block: Block::Data, ports, vl_mask: 0 }), sheet);
+    }
+
+    pub fn answered(&mut self, ask: Ask, mad: &[u8], sheet: &mut Sheet<'_>) {
+        let get = match self.requests[ask.request as usize] {
+            Request::Read(get) => get,
+            Request::Knock(_) => return self.begin(ask.device, sheet),
+            Request::Clear { row, clear } => return note_clear(row, clear, CounterSet::NONE, sheet),
+        };
+        let Some(ports) = get.read(mad) else {
+            return self.failed(ask, Failure::Refused(header::Status::BAD_FIELD), sheet);
+        };
+        // Both are in the order of the ports' numbers.
+        let (plan, device) = (sheet.plan, ask.device);
+        let mut rows = plan.devices[device as usize].rows.clone().map(|row| row as usize);
+        for port in ports {
+            let Some(row) = rows.find(|&row| plan.ends[row].port == port.number()) else { break };
+            write(sheet.readings, row, port.values().iter());
+            port.lanes().for_each(|(vl, values)| {
+                lane(sheet.readings, vl).into_iter().for_each(|lane| write(lane, row, values.iter()))
+            });
+            match get.block {
+                Block::Data => self.traffic_read(device, row, &port, get.vl_mask, sheet),
+                _ => {
+                    let discards = port.lanes().flat_map(|(_, values)| values.iter()).map(|(_, value)| value);
+                    let kept =
+                        &mut self.devices[device as usize].ports[usize::from(port.number())].lane_discards;
+                    kept.iter_mut().zip(discards).for_each(|(kept, value)| *kept = value);
+                    self.complete(device, row, sheet);
+                }
+            }
+        }
+        self.read_ended(device, get, sheet);
+    }
+
+    /// Carries the port's errors forward, or notes that they are to be read.
+    fn traffic_read(
+        &mut self,
+        device: u32,
+        row: usize,
+        block: &PortBlock<'_>,
+        vl_mask: u32,
+        sheet: &mut Sheet<'_>,
+    ) {
+        let (at_us, number) = ((sheet.now / 1000) as i64, usize::from(block.number()));
+        let reading = &mut sheet.readings.ports[row];
+        // Port 0 has no link to judge.
+        (reading.at_us, reading.link_quality) = (at_us, block.link_quality().filter(|_| number != 0));
+
+        let Device { ports, moved, .. } = &mut self.devices[device as usize];
+        ports.resize(ports.len().max(number + 1), Port::default());
+        let error_summary = block.error_summary().unwrap_or(u64::MAX);
+        let before = ports[number];
+        ports[number] = Port { at_us: Some(at_us), error_summary, vl_mask, ..before };
+
+        let (last, errors) = (sheet.last, Block::Errors.counters());
+        let unbroken = before.at_us == Some(last.ports[row].at_us) && last.ports[row].status == Status::Ok;
+        let still =
+            (before.error_summary, before.vl_mask) == (error_summary, vl_mask) && error_summary != u64::MAX;
+        let may_be_cleared = self.clears_saturating && !near_limit(last, row).is_empty();
+        if !(unbroken && still) || may_be_cleared || device % FULL_READ_SWEEPS == self.sweeps {
+            return moved.push(row as u32);
+        }
+        write(
+            sheet.readings,
+            row,
+            errors.iter().filter_map(|counter| Some((counter, last.get(row, counter)?))),
+        );
+        for (vl, discards) in opa::vls(vl_mask).zip(before.lane_discards) {
+            lane(sheet.readings, vl)
+                .into_iter()
+                .for_each(|lane| write(lane, row, [(Counter::XmitDiscards, discards)]));
+        }
+        self.complete(device, row, sheet);
+    }
+
+    /// All of a row is in. A clear follows at once, as what is counted between the two is lost.
+    fn complete(&mut self, device: u32, row: usize, sheet: &mut Sheet<'_>) {
+        let Readings { ports, vls, .. } = sheet.readings;
+        ports[row].status = Status::Ok;
+        for reading in
+            vls.iter_mut().map(|(_, lane)| &mut lane.ports[row]).filter(|lane| !lane.known.is_empty())
+        {
+            (reading.status, reading.at_us) = (Status::Ok, ports[row].at_us);
+        }
+        let counters =
+            if self.clears_saturating { near_limit(sheet.readings, row) } else { CounterSet::NONE };
+        if !counters.is_empty() {
+            let clear = Clear { ports: Ports::from_iter([sheet.plan.ends[row].port]), counters };
+            self.submit(device, Request::Clear { row: row as u32, clear }, sheet);
+        }
+    }
+
+    /// The errors wait for the last of a device's traffic, so that they too fill their MADs.
+    fn read_ended(&mut self, device: u32, get: Get, sheet: &mut Sheet<'_>) {
+        let of = &mut self.devices[device as usize];
+        of.reads_out -= u32::from(get.block == Block::Data);
+        if of.reads_out == 0 && !of.moved.is_empty() {
+            let moved = std::mem::take(&mut of.moved);
+            self.submit_reads(device, Block::Errors, moved, sheet);
+        }
+    }
+
+    #[cold]
+    pub fn failed(&mut self, ask: Ask, failure: Failure, sheet: &mut Sheet<'_>) {
+        use header::Status as S;
+        sheet.notes.troubled.push(ask.device);
+        match (self.requests[ask.request as usize], failure) {
+            (Request::Read(get), _) => {
+                // One port can spoil a request for all, so each half of them is asked again.
+                let all_alike =
+                    |status: S| status.is_busy() || ![S::OK, S::BAD_FIELD].contains(&status.code());
+                if matches!(failure, Failure::Refused(status) if !all_alike(status)) && get.ports.count() > 1
+                {
+                    let half = get.ports.count() / 2;
+                    for ports in
+                        [get.ports.iter().take(half).collect(), get.ports.iter().skip(half).collect()]
+                    {
+                        self.submit(ask.device, Request::Read(Get { ports, ..get }), sheet);
+                    }
+                }
+                self.read_ended(ask.device, get, sheet);
+            }
+            (Request::Knock(_), Failure::Refused(_)) => self.begin(ask.device, sheet),
+            (Request::Clear { row, clear }, Failure::Silence) => {
+                note_clear(row, clear, clear.counters, sheet)
+            }
+            _ => {}
+        }
+    }
+}
+
+fn lane(readings: &mut Readings, vl: u8) -> Option<&mut Readings> {
+    readings.vls.iter_mut().find(|(number, _)| *number == vl).map(|(_, lane)| lane)
+}
+
+fn write(readings: &mut Readings, row: usize, values: impl IntoIterator<Item = (Counter, u64)>) {
+    let reading = &mut readings.ports[row];
+    let mut sink = Row { columns: &mut readings.columns, row, saturated: reading.saturated };
+    for (counter, value) in values {
+        sink.put(counter, value, value == limit(counter));
+        reading.known.insert(counter);
+    }
+    reading.saturated = sink.saturated;
+}
+
+fn near_limit(readings: &Readings, row: usize) -> CounterSet {
+    let near =
+        |&counter: &Counter| readings.get(row, counter).is_some_and(|value| value > limit(counter) / 8 * 7);
+    NARROW.iter().filter(near).collect()
+}
+
+/// Of the `unknown` counters it cannot be told whether the clear reached them.
+fn note_clear(row: u32, clear: Clear, unknown: CounterSet, sheet: &mut Sheet<'_>) {
+    let key = sheet.plan.topology.keys()[row as usize];
+    sheet.notes.clears.push(Restart { key, counters: clear.counters, unknown, unexpected: false });
+}

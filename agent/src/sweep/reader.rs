@@ -1,0 +1,123 @@
+//! The one place where a sweep tells the two fabrics apart.
+
+use analyzers::Scoring;
+use mad_codec::Mad;
+use mad_codec::link::{Rate, Technology};
+
+use super::sheet::Sheet;
+use super::{Settings, Token, infiniband, omnipath};
+use crate::engine::Failure;
+use crate::scout::Scout;
+
+pub(super) enum Reader {
+    InfiniBand(infiniband::Reader),
+    OmniPath(omnipath::Reader),
+}
+
+impl Reader {
+    pub fn new(technology: Technology, settings: &Settings) -> Reader {
+        match technology {
+            Technology::InfiniBand => Reader::InfiniBand(infiniband::Reader::new(settings)),
+            Technology::OmniPath => Reader::OmniPath(omnipath::Reader::new(settings)),
+        }
+    }
+
+    /// The weights and thresholds, before the user's.
+    pub fn scoring(&self) -> Scoring {
+        match self {
+            Reader::InfiniBand(_) => Scoring::default(),
+            Reader::OmniPath(_) => Scoring::omni_path(),
+        }
+    }
+
+    /// Rises when something is learned that shows in the topology.
+    pub fn version(&self) -> u64 {
+        match self {
+            Reader::InfiniBand(reader) => reader.version,
+            Reader::OmniPath(_) => 0,
+        }
+    }
+
+    /// Where only the PMA can tell. On Omni-Path the scout knows.
+    pub fn tick_bytes(&self, device: usize, rate: Rate) -> Option<u32> {
+        match self {
+            Reader::InfiniBand(reader) => reader.tick_bytes(device, rate),
+            Reader::OmniPath(_) => None,
+        }
+    }
+
+    /// Before a sweep's first request.
+    pub fn start(&mut self, scout: &Scout, sheet: &mut Sheet<'_>) {
+        if let Reader::OmniPath(reader) = self {
+            reader.start(scout, sheet);
+        }
+    }
+
+    #[inline]
+    pub fn begin(&mut self, device: u32, sheet: &mut Sheet<'_>) {
+        match self {
+            Reader::InfiniBand(reader) => reader.begin(device, sheet),
+            Reader::OmniPath(reader) => reader.begin(device, sheet),
+        }
+    }
+
+    /// Asks a silent device one thing, and reads it if it answers.
+    pub fn knock(&mut self, device: u32, sheet: &mut Sheet<'_>) {
+        match self {
+            Reader::InfiniBand(reader) => reader.knock(device, sheet),
+            Reader::OmniPath(reader) => reader.knock(device, sheet),
+        }
+    }
+
+    /// The first round of requests after every port has been read.
+    pub fn study_models(&mut self, scout: &Scout, turn: u64, sheet: &mut Sheet<'_>) {
+        if let Reader::InfiniBand(reader) = self {
+            reader.study_models(scout, turn, sheet);
+        }
+    }
+
+    /// The second.
+    pub fn read_details(&mut self, sheet: &mut Sheet<'_>) {
+        if let Reader::InfiniBand(reader) = self {
+            reader.read_details(sheet);
+        }
+    }
+
+    #[inline]
+    pub fn encode(&self, token: &Token, mad: &mut Mad) {
+        match (self, token) {
+            (Reader::InfiniBand(reader), Token::Pma(ask)) => reader.encode(ask, mad),
+            (Reader::OmniPath(reader), Token::OmniPath(ask)) => reader.encode(ask, mad),
+            _ => {}
+        }
+    }
+
+    #[inline]
+    pub fn answered(&mut self, token: Token, mad: &[u8], sheet: &mut Sheet<'_>) {
+        match (self, token) {
+            (Reader::InfiniBand(reader), Token::Pma(ask)) => {
+                sheet.notes.alive[ask.device as usize] = true;
+                reader.answered(ask, mad, sheet);
+            }
+            (Reader::OmniPath(reader), Token::OmniPath(ask)) => {
+                sheet.notes.alive[ask.device as usize] = true;
+                reader.answered(ask, mad, sheet);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn failed(&mut self, token: Token, failure: Failure, sheet: &mut Sheet<'_>) {
+        match (self, token) {
+            (Reader::InfiniBand(reader), Token::Pma(ask)) => {
+                sheet.notes.alive[ask.device as usize] |= failure != Failure::Silence;
+                reader.failed(ask, failure, sheet);
+            }
+            (Reader::OmniPath(reader), Token::OmniPath(ask)) => {
+                sheet.notes.alive[ask.device as usize] |= failure != Failure::Silence;
+                reader.failed(ask, failure, sheet);
+            }
+            _ => {}
+        }
+    }
+}
