@@ -9,7 +9,7 @@ use mad_codec::header::class;
 use mad_codec::opa::pma::{Block, attribute};
 use mad_codec::{Guid, Lid};
 use madsweep_rig::virtual_time::Bench;
-use sim::{Fault, Refusal, Table};
+use sim::{Fault, Loss, Refusal, Table};
 
 const SMALL: &str = "topology = 'opa-fat-tree:4'\n[timing]\n";
 const LEAF: &str = "leaf-00-00";
@@ -253,4 +253,18 @@ fn a_virtual_fabric_follows_the_maps_within_the_smp_budget() {
 
     bench.net.fabric.write_table(first, 1, Table::SlToSc, &[0, 0]);
     assert_eq!(masks(&bench.sweeps(40), 0, &[(first, 1)]), [0b0001]);
+}
+
+#[test]
+fn garbled_and_short_replies_bring_no_panic_and_no_negative_delta() {
+    for seed in 0..4 {
+        let scenario = format!("seed = {seed}\n{SMALL}");
+        let mut bench = Bench::with(&scenario, Settings { vl_counters: true, ..settings() });
+        let definitions = toml::from_str("vf = [{ name = 'bulk', pkey = 1, sls = [1] }]").unwrap();
+        bench.sweeper.relabel(Labels { definitions, ..Labels::default() });
+        bench.apply(Fault::Loss(Loss { garble: 0.1, truncate: 0.1, ..Loss::default() }));
+        for _ in 0..10 {
+            assert!(bench.sweep().samples.deltas.iter().flatten().flatten().all(|delta| delta >= 0));
+        }
+    }
 }

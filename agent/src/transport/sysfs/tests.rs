@@ -112,3 +112,13 @@ fn a_forbidden_device_is_named_with_the_udev_rule() {
         "{message}"
     );
 }
+
+#[test]
+fn an_omni_path_port_opens_only_with_the_management_key() {
+    let files = [("sl2sc/0", "0"), ("lid", "0xab0001"), ("pkeys/0", "0x8001"), ("pkeys/1", "0x7fff")];
+    let (_root, host) = tree(&[("opap1s0", 1, &files)]);
+    let chosen = host.choose(None, None).unwrap();
+    assert_eq!((chosen.general.technology.name(), chosen.general.lid), ("Omni-Path", Some(Lid(0xab_0001))));
+    let message = umad::open(&chosen, 3, SECOND).err().unwrap().to_string();
+    assert!(message.starts_with("opap1s0 port 1 lacks Omni-Path's management key"), "{message}");
+}

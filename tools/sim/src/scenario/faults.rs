@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use mad_codec::header::class;
-use mad_codec::link::Rate;
+use mad_codec::link::{Rate, Technology};
 use mad_codec::{Counter, CounterSet, Guid, Lid, opa, pma, smp};
 use serde::Deserialize;
 use toml::Spanned;
@@ -152,6 +152,7 @@ impl FaultTable {
 
 impl Reader<'_> {
     fn fault(&mut self) -> Result<Fault, Flaw> {
+        let technology = self.scenario.technology();
         Ok(match self.table.kind {
             Kind::LinkDown => {
                 let (node, port) = self.link()?;
@@ -169,7 +170,7 @@ impl Reader<'_> {
             }
             Kind::Retrain => {
                 let ((node, port), rate) = (self.link()?, need!(self.rate));
-                let (span, technology) = (rate.span(), self.scenario.technology());
+                let span = rate.span();
                 let rate: Rate = rate.get_ref().parse().map_err(|problem| Flaw(span.clone(), problem))?;
                 if rate.speed.technology() != technology {
                     return Err(Flaw(
@@ -184,7 +185,8 @@ impl Reader<'_> {
                 if !(0.0..=1e12).contains(per_second.get_ref()) {
                     return Err(Flaw(per_second.span(), "write a rate from 0 to 1e12".into()));
                 }
-                let (counter, per_second) = (counter(need!(self.counter))?, per_second.into_inner());
+                let (counter, per_second) =
+                    (counter(need!(self.counter), technology)?, per_second.into_inner());
                 Fault::CounterRate { node, port, counter, per_second }
             }
             Kind::Traffic if self.scenario.has_flows => {
@@ -205,16 +207,18 @@ impl Reader<'_> {
                 Fault::Traffic { node, port, level: need!(self.level).get_ref().0 }
             }
             Kind::AddCounter => {
-                let ((node, port), counter) = (self.port()?, counter(need!(self.counter))?);
+                let ((node, port), counter) = (self.port()?, counter(need!(self.counter), technology)?);
                 Fault::AddCounter { node, port, counter, amount: need!(self.value).into_inner() }
             }
             Kind::SetCounter => {
-                let ((node, port), counter) = (self.port()?, counter(need!(self.counter))?);
+                let ((node, port), counter) = (self.port()?, counter(need!(self.counter), technology)?);
                 Fault::SetCounter { node, port, counter, value: need!(self.value).into_inner() }
             }
             Kind::Clear => {
-                let ((node, port), only) =
-                    (self.port()?, self.table.counter.take().map(counter).transpose()?);
+                let ((node, port), only) = (
+                    self.port()?,
+                    self.table.counter.take().map(|name| counter(name, technology)).transpose()?,
+                );
                 Fault::Clear {
                     node,
                     port,
@@ -341,10 +345,12 @@ fn flap_phase(time: Spanned<Time>) -> Result<Duration, Flaw> {
     valid.ok_or_else(|| Flaw(time.span(), "no link flaps that fast; write \"1ms\" or more".into()))
 }
 
-fn counter(name: Spanned<String>) -> Result<Counter, Flaw> {
-    let on_infiniband =
-        |counter: &Counter| pma::Block::ALL.iter().any(|block| block.position(*counter).is_some());
-    let known = || Counter::ALL.into_iter().filter(on_infiniband);
+fn counter(name: Spanned<String>, technology: Technology) -> Result<Counter, Flaw> {
+    let exists = |&counter: &Counter| match technology {
+        Technology::InfiniBand => pma::Block::ALL.iter().any(|block| block.position(counter).is_some()),
+        Technology::OmniPath => opa::pma::Block::Status.counters().contains(counter),
+    };
+    let known = || Counter::ALL.into_iter().filter(exists);
     known().find(|counter| counter.raw_name().eq_ignore_ascii_case(name.get_ref())).ok_or_else(|| {
         let names = known().map(Counter::raw_name).collect::<Vec<_>>().join(", ");
         Flaw(name.span(), format!("no counter is called {:?}; choose from {names}", name.get_ref()))
