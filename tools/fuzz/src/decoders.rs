@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use mad_codec::header::Header;
 use mad_codec::smp::{self, MellanoxPortInfo, NodeInfo, PortInfo, SmInfo, SwitchInfo};
-use mad_codec::{Counter, CounterSet, acm, link, pma, sa};
+use mad_codec::{Counter, CounterSet, acm, link, opa, pma, sa};
 
 pub fn decode(bytes: &[u8]) {
     if let Some(header) = Header::decode(bytes) {
@@ -12,6 +12,7 @@ pub fn decode(bytes: &[u8]) {
     }
     subnet_management(smp::data(bytes).unwrap_or(bytes));
     performance(bytes);
+    omni_path(bytes);
     administration(&sa::Table(bytes.to_vec()));
     if let Some(header) = acm::Header::decode(bytes) {
         let body = &bytes[acm::Header::BYTES..];
@@ -38,6 +39,32 @@ fn performance(mad: &[u8]) {
             block.selected(data),
             pma::ClassPortInfo::decode(data).map(|info| info.valid(block)),
         ));
+    }
+}
+
+fn omni_path(bytes: &[u8]) {
+    // Its attributes are long, and few inputs are.
+    let mad = [bytes, &[0; opa::MAD_BYTES]].concat();
+    for mad in [bytes, &mad[..opa::MAD_BYTES]] {
+        let data = opa::smp::data(mad).unwrap_or(mad);
+        black_box((opa::smp::NodeInfo::decode(data), opa::smp::SwitchInfo::decode(data)));
+        black_box((opa::smp::SmInfo::decode(data).map(SmInfo::from), opa::pma::ClassPortInfo::decode(data)));
+        black_box(
+            opa::smp::PortInfo::decode(data).map(|port| (port.rate(), port.transmit_lanes(), port.vls())),
+        );
+        black_box((
+            opa::smp::Map::decode_all(data).next().map(|map| map.image(u32::MAX)),
+            opa::pma::Clear::decode(mad),
+        ));
+        // A reply is read only if it echoes the request, so the request is taken from it.
+        for port in opa::pma::Get::decode(mad).and_then(|get| get.read(mad)).into_iter().flatten() {
+            black_box((port.number(), port.link_quality(), port.error_summary()));
+            let lanes = port.lanes().map(|(_, values)| values);
+            lanes
+                .chain([port.values()])
+                .flat_map(|values| values.iter())
+                .for_each(|value| _ = black_box(value));
+        }
     }
 }
 

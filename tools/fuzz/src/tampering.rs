@@ -11,6 +11,7 @@ use analyzers::query::{Query, Request};
 use analyzers::{Ledger, Status};
 use jiff::Timestamp;
 use mad_codec::header::Header;
+use mad_codec::link::Technology;
 use rig::virtual_time::Virtual;
 use sim::Scenario;
 
@@ -18,10 +19,11 @@ const SWEEPS: u64 = 3;
 /// Far more than any timeouts and retries on so small a fabric add up to.
 const MAX_EXCHANGES: u32 = 100_000;
 
-static FABRICS: LazyLock<[Scenario; 2]> = LazyLock::new(|| {
+static FABRICS: LazyLock<[Scenario; 3]> = LazyLock::new(|| {
     [
         "topology = 'fat-tree:2'\ndevices = [{ generation = 'basic', type = 'adapter' }]",
         "topology = 'fat-tree:2'\ndevices = [{ generation = 'extended', share = 0.5 }]",
+        "topology = 'opa-fat-tree:2'",
     ]
     .map(|text| Scenario::from_toml(text).expect("the scenario is valid"))
 });
@@ -38,8 +40,10 @@ struct Edit {
 
 impl Edit {
     fn read(&[attribute, skip, count, how, offset, value]: &[u8; 6]) -> Edit {
-        // The low six bits tell all attributes apart, and random input hits one often.
-        Edit { attribute: attribute % 64, skip: skip % 64, count, how: how % 8, offset: offset.into(), value }
+        // Only the low six bits count, so that random input hits an attribute often.
+        // An Omni-Path MAD is eight times as long.
+        let offset = usize::from(offset) + 256 * usize::from(how / 8).saturating_sub(24);
+        Edit { attribute: attribute % 64, skip: skip % 64, count, how: how % 8, offset, value }
     }
 
     fn apply(&mut self, attribute: u16, mad: &mut Vec<u8>) {
@@ -101,13 +105,14 @@ impl Transport for Tampered {
 
 /// The ports that the last sweep read; `None` if the local node gave no usable answer.
 pub fn sweep(options: u8, edits: &[u8]) -> Option<usize> {
+    let net = Virtual::new(&FABRICS[usize::from(options / 8) % FABRICS.len()]);
     let settings = Settings {
         interval: SECOND / 4,
         skip_adapters: options & 1 != 0,
         clear_saturating: options & 2 != 0,
+        vl_counters: options & 4 != 0 && net.port().technology == Technology::OmniPath,
         ..Settings::default()
     };
-    let net = Virtual::new(&FABRICS[usize::from(options / 4) % FABRICS.len()]);
     let edits = edits.as_chunks().0.iter().take(16).map(Edit::read).collect();
     let mut net = Tampered { net, edits, exchanges: 0 };
     let mut sweeper = Sweeper::new(&net, settings.clone(), Labels::default(), Ledger::default());
