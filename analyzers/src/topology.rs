@@ -78,7 +78,7 @@ impl VirtualFabric {
 
 /// Every port that has or had a link, and each switch port 0 that has counters. The ports are in
 /// natural order, by LID and then number, and a port's position is its row in every column.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 pub struct Topology {
     nodes: Vec<Node>,
     ports: Vec<Port>,
@@ -89,6 +89,14 @@ pub struct Topology {
     peers: Vec<u32>,
     capacities: Vec<f64>,
     lanes_down: Vec<u8>,
+}
+
+/// The packed columns follow from the rest, and an unknown capacity in them would equal nothing.
+impl PartialEq for Topology {
+    fn eq(&self, other: &Topology) -> bool {
+        (&self.nodes, &self.ports, &self.groups, &self.vfs)
+            == (&other.nodes, &other.ports, &other.groups, &other.vfs)
+    }
 }
 
 impl Topology {

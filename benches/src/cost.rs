@@ -50,7 +50,7 @@ fn instructions(count: u32) -> f64 {
         .args(["--tool=callgrind", "--separate-threads=yes", "--callgrind-out-file=out"])
         .arg(built("madsweep"));
     let flags = format!(
-        "run --fabric sim:{FABRIC} --io poll --interval 0 --timeout 30s --smp-rate 2 --store store --count {count}"
+        "run --fabric sim:{FABRIC} --io poll --cpu 0 --interval 0 --timeout 30s --smp-rate 2 --store store --count {count}"
     );
     output_of(command.args(flags.split(' ')));
     let profile = fs::read_to_string(dir.path().join("out-01")).unwrap();

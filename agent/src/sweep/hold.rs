@@ -74,21 +74,30 @@ fn candidates(plan: &Plan, now: &Readings, last: &Readings, slack: Nanos) -> Vec
         if values.len() != before.len() || values == before {
             continue;
         }
-        for (row, ((&value, &before), mark)) in values.iter().zip(before).zip(&mut marks).enumerate() {
-            let gain = value.wrapping_sub(before);
-            *mark |= gain | value ^ before;
-            let odd = match counter {
-                Counter::LinkDowned => gain != 0,
-                Counter::XmitBytes | Counter::RcvBytes => {
-                    gain as i64 as f64
-                        > line_limit(plan, row, now.ports[row].at_us - last.ports[row].at_us, slack)
-                }
-                _ => false,
-            };
-            *mark |= if odd { TOP } else { 0 };
+        let rows = marks.iter_mut().zip(values.iter().zip(before));
+        match counter {
+            Counter::LinkDowned => {
+                rows.for_each(|(mark, (value, before))| *mark |= u64::from(value != before) << 63)
+            }
+            _ => rows
+                .for_each(|(mark, (&value, &before))| *mark |= value.wrapping_sub(before) | (value ^ before)),
         }
     }
-    (0..marks.len()).filter(|&row| marks[row] & TOP != 0 && now.ports[row].status == Status::Ok).collect()
+    let data = [Counter::XmitBytes, Counter::RcvBytes]
+        .map(|counter| (&now.columns[counter.index()], &last.columns[counter.index()]));
+    let too_fast = |row: usize| {
+        let gains = data.map(|(values, before)| {
+            values
+                .get(row)
+                .zip(before.get(row))
+                .map_or(0, |(value, before)| value.wrapping_sub(*before) as i64)
+        });
+        gains[0].max(gains[1]) as f64
+            > line_limit(plan, row, now.ports[row].at_us - last.ports[row].at_us, slack)
+    };
+    (0..marks.len())
+        .filter(|&row| now.ports[row].status == Status::Ok && (marks[row] & TOP != 0 || too_fast(row)))
+        .collect()
 }
 
 impl Hold {

@@ -30,6 +30,18 @@ pub(super) enum What {
     Clear,
 }
 
+/// For a row that still holds zeros. Most counters are zero, and each lies in a cache line of its own.
+struct Sparse<'r, 'c>(&'r mut Row<'c>);
+
+impl pma::Sink for Sparse<'_, '_> {
+    #[inline(always)]
+    fn put(&mut self, counter: Counter, value: u64, saturated: bool) {
+        if value != 0 {
+            self.0.put(counter, value, saturated);
+        }
+    }
+}
+
 pub(super) struct Reader {
     /// By device.
     abilities: Vec<Abilities>,
@@ -156,7 +168,10 @@ impl Reader {
         };
         let reading = &mut sheet.readings.ports[row];
         let mut sink = Row { columns: &mut sheet.readings.columns, row, saturated: reading.saturated };
-        block.decode(data, counters, &mut sink);
+        match block {
+            Block::DiscardDetails => block.decode(data, counters, &mut sink),
+            _ => block.decode(data, counters, &mut Sparse(&mut sink)),
+        }
         (reading.known, reading.saturated) = (reading.known | counters, sink.saturated);
         if counters.contains(Counter::XmitBytes) {
             reading.at_us = (sheet.now / 1000) as i64;

@@ -13,7 +13,8 @@ mod uring;
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
+use std::time::Instant;
 
 use jiff::Timestamp;
 use mad_codec::header::Header;
@@ -21,13 +22,12 @@ use mad_codec::link::Technology;
 use mad_codec::smp::PortInfo;
 use mad_codec::umad::{Address, Record};
 use mad_codec::{Lid, MAD_BYTES, Mad};
-use rustix::time::{ClockId, clock_gettime};
 use zerocopy::FromZeros;
 
 pub use uring::check as check_uring;
 
+use crate::Nanos;
 use crate::engine::Limits;
-use crate::{Nanos, SECOND};
 use channel::{Channel, Framing};
 
 /// A fabric as the engine sees it. Tests put one in virtual time behind this.
@@ -64,8 +64,8 @@ pub trait Transport {
 }
 
 fn monotonic() -> Nanos {
-    let time = clock_gettime(ClockId::Monotonic);
-    time.tv_sec as Nanos * SECOND + time.tv_nsec as Nanos
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    START.elapsed().as_nanos() as Nanos
 }
 
 /// A reply, or a request that came back unanswered.

@@ -128,8 +128,11 @@ impl Ledger {
     /// What `now` gained over the baselines, which it then replaces.
     pub fn advance(&mut self, topology: &Arc<Topology>, now: &Readings) -> (Samples, Vec<Restart>) {
         self.align(topology, now.clock);
-        let (mut samples, restarts) = self.differences(now);
-        self.accept(now);
+        let unchanged =
+            |counter: &Counter| now.columns[counter.index()] == self.last.columns[counter.index()];
+        let changed: CounterSet = Counter::ALL.into_iter().filter(|counter| !unchanged(counter)).collect();
+        let (mut samples, restarts) = self.differences(now, changed);
+        self.accept(now, changed);
         for (vl, readings) in &now.vls {
             // A lane's counters are cleared with the port's.
             let ledger = self.vls.entry(*vl).or_default();
@@ -175,7 +178,7 @@ impl Ledger {
     }
 
     /// What `now` gained over the baselines, which stay as they are.
-    fn differences(&self, now: &Readings) -> (Samples, Vec<Restart>) {
+    fn differences(&self, now: &Readings, changed: CounterSet) -> (Samples, Vec<Restart>) {
         let rows = now.ports.len();
         // A row is irregular if any top bit is set: a counter fell, or is too large to scale.
         const IRREGULAR: u64 = 0xf << 60;
@@ -201,7 +204,7 @@ impl Ledger {
         // A column that did not move is left empty, and shares one buffer of zeros in the end.
         let mut columns = Counter::ALL.map(|counter| {
             let (values, before) = (&now.columns[counter.index()], &self.last.columns[counter.index()]);
-            if values.len() != before.len() || values == before {
+            if values.len() != before.len() || !changed.contains(counter) {
                 return Vec::new();
             }
             let subtract = |((&value, &before), mark): ((&u64, &u64), &mut u64)| {
@@ -334,7 +337,7 @@ impl Ledger {
     }
 
     /// Makes `now` the baseline of every counter that it read.
-    fn accept(&mut self, now: &Readings) {
+    fn accept(&mut self, now: &Readings, changed: CounterSet) {
         let mut kept = Vec::new();
         for (row, (last, now)) in self.last.ports.iter_mut().zip(&now.ports).enumerate() {
             let unread = last.known & !now.known;
@@ -351,10 +354,8 @@ impl Ledger {
                 ..*now
             };
         }
-        for (column, values) in
-            self.last.columns.iter_mut().zip(&now.columns).filter(|(_, now)| !now.is_empty())
-        {
-            column.clone_from(values);
+        for at in changed.iter().map(Counter::index).filter(|&at| !now.columns[at].is_empty()) {
+            self.last.columns[at].clone_from(&now.columns[at]);
         }
         kept.into_iter().for_each(|(column, row, value)| self.last.columns[column][row] = value);
         if !self.expected.is_empty() {

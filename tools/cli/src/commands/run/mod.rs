@@ -21,7 +21,7 @@ use clap::{ArgAction, value_parser};
 use exporters::metrics::PortSeries;
 use exporters::otlp;
 use mad_codec::link::Technology;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use super::store::PolicyArgs;
@@ -204,7 +204,8 @@ pub fn run(flags: Args) -> Result<()> {
 
 /// SIGTERM and SIGINT stop the agent, and SIGHUP has it `reload`.
 pub fn on_signals(reload: impl Fn() -> Result<Labels> + Send + 'static) -> Result<Arc<Control>> {
-    let (control, mut signals) = (Arc::new(Control::default()), Signals::new([SIGHUP, SIGINT, SIGTERM])?);
+    let (control, mut signals) =
+        (Arc::new(Control::default()), Signals::new([SIGHUP, SIGINT, SIGTERM, SIGXFSZ])?);
     let ours = Arc::clone(&control);
     std::thread::Builder::new().name("signals".into()).spawn(move || {
         for signal in &mut signals {
@@ -220,6 +221,8 @@ pub fn on_signals(reload: impl Fn() -> Result<Labels> + Send + 'static) -> Resul
                 },
                 // Someone at a terminal does not want to wait for the flush.
                 SIGINT if ours.is_stopped() => _ = signal_hook::low_level::emulate_default_handler(signal),
+                // A limit on file size is a full disk, which the store outlasts.
+                SIGXFSZ => {}
                 _ => ours.stop(),
             }
         }
