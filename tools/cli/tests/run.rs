@@ -104,3 +104,28 @@ fn doctor_passes_a_working_fabric_and_says_how_to_mend_a_locked_one() {
     assert!(output.status.code() == Some(1) && String::from_utf8_lossy(&output.stdout).contains("--m-key"));
     succeeds(doctor().args(["--m-key", "0x12"]).current_dir(&dir));
 }
+
+#[test]
+#[ignore = "needs strace"]
+fn poll_is_chosen_where_the_kernel_refuses_a_ring() {
+    let refusing = |flags: &[&str]| {
+        let mut command = std::process::Command::new("strace");
+        command.args(["-o", "/dev/null", "-e", "inject=io_uring_setup:error=EPERM", env!("CARGO_BIN_EXE_madsweep")]);
+        command.args(RUN).args(["--count", "1"]).args(flags);
+        command
+    };
+    let log = fails(&mut refusing(&[]), 0);
+    assert!(log.contains("refuses io_uring") && log.contains("over poll"), "{log}");
+    assert!(fails(&mut refusing(&["--io", "uring"]), 1).contains("use --io poll"));
+}
+
+#[test]
+#[ignore = "needs duckdb"]
+fn the_readmes_query_reads_the_demos_store() {
+    let dir = tempfile::tempdir().unwrap();
+    succeeds(madsweep(["demo"]).current_dir(&dir));
+    let sql = include_str!("../../../README.md").split("```sql").nth(1).unwrap().split("```").next().unwrap();
+    let program = "import sys, duckdb; print(duckdb.sql(sys.argv[1]).fetchone())";
+    let worst = succeeds(std::process::Command::new("python3").args(["-c", program, sql]).current_dir(&dir));
+    assert!(worst.starts_with("('leaf-03-02', 11, "), "{worst}");
+}
