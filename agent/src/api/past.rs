@@ -106,7 +106,10 @@ fn read<A: Archive>(
 impl Past<'_> {
     fn diagnose(mut self, hosts: Option<HostList>) -> Result<RecordBatch, ApiError> {
         let (mut diagnosis, mut told_at) = (Diagnosis::new(hosts), Instant::now());
-        let stored = self.store.into_iter().flat_map(|(reader, since, until)| reader.span(since, until));
+        let stored = self
+            .store
+            .into_iter()
+            .flat_map(|(reader, since, until)| reader.span(since, until).only(Diagnosis::counters()));
         let (mut read, mut failures) = (self.in_memory.len(), Vec::new());
         for (done, image) in stored.enumerate() {
             match image {

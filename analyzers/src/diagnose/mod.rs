@@ -84,6 +84,12 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
+    /// Those that it looks at.
+    pub fn counters() -> CounterSet {
+        use Counter::*;
+        cables::ERRORS | CounterSet::of(&[XmitBytes, RcvBytes, XmitWait, LinkDowned])
+    }
+
     /// With `hosts`, it keeps to what touches their links and their leaves' uplinks.
     pub fn new(hosts: Option<HostList>) -> Diagnosis {
         Diagnosis { hosts, ..Diagnosis::default() }

@@ -8,6 +8,7 @@ use analyzers::{At, Image, PortKey, Readings, Status, table};
 use arrow::array::RecordBatch;
 use jiff::Timestamp;
 use jiff::civil::Date;
+use mad_codec::CounterSet;
 
 use super::grid::{self, Entry, Kind};
 use super::layout::{Layout, Table, date_of};
@@ -55,7 +56,7 @@ impl Reader {
             At::Age(age) => self.by_time(now.checked_sub(age).unwrap_or(Timestamp::MIN))?,
         };
         if let Some(piece) = piece
-            && let Some(image) = self.load(&piece, &piece.entries)?.pop()
+            && let Some(image) = self.load(&piece, &piece.entries, CounterSet::ALL)?.pop()
         {
             return Ok(image);
         }
@@ -95,7 +96,7 @@ impl Reader {
             Ok(pieces) => Box::new(pieces),
             Err(error) => Box::new([Err(error)].into_iter()),
         };
-        Span { reader: self, pieces, piece: None, ready: VecDeque::new() }
+        Span { reader: self, counters: CounterSet::ALL, pieces, piece: None, ready: VecDeque::new() }
     }
 
     /// The raw values behind an image of this store. This adds up as much as an hour of samples.
@@ -210,7 +211,7 @@ impl Reader {
     }
 
     /// Decodes some of a piece's images. Those that `sweeps` lacks were not committed, and are left out.
-    fn load(&self, piece: &Piece, entries: &[Entry]) -> Result<Vec<Image>> {
+    fn load(&self, piece: &Piece, entries: &[Entry], counters: CounterSet) -> Result<Vec<Image>> {
         // Each image's first sweep, with the others' times added, and how many they are.
         let mut firsts: Vec<(Entry, SweepRow, i64)> = Vec::new();
         sweeps::visit(&self.layout, piece.date, Entry::ids(entries), |row| {
@@ -235,14 +236,14 @@ impl Reader {
         let (entries, vl_masks): (Vec<Entry>, Vec<u64>) =
             firsts.iter().map(|(entry, row, _)| (*entry, row.vl_mask)).unzip();
         let mut gathering = Gathering::new(&entries, &topologies, &vl_masks);
-        gathering.read(&piece.source)?;
+        gathering.read(&piece.source, counters)?;
         if !gathering.has_every_port() {
             return Err(piece.source.damaged("it lacks ports that the topology has"));
         }
         if vl_masks.iter().any(|&mask| mask != 0) {
             let lanes = Table::Lanes(piece.resolution);
             visit_parts(&self.layout, lanes, piece.date, Entry::ids(&entries), |source, _| {
-                gathering.read(source)
+                gathering.read(source, counters)
             })?;
         }
         let mut images = Vec::new();
@@ -271,6 +272,7 @@ pub(super) fn time(us: i64) -> Timestamp {
 /// See [`Reader::span`].
 pub struct Span<'r> {
     reader: &'r Reader,
+    counters: CounterSet,
     pieces: Box<dyn Iterator<Item = Result<Piece>> + Send + 'r>,
     /// With the images that are yet to be decoded.
     piece: Option<Piece>,
@@ -278,6 +280,11 @@ pub struct Span<'r> {
 }
 
 impl Span<'_> {
+    /// Leaves the other counters null, which saves decoding them.
+    pub fn only(self, counters: CounterSet) -> Self {
+        Span { counters, ..self }
+    }
+
     fn decode(&mut self, mut piece: Piece) -> Result<()> {
         let rows = piece.source.metadata.file_metadata().num_rows() as usize;
         let ports = (rows / piece.source.entries()?.len()).max(1);
@@ -287,7 +294,7 @@ impl Span<'_> {
             piece.entries.drain(..(budget / ports).clamp(1, piece.entries.len())).collect();
         let mut pending = vec![&entries[..]];
         while let Some(entries) = pending.pop() {
-            match self.reader.load(&piece, entries) {
+            match self.reader.load(&piece, entries, self.counters) {
                 Ok(images) => self.ready.extend(images.into_iter().map(Ok)),
                 // Damage may touch only some of them.
                 Err(_) if entries.len() > 1 => {

@@ -7,6 +7,7 @@ use analyzers::{Image, PortKey, Samples, Status, Topology};
 use arrow::array::{Array, AsArray, BooleanArray, Int64Array, UInt8Array};
 use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use arrow::compute::filter;
+use mad_codec::{Counter, CounterSet};
 
 use super::Result;
 use super::file::Source;
@@ -89,7 +90,8 @@ impl<'a> Gathering<'a> {
         Gathering { entries, topologies, lanes, drafts, found: vec![0; entries.len()] }
     }
 
-    pub fn read(&mut self, source: &Source) -> Result<()> {
+    pub fn read(&mut self, source: &Source, counters: CounterSet) -> Result<()> {
+        let wanted = |name: &str| Counter::from_name(name).is_none_or(|counter| counters.contains(counter));
         let mut before = 0;
         for selection in source.select(Entry::ids(self.entries), None) {
             let selection = selection?;
@@ -107,7 +109,10 @@ impl<'a> Gathering<'a> {
                 moves.push((from, draft, row, self.topologies[image].topology.len()));
                 before = row;
             }
-            for (position, column) in grid::sample_columns().enumerate().filter(|_| !moves.is_empty()) {
+            for (position, column) in grid::sample_columns()
+                .enumerate()
+                .filter(|(_, column)| !moves.is_empty() && wanted(column.name))
+            {
                 let cells = selection.cells(column.name)?;
                 for &(from, draft, row, rows) in if cells.is_null() { &[][..] } else { &moves } {
                     if let Some(value) = cells.get(from) {

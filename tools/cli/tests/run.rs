@@ -13,7 +13,7 @@ const RUN: [&str; 5] = ["run", "--fabric", "sim:fat-tree:4", "--interval", "0"];
 fn the_demo_finds_its_faults_and_leaves_a_store() {
     let dir = tempfile::tempdir().unwrap();
     let shown = succeeds(madsweep(["demo"]).current_dir(&dir));
-    for expected in ["ports a second", "HFIs", "leaf-03-02", "leaf-09-05", "cn00777"] {
+    for expected in ["ports a second", "HFIs", "leaf-03-02", "leaf-09-05", "silent-node", "cn00777"] {
         assert!(shown.contains(expected), "no {expected} in:\n{shown}");
     }
     let worst = rows(
@@ -110,7 +110,13 @@ fn doctor_passes_a_working_fabric_and_says_how_to_mend_a_locked_one() {
 fn poll_is_chosen_where_the_kernel_refuses_a_ring() {
     let refusing = |flags: &[&str]| {
         let mut command = std::process::Command::new("strace");
-        command.args(["-o", "/dev/null", "-e", "inject=io_uring_setup:error=EPERM", env!("CARGO_BIN_EXE_madsweep")]);
+        command.args([
+            "-o",
+            "/dev/null",
+            "-e",
+            "inject=io_uring_setup:error=EPERM",
+            env!("CARGO_BIN_EXE_madsweep"),
+        ]);
         command.args(RUN).args(["--count", "1"]).args(flags);
         command
     };

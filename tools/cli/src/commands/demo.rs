@@ -1,15 +1,17 @@
 //! `madsweep demo`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use agent::api::Stored;
 use agent::scout::Labels;
 use agent::service::{self, Config};
 use agent::sweep::Settings;
 use agent::{MILLISECOND, engine::Limits};
-use analyzers::query::{Query, Request, Scope, Select, group_stats};
+use analyzers::query::{Query, Request, Scope, Select, Survey, group_stats};
 use analyzers::table::Table;
 use analyzers::{Category, Image, Status};
 use anyhow::Result;
+use arrow::array::RecordBatch;
 use sim::Scenario;
 
 use super::run::on_signals;
@@ -33,26 +35,23 @@ pub fn run(args: Args) -> Result<()> {
     let report = service::run(&config, &*on_signals(|| Ok(Labels::default()))?)?;
     let Some(image) = report.last else { return Ok(()) };
 
-    let (ports, median_us) =
-        (image.samples.count(Status::Ok), report.durations_us.value_at_quantile(0.5).max(1));
+    // The sweep's own duration also has the wait for the silent adapter.
+    let ports = image.samples.count(Status::Ok);
+    let read = image.readings.ports.iter().filter(|port| port.status == Status::Ok);
+    let last_us = read.map(|port| port.at_us + image.readings.clock.wall_offset_us).max().unwrap_or_default();
+    let ms = (last_us - image.info.started.as_microsecond()).max(1) as f64 / 1e3;
     render::out(format_args!(
-        "{} sweeps of a simulated fabric: {ports} ports in {:.1} ms, or {:.0} ports a second\n\nTraffic\n{}",
+        "{} sweeps of a simulated fabric. The last read {ports} ports in {ms:.1} ms: {:.0} ports a second\n\n\
+         Traffic\n{}\nWorst links by integrity\n{}\nFindings\n{}",
         report.sweeps,
-        median_us as f64 / 1e3,
-        ports as f64 * 1e6 / median_us as f64,
+        ports as f64 * 1e3 / ms,
         traffic(&image),
+        worst_links(&image)?,
+        findings(&args.store, image.info.id + 1 - report.sweeps)?,
     ))?;
-    let lists = [
-        ("Worst links by integrity", Select::Category(Category::Integrity), 2),
-        ("Worst links by congestion", Select::Category(Category::Congestion), 1),
-        ("Silent ports", Select::Status(Status::NoResponse), 3),
-    ];
-    for (title, select, limit) in lists {
-        render::out(format_args!("\n{title}\n{}", links(&image, select, limit)?))?;
-    }
     let store = args.store.display();
     render::out(format_args!(
-        "\nThe Parquet is in {store}/. Next: madsweep diagnose --store {store}, or madsweep top --store {store}\n"
+        "\nThe Parquet is in {store}/. For more, run diagnose or top with --store {store}\n"
     ))
 }
 
@@ -69,15 +68,26 @@ fn traffic(image: &Image) -> String {
     render::table(&table.finish())
 }
 
-fn links(image: &Image, select: Select, limit: usize) -> Result<String> {
-    let mut request = Request::new(Query::Focus(select));
-    request.page.limit = Some(limit);
-    let rows = request.answer(image)?;
-    let ranked = !matches!(select, Select::Status(_));
-    let wanted = ["name", "port", "value", "peer_name", "peer_port", "peer_value", "lanes", "speed"];
-    let columns = wanted
-        .into_iter()
-        .filter(|name| ranked || !name.ends_with("value"))
-        .map(|name| rows.schema_ref().index_of(name));
-    Ok(render::table(&rows.project(&columns.collect::<Result<Vec<_>, _>>()?)?))
+fn worst_links(image: &Image) -> Result<String> {
+    let mut request = Request::new(Query::Focus(Select::Category(Category::Integrity)));
+    request.page.limit = Some(2);
+    columns(
+        &request.answer(image)?,
+        &["name", "port", "value", "peer_name", "peer_port", "peer_value", "lanes", "speed"],
+    )
+}
+
+/// What `diagnose` makes of this run.
+fn findings(store: &Path, first_sweep: u64) -> Result<String> {
+    let survey = Survey::parse("diagnose", &[("since".to_owned(), first_sweep.to_string())])?;
+    columns(
+        &Stored::open(store, Some("default"))?.survey(&survey)?,
+        &["kind", "name", "port", "peer_name", "peer_port"],
+    )
+}
+
+fn columns(rows: &RecordBatch, names: &[&str]) -> Result<String> {
+    let positions: Result<Vec<usize>, _> =
+        names.iter().map(|name| rows.schema_ref().index_of(name)).collect();
+    Ok(render::table(&rows.project(&positions?)?))
 }

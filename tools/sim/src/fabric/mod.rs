@@ -158,6 +158,8 @@ impl Fabric {
             fabric.schedule(*at, fault.clone());
         }
         fabric.advance(Duration::ZERO);
+        // Routing many flows takes longer than the first request would wait.
+        fabric.settle_flows();
         fabric
     }
 

@@ -88,7 +88,7 @@ impl Scenario {
         file::parse(text, Path::new("scenario"))
     }
 
-    /// 1,024 hosts of mixed ages with a bad cable, a congested port, a slow link and a silent adapter.
+    /// 1,024 hosts of mixed ages, with one of each fault that `diagnose` names.
     pub fn demo() -> Scenario {
         Scenario::from_toml(include_str!("demo.toml")).expect("the built-in scenario is valid")
     }
