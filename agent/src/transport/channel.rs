@@ -3,10 +3,10 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use mad_codec::Lid;
 use mad_codec::header::class;
 use mad_codec::ibsim::{self, DataHeader};
 use mad_codec::umad::{HEADER_BYTES, RECORD_BYTES, Record, RecordHeader};
+use mad_codec::{Lid, opa};
 use rustix::io::Errno;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -48,16 +48,13 @@ impl AsFd for Channel {
 
 impl Channel {
     pub fn new(fd: OwnedFd, framing: Framing) -> Channel {
-        // Space for replies of any length grows when one needs it.
-        let records = if matches!(framing, Framing::Umad { any_length: true, .. }) { 1 } else { BATCH };
-        Channel {
-            fd,
-            framing,
-            output: Vec::new(),
-            written: 0,
-            input: vec![0; records * RECORD_BYTES].into(),
-            carried: 0,
-        }
+        // Space for replies of any length grows when a table needs it. The kernel says how much is
+        // needed only to a read with room for one whole MAD, which on Omni-Path can be a long one.
+        let bytes = match framing {
+            Framing::Umad { any_length: true, .. } => HEADER_BYTES + opa::MAD_BYTES,
+            _ => BATCH * RECORD_BYTES,
+        };
+        Channel { fd, framing, output: Vec::new(), written: 0, input: vec![0; bytes].into(), carried: 0 }
     }
 
     /// Takes `queue`'s records if the last ones are gone. No write may be under way.
