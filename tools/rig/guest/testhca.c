@@ -167,6 +167,17 @@ static void receive_mad(const struct record *record, const u8 *mad)
 	}
 	qp->taken++;
 	memcpy(slot->buffer + sizeof(struct ib_grh), mad, record->length);
+	/* The MAD layer takes a reply to a request with a GID only if it has one too, so hfi1 makes one up. */
+	if (record->lid >= 0xc000 && record->lid != 0xffff) {
+		__be64 prefix = cpu_to_be64(0xfe80ULL << 48);
+
+		*(struct ib_grh *)slot->buffer = (struct ib_grh){
+			.hop_limit = 1,
+			.sgid.global = { prefix, OPA_MAKE_ID(record->lid) },
+			.dgid.global = { prefix, identity.port_guid },
+		};
+		wc.wc_flags = IB_WC_GRH;
+	}
 	wc.wr_cqe = slot->cqe;
 	wc.qp = &qp->qp;
 	complete_work(qp->qp.recv_cq, &wc);
