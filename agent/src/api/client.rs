@@ -99,6 +99,17 @@ impl Client {
             .ok_or_else(foreign)
     }
 
+    /// Whatever the agent answers at a route under `/api/v1`.
+    pub(super) fn get(
+        &self,
+        route: &str,
+        parameters: &[(String, String)],
+        timeout: Duration,
+    ) -> Result<ureq::http::Response<ureq::Body>, ureq::Error> {
+        let request = self.http.get(format!("{}/api/v1/{route}", self.url));
+        self.prepare(request.config().timeout_global(Some(timeout)).build(), parameters).call()
+    }
+
     fn prepare<B>(
         &self,
         request: ureq::RequestBuilder<B>,

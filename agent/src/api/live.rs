@@ -16,6 +16,7 @@ use super::freezer::{DEFAULT_LEASE, Freezer, Hold};
 use super::held::Held;
 use super::history::{Found, History};
 use super::past::Archive;
+use super::replica::Replica;
 use super::{ApiError, lock, saved, token};
 
 /// The totals are saved with the readings that they reach to, so a crash loses nothing that the
@@ -51,6 +52,7 @@ struct Account {
 }
 
 pub struct Live {
+    pub(crate) replica: Arc<Replica>,
     history: History,
     freezer: Mutex<Freezer<Arc<Held>>>,
     account: Mutex<Account>,
@@ -66,6 +68,7 @@ impl Live {
         let totals_file = settings.store.as_ref().map(file);
         let totals = totals_file.as_deref().map(saved::load).transpose()?.unwrap_or_default();
         Ok(Live {
+            replica: Arc::new(Replica::new(&settings)),
             history: History::new(&settings),
             freezer: Mutex::new(Freezer::new()),
             account: Mutex::new(Account { totals, image: None, saved_at: None }),

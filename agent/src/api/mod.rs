@@ -8,6 +8,7 @@ mod held;
 mod history;
 mod live;
 mod past;
+pub(crate) mod replica;
 mod routes;
 mod saved;
 mod server;
@@ -25,6 +26,6 @@ pub use stored::Stored;
 const ARROW_STREAM: &str = "application/vnd.apache.arrow.stream";
 
 /// A query that panicked must not take the others with it.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -57,6 +57,7 @@ pub(super) fn router(
         .route("/api/v1/diagnose", get(survey))
         .route("/api/v1/heat", get(survey))
         .route("/api/v1/history", get(survey))
+        .merge(super::replica::routes(Arc::clone(&shared.live.replica)))
         .fallback(async || {
             ApiError::new(
                 "unknown_route",

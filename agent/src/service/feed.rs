@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use analyzers::{Image, PortKey, Restart};
 use crossbeam_channel::{RecvTimeoutError, Sender};
 
 use super::Error;
+use super::worker::Worker;
 
 /// The port-samples that may wait for one consumer.
 const BACKLOG: usize = 1 << 20;
@@ -24,21 +24,23 @@ pub(super) trait Consumer: Send + 'static {
 }
 
 pub(super) struct Feed {
-    pub name: &'static str,
+    pub worker: Worker,
     pub dropped: u64,
     sender: Sender<Arc<Image>>,
-    thread: JoinHandle<Result<(), Error>>,
+    /// The channel has one place more, for the last image.
+    room: usize,
     /// The newest image, if it was dropped.
     missed: Option<Arc<Image>>,
     /// The clears in those that were. Without them a counter that has passed its old value again would
     /// look as if it had gained the difference.
-    restarts: HashMap<(PortKey, u64, u64), Restart>,
+    restarts: HashMap<PortKey, Restart>,
 }
 
 impl Feed {
     pub fn spawn(name: &'static str, ports: usize, mut consumer: impl Consumer) -> io::Result<Feed> {
-        let (sender, images) = crossbeam_channel::bounded((BACKLOG / ports.max(1)).clamp(2, 1024));
-        let thread = std::thread::Builder::new().name(name.to_owned()).spawn(move || {
+        let room = (BACKLOG / ports.max(1)).clamp(2, 1024);
+        let (sender, images) = crossbeam_channel::bounded(room + 1);
+        let worker = Worker::spawn(name, move || {
             loop {
                 match images.recv_timeout(Duration::from_secs(1)) {
                     Ok(image) => consumer.take(image),
@@ -47,13 +49,13 @@ impl Feed {
                 }
             }
         })?;
-        Ok(Feed { name, dropped: 0, sender, thread, missed: None, restarts: HashMap::new() })
+        Ok(Feed { worker, dropped: 0, sender, room, missed: None, restarts: HashMap::new() })
     }
 
     /// Says whether the consumer had room.
     pub fn offer(&mut self, image: &Arc<Image>) -> bool {
         // Only we send, so room that is there stays.
-        if !self.sender.is_full() {
+        if self.sender.len() < self.room {
             self.send(Arc::clone(image));
             return true;
         }
@@ -61,12 +63,13 @@ impl Feed {
         if self.dropped.is_power_of_two() {
             tracing::warn!(
                 "the {} is behind and has missed {} sweep(s); its next interval covers them",
-                self.name,
+                self.worker.name,
                 self.dropped
             );
         }
-        self.restarts
-            .extend(image.restarts.iter().map(|each| ((each.key, each.counters.0, each.unknown.0), *each)));
+        for restart in &image.restarts {
+            self.restarts.entry(restart.key).or_insert(*restart).absorb(restart);
+        }
         self.missed = Some(Arc::clone(image));
         false
     }
@@ -76,16 +79,98 @@ impl Feed {
             Arc::make_mut(&mut image).restarts.extend(self.restarts.drain().map(|(_, restart)| restart));
         }
         self.missed = None;
-        // A consumer that has panicked is reported when it is joined.
+        // A consumer that has panicked is noticed through its worker.
         let _ = self.sender.send(image);
     }
 
-    /// Delivers the last image whatever it takes, and waits for the consumer to end.
-    pub fn finish(mut self) -> Result<(), Error> {
+    /// Delivers the newest image even if it was dropped, and has the consumer finish.
+    pub fn close(mut self) -> Worker {
         if let Some(image) = self.missed.take() {
             self.send(image);
         }
-        drop(self.sender);
-        self.thread.join().map_err(|_| Error::Crashed(self.name))?
+        self.worker
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use analyzers::Ledger;
+    use crossbeam_channel::{Receiver, bounded, unbounded};
+    use mad_codec::Counter;
+
+    use super::*;
+    use crate::api::replica::tests::sweeps;
+
+    /// Hands each image on, when the test takes it.
+    struct Relay(Sender<Arc<Image>>, Sender<()>);
+
+    impl Consumer for Relay {
+        fn take(&mut self, image: Arc<Image>) {
+            self.1.send(()).unwrap();
+            self.0.send(image).expect("this consumer is meant to panic");
+        }
+
+        fn finish(self) -> Result<(), Error> {
+            Ok(())
+        }
+    }
+
+    /// A feed with room for two, whose consumer is stuck on the first of `images`, offered all of them.
+    fn stalled(images: &[Arc<Image>]) -> (Feed, Receiver<Arc<Image>>, Receiver<()>) {
+        let ((relay, taken), (begin, begun)) = (bounded(0), unbounded());
+        let mut feed = Feed::spawn("relay", BACKLOG, Relay(relay, begin)).unwrap();
+        feed.offer(&images[0]);
+        begun.recv().unwrap();
+        images[1..].iter().for_each(|image| _ = feed.offer(image));
+        (feed, taken, begun)
+    }
+
+    fn gains(images: impl Iterator<Item = Arc<Image>>) -> Vec<(u64, Option<i64>)> {
+        let mut ledger = Ledger::default();
+        images
+            .map(|image| (image.info.id, ledger.follow(&image).samples.delta(0, Counter::RcvErrors)))
+            .collect()
+    }
+
+    fn in_a_minute() -> Instant {
+        Instant::now() + Duration::from_secs(60)
+    }
+
+    #[test]
+    fn a_clear_in_a_dropped_image_reaches_the_consumer() {
+        // By the sixth, the counter has passed its value from before the clear.
+        let images = sweeps(&[10, 20, 30, 5, 25, 45, 50]);
+        let (mut feed, taken, _begun) = stalled(&images[..5]);
+        let mut seen: Vec<_> = taken.iter().take(3).collect();
+        assert!(feed.offer(&images[5]) && feed.offer(&images[6]));
+        assert_eq!(feed.dropped, 2);
+        let worker = feed.close();
+        seen.extend(&taken);
+        assert_eq!(gains(seen.into_iter())[2..], [(3, Some(10)), (6, Some(45)), (7, Some(5))]);
+        worker.wait(in_a_minute()).unwrap();
+    }
+
+    #[test]
+    fn a_stalled_consumer_holds_up_nobody_and_still_gets_the_last_image() {
+        let (feed, taken, _begun) = stalled(&sweeps(&[10, 20, 30, 5, 45]));
+        let worker = feed.close();
+        assert!(matches!(worker.wait(Instant::now()), Err(Error::Stalled("relay"))));
+        assert_eq!(gains(taken.iter())[2..], [(3, Some(10)), (5, Some(45))]);
+        worker.wait(in_a_minute()).unwrap();
+    }
+
+    #[test]
+    fn a_panic_is_noticed_while_the_agent_runs() {
+        let (feed, taken, _begun) = stalled(&sweeps(&[1]));
+        assert!(!feed.worker.has_ended());
+        drop(taken);
+        let deadline = in_a_minute();
+        while !feed.worker.has_ended() {
+            assert!(Instant::now() < deadline);
+            std::thread::yield_now();
+        }
+        assert!(matches!(feed.close().wait(deadline), Err(Error::Crashed("relay"))));
     }
 }

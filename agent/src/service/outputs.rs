@@ -2,18 +2,20 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use analyzers::Image;
+use analyzers::{Image, Ledger};
 use exporters::metrics::{Metrics, PortSeries};
-use exporters::otlp::{self, Exporter};
-use exporters::store::{self, StoreError, Writer};
+use exporters::otlp::Exporter;
+use exporters::store::{self, Resume, Writer};
 use jiff::Timestamp;
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
 
 use super::chore::Chore;
 use super::feed::{Consumer, Feed};
+use super::store::Store;
 use super::{Config, Error};
+use crate::api::replica::Replica;
 use crate::api::{Live, LiveSettings, Server};
 use crate::query::acm;
 
@@ -22,58 +24,8 @@ const MAX_PORTS_WITH_SERIES: usize = 20_000;
 
 const UPKEEP_PERIOD: Duration = Duration::from_secs(300);
 const ACM_PERIOD: Duration = Duration::from_secs(10);
-
-struct Store {
-    writer: Writer,
-    metrics: Arc<Metrics>,
-    live: Option<Arc<Live>>,
-    /// Since the last commit.
-    failures: u64,
-}
-
-impl Store {
-    /// Whether a query waits for sweeps that have left memory.
-    fn is_awaited(&self) -> bool {
-        self.live.as_ref().is_some_and(|live| live.wants_commit())
-    }
-
-    fn note(&mut self, result: Result<(), StoreError>) {
-        if let Err(error) = result {
-            self.metrics.store_failed();
-            self.failures += 1;
-            if self.failures.is_power_of_two() {
-                tracing::error!("{error}; sweeping goes on, and what is stored next will cover the gap");
-            }
-        }
-    }
-}
-
-impl Consumer for Store {
-    fn take(&mut self, image: Arc<Image>) {
-        let mut result = self.writer.append(&image);
-        // Only a commit shows that the disk takes files again.
-        if result.is_ok() && (self.failures > 0 || self.is_awaited()) {
-            result = self.writer.commit();
-            if result.is_ok() && self.failures > 0 {
-                tracing::info!(
-                    "storing has resumed, after {} failure(s)",
-                    std::mem::take(&mut self.failures)
-                );
-            }
-        }
-        self.note(result);
-    }
-
-    fn tick(&mut self) {
-        let result = if self.is_awaited() { self.writer.commit() } else { self.writer.commit_if_due() };
-        self.note(result);
-    }
-
-    fn finish(self) -> Result<(), Error> {
-        self.writer.close()?;
-        if self.failures > 0 { Err(Error::Unstored) } else { Ok(()) }
-    }
-}
+/// For all the last flushes. By default systemd kills after 90 s.
+const FLUSH_WAIT: Duration = Duration::from_secs(60);
 
 struct Export {
     metrics: Arc<Metrics>,
@@ -92,6 +44,7 @@ impl Consumer for Export {
 
 impl Consumer for Arc<Live> {
     fn take(&mut self, image: Arc<Image>) {
+        self.replica.push(&image);
         self.push(image);
     }
 
@@ -100,96 +53,125 @@ impl Consumer for Arc<Live> {
     }
 }
 
-/// The API. It listens before the first discovery, so that a taken address is noticed at once.
-pub(super) struct Front {
-    live: Arc<Live>,
+pub(super) struct Outputs<'a> {
+    config: &'a Config,
+    pub store: Option<Store>,
+    pub live: Option<Arc<Live>>,
+    /// Which series there are depends on the fabric's size, so this waits for the discovery.
     metrics: Arc<OnceLock<Arc<Metrics>>>,
-    _server: Server,
-}
-
-impl Front {
-    pub fn open(config: &Config) -> Result<Option<Front>, Error> {
-        let Some(settings) = config.api.clone() else { return Ok(None) };
-        let (fabric, store) = (config.name.clone(), config.store.clone());
-        let live = Arc::new(Live::new(LiveSettings { fabric, store, images: config.images })?);
-        let metrics: Arc<OnceLock<Arc<Metrics>>> = Arc::default();
-        let scraped = Arc::clone(&metrics);
-        let text = move || scraped.get().map(|metrics| metrics.prometheus()).unwrap_or_default();
-        let server = Server::spawn(settings, Arc::clone(&live), Arc::new(text))?;
-        tracing::info!("listening on http://{}", server.address());
-        Ok(Some(Front { live, metrics, _server: server }))
-    }
-}
-
-pub(super) struct Outputs {
-    pub metrics: Arc<Metrics>,
+    /// The fabric's at the start.
+    ports: usize,
     feeds: Vec<Feed>,
     chores: Vec<Chore>,
-    _front: Option<Front>,
+    _server: Option<Server>,
 }
 
-impl Outputs {
-    /// `ports` is the fabric's size at the start, and `cpu` the sweep's.
-    pub fn start(
-        config: &Config,
-        writer: Option<Writer>,
-        front: Option<Front>,
-        ports: usize,
-        cpu: usize,
-    ) -> Result<Outputs, Error> {
-        let fitting = if ports <= MAX_PORTS_WITH_SERIES { PortSeries::All } else { PortSeries::None };
-        let series = config.port_series.unwrap_or(fitting);
-        let metrics = Arc::new(Metrics::new(&config.name, series));
-        let (mut feeds, mut chores) = (Vec::new(), Vec::new());
-        if let Some(front) = &front {
-            front.metrics.get_or_init(|| Arc::clone(&metrics));
-            feeds.push(Feed::spawn("history", ports, Arc::clone(&front.live))?);
-        }
-        if let Some(writer) = writer {
-            let live = front.as_ref().map(|front| Arc::clone(&front.live));
-            feeds.push(Feed::spawn(
-                "store",
-                ports,
-                Store { writer, metrics: Arc::clone(&metrics), live, failures: 0 },
-            )?);
-            chores.push(Chore::spawn("upkeep", UPKEEP_PERIOD, upkeep(config, cpu))?);
-        }
-        if config.otlp.is_some() || front.is_some() {
-            tracing::info!(
-                "the metrics have groups and the worst links, and --otlp-ports {}",
-                format!("{series:?}").to_lowercase()
-            );
-            let spawn = |settings: otlp::Settings| Exporter::spawn(settings, Arc::clone(&metrics));
-            let otlp = config.otlp.clone().map(spawn).transpose()?;
-            feeds.push(Feed::spawn("exporter", ports, Export { metrics: Arc::clone(&metrics), otlp })?);
-            if let Some(server) = config.acm.clone() {
-                chores.push(Chore::spawn("acm", ACM_PERIOD, read_acm(server, Arc::clone(&metrics)))?);
+impl<'a> Outputs<'a> {
+    /// Comes before the first discovery, so that a locked store or a taken address is noticed at once.
+    pub fn open(config: &'a Config) -> Result<(Outputs<'a>, Resume), Error> {
+        let writer = config.store.as_deref().map(|dir| Writer::open(dir, &config.name)).transpose()?;
+        let fresh = || Resume { next_sweep: 1, epoch: 0, ledger: Ledger::default() };
+        let (resume, metrics) = (writer.as_ref().map_or_else(fresh, Writer::resume), Arc::default());
+        let (live, _server) = match listen(config, Arc::clone(&metrics)) {
+            Ok(front) => front.unzip(),
+            Err(error) => {
+                return Err(writer.map_or(Ok(()), Writer::close).map_or_else(Error::from, |()| error));
             }
+        };
+        let store = writer.map(|writer| Store::new(writer, Arc::clone(&metrics), live.clone()));
+        let (feeds, chores) = Default::default();
+        Ok((Outputs { config, store, live, metrics, ports: 0, feeds, chores, _server }, resume))
+    }
+
+    pub fn replica(&self) -> Option<Arc<Replica>> {
+        self.live.as_ref().map(|live| Arc::clone(&live.replica))
+    }
+
+    pub fn metrics(&self) -> &Arc<Metrics> {
+        self.metrics.get_or_init(|| Arc::new(Metrics::new(&self.config.name, self.series())))
+    }
+
+    fn series(&self) -> PortSeries {
+        let fitting = if self.ports <= MAX_PORTS_WITH_SERIES { PortSeries::All } else { PortSeries::None };
+        self.config.port_series.unwrap_or(fitting)
+    }
+
+    fn feed(&mut self, name: &'static str, consumer: impl Consumer) -> Result<(), Error> {
+        self.feeds.push(Feed::spawn(name, self.ports, consumer)?);
+        self.metrics().images_dropped(name, 0);
+        Ok(())
+    }
+
+    /// Starts what a standby needs too. `ports` is the fabric's size, and `cpu` the sweep's.
+    pub fn start(&mut self, ports: usize, cpu: usize) -> Result<(), Error> {
+        self.ports = ports;
+        if let Some(store) = self.store.clone() {
+            self.feed("store", store)?;
+            self.chores.push(Chore::spawn("upkeep", UPKEEP_PERIOD, upkeep(self.config, cpu))?);
         }
-        feeds.iter().for_each(|feed| metrics.images_dropped(feed.name, 0));
-        Ok(Outputs { metrics, feeds, chores, _front: front })
+        self.live.clone().map_or(Ok(()), |live| self.feed("history", live))
+    }
+
+    /// Starts the fabric's metrics. Only the agent that sweeps has them, or the traffic would count twice.
+    pub fn export(&mut self) -> Result<(), Error> {
+        let (config, metrics) = (self.config, Arc::clone(self.metrics()));
+        if config.otlp.is_none() && self.live.is_none() {
+            return Ok(());
+        }
+        let series = format!("{:?}", self.series()).to_lowercase();
+        tracing::info!("the metrics have groups and the worst links, and --otlp-ports {series}");
+        if let Some(server) = config.acm.clone() {
+            self.chores.push(Chore::spawn("acm", ACM_PERIOD, read_acm(server, Arc::clone(&metrics)))?);
+        }
+        let otlp = config.otlp.clone().map(|otlp| Exporter::spawn(otlp, Arc::clone(&metrics))).transpose()?;
+        self.feed("exporter", Export { metrics, otlp })
     }
 
     pub fn offer(&mut self, image: &Arc<Image>) {
+        let metrics = Arc::clone(self.metrics());
         for feed in &mut self.feeds {
             if !feed.offer(image) {
-                self.metrics.images_dropped(feed.name, 1);
+                metrics.images_dropped(feed.worker.name, 1);
             }
         }
+    }
+
+    /// An agent that went on without one of its threads would look healthy, and nobody would restart it.
+    pub fn check(&self) -> Result<(), Error> {
+        let feeds = self.feeds.iter().map(|feed| &feed.worker);
+        let ended = feeds.chain(self.chores.iter().map(|chore| &chore.worker)).find(|each| each.has_ended());
+        ended.map_or(Ok(()), |worker| Err(Error::Crashed(worker.name)))
     }
 
     pub fn dropped(&self) -> u64 {
         self.feeds.iter().map(|feed| feed.dropped).sum()
     }
 
-    /// Ends every consumer, whichever of them fail.
+    /// Ends all consumers at once, so that one that fails or hangs keeps no other from its flush.
     pub fn finish(self) -> Result<(), Error> {
-        drop(self.chores);
-        let mut errors = self.feeds.into_iter().filter_map(|feed| feed.finish().err());
+        if self.feeds.is_empty() {
+            return self.store.map_or(Ok(()), Store::finish);
+        }
+        let (chores, deadline) = (self.chores.into_iter().map(Chore::close), Instant::now() + FLUSH_WAIT);
+        let workers: Vec<_> = self.feeds.into_iter().map(Feed::close).chain(chores).collect();
+        let mut errors = workers.into_iter().filter_map(|worker| worker.wait(deadline).err());
         let first = errors.next();
         errors.for_each(|error| tracing::error!("{error}"));
         first.map_or(Ok(()), Err)
     }
+}
+
+fn listen(
+    config: &Config,
+    metrics: Arc<OnceLock<Arc<Metrics>>>,
+) -> Result<Option<(Arc<Live>, Server)>, Error> {
+    let Some(settings) = config.api.clone() else { return Ok(None) };
+    let (fabric, store) = (config.name.clone(), config.store.clone());
+    let live = Arc::new(Live::new(LiveSettings { fabric, store, images: config.images })?);
+    let text = move || metrics.get().map(|metrics| metrics.prometheus()).unwrap_or_default();
+    let server = Server::spawn(settings, Arc::clone(&live), Arc::new(text))?;
+    tracing::info!("listening on http://{}", server.address());
+    Ok(Some((live, server)))
 }
 
 /// Compaction, rollups and retention, at a low priority and on any CPU but the sweep's.

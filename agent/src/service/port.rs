@@ -1,52 +1,90 @@
 //! The local port, through its outages.
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use analyzers::{Image, Ledger, Topology};
 use mad_codec::link::PortState;
 
 use super::{Config, Control, Error};
+use crate::api::replica::Replica;
 use crate::sweep::{Halt, Link, Sweeper};
 use crate::transport::Transport;
 use crate::{Nanos, SECOND};
 
+/// Each kind of work gives `None` if the agent is stopped first.
 pub(super) struct Port<'a> {
     config: &'a Config,
     control: &'a Control,
+    pub sweeper: Sweeper,
     /// `None` while the adapter is gone.
     transport: Option<Box<dyn Transport>>,
+    /// Name it in the log.
+    words: String,
     /// As last logged.
     state: PortState,
     heartbeat_at: Nanos,
 }
 
 impl<'a> Port<'a> {
-    /// Also returns words for the log.
-    pub fn open(config: &'a Config, control: &'a Control) -> Result<(Port<'a>, String), Error> {
-        let (transport, words) = config.endpoint.open(config.io, &config.sweep.limits)?;
-        Ok((
-            Port { config, control, transport: Some(transport), state: PortState::Active, heartbeat_at: 0 },
-            words,
-        ))
+    pub fn new(
+        config: &'a Config,
+        control: &'a Control,
+        (transport, words): (Box<dyn Transport>, String),
+        ledger: Ledger,
+    ) -> Port<'a> {
+        let sweeper = Sweeper::new(transport.as_ref(), config.sweep.clone(), config.labels.clone(), ledger);
+        let transport = Some(transport);
+        Port { config, control, sweeper, transport, words, state: PortState::Active, heartbeat_at: 0 }
     }
 
-    pub fn transport(&self) -> Option<&dyn Transport> {
-        self.transport.as_deref()
+    /// Pins the calling thread.
+    pub fn pin(&self, cpu: usize) {
+        let pinned = core_affinity::set_for_current(core_affinity::CoreId { id: cpu });
+        let (not, window) = (if pinned { "" } else { "not " }, self.config.sweep.limits.window);
+        tracing::info!("sweeping {}, {not}pinned to CPU {cpu}, with a window of {window}", self.words);
     }
 
-    /// Runs `work` to its end, again from the start if the adapter is pulled meanwhile. `None` if
-    /// the agent is stopped first.
-    pub fn persist<T>(
+    /// `pulse` shows standbys that the work is getting on.
+    pub fn discover(&mut self, pulse: Option<Arc<Replica>>) -> Result<Option<Arc<Topology>>, Error> {
+        let started = Instant::now();
+        let found = self.persist(|| pulse.iter().for_each(|pulse| pulse.beat(0)), Sweeper::discover)?;
+        Ok(found.inspect(|found| {
+            let (nodes, ports) = (found.nodes().len(), found.len());
+            tracing::info!("found {nodes} nodes and {ports} ports in {:.1?}", started.elapsed());
+        }))
+    }
+
+    /// Keeps the topology true until `until`, and returns the time.
+    pub fn idle(&mut self, until: Nanos) -> Result<Option<Nanos>, Error> {
+        let now =
+            self.persist(|| {}, |sweeper, link| sweeper.idle(link, until).map(|()| link.transport.now()));
+        if let Some(labels) = self.control.labels.lock().ok().and_then(|mut labels| labels.take()) {
+            self.sweeper.relabel(labels);
+        }
+        now
+    }
+
+    pub fn sweep(&mut self, id: u64, pulse: Option<Arc<Replica>>) -> Result<Option<Image>, Error> {
+        let beat = || pulse.iter().for_each(|pulse| pulse.beat(id));
+        // A sweep that finds nothing to ask has still been made.
+        Ok(self.persist(beat, |sweeper, link| sweeper.sweep(link, id))?.inspect(|_| beat()))
+    }
+
+    /// Runs `work` to its end, again from the start if the adapter is pulled meanwhile.
+    fn persist<T>(
         &mut self,
-        sweeper: &mut Sweeper,
+        beat: impl Fn(),
         mut work: impl FnMut(&mut Sweeper, &mut Link<'_>) -> Result<T, Halt>,
     ) -> Result<Option<T>, Error> {
         while !self.control.is_stopped() {
-            let Port { control, heartbeat_at, transport, .. } = self;
+            let Port { control, heartbeat_at, transport, sweeper, .. } = self;
             let Some(transport) = transport else {
-                self.reopen(sweeper);
+                self.reopen();
                 continue;
             };
             let go_on = &mut |now: Nanos| {
+                beat();
                 if now >= *heartbeat_at {
                     *heartbeat_at = now + SECOND;
                     super::notify(sd_notify::NotifyState::Watchdog);
@@ -66,19 +104,19 @@ impl<'a> Port<'a> {
         Ok(None)
     }
 
-    fn reopen(&mut self, sweeper: &mut Sweeper) {
+    fn reopen(&mut self) {
         super::notify(sd_notify::NotifyState::Watchdog);
         std::thread::sleep(Duration::from_millis(500));
         if let Ok((transport, words)) = self.config.endpoint.open(self.config.io, &self.config.sweep.limits) {
             tracing::info!("the local port is back: {words}");
-            sweeper.reattach(transport.as_ref());
+            self.sweeper.reattach(transport.as_ref());
             self.transport = Some(transport);
         }
     }
 
     /// Logs a change of the port's state, and says whether it has a link.
-    pub fn is_linked(&mut self, sweeper: &Sweeper) -> bool {
-        let state = sweeper.local_state();
+    pub fn is_linked(&mut self) -> bool {
+        let state = self.sweeper.local_state();
         match state {
             _ if std::mem::replace(&mut self.state, state) == state => {}
             PortState::Active => tracing::info!("the local port is active"),

@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use arrow::array::{BooleanArray, Int64Array, RecordBatch};
 use arrow::compute::filter_record_batch;
+use jiff::Timestamp;
 
 use super::error::Context;
 use super::file::{BatchWriter, Source};
 use super::grid::Entry;
-use super::layout::{Ids, Layout, Part, Table};
+use super::layout::{Ids, Layout, Part, Table, date_of};
 use super::sweeps::{self, Anchors};
 use super::{Reader, Result, Writer, disk, readings};
 
@@ -29,6 +30,14 @@ fn parts(layout: &Layout, ids: &Ids) -> Result<Vec<(Table, Part)>> {
 }
 
 impl Reader {
+    /// Whether this very sweep is here, and not only in a composite, so that the next deltas start from it.
+    pub fn has_sweep(&self, sweep: u64, started: Timestamp) -> Result<bool> {
+        let date = date_of(started);
+        let samples = self.layout.parts(Table::Ports(None), date)?;
+        Ok(samples.iter().any(|part| part.overlaps(&(sweep..=sweep)))
+            && sweeps::find(&self.layout, date, sweep)?.is_some_and(|row| row.info.started == started))
+    }
+
     /// What [`Writer::adopt`] needs to go on from `sweep`, as paths within the store; none if nothing has
     /// been committed since. The first is the checkpoint, which lasts only until the next commit. If a file
     /// has gone when it is fetched, list them again.

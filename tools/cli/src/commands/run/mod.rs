@@ -10,7 +10,7 @@ use std::time::Duration;
 use agent::engine::Limits;
 use agent::query::acm;
 use agent::scout::Labels;
-use agent::service::{self, Config, Control, Report};
+use agent::service::{self, Config, Control, Report, StandbyOf};
 use agent::transport::Endpoint;
 use agent::{Nanos, api};
 use analyzers::table::Table;
@@ -24,6 +24,7 @@ use mad_codec::link::Technology;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
+use super::pa::failure;
 use super::store::PolicyArgs;
 use crate::Usage;
 use crate::fabric::FabricArgs;
@@ -83,6 +84,13 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u16).range(1..), help_heading = "Outputs")]
     images: u16,
 
+    /// Copy the sweeps of the agent at this URL into --store, and take over when it falls silent
+    #[arg(long, value_name = "URL", help_heading = "Standby")]
+    standby_of: Option<String>,
+    /// That agent's read-only token [default: $MADSWEEP_TOKEN; on loopback none is needed]
+    #[arg(long, value_name = "FILE", help_heading = "Standby")]
+    primary_token_file: Option<PathBuf>,
+
     /// The CPU to pin the sweep to [default: the one that it starts on]
     #[arg(long, value_name = "N", help_heading = "Sweeping")]
     cpu: Option<usize>,
@@ -140,6 +148,19 @@ impl Args {
         Ok((args, Labels { names, definitions }))
     }
 
+    /// Not left to clap, since either flag of a pair may come from the config file.
+    fn standby_of(&self) -> Result<Option<StandbyOf>> {
+        let wrong = match (&self.standby_of, &self.store, &self.primary_token_file) {
+            (None, _, None) => return Ok(None),
+            (Some(url), Some(_), token_file) => {
+                return StandbyOf::new(url, token_file.as_deref(), &self.name).map(Some).map_err(failure);
+            }
+            (Some(_), None, _) => "a standby keeps its copy in a store of its own; add --store DIR",
+            (None, ..) => "--primary-token-file goes only with --standby-of",
+        };
+        Err(Usage(wrong.to_owned()).into())
+    }
+
     fn service(&self, labels: Labels) -> Result<Config> {
         let env = |name: &str| std::env::var(name).ok();
         let otlp = otlp::Settings::from_env(self.otlp.as_deref(), self.otlp_interval, env)
@@ -178,6 +199,7 @@ impl Args {
                 read_token_file: self.read_token_file.clone(),
                 ..api::Settings::new(listen)
             }),
+            standby_of: self.standby_of()?,
             images: self.images.into(),
             acm: self.acm.clone().and_then(|acm| acm.0),
             otlp,

@@ -1,0 +1,192 @@
+//! Standing by for another agent. `docs/standby.md` gives the rules.
+//!
+//! One thread watches for the primary's silence, and another copies its sweeps. Either may hang on the
+//! network, so the sweep's thread, which meanwhile keeps the topology true, takes over without them.
+
+mod follower;
+mod vigil;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use analyzers::{Ledger, Topology};
+use exporters::store::{Reader, Resume};
+
+use super::outputs::Outputs;
+use super::port::Port;
+use super::store::Store;
+use super::term::Term;
+use super::worker::Worker;
+use super::{Config, Error};
+use crate::api::replica::{Fault, Mark, Primary, State};
+use crate::api::{ApiError, lock};
+use crate::{MILLISECOND, Nanos};
+use follower::Follower;
+use vigil::Vigil;
+
+/// For the one request that precedes the discovery.
+const GREETING: Duration = Duration::from_secs(2);
+/// How often the sweep's thread looks whether to take over.
+const GLANCE: Nanos = 20 * MILLISECOND;
+
+#[derive(Clone)]
+pub struct StandbyOf {
+    url: String,
+    primary: Arc<Primary>,
+}
+
+impl StandbyOf {
+    pub fn new(url: &str, token_file: Option<&Path>, fabric: &str) -> Result<StandbyOf, ApiError> {
+        Ok(StandbyOf { url: url.to_owned(), primary: Primary::new(url, token_file, fabric)?.into() })
+    }
+
+    fn refusal(&self, reason: String) -> Error {
+        Error::Standby { url: self.url.clone(), reason }
+    }
+}
+
+/// What the three threads share.
+struct Shared {
+    /// The last word of a primary that is to be followed.
+    heard: Option<State>,
+    /// Whether that was the answer to the latest request.
+    answers: bool,
+    silent: bool,
+    /// The highest seen.
+    epoch: u64,
+    /// The newest sweep that has been taken in, and the readings up to it.
+    newest: Option<Mark>,
+    ledger: Ledger,
+    /// From here on the other two touch nothing.
+    ended: bool,
+}
+
+pub(super) enum Role<'a> {
+    Lead(Term),
+    Follow(Box<Standby<'a>>),
+}
+
+impl<'a> Role<'a> {
+    /// Also returns the baselines for the sweeper. A standby's would be stale by the time that it sweeps.
+    pub fn choose(
+        config: &'a Config,
+        outputs: &Outputs<'_>,
+        resume: Resume,
+    ) -> Result<(Role<'a>, Ledger), Error> {
+        let Resume { next_sweep, epoch, ledger } = resume;
+        let lead = |epoch: u64| Role::Lead(Term::begin(config, outputs, next_sweep, epoch));
+        let (Some(of), Some(dir), Some(store)) = (&config.standby_of, &config.store, outputs.store.clone())
+        else {
+            return Ok((lead(epoch), ledger));
+        };
+        let leader = match of.primary.state(GREETING) {
+            Err(Fault::Refused(reason)) => return Err(of.refusal(reason)),
+            answer => answer.ok().filter(|state| state.leads),
+        };
+        let (reader, state) =
+            (Reader::open(dir, Some(&config.name))?, dir.join(format!("_state/fabric={}", config.name)));
+        let own_epoch =
+            fs::read_to_string(state.join(OWN_EPOCH)).ok().and_then(|text| text.trim().parse().ok());
+        if let Some(own) =
+            own_epoch.filter(|&own| own >= epoch && leader.as_ref().is_none_or(|it| it.epoch < own))
+        {
+            tracing::info!("going on under epoch {own}, which this agent began when it took over");
+            leader.inspect(|it| tracing::warn!("{}", vigil::superseded(&of.url, it.epoch)));
+            return Ok((lead(own), ledger));
+        }
+        let newest = newest_in(&reader)?;
+        let shared =
+            Shared { heard: None, answers: false, silent: false, epoch, newest, ledger, ended: false };
+        let standby = Standby { config, of, store, dir, state, next_sweep, shared: Arc::new(shared.into()) };
+        Ok((Role::Follow(standby.into()), Ledger::default()))
+    }
+
+    /// `None` if the agent is stopped before it is to sweep.
+    pub fn await_term(
+        self,
+        port: &mut Port<'_>,
+        outputs: &Outputs<'_>,
+        topology: Arc<Topology>,
+    ) -> Result<Option<Term>, Error> {
+        match self {
+            Role::Lead(term) => Ok(Some(term)),
+            Role::Follow(standby) => standby.follow(port, outputs, topology),
+        }
+    }
+}
+
+/// Under the store's `_state`: the epoch that this agent began, and where the primary's files arrive.
+const OWN_EPOCH: &str = "own-epoch";
+const COPY: &str = "copy";
+
+fn newest_in(reader: &Reader) -> Result<Option<Mark>, exporters::store::StoreError> {
+    Ok(reader.extent()?.map(|extent| Mark { sweep: extent.last_sweep, started: extent.until }))
+}
+
+pub(super) struct Standby<'a> {
+    config: &'a Config,
+    of: &'a StandbyOf,
+    store: Store,
+    dir: &'a Path,
+    state: PathBuf,
+    /// Past every id that this store may have seen before a crash.
+    next_sweep: u64,
+    shared: Arc<Mutex<Shared>>,
+}
+
+impl Standby<'_> {
+    fn follow(
+        &self,
+        port: &mut Port<'_>,
+        outputs: &Outputs<'_>,
+        topology: Arc<Topology>,
+    ) -> Result<Option<Term>, Error> {
+        tracing::info!("standing by for {}", self.of.url);
+        let vigil = Vigil::new(Duration::from_nanos(self.config.sweep.interval), Instant::now());
+        let (of, shared, follower) =
+            (self.of.clone(), Arc::clone(&self.shared), Follower::new(self, outputs, topology)?);
+        let workers = [
+            Worker::spawn("vigil", move || vigil.keep(&of, &shared))?,
+            Worker::spawn("follower", move || follower.run())?,
+        ];
+        let mut until = 0;
+        while let Some(now) = port.idle(until)? {
+            until = now + GLANCE;
+            outputs.check()?;
+            workers
+                .iter()
+                .filter(|worker| worker.has_ended())
+                .try_for_each(|ended| ended.wait(Instant::now()))?;
+            if port.is_linked() && lock(&self.shared).silent {
+                return Ok(Some(self.take_over(outputs)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn take_over(&self, outputs: &Outputs<'_>) -> Term {
+        let mut shared = lock(&self.shared);
+        shared.ended = true;
+        let after = |heard: &State| heard.sweep.max(shared.newest.map_or(0, |newest| newest.sweep)) + 1;
+        let (first, epoch) = (shared.heard.as_ref().map_or(self.next_sweep, after), shared.epoch + 1);
+        tracing::warn!(
+            "{} has fallen silent; taking over with sweep {first}, under epoch {epoch}",
+            self.of.url
+        );
+        // Without the note, a restart takes over anew.
+        if let Err(error) = fs::write(self.state.join(OWN_EPOCH), format!("{epoch}\n")) {
+            tracing::warn!("cannot note the takeover in {}: {error}", self.state.display());
+        }
+        let mut term = Term::begin(self.config, outputs, first, epoch);
+        term.inherited = Some(std::mem::take(&mut shared.ledger).into());
+        term
+    }
+}
+
+impl Drop for Standby<'_> {
+    fn drop(&mut self) {
+        lock(&self.shared).ended = true;
+    }
+}
