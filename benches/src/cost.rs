@@ -16,8 +16,8 @@ use sim::{Fabric, Scenario};
 
 use crate::measure::{built, scratch};
 
-const FABRIC: &str = "fat-tree:24";
-const MADS: f64 = 20_736.0;
+const FABRIC: &str = "fat-tree:16";
+const MADS: f64 = 6144.0;
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
@@ -45,12 +45,17 @@ unsafe impl GlobalAlloc for Counting {
 fn instructions(count: u32) -> f64 {
     let dir = scratch();
     let mut command = Command::new("valgrind");
+    // Callgrind counts each byte of a `rep stos` or `rep movs` as an instruction, so glibc must use neither.
+    command.env(
+        "GLIBC_TUNABLES",
+        "glibc.cpu.x86_rep_stosb_threshold=0x7fffffff:glibc.cpu.x86_rep_movsb_threshold=0x7fffffff",
+    );
     command
         .current_dir(&dir)
         .args(["--tool=callgrind", "--separate-threads=yes", "--callgrind-out-file=out"])
         .arg(built("madsweep"));
     let flags = format!(
-        "run --fabric sim:{FABRIC} --io poll --cpu 0 --interval 0 --timeout 30s --smp-rate 2 --store store --count {count}"
+        "run --fabric sim:{FABRIC} --io poll --cpu 0 --interval 0 --timeout 30s --smp-rate 2 --count {count}"
     );
     output_of(command.args(flags.split(' ')));
     let profile = fs::read_to_string(dir.path().join("out-01")).unwrap();

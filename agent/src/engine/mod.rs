@@ -137,6 +137,8 @@ pub struct Engine<T> {
     tallies: [Tally; 2],
     peak_outstanding: usize,
     round_trips_us: Histogram<u32>,
+    /// A time, and how many replies took it that the histogram lacks. A batch's replies share theirs.
+    latest_round_trips: (Nanos, u32),
 }
 
 impl<T: Copy> Engine<T> {
@@ -157,6 +159,7 @@ impl<T: Copy> Engine<T> {
             newest_answered: 0,
             tallies: Default::default(),
             peak_outstanding: 0,
+            latest_round_trips: (0, 0),
             round_trips_us: Histogram::new_with_bounds(1, 60_000_000, 2).expect("the bounds are valid"),
         }
     }
@@ -310,7 +313,10 @@ impl<T: Copy> Engine<T> {
             return None;
         }
         let round_trip = frame.at.saturating_sub(flight.sent_at);
-        self.round_trips_us.saturating_record(round_trip / 1000);
+        if round_trip != self.latest_round_trips.0 {
+            self.round_trips_us();
+        }
+        self.latest_round_trips = (round_trip, self.latest_round_trips.1 + 1);
         self.newest_answered = self.newest_answered.max(flight.sent_at);
         self.schedule.answered(flight.target, round_trip < self.haste() / 4);
         if header.outcome() != Status::OK {
@@ -337,7 +343,7 @@ impl<T: Copy> Engine<T> {
             .filter(|_| status.is_redirect() && flight.class == class::PMA && patient)
         {
             Some(address) => {
-                self.schedule.redirect(flight.target, address);
+                self.schedule.redirect(flight.target, Some(address));
                 self.schedule.push(flight.target, flight.request);
             }
             None => self.failures.push_back((flight.request.token, Failure::Refused(status))),
@@ -371,7 +377,10 @@ impl<T: Copy> Engine<T> {
         round.into_iter().for_each(|round| self.window.lost(now, round));
         (request.attempts_left, request.retry) = (request.attempts_left.saturating_sub(1), true);
         match request.attempts_left {
-            0 => self.failures.push_back((request.token, Failure::Silence)),
+            0 => {
+                self.schedule.redirect(target, None);
+                self.failures.push_back((request.token, Failure::Silence));
+            }
             _ => self.schedule.push(target, request),
         }
         if !request.tentative && self.schedule.missed(target, sent_at, now, self.limits.attempts) {
@@ -440,6 +449,9 @@ impl<T: Copy> Engine<T> {
     }
 
     pub fn round_trips_us(&mut self) -> &mut Histogram<u32> {
+        if let (time, count @ 1..) = std::mem::take(&mut self.latest_round_trips) {
+            self.round_trips_us.saturating_record_n(time / 1000, count);
+        }
         &mut self.round_trips_us
     }
 }

@@ -109,8 +109,8 @@ impl<T: Copy> Schedule<T> {
         }
     }
 
-    pub fn redirect(&mut self, target: Target, address: Address) {
-        self.peers[target.0 as usize].redirect = Some(address);
+    pub fn redirect(&mut self, target: Target, address: Option<Address>) {
+        self.peers[target.0 as usize].redirect = address;
     }
 
     pub fn queued(&self, lane: Lane) -> usize {

@@ -29,13 +29,14 @@ impl Term {
 
     /// Until the count is reached or the agent is stopped.
     pub fn sweep(
-        mut self,
+        self,
         config: &Config,
         port: &mut Port<'_>,
         outputs: &mut Outputs<'_>,
         report: &mut Report,
     ) -> Result<(), Error> {
         let (interval, mut due): (Nanos, Nanos) = (config.sweep.interval, 0);
+        self.inherited.into_iter().for_each(|ledger| port.sweeper.resume(*ledger));
         while config.count.is_none_or(|count| report.sweeps < count) {
             let Some(now) = port.idle(due)? else { break };
             outputs.check()?;
@@ -49,9 +50,6 @@ impl Term {
                 break;
             };
             image.info.epoch = self.epoch;
-            if let Some(mut ledger) = self.inherited.take() {
-                image = ledger.follow(&image);
-            }
             let image = Arc::new(image);
             outputs.metrics().round_trips(&port.sweeper.take_round_trips(&ROUND_TRIP_QUANTILES));
             outputs.offer(&image);

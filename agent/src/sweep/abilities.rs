@@ -88,7 +88,9 @@ impl Abilities {
     /// Has everything asked again.
     pub fn doubt(&mut self) {
         for support in self.support.iter_mut().chain([&mut self.details]) {
-            *support = Support { ever_proven: support.ever_proven, ..Support::default() };
+            // A count of strikes that is under way goes on, as each one makes the device look silent.
+            let strikes = if support.is_lacking() { 0 } else { support.strikes };
+            *support = Support { ever_proven: support.ever_proven, strikes, ..Support::default() };
         }
     }
 

@@ -10,8 +10,8 @@ use analyzers::{PortKey, Readings, Restart, Status};
 use mad_codec::{Counter, CounterSet};
 
 use super::plan::Plan;
+use crate::Nanos;
 use crate::scout::{Scout, Urgency};
-use crate::{Nanos, SECOND};
 
 type Values = (i64, [Option<u64>; Counter::COUNT]);
 
@@ -44,11 +44,10 @@ fn values(readings: &Readings, row: usize) -> Values {
     (readings.ports[row].at_us, Counter::ALL.map(|counter| readings.get(row, counter)))
 }
 
-/// The words that a link could carry between two readings, either of which may have waited `slack`.
+/// Whether a link could not carry `words` between two readings, either of which may have waited `slack`.
 #[inline]
-fn line_limit(plan: &Plan, row: usize, interval_us: i64, slack: Nanos) -> f64 {
-    let seconds = interval_us as f64 / 1e6 + slack as f64 / SECOND as f64;
-    seconds * plan.topology.capacities()[row] / f64::from(plan.topology.ports()[row].word_bytes)
+fn exceeds_line(words: u64, words_per_us: f32, interval_us: i64, slack: Nanos) -> bool {
+    words as i64 as f32 > words_per_us * (interval_us + (slack / 1000) as i64) as f32
 }
 
 fn signs(plan: &Plan, row: usize, now: &Values, before: &Values, slack: Nanos) -> Signs {
@@ -60,8 +59,12 @@ fn signs(plan: &Plan, row: usize, now: &Values, before: &Values, slack: Nanos) -
             .filter(|&counter| pair(counter).is_some_and(|(now, before)| now < before))
             .collect(),
         link_downed: gain(Counter::LinkDowned) > 0,
-        too_fast: gain(Counter::XmitBytes).max(gain(Counter::RcvBytes)) as f64
-            > line_limit(plan, row, now.0 - before.0, slack),
+        too_fast: exceeds_line(
+            gain(Counter::XmitBytes).max(gain(Counter::RcvBytes)),
+            plan.words_per_us[row],
+            now.0 - before.0,
+            slack,
+        ),
     }
 }
 
@@ -79,24 +82,21 @@ fn candidates(plan: &Plan, now: &Readings, last: &Readings, slack: Nanos) -> Vec
             Counter::LinkDowned => {
                 rows.for_each(|(mark, (value, before))| *mark |= u64::from(value != before) << 63)
             }
+            Counter::XmitBytes | Counter::RcvBytes => {
+                let times = now.ports.iter().zip(&last.ports).map(|(now, last)| now.at_us - last.at_us);
+                for ((mark, (&value, &before)), (us, &rate)) in rows.zip(times.zip(&plan.words_per_us)) {
+                    let gain = value.wrapping_sub(before);
+                    *mark |= gain | (value ^ before) | u64::from(exceeds_line(gain, rate, us, slack)) << 63;
+                }
+            }
             _ => rows
                 .for_each(|(mark, (&value, &before))| *mark |= value.wrapping_sub(before) | (value ^ before)),
         }
     }
-    let data = [Counter::XmitBytes, Counter::RcvBytes]
-        .map(|counter| (&now.columns[counter.index()], &last.columns[counter.index()]));
-    let too_fast = |row: usize| {
-        let gains = data.map(|(values, before)| {
-            values
-                .get(row)
-                .zip(before.get(row))
-                .map_or(0, |(value, before)| value.wrapping_sub(*before) as i64)
-        });
-        gains[0].max(gains[1]) as f64
-            > line_limit(plan, row, now.ports[row].at_us - last.ports[row].at_us, slack)
-    };
-    (0..marks.len())
-        .filter(|&row| now.ports[row].status == Status::Ok && (marks[row] & TOP != 0 || too_fast(row)))
+    (0..)
+        .zip(marks)
+        .filter(|&(row, mark)| mark & TOP != 0 && now.ports[row].status == Status::Ok)
+        .map(|(row, _)| row)
         .collect()
 }
 

@@ -17,6 +17,8 @@ use crate::scout::Scout;
 
 const DETAILS: CounterSet = CounterSet::span(Counter::SwitchLifetimeDiscards, Counter::HeadOfQueueDiscards);
 
+const DISCARDS: usize = Counter::XmitDiscards.index();
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum What {
     Read(Block),
@@ -241,8 +243,7 @@ impl Reader {
 
     /// It may have other firmware now, so all is asked again.
     fn returned(&mut self, device: u32, sheet: &mut Sheet<'_>) {
-        let supports = self.abilities.get_mut(device as usize).into_iter().flat_map(|of| &mut of.support);
-        supports.for_each(|support| support.proven = false);
+        self.abilities.get_mut(device as usize).into_iter().for_each(Abilities::doubt);
         self.begin(device, sheet);
     }
 
@@ -266,6 +267,8 @@ impl Reader {
                 let decided = !support.wants_probe(now);
                 abilities.settle();
                 if decided {
+                    // Silence is a lack only if the device goes on to answer. If not, it is silent as a whole.
+                    sheet.notes.alive[ask.device as usize] = failure != Failure::Silence;
                     self.begin(ask.device, sheet);
                 }
             }
@@ -349,20 +352,21 @@ impl Reader {
             }
             let owed = std::mem::take(&mut abilities.details_owed);
             for row in plan.devices[device as usize].rows.clone().map(|row| row as usize) {
-                let (discards, port) = (sheet.readings.get(row, Counter::XmitDiscards), plan.ends[row].port);
-                let reading = &mut sheet.readings.ports[row];
-                if reading.status != Status::Ok || port == 0 {
+                let (reading, before) = (&mut sheet.readings.ports[row], &last.ports[row]);
+                if reading.status != Status::Ok {
                     continue;
                 }
-                let still = discards == last.get(row, Counter::XmitDiscards)
-                    && !reading.saturated.contains(Counter::XmitDiscards);
-                if still && !owed && last.ports[row].known & DETAILS == DETAILS {
+                let comparable = before.known & reading.known & !reading.saturated;
+                let still = comparable.contains(Counter::XmitDiscards)
+                    && sheet.readings.columns[DISCARDS][row] == last.columns[DISCARDS][row];
+                if still && !owed && before.known & DETAILS == DETAILS {
                     reading.known |= DETAILS;
-                    reading.saturated |= DETAILS
-                        .iter()
-                        .filter(|&counter| last.get(row, counter) == Some(u16::MAX.into()))
-                        .collect();
-                } else {
+                    for counter in [Counter::SwitchLifetimeDiscards, Counter::HeadOfQueueDiscards] {
+                        if last.columns[counter.index()][row] == u64::from(u16::MAX) {
+                            reading.saturated.insert(counter);
+                        }
+                    }
+                } else if let port @ 1.. = plan.ends[row].port {
                     let ask = Ask { device, row: row as u32, port, what: What::Read(Block::DiscardDetails) };
                     sheet.submit(ask, Manner::Normal);
                 }

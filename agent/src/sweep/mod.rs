@@ -154,6 +154,11 @@ impl Sweeper {
         }
     }
 
+    /// Goes on from another agent's baselines.
+    pub fn resume(&mut self, ledger: Ledger) {
+        self.ledger = ledger;
+    }
+
     pub fn relabel(&mut self, labels: Labels) {
         self.scout.read_pkeys(labels.definitions.has_vfs());
         (self.labels, self.planned) = (labels, None);

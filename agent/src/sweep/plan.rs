@@ -35,6 +35,8 @@ pub(super) struct Plan {
     /// By row.
     pub ends: Vec<End>,
     pub device_of: Vec<u32>,
+    /// The line rate in the data counters' units; NaN where there is none.
+    pub words_per_us: Vec<f32>,
     /// Each row before it is asked. Those to ask are `NoResponse`.
     pub blank: Vec<Reading>,
     pub devices: Vec<Device>,
@@ -60,6 +62,9 @@ impl Plan {
             self.topology = Arc::new(chart.topology);
         }
         self.ends = chart.ends;
+        let rates = self.topology.capacities().iter().zip(self.topology.ports());
+        self.words_per_us =
+            rates.map(|(bytes, port)| (bytes / 1e6) as f32 / f32::from(port.word_bytes)).collect();
         let former: Vec<Option<Lid>> = self.devices.iter_mut().map(|device| device.lid.take()).collect();
         self.devices.iter_mut().for_each(|device| device.rows = 0..0);
         (self.device_of, self.blank) = Default::default();

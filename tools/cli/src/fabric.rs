@@ -49,7 +49,7 @@ pub enum IoChoice {
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Fabric")]
 pub struct FabricArgs {
-    /// umad[:DEVICE[:PORT]], ibsim[:SOCKNAME] or sim:SPEC [default: umad]
+    /// umad[:DEVICE[:PORT]], ibsim[:SOCKNAME] or sim:SPEC [default: umad, on the first active port]
     ///
     /// SPEC is fat-tree:K, opa-fat-tree:K, a file from ibnetdiscover, or a scenario .toml.
     #[arg(long, value_name = "FABRIC")]

@@ -287,6 +287,9 @@ fn busy_and_redirect_replies_are_followed() {
     bench.apply(Fault::Redirect { node: guid(&bench, "leaf-02-01"), lid: None, qp: 77 });
     assert!(all_ok(&bench.sweep()));
     assert_eq!(bench.sweep().info.mads_sent, 96, "the redirect is remembered");
+    let node = guid(&bench, "leaf-02-01");
+    bench.apply(Fault::Redirect { node, lid: None, qp: 1 });
+    assert!(all_ok(&bench.sweeps(4)), "and forgotten when it leads nowhere");
     bench.apply(Fault::Loss(Loss { busy: 0.2, ..Loss::default() }));
     assert!(all_ok(&bench.sweep()));
 }

@@ -27,6 +27,7 @@ pub struct Args {
     /// The subnet's M_Key
     #[arg(long, value_name = "KEY", value_parser = sweeping::m_key)]
     m_key: Option<u64>,
+    /// Print a row for each check
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
     #[command(flatten)]

@@ -58,6 +58,7 @@ Examples:
   madsweep pa filter 'utilization>900' 'congestion>=100' --agent URL --at 15m
   madsweep pa counters --lid 12 --port 1 --mode totals --agent URL")]
 pub struct Args {
+    /// What to ask; --help describes each
     query: Name,
     /// For focus: utilization, utilization-low, packet-rate, integrity, congestion, sma-congestion, bubble,
     /// security, routing, no-response, skipped, down, unexpected-clear, a vf- variant or a counter's name.
@@ -108,7 +109,8 @@ pub struct Args {
     /// The most rows to show [default: all, but 20 of a long table at a terminal]
     #[arg(long, value_name = "N")]
     limit: Option<String>,
-    #[arg(long, value_enum, default_value_t)]
+    /// How to print the rows
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
 }
 

@@ -49,7 +49,7 @@ pub struct Args {
     /// Stop after this many sweeps, and print a report
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     count: Option<u64>,
-    /// Of the report
+    /// How to print the report that --count asks for
     #[arg(long, default_value = "table", ignore_case = true)]
     format: Format,
     /// The fabric's name in the store and in metrics
