@@ -52,6 +52,8 @@ pub struct Samples {
     pub saturated: Int64Array,
     /// Neither we, a reboot nor a link coming up explains `cleared`.
     pub unexpected_clear: BooleanArray,
+    /// As in [`crate::Reading`]. The deltas are valid all the same.
+    pub clear_failed: BooleanArray,
     /// Omni-Path's indicator, 5 at best.
     pub link_quality: UInt8Array,
     /// By counter. Data is in bytes.

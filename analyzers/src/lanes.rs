@@ -46,6 +46,7 @@ pub(crate) fn narrowed(image: &Image, mask: impl Fn(usize) -> u32) -> Option<Ima
         cleared: combine(&|lane| &lane.cleared, |a, b| a | b),
         saturated: combine(&|lane| &lane.saturated, |a, b| a | b),
         unexpected_clear: whole.unexpected_clear.clone(),
+        clear_failed: whole.clear_failed.clone(),
         link_quality: UInt8Array::new_null(rows),
         deltas: Counter::ALL.map(|counter| combine(&|lane| lane.column(counter), i64::saturating_add)).into(),
         vls: Vec::new(),

@@ -27,6 +27,8 @@ pub struct Reading {
     pub status: Status,
     /// Omni-Path's indicator, 5 at best.
     pub link_quality: Option<u8>,
+    /// We asked for a clear after it, which was refused or not answered.
+    pub clear_failed: bool,
 }
 
 /// Raw values, a column for each counter.

@@ -9,7 +9,6 @@ pub mod attribute {
     pub const CLASS_PORT_INFO: u16 = 0x01;
     pub const SAMPLES_CONTROL: u16 = 0x10;
     pub const COUNTERS: u16 = 0x12;
-    pub const RCV_ERROR_DETAILS: u16 = 0x15;
     pub const XMIT_DISCARD_DETAILS: u16 = 0x16;
     pub const COUNTERS_EXTENDED: u16 = 0x1d;
 }

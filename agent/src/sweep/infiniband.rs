@@ -288,8 +288,13 @@ impl Reader {
                 self.model(ask).into_iter().for_each(|model| model.details.failed(now, lacks))
             }
             What::Tick => self.model(ask).into_iter().for_each(|model| model.tick_support.failed(now, lacks)),
-            What::Clear if failure == Failure::Silence => self.cleared(ask, false, sheet),
-            What::Clear => _ = self.clearing.remove(&ask.row),
+            What::Clear => {
+                sheet.readings.ports[ask.row as usize].clear_failed = true;
+                match failure {
+                    Failure::Silence => self.cleared(ask, false, sheet),
+                    Failure::Refused(_) => _ = self.clearing.remove(&ask.row),
+                }
+            }
             _ => {}
         }
     }

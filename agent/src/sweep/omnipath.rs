@@ -283,8 +283,11 @@ impl Reader {
                 self.read_ended(ask.device, get, sheet);
             }
             (Request::Knock(_), Failure::Refused(_)) => self.begin(ask.device, sheet),
-            (Request::Clear { row, clear }, Failure::Silence) => {
-                note_clear(row, clear, clear.counters, sheet)
+            (Request::Clear { row, clear }, _) => {
+                sheet.readings.ports[row as usize].clear_failed = true;
+                if failure == Failure::Silence {
+                    note_clear(row, clear, clear.counters, sheet);
+                }
             }
             _ => {}
         }

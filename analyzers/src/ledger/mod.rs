@@ -272,6 +272,7 @@ impl Ledger {
             cleared: cleared.into(),
             saturated: Int64Array::from_iter_values(now.ports.iter().map(|port| port.saturated.0 as i64)),
             unexpected_clear: BooleanArray::from(unexpected),
+            clear_failed: BooleanBuffer::collect_bool(rows, |row| now.ports[row].clear_failed).into(),
             link_quality: match now.ports.iter().any(|port| port.link_quality.is_some()) {
                 true => now.ports.iter().map(|port| port.link_quality).collect(),
                 false => UInt8Array::new_null(rows),

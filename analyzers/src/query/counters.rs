@@ -144,6 +144,7 @@ pub(super) fn counters(
         .column("mode", |_| mode.name())
         .column("interval_us", |of| of.flags.interval_us)
         .column("unexpected_clear", |of| of.flags.unexpected_clear)
+        .column("clear_failed", |of| image.samples.clear_failed.value(of.row))
         .column("cleared", |of| names(of.flags.cleared))
         .column("saturated", |of| names(of.flags.saturated));
     match part {

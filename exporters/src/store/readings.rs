@@ -240,6 +240,7 @@ impl Rebuilt {
                 narrow: reading.narrow & known,
                 saturated,
                 status,
+                clear_failed: samples.clear_failed.value(row),
                 link_quality: samples.link_quality.is_valid(row).then(|| samples.link_quality.value(row)),
             };
         }

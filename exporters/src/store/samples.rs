@@ -25,14 +25,18 @@ pub(super) fn key_columns(image: &Image) -> Vec<Int64Array> {
 }
 
 fn values(samples: &Samples) -> impl Iterator<Item = Int64Array> {
-    let mut unexpected = vec![0; samples.status.len()];
-    samples.unexpected_clear.values().set_indices().for_each(|row| unexpected[row] = 1);
+    let flags = |column: &BooleanArray| {
+        let mut numbers = vec![0; column.len()];
+        column.values().set_indices().for_each(|row| numbers[row] = 1);
+        numbers.into()
+    };
     let fixed = [
         Int64Array::from_iter_values(samples.status.iter().map(|&status| status as i64)),
         samples.interval_us.clone(),
         samples.cleared.clone(),
         samples.saturated.clone(),
-        unexpected.into(),
+        flags(&samples.unexpected_clear),
+        flags(&samples.clear_failed),
         samples.link_quality.unary(i64::from),
     ];
     fixed.into_iter().chain(samples.deltas.iter().cloned())
@@ -154,6 +158,7 @@ fn samples(draft: Vec<Builder>, zeros: &ScalarBuffer<i64>) -> Samples {
         cleared: never_null(next()),
         saturated: never_null(next()),
         unexpected_clear: BooleanArray::from_unary(&never_null(next()), |flag| flag != 0),
+        clear_failed: BooleanArray::from_unary(&never_null(next()), |flag| flag != 0),
         link_quality: match next() {
             quality if quality.null_count() == quality.len() => UInt8Array::new_null(quality.len()),
             quality => quality.unary(|value| value as u8),

@@ -243,6 +243,21 @@ fn a_stuck_wait_counter_is_null_and_flagged_until_the_user_asks_for_clears() {
 }
 
 #[test]
+fn a_clear_that_is_not_answered_is_flagged() {
+    let scenario = format!("{SMALL}[[devices]]\ngeneration = 'extended'");
+    let mut bench = Bench::with(&scenario, Settings { clear_saturating: true, ..settings() });
+    let node = guid(&bench, HOST);
+    bench.apply(Fault::CounterRate { node, port: 1, counter: Counter::SymbolErrors, per_second: 60_000.0 });
+    assert_eq!(bench.sweeps(5).samples.clear_failed.true_count(), 0);
+    bench.apply(Fault::Loss(Loss { drop: 0.2, ..Loss::default() }));
+    let image = std::iter::repeat_with(|| bench.sweep())
+        .take(60)
+        .find(|image| image.samples.clear_failed.true_count() > 0)
+        .unwrap();
+    assert!(image.samples.clear_failed.value(row(&image, node, 1)) && status(&image, node, 1) == Status::Ok);
+}
+
+#[test]
 fn what_a_device_lacks_is_not_asked_for_in_every_sweep() {
     let ids = [attribute::CLASS_PORT_INFO, attribute::COUNTERS_EXTENDED, attribute::XMIT_DISCARD_DETAILS];
     for (attribute, refusal) in

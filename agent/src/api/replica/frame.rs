@@ -243,6 +243,7 @@ fn write_readings(out: &mut impl Write, readings: &Readings) -> io::Result<()> {
             .column("narrow", |&row| ports[row].narrow.0)
             .column("saturated", |&row| ports[row].saturated.0)
             .column("status", |&row| ports[row].status as u64)
+            .column("clear_failed", |&row| u64::from(ports[row].clear_failed))
             .column("link_quality", |&row| ports[row].link_quality.map(u64::from));
         for counter in Counter::ALL {
             let column = &readings.columns[counter.index()];
@@ -260,6 +261,7 @@ fn read_readings(input: &mut &[u8], rows: usize, clock: Clock) -> Result<Reading
         let (at_us, status) = (section.numbers::<u64>("at_us")?, section.numbers::<usize>("status")?);
         let (known, narrow) = (sets(section, "known")?, sets(section, "narrow")?);
         let (saturated, link_quality) = (sets(section, "saturated")?, section.optional("link_quality")?);
+        let clear_failed = section.numbers::<u8>("clear_failed")?;
         for row in section.rows() {
             let fits =
                 |status: &&Status| at_us[row] <= LARGEST && (**status == Status::Ok || known[row].is_empty());
@@ -270,6 +272,7 @@ fn read_readings(input: &mut &[u8], rows: usize, clock: Clock) -> Result<Reading
                 narrow: narrow[row],
                 saturated: saturated[row],
                 link_quality: link_quality[row],
+                clear_failed: clear_failed[row] != 0,
             };
         }
         let any = known.iter().fold(CounterSet::NONE, |any, &set| any | set);

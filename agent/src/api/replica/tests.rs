@@ -56,8 +56,15 @@ fn swept(topology: &Arc<Topology>, (run, id, second): (i64, u64, i64), errors: u
     readings.provide(known);
     for row in 0..topology.len() - 1 {
         let (narrow, at_us) = (CounterSet::of(&[Counter::LinkDowned]), second * 1_000_000);
-        readings.ports[row] =
-            Reading { at_us, known, narrow, saturated: narrow, status: Status::Ok, link_quality: Some(4) };
+        readings.ports[row] = Reading {
+            at_us,
+            known,
+            narrow,
+            saturated: narrow,
+            status: Status::Ok,
+            link_quality: Some(4),
+            clear_failed: true,
+        };
         readings.columns[Counter::RcvErrors.index()][row] = errors;
         readings.columns[Counter::XmitBytes.index()][row] = u64::MAX - row as u64;
     }

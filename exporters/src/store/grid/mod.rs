@@ -63,6 +63,7 @@ pub(super) fn sample_columns() -> impl Iterator<Item = Column> {
         required("cleared", Kind::Count),
         required("saturated", Kind::Count),
         required("unexpected_clear", Kind::Flag),
+        required("clear_failed", Kind::Flag),
         nullable("link_quality", Kind::Byte),
     ];
     fixed.into_iter().chain(Counter::ALL.map(|counter| nullable(counter.name(), Kind::Count)))

@@ -118,6 +118,7 @@ impl World {
                     narrow: known & CounterSet::of(&[Counter::SymbolErrors]),
                     saturated: saturated & known,
                     status,
+                    clear_failed: row % 7 == 3,
                     link_quality: port.is_host.then(|| self.random.u8(1..=5)),
                 };
                 COUNTERS

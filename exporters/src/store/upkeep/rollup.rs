@@ -131,7 +131,7 @@ impl Composite {
             let fold: fn(i64, i64) -> i64 = match column.name {
                 "ts" | "sweep" | "last_sweep" | "guid" | "port" | "vl" => continue,
                 "status" => worse,
-                "cleared" | "saturated" | "unexpected_clear" => |a, b| a | b,
+                "cleared" | "saturated" | "unexpected_clear" | "clear_failed" => |a, b| a | b,
                 "link_quality" => i64::min,
                 name if PEAKS.iter().any(|peak| peak.0 == name) => i64::max,
                 _ => i64::saturating_add,
