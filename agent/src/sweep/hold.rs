@@ -22,7 +22,7 @@ struct Suspect {
     since: Nanos,
     lid: Option<mad_codec::Lid>,
     /// What its rows read then, and which counters have fallen since their baselines. If the device
-    /// turns out to be itself, those were cleared, even if they pass their old values meanwhile.
+    /// turns out to be itself, those may have been cleared, even if they pass their old values meanwhile.
     seen: HashMap<PortKey, (Values, CounterSet)>,
 }
 
@@ -193,7 +193,7 @@ impl Hold {
                 suspect.seen.clear();
             }
             let confirmed = scout.confirmed_since(device.end, suspect.since);
-            for row in rows.into_iter().filter(|_| !confirmed) {
+            for &row in rows.iter().filter(|_| !confirmed) {
                 let current = values(now, row);
                 let (before, fell) = suspect
                     .seen
@@ -203,14 +203,16 @@ impl Hold {
                 *before = current;
                 now.discard(row, Status::Skipped);
             }
-            if confirmed {
-                let fallen = suspect.seen.iter().filter(|(_, (_, fell))| !fell.is_empty());
-                restarts.extend(fallen.map(|(&key, &(_, counters))| Restart {
-                    key,
-                    counters,
-                    unknown: CounterSet::NONE,
-                    unexpected: true,
-                }));
+            for (&key, &(_, counters)) in
+                suspect.seen.iter().filter(|(_, seen)| confirmed && !seen.1.is_empty())
+            {
+                // A counter that is above its baseline again has either passed it, or the low reading was
+                // another device's, which had the LID for a while.
+                let row = rows.iter().find(|&&row| plan.topology.keys()[row] == key);
+                let still_low =
+                    row.map(|&row| signs(plan, row, &values(now, row), &values(last, row), 0).fell);
+                let unknown = counters & !still_low.unwrap_or_default();
+                restarts.push(Restart { key, counters, unknown, unexpected: true });
             }
             !confirmed
         });

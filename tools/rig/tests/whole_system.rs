@@ -268,6 +268,12 @@ fn stored_deltas_add_up_to_what_the_hardware_gained() {
     simulate_seeds(Technology::InfiniBand, "0..200");
 }
 
+/// Beyond the usual ones, these reach rare cases.
+#[test]
+fn they_do_on_rare_seeds() {
+    [1749].into_iter().for_each(|seed| simulate(Technology::InfiniBand, seed));
+}
+
 #[test]
 fn they_do_on_omni_path_too() {
     simulate_seeds(Technology::OmniPath, "0..30");
