@@ -2,7 +2,7 @@ use super::*;
 
 #[test]
 fn the_demo_loads() {
-    assert_eq!(Fabric::new(&Scenario::demo()).ports().len(), 6144);
+    assert_eq!(Fabric::new(&Scenario::demo()).ports().len(), 6144 - 2, "one link is down");
 }
 
 #[test]
