@@ -131,7 +131,7 @@ fn the_readmes_query_reads_the_demos_store() {
     let dir = tempfile::tempdir().unwrap();
     succeeds(madsweep(["demo"]).current_dir(&dir));
     let sql = include_str!("../../../README.md").split("```sql").nth(1).unwrap().split("```").next().unwrap();
-    let program = "import sys, duckdb; print(duckdb.sql(sys.argv[1]).fetchone())";
+    let program = "import sys, duckdb; print(duckdb.sql(sys.argv[1]).fetchall()[0])";
     let worst = succeeds(std::process::Command::new("python3").args(["-c", program, sql]).current_dir(&dir));
     assert!(worst.starts_with("('leaf-03-02', 11, "), "{worst}");
 }
