@@ -10,7 +10,7 @@ use crate::measure::{Runs, built, first_row};
 
 /// The argument with which the guest runs this program.
 pub const FLOOR: &str = "floor-in-guest";
-const PORTS: f64 = 12_000.0;
+const PORTS: f64 = 6144.0;
 
 /// Prints the microseconds of a sweep.
 pub fn floor(window: usize) {
@@ -27,7 +27,7 @@ pub fn run() {
         for window in 64 4096; do
             {} {FLOOR} $window
             for io in uring poll; do
-                $sweep --count 7 --window $window --io $io --store $io$window | tr -d '\n'; echo
+                $sweep --count 5 --window $window --io $io --store $io$window | tr -d '\n'; echo
             done
         done
         for count in 2 6; do
@@ -37,7 +37,7 @@ pub fn run() {
         "#,
         this.file_name().unwrap().display()
     );
-    let guest = Guest::new("fat-tree:20").receive_queue(8192).icount();
+    let guest = Guest::new("fat-tree:16").receive_queue(8192).icount();
     let output = guest.program(built("madsweep")).program(&this).program("strace").run(&script);
     let lines: Vec<&str> = output.lines().collect();
     let per_mad = |microseconds: f64| microseconds * 1e3 / PORTS;

@@ -4,7 +4,7 @@
 //! When a reading looks like that, the scout asks the device for its GUID and LID. Until it has, the
 //! device's rows are skipped, which loses nothing: its next delta covers the gap.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use analyzers::{PortKey, Readings, Restart, Status};
 use mad_codec::{Counter, CounterSet};
@@ -106,8 +106,17 @@ impl Hold {
         self.suspects.entry(device).or_default().since = Nanos::MAX;
     }
 
-    /// We have cleared these, so their fall in the next sweep is no cause for doubt.
-    pub fn expect(&mut self, clears: &[Restart]) {
+    /// We have cleared these, so their fall in the next sweep is no cause for doubt. Where the reading
+    /// before it was dropped, the clear too may have reached another device, and its outcome is unknown.
+    pub fn expect(&mut self, clears: &mut [Restart], plan: &Plan, now: &Readings) {
+        let rows =
+            plan.topology.keys().iter().zip(&now.ports).take(if clears.is_empty() { 0 } else { usize::MAX });
+        let dropped: HashSet<&PortKey> =
+            rows.filter(|(_, row)| row.status == Status::Skipped).map(|(key, _)| key).collect();
+        clears
+            .iter_mut()
+            .filter(|clear| dropped.contains(&clear.key))
+            .for_each(|clear| clear.unknown = clear.counters);
         self.cleared = clears.iter().map(|clear| (clear.key, clear.counters)).collect();
     }
 

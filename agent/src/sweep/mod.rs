@@ -226,8 +226,8 @@ impl Sweeper {
 
         let readings = Arc::new(std::mem::take(&mut self.readings));
         let (samples, restarts) = self.ledger.advance(&self.plan.topology, &readings);
+        self.hold.expect(&mut self.notes.clears, &self.plan, &readings);
         self.ledger.expect(&self.notes.clears);
-        self.hold.expect(&self.notes.clears);
         let (duration, after) = (link.transport.now() - started, self.engine.tally(Lane::General));
         let smps = self.smps_sent();
         let mut managers = self.scout.managers(&self.managers, &self.labels);
