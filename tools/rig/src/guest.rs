@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use crate::output_of;
 
-const TIME_LIMIT: &str = "300s";
+const TIME_LIMIT: &str = "600s";
 
 /// A guest that is yet to boot. It has busybox, and one adapter, `test0`.
 ///
