@@ -126,7 +126,7 @@ pub fn on_the_model() {
         let theirs = Runs::of(if service == "70us" { 3 } else { 1 }, || wall_ms(|| output_of(&mut query)));
         println!("  ibqueryerrors: {theirs} ms, {:.1}× ours", theirs.over(&ours.wall_ms));
 
-        for window in [128, 500, 2000] {
+        for window in [128, 500] {
             let opensm = preload.opensm(None, &perfmgr_conf(window, period_s));
             let (wall, cpu) = perfmgr(&opensm);
             let errors = opensm.log().matches("ERR 54").count();
