@@ -1,5 +1,8 @@
 //! Sweeps through the kernel's own ib_umad, in a qemu guest.
 
+mod common;
+
+use common::dumped;
 use rig::Guest;
 use serde_json::Value;
 
@@ -33,12 +36,12 @@ fn both_back_ends_agree_with_perfquery_and_the_agent_outlives_its_port() {
         madsweep doctor
 
         said() { until grep -q "$1" log; do sleep 0.2; done; }
+        newest() { wget -qO- http://127.0.0.1:9315/api/v1/pa/image | sed -n "s/.*\"sweep\":\([0-9]*\),.*$1.*/\1/p"; }
         all_read() {
-            first=$(madsweep pa image --agent http://127.0.0.1:9315 --format csv | tail -1 | cut -d, -f2)
-            until madsweep pa image --agent http://127.0.0.1:9315 --at $((first + 2)); do sleep 0.3; done
-            until madsweep pa image --agent http://127.0.0.1:9315 --format json |
-                grep '"no_response_ports":0,"skipped_nodes":0,"skipped_ports":0,"down_ports":0'; do sleep 0.3; done
-        } >/dev/null 2>&1
+            before=$(newest)
+            read='"no_response_ports":0,"skipped_nodes":0,"skipped_ports":0,"down_ports":0'
+            until [ "$(($(newest "$read") + 0))" -gt $((before + 1)) ]; do sleep 0.3; done
+        }
         madsweep run --interval 300ms --listen 127.0.0.1:9315 --token-file token 2>log &
         said sweeping
         hca pull; said 'waiting for it to return'
@@ -56,17 +59,7 @@ fn both_back_ends_agree_with_perfquery_and_the_agent_outlives_its_port() {
     "#;
     let output = with_madsweep(Guest::with_scenario(scenario)).program("perfquery").run(script);
     let [theirs, uring, uring_raw, poll, poll_raw, doctor, unprivileged] = parts(&output);
-    let read = |label: &str| {
-        theirs
-            .lines()
-            .find(|line| line.starts_with(label))
-            .unwrap()
-            .rsplit('.')
-            .next()
-            .unwrap()
-            .parse::<u64>()
-            .unwrap()
-    };
+    let read = |label| dumped(theirs, label);
     for (report, raw) in [(row(uring), row(uring_raw)), (row(poll), row(poll_raw))] {
         assert_eq!([&report["ok_ports"], &report["mads_timed_out"], &raw["symbol_errors"]], [96, 0, 4242]);
         let ours = ["xmit_data", "rcv_data", "rcv_packets", "symbol_errors"].map(|name| &raw[name]);

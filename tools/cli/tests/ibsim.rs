@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::Command;
 
-use common::{Running, madsweep, rows, succeeds};
+use common::{Running, dumped, madsweep, rows, succeeds};
 use rig::{Ibsim, output_of, wait_until};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -80,17 +80,7 @@ fn counters_set_between_sweeps_are_exact_deltas_and_head_the_focus_list() {
         );
         let theirs = output_of(ibsim.tool("perfquery").args([&lid, &port]))
             + &output_of(ibsim.tool("perfquery").args(["-x", &lid, &port]));
-        let read = |label: &str| {
-            theirs
-                .lines()
-                .rfind(|line| line.starts_with(label))
-                .unwrap()
-                .rsplit('.')
-                .next()
-                .unwrap()
-                .parse::<u64>()
-                .unwrap()
-        };
+        let read = |label| dumped(&theirs, label);
         assert_eq!(
             [&raw["symbol_errors"], &raw["rcv_errors"], &raw["multicast_xmit_packets"]],
             ["SymbolErrorCounter:", "PortRcvErrors:", "PortMulticastXmitPkts:"].map(read)

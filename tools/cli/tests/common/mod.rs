@@ -40,6 +40,14 @@ pub fn rows(command: &mut Command) -> Vec<Value> {
     serde_json::from_str(&text).unwrap_or_else(|error| panic!("{error}:\n{text}"))
 }
 
+/// The number on the last of perfquery's lines that begins with `label`.
+#[track_caller]
+pub fn dumped(output: &str, label: &str) -> u64 {
+    let line = output.lines().rfind(|line| line.starts_with(label));
+    line.and_then(|line| line.rsplit('.').next()?.parse().ok())
+        .unwrap_or_else(|| panic!("no {label} in {output}"))
+}
+
 /// A child that is killed when dropped, with the lines of its standard output and error.
 pub struct Running {
     process: Process,
