@@ -22,13 +22,13 @@ struct Weather {
 }
 
 struct Run {
-    engine: Engine<u32>,
+    engine: Engine<usize>,
     random: fastrand::Rng,
     now: Nanos,
     wire: BTreeMap<(Nanos, u64), (Lid, Mad)>,
     sent: u64,
-    outcomes: HashMap<u32, Result<(), Failure>>,
-    submitted: u32,
+    outcomes: HashMap<usize, Result<(), Failure>>,
+    submitted: usize,
     smallest_window: usize,
 }
 
@@ -51,16 +51,17 @@ impl Run {
     }
 
     /// Sends `each` requests to each of `devices`, and runs until all have ended.
-    fn round(&mut self, devices: impl Iterator<Item = u32>, each: u32, weather: Weather) {
+    fn round(&mut self, devices: impl Iterator<Item = u32>, each: u8, weather: Weather) {
         let mut device_of = HashMap::new();
         for device in devices {
             let target = self.engine.add_target(lane(device), Lid(device));
-            for _ in 0..each {
-                let manner =
-                    if self.random.u8(..8) == 0 { Manner::Tentative { attempts: 4 } } else { Manner::Normal };
-                self.engine.submit(target, self.submitted, manner);
-                device_of.insert(self.submitted, device);
-                self.submitted += 1;
+            let mut left = each;
+            while left > 0 {
+                let (more, tentative) = (self.random.u8(..left.min(3)), self.random.u8(..8) == 0);
+                let manner = if tentative { Manner::Tentative { attempts: 4 } } else { Manner::Normal };
+                self.engine.submit_run(target, self.submitted, more, manner);
+                device_of.extend((0..=more).map(|nth| (self.submitted + usize::from(nth), device)));
+                (self.submitted, left) = (self.submitted + usize::from(more) + 1, left - more - 1);
             }
         }
         let (limits, mut outbox) = (*self.engine.limits(), Outbox::new(1));
@@ -68,7 +69,7 @@ impl Run {
             self.engine.transmit(self.now, &mut outbox, |token, mad| {
                 let class =
                     if lane(device_of[token]) == Lane::Smp { class::SMP_LID_ROUTED } else { class::PMA };
-                Header::request(class, method::GET, 0x12, *token).encode(mad);
+                Header::request(class, method::GET, 0x12, *token as u32).encode(mad);
             });
             assert!(self.engine.outstanding(Lane::General) <= limits.window);
             assert!(self.engine.outstanding(Lane::Smp) <= limits.smp_window);
@@ -89,7 +90,7 @@ impl Run {
                 {
                     assert_eq!(
                         (Header::decode(&mad).unwrap().modifier, lid),
-                        (token, Lid(device_of[&token]))
+                        (token as u32, Lid(device_of[&token]))
                     );
                     assert_eq!(self.outcomes.insert(token, Ok(())), None, "request {token} ended twice");
                 }
@@ -99,7 +100,7 @@ impl Run {
                 assert_eq!(self.outcomes.insert(token, Err(failure)), None, "request {token} ended twice");
             }
         }
-        assert_eq!(self.outcomes.len(), self.submitted as usize);
+        assert_eq!(self.outcomes.len(), self.submitted);
     }
 
     /// Where every reply comes once and in time, what is on the wire is what is outstanding.
@@ -141,7 +142,7 @@ proptest! {
     fn each_request_ends_once_and_no_window_is_exceeded(
         seed: u64,
         (window, smp_window, per_target) in (1..64usize, 1..9usize, 1..6u8),
-        (devices, each) in (1..40u32, 1..12u32),
+        (devices, each) in (1..40u32, 1..12u8),
         (loss, late, repeat, busy, wrong) in (chance(), chance(), chance(), chance(), chance()),
         dead_every in proptest::option::of(2..9u32),
         max_rate in proptest::option::of(100..100_000u32),
@@ -151,7 +152,7 @@ proptest! {
         run.round(1..=devices, each, weather);
         if loss + late + busy + wrong == 0.0 && dead_every.is_none() {
             prop_assert!(run.outcomes.values().all(Result::is_ok));
-            prop_assert_eq!(run.sent, u64::from(run.submitted));
+            prop_assert_eq!(run.sent, run.submitted as u64);
         }
     }
 }

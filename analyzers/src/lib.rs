@@ -22,7 +22,7 @@ pub use at::At;
 pub use definitions::{Definitions, GroupDefinitions, PortTables, Thresholds, VfDefinitions, Weights};
 pub use host_list::HostList;
 pub use image::{Image, Samples, Status, SubnetManager, SweepInfo};
-pub use ledger::{Baseline, Ledger, Restart};
+pub use ledger::{Baseline, Gains, Ledger, Restart};
 pub use readings::{Clock, Reading, Readings};
 pub use scoring::{Category, Scoring, Weight};
 pub use topology::{Group, Node, Port, PortKey, Topology, VirtualFabric};

@@ -137,6 +137,7 @@ impl Counter {
         self.declaration().name
     }
 
+    #[inline(always)]
     pub const fn unit(self) -> Unit {
         self.declaration().unit
     }
@@ -171,6 +172,7 @@ impl CounterSet {
     }
 
     /// The counters from `first` to `last` in the table, both included.
+    #[inline]
     pub const fn span(first: Counter, last: Counter) -> CounterSet {
         CounterSet((2 << last as u64) - (1 << first as u64))
     }
@@ -208,7 +210,7 @@ impl std::fmt::Debug for CounterSet {
 
 impl FromIterator<Counter> for CounterSet {
     fn from_iter<I: IntoIterator<Item = Counter>>(counters: I) -> Self {
-        counters.into_iter().fold(Self::NONE, |set, counter| set | Self::of(&[counter]))
+        counters.into_iter().fold(Self::NONE, |set, counter| CounterSet(set.0 | 1 << counter as u64))
     }
 }
 

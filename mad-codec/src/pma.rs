@@ -1,6 +1,6 @@
 //! InfiniBand performance management: what a device offers, and its port counters.
 
-use crate::counter::{Position, Visit};
+use crate::counter::{Position, Unit, Visit};
 use crate::field::{Field, wire_struct};
 use crate::header::{Header, class, method};
 use crate::{Counter, CounterSet, Lid, Mad};
@@ -56,14 +56,15 @@ wire_struct! {
 
 impl ClassPortInfo {
     /// The counters that mean something in `block` on this device. The other fields may hold anything.
+    #[inline]
     pub fn valid(&self, block: Block) -> CounterSet {
         use Counter::*;
         let when = |present: bool, set: CounterSet| if present { set } else { CounterSet::NONE };
         let has = |bit: u16| self.capabilities & bit != 0;
         let traffic = CounterSet::span(XmitBytes, RcvPackets);
         let errors = CounterSet::span(SymbolErrors, Vl15Dropped)
-            | when(has(capability::XMIT_WAIT), CounterSet::of(&[XmitWait]))
-            | when(has(capability::QP1_DROPPED), CounterSet::of(&[Qp1Dropped]));
+            | when(has(capability::XMIT_WAIT), const { CounterSet::of(&[XmitWait]) })
+            | when(has(capability::QP1_DROPPED), const { CounterSet::of(&[Qp1Dropped]) });
         let casts = CounterSet::span(UnicastXmitPackets, MulticastRcvPackets);
         match block {
             Block::Basic => traffic | errors,
@@ -153,6 +154,23 @@ impl Block {
                 Counter::unrolled(&mut Decoder(Block::DiscardDetails, data, wanted, sink))
             }
         }
+    }
+
+    /// Whether any field that counts errors is above zero. On most ports none is.
+    #[inline(always)]
+    pub fn has_errors(self, data: &Data) -> bool {
+        struct Any<'a>(Block, &'a Data, u64);
+        impl Visit for Any<'_> {
+            #[inline(always)]
+            fn counter(&mut self, counter: Counter) {
+                if let (Some(at), Unit::Errors) = (self.0.position(counter), counter.unit()) {
+                    self.2 |= at.field.get(self.1);
+                }
+            }
+        }
+        let mut any = Any(self, data, 0);
+        Counter::unrolled(&mut any);
+        any.2 != 0
     }
 
     /// Writes counters as a device does: each stops at all ones.

@@ -28,6 +28,18 @@ const SLOT_BITS: u32 = 14;
 /// How often a request is sent again after a busy or redirect reply.
 const MAX_DEFERRALS: u8 = 8;
 
+/// Stands for a request until its bytes are needed.
+pub trait Token: Copy {
+    /// Becomes the next request of a run.
+    fn advance(&mut self);
+}
+
+impl Token for usize {
+    fn advance(&mut self) {
+        *self += 1;
+    }
+}
+
 /// SMPs have no flow control and compete with the subnet manager, so they are limited apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
@@ -95,6 +107,7 @@ struct Flight<T> {
     target: Target,
     lane: Lane,
     state: State,
+    /// While it backs off, when it may go again.
     sent_at: Nanos,
     /// What the reply must carry.
     lid: Lid,
@@ -110,9 +123,7 @@ enum State {
     /// Its target answers promptly, so it counts as lost early once a later request is answered.
     Hasty,
     /// Answered "busy"; it keeps its slot until it may go again.
-    BackingOff {
-        until: Nanos,
-    },
+    BackingOff,
 }
 
 struct Slot<T> {
@@ -141,7 +152,7 @@ pub struct Engine<T> {
     latest_round_trips: (Nanos, u32),
 }
 
-impl<T: Copy> Engine<T> {
+impl<T: Token> Engine<T> {
     pub fn new(limits: Limits, port: LocalPort) -> Engine<T> {
         assert!((1..=Limits::MAX_WINDOW).contains(&limits.window), "the window is checked where it is read");
         assert!((1..=Limits::MAX_SMP_WINDOW).contains(&limits.smp_window), "likewise the SMP window");
@@ -183,13 +194,22 @@ impl<T: Copy> Engine<T> {
         self.schedule.set_lid(target, lid);
     }
 
-    #[inline]
     pub fn submit(&mut self, target: Target, token: T, manner: Manner) {
+        self.submit_run(target, token, 0, manner);
+    }
+
+    /// Submits `token` and `more` that follow it, for the cost of one.
+    #[inline]
+    pub fn submit_run(&mut self, target: Target, token: T, more: u8, manner: Manner) {
         let (tentative, attempts_left) = match manner {
             Manner::Normal => (false, self.limits.attempts),
             Manner::Tentative { attempts } => (true, attempts.min(self.limits.attempts)),
         };
-        self.schedule.push(target, Request { token, tentative, attempts_left, deferrals: 0, retry: false });
+        self.schedule.push(
+            target,
+            Request { token, tentative, attempts_left, deferrals: 0, retry: false },
+            more,
+        );
     }
 
     /// Whether more targets with work would keep `lane` fuller.
@@ -222,24 +242,34 @@ impl<T: Copy> Engine<T> {
     /// Puts all that may leave now into `outbox`. `encode` writes a request into a zeroed MAD.
     #[inline]
     pub fn transmit(&mut self, now: Nanos, outbox: &mut Outbox, mut encode: impl FnMut(&T, &mut Mad)) {
-        for lane in [Lane::Smp, Lane::General] {
-            let allowed = self.pace.as_ref().map_or(usize::MAX, |pace| pace.available(now));
-            let mut sent = 0;
-            for _ in 0..self.room(lane).min(allowed) {
-                let Some((target, request)) = self.schedule.pop(lane) else { break };
-                self.launch(now, lane, target, request, outbox, &mut encode);
-                sent += 1;
-            }
-            if sent > 0 {
-                self.tallies[lane as usize].sent += sent as u64;
-                self.pace.iter_mut().for_each(|pace| pace.spend(now, sent));
-                self.next_check = self.next_check.min(now + self.haste());
-            }
-        }
+        self.transmit_lane(Lane::Smp, now, outbox, &mut encode);
+        self.transmit_lane(Lane::General, now, outbox, &mut encode);
         self.peak_outstanding = self.peak_outstanding.max(self.outstanding(Lane::General));
     }
 
-    #[inline]
+    #[inline(always)]
+    fn transmit_lane(
+        &mut self,
+        lane: Lane,
+        now: Nanos,
+        outbox: &mut Outbox,
+        encode: &mut impl FnMut(&T, &mut Mad),
+    ) {
+        let allowed = self.pace.as_ref().map_or(usize::MAX, |pace| pace.available(now));
+        let mut sent = 0;
+        for _ in 0..self.room(lane).min(allowed) {
+            let Some((target, request)) = self.schedule.pop(lane) else { break };
+            self.launch(now, lane, target, request, outbox, encode);
+            sent += 1;
+        }
+        if sent > 0 {
+            self.tallies[lane as usize].sent += sent as u64;
+            self.pace.iter_mut().for_each(|pace| pace.spend(now, sent));
+            self.next_check = self.next_check.min(now + self.haste());
+        }
+    }
+
+    #[inline(always)]
     fn launch(
         &mut self,
         now: Nanos,
@@ -292,8 +322,8 @@ impl<T: Copy> Engine<T> {
     pub fn receive(&mut self, frame: &Frame<'_>) -> Option<T> {
         let header = Header::decode(frame.mad)?;
         let index = (header.tid & ((1 << SLOT_BITS) - 1)) as usize;
-        let flight = self.slots.get(index).filter(|slot| slot.tid == header.tid)?.flight?;
-        if matches!(flight.state, State::BackingOff { .. }) {
+        let flight = self.slots.get(index).filter(|slot| slot.tid == header.tid)?.flight.as_ref()?;
+        if flight.state == State::BackingOff {
             return None;
         }
         if frame.timed_out {
@@ -304,36 +334,33 @@ impl<T: Copy> Engine<T> {
         // It gives only the low half of a longer LID.
         let source = frame.lid.0 as u16 == flight.lid.0 as u16 || flight.class == class::SMP_DIRECTED;
         let whole = frame.mad.len() >= self.port.shortest_reply || flight.class == class::SA;
-        if !(source
-            && whole
-            && header.is_response()
-            && (header.class, header.attribute) == (flight.class, flight.attribute))
-            && !(source && header.is_response() && header.outcome().is_redirect())
-        {
+        let fitting = whole && (header.class, header.attribute) == (flight.class, flight.attribute);
+        if !(source && header.is_response() && (fitting || header.outcome().is_redirect())) {
             return None;
         }
-        let round_trip = frame.at.saturating_sub(flight.sent_at);
+        let Flight { target, sent_at, .. } = *flight;
+        let round_trip = frame.at.saturating_sub(sent_at);
         if round_trip != self.latest_round_trips.0 {
             self.round_trips_us();
         }
         self.latest_round_trips = (round_trip, self.latest_round_trips.1 + 1);
-        self.newest_answered = self.newest_answered.max(flight.sent_at);
-        self.schedule.answered(flight.target, round_trip < self.haste() / 4);
-        if header.outcome() != Status::OK {
-            self.declined(index, flight, header.outcome(), frame);
+        self.newest_answered = self.newest_answered.max(sent_at);
+        self.schedule.answered(target, round_trip < self.haste() / 4);
+        if header.status != Status::OK && header.outcome() != Status::OK {
+            self.declined(index, header.outcome(), frame);
             return None;
         }
-        self.release(index);
-        Some(flight.request.token)
+        Some(self.release(index).request.token)
     }
 
     #[cold]
-    fn declined(&mut self, index: usize, mut flight: Flight<T>, status: Status, frame: &Frame<'_>) {
+    fn declined(&mut self, index: usize, status: Status, frame: &Frame<'_>) {
+        let mut flight = self.slots[index].flight.expect("the slot is in use");
         flight.request.deferrals += 1;
         let patient = flight.request.deferrals <= MAX_DEFERRALS;
         if status.is_busy() && patient {
             let until = frame.at + (self.limits.timeout << flight.request.deferrals >> MAX_DEFERRALS);
-            self.slots[index].flight = Some(Flight { state: State::BackingOff { until }, ..flight });
+            self.slots[index].flight = Some(Flight { state: State::BackingOff, sent_at: until, ..flight });
             self.next_check = self.next_check.min(until);
             return;
         }
@@ -344,7 +371,7 @@ impl<T: Copy> Engine<T> {
         {
             Some(address) => {
                 self.schedule.redirect(flight.target, Some(address));
-                self.schedule.push(flight.target, flight.request);
+                self.schedule.push(flight.target, flight.request, 0);
             }
             None => self.failures.push_back((flight.request.token, Failure::Refused(status))),
         }
@@ -362,7 +389,7 @@ impl<T: Copy> Engine<T> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn release(&mut self, index: usize) -> Flight<T> {
         let flight = self.slots[index].flight.take().expect("the slot is in use");
         self.free[flight.lane as usize].push(index as u16);
@@ -381,7 +408,7 @@ impl<T: Copy> Engine<T> {
                 self.schedule.redirect(target, None);
                 self.failures.push_back((request.token, Failure::Silence));
             }
-            _ => self.schedule.push(target, request),
+            _ => self.schedule.push(target, request, 0),
         }
         if !request.tentative && self.schedule.missed(target, sent_at, now, self.limits.attempts) {
             self.schedule.drain(target, |token| self.failures.push_back((token, Failure::Silence)));
@@ -397,16 +424,16 @@ impl<T: Copy> Engine<T> {
         for index in 0..self.slots.len() {
             let Some(flight) = self.slots[index].flight else { continue };
             let due = match flight.state {
-                State::BackingOff { until } => until,
+                State::BackingOff => flight.sent_at,
                 State::Hasty if self.newest_answered > flight.sent_at => flight.sent_at + self.haste(),
                 _ => flight.sent_at + self.limits.timeout,
             };
             match flight.state {
                 State::Hasty if due > now => next = next.min(due).min(now + self.haste()),
                 _ if due > now => next = next.min(due),
-                State::BackingOff { .. } => {
+                State::BackingOff => {
                     self.release(index);
-                    self.schedule.push(flight.target, flight.request);
+                    self.schedule.push(flight.target, flight.request, 0);
                 }
                 _ => self.time_out(now, index),
             }

@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use mad_codec::Lid;
 use mad_codec::umad::Address;
 
-use super::Lane;
+use super::{Lane, Token};
 use crate::Nanos;
 
 /// A device that requests go to.
@@ -24,6 +24,13 @@ pub(super) struct Request<T> {
     pub retry: bool,
     pub attempts_left: u8,
     pub deferrals: u8,
+}
+
+/// In a queue: a request, and how many of its successors follow it.
+struct Run<T> {
+    request: Request<T>,
+    more: u8,
+    next: u32,
 }
 
 const END: u32 = u32::MAX;
@@ -44,8 +51,8 @@ pub(super) struct Peer {
     pub prompt: bool,
     lane: Lane,
     outstanding: u8,
-    /// A bit for each tier's list that holds it. An entry may be stale, and is checked when taken.
-    listed: u8,
+    /// Whether each tier's list holds it. An entry may be stale, and is checked when taken.
+    listed: [bool; 3],
     /// Rises with timeouts and falls with replies, to notice a device that ignores every other request.
     grudge: u8,
     missed_at: Nanos,
@@ -53,18 +60,33 @@ pub(super) struct Peer {
     tail: u32,
 }
 
+impl Peer {
+    #[inline(always)]
+    fn tier(&self, per_target: u8) -> Option<Tier> {
+        match (self.misses, self.outstanding) {
+            _ if self.head == END => None,
+            (0, 0) => Some(Tier::Idle),
+            (0, outstanding) if outstanding < per_target => Some(Tier::Working),
+            (_, 0) => Some(Tier::Silent),
+            _ => None,
+        }
+    }
+}
+
 pub(super) struct Schedule<T> {
     per_target: u8,
     peers: Vec<Peer>,
     /// The targets' queues and the free list, linked through one slab.
-    links: Vec<(Request<T>, u32)>,
+    runs: Vec<Run<T>>,
     free: u32,
     /// By lane, then tier.
     lists: [[VecDeque<Target>; 3]; 2],
+    /// By lane, the front of the idle tier's list, from the last to be answered.
+    just_answered: [Vec<Target>; 2],
     queued: [usize; 2],
 }
 
-impl<T: Copy> Schedule<T> {
+impl<T: Token> Schedule<T> {
     const GRUDGE_PER_TIMEOUT: u8 = 4;
     const GRUDGE_LIMIT: u8 = 40;
 
@@ -72,9 +94,10 @@ impl<T: Copy> Schedule<T> {
         Schedule {
             per_target,
             peers: Vec::new(),
-            links: Vec::new(),
+            runs: Vec::new(),
             free: END,
             lists: Default::default(),
+            just_answered: Default::default(),
             queued: [0; 2],
         }
     }
@@ -87,7 +110,7 @@ impl<T: Copy> Schedule<T> {
             prompt: false,
             lane,
             outstanding: 0,
-            listed: 0,
+            listed: [false; 3],
             grudge: 0,
             missed_at: 0,
             head: END,
@@ -118,66 +141,66 @@ impl<T: Copy> Schedule<T> {
     }
 
     pub fn idle_targets(&self, lane: Lane) -> usize {
-        self.lists[lane as usize][Tier::Idle as usize].len()
+        self.lists[lane as usize][Tier::Idle as usize].len() + self.just_answered[lane as usize].len()
     }
 
     /// Whether [`Schedule::pop`] may have something.
     pub fn ready(&self, lane: Lane) -> bool {
-        self.lists[lane as usize].iter().any(|list| !list.is_empty())
+        self.idle_targets(lane) > 0 || self.lists[lane as usize].iter().any(|list| !list.is_empty())
     }
 
+    /// Queues `request` and `more` of its successors.
     #[inline]
-    pub fn push(&mut self, target: Target, request: Request<T>) {
-        let link = match self.links.get_mut(self.free as usize) {
-            Some(link) => std::mem::replace(&mut self.free, std::mem::replace(link, (request, END)).1),
+    pub fn push(&mut self, target: Target, request: Request<T>, more: u8) {
+        let run = Run { request, more, next: END };
+        let at = match self.runs.get_mut(self.free as usize) {
+            Some(unused) => std::mem::replace(&mut self.free, std::mem::replace(unused, run).next),
             None => {
-                self.links.push((request, END));
-                self.links.len() as u32 - 1
+                self.runs.push(run);
+                self.runs.len() as u32 - 1
             }
         };
         let peer = &mut self.peers[target.0 as usize];
-        self.queued[peer.lane as usize] += 1;
-        let tail = std::mem::replace(&mut peer.tail, link);
+        self.queued[peer.lane as usize] += 1 + usize::from(more);
+        let tail = std::mem::replace(&mut peer.tail, at);
         if peer.head == END {
-            peer.head = link;
+            peer.head = at;
             self.list(target, false);
         } else {
-            self.links[tail as usize].1 = link;
+            self.runs[tail as usize].next = at;
         }
     }
 
-    #[inline]
-    fn tier(&self, target: Target) -> Option<Tier> {
-        let peer = self.peer(target);
-        match (peer.misses, peer.outstanding) {
-            _ if peer.head == END => None,
-            (0, 0) => Some(Tier::Idle),
-            (0, outstanding) if outstanding < self.per_target => Some(Tier::Working),
-            (_, 0) => Some(Tier::Silent),
-            _ => None,
-        }
-    }
-
-    #[inline]
+    /// Puts the target on its tier's list, if it has one and is not there yet.
+    #[inline(always)]
     fn list(&mut self, target: Target, first: bool) {
-        let Some(tier) = self.tier(target) else { return };
         let peer = &mut self.peers[target.0 as usize];
-        if peer.listed & 1 << tier as u8 == 0 {
-            peer.listed |= 1 << tier as u8;
-            let list = &mut self.lists[peer.lane as usize][tier as usize];
-            if first && tier == Tier::Idle { list.push_front(target) } else { list.push_back(target) }
+        let Some(tier) = peer.tier(self.per_target).filter(|&tier| !peer.listed[tier as usize]) else {
+            return;
+        };
+        peer.listed[tier as usize] = true;
+        match tier {
+            Tier::Idle if first => self.just_answered[peer.lane as usize].push(target),
+            _ => self.lists[peer.lane as usize][tier as usize].push_back(target),
         }
+    }
+
+    #[inline(always)]
+    fn unlist(&mut self, lane: Lane, tier: Tier) -> Option<Target> {
+        let first = if tier == Tier::Idle { self.just_answered[lane as usize].pop() } else { None };
+        first.or_else(|| self.lists[lane as usize][tier as usize].pop_front())
     }
 
     /// The next request to send, which counts as outstanding from here.
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self, lane: Lane) -> Option<(Target, Request<T>)> {
         for tier in [Tier::Idle, Tier::Working, Tier::Silent] {
-            while let Some(target) = self.lists[lane as usize][tier as usize].pop_front() {
-                self.peers[target.0 as usize].listed &= !(1 << tier as u8);
-                if self.tier(target) == Some(tier) {
+            while let Some(target) = self.unlist(lane, tier) {
+                let peer = &mut self.peers[target.0 as usize];
+                peer.listed[tier as usize] = false;
+                if peer.tier(self.per_target) == Some(tier) {
+                    peer.outstanding += 1;
                     let request = self.take(target)?;
-                    self.peers[target.0 as usize].outstanding += 1;
                     self.list(target, false);
                     return Some((target, request));
                 }
@@ -186,18 +209,24 @@ impl<T: Copy> Schedule<T> {
         None
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, target: Target) -> Option<Request<T>> {
         let peer = &mut self.peers[target.0 as usize];
-        let (request, next) = self.links.get_mut(peer.head as usize)?;
-        let link = std::mem::replace(&mut peer.head, *next);
-        *next = std::mem::replace(&mut self.free, link);
+        let run = self.runs.get_mut(peer.head as usize)?;
+        let request = run.request;
+        if run.more > 0 {
+            run.more -= 1;
+            run.request.token.advance();
+        } else {
+            let at = std::mem::replace(&mut peer.head, run.next);
+            run.next = std::mem::replace(&mut self.free, at);
+        }
         self.queued[peer.lane as usize] -= 1;
-        Some(*request)
+        Some(request)
     }
 
     /// One of the target's requests is no longer outstanding.
-    #[inline]
+    #[inline(always)]
     pub fn returned(&mut self, target: Target) {
         self.peers[target.0 as usize].outstanding -= 1;
         self.list(target, true);
@@ -208,7 +237,9 @@ impl<T: Copy> Schedule<T> {
     pub fn answered(&mut self, target: Target, prompt: bool) {
         let peer = &mut self.peers[target.0 as usize];
         (peer.prompt, peer.grudge) = (prompt, peer.grudge.saturating_sub(1));
-        if std::mem::take(&mut peer.misses) > 0 {
+        if peer.misses > 0 {
+            std::hint::cold_path();
+            peer.misses = 0;
             self.list(target, true);
         }
     }

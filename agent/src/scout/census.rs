@@ -62,6 +62,10 @@ impl Census {
         self.asked_at.is_none() && self.wanted > urgency.min(Urgency::Trouble)
     }
 
+    pub fn cut_rest_short(&mut self) {
+        self.rest_until = 0;
+    }
+
     /// Takes a census that has ended, and starts the next if it is due.
     pub fn attend(&mut self, map: &mut Map, now: Nanos) {
         if let (Some(since), Ok(outcome)) = (self.asked_at, self.outcomes.try_recv()) {

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 
 use mad_codec::Guid;
 
+use super::map::Own;
+
 /// Each wrong key costs a timeout and counts as a violation, so few are tried on a stranger.
 const MAX_GUESSES: usize = 3;
 
@@ -31,10 +33,13 @@ impl Keys {
     }
 
     /// The key to send on try `guess`, from 0, to the port that is expected; `None` when none is left.
-    pub(super) fn pick(&self, port: Option<Guid>, guess: u8) -> Option<u64> {
-        match port.and_then(|guid| self.by_port.get(&guid)) {
-            Some(&key) => (guess == 0).then_some(key),
-            None => self.guesses.get(usize::from(guess)).copied().or((guess == 0).then_some(0)),
+    /// The one that it took last comes first.
+    pub(super) fn pick(&self, port: Option<&Own>, guess: u8) -> Option<u64> {
+        if let Some(&key) = port.and_then(|own| self.by_port.get(&own.guid)) {
+            return (guess == 0).then_some(key);
         }
+        let first = port.and_then(|own| self.guesses.iter().position(|&key| key == own.key)).unwrap_or(0);
+        let mut turned = self.guesses.iter().cycle().skip(first).take(self.guesses.len());
+        turned.nth(guess.into()).copied().or((guess == 0).then_some(0))
     }
 }

@@ -86,6 +86,8 @@ impl Port {
 #[derive(Clone, Default)]
 pub(super) struct Own {
     pub guid: Guid,
+    /// The M_Key with which it last gave its LID.
+    pub key: u64,
     pub address: Option<Address>,
     /// It did not answer when last asked who it is.
     pub mute: bool,

@@ -27,9 +27,12 @@ use map::Map;
 use steps::{Job, Question, Step};
 use wire::Dialect;
 
-use crate::engine::{Engine, Failure, Lane, Manner, Pace, Target};
+use crate::engine::{Engine, Failure, Lane, Manner, Pace, Target, Token};
 use crate::transport::{Endpoint, Io};
 use crate::{MILLISECOND, Nanos, SECOND};
+
+/// A hurry ends once so many questions have gone unanswered, as each takes all of its timeouts.
+const PATIENCE: u8 = 16;
 
 /// Names a step while its SMP is out.
 #[derive(Clone, Copy, Debug)]
@@ -71,6 +74,8 @@ pub struct Scout {
     retries_paid: u64,
     /// No budget applies during a discovery.
     discovering: bool,
+    /// Nor, while this lasts, to what samples wait for.
+    patience: u8,
     period: Nanos,
     watch_at: Nanos,
     /// What to watch, and the map's version and the pass for which that was worked out.
@@ -99,6 +104,7 @@ impl Scout {
             background: Pace::new(rate.div_ceil(2), 100 * MILLISECOND),
             retries_paid: 0,
             discovering: false,
+            patience: 0,
             period: period.max(100 * MILLISECOND),
             watch_at: Nanos::MAX,
             amiss: Default::default(),
@@ -135,6 +141,16 @@ impl Scout {
 
     pub fn is_discovering(&self) -> bool {
         self.discovering
+    }
+
+    /// Does what samples wait for as fast as the window allows.
+    pub fn hurry(&mut self) {
+        self.patience = PATIENCE;
+        self.census.iter_mut().for_each(Census::cut_rest_short);
+    }
+
+    pub fn is_hurried(&self) -> bool {
+        self.patience > 0
     }
 
     /// Asks the local port who it is, as it may be another after it was opened again.
@@ -215,12 +231,19 @@ impl Scout {
     }
 
     /// Submits the steps that the window and the budget allow.
-    pub fn feed<T: Copy + From<Ticket>>(&mut self, engine: &mut Engine<T>, now: Nanos) {
+    pub fn feed<T: Token + From<Ticket>>(&mut self, engine: &mut Engine<T>, now: Nanos) {
         if let Some(census) = &mut self.census {
             census.attend(&mut self.map, now);
             self.discovering &= !census.has_done(Urgency::Trouble);
-            return;
+        } else {
+            self.feed_smps(engine, now);
         }
+        if self.has_done(Urgency::Held) {
+            self.patience = 0;
+        }
+    }
+
+    fn feed_smps<T: Token + From<Ticket>>(&mut self, engine: &mut Engine<T>, now: Nanos) {
         let timeouts = engine.tally(Lane::Smp).timed_out;
         let unpaid = (timeouts - std::mem::replace(&mut self.retries_paid, timeouts)) as usize;
         if !self.discovering && unpaid > 0 {
@@ -235,7 +258,7 @@ impl Scout {
         while let Some(urgency) = self.next_queue(window, now) {
             let Some(step) = self.queues[urgency as usize].pop_front() else { break };
             let Some(step) = self.prepare(step, now) else { continue };
-            if !self.discovering {
+            if !(self.discovering || self.is_hurried() && urgency == Urgency::Held) {
                 self.budget.spend(now, 1);
                 self.background.spend(now, usize::from(urgency >= Urgency::Watch));
             }
@@ -252,7 +275,8 @@ impl Scout {
         let out: usize = self.out_counts.iter().sum();
         // A discovery keeps a second window queued, as some of it waits for a busy switch.
         let (room, free) = if self.discovering { (2 * window, true) } else { (window, false) };
-        if out >= room || !(free || self.budget.available(now) > 0) {
+        let hurried = self.is_hurried() && !self.queues[Urgency::Held as usize].is_empty();
+        if out >= room || !(free || hurried || self.budget.available(now) > 0) {
             return None;
         }
         let waiting = |scout: &Scout, urgency: Urgency| {
@@ -315,7 +339,7 @@ impl Scout {
         self.amiss = (amiss, (self.map.version, self.pass));
     }
 
-    fn submit<T: Copy + From<Ticket>>(&mut self, engine: &mut Engine<T>, step: Step) {
+    fn submit<T: Token + From<Ticket>>(&mut self, engine: &mut Engine<T>, step: Step) {
         let target = match step.question {
             Question::Greet => &mut self.first_target,
             _ => &mut self.map.node_mut(step.end).target,
@@ -329,6 +353,7 @@ impl Scout {
         engine.submit(target, Ticket(ticket as u16).into(), Manner::Tentative { attempts });
     }
 
+    #[inline(never)]
     pub fn encode(&self, ticket: Ticket, mad: &mut Mad) {
         if let Some(step) = &self.out[usize::from(ticket.0)] {
             self.dialect.encode_get(
@@ -346,7 +371,10 @@ impl Scout {
         self.out_counts[step.urgency as usize] -= 1;
         match outcome.map(|mad| self.dialect.data(mad)) {
             Ok(Some(data)) if self.answered(step, data, now).is_some() => {}
-            Err(Failure::Silence) => self.unanswered(step, true),
+            Err(Failure::Silence) => {
+                self.patience = self.patience.saturating_sub(1);
+                self.unanswered(step, true)
+            }
             _ => self.unanswered(step, false),
         }
     }

@@ -119,8 +119,8 @@ impl Scout {
             Question::Greet => self.map.local,
             _ => return Some(step),
         };
-        let guid = expected.and_then(|end| self.map.own(end)).map(|own| own.guid);
-        Some(Step { key: self.keys.pick(guid, step.misses)?, since: now, ..step })
+        let key = self.keys.pick(expected.and_then(|end| self.map.own(end)), step.misses)?;
+        Some(Step { key, since: now, ..step })
     }
 
     fn first_step(&self, step: Step) -> Option<Step> {
@@ -319,7 +319,7 @@ impl Scout {
             others.into_iter().for_each(|other| self.confirm(other, Urgency::Held));
         }
         let own = self.map.own_mut(end);
-        own.confirmed_at = own.confirmed_at.max(step.since);
+        (own.confirmed_at, own.key) = (own.confirmed_at.max(step.since), step.key);
         let wants_pkeys = own.pkeys.is_none() || step.job == Job::Survey;
         // No sample waits for these.
         let later = Step { urgency: step.urgency.max(Urgency::Watch), ..step };

@@ -103,13 +103,15 @@ impl Abilities {
         self.next_probe(now).is_none()
     }
 
+    #[inline]
     pub fn next_probe(&self, now: Nanos) -> Option<Need> {
-        let wanted = |need: Need, useful: bool| {
-            (useful && self.support[need as usize].wants_probe(now)).then_some(need)
+        let useful = |need: Need| match need {
+            Need::Class => true,
+            Need::Extended => !self.offered(Block::Extended).is_empty(),
+            Need::Basic => !(self.offered(Block::Basic) & !self.wide).is_empty(),
         };
-        wanted(Need::Class, true)
-            .or_else(|| wanted(Need::Extended, !self.offered(Block::Extended).is_empty()))
-            .or_else(|| wanted(Need::Basic, !(self.offered(Block::Basic) & !self.wide).is_empty()))
+        let mut needs = [Need::Class, Need::Extended, Need::Basic].into_iter();
+        needs.find(|&need| self.support[need as usize].wants_probe(now) && useful(need))
     }
 
     fn offered(&self, block: Block) -> CounterSet {

@@ -2,11 +2,12 @@
 //!
 //! A PMA's reply names no GUID, so after the subnet manager moves a LID it comes from another device.
 //! When a reading looks like that, the scout asks the device for its GUID and LID. Until it has, the
-//! device's rows are skipped, which loses nothing: its next delta covers the gap.
+//! device's rows are skipped, which loses nothing: its next delta covers the gap. A first reading has
+//! nothing to look wrong against, so it is always held.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use analyzers::{PortKey, Readings, Restart, Status};
+use analyzers::{Gains, PortKey, Readings, Restart, Status};
 use mad_codec::{Counter, CounterSet};
 
 use super::plan::Plan;
@@ -38,66 +39,53 @@ struct Signs {
     fell: CounterSet,
     link_downed: bool,
     too_fast: bool,
+    /// There is no earlier one.
+    first: bool,
 }
 
 fn values(readings: &Readings, row: usize) -> Values {
     (readings.ports[row].at_us, Counter::ALL.map(|counter| readings.get(row, counter)))
 }
 
-/// Whether a link could not carry `words` between two readings, either of which may have waited `slack`.
+/// Whether a link could not carry `bytes` between two readings, either of which may have waited `slack`.
 #[inline]
-fn exceeds_line(words: u64, words_per_us: f32, interval_us: i64, slack: Nanos) -> bool {
-    words as i64 as f32 > words_per_us * (interval_us + (slack / 1000) as i64) as f32
+fn exceeds_line(bytes: f64, bytes_per_second: f64, interval_us: i64, slack: Nanos) -> bool {
+    bytes * 1e6 > bytes_per_second * (interval_us + (slack / 1000) as i64) as f64
 }
 
 fn signs(plan: &Plan, row: usize, now: &Values, before: &Values, slack: Nanos) -> Signs {
     let pair = |counter: Counter| now.1[counter.index()].zip(before.1[counter.index()]);
     let gain = |counter: Counter| pair(counter).map_or(0, |(now, before)| now.saturating_sub(before));
+    let words = gain(Counter::XmitBytes).max(gain(Counter::RcvBytes));
+    let bytes = words as f64 * f64::from(plan.topology.ports()[row].word_bytes);
     Signs {
         fell: Counter::ALL
             .into_iter()
             .filter(|&counter| pair(counter).is_some_and(|(now, before)| now < before))
             .collect(),
         link_downed: gain(Counter::LinkDowned) > 0,
-        too_fast: exceeds_line(
-            gain(Counter::XmitBytes).max(gain(Counter::RcvBytes)),
-            plan.words_per_us[row],
-            now.0 - before.0,
-            slack,
-        ),
+        too_fast: exceeds_line(bytes, plan.topology.capacities()[row], now.0 - before.0, slack),
+        first: before.1.iter().all(Option::is_none),
     }
 }
 
-/// The rows that may have [`Signs`], found a column at a time.
-fn candidates(plan: &Plan, now: &Readings, last: &Readings, slack: Nanos) -> Vec<usize> {
-    const TOP: u64 = 1 << 63;
-    let mut marks = vec![0u64; now.ports.len()];
-    for counter in Counter::ALL {
-        let (values, before) = (&now.columns[counter.index()], &last.columns[counter.index()]);
-        if values.len() != before.len() || values == before {
-            continue;
-        }
-        let rows = marks.iter_mut().zip(values.iter().zip(before));
-        match counter {
-            Counter::LinkDowned => {
-                rows.for_each(|(mark, (value, before))| *mark |= u64::from(value != before) << 63)
-            }
-            Counter::XmitBytes | Counter::RcvBytes => {
-                let times = now.ports.iter().zip(&last.ports).map(|(now, last)| now.at_us - last.at_us);
-                for ((mark, (&value, &before)), (us, &rate)) in rows.zip(times.zip(&plan.words_per_us)) {
-                    let gain = value.wrapping_sub(before);
-                    *mark |= gain | (value ^ before) | u64::from(exceeds_line(gain, rate, us, slack)) << 63;
-                }
-            }
-            _ => rows
-                .for_each(|(mark, (&value, &before))| *mark |= value.wrapping_sub(before) | (value ^ before)),
+/// The rows that may have [`Signs`], some of them twice.
+fn candidates(plan: &Plan, [now, last]: [&Readings; 2], gains: &Gains, slack: Nanos) -> Vec<usize> {
+    let (mut rows, zeros) = (Vec::new(), vec![0; now.ports.len()]);
+    let [sent, received] = [Counter::XmitBytes, Counter::RcvBytes]
+        .map(|counter| Some(gains.column(counter)).filter(|column| !column.is_empty()).unwrap_or(&zeros));
+    let traffic = sent.iter().zip(received).zip(plan.topology.capacities());
+    let readings = now.ports.iter().zip(&last.ports).zip(gains.odd());
+    for (row, (((now, last), odd), ((&sent, &received), &capacity))) in readings.zip(traffic).enumerate() {
+        let too_fast = exceeds_line(sent.max(received) as f64, capacity, now.at_us - last.at_us, slack);
+        if odd || too_fast || last.known.is_empty() {
+            rows.push(row);
         }
     }
-    (0..)
-        .zip(marks)
-        .filter(|&(row, mark)| mark & TOP != 0 && now.ports[row].status == Status::Ok)
-        .map(|(row, _)| row)
-        .collect()
+    let downed = (0..).zip(gains.column(Counter::LinkDowned)).filter(|(_, gain)| **gain != 0);
+    rows.extend(downed.map(|(row, _)| row));
+    rows.retain(|&row| now.ports[row].status == Status::Ok);
+    rows
 }
 
 impl Hold {
@@ -125,13 +113,13 @@ impl Hold {
     pub fn examine(
         &mut self,
         plan: &Plan,
-        now: &Readings,
-        last: &Readings,
+        [now, last]: [&Readings; 2],
+        gains: &Gains,
         scout: &mut Scout,
         (time, slack): (Nanos, Nanos),
     ) -> bool {
         let mut fresh = Vec::new();
-        for row in candidates(plan, now, last, slack) {
+        for row in candidates(plan, [now, last], gains, slack) {
             let (device, key) = (plan.device_of[row], plan.topology.keys()[row]);
             let seen = self
                 .suspects
@@ -149,7 +137,7 @@ impl Hold {
                 scout.check(plan.ends[row], Urgency::Trouble);
             }
             let ours = self.cleared.get(&key).copied().unwrap_or_default();
-            if signs.link_downed || signs.too_fast || !(signs.fell & !ours).is_empty() {
+            if signs.first || signs.link_downed || signs.too_fast || !(signs.fell & !ours).is_empty() {
                 fresh.push(device);
             }
         }

@@ -1,23 +1,25 @@
 //! Reading InfiniBand PMAs: one MAD for each port, or two where the error counters are narrow.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
-use analyzers::{Restart, Status};
+use analyzers::{Reading, Readings, Restart, Status};
 use mad_codec::header::{self, method};
 use mad_codec::link::Rate;
 use mad_codec::pma::{self, Block, ClassPortInfo, attribute};
 use mad_codec::{Counter, CounterSet, Mad};
 
 use super::abilities::{Abilities, Model, ModelKey, Need};
-use super::sheet::{Row, Sheet};
-use super::{Ask, Settings};
+use super::plan::Run;
+use super::sheet::{Columns, Row, Sheet};
+use super::{Ask, Settings, Token};
 use crate::SECOND;
 use crate::engine::{Failure, Manner};
 use crate::scout::Scout;
 
+const TRAFFIC: CounterSet = CounterSet::span(Counter::XmitBytes, Counter::MulticastRcvPackets);
+const WAIT: CounterSet = CounterSet::of(&[Counter::XmitWait]);
 const DETAILS: CounterSet = CounterSet::span(Counter::SwitchLifetimeDiscards, Counter::HeadOfQueueDiscards);
-
-const DISCARDS: usize = Counter::XmitDiscards.index();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum What {
@@ -32,7 +34,7 @@ pub(super) enum What {
     Clear,
 }
 
-/// For a row that still holds zeros. Most counters are zero, and each lies in a cache line of its own.
+/// For a row that still holds zeros. Most errors are zero, and each lies in a cache line of its own.
 struct Sparse<'r, 'c>(&'r mut Row<'c>);
 
 impl pma::Sink for Sparse<'_, '_> {
@@ -42,6 +44,28 @@ impl pma::Sink for Sparse<'_, '_> {
             self.0.put(counter, value, saturated);
         }
     }
+}
+
+/// Writes the `counters` of a reply into a row, and returns those that are saturated.
+#[inline(never)]
+fn decode(
+    block: Block,
+    data: &pma::Data,
+    counters: CounterSet,
+    columns: &mut Columns,
+    row: usize,
+) -> CounterSet {
+    let mut sink = Row { columns, row, saturated: CounterSet::NONE };
+    match block {
+        // The usual reply gets code of its own, without a question for each counter.
+        Block::Extended if counters & TRAFFIC == TRAFFIC && !Block::Extended.has_errors(data) => {
+            Block::Extended.decode(data, TRAFFIC, &mut sink);
+            Block::Extended.decode(data, counters & WAIT, &mut Sparse(&mut sink));
+        }
+        Block::DiscardDetails => block.decode(data, counters, &mut sink),
+        _ => block.decode(data, counters, &mut Sparse(&mut sink)),
+    }
+    sink.saturated
 }
 
 pub(super) struct Reader {
@@ -74,7 +98,16 @@ impl Reader {
         self.models[self.abilities.get(device)?.model? as usize].tick_bytes(rate, self.wait_tick)
     }
 
+    #[inline(always)]
     pub fn encode(&self, ask: &Ask, mad: &mut Mad) {
+        match ask.what {
+            What::Read(block) => pma::encode_request(mad, method::GET, block.attribute(), ask.port),
+            _ => self.encode_other(ask, mad),
+        }
+    }
+
+    #[cold]
+    fn encode_other(&self, ask: &Ask, mad: &mut Mad) {
         let attribute = match ask.what {
             What::Read(block) => block.attribute(),
             What::Probe(need) | What::Knock(need) => match need {
@@ -138,25 +171,24 @@ impl Reader {
             );
         }
         sheet.provide(abilities.wide | abilities.narrow);
-        for row in sheet.plan.devices[device as usize].rows.clone() {
-            for (block, counters) in [(Block::Extended, abilities.wide), (Block::Basic, abilities.narrow)] {
-                if !counters.is_empty() && sheet.is_wanted(row) {
-                    let port = sheet.plan.ends[row as usize].port;
-                    sheet.submit(Ask { device, row, port, what: What::Read(block) }, Manner::Normal);
-                }
+        let (plan, of) = (sheet.plan, &sheet.plan.devices[device as usize]);
+        for (block, counters) in [(Block::Extended, abilities.wide), (Block::Basic, abilities.narrow)] {
+            for &Run { row, port, more } in plan.runs(of).iter().filter(|_| !counters.is_empty()) {
+                let first = Token::Pma(Ask { device, row, port, what: What::Read(block) });
+                sheet.engine.submit_run(of.target, first, more, Manner::Normal);
             }
         }
     }
 
     #[inline]
     pub fn answered(&mut self, ask: Ask, mad: &[u8], sheet: &mut Sheet<'_>) {
-        let names_port = !matches!(ask.what, What::Probe(Need::Class) | What::Knock(_) | What::Tick);
+        let names_port = || !matches!(ask.what, What::Probe(Need::Class) | What::Knock(_) | What::Tick);
         let data =
-            pma::data(mad).filter(|data| !names_port || pma::PORT_SELECT.get(*data) == u64::from(ask.port));
+            pma::data(mad).filter(|data| pma::PORT_SELECT.get(*data) == u64::from(ask.port) || !names_port());
         match (ask.what, data) {
-            (_, None) => self.failed(ask, Failure::Refused(header::Status::BAD_FIELD), sheet),
             (What::Read(block), Some(data)) => self.read(ask, block, data, sheet),
             (_, Some(data)) => self.learned(ask, data, sheet),
+            (_, None) => self.failed(ask, Failure::Refused(header::Status::BAD_FIELD), sheet),
         }
     }
 
@@ -168,13 +200,10 @@ impl Reader {
             Block::Basic => *narrow,
             Block::DiscardDetails => DETAILS,
         };
+        let saturated = decode(block, data, counters, &mut sheet.readings.columns, row);
         let reading = &mut sheet.readings.ports[row];
-        let mut sink = Row { columns: &mut sheet.readings.columns, row, saturated: reading.saturated };
-        match block {
-            Block::DiscardDetails => block.decode(data, counters, &mut sink),
-            _ => block.decode(data, counters, &mut Sparse(&mut sink)),
-        }
-        (reading.known, reading.saturated) = (reading.known | counters, sink.saturated);
+        reading.known |= counters;
+        reading.saturated |= saturated;
         if counters.contains(Counter::XmitBytes) {
             reading.at_us = (sheet.now / 1000) as i64;
         }
@@ -187,6 +216,7 @@ impl Reader {
     }
 
     /// The Set follows the reading at once, as what is counted between the two is lost.
+    #[inline(never)]
     fn clear_if_near_limit(&mut self, ask: Ask, sheet: &mut Sheet<'_>) {
         let row = ask.row as usize;
         let near = |&counter: &Counter| {
@@ -350,32 +380,64 @@ impl Reader {
         for counter in DETAILS.iter().filter(|counter| !last.columns[counter.index()].is_empty()) {
             sheet.readings.columns[counter.index()].copy_from_slice(&last.columns[counter.index()]);
         }
+        let mut moved = Vec::new();
         for (device, abilities) in (0..).zip(&mut self.abilities) {
             let offered = abilities.model.is_some_and(|model| self.models[model as usize].details.proven);
             if !(offered && abilities.details.wants_probe(now) && sheet.notes.alive[device as usize]) {
                 continue;
             }
-            let owed = std::mem::take(&mut abilities.details_owed);
-            for row in plan.devices[device as usize].rows.clone().map(|row| row as usize) {
-                let (reading, before) = (&mut sheet.readings.ports[row], &last.ports[row]);
-                if reading.status != Status::Ok {
-                    continue;
-                }
-                let comparable = before.known & reading.known & !reading.saturated;
-                let still = comparable.contains(Counter::XmitDiscards)
-                    && sheet.readings.columns[DISCARDS][row] == last.columns[DISCARDS][row];
-                if still && !owed && before.known & DETAILS == DETAILS {
-                    reading.known |= DETAILS;
-                    for counter in [Counter::SwitchLifetimeDiscards, Counter::HeadOfQueueDiscards] {
-                        if last.columns[counter.index()][row] == u64::from(u16::MAX) {
-                            reading.saturated.insert(counter);
-                        }
-                    }
-                } else if let port @ 1.. = plan.ends[row].port {
-                    let ask = Ask { device, row: row as u32, port, what: What::Read(Block::DiscardDetails) };
-                    sheet.submit(ask, Manner::Normal);
+            let rows = &plan.devices[device as usize].rows;
+            let rows = rows.start as usize..rows.end as usize;
+            if !std::mem::take(&mut abilities.details_owed)
+                && carry_details(sheet.readings, last, rows.clone())
+            {
+                continue;
+            }
+            let lacks =
+                |reading: &Reading| reading.status == Status::Ok && reading.known & DETAILS != DETAILS;
+            moved.extend(
+                rows.filter(|&row| lacks(&sheet.readings.ports[row])).map(|row| (device, row as u32)),
+            );
+        }
+        for (device, row) in moved {
+            if let port @ 1.. = plan.ends[row as usize].port {
+                sheet.submit(
+                    Ask { device, row, port, what: What::Read(Block::DiscardDetails) },
+                    Manner::Normal,
+                );
+            }
+        }
+    }
+}
+
+/// Lets the last details stand in the `rows` whose XmitDiscards has not moved, and says whether that is all.
+fn carry_details(now: &mut Readings, last: &Readings, rows: Range<usize>) -> bool {
+    const DISCARDS: CounterSet = CounterSet::of(&[Counter::XmitDiscards]);
+    fn column(readings: &Readings, counter: Counter, rows: Range<usize>) -> &[u64] {
+        readings.columns[counter.index()].get(rows).unwrap_or_default()
+    }
+    let [discards, lifetime, head] =
+        [Counter::XmitDiscards, Counter::SwitchLifetimeDiscards, Counter::HeadOfQueueDiscards]
+            .map(|counter| column(last, counter, rows.clone()));
+    let values = now.columns[Counter::XmitDiscards.index()].get(rows.clone()).unwrap_or_default();
+    let readings = now.ports[rows.clone()].iter_mut().zip(&last.ports[rows.clone()]);
+    let mut carried = 0;
+    for (((reading, before), (value, discards)), (&lifetime, &head)) in
+        readings.zip(values.iter().zip(discards)).zip(lifetime.iter().zip(head))
+    {
+        let comparable = !(reading.known & !reading.saturated & DISCARDS).is_empty();
+        if value == discards && comparable && before.known & (DETAILS | DISCARDS) == DETAILS | DISCARDS {
+            reading.known |= DETAILS;
+            carried += 1;
+            for (counter, value) in
+                [(Counter::SwitchLifetimeDiscards, lifetime), (Counter::HeadOfQueueDiscards, head)]
+            {
+                if value == u64::from(u16::MAX) {
+                    std::hint::cold_path();
+                    reading.saturated.insert(counter);
                 }
             }
         }
     }
+    carried == rows.len()
 }

@@ -12,10 +12,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use analyzers::{Clock, Image, Ledger, Readings, Status, SweepInfo, Topology};
+use analyzers::{Clock, Gains, Image, Ledger, Readings, Status, SweepInfo, Topology};
 use mad_codec::link::PortState;
 
-use crate::engine::{Engine, Lane, Limits};
+use crate::engine::{self, Engine, Lane, Limits};
 use crate::scout::{End, Keys, Labels, Scout, Ticket, Urgency};
 use crate::transport::{Endpoint, Io, Outbox, Transport};
 use crate::{MILLISECOND, Nanos, SECOND};
@@ -79,11 +79,23 @@ pub struct Link<'a> {
     pub go_on: &'a mut dyn FnMut(Nanos) -> bool,
 }
 
+/// With a tag of its own it is copied and told apart in far fewer instructions.
 #[derive(Clone, Copy, Debug)]
+#[repr(u32)]
 enum Token {
     Scout(Ticket),
     Pma(Ask),
     OmniPath(omnipath::Ask),
+}
+
+impl engine::Token for Token {
+    /// Only InfiniBand's ports are asked for in runs.
+    #[inline(always)]
+    fn advance(&mut self) {
+        if let Token::Pma(ask) = self {
+            (ask.row, ask.port) = (ask.row + 1, ask.port + 1);
+        }
+    }
 }
 
 impl From<Ticket> for Token {
@@ -124,6 +136,8 @@ pub struct Sweeper {
     run: i64,
     /// Whether a discovery has seen the subnet up.
     discovered: bool,
+    /// No sweep has ended since the last discovery.
+    awaits_first_readings: bool,
 }
 
 impl Sweeper {
@@ -149,6 +163,7 @@ impl Sweeper {
             smps_reported: 0,
             run: transport.wall().as_microsecond(),
             discovered: false,
+            awaits_first_readings: false,
             settings,
             labels,
         }
@@ -187,6 +202,7 @@ impl Sweeper {
         self.work(link, Nanos::MAX, |sweeper| !sweeper.scout.is_discovering())?;
         self.discovered = self.scout.local_state().ok_or_else(|| Halt::Undiscovered(self.scout.failure()))?
             == PortState::Active;
+        self.awaits_first_readings = true;
         self.scout.strangers().into_iter().for_each(|words| tracing::warn!("{words}"));
         self.replan(link.transport.now());
         Ok(Arc::clone(&self.plan.topology))
@@ -222,10 +238,11 @@ impl Sweeper {
         self.finish_requests(link)?;
         self.with_sheet(link.transport.now(), |reader, _, sheet| reader.read_details(sheet));
         self.finish_requests(link)?;
-        self.confirm(link, fell_silent)?;
+        let gains = self.ledger.gains(&self.readings);
+        self.confirm(link, &gains, fell_silent)?;
 
         let readings = Arc::new(std::mem::take(&mut self.readings));
-        let (samples, restarts) = self.ledger.advance(&self.plan.topology, &readings);
+        let (samples, restarts) = self.ledger.book(&readings, gains);
         self.hold.expect(&mut self.notes.clears, &self.plan, &readings);
         self.ledger.expect(&self.notes.clears);
         let (duration, after) = (link.transport.now() - started, self.engine.tally(Lane::General));
@@ -345,17 +362,18 @@ impl Sweeper {
 
     /// Gives the scout a moment for what this sweep brought up, and drops the readings that are, or
     /// may be, another device's.
-    fn confirm(&mut self, link: &mut Link<'_>, fell_silent: bool) -> Result<(), Halt> {
+    fn confirm(&mut self, link: &mut Link<'_>, gains: &Gains, fell_silent: bool) -> Result<(), Halt> {
         let (now, timeout) = (link.transport.now(), self.settings.limits.timeout);
-        let held = self.hold.examine(
-            &self.plan,
-            &self.readings,
-            self.ledger.last(),
-            &mut self.scout,
-            (now, timeout),
-        );
+        let readings = [&self.readings, self.ledger.last()];
+        let held = self.hold.examine(&self.plan, readings, gains, &mut self.scout, (now, timeout));
+        // Every device's first reading is held, and on a large fabric the budget would keep them for minutes.
+        if std::mem::take(&mut self.awaits_first_readings) {
+            self.scout.hurry();
+            self.work(link, Nanos::MAX, |sweeper| !sweeper.scout.is_hurried())?;
+        }
         if held || fell_silent {
-            self.work(link, now + 2 * timeout, |sweeper| sweeper.scout.has_done(Urgency::Trouble))?;
+            let until = link.transport.now() + 2 * timeout;
+            self.work(link, until, |sweeper| sweeper.scout.has_done(Urgency::Trouble))?;
         }
         if self.planned.is_some_and(|(version, _)| version != self.scout.version()) {
             for device in self

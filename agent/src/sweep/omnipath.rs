@@ -107,6 +107,7 @@ impl Reader {
             opa::vls(self.vl_masks.iter().fold(0, |any, mask| any | mask)).map(lane).collect();
     }
 
+    #[inline(never)]
     pub fn encode(&self, ask: &Ask, mad: &mut Mad) {
         match &self.requests[ask.request as usize] {
             Request::Read(get) | Request::Knock(get) => get.encode(mad),

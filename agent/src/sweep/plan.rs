@@ -9,7 +9,7 @@ use mad_codec::link::PortState;
 use mad_codec::{Lid, NodeType};
 
 use crate::Nanos;
-use crate::engine::{Engine, Lane, Target};
+use crate::engine::{Engine, Lane, Target, Token};
 use crate::scout::{Chart, End, Scout};
 
 /// So many neighbouring rows share a cache line in each column.
@@ -24,9 +24,18 @@ pub(super) struct Device {
     /// Rises when that changes. What was learned before may have been another device's answer.
     pub moves: u32,
     pub rows: Range<u32>,
+    /// Into the plan's.
+    runs: Range<u32>,
     /// The sweeps in a row in which it was asked and said nothing.
     pub silent_sweeps: u32,
     pub asked_at: Nanos,
+}
+
+/// A row that is to be read, and how many of the following rows and ports are too.
+pub(super) struct Run {
+    pub row: u32,
+    pub port: u8,
+    pub more: u8,
 }
 
 #[derive(Default)]
@@ -35,13 +44,12 @@ pub(super) struct Plan {
     /// By row.
     pub ends: Vec<End>,
     pub device_of: Vec<u32>,
-    /// The line rate in the data counters' units; NaN where there is none.
-    pub words_per_us: Vec<f32>,
     /// Each row before it is asked. Those to ask are `NoResponse`.
     pub blank: Vec<Reading>,
     pub devices: Vec<Device>,
     /// The devices to ask.
     pub order: Vec<u32>,
+    runs: Vec<Run>,
     index: HashMap<End, u32>,
 }
 
@@ -50,7 +58,11 @@ impl Plan {
         self.index.get(&end).map(|&device| device as usize)
     }
 
-    pub fn redraw<T: Copy>(
+    pub fn runs(&self, device: &Device) -> &[Run] {
+        &self.runs[device.runs.start as usize..device.runs.end as usize]
+    }
+
+    pub fn redraw<T: Token>(
         &mut self,
         chart: Chart,
         scout: &Scout,
@@ -62,12 +74,9 @@ impl Plan {
             self.topology = Arc::new(chart.topology);
         }
         self.ends = chart.ends;
-        let rates = self.topology.capacities().iter().zip(self.topology.ports());
-        self.words_per_us =
-            rates.map(|(bytes, port)| (bytes / 1e6) as f32 / f32::from(port.word_bytes)).collect();
         let former: Vec<Option<Lid>> = self.devices.iter_mut().map(|device| device.lid.take()).collect();
-        self.devices.iter_mut().for_each(|device| device.rows = 0..0);
-        (self.device_of, self.blank) = Default::default();
+        self.devices.iter_mut().for_each(|device| (device.rows, device.runs) = (0..0, 0..0));
+        (self.device_of, self.blank, self.runs) = Default::default();
         let subnet_is_up = scout.local_state() == Some(PortState::Active);
         let (mut switches, mut adapters, mut contested) = (Vec::new(), Vec::new(), Vec::new());
         for of_device in self.ends.chunk_by(|&a, &b| scout.device(a).0 == scout.device(b).0) {
@@ -80,6 +89,7 @@ impl Plan {
                     lid: None,
                     moves: 0,
                     rows: 0..0,
+                    runs: 0..0,
                     silent_sweeps: 0,
                     asked_at: 0,
                 });
@@ -102,9 +112,22 @@ impl Plan {
                 Reading { status, ..Reading::default() }
             }));
             self.device_of.resize(rows.end, at);
+            let first_run = self.runs.len();
+            for row in rows.clone().filter(|&row| self.blank[row].status == Status::NoResponse) {
+                let (row, port) = (row as u32, self.ends[row].port);
+                match self.runs[first_run..].last_mut() {
+                    Some(run)
+                        if [row - run.row, u32::from(port.wrapping_sub(run.port))]
+                            == [u32::from(run.more) + 1; 2] =>
+                    {
+                        run.more += 1
+                    }
+                    _ => self.runs.push(Run { row, port, more: 0 }),
+                }
+            }
             let device = &mut self.devices[at as usize];
-            device.lid =
-                lid.filter(|_| self.blank[rows.clone()].iter().any(|row| row.status == Status::NoResponse));
+            device.runs = first_run as u32..self.runs.len() as u32;
+            device.lid = lid.filter(|_| !device.runs.is_empty());
             device.moves += u32::from(former.get(at as usize) != Some(&device.lid));
             device.rows = rows.start as u32..rows.end as u32;
             if let Some(lid) = device.lid {

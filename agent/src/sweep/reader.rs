@@ -83,7 +83,7 @@ impl Reader {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn encode(&self, token: &Token, mad: &mut Mad) {
         match (self, token) {
             (Reader::InfiniBand(reader), Token::Pma(ask)) => reader.encode(ask, mad),

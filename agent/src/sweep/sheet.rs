@@ -51,9 +51,11 @@ impl Sheet<'_> {
     }
 }
 
+pub(super) type Columns = [Vec<u64>; Counter::COUNT];
+
 /// Writes a reply's counters into one row of the columns.
 pub(super) struct Row<'a> {
-    pub columns: &'a mut [Vec<u64>; Counter::COUNT],
+    pub columns: &'a mut Columns,
     pub row: usize,
     pub saturated: CounterSet,
 }
@@ -63,6 +65,7 @@ impl pma::Sink for Row<'_> {
     fn put(&mut self, counter: Counter, value: u64, saturated: bool) {
         self.columns[counter.index()][self.row] = value;
         if saturated {
+            std::hint::cold_path();
             self.saturated.insert(counter);
         }
     }

@@ -3,24 +3,16 @@
 //! A ledger holds each port's last good reading. The sweep has one, and so has each consumer that
 //! needs exact sums: an image that a consumer misses then only makes its next interval longer.
 
+mod gains;
+mod samples;
+
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, Int64Array, UInt8Array};
-use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
-use mad_codec::counter::Unit;
 use mad_codec::{Counter, CounterSet};
 
 use crate::{Clock, Image, PortKey, Reading, Readings, Samples, Status, Topology};
-
-/// Hardware zeroes these when a link comes up.
-const RESET_BY_LINK_UP: CounterSet = CounterSet::of(&[
-    Counter::RcvErrors,
-    Counter::LinkErrorRecovery,
-    Counter::LocalLinkIntegrityErrors,
-    Counter::ExcessiveBufferOverruns,
-]);
-const DATA: CounterSet = CounterSet::of(&[Counter::XmitBytes, Counter::RcvBytes]);
+pub use gains::Gains;
 
 /// Counters of a port that started again from zero since its last good reading.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,13 +55,6 @@ pub struct Ledger {
     /// Restarts known beforehand, which the next reading alone might not show.
     expected: HashMap<PortKey, Restart>,
     vls: BTreeMap<u8, Ledger>,
-}
-
-/// What one row adds to the columns, where plain subtraction will not do.
-struct Irregular {
-    deltas: [i64; Counter::COUNT],
-    valid: CounterSet,
-    restart: Restart,
 }
 
 impl Ledger {
@@ -128,16 +113,25 @@ impl Ledger {
     /// What `now` gained over the baselines, which it then replaces.
     pub fn advance(&mut self, topology: &Arc<Topology>, now: &Readings) -> (Samples, Vec<Restart>) {
         self.align(topology, now.clock);
-        let unchanged =
-            |counter: &Counter| now.columns[counter.index()] == self.last.columns[counter.index()];
-        let changed: CounterSet = Counter::ALL.into_iter().filter(|counter| !unchanged(counter)).collect();
-        let (mut samples, restarts) = self.differences(now, changed);
-        self.accept(now, changed);
+        self.book(now, self.gains(now))
+    }
+
+    /// The first half of [`Ledger::advance`], for readings to which this ledger is aligned. Rows may be
+    /// discarded before the second.
+    pub fn gains(&self, now: &Readings) -> Gains {
+        Gains::between(&self.last, now, &self.topology)
+    }
+
+    /// The second half.
+    pub fn book(&mut self, now: &Readings, gains: Gains) -> (Samples, Vec<Restart>) {
+        let (odd, changed) = (self.odd_rows(now, &gains), gains.changed);
+        let (mut samples, restarts) = self.samples(now, gains, &odd);
+        self.accept(now, changed, &odd);
         for (vl, readings) in &now.vls {
             // A lane's counters are cleared with the port's.
             let ledger = self.vls.entry(*vl).or_default();
             ledger.expect(&restarts);
-            samples.vls.push((*vl, ledger.advance(topology, readings).0));
+            samples.vls.push((*vl, ledger.advance(&self.topology, readings).0));
         }
         (samples, restarts)
     }
@@ -177,208 +171,56 @@ impl Ledger {
         moved
     }
 
-    /// What `now` gained over the baselines, which stay as they are.
-    fn differences(&self, now: &Readings, changed: CounterSet) -> (Samples, Vec<Restart>) {
-        let rows = now.ports.len();
-        // A row is irregular if any top bit is set: a counter fell, or is too large to scale.
-        const IRREGULAR: u64 = 0xf << 60;
-        let regular = |(now, last): (&Reading, &Reading)| {
-            now.known == last.known && now.narrow == last.narrow && now.saturated.is_empty()
-        };
-        let mut marks: Vec<u64> = now
-            .ports
-            .iter()
-            .zip(&self.last.ports)
-            .map(|pair| if regular(pair) { 0 } else { IRREGULAR })
-            .collect();
+    /// The rows, in order, that were not simply read twice with every counter rising.
+    fn odd_rows(&self, now: &Readings, gains: &Gains) -> Vec<usize> {
+        let mut rows = Vec::new();
+        for (row, ((now, last), odd)) in now.ports.iter().zip(&self.last.ports).zip(gains.odd()).enumerate() {
+            let alike = now.known == last.known && now.narrow == last.narrow && now.at_us > last.at_us;
+            if odd || !alike || now.status != Status::Ok || !now.saturated.is_empty() || now.clear_failed {
+                rows.push(row);
+            }
+        }
         if !self.expected.is_empty() {
-            let expected = self
-                .topology
-                .keys()
-                .iter()
-                .zip(&mut marks)
-                .filter(|(key, _)| self.expected.contains_key(key));
-            expected.for_each(|(_, mark)| *mark = IRREGULAR);
+            let keys = (0..).zip(self.topology.keys());
+            rows.extend(keys.filter(|(_, key)| self.expected.contains_key(key)).map(|(row, _)| row));
+            rows.sort_unstable();
+            rows.dedup();
         }
-
-        // A column that did not move is left empty, and shares one buffer of zeros in the end.
-        let mut columns = Counter::ALL.map(|counter| {
-            let (values, before) = (&now.columns[counter.index()], &self.last.columns[counter.index()]);
-            if values.len() != before.len() || !changed.contains(counter) {
-                return Vec::new();
-            }
-            let subtract = |((&value, &before), mark): ((&u64, &u64), &mut u64)| {
-                let gain = value.wrapping_sub(before);
-                *mark |= gain | value | before;
-                gain as i64
-            };
-            let mut gains: Vec<i64> = values.iter().zip(before).zip(&mut marks).map(subtract).collect();
-            if counter.unit() == Unit::Data {
-                let words = gains.iter_mut().zip(self.topology.ports());
-                words.for_each(|(gain, port)| *gain = gain.wrapping_mul(port.word_bytes.into()));
-            }
-            gains
-        });
-        let moved: CounterSet = Counter::ALL.into_iter().filter(|c| !columns[c.index()].is_empty()).collect();
-
-        let mut valid: Vec<CounterSet> = now.ports.iter().map(|port| port.known).collect();
-        let (mut cleared, mut unexpected, mut restarts) = (vec![0; rows], vec![false; rows], Vec::new());
-        for row in (0..rows).filter(|&row| marks[row] & IRREGULAR != 0) {
-            let irregular = self.irregular(row, now);
-            for counter in (moved | irregular.valid).iter() {
-                let (column, delta) = (&mut columns[counter.index()], irregular.deltas[counter.index()]);
-                if delta != 0 && column.is_empty() {
-                    *column = vec![0; rows];
-                }
-                if let Some(slot) = column.get_mut(row) {
-                    *slot = delta;
-                }
-            }
-            valid[row] = irregular.valid;
-            if !irregular.restart.counters.is_empty() {
-                (cleared[row], unexpected[row]) =
-                    (irregular.restart.counters.0 as i64, irregular.restart.unexpected);
-                restarts.push(irregular.restart);
-            }
-        }
-
-        let zeros = ScalarBuffer::from(vec![0; rows]);
-        let (everywhere, somewhere) =
-            valid.iter().fold((CounterSet::ALL, CounterSet::NONE), |(all, any), &set| (all & set, any | set));
-        let nowhere = NullBuffer::new_null(rows);
-        let deltas = Counter::ALL.into_iter().zip(columns).map(|(counter, mut column)| {
-            let nulls = match (everywhere.contains(counter), somewhere.contains(counter)) {
-                (true, _) => None,
-                (_, false) => return Int64Array::new(zeros.clone(), Some(nowhere.clone())),
-                _ => {
-                    let known = |set: &CounterSet| -((set.0 >> counter.index() & 1) as i64);
-                    column.iter_mut().zip(&valid).for_each(|(gain, set)| *gain &= known(set));
-                    Some(BooleanBuffer::collect_bool(rows, |row| valid[row].contains(counter)).into())
-                }
-            };
-            Int64Array::new(if column.is_empty() { zeros.clone() } else { column.into() }, nulls)
-        });
-
-        let intervals: Vec<i64> = now
-            .ports
-            .iter()
-            .zip(&self.last.ports)
-            .map(|(now, last)| interval_us(now, last).unwrap_or(0))
-            .collect();
-        let timed = BooleanBuffer::collect_bool(rows, |row| intervals[row] > 0);
-        let samples = Samples {
-            status: now.ports.iter().map(|port| port.status).collect(),
-            interval_us: Int64Array::new(intervals.into(), Some(timed.into())),
-            cleared: cleared.into(),
-            saturated: Int64Array::from_iter_values(now.ports.iter().map(|port| port.saturated.0 as i64)),
-            unexpected_clear: BooleanArray::from(unexpected),
-            clear_failed: BooleanBuffer::collect_bool(rows, |row| now.ports[row].clear_failed).into(),
-            link_quality: match now.ports.iter().any(|port| port.link_quality.is_some()) {
-                true => now.ports.iter().map(|port| port.link_quality).collect(),
-                false => UInt8Array::new_null(rows),
-            },
-            vls: Vec::new(),
-            deltas: deltas.collect(),
-        };
-        (samples, restarts)
-    }
-
-    fn irregular(&self, row: usize, now: &Readings) -> Irregular {
-        let (reading, last, key) = (&now.ports[row], &self.last.ports[row], self.topology.keys()[row]);
-        let value = |counter: Counter| now.columns[counter.index()][row];
-        let before = |counter: Counter| self.last.columns[counter.index()][row];
-        let both = reading.known & last.known;
-        let other_field = both & CounterSet(reading.narrow.0 ^ last.narrow.0);
-        let fell: CounterSet = (both & !other_field).iter().filter(|&c| value(c) < before(c)).collect();
-
-        let nothing =
-            Restart { key, counters: CounterSet::NONE, unknown: CounterSet::NONE, unexpected: false };
-        let expected = self.expected.get(&key).unwrap_or(&nothing);
-        let mut restart = Restart {
-            counters: (expected.counters | fell | other_field) & both,
-            unknown: (expected.unknown | other_field) & both,
-            ..*expected
-        };
-        let relinked =
-            both.contains(Counter::LinkDowned) && value(Counter::LinkDowned) > before(Counter::LinkDowned);
-        let explained = expected.counters | if relinked { RESET_BY_LINK_UP } else { CounterSet::NONE };
-        restart.unexpected |= !(fell & !explained).is_empty();
-        // A port that was away and returns with less traffic behind it has rebooted: all of its counters
-        // started again, whether or not they have since passed their old values.
-        if matches!(last.status, Status::NoResponse | Status::Down) && fell & DATA == DATA {
-            restart = Restart { key, counters: both, unknown: both, unexpected: false };
-        }
-
-        let port = &self.topology.ports()[row];
-        let line_limit =
-            interval_us(reading, last).map(|us| us as f64 / 1e6 * self.topology.capacities()[row]);
-        let (mut deltas, mut valid) = ([0; Counter::COUNT], CounterSet::NONE);
-        for counter in (both & !restart.unknown).iter() {
-            let restarted = restart.counters.contains(counter);
-            let gain = if restarted { value(counter) } else { value(counter) - before(counter) };
-            let scale = if counter.unit() == Unit::Data { port.word_bytes.into() } else { 1 };
-            let stuck = reading.saturated.contains(counter) && gain == 0;
-            // More than the link could carry since the clear: the counter was set, not zeroed.
-            let traffic = matches!(counter.unit(), Unit::Data | Unit::Packets);
-            let impossible =
-                |delta: i64| restarted && traffic && line_limit.is_some_and(|most| delta as f64 > 2.0 * most);
-            match i64::try_from(gain).ok().and_then(|gain| gain.checked_mul(scale)) {
-                Some(delta) if !stuck && !impossible(delta) => {
-                    deltas[counter.index()] = delta;
-                    valid.insert(counter);
-                }
-                _ if stuck => {}
-                _ => {
-                    restart.counters.insert(counter);
-                    restart.unknown.insert(counter);
-                }
-            }
-        }
-        Irregular { deltas, valid, restart }
+        rows
     }
 
     /// Makes `now` the baseline of every counter that it read.
-    fn accept(&mut self, now: &Readings, changed: CounterSet) {
-        let mut kept = Vec::new();
-        for (row, (last, now)) in self.last.ports.iter_mut().zip(&now.ports).enumerate() {
+    fn accept(&mut self, now: &Readings, changed: CounterSet, odd: &[usize]) {
+        let (mut readings, mut values) = (Vec::with_capacity(odd.len()), Vec::new());
+        for &row in odd {
+            let (now, last) = (&now.ports[row], &self.last.ports[row]);
             let unread = last.known & !now.known;
-            if !unread.is_empty() {
-                kept.extend(unread.iter().map(|c| (c.index(), row, self.last.columns[c.index()][row])));
-            }
-            let at_us = if now.status == Status::Ok { now.at_us } else { last.at_us };
-            let status = if now.status == Status::Skipped { last.status } else { now.status };
-            *last = Reading {
-                at_us,
-                status,
+            values.extend(
+                (unread & changed).iter().map(|c| (c.index(), row, self.last.columns[c.index()][row])),
+            );
+            readings.push(Reading {
+                at_us: if now.status == Status::Ok { now.at_us } else { last.at_us },
+                status: if now.status == Status::Skipped { last.status } else { now.status },
                 known: now.known | unread,
                 narrow: now.narrow | last.narrow & unread,
                 ..*now
-            };
-        }
-        for at in changed.iter().map(Counter::index).filter(|&at| !now.columns[at].is_empty()) {
-            self.last.columns[at].clone_from(&now.columns[at]);
-        }
-        kept.into_iter().for_each(|(column, row, value)| self.last.columns[column][row] = value);
-        if !self.expected.is_empty() {
-            for ((key, now), last) in self.topology.keys().iter().zip(&now.ports).zip(&self.last.ports) {
-                // A reading that left a counter out has not shown its restart yet.
-                if let Some(restart) = self.expected.get_mut(key).filter(|_| now.status == Status::Ok) {
-                    let unread = last.known & !now.known;
-                    (restart.counters, restart.unknown) =
-                        (restart.counters & unread, restart.unknown & unread);
-                    if restart.counters.is_empty() {
-                        self.expected.remove(key);
-                    }
+            });
+            // A reading that left a counter out has not shown its restart yet.
+            let key = &self.topology.keys()[row];
+            if let Some(restart) = self.expected.get_mut(key).filter(|_| now.status == Status::Ok) {
+                (restart.counters, restart.unknown) = (restart.counters & unread, restart.unknown & unread);
+                if restart.counters.is_empty() {
+                    self.expected.remove(key);
                 }
             }
         }
+        self.last.ports.copy_from_slice(&now.ports);
+        odd.iter().zip(readings).for_each(|(&row, reading)| self.last.ports[row] = reading);
+        for at in changed.iter().map(Counter::index).filter(|&at| !now.columns[at].is_empty()) {
+            self.last.columns[at].clone_from(&now.columns[at]);
+        }
+        values.into_iter().for_each(|(column, row, value)| self.last.columns[column][row] = value);
     }
-}
-
-/// `None` without both readings, and where the wall clock went back across a restart.
-#[inline]
-fn interval_us(now: &Reading, last: &Reading) -> Option<i64> {
-    (now.status == Status::Ok && !last.known.is_empty()).then(|| now.at_us - last.at_us).filter(|&us| us > 0)
 }
 
 #[cfg(test)]

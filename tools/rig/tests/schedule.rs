@@ -11,7 +11,7 @@ window 16: 11687 us, 2592 MADs, 0 lost, 16 at once
 window 4096: 911 us, 2592 MADs, 0 lost, 1152 at once
 slow devices: 6517 us, 2592 MADs, 0 lost, 256 at once
 old devices: 1841 us, 5184 MADs, 0 lost, 256 at once
-1% loss: 27143 us, 2625 MADs, 33 lost, 256 at once
+1% loss: 26072 us, 2620 MADs, 28 lost, 256 at once
 a dead switch: 200788 us, 2581 MADs, 1 lost, 256 at once
 ";
 

@@ -190,6 +190,36 @@ fn swapped_lids_do_not_swap_histories() {
 }
 
 #[test]
+fn lids_that_are_swapped_before_a_first_reading_are_noticed_in_that_sweep() {
+    let mut bench = Bench::new(LARGE);
+    let [node, other] = ["cn00500 mlx5_0", "cn00700 mlx5_0"].map(|name| guid(&bench, name));
+    bench.apply(Fault::SetCounter { node, port: 1, counter: Counter::SymbolErrors, value: 77 });
+    bench.apply(Fault::SwapLids { node, other });
+    let (first, second) = (bench.sweep(), bench.sweep());
+    assert_eq!([node, other].map(|guid| status(&first, guid, 1)), [Status::Skipped; 2]);
+    assert_eq!(first.samples.count(Status::Ok), 6142, "the budget holds up no other first reading");
+    assert!(bench.net.fabric.stats().peak_outstanding_smps <= 8);
+    let errors = |guid| second.readings.get(row(&second, guid, 1), Counter::SymbolErrors);
+    assert_eq!([node, other].map(errors), [Some(77), Some(0)]);
+}
+
+#[test]
+fn a_first_sweep_ends_soon_when_smps_have_stopped_being_answered() {
+    let mut bench = Bench::new(LARGE);
+    for port in bench.net.fabric.ports() {
+        let (node, attribute) = (port.guid, mad_codec::smp::attribute::NODE_INFO);
+        bench.apply(Fault::Attribute {
+            node,
+            class: class::SMP_DIRECTED,
+            attribute,
+            refusal: Some(Refusal::Timeout),
+        });
+    }
+    let image = bench.sweep();
+    assert!(image.samples.count(Status::Ok) == 0 && image.info.duration_us < 5_000_000, "{:?}", image.info);
+}
+
+#[test]
 fn ports_without_a_lid_of_their_own_are_skipped() {
     let mut bench = warm(SMALL);
     let [node, twin, bare] = [HOST, "cn00003 mlx5_0", "cn00014 mlx5_0"].map(|name| guid(&bench, name));
@@ -367,8 +397,9 @@ fn a_protected_fabric_takes_a_key_or_a_file_of_keys() {
     let scenario = format!("{SMALL}[subnet]\nm_key = '0x1234'");
     let by_port = HashMap::from([(Guid(1), 0x9999), (Guid(2), 0x9999), (Guid(3), 0x1234)]);
     for keys in [Keys::new(Some(0x1234), HashMap::new()), Keys::new(None, by_port)] {
-        let image = Bench::with(&scenario, Settings { keys, ..settings() }).sweeps(3);
+        let image = Bench::with(&scenario, Settings { keys, ..settings() }).sweep();
         assert!(all_ok(&image) && image.topology.len() == 96);
+        assert!(image.info.duration_us < 200_000, "a wrong key was tried again, and timed out");
     }
 }
 

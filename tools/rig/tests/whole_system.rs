@@ -271,7 +271,7 @@ fn stored_deltas_add_up_to_what_the_hardware_gained() {
 /// Beyond the usual ones, these reach rare cases.
 #[test]
 fn they_do_on_rare_seeds() {
-    [1749, 4423, 6642].into_iter().for_each(|seed| simulate(Technology::InfiniBand, seed));
+    [1749, 4423, 6642, 7005, 8468, 8604].into_iter().for_each(|seed| simulate(Technology::InfiniBand, seed));
 }
 
 #[test]
