@@ -3,8 +3,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use mad_codec::link::Rate;
-use mad_codec::{Guid, Lid, NodeType};
+use mad_codec::link::{Rate, Technology};
+use mad_codec::{Guid, Lid, NodeType, opa};
 
 use super::{DEFAULT_RATE, Node, PortId, Topology};
 use crate::error::Mistake;
@@ -157,8 +157,17 @@ impl Draft {
             );
         }
 
-        // A dump from before any subnet manager ran has only zeros, which say nothing.
-        let managed = self.addresses.values().any(|address| address.lid.is_some_and(|lid| lid != Lid(0)));
+        let lids = || self.addresses.values().filter_map(|address| address.lid);
+        let technology = topology.technology;
+        if technology == Technology::InfiniBand
+            && let Some(lid) = lids().max().filter(|&lid| lid > Lid::PERMISSIVE)
+        {
+            return Err(Mistake::anywhere(format!(
+                "{lid} is not an InfiniBand LID; write one from 0 to 49151"
+            )));
+        }
+        // Ports that no subnet manager has reached report 0 or 65535. A dump with only those says nothing.
+        let managed = lids().any(|lid| technology.unicast(lid).is_some());
         let mut without_lid = Vec::new();
         for id in topology.addressed_ports().collect::<Vec<_>>() {
             let key = (topology.node_of(id).guid, topology.ports[id].number);
@@ -166,7 +175,7 @@ impl Draft {
                 (self.addresses.get(&key).copied().unwrap_or_default(), &mut topology.ports[id]);
             (port.guid, port.lmc) = (address.guid.unwrap_or(port.guid), address.lmc.unwrap_or(0));
             match address.lid.filter(|_| managed) {
-                Some(lid) => port.lid = lid,
+                Some(lid) => port.lid = technology.unicast(lid).unwrap_or_default(),
                 None => without_lid.push(id),
             }
         }
@@ -181,10 +190,10 @@ pub(super) fn port_number(text: &str) -> Result<u8, String> {
     number.ok_or_else(|| format!("{text:?} is not a port number or count; write one from 1 to 254"))
 }
 
+/// Omni-Path's range is the wider, and which fabric this is shows only from the rates.
 pub(super) fn lid(text: &str) -> Result<Lid, String> {
-    let lid = text.parse::<u16>().map_err(|_| format!("{text:?} is not a LID; write one from 0 to 49151"))?;
-    // Ports that no subnet manager has reached report 65535 as well as 0.
-    Ok(Lid(lid.into()).unicast().unwrap_or_default())
+    let lid = text.parse().map(Lid).ok().filter(|&lid| lid <= opa::MAX_UNICAST);
+    lid.ok_or_else(|| format!("{text:?} is not a LID; write one from 0 to 49151"))
 }
 
 pub(super) fn guid(text: &str) -> Result<Guid, String> {

@@ -119,6 +119,17 @@ fn a_dump_without_lids_gets_them() {
 }
 
 #[test]
+fn only_an_omni_path_dump_has_long_lids() {
+    let text = "Switch 2 \"S-10\" # lid 50000\n[1] \"H-a0\"[1] # lid 11206657 4x25G\n[2] \"H-b0\"[1] # lid 65535 4x25G\n";
+    assert_eq!(
+        summary(&load(text.as_bytes()).unwrap())[1..],
+        ["[2] 50000/0 4x25G", "[1] 11206657/0 4x25G", "[1] 0/0 4x25G"]
+    );
+    let message = load(text.replace("25G", "HDR").as_bytes()).unwrap_err().to_string();
+    assert!(message.contains("11206657 is not an InfiniBand LID"), "{message}");
+}
+
+#[test]
 fn a_fat_tree_has_its_size_and_wiring() {
     let tree = Topology::load("fat-tree:4", Path::new("")).unwrap();
     assert_eq!((tree.nodes.len(), summary(&tree).len()), (36, 96));
