@@ -96,6 +96,13 @@ fn sa_prints_what_saquery_prints() {
     assert_eq!(succeeds(&mut fabric.ours("sa", &["-G", "cn002 HCA-1"])), "0x0002c90300a00062\n");
     assert!(fails(&mut fabric.ours("sa", &["nobody"]), 1).contains("no node named \"nobody\""));
     assert!(fails(&mut fabric.ours("sa", &["LFTR", "2/65536"]), 2).contains("from 0 to 65535"));
+    assert!(fails(&mut fabric.ours("sa", &["PIR", "2/x"]), 2).contains("is not a port"));
+    let leaf = succeeds(&mut fabric.ours("sa", &["-O", "2"])).replace('\n', "");
+    assert!(leaf.contains("/U1"), "{leaf}");
+    for (record, rest) in [("NR", ""), ("LR", ""), ("LR", "/70"), ("PIR", "/3/"), ("LFTR", "/0")] {
+        let ask = |node: &str| rows(&mut fabric.ours("sa", &[record, &format!("{node}{rest}")]));
+        assert!(!ask("2").is_empty() && ask(&leaf) == ask("2"), "{record} {leaf}{rest}");
+    }
     assert_eq!(rows(&mut fabric.ours("sa", &["-s"]))[0]["disabled"], false);
     assert_eq!(rows(&mut fabric.ours("sa", &["LFTR", "3/0"])).len(), 10, "a route to each LID");
 

@@ -78,6 +78,15 @@ fn selectors(kind: &Kind) -> &'static [&'static [Component]] {
     }
 }
 
+/// A LID or name, and the numbers that follow it. A name keeps each slash that is before a letter, as in
+/// `MF0;leaf1:MQM8700/U1`.
+fn split_after_node(word: &str) -> (&str, &str) {
+    let mut splits = word.match_indices('/').map(|(at, _)| (&word[..at], &word[at + 1..]));
+    splits
+        .find(|(node, rest)| flags::number(node).is_ok() || !rest.starts_with(char::is_alphabetic))
+        .unwrap_or((word, ""))
+}
+
 fn no_such_name(name: &str) -> anyhow::Error {
     anyhow!("the SA knows no node named {name:?}; `madsweep sa` lists them all")
 }
@@ -114,13 +123,16 @@ impl Session<'_> {
     fn records(&mut self, kind: &Kind, words: &[String]) -> Result<()> {
         let mut query = Query::all(kind.attribute);
         for (word, components) in words.iter().zip(selectors(kind)) {
-            let parts = word.splitn(components.len(), '/').zip(*components).enumerate();
-            for (index, (part, &component)) in parts.filter(|(_, (part, _))| !part.is_empty()) {
-                let value = match index {
-                    0 => self.lid(part)?.0.into(),
-                    _ => flags::bounded(part, "a port or block", component.max())?,
-                };
-                query = query.with(component, value);
+            let (node, numbers) =
+                if components.len() > 1 { split_after_node(word) } else { (word.as_str(), "") };
+            if !node.is_empty() {
+                query = query.with(components[0], self.lid(node)?.0);
+            }
+            for (number, &component) in numbers.splitn(components.len() - 1, '/').zip(&components[1..]) {
+                if !number.is_empty() {
+                    query =
+                        query.with(component, flags::bounded(number, "a port or block", component.max())?);
+                }
             }
         }
         if kind.attribute == attribute::PATH {
