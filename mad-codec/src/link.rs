@@ -140,7 +140,7 @@ impl FromStr for Rate {
 const WIDTHS: [(u8, u8); 5] = [(1, 1), (16, 2), (2, 4), (4, 8), (8, 12)];
 
 /// The most lanes among the widths in a PortInfo width field.
-pub fn widest(codes: u8) -> Option<u8> {
+pub(crate) fn widest(codes: u8) -> Option<u8> {
     WIDTHS.iter().rev().find(|(code, _)| codes & code != 0).map(|&(_, lanes)| lanes)
 }
 

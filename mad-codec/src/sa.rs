@@ -87,7 +87,7 @@ impl Query {
 
     pub fn with(mut self, Component(bit, field): Component, value: impl Into<u64>) -> Query {
         field.put(&mut self.0[DATA_OFFSET..], value.into());
-        self.with_bytes(bit, 0, &[])
+        self.matching(bit)
     }
 
     pub fn path_to_gid(self, gid: u128) -> Query {
@@ -100,6 +100,10 @@ impl Query {
 
     fn with_bytes(mut self, bit: u8, offset: usize, bytes: &[u8]) -> Query {
         self.0[DATA_OFFSET + offset..][..bytes.len()].copy_from_slice(bytes);
+        self.matching(bit)
+    }
+
+    fn matching(mut self, bit: u8) -> Query {
         let mask = COMPONENT_MASK.get(&self.0) | 1 << bit;
         COMPONENT_MASK.put(&mut self.0, mask);
         self

@@ -1,7 +1,7 @@
 //! Asking ibacm, the daemon that resolves addresses and routes for the programs on a host.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{Ipv4Addr, TcpStream};
+use std::net::{IpAddr, Ipv4Addr, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -205,7 +205,7 @@ impl Client {
 
 /// As ibacm compares: names in either case, and IP addresses by value.
 fn has(endpoint: &Endpoint, address: &str) -> bool {
-    let ip = address.parse::<std::net::IpAddr>().ok();
+    let ip = address.parse::<IpAddr>().ok();
     endpoint
         .addresses
         .iter()

@@ -14,9 +14,6 @@ use crate::engine::{Engine, Failure, Lane, Limits, Manner, Target};
 use crate::transport::{Outbox, Standing, Transport};
 use crate::{Nanos, SECOND};
 
-/// An SMP's attribute.
-pub type SmpData = [u8; 64];
-
 /// The limits to open a transport with for single queries. Without a choice, each attempt gets a second.
 pub fn limits(timeout: Option<Nanos>) -> Limits {
     Limits { window: 4, smp_window: 2, timeout: timeout.unwrap_or(SECOND), attempts: 3, ..Limits::default() }
@@ -100,64 +97,50 @@ impl<'t> Client<'t> {
         self.transport.port().technology
     }
 
-    /// An Omni-Path attribute as `decode` reads it.
-    pub fn omni_path_smp<T>(
-        &mut self,
-        route: Route,
-        (attribute, modifier): (u16, u32),
-        decode: impl Fn(&[u8]) -> Option<T>,
-    ) -> Result<T, Error> {
-        let (peer, mut mad) = (Peer::Sma(route), [0; MAD_BYTES]);
-        opa::smp::encode_get(&mut mad, &route, attribute, modifier, self.m_key);
-        let replies = self.asker.ask(self.transport, peer, &[mad])?;
-        opa::smp::data(&replies[0]).and_then(decode).ok_or(Error::Malformed(peer))
-    }
-
     /// An Omni-Path PMA's whole reply.
     pub fn omni_path_pma(&mut self, to: Destination, request: Mad) -> Result<Vec<u8>, Error> {
         Ok(self.asker.ask(self.transport, Peer::Pma(to), &[request])?.remove(0))
     }
 
-    /// Gets an InfiniBand attribute once for each modifier.
-    pub fn smps(
+    /// Gets an attribute once for each modifier, in this fabric's format, and has `decode` read each.
+    pub fn smps<T>(
         &mut self,
         route: Route,
         attribute: u16,
         modifiers: impl IntoIterator<Item = u32>,
-    ) -> Result<Vec<SmpData>, Error> {
+        decode: impl Fn(&[u8]) -> Option<T>,
+    ) -> Result<Vec<T>, Error> {
+        let is_omni_path = self.technology() == Technology::OmniPath;
+        let encode = if is_omni_path { opa::smp::encode_get } else { smp::encode_get };
+        let data = if is_omni_path { opa::smp::data } else { smp::data };
         let request = |modifier: u32| {
             let mut mad = [0; MAD_BYTES];
-            smp::encode_get(&mut mad, &route, attribute, modifier, self.m_key);
+            encode(&mut mad, &route, attribute, modifier, self.m_key);
             mad
         };
         let (peer, requests) = (Peer::Sma(route), Vec::from_iter(modifiers.into_iter().map(request)));
         let replies = self.asker.ask(self.transport, peer, &requests)?;
-        let data = |reply: &Vec<u8>| smp::data(reply)?.try_into().ok();
-        replies.iter().map(data).collect::<Option<_>>().ok_or(Error::Malformed(peer))
+        replies.iter().map(|reply| data(reply).and_then(&decode).ok_or(Error::Malformed(peer))).collect()
     }
 
-    pub fn smp(&mut self, route: Route, attribute: u16, modifier: u32) -> Result<SmpData, Error> {
-        Ok(self.smps(route, attribute, [modifier])?[0])
-    }
-
-    /// An attribute as `decode` reads it.
-    pub fn decoded<T>(
+    pub fn smp<T>(
         &mut self,
         route: Route,
-        (attribute, modifier): (u16, u32),
-        decode: fn(&[u8]) -> Option<T>,
+        attribute: u16,
+        modifier: u32,
+        decode: impl Fn(&[u8]) -> Option<T>,
     ) -> Result<T, Error> {
-        decode(&self.smp(route, attribute, modifier)?).ok_or(Error::Malformed(Peer::Sma(route)))
+        Ok(self.smps(route, attribute, [modifier], decode)?.remove(0))
     }
 
     /// A node's NodeInfo. If a directed route fails, the error says at which hop.
     pub fn node_info(&mut self, route: Route) -> Result<NodeInfo, Error> {
-        let mut ask = |route: Route| match self.technology() {
-            Technology::InfiniBand => self.decoded(route, (attribute::NODE_INFO, 0), NodeInfo::decode),
-            Technology::OmniPath => self
-                .omni_path_smp(route, (attribute::NODE_INFO, 0), opa::smp::NodeInfo::decode)
-                .map(Into::into),
+        let technology = self.technology();
+        let decode = |data: &[u8]| match technology {
+            Technology::InfiniBand => NodeInfo::decode(data),
+            Technology::OmniPath => opa::smp::NodeInfo::decode(data).map(NodeInfo::from),
         };
+        let mut ask = |route: Route| self.smp(route, attribute::NODE_INFO, 0, decode);
         let (error, path) = match (ask(route), route) {
             (Err(error @ Error::Failed { failure: Failure::Silence, .. }), Route::Directed(path)) => {
                 (error, path)
@@ -187,12 +170,15 @@ impl<'t> Client<'t> {
         }
         let here = Route::Directed(Path::LOCAL);
         if self.technology() == Technology::OmniPath {
-            let own = (attribute::PORT_INFO, opa::smp::modifier::port(0));
-            let opa::smp::PortInfo { local_port: number, lid, subnet_prefix, sm_lid, sm_sl, .. } =
-                self.omni_path_smp(here, own, opa::smp::PortInfo::decode)?;
+            let opa::smp::PortInfo { local_port: number, lid, subnet_prefix, sm_lid, sm_sl, .. } = self.smp(
+                here,
+                attribute::PORT_INFO,
+                opa::smp::modifier::port(0),
+                opa::smp::PortInfo::decode,
+            )?;
             return Ok(Standing { number, lid, subnet_prefix, sm_lid, sm_sl });
         }
-        Ok(Standing::of(&self.decoded(here, (attribute::PORT_INFO, 0), PortInfo::decode)?))
+        Ok(Standing::of(&self.smp(here, attribute::PORT_INFO, 0, PortInfo::decode)?))
     }
 
     /// A client of the SA, whose requests may each take `timeout`.

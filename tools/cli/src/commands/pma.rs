@@ -1,22 +1,18 @@
 //! `madsweep pma`: perfquery's queries and resets, with its arguments and its output.
 
+mod infiniband;
 mod omnipath;
 mod sets;
 
-use agent::engine::Failure;
-use agent::query::{self, Client, Destination};
-use analyzers::table::Table;
-use anyhow::{Result, anyhow, ensure};
+use agent::query::{self, Destination};
+use anyhow::Result;
 use clap::{Arg, ArgAction, ArgMatches, Command};
-use mad_codec::header::method;
 use mad_codec::link::Technology;
-use mad_codec::pma::{self, ALL_PORTS, Block, ClassPortInfo, Data, attribute, capability};
-use mad_codec::smp::{self, Route, SwitchInfo};
-use mad_codec::{MAD_BYTES, Mad, NodeType};
+use mad_codec::pma::ALL_PORTS;
 
 use super::smp::flags::{self, Address, Common};
-use crate::{Usage, render};
-use sets::{OPTIONAL, Optional, Set};
+use crate::Usage;
+use sets::{OPTIONAL, Optional};
 
 #[derive(clap::Args)]
 #[command(args_override_self = true, args = flags::lacking("perfquery", "T/extended_speeds c/smplctl s/sm_port"))]
@@ -112,12 +108,6 @@ fn reset_mask(text: &str) -> Result<u32, Usage> {
     }
 }
 
-fn request(method: u8, attribute: u16, port: u8) -> Mad {
-    let mut mad = [0; MAD_BYTES];
-    pma::encode_request(&mut mad, method, attribute, port);
-    mad
-}
-
 pub fn run(args: Args) -> Result<()> {
     let address = args.address.as_deref().map(|text| Address::parse(text, args.guid)).transpose()?;
     let ports =
@@ -132,94 +122,9 @@ pub fn run(args: Args) -> Result<()> {
                 (Destination { lid, sl: local.sm_sl }, vec![local.number])
             }
         };
-        if client.technology() == Technology::OmniPath {
-            return omnipath::run(client, &args, to, ports, mask);
+        match client.technology() {
+            Technology::InfiniBand => infiniband::run(client, &args, to, ports, mask),
+            Technology::OmniPath => omnipath::run(client, &args, to, ports, mask),
         }
-        ensure!(
-            !args.vl_counters,
-            "--vl-counters needs Omni-Path; for InfiniBand's lanes see `madsweep pma --help`"
-        );
-        let reply = client.pma(to, &[request(method::GET, attribute::CLASS_PORT_INFO, 0)])?;
-        let info = ClassPortInfo::decode(&reply[0]).unwrap_or_default();
-        let set = match args.optional.0 {
-            Some(optional) => Set::optional(optional, info),
-            None => Set::of_block(if args.extended { Block::Extended } else { Block::Basic }, info),
-        };
-        let mut device = Device { client, to, set };
-        let adds_up_itself = info.capabilities & capability::ALL_PORT_SELECT != 0;
-        let add_up = args.all_ports && !args.loop_ports && (ports.len() > 1 || ports == [ALL_PORTS]);
-        let ports = match ports[..] {
-            [ALL_PORTS] if args.loop_ports || args.all_ports && !adds_up_itself => device.ports()?,
-            _ => ports,
-        };
-        ensure!(
-            adds_up_itself || !ports.contains(&ALL_PORTS),
-            "the PMA at LID {} cannot add up its ports, which port {ALL_PORTS} asks for; use -a",
-            to.lid
-        );
-        if !args.reset_only {
-            device.show(&args, ports.clone(), add_up)?;
-        }
-        if args.reset_only || args.reset_after_read {
-            device.ask(method::SET, &ports, |set, data| set.select(data, mask))?;
-        }
-        Ok(())
     })
-}
-
-struct Device<'c, 't> {
-    client: &'c mut Client<'t>,
-    to: Destination,
-    set: Set,
-}
-
-impl Device<'_, '_> {
-    /// Every port that has counters.
-    fn ports(&mut self) -> Result<Vec<u8>> {
-        let route = Route::Lid(self.to.lid);
-        let node = self.client.node_info(route)?;
-        let has_port0 = node.node_type == NodeType::Switch
-            && self
-                .client
-                .decoded(route, (smp::attribute::SWITCH_INFO, 0), SwitchInfo::decode)?
-                .enhanced_port0;
-        Ok((u8::from(!has_port0)..=node.ports).collect())
-    }
-
-    /// Asks port by port, so that a failure can name its port and no reset follows it.
-    fn ask(&mut self, method: u8, ports: &[u8], fill: impl Fn(&Set, &mut [u8])) -> Result<Vec<Data>> {
-        let ask = |&port: &u8| {
-            let mut mad = request(method, self.set.attribute, port);
-            fill(&self.set, &mut mad[pma::DATA_OFFSET..]);
-            let (verb, name) = (if method == method::SET { "reset" } else { "read" }, self.set.name);
-            let error = match self.client.pma(self.to, &[mad]) {
-                Ok(replies) => return Ok(replies[0]),
-                Err(query::Error::Failed { peer, failure: Failure::Silence }) => {
-                    let lacks =
-                        if self.set.is_optional() { "that port or these counters" } else { "that port" };
-                    format!("{peer} answers, but not this request before the timeout; it may lack {lacks}")
-                }
-                Err(error) => error.to_string(),
-            };
-            Err(anyhow!("cannot {verb} the {name} counters of port {port}: {error}"))
-        };
-        ports.iter().map(ask).collect()
-    }
-
-    fn show(&mut self, args: &Args, mut ports: Vec<u8>, add_up: bool) -> Result<()> {
-        let mut readings = self.ask(method::GET, &ports, |_, _| {})?;
-        readings.iter_mut().for_each(|data| self.set.tidy(data));
-        if add_up {
-            (readings, ports) = (vec![self.set.sum(&readings)], vec![ALL_PORTS]);
-        }
-        let Some(format) = args.common.format else {
-            let address = format!("Lid {}", self.to.lid);
-            let texts = ports.iter().zip(&readings).map(|(&port, data)| self.set.text(&address, port, data));
-            return render::out(String::from_iter(texts));
-        };
-        let mut table = Table::new(&readings);
-        table.column("lid", |_| self.to.lid).column("port", |data| pma::PORT_SELECT.get(data) as u8);
-        self.set.columns(&mut table);
-        render::print(&table.finish(), format)
-    }
 }

@@ -8,9 +8,10 @@ mod tables;
 
 use std::fmt::Display;
 
-use agent::query::Client;
+use agent::query::{Client, Peer};
 use analyzers::table::Table;
 use anyhow::{Result, bail, ensure};
+use arrow::array::RecordBatch;
 use mad_codec::NodeType;
 use mad_codec::link::Technology;
 use mad_codec::smp::{self, NodeInfo, Path, Route, attribute};
@@ -114,6 +115,17 @@ pub fn run(args: Args) -> Result<()> {
     })
 }
 
+/// An InfiniBand attribute or, on either fabric, a description or one block of P_Keys.
+type Block = [u8; 64];
+
+fn block(data: &[u8]) -> Option<Block> {
+    data.first_chunk().copied()
+}
+
+fn description_rows(description: &Block) -> RecordBatch {
+    Table::new(&[smp::description(description)]).column("node_description", String::as_str).finish()
+}
+
 /// A node that has answered.
 struct Node<'c, 't> {
     client: &'c mut Client<'t>,
@@ -131,16 +143,34 @@ impl Node<'_, '_> {
         }
     }
 
-    fn show<R>(&self, text: impl Display, rows: &mut Table<'_, R>) -> Result<()> {
-        self.format.map_or_else(|| render::out(text), |format| render::print(&rows.finish(), format))
+    fn is_switch(&self) -> bool {
+        self.info.node_type == NodeType::Switch
+    }
+
+    fn read<T>(&mut self, attribute: u16, modifier: u32, decode: impl Fn(&[u8]) -> Option<T>) -> Result<T> {
+        Ok(self.client.smp(self.route, attribute, modifier, decode)?)
+    }
+
+    fn blocks(&mut self, attribute: u16, modifiers: impl IntoIterator<Item = u32>) -> Result<Vec<Block>> {
+        Ok(self.client.smps(self.route, attribute, modifiers, block)?)
+    }
+
+    fn show(&self, text: impl Display, rows: &RecordBatch) -> Result<()> {
+        match self.format {
+            Some(format) => render::print(rows, format),
+            None => render::out(text),
+        }
     }
 
     fn answer(&mut self, args: &Args, port: u8) -> Result<()> {
         use Operation::*;
-        let (name, smp::NodeInfo { ports, node_type, .. }) = (self.name(), self.info);
-        let peer = agent::query::Peer::Sma(self.route);
+        let (name, ports, peer) = (self.name(), self.info.ports, Peer::Sma(self.route));
         let needs_port = !matches!(args.operation, NodeInfo | NodeDesc | SwitchInfo | Sl2sc | Sc2sl);
         ensure!(!needs_port || port <= ports, "{peer} has no port {port}; its last is {ports}");
+        ensure!(
+            args.operation != SwitchInfo || self.is_switch(),
+            "{peer} is not a switch, so it has no SwitchInfo"
+        );
         if self.client.technology() == Technology::OmniPath {
             return self.answer_on_omni_path(args.operation, port, args.show_keys);
         }
@@ -153,28 +183,25 @@ impl Node<'_, '_> {
             Sl2vl => return self.sl_to_vl(port),
             VlArb => return self.vl_arbitration(port),
             NodeInfo => (format!("Node info: {name}"), fields::NODE_INFO, attribute::NODE_INFO, 0),
-            SwitchInfo => {
-                ensure!(node_type == NodeType::Switch, "{peer} is not a switch, so it has no SwitchInfo");
-                (format!("Switch info: {name}"), fields::SWITCH_INFO, attribute::SWITCH_INFO, 0)
-            }
+            SwitchInfo => (format!("Switch info: {name}"), fields::SWITCH_INFO, attribute::SWITCH_INFO, 0),
             PortInfo => {
                 let modifier = u32::from(args.extended) << 31 | u32::from(port);
                 (format!("Port info: {name} port {port}"), fields::PORT_INFO, attribute::PORT_INFO, modifier)
             }
         };
-        let data = [self.client.smp(self.route, attribute, modifier)?];
+        let data = [self.read(attribute, modifier, block)?];
         let mut layout = Layout { show_keys: args.show_keys, ..Layout::attribute(lines) };
         let mut table = Table::new(&data);
         layout.columns(&mut table);
         if args.operation == PortInfo {
             layout = fields::without_idle_xdr(layout, &data[0]);
         }
-        self.show(format_args!("# {heading}\n{}", layout.text(&data[0])), &mut table)
+        self.show(format_args!("# {heading}\n{}", layout.text(&data[0])), &table.finish())
     }
 
     fn description(&mut self) -> Result<()> {
-        let data = [self.client.smp(self.route, attribute::NODE_DESCRIPTION, 0)?];
-        let text = format!("Node Description:{:.>32}\n", format!(".{}", dump::description(&data[0])));
-        self.show(text, Table::new(&data).column("node_description", |data| smp::description(data)))
+        let data = self.read(attribute::NODE_DESCRIPTION, 0, block)?;
+        let text = format!("Node Description:{:.>32}\n", format!(".{}", dump::description(&data)));
+        self.show(text, &description_rows(&data))
     }
 }

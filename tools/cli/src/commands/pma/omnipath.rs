@@ -68,9 +68,9 @@ pub(super) fn run(
 }
 
 fn read(client: &mut Client<'_>, to: Destination, port: u8, with_lanes: bool) -> Result<Vec<Row>, Error> {
-    let port_info = (attribute::PORT_INFO, modifier::port(port));
+    let route = Route::Lid(to.lid);
     let vl_mask = match with_lanes {
-        true => client.omni_path_smp(Route::Lid(to.lid), port_info, PortInfo::decode)?.vls(),
+        true => client.smp(route, attribute::PORT_INFO, modifier::port(port), PortInfo::decode)?.vls(),
         false => 0,
     };
     let (get, mut mad) =

@@ -38,7 +38,8 @@ pub enum Style {
 }
 
 pub struct Choices {
-    pub bits: &'static [&'static str],
+    /// One for each bit.
+    pub names: &'static [&'static str],
     /// Values with words of their own.
     pub special: &'static [(u64, &'static str)],
     /// If not empty, the other combinations are marked as extensions.
@@ -112,7 +113,8 @@ impl<'a> Layout<'a> {
 
 impl Line<'_> {
     pub fn field(&self) -> Field {
-        Field::at(self.1, self.2, self.3)
+        let &Line(_, byte, bit, bits, _) = self;
+        Field::at(byte, bit, bits)
     }
 
     fn bytes<'d>(&self, data: &'d [u8]) -> &'d [u8] {
@@ -124,6 +126,7 @@ impl Line<'_> {
     }
 
     fn write(&self, f: &mut Formatter<'_>, data: &[u8]) -> fmt::Result {
+        let &Line(.., bits, style) = self;
         let value = self.field().get(data);
         let set = |names: &'static [&'static str]| {
             (0..)
@@ -131,10 +134,13 @@ impl Line<'_> {
                 .filter(move |(bit, name)| value >> bit & 1 == 1 && !name.is_empty())
                 .map(|(_, name)| *name)
         };
-        match self.4 {
+        match style {
             Style::Heading => Ok(()),
             Style::Decimal => value.fmt(f),
-            Style::Hex => write!(f, "0x{value:00$x}", usize::from(self.3.div_ceil(8)) * 2),
+            Style::Hex => {
+                let digits = usize::from(bits.div_ceil(8)) * 2;
+                write!(f, "0x{value:0digits$x}")
+            }
             Style::Upper(digits) => write!(f, "0x{value:0digits$X}"),
             Style::Lower => write!(f, "{value:#x}"),
             Style::Secret => Guid(value).fmt(f),
@@ -149,12 +155,12 @@ impl Line<'_> {
                 None if value == 0 => f.write_str(none),
                 None => write!(f, "undefined ({value})"),
             },
-            Style::AnyOf(Choices { bits, special, standard }) => {
+            Style::AnyOf(Choices { names, special, standard }) => {
                 if let Some((_, words)) = special.iter().find(|(code, _)| *code == value) {
                     return f.write_str(words);
                 }
-                let (known, undefined) = (value >> bits.len() == 0, format!("undefined ({value})"));
-                let mut words: Vec<&str> = set(bits).collect();
+                let (known, undefined) = (value >> names.len() == 0, format!("undefined ({value})"));
+                let mut words: Vec<&str> = set(names).collect();
                 words.extend((value == 0 || !known).then_some(undefined.as_str()));
                 let extension = known && !standard.is_empty() && !standard.contains(&value);
                 write!(f, "{}{}", words.join(" or "), if extension { " (IBA extension)" } else { "" })

@@ -49,13 +49,13 @@ const WIDTHS: &[&str] = &["1X", "4X", "8X", "12X", "2X"];
 const SPEEDS: &[&str] = &["2.5 Gbps", "5.0 Gbps", "10.0 Gbps"];
 const EXT_SPEEDS: &[&str] = &["14.0625 Gbps", "25.78125 Gbps", "53.125 Gbps", "106.25 Gbps"];
 const EXT2_SPEEDS: &[&str] = &["212.5 Gbps"];
-const ENABLED_WIDTHS: Choices = Choices { bits: WIDTHS, special: &[], standard: &[] };
+const ENABLED_WIDTHS: Choices = Choices { names: WIDTHS, special: &[], standard: &[] };
 const SUPPORTED_WIDTHS: Choices =
     Choices { standard: &[1, 3, 7, 11, 15, 17, 19, 23, 27, 31], ..ENABLED_WIDTHS };
-const ANY_SPEEDS: Choices = Choices { bits: SPEEDS, special: &[], standard: &[1, 3, 5, 7] };
+const ANY_SPEEDS: Choices = Choices { names: SPEEDS, special: &[], standard: &[1, 3, 5, 7] };
 const ANY_EXT_SPEEDS: Choices =
-    Choices { bits: EXT_SPEEDS, special: &[(0, "0"), (30, "Extended link speeds disabled")], standard: &[] };
-const ANY_EXT2_SPEEDS: Choices = Choices { bits: EXT2_SPEEDS, special: &[(0, "0")], standard: &[] };
+    Choices { names: EXT_SPEEDS, special: &[(0, "0"), (30, "Extended link speeds disabled")], standard: &[] };
+const ANY_EXT2_SPEEDS: Choices = Choices { names: EXT2_SPEEDS, special: &[(0, "0")], standard: &[] };
 const MTU: Style = code(&["", "256", "512", "1024", "2048", "4096"]);
 
 #[rustfmt::skip]

@@ -1,19 +1,18 @@
 //! `madsweep smp` on Omni-Path. smpquery cannot read this fabric, so there is no text to match, only rows.
 
-use agent::query::{Error, Peer};
+use agent::query::Peer;
 use analyzers::table::Table;
 use anyhow::{Result, bail, ensure};
 use arrow::array::RecordBatch;
 use mad_codec::link::mtu_bytes;
 use mad_codec::opa::smp::attribute::*;
 use mad_codec::opa::smp::{Map, PortInfo, SPEEDS, SwitchInfo, lanes, modifier, vl_mtu};
-use mad_codec::smp::{self, attribute};
+use mad_codec::smp::attribute;
 use mad_codec::{Guid, opa};
 
-use super::{Node, Operation};
+use super::tables::{BLOCK_ENTRIES, pkey_rows};
+use super::{Node, Operation, block, description_rows};
 use crate::render::{self, Format};
-
-const PKEYS_PER_BLOCK: u16 = 32;
 
 /// The names of the bits that are set in a speed or width field.
 fn choices(code: u16, names: impl IntoIterator<Item = &'static str>) -> String {
@@ -32,22 +31,15 @@ impl Node<'_, '_> {
         let port = if self.is_switch() || port != 0 { port } else { self.info.local_port };
         let rows = match operation {
             Operation::NodeInfo => self.node_rows(),
-            Operation::NodeDesc => {
-                let whole = |data: &[u8]| data.get(..64).map(smp::description);
-                let text = [self.read((attribute::NODE_DESCRIPTION, 0), whole)?];
-                Table::new(&text).column("node_description", String::as_str).finish()
-            }
-            Operation::SwitchInfo => {
-                ensure!(self.is_switch(), "{peer} is not a switch, so it has no SwitchInfo");
-                self.switch_rows()?
-            }
+            Operation::NodeDesc => description_rows(&self.read(attribute::NODE_DESCRIPTION, 0, block)?),
+            Operation::SwitchInfo => self.switch_rows()?,
             Operation::PortInfo => self.port_rows(port, show_keys)?,
             Operation::Pkeys => self.pkey_rows(port)?,
-            Operation::Sl2sc => self.map_rows((SL_TO_SC, 0), ["sl", "sc"])?,
-            Operation::Sc2sl => self.map_rows((SC_TO_SL, 0), ["sc", "sl"])?,
-            Operation::Sc2vlr => self.map_rows((SC_TO_VL_RECEIVE, modifier::port(port)), ["sc", "vl"])?,
-            Operation::Sc2vlt => self.map_rows((SC_TO_VL_TRANSMIT, modifier::port(port)), ["sc", "vl"])?,
-            Operation::Sc2vlnt => self.map_rows((SC_TO_VL_NEIGHBOUR, modifier::port(port)), ["sc", "vl"])?,
+            Operation::Sl2sc => self.map_rows(SL_TO_SC, 0, ["sl", "sc"])?,
+            Operation::Sc2sl => self.map_rows(SC_TO_SL, 0, ["sc", "sl"])?,
+            Operation::Sc2vlr => self.map_rows(SC_TO_VL_RECEIVE, modifier::port(port), ["sc", "vl"])?,
+            Operation::Sc2vlt => self.map_rows(SC_TO_VL_TRANSMIT, modifier::port(port), ["sc", "vl"])?,
+            Operation::Sc2vlnt => self.map_rows(SC_TO_VL_NEIGHBOUR, modifier::port(port), ["sc", "vl"])?,
             Operation::Sc2sc => {
                 ensure!(self.is_switch(), "{peer} is not a switch, so it maps no SC to another");
                 ensure!(port != 0, "port 0 has no SC to SC map; name the port that packets come in by");
@@ -57,10 +49,6 @@ impl Node<'_, '_> {
             Operation::VlArb => bail!("madsweep cannot read Omni-Path's VL arbitration; use opasmaquery"),
         };
         render::print(&rows, self.format.unwrap_or(Format::Table))
-    }
-
-    fn read<T>(&mut self, attribute: (u16, u32), decode: impl Fn(&[u8]) -> Option<T>) -> Result<T, Error> {
-        self.client.omni_path_smp(self.route, attribute, decode)
     }
 
     fn node_rows(&self) -> RecordBatch {
@@ -81,7 +69,7 @@ impl Node<'_, '_> {
     }
 
     fn switch_rows(&mut self) -> Result<RecordBatch> {
-        Ok(Table::new(&[self.read((attribute::SWITCH_INFO, 0), SwitchInfo::decode)?])
+        Ok(Table::new(&[self.read(attribute::SWITCH_INFO, 0, SwitchInfo::decode)?])
             .column("linear_capacity", |info| info.linear_capacity)
             .column("linear_top", |info| info.linear_top)
             .column("partition_enforcement_capacity", |info| info.partition_enforcement_capacity)
@@ -93,7 +81,7 @@ impl Node<'_, '_> {
 
     fn port_rows(&mut self, port: u8, show_keys: bool) -> Result<RecordBatch> {
         let decode = |data: &[u8]| Some((PortInfo::decode(data)?, data.to_vec()));
-        let (info, data) = self.read((attribute::PORT_INFO, modifier::port(port)), decode)?;
+        let (info, data) = self.read(attribute::PORT_INFO, modifier::port(port), decode)?;
         let speeds = |code| choices(code, SPEEDS.map(|speed| speed.name()));
         let widths = |code| choices(code, ["1x", "2x", "3x", "4x"]);
         let rows = [info];
@@ -136,24 +124,21 @@ impl Node<'_, '_> {
     }
 
     fn pkey_rows(&mut self, port: u8) -> Result<RecordBatch> {
-        let capacity = match self.is_switch() && port != 0 {
-            true => {
-                self.read((attribute::SWITCH_INFO, 0), SwitchInfo::decode)?.partition_enforcement_capacity
-            }
+        let capacity = usize::from(match self.is_switch() && port != 0 {
+            true => self.read(attribute::SWITCH_INFO, 0, SwitchInfo::decode)?.partition_enforcement_capacity,
             false => self.info.partition_capacity,
-        };
-        let mut bytes = Vec::new();
-        for block in 0..capacity.div_ceil(PKEYS_PER_BLOCK) {
-            let whole = |data: &[u8]| data.first_chunk::<64>().copied();
-            bytes.extend(self.read((attribute::PKEY_TABLE, modifier::pkeys(port, block)), whole)?);
-        }
-        let keys = bytes.as_chunks().0.iter().map(|&key| format!("{:#06x}", u16::from_be_bytes(key)));
-        let keys = Vec::from_iter(keys.take(capacity.into()).enumerate());
-        Ok(Table::new(&keys).column("index", |row| row.0).column("pkey", |row| row.1.as_str()).finish())
+        });
+        let modifiers =
+            (0..capacity.div_ceil(BLOCK_ENTRIES) as u16).map(|block| modifier::pkeys(port, block));
+        Ok(pkey_rows(&self.blocks(attribute::PKEY_TABLE, modifiers)?, capacity))
     }
 
-    fn map_rows(&mut self, attribute: (u16, u32), [from, to]: [&str; 2]) -> Result<RecordBatch> {
-        let map = self.read(attribute, |data| Map::decode_all(data).next())?;
+    fn map(&mut self, attribute: u16, modifier: u32) -> Result<Map> {
+        self.read(attribute, modifier, |data| Map::decode_all(data).next())
+    }
+
+    fn map_rows(&mut self, attribute: u16, modifier: u32, [from, to]: [&str; 2]) -> Result<RecordBatch> {
+        let map = self.map(attribute, modifier)?;
         let rows = Vec::from_iter(map.0.into_iter().enumerate());
         Ok(Table::new(&rows).column(from, |row| row.0).column(to, |row| row.1).finish())
     }
@@ -161,8 +146,7 @@ impl Node<'_, '_> {
     fn sc_to_sc_rows(&mut self, ingress: u8) -> Result<RecordBatch> {
         let mut rows = Vec::new();
         for egress in 1..=self.info.ports {
-            let attribute = (SC_TO_SC, modifier::sc_to_sc(ingress, egress, 1));
-            rows.push((egress, self.read(attribute, |data| Map::decode_all(data).next())?));
+            rows.push((egress, self.map(SC_TO_SC, modifier::sc_to_sc(ingress, egress, 1))?));
         }
         let mut table = Table::new(&rows);
         table.column("in_port", |_| ingress).column("out_port", |row| row.0);

@@ -2,28 +2,35 @@
 
 use std::fmt::Write;
 
-use agent::query::SmpData;
 use analyzers::table::Table;
 use anyhow::Result;
-use mad_codec::NodeType;
+use arrow::array::RecordBatch;
 use mad_codec::smp::{PortInfo, SwitchInfo, attribute};
 
-use super::Node;
+use super::{Block, Node};
 
 /// P_Key and arbitration tables both come in blocks of so many two-byte entries.
-const BLOCK_ENTRIES: usize = 32;
+pub(super) const BLOCK_ENTRIES: usize = 32;
 
-fn entries(blocks: &[SmpData]) -> &[[u8; 2]] {
+fn entries(blocks: &[Block]) -> &[[u8; 2]] {
     blocks.as_flattened().as_chunks().0
 }
 
-impl Node<'_, '_> {
-    pub(super) fn is_switch(&self) -> bool {
-        self.info.node_type == NodeType::Switch
-    }
+/// Each P_Key's index and text.
+fn pkeys_in(blocks: &[Block]) -> Vec<(usize, String)> {
+    entries(blocks).iter().map(|&key| format!("{:#06x}", u16::from_be_bytes(key))).enumerate().collect()
+}
 
+pub(super) fn pkey_rows(blocks: &[Block], capacity: usize) -> RecordBatch {
+    Table::new(&pkeys_in(blocks)[..capacity])
+        .column("index", |row| row.0)
+        .column("pkey", |row| row.1.as_str())
+        .finish()
+}
+
+impl Node<'_, '_> {
     fn switch_info(&mut self) -> Result<SwitchInfo> {
-        Ok(self.client.decoded(self.route, (attribute::SWITCH_INFO, 0), SwitchInfo::decode)?)
+        self.read(attribute::SWITCH_INFO, 0, SwitchInfo::decode)
     }
 
     pub(super) fn pkeys(&mut self, port: u8) -> Result<()> {
@@ -33,31 +40,21 @@ impl Node<'_, '_> {
         });
         let modifiers =
             (0..capacity.div_ceil(BLOCK_ENTRIES) as u32).map(|block| u32::from(port) << 16 | block);
-        let blocks = self.client.smps(self.route, attribute::PKEY_TABLE, modifiers)?;
-        let keys: Vec<(usize, String)> = entries(&blocks)
-            .iter()
-            .map(|&key| format!("{:#06x}", u16::from_be_bytes(key)))
-            .enumerate()
-            .collect();
+        let blocks = self.blocks(attribute::PKEY_TABLE, modifiers)?;
         let mut text = String::new();
-        for line in keys.chunks(8).take(capacity.div_ceil(8)) {
-            writeln!(
-                text,
-                "{:4}:{}",
-                line[0].0,
-                String::from_iter(line.iter().flat_map(|(_, key)| [" ", key]))
-            )?;
+        for line in pkeys_in(&blocks).chunks(8).take(capacity.div_ceil(8)) {
+            let keys = String::from_iter(line.iter().flat_map(|(_, key)| [" ", key]));
+            writeln!(text, "{:4}:{keys}", line[0].0)?;
         }
         writeln!(text, "{capacity} pkeys capacity for this port")?;
-        let mut table = Table::new(&keys[..capacity]);
-        self.show(text, table.column("index", |row| row.0).column("pkey", |row| row.1.as_str()))
+        self.show(text, &pkey_rows(&blocks, capacity))
     }
 
     pub(super) fn sl_to_vl(&mut self, port: u8) -> Result<()> {
         let (last_in, out) = if self.is_switch() { (self.info.ports, port) } else { (0, 0) };
         let modifiers = (0..=last_in).map(|ingress| u16::from_be_bytes([ingress, out]).into());
-        let maps = self.client.smps(self.route, attribute::SL_TO_VL, modifiers)?;
-        let lanes = |map: &SmpData| map[..8].iter().flat_map(|byte| [byte >> 4, byte & 0xf]).collect();
+        let maps = self.blocks(attribute::SL_TO_VL, modifiers)?;
+        let lanes = |map: &Block| map[..8].iter().flat_map(|byte| [byte >> 4, byte & 0xf]).collect();
         let rows: Vec<(u8, Vec<u8>)> = (0..=last_in).zip(maps.iter().map(lanes)).collect();
         let cells = |values: &[u8]| String::from_iter(values.iter().map(|value| format!("{value:2}|")));
         let levels = Vec::from_iter(0..16);
@@ -70,7 +67,7 @@ impl Node<'_, '_> {
         for sl in 0..16 {
             table.column(format!("sl{sl}"), |row| row.1[sl]);
         }
-        self.show(text, &mut table)
+        self.show(text, &table.finish())
     }
 
     pub(super) fn vl_arbitration(&mut self, port: u8) -> Result<()> {
@@ -78,8 +75,7 @@ impl Node<'_, '_> {
         let (mut text, capacities) = if port == 0 && self.is_switch() && !self.switch_info()?.enhanced_port0 {
             (format!("# No VLArbitration tables (BSP0): {name} port 0\n"), [0, 0])
         } else {
-            let info =
-                self.client.decoded(self.route, (attribute::PORT_INFO, port.into()), PortInfo::decode)?;
+            let info = self.read(attribute::PORT_INFO, port.into(), PortInfo::decode)?;
             let (low, high) = (info.vl_low_capacity, info.vl_high_capacity);
             (format!("# VLArbitration tables: {name} port {port} LowCap {low} HighCap {high}\n"), [low, high])
         };
@@ -87,7 +83,7 @@ impl Node<'_, '_> {
             let capacity = usize::from(capacity).min(2 * BLOCK_ENTRIES);
             let blocks = (first_block..).take(capacity.div_ceil(BLOCK_ENTRIES));
             let modifiers = blocks.map(|block: u32| block << 16 | u32::from(port));
-            let blocks = self.client.smps(self.route, attribute::VL_ARBITRATION, modifiers)?;
+            let blocks = self.blocks(attribute::VL_ARBITRATION, modifiers)?;
             let table =
                 Vec::from_iter(entries(&blocks)[..capacity].iter().map(|&[vl, weight]| [vl & 0xf, weight]));
             if capacity > 0 {
@@ -102,6 +98,6 @@ impl Node<'_, '_> {
         }
         let mut table = Table::new(&rows);
         table.column("priority", |row| row.0.to_lowercase()).column("index", |row| row.1);
-        self.show(text, table.column("vl", |row| row.2[0]).column("weight", |row| row.2[1]))
+        self.show(text, &table.column("vl", |row| row.2[0]).column("weight", |row| row.2[1]).finish())
     }
 }
