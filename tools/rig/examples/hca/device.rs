@@ -1,13 +1,14 @@
-//! `/dev/testhca`, whose records `guest/testhca.c` describes.
+//! `/dev/testhca`, whose records `guest/testhca/testhca.h` describes.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::time::Duration;
 
 use mad_codec::Lid;
+use mad_codec::field::Wire;
 use mad_codec::link::Technology;
 use mad_codec::smp::capability;
-use mad_codec::umad::Address;
+use mad_codec::umad::{Address, GSI_QKEY};
 use sim::Fabric;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -79,9 +80,13 @@ impl Device {
             (payload, rest) = after.split_at(record.length.into());
             match record.kind {
                 WIRE => {
-                    let service = if record.qp == 0 { Address::smi } else { Address::gsi };
-                    let to = Address { qp: record.qp, sl: record.sl, ..service(Lid(record.lid), 0) };
-                    fabric.submit(now, here, Address { pkey_index: record.pkey_index, ..to }, payload);
+                    let Record { lid, qp, sl, pkey_index, .. } = record;
+                    fabric.submit(
+                        now,
+                        here,
+                        Address { lid: Lid(lid), qp, qkey: GSI_QKEY, sl, pkey_index },
+                        payload,
+                    );
                 }
                 LOCAL => {
                     let answer = fabric.ask_own(now, here, payload);
@@ -109,7 +114,7 @@ impl Device {
         let status = PortStatus {
             lid: port.lid.0,
             sm_lid: port.sm_lid.0,
-            state: mad_codec::field::Wire::to_wire(port.state) as u8,
+            state: port.state.to_wire() as u8,
             physical_state: port.physical_state,
             lmc: port.lmc,
             sm_sl: port.sm_sl,
