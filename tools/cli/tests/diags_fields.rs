@@ -10,7 +10,9 @@ use std::sync::mpsc::{Receiver, channel};
 use common::{madsweep, succeeds};
 use mad_codec::header::{Header, class, method};
 use mad_codec::ibsim::{HEADER_BYTES, MESSAGE_BYTES, control, socket_name};
-use mad_codec::{pma, sa, smp};
+use mad_codec::link::PortState;
+use mad_codec::smp::{self, NodeInfo, PortInfo};
+use mad_codec::{Guid, Lid, NodeType, pma, sa};
 use rig::{Preload, output_of};
 
 /// Answers each datagram to one of the sockets with what `edit` makes of it.
@@ -28,15 +30,20 @@ fn serve(sockname: &str, role: &str, mut edit: impl FnMut(&mut [u8]) + Send + 's
 
 /// Describes an active adapter at LID 1, which is also the SM's.
 fn answer_control(message: &mut [u8]) {
-    let ones: &[usize] = match u32::from_ne_bytes(*message[8..].first_chunk().unwrap()) {
-        control::NODE_INFO => &[2, 3, 19, 27, 29, 36],
-        control::PORT_INFO => &[17, 19, 28, 31],
-        _ => &[],
-    };
-    message[16..].fill(0);
-    ones.iter().for_each(|&at| message[16 + at] = 1);
-    if ones.contains(&17) {
-        message[16 + 32] = 4;
+    let kind = u32::from_ne_bytes(*message[8..].first_chunk().unwrap());
+    let (lid, guid, payload) = (Lid(1), Guid(1), &mut message[16..]);
+    payload.fill(0);
+    match kind {
+        control::NODE_INFO => {
+            let one_port = NodeInfo { ports: 1, local_port: 1, partition_capacity: 1, ..NodeInfo::default() };
+            NodeInfo { node_type: NodeType::Adapter, guid, port_guid: guid, ..one_port }.encode(payload);
+        }
+        control::PORT_INFO => {
+            let state = PortState::Active;
+            PortInfo { lid, sm_lid: lid, local_port: 1, width_active: 1, state, ..PortInfo::default() }
+                .encode(payload);
+        }
+        _ => {}
     }
 }
 
@@ -104,7 +111,8 @@ fn compare(command: &str, tool: &str, lids: u8, lines: &[&str]) {
         let their_sets = Vec::from_iter(sets.try_iter());
         assert!(!theirs.is_empty() || !their_sets.is_empty(), "{tool} {line} does nothing to compare");
         let fabric = format!("ibsim:{}", preload.sockname());
-        let ours = succeeds(madsweep([command, "--fabric", &fabric]).args(line.split(' ')));
+        // A retry on a loaded machine would count as a second Set.
+        let ours = succeeds(madsweep([command, "--fabric", &fabric, "-t", "60000"]).args(line.split(' ')));
         // ibsim's preload loses a reply's last 32 bytes, and with them three extended counters.
         let lost = |text: &&str| {
             line.starts_with("-x")
@@ -149,14 +157,7 @@ fn every_pma_field_and_reset() {
 #[test]
 fn an_extended_reset_selects_only_what_its_mask_names() {
     let (preload, sets) = mock();
-    succeeds(&mut madsweep([
-        "pma",
-        "--fabric",
-        &format!("ibsim:{}", preload.sockname()),
-        "-xR",
-        "1",
-        "2",
-        "0x3",
-    ]));
+    let fabric = format!("ibsim:{}", preload.sockname());
+    succeeds(&mut madsweep(["pma", "--fabric", &fabric, "-xR", "1", "2", "0x3"]));
     assert_eq!(sets.try_recv().unwrap()[..10], [0, 0x1d, 0, 2, 0, 3, 0, 0, 0, 0]);
 }

@@ -21,7 +21,7 @@ fn whole_tables_arrive_through_the_kernels_rmpp() {
     let output = programs.into_iter().fold(guest, Guest::program).run(
         r#"
         opensm --log_file /tmp/log --sweep 0 -d2 >&2 &
-        until grep -qs 'SUBNET UP' /tmp/log; do kill -0 $!; sleep 0.1; done
+        timeout 120 sh -c "until grep -qs 'SUBNET UP' /tmp/log; do sleep 0.1; done"
         # Says how many headings both print. A warning of ours counts as a difference.
         same() {
             tool=$1 command=$2; shift 2

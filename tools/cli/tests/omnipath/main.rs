@@ -86,9 +86,10 @@ fn a_sweep_stores_what_a_single_query_reads() {
 #[test]
 fn a_discovered_fabric_loads_as_omni_path_again() {
     let lab = Lab::new();
-    std::fs::write(lab.0.path().join("dump"), succeeds(&mut lab.on_fabric("discover"))).unwrap();
-    let ports = lab.rows("discover");
-    assert_eq!(rows(&mut lab.command("discover --fabric sim:dump")), ports);
+    let discover = "discover --timeout 20s";
+    std::fs::write(lab.0.path().join("dump"), succeeds(&mut lab.on_fabric(discover))).unwrap();
+    let ports = lab.rows(discover);
+    assert_eq!(rows(&mut lab.command(&format!("{discover} --fabric sim:dump"))), ports);
     let narrow = ports.iter().filter(|port| port["lanes"] == 3 && port["speed"] == "25G");
     assert_eq!((ports.len(), narrow.count()), (96, 2));
 }

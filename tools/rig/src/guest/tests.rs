@@ -19,7 +19,8 @@ fn values<'a>(output: &'a str, label: &str) -> Vec<&'a str> {
 #[ignore = "needs qemu, busybox and infiniband-diags"]
 fn the_diagnostic_tools_read_the_simulator_through_ib_umad() {
     let guest = Guest::with_scenario(SCENARIO).receive_queue(8192).program("perfquery").program("smpquery");
-    let output = guest.run(
+    // The tools' timeouts are short, so the guest's clock must not see the host's load.
+    let output = guest.icount().run(
         r#"
         state() { echo "State: $(cat /sys/class/infiniband/test0/ports/1/state || echo pulled)"; }
         read_errors() { perfquery -t 500 -x 17 3 || echo "SymbolErrorCounter: unread"; }
@@ -44,9 +45,9 @@ fn the_diagnostic_tools_read_the_simulator_through_ib_umad() {
 fn opensm_brings_the_subnet_up_and_sends_a_table_of_many_segments() {
     let scenario = "topology = 'fat-tree:4'\nsubnet.managed = false";
     let output = Guest::with_scenario(scenario).icount().program("opensm").program("saquery").run(
-        "opensm --log_file /tmp/log -d2 >&2 &
-        until grep -qs 'SUBNET UP' /tmp/log; do kill -0 $!; sleep 0.1; done
-        saquery NodeRecord",
+        r#"opensm --log_file /tmp/log -d2 >&2 &
+        timeout 120 sh -c "until grep -qs 'SUBNET UP' /tmp/log; do sleep 0.1; done"
+        saquery NodeRecord"#,
     );
     assert_eq!(output.matches("NodeRecord dump").count(), 36, "{output}");
 }
