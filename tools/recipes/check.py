@@ -87,7 +87,10 @@ def main() -> None:
     args = parser.parse_args()
     store = args.store.resolve()
     expected = ask_duckdb(store)
-    for engine, ask in [("Polars", ask_polars)] + [("Spark", ask_spark)] * args.spark:
+    engines = {"Polars": ask_polars}
+    if args.spark:
+        engines["Spark"] = ask_spark
+    for engine, ask in engines.items():
         answers = ask(store)
         for name in QUESTIONS:
             if not same(expected[name], answers[name]):

@@ -85,8 +85,6 @@ impl OpenSm {
 
 #[derive(Clone, Debug, Default)]
 pub struct IbsimOptions {
-    /// The id or description of OpenSM's node; by default the file's first.
-    pub sm_host: Option<String>,
     /// Further lines of opensm.conf.
     pub sm_conf: String,
     pub without_sm: bool,
@@ -94,10 +92,9 @@ pub struct IbsimOptions {
 
 /// ibsim and OpenSM on a topology file. Both are killed when this is dropped.
 pub struct Ibsim {
-    opensm: Option<OpenSm>,
+    _opensm: Option<OpenSm>,
     /// With the number of console lines sent.
     ibsim: Mutex<(Process, u32)>,
-    pid: u32,
     preload: Preload,
 }
 
@@ -114,11 +111,11 @@ impl Ibsim {
         let mut command = preload.command("ibsim");
         command.arg("-s").args(table_sizes(&read(&topology))).arg(topology).stdin(Stdio::piped());
         let process = Process::spawn(log_to(&mut command, &preload.directory.path().join("ibsim")));
-        let mut rig = Ibsim { opensm: None, pid: process.0.id(), ibsim: Mutex::new((process, 0)), preload };
+        let mut rig = Ibsim { _opensm: None, ibsim: Mutex::new((process, 0)), preload };
         // The console answers only once the sockets are bound.
         rig.console("");
         if !options.without_sm {
-            rig.opensm = Some(rig.preload.opensm(options.sm_host.as_deref(), &options.sm_conf));
+            rig._opensm = Some(rig.preload.opensm(None, &options.sm_conf));
         }
         rig
     }
@@ -148,16 +145,6 @@ impl Ibsim {
         wait_for_text(process, &log, &mark, &log);
         let text = read(&log);
         text.get(start..).and_then(|new| new.split(&mark).next()).unwrap_or_default().to_owned()
-    }
-
-    pub fn pid(&self) -> u32 {
-        self.pid
-    }
-
-    /// # Panics
-    /// If the fabric was started without one.
-    pub fn opensm(&self) -> &OpenSm {
-        self.opensm.as_ref().expect("the fabric has a subnet manager")
     }
 
     fn log(&self) -> PathBuf {

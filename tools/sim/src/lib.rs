@@ -20,5 +20,5 @@ pub use fabric::{
 };
 pub use fault::{Fault, Loss, Refusal, Silence};
 pub use flows::Flow;
-pub use scenario::{Generation, Scenario};
+pub use scenario::Scenario;
 pub use serve::{IbsimServer, serve_stream};

@@ -20,22 +20,17 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    fn gain(&self, now_ns: u64, per_second: f64) -> i128 {
-        if self.paused { 0 } else { ((per_second * (now_ns - self.since_ns) as f64 / 1e9) as u64).into() }
-    }
-
     /// Books what the rates have brought so far, so that they can change.
     fn settle(&mut self, now_ns: u64) {
-        for &(counter, per_second) in &self.rates {
-            self.offsets[counter.index()] += self.gain(now_ns, per_second);
-        }
+        self.offsets = self.offsets_at(now_ns);
         self.since_ns = now_ns;
     }
 
     fn offsets_at(&self, now_ns: u64) -> [i128; Counter::COUNT] {
         let mut offsets = self.offsets;
+        let elapsed_ns = if self.paused { 0 } else { now_ns - self.since_ns };
         for &(counter, per_second) in &self.rates {
-            offsets[counter.index()] += self.gain(now_ns, per_second);
+            offsets[counter.index()] += i128::from((per_second * elapsed_ns as f64 / 1e9) as u64);
         }
         offsets
     }

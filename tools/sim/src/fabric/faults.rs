@@ -7,8 +7,8 @@ use mad_codec::{Counter, CounterSet, Guid};
 
 use super::pma::Redirect;
 use super::{Fabric, nanoseconds};
-use crate::Fault;
 use crate::topology::{NodeId, PortId};
+use crate::{Fault, Silence};
 
 const RESET_BY_TRAINING: CounterSet = CounterSet::of(&[
     Counter::RcvErrors,
@@ -159,7 +159,7 @@ impl Fabric {
         self.update_link(port, counted)
     }
 
-    fn silence(&mut self, node: Guid, silence: Option<crate::Silence>) {
+    fn silence(&mut self, node: Guid, silence: Option<Silence>) {
         let node = self.node_id(node);
         self.devices[node].silence = silence;
         self.routes.clear();

@@ -39,7 +39,7 @@ impl Fabric {
     pub(super) fn update_link(&mut self, port: PortId, counted: bool) -> bool {
         let ready =
             |end: PortId| !self.ports[end].pulled && self.devices[self.topology.ports[end].node].is_running();
-        let up = self.topology.ports[port].peer.is_some() && self.ends(port).all(ready);
+        let up = self.ends(port).all(ready);
         if self.topology.ports[port].peer.is_none() || up == self.ports[port].state.is_linked() {
             return false;
         }

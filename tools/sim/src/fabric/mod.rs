@@ -3,6 +3,7 @@
 mod congestion;
 mod counters;
 mod faults;
+mod flights;
 mod links;
 mod opa_pma;
 mod opa_sma;
@@ -23,18 +24,18 @@ pub use self::congestion::Congestion;
 use self::congestion::Routed;
 use self::counters::Ledger;
 use self::faults::Step;
+use self::flights::Transit;
 pub use self::opa_sma::Table;
 use self::pma::Redirect;
 use self::routes::Routes;
 use self::stats::Tally;
 pub use self::stats::{DropCause, NodeStats, Stats};
 pub use self::transit::Reply;
-use self::transit::Transit;
 pub use self::truth::{CounterReply, LinkedPort};
-use crate::scenario::{Model, Subnet, Timing};
+use crate::scenario::{Generation, Model, Subnet, Timing};
 use crate::topology::{NodeId, PortId, Topology};
 use crate::traffic::Traffic;
-use crate::{Generation, Loss, Refusal, Scenario, Silence};
+use crate::{Loss, Refusal, Scenario, Silence};
 
 /// About two weeks of an HDR link's moderate traffic.
 const LONG_PAST_WORDS: u64 = 1 << 51;

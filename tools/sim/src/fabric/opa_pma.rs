@@ -1,18 +1,14 @@
 //! An Omni-Path device's performance management agent.
 
 use mad_codec::Mad;
-use mad_codec::header::{Header, Status, class, method};
+use mad_codec::header::{Header, Status, method};
 use mad_codec::opa::pma::{self, ClassPortInfo, Clear, Get, Ports, attribute};
 use mad_codec::opa::{self, MANAGEMENT_VL};
-use mad_codec::umad::Address;
 
+use super::Fabric;
 use super::routes::Target;
-use super::transit::refuse;
-use super::{DropCause, Fabric};
+use super::transit::{Answer, refuse};
 use crate::topology::PortId;
-
-/// A whole reply, or the status with which the request is sent back.
-pub(super) type Answer = Result<Result<Vec<u8>, Status>, DropCause>;
 
 /// Of every 1,024 counts of a port's counter, those of each lane.
 const LANE_SHARES: [(u8, u64, u64); 5] =
@@ -27,16 +23,6 @@ fn lane_share(value: u64, vl: u8) -> u64 {
 }
 
 impl Fabric {
-    /// Any management key will do for an SMP that stays in its node. All else needs the full one.
-    pub(super) fn check_management_key(&self, header: &Header, to: Address) -> Result<(), DropCause> {
-        let stays = header.class == class::SMP_DIRECTED && header.hop_count == 0;
-        match self.technology().usual_pkeys().get(usize::from(to.pkey_index)) {
-            Some(&opa::FULL_MANAGEMENT_PKEY) => Ok(()),
-            Some(0x7fff) if stays => Ok(()),
-            _ => Err(DropCause::PKey),
-        }
-    }
-
     pub(super) fn answer_opa_pma(&mut self, target: Target, request: &Header, mad: &Mad) -> Answer {
         let is_set = request.method == method::SET;
         match (request.attribute, Get::decode(mad), Clear::decode(mad)) {

@@ -1,6 +1,7 @@
 //! An Omni-Path device's subnet management agent. It takes no Set, so no real manager can run on it.
 
 use mad_codec::header::{Header, Status, method};
+use mad_codec::link::{Rate, Speed};
 use mad_codec::opa::smp::attribute::*;
 use mad_codec::opa::smp::{
     Map, NodeInfo, PortInfo, SPEEDS, SmInfo, SwitchInfo, data_offset, vl_mtu, width_code,
@@ -10,9 +11,8 @@ use mad_codec::smp::{attribute, capability};
 use mad_codec::{Guid, Lid, Mad};
 
 use super::Fabric;
-use super::opa_pma::Answer;
 use super::routes::Target;
-use super::transit::refuse;
+use super::transit::{Answer, refuse};
 use crate::topology::PortId;
 
 const DATA_VLS: u8 = 4;
@@ -162,9 +162,10 @@ impl Fabric {
         let common = self.describe_port(id, entry, &mut [0; 64]);
         let port = &self.topology.ports[id];
         let peer = port.peer.filter(|_| common.state.is_linked());
+        let uncabled = Rate { lanes: 4, speed: Speed::Opa25 };
         let (rate, trained) = match port.peer {
             Some(_) => (port.rate, self.ports[id].best_rate),
-            None => [mad_codec::link::Rate { lanes: 4, speed: SPEEDS[1] }; 2].into(),
+            None => (uncabled, uncabled),
         };
         let speed_code = |speed| SPEEDS.iter().position(|&known| known == speed).map_or(0, |bit| 1 << bit);
         let speeds = speed_code(trained.speed) | 1;

@@ -12,8 +12,8 @@ use super::counters::Values;
 use super::routes::Target;
 use super::transit::refuse;
 use super::{Attachment, CounterReply, DropCause, Fabric};
-use crate::Generation;
 use crate::random::hash;
+use crate::scenario::Generation;
 use crate::topology::{NodeId, PortId};
 
 /// Where a node's PMA has moved.

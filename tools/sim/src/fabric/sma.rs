@@ -73,8 +73,11 @@ impl Fabric {
                     .encode(data);
             }
             (attribute::SM_INFO, _) if let Some(info) = self.sm_info(end_port) => info.encode(data),
-            (other, _) if self.table(end_port, (other, modifier), written, data) => {}
-            _ => return refuse(self.devices[target.node].model.lacking),
+            (other, _) => {
+                if !self.table(end_port, (other, modifier), written, data) {
+                    return refuse(self.devices[target.node].model.lacking);
+                }
+            }
         }
         Ok(Status::OK)
     }
@@ -242,7 +245,12 @@ impl Fabric {
         if let Some(written) = written {
             self.written.insert(key, written);
         }
-        // The model routes without forwarding tables, so it has none to show until one is written.
-        self.written.get(&key).map(|written| *data = *written).is_some() || !forwarding
+        match self.written.get(&key) {
+            Some(written) => *data = *written,
+            // The model routes without forwarding tables, so it has none to show until one is written.
+            None if forwarding => return false,
+            None => {}
+        }
+        true
     }
 }

@@ -1,7 +1,6 @@
 //! A MAD's journey: to its device, through the device's queue, and back to the sender's port.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
 use std::time::Duration;
 
 use mad_codec::header::{Header, Status, class, method};
@@ -9,6 +8,7 @@ use mad_codec::link::Technology;
 use mad_codec::umad::{Address, GSI_QKEY};
 use mad_codec::{Lid, MAD_BYTES, Mad, opa, smp};
 
+use super::flights::{Flight, Stage};
 use super::routes::Target;
 use super::{Attachment, DropCause, Fabric, nanoseconds};
 use crate::{Refusal, Silence};
@@ -17,7 +17,7 @@ use crate::{Refusal, Silence};
 /// hosted, a MAD to or from it.
 #[derive(Clone, Copy, Debug)]
 pub struct Reply<'a> {
-    pub attachment: Attachment,
+    pub(crate) attachment: Attachment,
     /// Permissive for a directed route.
     pub source: Lid,
     /// The sender's.
@@ -27,108 +27,8 @@ pub struct Reply<'a> {
     pub(crate) returned: bool,
 }
 
-/// One MAD on its way. A request becomes its reply in place.
-#[derive(Clone)]
-struct Flight {
-    mad: Mad,
-    length: u16,
-    /// An Omni-Path reply, which takes the place of `mad`.
-    long_reply: Option<Box<[u8]>>,
-    /// Where it is to be delivered.
-    attachment: Attachment,
-    /// The far end, as the receiver sees it.
-    lid: Lid,
-    qp: u32,
-    class: u8,
-    /// Only while it counts as outstanding at a device.
-    target: Option<Target>,
-    returned: bool,
-}
-
-impl Flight {
-    #[inline]
-    fn new(mad: Mad, attachment: Attachment, to: Address, class: u8) -> Flight {
-        let lid = if class == class::SMP_DIRECTED { Lid::PERMISSIVE } else { to.lid };
-        Flight {
-            mad,
-            length: MAD_BYTES as u16,
-            long_reply: None,
-            attachment,
-            lid,
-            qp: to.qp,
-            class,
-            target: None,
-            returned: false,
-        }
-    }
-
-    #[inline]
-    fn bytes(&self) -> &[u8] {
-        &self.long_reply.as_deref().unwrap_or(&self.mad)[..self.length.into()]
-    }
-
-    fn whole_mut(&mut self) -> &mut [u8] {
-        self.long_reply.as_deref_mut().unwrap_or(&mut self.mad)
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Stage {
-    Served,
-    Arrived,
-}
-
-/// Flights live in a pool and are passed by index, so that a MAD is neither allocated nor moved.
-#[derive(Default)]
-pub(super) struct Transit {
-    flights: Vec<Flight>,
-    free: Vec<usize>,
-    /// By time, and then in the order of scheduling.
-    events: BinaryHeap<Reverse<(u64, u64, Stage, usize)>>,
-    scheduled: u64,
-    arrived: VecDeque<usize>,
-    /// How many of `arrived` are in each receive queue, which a port has for SMPs and for the rest.
-    queued: Vec<((Attachment, bool), usize)>,
-    returns_drops: bool,
-    unlimited_receive_queue: bool,
-}
-
-impl Transit {
-    #[inline]
-    pub fn next_event_ns(&self) -> Option<u64> {
-        self.events.peek().map(|event| event.0.0)
-    }
-
-    #[inline]
-    fn add(&mut self, flight: Flight) -> usize {
-        match self.free.pop() {
-            Some(slot) => {
-                self.flights[slot] = flight;
-                slot
-            }
-            None => {
-                self.flights.push(flight);
-                self.flights.len() - 1
-            }
-        }
-    }
-
-    fn plan(&mut self, at_ns: u64, stage: Stage, slot: usize) {
-        self.scheduled += 1;
-        self.events.push(Reverse((at_ns, self.scheduled, stage, slot)));
-    }
-
-    /// Takes a place in the flight's receive queue, if there is one.
-    fn enqueue(&mut self, slot: usize, size: usize) -> bool {
-        let key = (self.flights[slot].attachment, self.flights[slot].qp == 0);
-        let queue = self.queued.iter().position(|&(other, _)| other == key).unwrap_or_else(|| {
-            self.queued.push((key, 0));
-            self.queued.len() - 1
-        });
-        self.queued[queue].1 += 1;
-        self.queued[queue].1 <= size || self.unlimited_receive_queue
-    }
-}
+/// A whole Omni-Path reply, or the status with which the request is sent back.
+pub(super) type Answer = Result<Result<Vec<u8>, Status>, DropCause>;
 
 impl Fabric {
     /// Sends a MAD. Whatever comes of it shows in [`Fabric::deliver`] and [`Fabric::stats`].
@@ -215,8 +115,11 @@ impl Fabric {
             class::PMA => self.route_to_pma(from, to)?,
             _ => self.route_to_lid(from, to.lid)?,
         };
-        let is_for_sm = header.attribute == smp::attribute::SM_INFO && self.hosts_sm(target);
-        if header.is_response() || (if is_smp { is_for_sm } else { header.class != class::PMA }) {
+        let is_for_software = match is_smp {
+            true => header.attribute == smp::attribute::SM_INFO && self.hosts_sm(target),
+            false => header.class != class::PMA,
+        };
+        if header.is_response() || is_for_software {
             return self.hand_over(slot, header, target);
         }
 
@@ -242,6 +145,16 @@ impl Fabric {
         self.devices[target.node].busy_until_ns = served_ns;
         self.transit.plan(served_ns, Stage::Served, slot);
         Ok(())
+    }
+
+    /// Any management key will do for an SMP that stays in its node. All else needs the full one.
+    fn check_management_key(&self, header: &Header, to: Address) -> Result<(), DropCause> {
+        let stays = header.class == class::SMP_DIRECTED && header.hop_count == 0;
+        match self.technology().usual_pkeys().get(usize::from(to.pkey_index)) {
+            Some(&opa::FULL_MANAGEMENT_PKEY) => Ok(()),
+            Some(0x7fff) if stays => Ok(()),
+            _ => Err(DropCause::PKey),
+        }
     }
 
     fn hosts_sm(&self, target: Target) -> bool {

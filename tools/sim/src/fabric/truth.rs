@@ -6,7 +6,6 @@ use mad_codec::link::{PortState, Rate};
 use mad_codec::{Counter, CounterSet, Guid, Lid, NodeType};
 
 use super::Fabric;
-use crate::Generation;
 
 /// A port whose link is up.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,7 +18,6 @@ pub struct LinkedPort {
     pub lid: Lid,
     pub node_type: NodeType,
     pub name: String,
-    pub generation: Generation,
     pub state: PortState,
     pub rate: Rate,
     pub peer_guid: Guid,
@@ -70,7 +68,6 @@ impl Fabric {
                 lid: end.lid,
                 node_type: node.node_type,
                 name: node.name.clone(),
-                generation: self.devices[port.node].model.generation,
                 state,
                 rate: port.rate,
                 peer_guid: topology.node_of(peer).guid,

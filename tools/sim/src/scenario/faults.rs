@@ -11,7 +11,7 @@ use toml::Spanned;
 
 use super::Scenario;
 use super::flows::adapter;
-use super::values::{Flaw, NodeName, Share, Time, Within, find, until_after};
+use super::values::{Flaw, NodeName, Share, Text, Time, Within, find, until_after};
 use crate::{Fault, Loss, Refusal, Silence};
 
 #[derive(Clone, Copy, Deserialize)]
@@ -81,8 +81,8 @@ macro_rules! fault_table {
 
 fault_table! {
     until: Time,
-    node: super::values::Text,
-    other: super::values::Text,
+    node: Text,
+    other: Text,
     port: u8,
     counted: bool,
     resets_errors: bool,
@@ -262,12 +262,11 @@ impl Reader<'_> {
     /// 0, or a unicast LID of the scenario's fabric.
     fn lid(&self, written: &Spanned<Within<0, { opa::MAX_UNICAST.0 }>>) -> Result<Lid, Flaw> {
         let (lid, technology) = (Lid(written.get_ref().0), self.scenario.technology());
-        technology.unicast(lid).or((lid == Lid(0)).then_some(lid)).ok_or_else(|| {
-            Flaw(
-                written.span(),
-                format!("no {} port can have this LID; write one from 0 to 49151", technology.name()),
-            )
-        })
+        if lid == Lid(0) || technology.unicast(lid).is_some() {
+            return Ok(lid);
+        }
+        let problem = format!("no {} port can have this LID; write one from 0 to 49151", technology.name());
+        Err(Flaw(written.span(), problem))
     }
 
     /// What undoes `fault` at `until`.

@@ -20,7 +20,7 @@ const STOCK_RECEIVE_QUEUE: usize = 512;
 /// Which counters a device's PMA offers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Generation {
+pub(crate) enum Generation {
     /// PortCounters only, without PortXmitWait.
     Basic,
     /// Also PortXmitWait, and 64-bit data and packet counters.
@@ -74,7 +74,8 @@ pub struct Scenario {
 }
 
 impl Scenario {
-    /// `spec` is `fat-tree:K`, `opa-fat-tree:K`, a file from `ibnetdiscover` or `ibnetdiscover -p`, or a `.toml` file.
+    /// `spec` is `fat-tree:K`, `opa-fat-tree:K`, a file from `ibnetdiscover` or `ibnetdiscover -p`,
+    /// or a `.toml` file.
     pub fn load(spec: &str) -> Result<Scenario, Error> {
         let path = Path::new(spec);
         if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {

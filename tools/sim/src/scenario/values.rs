@@ -23,6 +23,7 @@ impl TryFrom<Text> for Time {
 
     fn try_from(Text(text): Text) -> Result<Time, String> {
         const YEAR: Duration = Duration::from_secs(365 * 86_400);
+        // Zero needs no unit, and no quotes.
         if text == "0" || text == "0x0" {
             return Ok(Time(Duration::ZERO));
         }

@@ -10,6 +10,7 @@ use std::time::Duration;
 use mad_codec::field::Field;
 use mad_codec::header::Header;
 use mad_codec::ibsim::{self, Connect, Control, DataHeader, HEADER_BYTES, MESSAGE_BYTES, Vendor, control};
+use mad_codec::link::Technology;
 use mad_codec::umad::{Address, TIMED_OUT};
 use mad_codec::{Lid, MAD_BYTES};
 use rustix::event::{PollFd, PollFlags};
@@ -49,9 +50,9 @@ struct Client {
 impl IbsimServer {
     /// Clients can connect once this returns.
     pub fn bind(mut fabric: Fabric, sockname: &str) -> io::Result<IbsimServer> {
-        if fabric.technology() == mad_codec::link::Technology::OmniPath {
+        if fabric.technology() == Technology::OmniPath {
             let problem = "ibsim's protocol has no room for Omni-Path's MADs; use --fabric sim:SPEC instead";
-            return Err(io::Error::new(io::ErrorKind::Unsupported, problem));
+            return Err(io::Error::new(ErrorKind::Unsupported, problem));
         }
         // The preload has no timer for a request, and learns of a drop only from us.
         fabric.return_drops();
@@ -111,7 +112,7 @@ impl IbsimServer {
                     SLOT.put(mad, slot.into());
                 }
                 let (lid, qp) = (Lid(header.destination.get().into()), header.destination_qp.get());
-                let to = if qp == 0 { Address::smi(lid, 0) } else { Address { qp, ..Address::gsi(lid, 0) } };
+                let to = Address { qp, ..Address::gsi(lid, 0) };
                 // The preload leaves whatever was on its stack after a short MAD.
                 let length = header.length.get().min(MAD_BYTES as u64) as usize;
                 self.fabric.submit(now, client.attachment, to, &mad[..length]);
