@@ -1,63 +1,70 @@
 //! Through the kernel's ib_umad, in a guest whose clock counts instructions. The simulated fabric runs
 //! in the guest too, so its share is in every figure.
 
+use std::process::Command;
+
 use agent::transport::{Endpoint, Io};
 use mad_codec::pma::Block;
-use rig::Guest;
+use rig::{Guest, output_of};
 
 use crate::floor::Floor;
-use crate::measure::{Runs, built, first_row};
+use crate::measure::{Runs, built, first_row, wall_ms};
 
 /// The argument with which the guest runs this program.
-pub const FLOOR: &str = "floor-in-guest";
+pub const INSIDE: &str = "in-guest";
 const PORTS: f64 = 6144.0;
-
-/// Prints the microseconds of a sweep.
-pub fn floor(window: usize) {
-    let mut floor =
-        Floor::new(&Endpoint::Umad { device: None, port: None }, Io::Uring, window, &[Block::Extended]);
-    println!("{}", Runs::of(3, || floor.sweep_ms()).median() * 1e3);
-}
+/// A run of the first count of sweeps is taken off one of the second, to leave out the start and the end.
+const COUNTS: [u32; 2] = [3, 9];
 
 pub fn run() {
     let this = std::env::current_exe().unwrap();
-    let script = format!(
-        r#"
-        sweep="madsweep run --interval 0 --timeout 20s --smp-window 64 --smp-rate 2 --format json"
-        for window in 64 4096; do
-            {} {FLOOR} $window
-            for io in uring poll; do
-                $sweep --count 5 --window $window --io $io --store $io$window | tr -d '\n'; echo
-            done
-        done
-        for count in 2 6; do
-            strace -f -c -o calls $sweep --count $count --store calls$count >/dev/null
-            awk '/total/ {{ print $4 }}' calls
-        done
-        "#,
-        this.file_name().unwrap().display()
-    );
     let guest = Guest::new("fat-tree:16").receive_queue(8192).icount();
-    let output = guest.program(built("madsweep")).program(&this).program("strace").run(&script);
-    let lines: Vec<&str> = output.lines().collect();
-    let per_mad = |microseconds: f64| microseconds * 1e3 / PORTS;
-    let mut with_uring = Vec::new();
-    for (window, lines) in [64, 4096].into_iter().zip(lines.chunks(3)) {
-        let floor = per_mad(lines[0].parse().unwrap());
-        let [uring, poll] = [lines[1], lines[2]].map(first_row).map(|report| {
-            assert_eq!(report["mads_timed_out"], 0);
-            per_mad(report["duration_us_median"].as_f64().unwrap())
-        });
-        println!(
-            "window {window}, instructions a MAD: the floor {floor:.0}; io_uring {uring:.0}, {:.2}× that; poll {poll:.0}",
-            uring / floor
+    let guest = guest.program(built("madsweep")).program(&this).program("strace");
+    print!("{}", guest.run(&format!("{} {INSIDE}", this.file_name().unwrap().display())));
+}
+
+/// What `measure` gives for each MAD of a steady sweep. It gets the words of the command to run.
+fn per_mad(flags: &str, measure: impl Fn(&[&str]) -> f64) -> f64 {
+    let [few, more] = COUNTS.map(|count| {
+        let store = tempfile::tempdir().unwrap();
+        let line = format!(
+            "madsweep run --interval 0 --timeout 20s --smp-window 64 --smp-rate 2 --format json {flags} --count {count} --store {}",
+            store.path().display()
         );
-        with_uring.push(uring);
-    }
-    let [few, more] = [lines[6], lines[7]].map(|calls| calls.parse::<f64>().unwrap());
+        measure(&line.split_whitespace().collect::<Vec<_>>())
+    });
+    (more - few) / f64::from(COUNTS[1] - COUNTS[0]) / PORTS
+}
+
+/// Of the whole guest, and so of every thread.
+fn instructions(words: &[&str]) -> f64 {
+    1e6 * wall_ms(|| {
+        let report = first_row(&output_of(Command::new(words[0]).args(&words[1..])));
+        assert!(report["mads_timed_out"] == 0 && report["images_dropped"] == 0, "{report}");
+    })
+}
+
+fn syscalls(words: &[&str]) -> f64 {
+    output_of(Command::new("strace").args(["-f", "-c", "-o", "calls"]).args(words));
+    let table = std::fs::read_to_string("calls").unwrap();
+    table.lines().last().and_then(|total| total.split_whitespace().nth(3)?.parse().ok()).unwrap()
+}
+
+pub fn inside() {
+    let [narrow, wide] = [64, 4096].map(|window| {
+        let mut floor = Floor::new(&Endpoint::Umad { device: None, port: None }, Io::Uring, window, &[Block::Extended]);
+        let least = Runs::of(3, || floor.sweep_ms()).median() * 1e6 / PORTS;
+        drop(floor);
+        let [uring, poll] = ["uring", "poll"].map(|io| per_mad(&format!("--window {window} --io {io}"), instructions));
+        println!(
+            "window {window}, instructions a MAD: the floor {least:.0}; io_uring {uring:.0}, {:.2}× that; poll {poll:.0}",
+            uring / least
+        );
+        uring
+    });
     println!(
         "window 4096 costs {:.2}× window 64; {:.4} syscalls a MAD",
-        with_uring[1] / with_uring[0],
-        (more - few) / 4.0 / PORTS
+        wide / narrow,
+        per_mad("", syscalls)
     );
 }

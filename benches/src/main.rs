@@ -40,10 +40,8 @@ fn store() {
 
 fn main() -> ExitCode {
     let names: Vec<String> = std::env::args().skip(1).filter(|name| name != "--bench").collect();
-    if let [name, window] = &names[..]
-        && name == guest::FLOOR
-    {
-        guest::floor(window.parse().expect("a window"));
+    if names == [guest::INSIDE] {
+        guest::inside();
         return ExitCode::SUCCESS;
     }
     if let Some(unknown) = names.iter().find(|name| ALL.iter().all(|(known, _)| known != name)) {
