@@ -1,4 +1,4 @@
-//! Every change that the store makes to a disk. Tests can fail or halt each of them.
+//! Every lasting change that the store makes to a disk. Tests can fail or halt each of them.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -24,8 +24,7 @@ pub(super) fn step() -> io::Result<()> {
 }
 
 pub(super) fn create(path: &Path) -> Result<File> {
-    let open = || File::options().read(true).write(true).create(true).truncate(true).open(path);
-    step().and_then(|()| open()).writing(path)
+    step().and_then(|()| File::create(path)).writing(path)
 }
 
 /// Opens a file for rewriting in place.

@@ -22,7 +22,7 @@ use super::{Result, StoreError, samples};
 
 /// A second short of a minute, for the caller's tick.
 const COMMIT_AFTER: Duration = Duration::from_secs(59);
-/// These bound a file's footer, and the memory that compacting it takes.
+/// These bound a file's footer, and the scratch space that compacting it takes.
 const MOST_GROUPS: usize = 64;
 const MOST_SWEEPS: usize = 4096;
 /// A reader goes through at most this many files of changes to rebuild a topology.

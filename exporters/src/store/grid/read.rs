@@ -66,6 +66,10 @@ impl KeyIndex {
         self.latest
     }
 
+    pub fn into_keys(self) -> Vec<Key> {
+        self.keys
+    }
+
     /// The positions in the order of their keys.
     pub fn sorted(&self) -> Vec<usize> {
         let mut positions: Vec<usize> = (0..self.keys.len()).collect();

@@ -143,9 +143,9 @@ impl GridWriter {
         Ok(chunk)
     }
 
-    /// Frees what [`Self::encode`] kept of a column.
-    pub fn forget(&mut self, column: usize) {
-        self.latest[column] = None;
+    /// Frees what [`Self::encode`] kept.
+    pub fn forget(&mut self) {
+        self.latest.fill(None);
     }
 
     fn encode_anew(&self, column: usize, array: &Int64Array) -> Result<Chunk, ParquetError> {

@@ -38,6 +38,13 @@ fn images_and_raw_values_equal_the_live_ones_before_and_after_compaction() {
         assert_eq!((done.compacted_files == 0, done.removed_files), (compacted, 0));
     }
     assert_eq!(files(&dir, Table::Ports(None)).len(), 3);
+    for table in [Table::Ports(None), Table::Lanes(None)] {
+        let (source, mut rows) = (file::Source::open(&files(&dir, table)[1]).unwrap(), Vec::new());
+        for group in source.select(0..=u64::MAX, None).map(Result::unwrap) {
+            rows.extend(group.rows.iter().map(|&row| (group.key(row), group.sweep(row))));
+        }
+        assert!(source.groups().len() > 1 && rows.is_sorted_by(|a, b| a < b), "{table:?}");
+    }
 }
 
 #[test]

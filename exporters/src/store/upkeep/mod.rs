@@ -7,6 +7,7 @@ mod compact;
 mod policy;
 mod retention;
 mod rollup;
+mod transpose;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -111,6 +111,8 @@ impl Job<'_> {
                 }
             }
             file.write(composite.finish(&columns, entry))?;
+            // Or it would stay in memory beside the next.
+            file.forget();
         }
         file.finish(composites)
     }
@@ -124,10 +126,13 @@ struct Composite {
 
 impl Composite {
     fn add(&mut self, columns: &[Column], selection: &Selection<'_>, from: Resolution) -> Result<()> {
+        if selection.rows.is_empty() {
+            return Ok(());
+        }
         let moves: Vec<_> =
             selection.rows.iter().map(|&row| (row, self.index.position(selection.key(row)))).collect();
         let rows = self.index.keys.len();
-        for (column, values) in columns.iter().zip(&mut self.values).filter(|_| !moves.is_empty()) {
+        for (column, values) in columns.iter().zip(&mut self.values) {
             let fold: fn(i64, i64) -> i64 = match column.name {
                 "ts" | "sweep" | "last_sweep" | "guid" | "port" | "vl" => continue,
                 "status" => worse,
@@ -141,7 +146,10 @@ impl Composite {
             } else {
                 of_sweeps(selection, column.name)?
             };
-            for &(row, place) in if cells.is_null() { &[][..] } else { &moves } {
+            if cells.is_null() {
+                continue;
+            }
+            for &(row, place) in &moves {
                 if let Some(value) = cells.get(row) {
                     values.set(place, values.get(place).map_or(value, |so_far| fold(so_far, value)), rows);
                 }
@@ -151,7 +159,7 @@ impl Composite {
     }
 
     fn finish(self, columns: &[Column], entry: &Entry) -> Vec<Int64Array> {
-        let keys = &self.index.keys;
+        let keys = self.index.into_keys();
         let zeros = ScalarBuffer::from(vec![0; keys.len()]);
         let column = |(column, values): (&Column, Builder)| match column.name {
             "ts" => repeat(Some(entry.ts_us), keys.len()),
