@@ -172,9 +172,6 @@ fn the_flag_wins_over_the_signals_variable_and_that_over_the_general_one() {
         "http://[::1]:4318/v1/metrics"
     );
     assert_eq!(url(Some("http://u:hunter2@c.test/in?key=hunter2"), &[]).unwrap(), "http://c.test/in");
-
-    let interval = |env: Env<'_>| settings(Some("http://c.test"), env).unwrap().unwrap().interval();
-    assert_eq!((interval(&[]).as_millis(), interval(&[OFTEN]).as_millis()), (30_000, 20));
     assert!(settings(None, &[general, ("PROTOCOL", "grpc"), ("METRICS_PROTOCOL", "http/protobuf")]).is_ok());
 }
 

@@ -105,7 +105,7 @@ impl Client {
         route: &str,
         parameters: &[(String, String)],
         timeout: Duration,
-    ) -> Result<ureq::http::Response<ureq::Body>, ureq::Error> {
+    ) -> Result<Response<ureq::Body>, ureq::Error> {
         let request = self.http.get(format!("{}/api/v1/{route}", self.url));
         self.prepare(request.config().timeout_global(Some(timeout)).build(), parameters).call()
     }

@@ -1,7 +1,7 @@
 //! Finds an image in memory, or else in the store, so that nobody need know which has it.
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -89,24 +89,23 @@ impl History {
             ApiError::from(QueryError::UnknownImage(message))
         };
         let Some(dir) = &self.store else { return Err(missing(", and would keep more with --store")) };
-        let open = || Reader::open(dir, Some(&self.fabric));
-        let stored = self.await_commit(at, &oldest, evicted, || open()?.extent()).and_then(|is_current| {
-            let reader = open()?;
-            let image = match at {
-                _ if !is_current => return Ok(None),
-                At::Back(count) => before(&reader, &oldest, count - in_memory)?,
-                _ => reader.image(at, Timestamp::now())?,
-            };
-            Ok(Some((Stored(reader), image)))
-        });
-        match stored {
-            Ok(Some(found)) => Ok(Found::OnDisk(Box::new(found))),
-            Ok(None) => Err(uncommitted()),
-            Err(StoreError::NoStore(_) | StoreError::NoFabric { .. }) => {
-                Err(missing(", and none in its store"))
-            }
+        self.await_commit(dir, at, &oldest, evicted)?;
+        let Some(reader) = self.reader(dir)? else { return Err(missing(", and none in its store")) };
+        let image = match at {
+            At::Back(count) => before(&reader, &oldest, count - in_memory),
+            _ => reader.image(at, Timestamp::now()),
+        };
+        match image {
             Err(StoreError::NoImage { holds, .. }) => Err(missing(&format!("; as for its store, {holds}"))),
-            Err(error) => Err(error.into()),
+            image => Ok(Found::OnDisk(Box::new((Stored(reader), image?)))),
+        }
+    }
+
+    /// `None` if the store does not have the fabric.
+    fn reader(&self, dir: &Path) -> Result<Option<Reader>, StoreError> {
+        match Reader::open(dir, Some(&self.fabric)) {
+            Err(StoreError::NoStore(_) | StoreError::NoFabric { .. }) => Ok(None),
+            reader => reader.map(Some),
         }
     }
 
@@ -124,51 +123,40 @@ impl History {
         let reaches_back =
             oldest.started.duration_since(since) > SignedDuration::from_micros(oldest.period_us / 2);
         let Some(dir) = self.store.as_ref().filter(|_| reaches_back) else { return Ok((None, images)) };
-        let open = || Reader::open(dir, Some(&self.fabric));
-        if !self.await_commit(At::Time(until), oldest, evicted, || open()?.extent())? {
-            return Err(uncommitted());
-        }
-        match open() {
-            Err(StoreError::NoStore(_) | StoreError::NoFabric { .. }) => Ok((None, images)),
-            reader => Ok((Some(reader?), images)),
-        }
+        self.await_commit(dir, At::Time(until), oldest, evicted)?;
+        Ok((self.reader(dir)?, images))
     }
 
     /// Fast sweeps leave memory before the store's next commit. If `at` may be among them, this asks for
-    /// that commit now, and says whether it came.
+    /// that commit now, and waits for it.
     fn await_commit(
         &self,
+        dir: &Path,
         at: At,
         oldest: &SweepInfo,
         evicted: Option<u64>,
-        extent: impl Fn() -> Result<Option<exporters::store::Extent>, StoreError>,
-    ) -> Result<bool, StoreError> {
-        let (deadline, Some(evicted)) = (Instant::now() + COMMIT_WAIT, evicted) else { return Ok(true) };
+    ) -> Result<(), ApiError> {
+        let Some(evicted) = evicted else { return Ok(()) };
+        let deadline = Instant::now() + COMMIT_WAIT;
         loop {
-            let (last, until) = match extent() {
-                Ok(Some(extent)) => (extent.last_sweep, extent.until),
-                Ok(None) | Err(StoreError::NoStore(_) | StoreError::NoFabric { .. }) => (0, Timestamp::MIN),
-                Err(error) => return Err(error),
-            };
+            let extent = self.reader(dir)?.map_or(Ok(None), |reader| reader.extent())?;
+            let (last, until) = extent.map_or((0, Timestamp::MIN), |all| (all.last_sweep, all.until));
             let is_current = match at {
                 At::Sweep(id) => id <= last || id >= oldest.id,
                 At::Time(time) => time <= until || evicted <= last,
                 _ => evicted <= last,
             };
-            if is_current || Instant::now() > deadline {
-                return Ok(is_current);
+            if is_current {
+                return Ok(());
+            }
+            if Instant::now() > deadline {
+                let message = "that image has left memory and is not in the store yet; try again in a minute";
+                return Err(ApiError::new("not_ready", message));
             }
             self.commit_wanted.store(true, Ordering::Relaxed);
             std::thread::sleep(Duration::from_millis(100));
         }
     }
-}
-
-fn uncommitted() -> ApiError {
-    ApiError::new(
-        "not_ready",
-        "that image has left memory and is not in the store yet; try again in a minute",
-    )
 }
 
 /// The stored image that is `skipped` + 1 before `first`.

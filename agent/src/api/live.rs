@@ -9,7 +9,7 @@ use analyzers::query::{Call, FreezeId, Mode, Pick, Request};
 use analyzers::table::Table;
 use analyzers::{At, Image, Readings, Totals};
 use arrow::array::RecordBatch;
-use exporters::store::{Reader, StoreError};
+use exporters::store::{Reader, StoreError, state_dir};
 use jiff::Timestamp;
 
 use super::freezer::{DEFAULT_LEASE, Freezer, Hold};
@@ -64,8 +64,7 @@ pub struct Live {
 impl Live {
     /// Resumes the totals that are saved in the store. Open the store's writer first: its lock is theirs too.
     pub fn new(settings: LiveSettings) -> Result<Live, ApiError> {
-        let file = |dir: &PathBuf| dir.join(format!("_state/fabric={}/totals", settings.fabric));
-        let totals_file = settings.store.as_ref().map(file);
+        let totals_file = settings.store.as_ref().map(|dir| state_dir(dir, &settings.fabric).join("totals"));
         let totals = totals_file.as_deref().map(saved::load).transpose()?.unwrap_or_default();
         Ok(Live {
             replica: Arc::new(Replica::new(&settings)),
@@ -78,7 +77,7 @@ impl Live {
     }
 
     /// Takes a sweep's image. This can wait for a query or for the disk, so it is not for the sweep's thread.
-    pub fn push(&self, image: Arc<Image>) {
+    pub(crate) fn push(&self, image: Arc<Image>) {
         let (now, period) = (Instant::now(), image.info.period_us.max(image.info.duration_us));
         let held = Arc::new(Held::new(&image, &image.readings, self.history.newest().as_deref()));
         let mut account = lock(&self.account);
@@ -93,7 +92,7 @@ impl Live {
     }
 
     /// Saves the totals. Call it after the last `push`.
-    pub fn save(&self) -> Result<(), ApiError> {
+    pub(crate) fn save(&self) -> Result<(), ApiError> {
         self.write(&mut lock(&self.account))
     }
 
@@ -104,7 +103,7 @@ impl Live {
 
     /// True, once, when a query is waiting for sweeps that have left memory and that the store has not
     /// committed. The store's thread is to ask after each image, and then commit.
-    pub fn wants_commit(&self) -> bool {
+    pub(crate) fn wants_commit(&self) -> bool {
         self.history.commit_wanted.swap(false, Ordering::Relaxed)
     }
 
@@ -119,20 +118,12 @@ impl Live {
         }
     }
 
-    /// Like one from a store, the image has no readings.
-    pub fn image(&self, at: At) -> Result<Arc<Image>, ApiError> {
-        Ok(match self.find(at)? {
-            Found::InMemory(held) => Arc::clone(&held.image),
-            Found::OnDisk(found) => Arc::new(found.1),
-        })
-    }
-
     fn find(&self, at: At) -> Result<Found, ApiError> {
         let frozen = lock(&self.freezer).find(|hold| at == At::Sweep(hold.sweep));
         frozen.map_or_else(|| self.history.find(at), |held| Ok(Found::InMemory(held)))
     }
 
-    pub fn call(&self, call: &Call) -> Result<RecordBatch, ApiError> {
+    pub(super) fn call(&self, call: &Call) -> Result<RecordBatch, ApiError> {
         let renew = |id: FreezeId| lock(&self.freezer).renew(id, Instant::now());
         match *call {
             Call::Ask(ref request, _) if request.mode() == Some(Mode::Totals) => {
@@ -148,17 +139,12 @@ impl Live {
             Call::Clear(ref request) => self.clear(request),
             Call::Freeze { at, lease } => {
                 let id = token::random()
+                    .map(FreezeId)
                     .map_err(|error| ApiError::failed(format!("cannot make an id: {error}")))?;
                 let (held, lease) =
                     (self.whole(at)?, lease.map_or(DEFAULT_LEASE, |lease| lease.unsigned_abs()));
-                let hold = lock(&self.freezer).hold(
-                    FreezeId(id),
-                    held.image.info.id,
-                    held,
-                    lease,
-                    Instant::now(),
-                )?;
-                Ok(receipt(FreezeId(id), &hold))
+                let hold = lock(&self.freezer).hold(id, held.image.info.id, held, lease, Instant::now())?;
+                Ok(receipt(id, &hold))
             }
             Call::Renew(id) => Ok(receipt(id, &renew(id)?)),
             Call::Release(id) => Ok(receipt(id, &lock(&self.freezer).release(id, Instant::now())?)),
@@ -203,7 +189,10 @@ impl Archive for Live {
     }
 
     fn image(&self, at: At) -> Result<Arc<Image>, ApiError> {
-        self.image(at)
+        Ok(match self.find(at)? {
+            Found::InMemory(held) => Arc::clone(&held.image),
+            Found::OnDisk(found) => Arc::new(found.1),
+        })
     }
 
     fn span<T>(

@@ -49,7 +49,6 @@ struct Past<'a> {
     stored: usize,
     /// These follow the store's.
     in_memory: Vec<Arc<Image>>,
-
     notes: Vec<String>,
 }
 

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 
 use analyzers::query::{GroupStats, group_stats};
 use analyzers::{Category, Image};
-use arrow::array::Array;
 use mad_codec::counter::Unit;
 use mad_codec::{Counter, CounterSet};
 
 use super::series::{self, Series};
-use super::{Point, Sink, Value, unix_nanos};
+use super::{Point, Sink, Value, has_moved, unix_nanos};
 
 const GROUP: &str = "madsweep.group";
 pub(super) const CATEGORY: &str = "madsweep.category";
@@ -26,10 +25,7 @@ struct Total {
 impl Totals {
     pub fn add(&mut self, image: &Image) {
         let moved = |counter: &Counter| {
-            let deltas = image.samples.column(*counter);
-            matches!(counter.unit(), Unit::Data | Unit::Errors)
-                && deltas.null_count() < deltas.len()
-                && deltas.values().iter().fold(0, |any, delta| any | delta) != 0
+            matches!(counter.unit(), Unit::Data | Unit::Errors) && has_moved(image.samples.column(*counter))
         };
         let moved: CounterSet = Counter::ALL.into_iter().filter(moved).collect();
         let mut before = std::mem::take(&mut self.0);

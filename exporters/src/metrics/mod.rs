@@ -12,6 +12,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use analyzers::{Image, Ledger};
+use arrow::array::{Array, Int64Array};
 
 pub(crate) use series::{Kind, Series};
 pub(crate) use sink::{Encoding, Point, Sink, Value};
@@ -122,6 +123,11 @@ impl Metrics {
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Whether any port gained. Without an early exit the loop is vectorised.
+fn has_moved(deltas: &Int64Array) -> bool {
+    deltas.null_count() < deltas.len() && deltas.values().iter().fold(0, |any, delta| any | delta) != 0
 }
 
 /// The sweep's start, which is the time of all its points.

@@ -7,13 +7,12 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use analyzers::{Image, PortKey, Status, Topology, values};
-use arrow::array::Array;
 use mad_codec::link::{PortState, Rate};
 use mad_codec::{Counter, NodeType};
 
 use super::series::{self, Series};
 use super::sink::port_attributes;
-use super::{Point, PortSeries, Sink, Value, unix_nanos};
+use super::{Point, PortSeries, Sink, Value, has_moved, unix_nanos};
 
 #[derive(Clone)]
 pub(super) struct Totals {
@@ -60,7 +59,7 @@ impl Totals {
             }
         }
         for (column, deltas) in self.columns.iter_mut().zip(&samples.deltas) {
-            if deltas.null_count() < deltas.len() && deltas.values().iter().fold(0, |any, d| any | d) != 0 {
+            if has_moved(deltas) {
                 let (totals, deltas) = (Arc::make_mut(column), deltas.values());
                 totals.resize(rows.len(), 0);
                 totals.iter_mut().zip(rows).for_each(|(sum, &row)| *sum = sum.saturating_add(deltas[row]));

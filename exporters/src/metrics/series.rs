@@ -73,12 +73,12 @@ series! {
     ACM_ENDPOINT = "madsweep.acm.endpoint.events", Counter, "{event}", "The counters of one ibacm endpoint";
 }
 
-pub(super) const DIRECTION: &str = "network.io.direction";
+const DIRECTION: &str = "network.io.direction";
 /// The name of a counter that shares a series with others.
 pub(super) const COUNTER: &str = "madsweep.counter";
 
 /// The series that carries a port counter, and the attribute that tells it from the others there.
-pub(super) fn of_counter(counter: Counter) -> (&'static Series, (&'static str, &'static str)) {
+fn of_counter(counter: Counter) -> (&'static Series, (&'static str, &'static str)) {
     use Counter::*;
     let (transmit, receive) = ((DIRECTION, "transmit"), (DIRECTION, "receive"));
     match (counter, counter.unit()) {

@@ -124,10 +124,6 @@ impl Settings {
         Ok(Some(Settings { url, headers, interval, timeout, gzip, tls, resource }))
     }
 
-    pub fn interval(&self) -> Duration {
-        self.interval
-    }
-
     /// The user's attributes over ours. The instance outlives a restart, so that its series do too.
     pub(super) fn resource(&self, fabric: &str) -> Vec<(String, String)> {
         let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned();
@@ -204,4 +200,19 @@ fn secret(text: &str) -> Option<HeaderValue> {
     let mut value = HeaderValue::from_str(text).ok().filter(|_| text.is_ascii())?;
     value.set_sensitive(true);
     Some(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_interval_is_the_flags_or_the_variables_or_30_s() {
+        let millis = |flag: Option<u64>, variable: &str| {
+            let env = |name: &str| (name == "OTEL_METRIC_EXPORT_INTERVAL").then(|| variable.to_owned());
+            let settings = Settings::from_env(Some("http://c.test"), flag.map(Duration::from_millis), env);
+            settings.unwrap().unwrap().interval.as_millis()
+        };
+        assert_eq!([millis(Some(7), "20"), millis(None, "20"), millis(None, "")], [7, 20, 30_000]);
+    }
 }

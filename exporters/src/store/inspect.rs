@@ -7,7 +7,7 @@ use analyzers::table;
 use arrow::array::RecordBatch;
 
 use super::file::Source;
-use super::layout::{self, Layout, Part, Table};
+use super::layout::{self, Ids, Layout, Part, Table};
 use super::reader::time;
 use super::topology::Replay;
 use super::{Result, StoreError, sweeps};
@@ -20,8 +20,11 @@ pub fn fabrics(dir: &Path, only: Option<&str>) -> Result<Vec<String>> {
     }
 }
 
-#[derive(Default)]
-struct Totals {
+/// One table of one fabric.
+struct Totals<'a> {
+    fabric: &'a str,
+    table: Table,
+    ids: Ids,
     files: usize,
     bytes: i64,
     rows: i64,
@@ -39,7 +42,18 @@ pub fn info(dir: &Path, fabrics: &[String]) -> Result<RecordBatch> {
         for table in tables {
             let parts: Vec<Part> =
                 layout.all_parts(table)?.into_iter().filter(|part| part.last <= committed).collect();
-            let mut totals = Totals { files: parts.len(), ..Totals::default() };
+            let ends =
+                parts.iter().map(|part| part.first).min().zip(parts.iter().map(|part| part.last).max());
+            let Some((first, last)) = ends else { continue };
+            let mut totals = Totals {
+                fabric,
+                table,
+                ids: first..=last,
+                files: parts.len(),
+                bytes: 0,
+                rows: 0,
+                times_us: None,
+            };
             for part in &parts {
                 totals.bytes += std::fs::metadata(&part.path).map_or(0, |file| file.len() as i64);
                 let Ok(source) = Source::open(&part.path).inspect_err(|error| tracing::warn!("{error}"))
@@ -51,22 +65,21 @@ pub fn info(dir: &Path, fabrics: &[String]) -> Result<RecordBatch> {
                     source.groups().filter_map(|group| source.bounds(group, "ts")).chain(totals.times_us);
                 totals.times_us = times.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
             }
-            let ids = parts.iter().map(|part| part.first).min().zip(parts.iter().map(|part| part.last).max());
-            rows.extend(ids.map(|ids| (fabric, table, ids, totals)));
+            rows.push(totals);
         }
     }
     Ok(table::Table::new(&rows)
-        .column("fabric", |row| row.0.as_str())
-        .column("table", |row| row.1.name())
-        .column("resolution_seconds", |row| row.1.resolution())
-        .column("files", |row| row.3.files)
-        .column("rows", |row| row.3.rows)
-        .column("bytes", |row| row.3.bytes)
-        .column("bytes_per_row", |row| (row.3.rows > 0).then(|| row.3.bytes as f64 / row.3.rows as f64))
-        .column("first_sweep", |row| row.2.0 as i64)
-        .column("last_sweep", |row| row.2.1 as i64)
-        .column("since", |row| row.3.times_us.map(|times| time(times.0)))
-        .column("until", |row| row.3.times_us.map(|times| time(times.1)))
+        .column("fabric", |row| row.fabric)
+        .column("table", |row| row.table.name())
+        .column("resolution_seconds", |row| row.table.resolution())
+        .column("files", |row| row.files)
+        .column("rows", |row| row.rows)
+        .column("bytes", |row| row.bytes)
+        .column("bytes_per_row", |row| (row.rows > 0).then(|| row.bytes as f64 / row.rows as f64))
+        .column("first_sweep", |row| *row.ids.start() as i64)
+        .column("last_sweep", |row| *row.ids.end() as i64)
+        .column("since", |row| row.times_us.map(|times| time(times.0)))
+        .column("until", |row| row.times_us.map(|times| time(times.1)))
         .finish())
 }
 

@@ -103,9 +103,8 @@ impl Layout {
         self.dir.join(name).join(format!("fabric={}", self.fabric))
     }
 
-    /// Spark and Hive pass over a name that begins with an underscore.
     pub fn state(&self) -> PathBuf {
-        self.under("_state")
+        state_dir(&self.dir, &self.fabric)
     }
 
     pub fn table(&self, table: Table) -> PathBuf {
@@ -184,6 +183,11 @@ impl Layout {
         ends.sort_by_key(|part| part.last);
         Ok(ends)
     }
+}
+
+/// Where an agent keeps what is not history. Spark and Hive pass over a name that begins with an underscore.
+pub fn state_dir(dir: &Path, fabric: &str) -> PathBuf {
+    dir.join(format!("_state/fabric={fabric}"))
 }
 
 /// The fabrics in a store, of which there is at least one.

@@ -21,11 +21,12 @@ mod writer;
 
 pub use error::StoreError;
 pub use inspect::{Verified, fabrics, info, verify};
+pub use layout::state_dir;
 pub use reader::{Extent, Reader, Span};
 pub use upkeep::{Keep, Maintained, Policy, Rollup, maintain};
 pub use writer::{Resume, Writer};
 
 /// The format that this release writes, and the newest that it reads.
-pub const FORMAT: u32 = 1;
+const FORMAT: u32 = 1;
 
 type Result<T, E = StoreError> = std::result::Result<T, E>;

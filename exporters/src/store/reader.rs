@@ -43,10 +43,6 @@ impl Reader {
         Ok(Reader { layout: Layout::existing(dir, fabric)?, replay: Mutex::default() })
     }
 
-    pub fn fabric(&self) -> &str {
-        &self.layout.fabric
-    }
-
     /// One sweep, or the composite that it went into if only that remains.
     pub fn image(&self, at: At, now: Timestamp) -> Result<Image> {
         let piece = match at {

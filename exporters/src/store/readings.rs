@@ -33,11 +33,12 @@ pub(super) fn write(
         let room = baselines.size_hint().1.map_or(BATCH_ROWS, |most| most.min(BATCH_ROWS));
         let (mut columns, mut rows) = (vec![Builder::default(); 6 + Counter::COUNT], 0);
         for Baseline { key, vl, at_us, known, narrow, values } in baselines.by_ref().take(room) {
-            let keys = [at_us, sweep as i64, key.guid.0 as i64, key.port.into()].map(Some);
-            let fixed = keys.into_iter().chain([vl.map(i64::from), Some(narrow.0 as i64)]).enumerate();
-            fixed.for_each(|(at, value)| {
-                value.into_iter().for_each(|value| columns[at].set(rows, value, room))
-            });
+            let keys = [at_us, sweep as i64, key.guid.0 as i64, key.port.into()];
+            columns.iter_mut().zip(keys).for_each(|(column, value)| column.set(rows, value, room));
+            if let Some(vl) = vl {
+                columns[4].set(rows, vl.into(), room);
+            }
+            columns[5].set(rows, narrow.0 as i64, room);
             known.iter().for_each(|c| columns[6 + c.index()].set(rows, values[c.index()] as i64, room));
             rows += 1;
         }
@@ -177,7 +178,10 @@ fn add_deltas(
         places.entry(vl).or_default().push((from, row));
         before = row;
     }
-    for counter in Counter::ALL.into_iter().filter(|_| !places.is_empty()) {
+    if places.is_empty() {
+        return Ok(());
+    }
+    for counter in Counter::ALL {
         let cells @ (Cells::Each(..) | Cells::Same(Some(1..))) = selection.cells(counter.name())? else {
             continue;
         };

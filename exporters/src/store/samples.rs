@@ -113,12 +113,15 @@ impl<'a> Gathering<'a> {
                 moves.push((from, draft, row, self.topologies[image].topology.len()));
                 before = row;
             }
-            for (position, column) in grid::sample_columns()
-                .enumerate()
-                .filter(|(_, column)| !moves.is_empty() && wanted(column.name))
-            {
+            if moves.is_empty() {
+                continue;
+            }
+            for (position, column) in grid::sample_columns().enumerate().filter(|(_, of)| wanted(of.name)) {
                 let cells = selection.cells(column.name)?;
-                for &(from, draft, row, rows) in if cells.is_null() { &[][..] } else { &moves } {
+                if cells.is_null() {
+                    continue;
+                }
+                for &(from, draft, row, rows) in &moves {
                     if let Some(value) = cells.get(from) {
                         self.drafts[draft][position].set(row, value, rows);
                     }

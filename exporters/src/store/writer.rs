@@ -109,8 +109,8 @@ impl Writer {
         Resume { next_sweep: self.next_sweep, epoch: self.epoch, ledger: self.ledger.clone() }
     }
 
-    /// Notes that a sweep id was given out, though its image may never come.
-    pub fn used(&mut self, sweep: u64) {
+    /// Notes that a sweep id was given out.
+    pub(super) fn used(&mut self, sweep: u64) {
         self.next_sweep = self.next_sweep.max(sweep.saturating_add(1));
     }
 

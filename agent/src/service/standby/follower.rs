@@ -181,7 +181,8 @@ impl Follower {
 
 /// `frame` as it is to follow `newest`, or `None` if it is stale. `last` is the frame that came before.
 fn renumbered(frame: &Frame, last: Option<&Frame>, newest: Option<Mark>) -> Option<Frame> {
-    let (mut own, Some(newest)) = (frame.clone(), newest) else { return Some(frame.clone()) };
+    let mut own = frame.clone();
+    let Some(newest) = newest else { return Some(own) };
     let same_run = last.filter(|last| last.readings.clock.run == frame.readings.clock.run);
     // Within one run ids tell, whatever the wall clock does. Across runs they may start again.
     let is_new = match same_run {

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use analyzers::{Ledger, Topology};
-use exporters::store::{Reader, Resume};
+use exporters::store::{Reader, Resume, StoreError, state_dir};
 
 use super::outputs::Outputs;
 use super::port::Port;
@@ -85,8 +85,7 @@ impl<'a> Role<'a> {
             Err(Fault::Refused(reason)) => return Err(of.refusal(reason)),
             answer => answer.ok().filter(|state| state.leads),
         };
-        let (reader, state) =
-            (Reader::open(dir, Some(&config.name))?, dir.join(format!("_state/fabric={}", config.name)));
+        let (reader, state) = (Reader::open(dir, Some(&config.name))?, state_dir(dir, &config.name));
         let own_epoch =
             fs::read_to_string(state.join(OWN_EPOCH)).ok().and_then(|text| text.trim().parse().ok());
         if let Some(own) =
@@ -121,7 +120,7 @@ impl<'a> Role<'a> {
 const OWN_EPOCH: &str = "own-epoch";
 const COPY: &str = "copy";
 
-fn newest_in(reader: &Reader) -> Result<Option<Mark>, exporters::store::StoreError> {
+fn newest_in(reader: &Reader) -> Result<Option<Mark>, StoreError> {
     Ok(reader.extent()?.map(|extent| Mark { sweep: extent.last_sweep, started: extent.until }))
 }
 

@@ -151,9 +151,10 @@ impl Source {
     }
 
     fn some_cells(&self, group: usize, column: &str, rows: Range<usize>) -> Result<Cells> {
-        let (None, Some(position)) = (self.only_value(group, column), self.position(column)) else {
-            return Ok(Cells::Same(self.only_value(group, column).flatten()));
-        };
+        let Some(position) = self.position(column) else { return Ok(Cells::Same(None)) };
+        if let Some(value) = self.only_value(group, column) {
+            return Ok(Cells::Same(value));
+        }
         decode(&self.path, || {
             let chunk = self.metadata.row_group(group).column(position);
             let pages = SerializedPageReader::new(Arc::clone(&self.file), chunk, self.rows(group), None)?;

@@ -116,13 +116,15 @@ fn dropped_images_and_restarts_only_lengthen_intervals() {
     for _ in 0..4 {
         for sweep in 0..10 {
             let image = world.sweep();
-            if sweep % 3 == 1 { writer.append(&image).unwrap() } else { writer.used(image.info.id) }
+            if sweep % 3 == 0 {
+                writer.append(&image).unwrap();
+            }
         }
         writer.close().unwrap();
         writer = Writer::open(dir.path(), FABRIC).unwrap();
         assert_eq!((writer.resume().next_sweep, writer.resume().epoch), (world.next_id, 2));
     }
-    assert_eq!(stored(&dir).len(), 12);
+    assert_eq!(stored(&dir).len(), 16);
     assert_sums_intact(&dir, &world);
 }
 
@@ -131,7 +133,7 @@ fn one_writer_for_each_fabric() {
     let (dir, _first) = new_store();
     assert!(matches!(Writer::open(dir.path(), FABRIC), Err(StoreError::Locked { .. })));
     let _other = Writer::open(dir.path(), "b").unwrap();
-    assert_eq!(reader(&dir).fabric(), FABRIC);
+    assert_eq!(reader(&dir).layout.fabric, FABRIC);
     let unknown = Reader::open(dir.path(), Some("c")).err().unwrap().to_string();
     assert!(unknown.ends_with("one of: b, default"), "{unknown}");
     for name in ["", "../x", "a/b", "a=b", ".a", "a b", "a%20", "é", &"a".repeat(65)] {

@@ -44,8 +44,8 @@ impl Policy {
 /// The limits of one resolution. Parses from `7d`, `500GB` or `7d,500GB`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Keep {
-    pub age: Option<SignedDuration>,
-    pub bytes: Option<u64>,
+    pub(super) age: Option<SignedDuration>,
+    pub(super) bytes: Option<u64>,
 }
 
 impl FromStr for Keep {
