@@ -6,7 +6,7 @@ mod otlp_collector;
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use mad_codec::Counter;
@@ -143,13 +143,18 @@ fn rejected_points_are_counted_and_not_sent_again() {
 
 #[test]
 fn the_export_after_an_outage_has_all_that_was_counted_in_it() {
-    // The first export is tried five times.
-    let collector = Collector::start(|at| if at < 5 { Reply::HangUp } else { Reply::Status(200) });
+    // The first export is tried five times, and does not fail before the sweeps have been made.
+    static SWEPT: OnceLock<()> = OnceLock::new();
+    let collector = Collector::start(|at| {
+        SWEPT.wait();
+        if at < 5 { Reply::HangUp } else { Reply::Status(200) }
+    });
     let (mut fabric, metrics) = (Fabric::new(1), Arc::new(Metrics::new("east", PortSeries::All)));
     metrics.observe(&fabric.sweep());
     let exporter = spawn(&collector.url(), &[OFTEN], &metrics);
     collector.wait_for(1);
     (1..=3).for_each(|n| metrics.observe(&fabric.set(host(0), Counter::RcvErrors, 10 * n).sweep()));
+    SWEPT.set(()).unwrap();
     collector.wait_for(6);
     exporter.finish().unwrap();
 
