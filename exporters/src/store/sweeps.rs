@@ -127,19 +127,15 @@ pub(super) fn find(layout: &Layout, date: Date, id: u64) -> Result<Option<SweepR
 
 /// The last sweep of one day that started at `time_us` or before. Damaged files are passed over.
 pub(super) fn last_by(layout: &Layout, date: Date, time_us: i64) -> Result<Option<u64>> {
-    let begun =
-        |source: &Source, group: usize| source.bounds(group, "ts").is_some_and(|(min, _)| min <= time_us);
     let (mut parts, mut best) = (layout.parts(Table::Sweeps, date)?, None);
     while !parts.is_empty() {
         let middle = parts.len() / 2;
-        match Source::open(&parts[middle].path) {
-            Ok(source) => match source.groups().rfind(|&group| begun(&source, group)) {
-                Some(group) => {
-                    best = Some((source, group));
-                    parts.drain(..=middle);
-                }
-                None => parts.truncate(middle),
-            },
+        match Source::open(&parts[middle].path).and_then(|source| last_in(&source, time_us)) {
+            Ok(Some(id)) => {
+                best = Some(id);
+                parts.drain(..=middle);
+            }
+            Ok(None) => parts.truncate(middle),
             Err(error) if error.is_gone() && !layout.parts(Table::Sweeps, date)?.contains(&parts[middle]) => {
                 return last_by(layout, date, time_us);
             }
@@ -150,7 +146,13 @@ pub(super) fn last_by(layout: &Layout, date: Date, time_us: i64) -> Result<Optio
             Err(error) => return Err(error),
         }
     }
-    let Some((source, group)) = best else { return Ok(None) };
+    Ok(best)
+}
+
+fn last_in(source: &Source, time_us: i64) -> Result<Option<u64>> {
+    let begun = |&group: &usize| source.bounds(group, "ts").is_some_and(|(min, _)| min <= time_us);
+    let Some(group) = source.groups().rfind(begun) else { return Ok(None) };
+    source.check(group)?;
     let (times, ids) = (source.cells(group, "ts")?, source.cells(group, "sweep")?);
     let row = (0..source.rows(group)).rfind(|&row| times.get(row).is_some_and(|ts| ts <= time_us));
     Ok(row.and_then(|row| ids.get(row)).map(|id| id as u64))

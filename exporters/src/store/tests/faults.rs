@@ -192,6 +192,25 @@ fn a_damaged_file_is_named_and_hides_no_other() {
 }
 
 #[test]
+fn a_span_that_begins_in_a_damaged_file_has_the_files_after_it() {
+    let (dir, mut writer) = new_store();
+    let live = record(&mut writer, &mut World::new(8), 15, 5);
+    let path = files(&dir, Table::Sweeps).remove(1);
+    let (sound, source) = (fs::read(&path).unwrap(), file::Source::open(&path).unwrap());
+    for column in ["ts", "sweep"] {
+        let (start, length) =
+            source.metadata.row_group(0).column(source.position(column).unwrap()).byte_range();
+        for at in start..start + length {
+            let mut bytes = sound.clone();
+            bytes[at as usize] ^= 0x40;
+            fs::write(&path, bytes).unwrap();
+            let found = reader(&dir).index(live[7].info.started, Timestamp::MAX).unwrap();
+            assert_eq!(found.iter().map(|image| image.0).collect::<Vec<_>>(), ids(&live[7..]), "byte {at}");
+        }
+    }
+}
+
+#[test]
 fn a_damaged_checkpoint_costs_one_interval() {
     let (dir, mut writer) = new_store();
     let mut world = World::new(7);
