@@ -1,4 +1,4 @@
-//! The `topology` table: every port now and then, and in between those that changed.
+//! The `topology` table: every port each hour, and in between those that changed.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;

@@ -61,7 +61,7 @@ pub struct Writer {
 struct Written {
     hour: Option<i64>,
     anchors: Anchors,
-    topology: Option<(Date, Arc<Topology>)>,
+    topology: Option<Arc<Topology>>,
     topology_files: usize,
     recorded: Recorded,
 }
@@ -151,8 +151,9 @@ impl Writer {
         staged.entries.push(Entry { first: info.id, last: info.id, ts_us: info.started.as_microsecond() });
         self.newest = info.id;
 
-        staged.add_topology(&image, written)?;
-        if written.hour.replace(hour) != Some(hour) {
+        let is_new_hour = written.hour.replace(hour) != Some(hour);
+        staged.add_topology(&image, written, is_new_hour)?;
+        if is_new_hour {
             (written.recorded, written.anchors.readings) = (Recorded::default(), info.id);
         }
         let mut missing = written.recorded.missing(&image).peekable();
@@ -269,13 +270,13 @@ impl Staged {
         self.others.entry(table).or_insert_with(|| BatchWriter::new(self.dir.join(table.name()))).write(batch)
     }
 
-    fn add_topology(&mut self, image: &Image, written: &mut Written) -> Result<()> {
+    /// Each hour begins whole, so that damaged rows cost no more than the rest of theirs.
+    fn add_topology(&mut self, image: &Image, written: &mut Written, is_new_hour: bool) -> Result<()> {
         let (info, new) = (&image.info, &image.topology);
-        let old =
-            written.topology.replace((self.date, Arc::clone(new))).filter(|(date, _)| *date == self.date);
-        let (changed, gone) = match &old {
-            Some((_, old)) if Arc::ptr_eq(old, new) => return Ok(()),
-            Some((_, old))
+        let old = written.topology.replace(Arc::clone(new));
+        let (changed, gone) = match old.as_ref().filter(|_| !is_new_hour) {
+            Some(old) if Arc::ptr_eq(old, new) => return Ok(()),
+            Some(old)
                 if Catalog::of(old) == Catalog::of(new) && written.topology_files < MOST_TOPOLOGY_FILES =>
             {
                 match topology::changes(old, new) {
@@ -287,13 +288,13 @@ impl Staged {
                 (written.anchors.whole_topology, written.topology_files) = (info.id, 0);
                 (
                     (0..new.len()).collect(),
-                    old.as_ref().map_or(Vec::new(), |(_, old)| topology::changes(old, new).1),
+                    old.as_ref().map_or(Vec::new(), |old| topology::changes(old, new).1),
                 )
             }
         };
         written.anchors.topology = info.id;
         written.topology_files += usize::from(!self.others.contains_key(&Table::Topology));
-        let gone = old.iter().flat_map(|(_, old)| topology::batches(info, old, &gone, true));
+        let gone = old.iter().flat_map(|old| topology::batches(info, old, &gone, true));
         let mut batches = gone.chain(topology::batches(info, new, &changed, false));
         batches.try_for_each(|batch| self.add(Table::Topology, &batch))
     }

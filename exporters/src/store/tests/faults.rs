@@ -211,6 +211,17 @@ fn a_span_that_begins_in_a_damaged_file_has_the_files_after_it() {
 }
 
 #[test]
+fn a_damaged_topology_costs_only_the_rest_of_its_hour() {
+    let (dir, mut writer) = new_store();
+    let mut world = World::new(9);
+    (world.now, world.step) = ("2026-03-01T00:00:00Z".parse().unwrap(), jiff::SignedDuration::from_mins(10));
+    let live = record(&mut writer, &mut world, 14, 2);
+    fs::write(&files(&dir, Table::Topology)[0], "PAR1").unwrap();
+    let found: Vec<Image> = reader(&dir).span(Timestamp::MIN, Timestamp::MAX).flatten().collect();
+    assert_same(&found, &live[6..]);
+}
+
+#[test]
 fn a_damaged_checkpoint_costs_one_interval() {
     let (dir, mut writer) = new_store();
     let mut world = World::new(7);

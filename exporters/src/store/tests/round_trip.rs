@@ -84,7 +84,7 @@ fn every_way_to_name_an_image() {
 }
 
 #[test]
-fn an_unchanged_topology_is_stored_once_a_day_and_shared() {
+fn an_unchanged_topology_is_stored_once_an_hour_and_shared() {
     let (dir, mut writer) = new_store();
     let mut world = World::new(3);
     world.changes = false;
