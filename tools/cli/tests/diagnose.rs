@@ -5,9 +5,10 @@ mod pa_agent;
 
 use std::process::Command;
 
+use agent::MILLISECOND;
+use agent::sweep::Settings;
 use common::{fails, madsweep, rows, succeeds};
 use exporters::store::{Policy, Writer, maintain};
-
 use pa_agent::{Agent, number};
 use rig::virtual_time::Bench;
 use serde_json::Value;
@@ -22,16 +23,25 @@ fn kinds(findings: &[Value]) -> Vec<&str> {
     findings.iter().map(|finding| finding["kind"].as_str().unwrap()).collect()
 }
 
+/// In virtual time, so that a loaded machine changes nothing.
 #[test]
-fn the_demo_has_each_kind_of_fault() {
-    let dir = tempfile::tempdir().unwrap();
-    succeeds(madsweep(["demo"]).current_dir(&dir));
-    let mut findings = rows(diagnose("--store madsweep-demo").current_dir(&dir));
-    // On a loaded machine that link can be down before it is discovered.
-    findings.retain(|finding| finding["kind"] != "down-link");
-    assert_eq!(kinds(&findings), ["flapping-link", "bad-cable", "congestion", "slow-link", "silent-node"]);
-    let names: Vec<_> = findings.iter().map(|finding| &finding["name"]).collect();
-    assert_eq!(names, ["leaf-06-04", "leaf-03-02", "leaf-09-05", "spine-12-01", "cn00777 mlx5_0"]);
+fn the_demos_fabric_has_each_kind_of_fault() {
+    let settings = Settings { interval: 250 * MILLISECOND, ..Settings::default() };
+    let mut bench = Bench::with(include_str!("../../sim/src/scenario/demo.toml"), settings);
+    // The flapping link is down for the first millisecond, which is all that a virtual discovery takes.
+    bench.restart(Default::default());
+    let store = TempStore::of(bench, 12);
+    let findings = rows(&mut store.diagnose(""));
+    let names = findings.iter().map(|finding| finding["name"].as_str().unwrap());
+    let expected = [
+        ("flapping-link", "leaf-06-04"),
+        ("bad-cable", "leaf-03-02"),
+        ("congestion", "leaf-09-05"),
+        ("down-link", "spine-14-03"),
+        ("slow-link", "spine-12-01"),
+        ("silent-node", "cn00777 mlx5_0"),
+    ];
+    assert_eq!(kinds(&findings).into_iter().zip(names).collect::<Vec<_>>(), expected);
 }
 
 #[test]
@@ -81,17 +91,20 @@ fn stored() -> TempStore {
             { kind = "counter-rate", node = "leaf-01-00", port = 1, counter = "symbol_errors", per_second = 9, at = "295s", until = "355s" },
             { kind = "silent", node = "leaf-02-00", at = "100s" },
         ]"#;
-    let settings = agent::sweep::Settings { smp_rate: 20, ..Default::default() };
-    let (store, mut bench) = (tempfile::tempdir().unwrap(), Bench::with(scenario, settings));
-    let mut writer = Writer::open(store.path(), "default").unwrap();
-    (0..60).for_each(|_| writer.append(&bench.sweep()).unwrap());
-    writer.close().unwrap();
-    TempStore(store)
+    TempStore::of(Bench::with(scenario, Settings { smp_rate: 20, ..Settings::default() }), 60)
 }
 
 struct TempStore(tempfile::TempDir);
 
 impl TempStore {
+    fn of(mut bench: Bench, sweeps: usize) -> TempStore {
+        let store = tempfile::tempdir().unwrap();
+        let mut writer = Writer::open(store.path(), "default").unwrap();
+        (0..sweeps).for_each(|_| writer.append(&bench.sweep()).unwrap());
+        writer.close().unwrap();
+        TempStore(store)
+    }
+
     fn diagnose(&self, words: &str) -> Command {
         let mut command = diagnose(words);
         command.arg("--store").arg(self.0.path());

@@ -104,7 +104,7 @@ fn the_package_does_the_main_job_within_the_limits_of_its_unit() {
     agent.signal(Signal::HUP);
     agent.wait_for("reloaded");
     agent.signal(Signal::TERM);
-    assert_eq!(std::iter::repeat_with(told).find(|message| message != "WATCHDOG=1").unwrap(), "STOPPING=1");
+    rig::wait_until("it says that it stops", || told() == "STOPPING=1");
     assert!(agent.wait().success(), "{}", agent.output());
     assert_eq!(rows(madsweep(["pa", "links", "--store"]).arg(state.join("store"))).len(), 48);
 

@@ -28,10 +28,10 @@ fn an_agent_that_ends_before_its_first_sweep_uses_no_ids() {
     }
 
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
-    let flags = format!("--fabric sim:fat-tree:4 --listen {}", taken.local_addr().unwrap());
+    let flags = format!("--fabric sim:fat-tree:4 --count 1 --listen {}", taken.local_addr().unwrap());
     assert!(fails(&mut run(&flags), 1).contains("cannot listen"));
     fs::write(dir.path().join("locked.toml"), "topology = 'fat-tree:4'\n[subnet]\nm_key = '0x12'").unwrap();
-    assert!(fails(&mut run("--fabric sim:locked.toml --timeout 5ms"), 1).contains("--m-key"));
+    assert!(fails(&mut run("--fabric sim:locked.toml --count 1 --timeout 5ms"), 1).contains("--m-key"));
 
     assert_eq!(rows(&mut run("--fabric sim:fat-tree:4 --count 1"))[0]["last_sweep"], 1);
 }

@@ -317,8 +317,15 @@ fn a_healthy_fabric_has_no_finding_however_busy() {
 }
 
 /// A line for each finding on `fat-tree:4`.
-fn told(scenario: &str, hosts: Option<&str>, mut view: impl FnMut(Image) -> Option<Image>) -> Vec<String> {
-    let mut bench = Bench::new(&format!("topology = 'fat-tree:4'\n{scenario}"));
+fn told(scenario: &str, hosts: Option<&str>, view: impl FnMut(Image) -> Option<Image>) -> Vec<String> {
+    told_of(Bench::new(&format!("topology = 'fat-tree:4'\n{scenario}")), hosts, view)
+}
+
+fn told_of(
+    mut bench: Bench,
+    hosts: Option<&str>,
+    mut view: impl FnMut(Image) -> Option<Image>,
+) -> Vec<String> {
     let mut diagnosis = Diagnosis::new(hosts.map(|hosts| hosts.parse().unwrap()));
     (0..SWEEPS).filter_map(|_| view(bench.sweep())).for_each(|image| diagnosis.add(&image));
     diagnosis.findings().iter().map(|of| format!("{} {}: {}", of.kind.name(), of.end, of.evidence)).collect()
@@ -422,4 +429,32 @@ fn a_poor_link_quality_that_lasts_is_a_bad_cable() {
         Some(image)
     };
     assert_told(&told("", None, with_quality), &[&["bad-cable cn00005", "quality 2 of 5"]]);
+}
+
+#[test]
+fn the_same_faults_are_named_on_omni_path() {
+    let told = |scenario: String| {
+        let scenario = scenario.replace("mlx5_0", "hfi1_0");
+        told_of(Bench::new(&format!("topology = 'opa-fat-tree:4'\n{scenario}")), None, Some)
+    };
+    assert_told(&told(flow("pattern = 'uniform'; level = 0.5")), &[]);
+    let scenario = incast()
+        + &fault("flap", &host(3), "down = '200ms'; up = '3s'")
+        + &fault("counter-rate", "spine-01-00", "port = 1; counter = 'rcv_errors'; per_second = 50")
+        + &fault("link-down", "leaf-00-01", "port = 3; at = '2s'")
+        + &fault("retrain", "leaf-01-01", "port = 1; rate = '2x25G'; at = '2s'")
+        + &fault("silent", &host(11), "at = '2s'");
+    assert_told(
+        &told(scenario),
+        &[
+            &["flapping-link leaf-00-01 port 1"],
+            &["bad-cable spine-01-00 port 1", "rcv_errors"],
+            &["congestion leaf-03-01 port 2", "was full"],
+            &["down-link", "port"],
+            &["slow-link leaf-01-01 port 1", "2x25G"],
+            &["silent-node cn00011 hfi1_0"],
+        ],
+    );
+    let one_lane = fault("retrain", "leaf-01-01", "port = 1; rate = '1x25G'; at = '2s'");
+    assert_told(&told(one_lane), &[&["bad-cable", "quality 2 of 5"], &["slow-link leaf-01-01 port 1"]]);
 }
