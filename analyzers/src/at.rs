@@ -45,14 +45,13 @@ impl FromStr for At {
         let local = || text.parse::<civil::DateTime>().ok()?.to_zoned(TimeZone::system()).ok();
         let time = || text.parse().ok().or_else(|| text.parse::<Zoned>().ok().or_else(local).map(Into::into));
         let age = || text.parse::<Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok();
-        number().or_else(|| time().map(At::Time)).or_else(|| age().map(|age| At::Age(age.abs()))).ok_or_else(
-            || {
-                format!(
-                    "{text:?} names no image; give a sweep id (1234), an offset from the newest (-3), a time \
+        let at = number().or_else(|| time().map(At::Time)).or_else(|| age().map(|age| At::Age(age.abs())));
+        at.ok_or_else(|| {
+            format!(
+                "{text:?} names no image; give a sweep id (1234), an offset from the newest (-3), a time \
                  (2026-03-01T12:00:00Z, or 2026-03-01 12:00 for local time) or an age (15m)"
-                )
-            },
-        )
+            )
+        })
     }
 }
 

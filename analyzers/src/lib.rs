@@ -19,7 +19,7 @@ mod totals;
 pub mod values;
 
 pub use at::At;
-pub use definitions::{Definitions, GroupDefinitions, PortTables, Thresholds, VfDefinitions, Weights};
+pub use definitions::{Definitions, PortTables};
 pub use host_list::HostList;
 pub use image::{Image, Samples, Status, SubnetManager, SweepInfo};
 pub use ledger::{Baseline, Gains, Ledger, Restart};

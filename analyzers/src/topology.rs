@@ -5,7 +5,7 @@ use mad_codec::link::{PortState, Rate};
 use mad_codec::{Guid, Lid, NodeType};
 
 /// What a port's history is kept under. LIDs and names change; this does not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PortKey {
     /// The node's.
     pub guid: Guid,
@@ -73,7 +73,7 @@ pub struct VirtualFabric {
 
 impl VirtualFabric {
     /// The name under which VL15's counters are read and cleared. It is never listed.
-    pub const HIDDEN_VL15: &str = "HIDDEN_VL15_VF";
+    pub(crate) const HIDDEN_VL15: &str = "HIDDEN_VL15_VF";
 }
 
 /// Every port that has or had a link, and each switch port 0 that has counters. The ports are in
@@ -205,5 +205,10 @@ impl Port {
     /// Bytes a second at line rate, in one direction.
     pub fn capacity(&self) -> Option<u64> {
         self.rate.map(Rate::bytes_per_second)
+    }
+
+    /// Whether its link is up, and the node at the other end has never said who it is.
+    pub fn leads_to_a_stranger(&self) -> bool {
+        self.peer.is_none() && self.number != 0 && self.state.is_linked()
     }
 }

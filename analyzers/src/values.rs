@@ -14,7 +14,7 @@ pub fn byte_rates(image: &Image) -> Vec<f64> {
 }
 
 /// Packets a second that each port sent.
-pub fn packet_rates(image: &Image) -> Vec<f64> {
+pub(crate) fn packet_rates(image: &Image) -> Vec<f64> {
     send_rates(image, Counter::XmitPackets, Counter::RcvPackets)
 }
 
@@ -29,7 +29,7 @@ pub fn utilization(image: &Image) -> Vec<f64> {
 }
 
 /// Each port's discards, in tenths of a percent of the packets that it had to send.
-pub fn discards(image: &Image) -> Vec<f64> {
+pub(crate) fn discards(image: &Image) -> Vec<f64> {
     let mut score = Score::over(image, &[Counter::XmitDiscards]);
     score.add_each(Counter::XmitDiscards, |row, lost| {
         share(lost, image.samples.delta(row, Counter::XmitPackets), 1000)
@@ -38,7 +38,7 @@ pub fn discards(image: &Image) -> Vec<f64> {
 }
 
 /// One counter's deltas.
-pub fn counter(image: &Image, counter: Counter) -> Vec<f64> {
+pub(crate) fn counter(image: &Image, counter: Counter) -> Vec<f64> {
     let column = image.samples.column(counter);
     let mut values: Vec<f64> = column.values().iter().map(|&delta| delta as f64).collect();
     blank_nulls(&mut values, column);

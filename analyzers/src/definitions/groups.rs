@@ -34,7 +34,7 @@ struct Written {
 
 /// The ports that any selector picks, narrowed to `ports`.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Definition {
+pub(super) struct Definition {
     name: String,
     names: Vec<Pattern>,
     hosts: Option<HostList>,
@@ -133,7 +133,7 @@ impl Definition {
 /// The config's `[[group]]` tables.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(try_from = "Vec<Definition>")]
-pub struct GroupDefinitions {
+pub(super) struct GroupDefinitions {
     groups: Vec<Definition>,
     /// Each group comes after those that it refers to.
     order: Vec<usize>,

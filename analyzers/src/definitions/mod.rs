@@ -11,19 +11,20 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-pub use groups::GroupDefinitions;
-pub use vfs::{PortTables, VfDefinitions};
+pub use vfs::PortTables;
 
 use crate::{Category, Scoring, Topology, Weight};
+use groups::GroupDefinitions;
+use vfs::VfDefinitions;
 
-/// Each part checks itself as it is read, so a config may also hold the four as fields of its own.
+/// Read from the whole config, whose other keys are left to the command line's parser.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 pub struct Definitions {
-    pub group: GroupDefinitions,
-    pub vf: VfDefinitions,
-    pub weights: Weights,
-    pub thresholds: Thresholds,
+    group: GroupDefinitions,
+    vf: VfDefinitions,
+    weights: Weights,
+    thresholds: Thresholds,
 }
 
 impl Definitions {
@@ -48,7 +49,7 @@ impl Definitions {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(try_from = "BTreeMap<String, u32>")]
-pub struct Weights(Vec<(Weight, u32)>);
+struct Weights(Vec<(Weight, u32)>);
 
 impl TryFrom<BTreeMap<String, u32>> for Weights {
     type Error = String;
@@ -60,7 +61,7 @@ impl TryFrom<BTreeMap<String, u32>> for Weights {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(try_from = "BTreeMap<String, u32>")]
-pub struct Thresholds(Vec<(Category, u32)>);
+struct Thresholds(Vec<(Category, u32)>);
 
 impl TryFrom<BTreeMap<String, u32>> for Thresholds {
     type Error = String;

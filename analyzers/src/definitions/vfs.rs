@@ -29,7 +29,7 @@ struct Written {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Definition {
+pub(super) struct Definition {
     name: String,
     pkey: u16,
     sls: Vec<u8>,
@@ -96,7 +96,7 @@ impl Definition {
 /// The config's `[[vf]]` tables.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(try_from = "Vec<Definition>")]
-pub struct VfDefinitions(Vec<Definition>);
+pub(super) struct VfDefinitions(Vec<Definition>);
 
 impl TryFrom<Vec<Definition>> for VfDefinitions {
     type Error = String;

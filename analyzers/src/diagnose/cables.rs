@@ -31,6 +31,7 @@ const EXCESS: f64 = 10.0;
 const POOR_QUALITY: u8 = 2;
 
 /// What one port has received since its errors began.
+#[derive(Default)]
 struct Damage {
     link: (End, Option<End>),
     spell: Spell,
@@ -62,8 +63,8 @@ pub(super) struct Cables {
 impl Cables {
     pub fn add(&mut self, image: &Image, layout: &Layout, now: Moment) {
         for row in suspects(image, layout) {
-            let damage = self.damaged.entry(layout.key(row)).or_insert_with(|| Damage::new(layout.link(row)));
-            damage.note(image, row, now);
+            let new = || Damage { link: layout.link(row), ..Damage::default() };
+            self.damaged.entry(layout.key(row)).or_insert_with(new).note(image, row, now);
         }
         // Forgetting a port once its traffic has made up for its errors keeps a long quiet stretch from
         // watering down a fault that follows it.
@@ -125,23 +126,6 @@ fn bits_received(image: &Image, row: usize) -> f64 {
 }
 
 impl Damage {
-    fn new(link: (End, Option<End>)) -> Damage {
-        let (spell, poor, counts) = Default::default();
-        let (errors, bits, bits_then) = (0.0, 0.0, 0.0);
-        Damage {
-            link,
-            spell,
-            counts,
-            errors,
-            bits,
-            bits_then,
-            saturated: false,
-            quality: None,
-            poor,
-            is_bad: false,
-        }
-    }
-
     fn key(&self) -> Option<PortKey> {
         Some(self.link.0.key)
     }

@@ -48,7 +48,7 @@ pub(super) enum Harm {
 }
 
 /// A port, with the name that its node had.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct End {
     pub key: PortKey,
     pub name: String,

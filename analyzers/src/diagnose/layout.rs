@@ -7,7 +7,7 @@ use mad_codec::NodeType;
 use mad_codec::link::PortState;
 
 use super::End;
-use crate::{HostList, Port, PortKey, Topology};
+use crate::{HostList, PortKey, Topology};
 
 #[derive(Default)]
 pub(super) struct Layout {
@@ -48,8 +48,8 @@ impl Layout {
         };
         let listed = |&row: &usize| self.first_end(row) == row && self.is_wanted(row);
         let slow = (0..ports.len()).filter(is_slow).filter(listed).collect();
-        let is_blind = |port: &Port| port.peer.is_none() && port.number != 0 && port.state.is_linked();
-        self.strangers = (0..ports.len()).filter(|&row| is_blind(&ports[row])).filter(listed).collect();
+        self.strangers =
+            (0..ports.len()).filter(|&row| ports[row].leads_to_a_stranger()).filter(listed).collect();
         self.slow = slow;
     }
 

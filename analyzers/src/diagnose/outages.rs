@@ -88,10 +88,9 @@ impl Outages {
         for &row in down.iter().filter(|&&row| answers(row) && layout.peer(row).is_some_and(answers)) {
             self.broken.entry(layout.key(row)).or_default().extend(now);
         }
-        layout
-            .strangers
-            .iter()
-            .for_each(|&row| self.strangers.entry(layout.key(row)).or_default().extend(now));
+        for &row in &layout.strangers {
+            self.strangers.entry(layout.key(row)).or_default().extend(now);
+        }
         for spells in [&mut self.broken, &mut self.strangers] {
             spells.retain(|_, spell| spell.includes(now));
         }
@@ -156,7 +155,6 @@ impl Outages {
                 ),
                 next_step: "Check that the cable is in and both ports are enabled, then replace the cable.",
                 size: 1.0,
-
                 ..Finding::new(Kind::DownLink, Harm::LosesBandwidth, &layout.link(layout.row(key)?), spell)
             })
         }));

@@ -16,7 +16,6 @@ use mad_codec::CounterSet;
 pub use call::{Call, FreezeId, Pick};
 pub use counters::{Counts, Flags, Mode, lane_of};
 pub use listing::linked_ports;
-pub use place::Place;
 pub use select::{Select, Test};
 pub use stats::{GroupStats, Scope, group_stats, group_stats_table};
 pub use summary::sweep_columns;
@@ -25,6 +24,7 @@ pub use survey::{Heat, Span, Survey, port_history};
 use crate::table::Table;
 use crate::{Group, Image, PortKey, Status, Totals, VirtualFabric};
 use counters::Part;
+use place::Place;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Query {
@@ -48,7 +48,7 @@ pub struct Request {
     /// Takes the group's place.
     pub vf: Option<String>,
     /// Narrows the listings and the counters.
-    pub place: Place,
+    place: Place,
     pub page: Page,
 }
 

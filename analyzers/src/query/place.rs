@@ -7,7 +7,7 @@ use crate::Topology;
 
 /// The ports that meet every condition given; with none, all ports.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Place {
+pub(super) struct Place {
     pub lid: Option<u32>,
     /// A node's or a port's.
     pub guid: Option<Guid>,

@@ -80,7 +80,6 @@ fn a_bad_definition_is_named() {
         ("thresholds.integrity = -1", "invalid value"),
         ("[[group]]\nname = 'a'\nports = 1\n[[group]]\nname = 'b'\nhosts = 'cn['", "line 4"),
         ("[[vf]]\nname = 'a'\npkey = 1\n[[vf]]\nname = 'b'\npkey = 0", "line 4"),
-        ("groups = []", "unknown field `groups`"),
     ];
     for (text, why) in cases {
         let error = toml::from_str::<Definitions>(text).expect_err(text).to_string();

@@ -41,7 +41,7 @@ impl FromStr for FabricSpec {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum IoChoice {
+enum IoChoice {
     Uring,
     Poll,
 }
@@ -56,13 +56,13 @@ pub struct FabricArgs {
     pub fabric: Option<FabricSpec>,
     /// The local adapter
     #[arg(short = 'C', long = "ca", alias = "Ca", value_name = "DEVICE")]
-    pub ca: Option<String>,
+    ca: Option<String>,
     /// The local adapter's port
     #[arg(short = 'P', long = "ca-port", alias = "Port", value_name = "PORT")]
-    pub ca_port: Option<u8>,
+    ca_port: Option<u8>,
     /// How to drive the descriptors [default: uring, or poll where the kernel refuses it]
     #[arg(long, ignore_case = true)]
-    pub io: Option<IoChoice>,
+    io: Option<IoChoice>,
 }
 
 impl FabricArgs {

@@ -7,7 +7,6 @@ use std::time::Duration;
 use agent::Nanos;
 use agent::engine::Limits;
 use agent::guid_file;
-pub use agent::guid_file::m_key;
 use agent::scout::Keys;
 use agent::sweep::Settings;
 use agent::transport::Endpoint;
@@ -33,9 +32,9 @@ pub struct DiscoveryArgs {
     discover: Method,
     /// Names for nodes, in infiniband-diags' format: a node GUID and a name on each line
     #[arg(long, value_name = "FILE")]
-    pub node_name_map: Option<PathBuf>,
+    node_name_map: Option<PathBuf>,
     /// The subnet's M_Key. Others can see a command line, so prefer the config or --guid2mkey
-    #[arg(long, value_name = "KEY", value_parser = m_key)]
+    #[arg(long, value_name = "KEY", value_parser = guid_file::m_key)]
     m_key: Option<u64>,
     /// OpenSM's file of M_Keys by port GUID
     #[arg(long, value_name = "FILE")]

@@ -85,7 +85,9 @@ fn bad_input_names_the_cause_and_the_remedy() {
         ("run --interval soon", 2, "as in 500ms"),
     ];
     for (args, status, expected) in cases {
-        let said = fails(madsweep(args.split(' ')).current_dir(&dir), status);
+        // An agent that wrongly starts must still end.
+        let once = args.starts_with("run").then_some("--count=1");
+        let said = fails(madsweep(args.split(' ')).args(once).current_dir(&dir), status);
         assert!(said.contains(expected), "{args}: {said}");
     }
 }
@@ -96,13 +98,41 @@ fn doctor_passes_a_working_fabric_and_says_how_to_mend_a_locked_one() {
     let checks = rows(madsweep(["doctor", "--fabric", "sim:fat-tree:4", "--store"]).arg(dir.path()));
     assert_eq!(
         checks.iter().map(|check| &check["check"]).collect::<Vec<_>>(),
-        ["access", "smp", "pma", "io_uring", "store"]
+        ["access", "discovery", "pma", "io_uring", "store"]
     );
     fs::write(dir.path().join("locked.toml"), "topology = 'fat-tree:4'\n[subnet]\nm_key = '0x12'").unwrap();
     let doctor = || madsweep(["doctor", "--fabric", "sim:locked.toml"]);
     let output = doctor().current_dir(&dir).output().unwrap();
     assert!(output.status.code() == Some(1) && String::from_utf8_lossy(&output.stdout).contains("--m-key"));
     succeeds(doctor().args(["--m-key", "0x12"]).current_dir(&dir));
+}
+
+#[test]
+fn doctor_checks_what_the_config_names_and_flags_win() {
+    let dir = tempfile::tempdir().unwrap();
+    let write = |name: &str, text: &str| fs::write(dir.path().join(name), text).unwrap();
+    let silent = "fault = [{ kind = 'silent', node = 'cn00009 mlx5_0' }]";
+    write("locked.toml", &format!("topology = 'fat-tree:4'\nsubnet.m_key = '0x12'\n{silent}"));
+    write("keys", "0x0002c90300000011 0x12\n");
+    write("wrong-keys", "0x0002c90300000011 0x13\n");
+    write("site.toml", "fabric = 'sim:locked.toml'\nguid2mkey = 'keys'\nstore = 'history'\ninterval = 5\n");
+    write("typo.toml", "fabric = 'sim:locked.toml'\nstor = 'history'\n");
+    let statuses = |flags: &str| {
+        let words = format!("doctor --format json --config site.toml {flags}");
+        let output = madsweep(words.split_whitespace()).current_dir(&dir).output().unwrap();
+        let checks: Vec<serde_json::Value> = serde_json::from_slice(&output.stdout).unwrap();
+        ["discovery", "pma", "store"].map(|name| {
+            let check = checks.iter().find(|check| check["check"] == name);
+            check.map_or("none".to_owned(), |check| check["status"].as_str().unwrap().to_owned())
+        })
+    };
+    let [discovery, pma, store] = statuses("");
+    // Less than a gigabyte of room is a warning.
+    assert!(discovery == "warning" && pma == "ok" && ["ok", "warning"].contains(&store.as_str()));
+    assert_eq!(statuses("--guid2mkey wrong-keys --store keys/history"), ["failed", "none", "failed"]);
+    assert!(!dir.path().join("history").exists());
+    let said = fails(madsweep(["doctor", "--config", "typo.toml"]).current_dir(&dir), 1);
+    assert!(said.contains("line 2"), "{said}");
 }
 
 #[test]

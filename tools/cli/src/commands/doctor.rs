@@ -2,36 +2,55 @@
 
 use std::path::{Path, PathBuf};
 
-use agent::query::{self, Client};
+use agent::query::{self, Client, Destination};
+use agent::service::Config;
+use agent::sweep::{Link, Sweeper};
 use agent::transport::sysfs::{Host, HostPort};
 use agent::transport::{Endpoint, OpenError, Transport, check_uring};
 use analyzers::table::Table;
+use analyzers::{Ledger, Port, Topology};
 use anyhow::{Result, bail};
 use mad_codec::link::{PortState, Technology};
-use mad_codec::smp::{Path as Hops, Route};
-use mad_codec::{NodeType, header, opa, pma};
+use mad_codec::{header, opa, pma};
 use rustix::fs::{Access, access, statvfs};
 
 use crate::fabric::FabricArgs;
 use crate::render::{self, Format};
-use crate::{sweeping, text};
+use crate::sweeping::DiscoveryArgs;
+use crate::text;
 
 const GIGABYTE: u64 = 1_000_000_000;
 const LARGEST_RECEIVE_QUEUE: usize = 8192;
+/// The nodes whose PMA is tried, since any one may be at fault itself.
+const PMA_TRIES: usize = 3;
 
+// Each of these is also a flag of `run`, which is how they are laid over its config.
 #[derive(clap::Args)]
 pub struct Args {
+    /// The config of `run`, to check the port, keys and store that it names. Flags win
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
     /// Also check that a store can be written here
     #[arg(long, value_name = "DIR")]
     store: Option<PathBuf>,
-    /// The subnet's M_Key
-    #[arg(long, value_name = "KEY", value_parser = sweeping::m_key)]
-    m_key: Option<u64>,
     /// Print a row for each check
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
     #[command(flatten)]
     fabric: FabricArgs,
+    #[command(flatten)]
+    discovery: DiscoveryArgs,
+}
+
+impl Args {
+    fn service(&self) -> Result<Config> {
+        if let Some(path) = &self.config {
+            return super::run::configured(path);
+        }
+        self.discovery.names()?;
+        let (settings, endpoint) = self.discovery.settings(&self.fabric)?;
+        Ok(Config { io: self.fabric.io(), store: self.store.clone(), ..Config::new(endpoint, settings) })
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -64,25 +83,25 @@ impl Verdict {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let endpoint = args.fabric.endpoint()?;
-    let mut checks = match &endpoint {
+    let config = args.service()?;
+    let mut checks = match &config.endpoint {
         Endpoint::Umad { device, port } => host(&Host::system(), device.as_deref(), *port),
         _ => Checks::new(),
     };
     let fails = |checks: &Checks| checks.iter().filter(|(_, verdict)| matches!(verdict, Failed(..))).count();
     let has_link = fails(&checks) == 0;
-    match endpoint.open(args.fabric.io(), &query::limits(None)) {
+    match config.endpoint.open(config.io, &config.sweep.limits) {
         Ok((mut transport, words)) => {
             checks.push(("access", Fine(format!("opened {words}"))));
-            checks.extend(
-                has_link.then(|| fabric(transport.as_mut(), args.m_key.unwrap_or(0))).into_iter().flatten(),
-            );
+            if has_link {
+                checks.extend(fabric(transport.as_mut(), &config));
+            }
         }
         Err(OpenError::NoPort(_) | OpenError::NotManagement(_)) => {}
         Err(error) => checks.push(("access", Verdict::of_error(error, "see the kernel's log"))),
     }
     checks.push(("io_uring", uring()));
-    checks.extend(args.store.as_deref().map(|dir| ("store", store(dir))));
+    checks.extend(config.store.as_deref().map(|dir| ("store", store(dir))));
     print(&checks, args.format)?;
     match fails(&checks) {
         0 => Ok(()),
@@ -174,38 +193,50 @@ fn pkey(port: &HostPort) -> Verdict {
     }
 }
 
-/// Asks the nearest node an SMP and the local port a counter request: the two things that a sweep sends.
-fn fabric(transport: &mut dyn Transport, m_key: u64) -> Checks {
-    let mut client = Client::new(transport, query::limits(Some(agent::SECOND / 4)), m_key);
-    let nearest = client.node_info(Route::Directed(Hops::LOCAL)).and_then(|local| {
-        match Hops::LOCAL.then(local.local_port) {
-            Some(path) if local.node_type != NodeType::Switch => client.node_info(Route::Directed(path)),
-            _ => Ok(local),
+/// Discovers the fabric as `run` does at its start, and asks a node for counters.
+fn fabric(transport: &mut dyn Transport, config: &Config) -> Checks {
+    let mut sweeper = Sweeper::new(transport, config.sweep.clone(), Default::default(), Ledger::default());
+    match sweeper.discover(&mut Link { transport, go_on: &mut |_| true }) {
+        Ok(topology) => {
+            let client = Client::new(transport, query::limits(Some(config.sweep.limits.timeout)), 0);
+            vec![("discovery", discovered(&topology)), ("pma", counters(client, &topology))]
         }
-    });
-    let smps = match nearest {
-        Ok(node) => Fine(format!("{} {} answers", node.node_type.name(), node.guid)),
-        Err(_) => Failed(
-            "the nearest node does not answer".to_owned(),
-            "give the subnet's M_Key with --m-key, or where SMPs are blocked run with --discover sa"
-                .to_owned(),
+        Err(error) => vec![("discovery", Verdict::of_error(error, "see the kernel's log"))],
+    }
+}
+
+fn discovered(topology: &Topology) -> Verdict {
+    let remedy = "give the M_Keys with --m-key or --guid2mkey, or where SMPs are blocked use --discover sa";
+    match (topology.nodes().len(), topology.ports().iter().filter(|port| port.leads_to_a_stranger()).count())
+    {
+        (nodes, 0) => Fine(format!("found {nodes} nodes")),
+        (1, _) => Failed("the nearest node does not answer".to_owned(), remedy.to_owned()),
+        (nodes, links) => Warning(
+            format!("found {nodes} nodes, and {links} link(s) to others that do not answer"),
+            format!("unless those hang, {remedy}"),
         ),
-    };
-    let answer = client.standing().and_then(|ours| {
-        let (to, mut request) = (query::Destination { lid: ours.lid, sl: 0 }, [0; mad_codec::MAD_BYTES]);
-        if client.technology() == Technology::OmniPath {
-            let ports = [ours.number].into_iter().collect();
+    }
+}
+
+fn counters(mut client: Client<'_>, topology: &Topology) -> Verdict {
+    let mut verdict = Failed("no port has a LID".to_owned(), "start a subnet manager".to_owned());
+    let nodes = topology.ports().chunk_by(|a, b| a.node == b.node).filter_map(<[Port]>::last);
+    for (port, lid) in nodes.filter_map(|port| Some((port, port.lid?))).take(PMA_TRIES) {
+        let (to, mut request) = (Destination { lid, sl: 0 }, [0; mad_codec::MAD_BYTES]);
+        let answer = if client.technology() == Technology::OmniPath {
+            let ports = [port.number].into_iter().collect();
             opa::pma::Get { block: opa::pma::Block::Data, ports, vl_mask: 0 }.encode(&mut request);
-            return client.omni_path_pma(to, request).map(drop);
+            client.omni_path_pma(to, request).map(drop)
+        } else {
+            pma::encode_request(&mut request, header::method::GET, pma::attribute::CLASS_PORT_INFO, 0);
+            client.pma(to, &[request]).map(drop)
+        };
+        match answer {
+            Ok(()) => return Fine(format!("the PMA at LID {lid} answers")),
+            Err(error) => verdict = Verdict::of_error(error, "check the port's P_Keys"),
         }
-        pma::encode_request(&mut request, header::method::GET, pma::attribute::CLASS_PORT_INFO, 0);
-        client.pma(to, &[request]).map(drop)
-    });
-    let counters = match answer {
-        Ok(_) => Fine("the local port's PMA answers".to_owned()),
-        Err(error) => Verdict::of_error(error, "check the port's P_Keys"),
-    };
-    vec![("smp", smps), ("pma", counters)]
+    }
+    verdict
 }
 
 fn uring() -> Verdict {

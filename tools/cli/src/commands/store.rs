@@ -41,7 +41,7 @@ struct Target {
     #[arg(long, value_name = "FABRIC")]
     name: Option<String>,
     /// How to print the result
-    #[arg(long, value_enum, default_value_t)]
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
 }
 
@@ -49,10 +49,10 @@ struct Target {
 pub struct PolicyArgs {
     /// Delete single sweeps beyond an age, a size or either, as in 7d,500GB [default: keep all]
     #[arg(long, value_name = "LIMITS")]
-    pub keep: Option<Keep>,
+    keep: Option<Keep>,
     /// Merge sweeps into composites of this length, with limits of their own, as in 5m=90d; may be repeated
     #[arg(long, value_name = "LENGTH[=LIMITS]")]
-    pub rollup: Vec<Rollup>,
+    rollup: Vec<Rollup>,
 }
 
 impl PolicyArgs {

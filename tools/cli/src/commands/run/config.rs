@@ -8,11 +8,10 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use analyzers::{Definitions, GroupDefinitions, Thresholds, VfDefinitions, Weights};
+use analyzers::Definitions;
 use anyhow::{Result, anyhow};
 use clap::parser::ValueSource;
 use clap::{ArgAction, Args as _, Command, FromArgMatches, Id};
-use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
@@ -24,15 +23,6 @@ const TABLES: [&str; 4] = ["group", "vf", "weights", "thresholds"];
 static FLAGS: LazyLock<Vec<String>> = LazyLock::new(|| {
     command().get_arguments().filter_map(|flag| flag.get_long()).map(String::from).collect()
 });
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Tables {
-    group: GroupDefinitions,
-    vf: VfDefinitions,
-    weights: Weights,
-    thresholds: Thresholds,
-}
 
 fn command() -> Command {
     Args::augment_args(Command::new("run")).no_binary_name(true)
@@ -66,11 +56,11 @@ pub fn load(path: &Path, mut flags: Vec<OsString>) -> Result<(Args, Definitions)
             }
         }
     }
-    let Tables { group, vf, weights, thresholds } = toml::from_str(&text).map_err(malformed)?;
+    let definitions = toml::from_str(&text).map_err(malformed)?;
     let matches = command()
         .try_get_matches_from(flags)
         .map_err(|error| anyhow!("{}: {}", path.display(), first_line(&error)))?;
-    Ok((Args::from_arg_matches(&matches)?, Definitions { group, vf, weights, thresholds }))
+    Ok((Args::from_arg_matches(&matches)?, definitions))
 }
 
 /// Blames a character from a web page or a word processor, if the line that fails at `offset` has one.
@@ -177,6 +167,7 @@ mod tests {
     fn each_mistake_names_its_line() {
         let cases = [
             ("count = 3\n\nintervall = 5\n", "line 3: \"intervall\" is not a setting"),
+            ("[[groups]]\nname = 'a'\n", "line 1: \"groups\" is not a setting"),
             ("count = 3\nwindow = 0\n", "line 2: invalid value '0'"),
             ("count = 3\nname = [1]\n", "line 2: name takes one value"),
             ("count = 3\ninterval = 5s\n", "line 2: "),

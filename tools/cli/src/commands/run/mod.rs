@@ -3,7 +3,7 @@
 mod config;
 
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,8 +13,8 @@ use agent::scout::Labels;
 use agent::service::{self, Config, Control, Report, StandbyOf};
 use agent::transport::Endpoint;
 use agent::{Nanos, api};
+use analyzers::Status;
 use analyzers::table::Table;
-use analyzers::{Definitions, Status};
 use anyhow::Result;
 use arrow::array::RecordBatch;
 use clap::{ArgAction, value_parser};
@@ -139,13 +139,10 @@ fn address(text: &str) -> Result<SocketAddr, String> {
 impl Args {
     /// These flags on top of the config file as it is now.
     fn with_config(&self) -> Result<(Args, Labels)> {
-        let (args, definitions) = match &self.config {
-            // The program and `run` come first.
-            Some(path) => config::load(path, std::env::args_os().skip(2).collect())?,
-            None => (self.clone(), Definitions::default()),
-        };
-        let names = args.discovery.names()?;
-        Ok((args, Labels { names, definitions }))
+        match &self.config {
+            Some(path) => load(path),
+            None => Ok((self.clone(), Labels { names: self.discovery.names()?, ..Labels::default() })),
+        }
     }
 
     /// Not left to clap, since either flag of a pair may come from the config file.
@@ -213,6 +210,20 @@ impl Args {
     }
 }
 
+/// The config file, with this process's flags on top.
+fn load(path: &Path) -> Result<(Args, Labels)> {
+    // The program and its command come first.
+    let (args, definitions) = config::load(path, std::env::args_os().skip(2).collect())?;
+    let names = args.discovery.names()?;
+    Ok((args, Labels { names, definitions }))
+}
+
+/// What `run` would do with that config, for a command whose flags are all among its own.
+pub fn configured(path: &Path) -> Result<Config> {
+    let (args, labels) = load(path)?;
+    args.service(labels)
+}
+
 pub fn run(flags: Args) -> Result<()> {
     let (args, labels) = flags.with_config()?;
     let config = args.service(labels)?;
@@ -252,7 +263,7 @@ pub fn on_signals(reload: impl Fn() -> Result<Labels> + Send + 'static) -> Resul
     Ok(control)
 }
 
-pub fn summary(report: &Report) -> RecordBatch {
+fn summary(report: &Report) -> RecordBatch {
     let last = report.last.as_deref();
     let median_us = last.map(|_| report.durations_us.value_at_quantile(0.5) as i64);
     let with = |status: Status| last.map(|image| image.samples.count(status));
