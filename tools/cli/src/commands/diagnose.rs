@@ -14,7 +14,6 @@ use crate::text;
 const WIDEST: usize = 110;
 
 #[derive(clap::Args)]
-#[command(mut_arg("at", |at| at.hide(true)))]
 pub struct Args {
     #[command(flatten)]
     source: Source,
@@ -22,18 +21,18 @@ pub struct Args {
     #[arg(long, value_name = "WHEN", allow_hyphen_values = true)]
     since: Option<At>,
     /// The last sweep [default: the newest]
-    #[arg(long, value_name = "WHEN", allow_hyphen_values = true, conflicts_with = "at")]
+    #[arg(long, value_name = "WHEN", allow_hyphen_values = true)]
     until: Option<At>,
     /// Keep to these hosts' links and their leaves' uplinks, as in 'cn[001-064]'
     #[arg(long, value_name = "LIST")]
     hosts: Option<String>,
     /// Print a row for each finding, and not prose
-    #[arg(long, value_enum)]
+    #[arg(long, ignore_case = true)]
     format: Option<Format>,
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let [since, until] = [args.since, args.until.or(args.source.at)].map(|at| at.map(|at| at.to_string()));
+    let [since, until] = [args.since, args.until].map(|at| at.map(|at| at.to_string()));
     let flags = [("since", since), ("until", until), ("hosts", args.hosts)];
     let parameters: Vec<_> =
         flags.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();

@@ -3,6 +3,7 @@
 pub mod source;
 
 use agent::api::ApiError;
+use analyzers::At;
 use analyzers::query::{Call, Pick, Query};
 use anyhow::Result;
 use arrow::array::RecordBatch;
@@ -67,6 +68,9 @@ pub struct Args {
     operands: Vec<String>,
     #[command(flatten)]
     source: Source,
+    /// The image: a sweep id, an offset (-3), a time or an age (15m) [default: the newest]
+    #[arg(long, value_name = "WHEN", allow_hyphen_values = true)]
+    at: Option<At>,
     /// The id that freeze gave: the image to read, renew, release or move
     #[arg(long, value_name = "ID")]
     frozen: Option<String>,
@@ -126,7 +130,7 @@ impl Args {
                 );
             }
         };
-        let at = self.source.at.map(|at| at.to_string());
+        let at = self.at.map(|at| at.to_string());
         let [any, all] = [self.any, self.all].map(|set| set.then(|| "true".to_owned()));
         let flags = [
             (operand, &self.operands[..]),

@@ -13,11 +13,11 @@ mod tests;
 
 use std::io::{self, IsTerminal};
 use std::sync::Arc;
-
 use std::time::Duration;
 
 use analyzers::At;
 use anyhow::{Result, anyhow};
+use arrow::array::RecordBatch;
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event};
 use ratatui::crossterm::{ExecutableCommand, cursor};
@@ -28,7 +28,7 @@ use super::pa::failure;
 use super::pa::source::Source;
 use crate::Usage;
 use app::App;
-use feed::{Feed, Fetcher};
+use feed::{Feed, Fetcher, Link, Shown, Trails, Want, Window};
 
 /// An answer that has come is drawn within this time.
 const TICK: Duration = Duration::from_millis(30);
@@ -37,6 +37,15 @@ const TICK: Duration = Duration::from_millis(30);
 pub struct Args {
     #[command(flatten)]
     source: Source,
+    /// Where to start: a sweep id, an offset (-3), a time or an age (15m) [default: the newest]
+    #[arg(long, value_name = "WHEN", allow_hyphen_values = true)]
+    at: Option<At>,
+}
+
+struct Feeds {
+    screens: Feed<Want, Shown>,
+    findings: Feed<Window, RecordBatch>,
+    trails: Feed<(Link, Window), Trails>,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -45,16 +54,22 @@ pub fn run(args: Args) -> Result<()> {
         let message = "top needs a terminal; for a pipe or a file, use `madsweep pa` or `madsweep diagnose`";
         return Err(Usage(message.to_owned()).into());
     }
-    let mut app = App::new(args.source.at.unwrap_or(At::NEWEST));
+    let mut app = App::new(args.at.unwrap_or(At::NEWEST));
     app.has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     // A source that fails from the start is a mistake, which is better told than drawn.
     let mut fetcher = Fetcher::new(Arc::clone(&source));
     app.take(Ok(fetcher.fetch(&app.want()).map_err(failure)?));
-    let screens = Feed::spawn(move |want| fetcher.fetch(want))?;
-    let findings = Feed::spawn(move |window| feed::findings(&source, window))?;
+    let (shared, mut known) = (Arc::clone(&source), None);
+    let feeds = Feeds {
+        screens: Feed::spawn(move |want| fetcher.fetch(want))?,
+        findings: Feed::spawn(move |window| feed::findings(&shared, window))?,
+        trails: Feed::spawn(move |asked| {
+            Trails::fetch(&source, asked, known.as_ref()).inspect(|trails| known = Some(trails.clone()))
+        })?,
+    };
 
     restore_on_signals()?;
-    let shown = ratatui::try_init().and_then(|mut terminal| show(&mut terminal, app, screens, findings));
+    let shown = ratatui::try_init().and_then(|mut terminal| show(&mut terminal, app, feeds));
     shown.and(ratatui::try_restore()).map_err(|error| anyhow!("cannot use the terminal: {error}"))
 }
 
@@ -72,12 +87,8 @@ fn restore_on_signals() -> io::Result<()> {
     std::thread::Builder::new().name("signals".into()).spawn(wait).map(drop)
 }
 
-fn show(
-    terminal: &mut DefaultTerminal,
-    mut app: App,
-    mut screens: Feed<feed::Want, feed::Shown>,
-    mut findings: Feed<feed::Window, arrow::array::RecordBatch>,
-) -> io::Result<()> {
+fn show(terminal: &mut DefaultTerminal, mut app: App, feeds: Feeds) -> io::Result<()> {
+    let Feeds { mut screens, mut findings, mut trails } = feeds;
     let mut is_stale = true;
     while !app.is_done {
         if let Some(answer) = screens.ask(app.want(), app.refresh()) {
@@ -88,7 +99,13 @@ fn show(
             app.take_findings(answer);
             is_stale = true;
         }
-        is_stale |= std::mem::replace(&mut app.is_waiting, screens.is_late()) != app.is_waiting;
+        if let Some(answer) = app.trail().and_then(|(asked, refresh)| trails.ask(asked, refresh)) {
+            app.take_trails(answer);
+            is_stale = true;
+        }
+        let is_waiting = screens.is_late();
+        is_stale |= is_waiting != app.is_waiting;
+        app.is_waiting = is_waiting;
         if std::mem::take(&mut is_stale) {
             terminal.draw(|frame| draw::draw(&mut app, frame))?;
         }

@@ -9,7 +9,7 @@ use arrow::array::RecordBatch;
 use jiff::SignedDuration;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::feed::{Link, Shown, View, Want, Window, earlier};
+use super::feed::{Link, Shown, Trails, View, Want, Window, earlier};
 use super::heat;
 use crate::commands::diagnose::row::{Row, rows};
 use crate::text;
@@ -22,7 +22,8 @@ pub const WINDOWS: [(&str, i64, Duration); 3] = [
     ("hour", 3600, Duration::from_secs(120)),
 ];
 /// An agent has these in memory.
-const RECENT_SWEEPS: i64 = 8;
+const RECENT_SWEEPS: i32 = 8;
+const TRAIL_SWEEPS: i32 = 60;
 const LONG_STEP: i32 = 60;
 const HEAT_SELECTS: [&str; 4] = ["utilization", "congestion", "integrity", "xmit_discards"];
 const FOCUS_SELECTS: [&str; 13] = [
@@ -79,6 +80,7 @@ pub struct App {
     by_value: bool,
     pub shown: Option<Shown>,
     pub findings: Option<Result<RecordBatch, String>>,
+    trails: Option<Trails>,
     /// Why the last answer did not come.
     pub trouble: Option<String>,
     /// Shown until the next key.
@@ -105,6 +107,7 @@ impl App {
             by_value: false,
             shown: None,
             findings: None,
+            trails: None,
             trouble: None,
             notice: None,
             is_waiting: false,
@@ -154,13 +157,32 @@ impl App {
     /// The findings to fetch and how often, if the screen has any.
     pub fn window(&self) -> Option<(Window, Duration)> {
         let has_findings = self.link.is_none() && matches!(self.screen, Screen::Summary | Screen::Findings);
-        let shown = self.shown.as_ref().filter(|_| has_findings && self.trouble.is_none())?;
+        // Another screen's sweep may have left an agent's memory, which would send it to its store.
+        let shown = self.current().filter(|_| has_findings && self.trouble.is_none())?;
         let ((_, seconds, refresh), until) = (WINDOWS[self.window], shown.started());
         let since = shown.sweeps_ago(RECENT_SWEEPS).min(earlier(until, SignedDuration::from_secs(seconds)));
         let window = Window { choice: self.window, since, until, follows: self.at == At::NEWEST };
         let is_current = matches!(&self.findings, Some(Ok(findings))
             if findings.schema_ref().metadata().get("until") == Some(&until.to_string()));
         Some((window, if is_current { Duration::MAX } else { refresh }))
+    }
+
+    /// The same for the trails of the link that is open.
+    pub fn trail(&self) -> Option<((Link, Window), Duration)> {
+        let (link, shown) = self.link.clone().zip(self.current()).filter(|_| self.trouble.is_none())?;
+        let (since, until) = (shown.sweeps_ago(TRAIL_SWEEPS), shown.started());
+        let window = Window { choice: 0, since, until, follows: self.at == At::NEWEST };
+        let is_current = self.trails().is_some_and(|trails| trails.window.until == until);
+        Some(((link, window), if is_current { Duration::MAX } else { REFRESH / 4 }))
+    }
+
+    /// Those of the open link, if they end at the sweep that is shown or are following it.
+    pub fn trails(&self) -> Option<&Trails> {
+        let is_timely = |window: &Window| match self.at {
+            At::NEWEST => window.follows,
+            _ => self.shown.as_ref().is_some_and(|shown| shown.started() == window.until),
+        };
+        self.trails.as_ref().filter(|of| Some(&of.link) == self.link.as_ref() && is_timely(&of.window))
     }
 
     /// The answers, if they are those of this screen.
@@ -195,6 +217,13 @@ impl App {
 
     pub fn take_findings(&mut self, answer: Result<RecordBatch, ApiError>) {
         self.findings = Some(answer.map_err(|error| text::safe(&error.message).into_owned()));
+    }
+
+    pub fn take_trails(&mut self, answer: Result<Trails, ApiError>) {
+        match answer {
+            Ok(trails) => self.trails = Some(trails),
+            Err(error) => (self.trails, self.notice) = (None, Some(text::safe(&error.message).into_owned())),
+        }
     }
 
     pub fn press(&mut self, key: KeyEvent) {
@@ -260,7 +289,7 @@ impl App {
         let ends =
             |row: Row<'_>| ["", "peer_"].into_iter().filter_map(|of| row.key(of).zip(row.end(of))).collect();
         self.link = row.map(ends).filter(|ends: &Link| !ends.is_empty());
-        self.cursors[Screen::ALL.len()] = 0;
+        (self.cursors[Screen::ALL.len()], self.trails) = (0, None);
     }
 
     /// Aims at the middle of a sweep's period, counting from the last aim so that quick presses add up.

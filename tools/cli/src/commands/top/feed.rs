@@ -1,13 +1,14 @@
 //! Fetches what the screens show.
 
-use std::collections::HashMap;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use agent::api::ApiError;
 use analyzers::query::{Call, Survey};
+use analyzers::table::Table;
 use analyzers::{At, Image, PortKey};
 use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
 use jiff::{SignedDuration, Timestamp};
 use tracing::subscriber::{NoSubscriber, with_default};
 
@@ -16,8 +17,6 @@ use crate::commands::pa::source::Opened;
 
 /// The links of a focus list.
 const FOCUS_ROWS: usize = 200;
-/// The sweeps of a link's history.
-const TRAIL_SWEEPS: i64 = 60;
 /// An answer that takes longer than this is said to be on its way.
 const PATIENCE: Duration = Duration::from_millis(400);
 
@@ -105,8 +104,8 @@ impl Shown {
     }
 
     /// A time among the `count` sweeps up to this one, and before their starts.
-    pub fn sweeps_ago(&self, count: i64) -> Timestamp {
-        earlier(self.started(), self.period() * count as i32 - self.period() / 2)
+    pub fn sweeps_ago(&self, count: i32) -> Timestamp {
+        earlier(self.started(), self.period() * count - self.period() / 2)
     }
 }
 
@@ -114,7 +113,7 @@ pub fn earlier(time: Timestamp, by: SignedDuration) -> Timestamp {
     time.checked_sub(by).unwrap_or(time)
 }
 
-/// The span that the findings are of.
+/// The span that the findings or a link's trails are of.
 #[derive(Clone, Copy, Debug)]
 pub struct Window {
     /// Which of the lengths on offer it has.
@@ -125,7 +124,7 @@ pub struct Window {
     pub follows: bool,
 }
 
-/// Moving on is no new question, or a diagnosis that takes longer than a sweep would never be shown.
+/// Moving on is no new question, or an answer that takes longer than a sweep would never be shown.
 impl PartialEq for Window {
     fn eq(&self, other: &Window) -> bool {
         let key = |of: &Window| (of.choice, (!of.follows).then_some(of.until));
@@ -137,6 +136,60 @@ pub fn findings(source: &Opened, window: &Window) -> Result<RecordBatch, ApiErro
     source.survey("diagnose", &parameters(&[("since", &window.since), ("until", &window.until)]))
 }
 
+/// The recent past of a link's ends. On a large fabric it takes seconds, so no screen waits for it.
+#[derive(Clone)]
+pub struct Trails {
+    pub link: Link,
+    pub window: Window,
+    pub ends: Vec<RecordBatch>,
+}
+
+impl Trails {
+    /// Asking only for what `known` lacks keeps an agent from going to its store for each sweep.
+    pub fn fetch(
+        source: &Opened,
+        (link, window): &(Link, Window),
+        known: Option<&Trails>,
+    ) -> Result<Trails, ApiError> {
+        let known = known.filter(|known| known.link == *link);
+        let end = |(at, (key, _)): (usize, &(PortKey, String))| {
+            trail(source, *key, window, known.map(|known| &known.ends[at]))
+        };
+        let ends = link.iter().enumerate().map(end).collect::<Result<_, _>>()?;
+        Ok(Trails { link: link.clone(), window: *window, ends })
+    }
+}
+
+fn trail(
+    source: &Opened,
+    PortKey { guid, port }: PortKey,
+    &Window { since, until, .. }: &Window,
+    known: Option<&RecordBatch>,
+) -> Result<RecordBatch, ApiError> {
+    let history = |since: Timestamp| {
+        let asked = parameters(&[("guid", &guid), ("port", &port), ("since", &since), ("until", &until)]);
+        or_empty(source.survey("history", &asked))
+    };
+    let known = known.and_then(|trail| Some((trail, rows(trail).next_back()?.time("ts")?)));
+    let Some((trail, last)) = known.filter(|(_, last)| (since..=until).contains(last)) else {
+        return history(since);
+    };
+    let gone = rows(trail).take_while(|row| row.time("ts") < Some(since)).count();
+    let parts = [trail.slice(gone, trail.num_rows() - 1 - gone), history(last)?];
+    match parts[0].schema() == parts[1].schema() {
+        true => concat_batches(trail.schema_ref(), &parts).or_else(|_| history(since)),
+        false => history(since),
+    }
+}
+
+/// A port that has left the topology has no rows.
+fn or_empty(answer: Result<RecordBatch, ApiError>) -> Result<RecordBatch, ApiError> {
+    match answer {
+        Err(error) if error.code == "unknown_port" => Ok(Table::<()>::new(&[]).finish()),
+        answer => answer,
+    }
+}
+
 fn parameters(pairs: &[(&str, &dyn ToString)]) -> Vec<(String, String)> {
     pairs.iter().map(|(key, value)| ((*key).to_owned(), value.to_string())).collect()
 }
@@ -146,13 +199,11 @@ pub struct Fetcher {
     /// A store's image, which is costly to decode, and what it was asked for by.
     decoded: Option<(At, Image)>,
     last: Option<Shown>,
-    /// The histories last fetched, so that only what is new need be.
-    trails: HashMap<PortKey, RecordBatch>,
 }
 
 impl Fetcher {
     pub fn new(source: Arc<Opened>) -> Fetcher {
-        Fetcher { source, decoded: None, last: None, trails: HashMap::new() }
+        Fetcher { source, decoded: None, last: None }
     }
 
     pub fn fetch(&mut self, want: &Want) -> Result<Shown, ApiError> {
@@ -172,7 +223,7 @@ impl Fetcher {
         Ok(self.last.insert(shown).clone())
     }
 
-    fn tables(&mut self, shown: &Shown) -> Result<Vec<RecordBatch>, ApiError> {
+    fn tables(&self, shown: &Shown) -> Result<Vec<RecordBatch>, ApiError> {
         let sweep = shown.image().raw_text("sweep");
         let at: (&str, &dyn ToString) = ("at", &sweep);
         Ok(match &shown.view {
@@ -191,56 +242,38 @@ impl Fetcher {
             }
             View::Heat { select, by_value, start, limit } => {
                 let order = if *by_value { "value" } else { "name" };
-                vec![self.ask(
-                    "heat",
-                    &[at, ("select", select), ("order", &order), ("start", start), ("limit", limit)],
-                )?]
+                let asked = parameters(&[
+                    at,
+                    ("select", select),
+                    ("order", &order),
+                    ("start", start),
+                    ("limit", limit),
+                ]);
+                match (Survey::parse("heat", &asked)?, &self.decoded) {
+                    (Survey::Heat(_, heat), Some((_, image))) => vec![heat.answer(image)],
+                    _ => vec![self.source.survey("heat", &asked)?],
+                }
             }
             View::Focus { select, group } => {
                 vec![self.ask("focus", &[at, ("select", select), ("group", group), ("limit", &FOCUS_ROWS)])?]
             }
             View::Link(ends) => {
-                let keys = || ends.iter().map(|(key, _)| *key);
-                let mut tables = keys().map(|key| self.trail(key, shown)).collect::<Result<Vec<_>, _>>()?;
-                self.trails = keys().zip(tables.clone()).collect();
-                let PortKey { guid, port } = ends[0].0;
-                tables.extend(self.ask("links", &[at, ("guid", &guid), ("port", &port)]).ok());
-                tables
+                let of_end = |query, (key, _): &(PortKey, String)| {
+                    or_empty(self.ask(query, &[at, ("guid", &key.guid), ("port", &key.port)]))
+                };
+                let counters = ends.iter().map(|end| of_end("counters", end));
+                [of_end("links", &ends[0])].into_iter().chain(counters).collect::<Result<_, _>>()?
             }
         })
     }
 
-    /// Asking only for what is new keeps an agent from going to its store for each sweep.
-    fn trail(&self, key: PortKey, shown: &Shown) -> Result<RecordBatch, ApiError> {
-        let (since, until) = (shown.sweeps_ago(TRAIL_SWEEPS), shown.started());
-        let history = |since: Timestamp| {
-            let asked =
-                parameters(&[("guid", &key.guid), ("port", &key.port), ("since", &since), ("until", &until)]);
-            self.source.survey("history", &asked)
-        };
-        let known =
-            self.trails.get(&key).and_then(|trail| Some((trail, rows(trail).next_back()?.time("ts")?)));
-        let Some((trail, last)) = known.filter(|(_, last)| (since..=until).contains(last)) else {
-            return history(since);
-        };
-        let gone = rows(trail).take_while(|row| row.time("ts") < Some(since)).count();
-        let parts = [trail.slice(gone, trail.num_rows() - 1 - gone), history(last)?];
-        arrow::compute::concat_batches(trail.schema_ref(), &parts).or_else(|_| history(since))
-    }
-
-    /// A query about one image, which for a store is the decoded one.
+    /// A `pa` query about one image, which for a store is the decoded one.
     fn ask(&self, query: &str, pairs: &[(&str, &dyn ToString)]) -> Result<RecordBatch, ApiError> {
-        let (parameters, is_survey) = (parameters(pairs), Survey::NAMES.contains(&query));
-        match (&*self.source, &self.decoded) {
-            (Opened::Agent(client), _) if !is_survey => client.pa(query, &parameters),
-            (_, Some((_, image))) => {
-                match (Call::parse(query, &parameters), Survey::parse(query, &parameters)) {
-                    (Ok(Call::Ask(request, _)), _) => Ok(request.answer(image)?),
-                    (_, Ok(Survey::Heat(_, heat))) => Ok(heat.answer(image)),
-                    _ => self.source.survey(query, &parameters),
-                }
-            }
-            _ => self.source.survey(query, &parameters),
+        let parameters = parameters(pairs);
+        match (&*self.source, &self.decoded, Call::parse(query, &parameters)?) {
+            (Opened::Agent(client), ..) => client.pa(query, &parameters),
+            (_, Some((_, image)), Call::Ask(request, _)) => Ok(request.answer(image)?),
+            _ => unreachable!("top only reads, and decodes a store's image first"),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! One link: its recent past as sparklines, and both ends' counters.
 
+use analyzers::PortKey;
 use arrow::array::RecordBatch;
 use mad_codec::Counter;
 use mad_codec::counter::Unit;
@@ -36,42 +37,43 @@ const SPARKS: [(&str, &[Counter], &str); 3] = [
 const MARGIN: usize = 21;
 
 pub fn draw(app: &mut App, shown: &Shown, frame: &mut Frame<'_>, area: Rect) {
-    let View::Link(ends) = &shown.view else { return };
-    let (trails, listed) = shown.tables.split_at(ends.len());
-    // A port that has left the topology has no row for this sweep.
-    let now = |trail| rows(trail).next_back().filter(|row| row.time("ts") == Some(shown.started()));
+    let (View::Link(ends), [listed, gains @ ..]) = (&shown.view, &shown.tables[..]) else { return };
+    let trails = app.trails().map(|trails| trails.ends.clone()).unwrap_or_default();
+    let sweeps = trails.iter().map(RecordBatch::num_rows).max().unwrap_or(0);
     let count = ends.len() as u16;
     let [names, sparks, counters] =
         Layout::vertical([Length(1 + count), Length(1 + 3 * count), Fill(1)]).areas(area);
 
-    let link = listed.iter().flat_map(rows).next();
+    let link = rows(listed).next();
     let rate = link.and_then(|link| Some(format!(" at {}x{}", link.number("lanes")?, link.text("speed"))));
     let names = section(frame, names, &format!("Link{}", rate.unwrap_or_default()));
-    let name = |((letter, (key, name)), trail): ((&str, &(analyzers::PortKey, String)), _)| {
-        let status = match now(trail).map_or("absent".to_owned(), |row| row.text("status")) {
+    let name = |((letter, (key, name)), gained): ((&str, &(PortKey, String)), _)| {
+        let status = match rows(gained).next().map_or("absent".to_owned(), |row| row.text("status")) {
             status if status == "ok" => status.green(),
             status => status.red().bold(),
         };
         let guid = format!("  {}", key.guid);
         Line::from(vec![format!("{letter} ").cyan(), format!("{name}  ").bold(), status, guid.into()])
     };
-    let lines: Vec<Line<'_>> = LETTERS.into_iter().zip(ends).zip(trails).map(name).collect();
+    let lines: Vec<Line<'_>> = LETTERS.into_iter().zip(ends).zip(gains).map(name).collect();
     frame.render_widget(Paragraph::new(lines), names);
 
-    let length = trails[0].num_rows().min(usize::from(area.width).saturating_sub(MARGIN));
-    let sparks = section(frame, sparks, &format!("The last {length} sweeps, each line to its own peak"));
+    let length = sweeps.min(usize::from(area.width).saturating_sub(MARGIN));
+    let title = match trails.is_empty() {
+        true => "The last sweeps: loading…".to_owned(),
+        false => format!("The last {length} sweeps, each line to its own peak"),
+    };
+    let sparks = section(frame, sparks, &title);
     let lines = SPARKS.iter().flat_map(|spark| {
-        LETTERS.iter().zip(trails).map(move |(letter, trail)| sparkline(letter, spark, trail, length))
+        LETTERS.iter().zip(&trails).map(move |(letter, trail)| sparkline(letter, spark, trail, length))
     });
     frame.render_widget(Paragraph::new(lines.collect::<Vec<_>>()), sparks);
 
     let area = section(frame, counters, "Counters");
     let figures = |counter: Counter| {
-        let of_end = |trail| {
-            let sum = rows(trail).filter_map(|row| row.number(counter.name())).reduce(|a, b| a + b);
-            [now(trail).and_then(|row| row.number(counter.name())), sum]
-        };
-        (counter, trails.iter().flat_map(of_end).collect::<Vec<_>>())
+        let sum = |batch| rows(batch).filter_map(|row| row.number(counter.name())).reduce(|a, b| a + b);
+        let of_end = |(end, gained): (usize, _)| [sum(gained), trails.get(end).and_then(sum)];
+        (counter, gains.iter().enumerate().flat_map(of_end).collect::<Vec<_>>())
     };
     let is_amiss = |counter: Counter, figures: &[Option<f64>]| {
         counter.unit() == Unit::Errors && figures.iter().any(|&figure| figure > Some(0.0))
@@ -85,8 +87,7 @@ pub fn draw(app: &mut App, shown: &Shown, frame: &mut Frame<'_>, area: Rect) {
         widgets::Row::new([counter.name().to_owned()].into_iter().chain(cells)).style(style)
     };
     let headings = LETTERS[..ends.len()].iter().flat_map(|letter| {
-        [format!("{letter} sweep"), format!("{letter} last {}", trails[0].num_rows())]
-            .map(|words| format!("{words:>11}"))
+        [format!("{letter} sweep"), format!("{letter} last {sweeps}")].map(|words| format!("{words:>11}"))
     });
     let headings: Vec<String> = headings.collect();
     let columns = headings.iter().map(|heading| (heading.as_str(), Length(11)));

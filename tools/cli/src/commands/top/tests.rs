@@ -14,7 +14,7 @@ use rig::virtual_time::Bench;
 use tempfile::TempDir;
 
 use super::app::App;
-use super::feed::{self, Fetcher};
+use super::feed::{self, Fetcher, Trails};
 use crate::commands::pa::source::Opened;
 
 const SCENARIO: &str = r#"
@@ -30,6 +30,7 @@ struct Session {
     app: App,
     source: Arc<Opened>,
     fetcher: Fetcher,
+    trails: Option<Trails>,
     _store: TempDir,
 }
 
@@ -44,6 +45,7 @@ impl Session {
             app: App::new(At::NEWEST),
             fetcher: Fetcher::new(Arc::clone(&source)),
             source,
+            trails: None,
             _store: store,
         }
     }
@@ -67,6 +69,10 @@ impl Session {
             self.app.take(self.fetcher.fetch(&self.app.want()));
             if let Some((window, _)) = self.app.window() {
                 self.app.take_findings(feed::findings(&self.source, &window));
+            }
+            if let Some((asked, _)) = self.app.trail() {
+                let trails = Trails::fetch(&self.source, &asked, self.trails.as_ref()).unwrap();
+                self.app.take_trails(Ok(self.trails.insert(trails).clone()));
             }
         }
         self.text()
@@ -107,6 +113,25 @@ fn time_steps_by_sweeps_and_stops_at_the_first() {
     top.shows("{", &["Sweep 10 ", "no sweep that far back"]);
     top.shows(&"[".repeat(12), &["Sweep 1 ", "48 links"]);
     top.shows("n", &["Sweep 12 ", "newest"]);
+}
+
+#[test]
+fn a_link_shows_its_counters_before_its_past_and_never_the_past_of_another_time() {
+    let mut top = Session::new();
+    top.press("1");
+    let without_trails = |top: &mut Session, key: KeyCode| {
+        top.app.press(key.into());
+        top.app.take(top.fetcher.fetch(&top.app.want()));
+        let screen = top.text();
+        let errors = screen.lines().find(|line| line.starts_with("symbol_errors")).expect(&screen);
+        assert!(screen.contains("sweeps: loading"), "{screen}");
+        assert_eq!(errors.split_whitespace().collect::<Vec<_>>(), ["symbol_errors", "500", "-", "0", "-"]);
+    };
+    without_trails(&mut top, KeyCode::Enter);
+    top.shows(" ", &["The last 12 sweeps", "5500"]);
+    without_trails(&mut top, KeyCode::Char('['));
+    top.shows("[", &["The last 10 sweeps", "4500"]);
+    top.shows("]", &["The last 11 sweeps", "5000"]);
 }
 
 #[test]
