@@ -1,19 +1,23 @@
 //! Copies the history that a standby missed from its primary's store.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, Int64Array, RecordBatch};
-use arrow::compute::filter_record_batch;
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::{filter_record_batch, nullif};
 use jiff::Timestamp;
+use mad_codec::Counter;
 
 use super::error::Context;
 use super::file::{BatchWriter, Source};
-use super::grid::Entry;
+use super::grid::{Entry, Key};
 use super::layout::{Ids, Layout, Part, Table, date_of};
+use super::seam::Seam;
 use super::sweeps::{self, Anchors};
-use super::{Reader, Result, Writer, disk, readings};
+use super::{Reader, Result, StoreError, Writer, disk, readings};
 
 /// The files with any of `ids`, with those of `sweeps` last. A store that has sweeps of its own makes its
 /// own rollups.
@@ -65,16 +69,21 @@ impl Writer {
         let (copy, newest) = (Layout::new(copy, &own.fabric)?, own.day_ends()?.pop());
         let after = newest.as_ref().map_or(0, |part| part.last);
         let Some(last) = copy.checkpoints()?.pop().filter(|&last| last > after) else { return Ok(after) };
-        let ledger = readings::read_checkpoint(&copy.checkpoint(last))?;
-        let last_row = newest.map(|part| sweeps::find(&own, part.date, part.last)).transpose()?.flatten();
+        let theirs = readings::read_checkpoint(&copy.checkpoint(last))?;
+        let shared = newest.map(|part| sweeps::find(&own, part.date, part.last)).transpose()?.flatten();
+        let mut seam =
+            shared.as_ref().map(|row| Seam::new(&self.ledger, &row.info, &theirs)).unwrap_or_default();
         let adoption =
-            Adoption { ids: after + 1..=last, anchors: last_row.map(|row| row.anchors).unwrap_or_default() };
-        let published = adoption.stage(&copy, &own).and_then(|(moves, epoch)| {
+            Adoption { ids: after + 1..=last, anchors: shared.map(|row| row.anchors).unwrap_or_default() };
+        let published = adoption.stage(&copy, &own, &mut seam).and_then(|(mut moves, epoch)| {
+            let ledger = seam.close(theirs);
+            let checkpoint = readings::write_checkpoint(&own.staging().join("checkpoint"), last, &ledger)?;
+            moves.insert(0, (checkpoint, own.checkpoint(last)));
             self.used(last);
             self.reserve(epoch)?;
-            self.state.publish(after + 1, &moves).map(|()| moves)
+            self.state.publish(after + 1, &moves).map(|()| (moves, ledger))
         });
-        let moves = published.inspect_err(|_| self.roll_back())?;
+        let (moves, ledger) = published.inspect_err(|_| self.roll_back())?;
         self.go_on_from(last, ledger);
         moves.last().map_or(Ok(()), |(_, place)| self.state.settle(place))?;
         Ok(last)
@@ -88,49 +97,70 @@ struct Adoption {
 }
 
 impl Adoption {
-    /// The moves that publish the copy, and its last sweep's epoch.
-    fn stage(&self, copy: &Layout, own: &Layout) -> Result<(Vec<(PathBuf, PathBuf)>, u64)> {
+    /// The moves that publish the copy's tables, and its last sweep's epoch.
+    fn stage(&self, copy: &Layout, own: &Layout, seam: &mut Seam) -> Result<(Vec<(PathBuf, PathBuf)>, u64)> {
         let (parts, last) = (parts(copy, &self.ids)?, *self.ids.end());
         let row = parts.last().map(|(_, part)| sweeps::find(copy, part.date, last)).transpose()?.flatten();
         let row = row.ok_or_else(|| {
-            super::StoreError::damaged(&copy.table(Table::Sweeps), format!("it lacks sweep {last}"))
+            StoreError::damaged(&copy.table(Table::Sweeps), format!("it lacks sweep {last}"))
         })?;
-        let checkpoint = duplicate(&Source::open(&copy.checkpoint(last))?, own.staging().join("checkpoint"))?;
-        let mut moves = vec![(checkpoint, own.checkpoint(last))];
+        let mut moves = Vec::new();
         for (number, (table, part)) in parts.into_iter().enumerate() {
             let (source, staged) = (Source::open(&part.path)?, own.staging().join(format!("copy-{number}")));
             let (first, last) = (part.first.max(*self.ids.start()), part.last.min(last));
-            let staged = match table != Table::Sweeps && (first, last) == (part.first, part.last) {
+            let misfits = match table.has_deltas() {
+                true => seam.misfits(copy, &part, &source, first..=last)?,
+                false => HashSet::new(),
+            };
+            let staged = match table != Table::Sweeps
+                && (first, last) == (part.first, part.last)
+                && misfits.is_empty()
+            {
                 true => Some(duplicate(&source, staged)?),
-                false => self.trim(table, &source, staged)?,
+                false => self.trim(table, &source, &misfits, staged)?,
             };
             moves.extend(staged.map(|staged| (staged, own.part(table, part.date, first, last).path)));
         }
         Ok((moves, row.info.epoch))
     }
 
-    /// Rewrites a file with only the rows of the adopted sweeps. `None` if it has none.
-    fn trim(&self, table: Table, source: &Source, staged: PathBuf) -> Result<Option<PathBuf>> {
+    /// Rewrites a file with only the rows of the adopted sweeps, and without the gains of `misfits`. `None`
+    /// if it has no such rows.
+    fn trim(
+        &self,
+        table: Table,
+        source: &Source,
+        misfits: &HashSet<(u64, Key)>,
+        staged: PathBuf,
+    ) -> Result<Option<PathBuf>> {
         let mut file = BatchWriter::new(staged);
         for group in source.groups().filter(|&group| source.may_hold(group, "sweep", &self.ids)) {
             let columns = source.batch(group)?;
             let wanted = BooleanArray::from_unary(columns.get::<Int64Array>("sweep")?, |id| {
                 self.ids.contains(&(id as u64))
             });
-            let mut arrays = columns.batch.columns().to_vec();
+            let (schema, mut arrays) = (columns.batch.schema(), columns.batch.columns().to_vec());
             for (name, own) in Anchors::COLUMNS.into_iter().zip(self.anchors.values()) {
-                if let Ok(at) = columns.batch.schema_ref().index_of(name) {
+                if let Ok(at) = schema.index_of(name) {
                     let moved = |id: i64| if self.ids.contains(&(id as u64)) { id } else { own as i64 };
                     let moved: Int64Array = columns.get::<Int64Array>(name)?.unary(moved);
                     arrays[at] = Arc::new(moved);
                 }
             }
-            let batch = RecordBatch::try_new(columns.batch.schema(), arrays)
-                .and_then(|all| filter_record_batch(&all, &wanted));
+            if !misfits.is_empty() {
+                let rows = source.keys(group)?;
+                let is_misfit = |row: usize| misfits.contains(&(rows.sweep(row), rows.key(row)));
+                let unknown = BooleanBuffer::collect_bool(source.rows(group), is_misfit).into();
+                let gains = Counter::ALL.into_iter().map(Counter::name).chain(["interval_us"]);
+                for at in gains.filter_map(|name| schema.index_of(name).ok()) {
+                    arrays[at] = nullif(&arrays[at], &unknown).map_err(|error| source.damaged(error))?;
+                }
+            }
+            let batch =
+                RecordBatch::try_new(schema, arrays).and_then(|all| filter_record_batch(&all, &wanted));
             file.write(&batch.map_err(|error| source.damaged(error))?)?;
         }
-        let entries =
-            matches!(table, Table::Ports(_) | Table::Lanes(_)).then(|| source.entries()).transpose()?;
+        let entries = table.has_deltas().then(|| source.entries()).transpose()?;
         let adopted = |entry: &Entry| self.ids.contains(&entry.first);
         file.finish(entries.map(|all| all.into_iter().filter(adopted).collect::<Vec<_>>()).as_deref())
     }

@@ -119,7 +119,7 @@ pub fn verify(dir: &Path, fabrics: &[String]) -> Result<Verified> {
                 let (parts, replaced) = layout.survey(table, date)?;
                 for part in parts.iter().filter(|part| part.last <= committed) {
                     found.files += 1;
-                    found.note(decode(&part.path, matches!(table, Table::Ports(_) | Table::Lanes(_))));
+                    found.note(decode(&part.path, table.has_deltas()));
                 }
                 for part in replaced.into_iter().filter(|part| part.path.exists()) {
                     let problem = "another file has its rows too; `madsweep store compact` removes it";

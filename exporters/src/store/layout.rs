@@ -48,6 +48,10 @@ impl Table {
         }
     }
 
+    pub fn has_deltas(self) -> bool {
+        matches!(self, Table::Ports(_) | Table::Lanes(_))
+    }
+
     pub fn resolution(self) -> Resolution {
         match self {
             Table::Ports(resolution) | Table::Lanes(resolution) => resolution,

@@ -11,6 +11,7 @@ mod pieces;
 mod reader;
 mod readings;
 mod samples;
+mod seam;
 mod state;
 mod sweeps;
 #[cfg(test)]

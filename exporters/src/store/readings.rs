@@ -73,12 +73,12 @@ pub(super) fn write_checkpoint(path: &Path, sweep: u64, ledger: &Ledger) -> Resu
     file.finish(&[])
 }
 
-pub(super) fn read_checkpoint(path: &Path) -> Result<Ledger> {
+pub(super) fn read_checkpoint(path: &Path) -> Result<Vec<Baseline>> {
     let (source, mut all) = (Source::open(path)?, Vec::new());
     for selection in source.select(0..=u64::MAX, None) {
         all.extend(baselines(&selection?)?.map(|(_, baseline)| baseline));
     }
-    Ok(Ledger::resume(all))
+    Ok(all)
 }
 
 /// Knows which raw values the rows since the last anchor can rebuild.
@@ -181,6 +181,16 @@ fn add_deltas(
     if places.is_empty() {
         return Ok(());
     }
+    // A reading without an interval does not follow from the one before. Unless it has a row of its own,
+    // which at a standby's seam it may not, the values are unknown from there on.
+    let (status, intervals) = (selection.cells("status")?, selection.cells("interval_us")?);
+    let is_break = |from: usize| intervals.get(from).is_none() && status.get(from) == Some(Status::Ok as i64);
+    for (vl, places) in &places {
+        let Some(lane) = lanes.get_mut(vl) else { continue };
+        for &(from, row) in places.iter().filter(|&&(from, _)| is_break(from)) {
+            lane.forget_before(row, selection.sweep(from));
+        }
+    }
     for counter in Counter::ALL {
         let cells @ (Cells::Each(..) | Cells::Same(Some(1..))) = selection.cells(counter.name())? else {
             continue;
@@ -225,6 +235,11 @@ impl Rebuilt {
         let reading = &mut self.readings.ports[row];
         reading.known |= baseline.known;
         reading.narrow = reading.narrow & !baseline.known | baseline.narrow;
+    }
+
+    fn forget_before(&mut self, row: usize, sweep: u64) {
+        let known = &mut self.readings.ports[row].known;
+        *known = known.iter().filter(|counter| self.since[counter.index()][row] >= sweep).collect();
     }
 
     fn finish(mut self, image: &Image, samples: &Samples) -> Readings {

@@ -40,7 +40,7 @@ pub struct Resume {
 
 pub struct Writer {
     pub(super) state: State,
-    ledger: Ledger,
+    pub(super) ledger: Ledger,
     /// The ledger as of the last commit.
     committed: Ledger,
     /// The restarts seen since then, which a ledger that goes back must not forget.
@@ -82,7 +82,7 @@ impl Writer {
         let ledger = match layout.checkpoints()?.pop() {
             // An older one would count some traffic twice.
             Some(sweep) if sweep >= newest => {
-                unless_damaged(readings::read_checkpoint(&layout.checkpoint(sweep)))?
+                Ledger::resume(unless_damaged(readings::read_checkpoint(&layout.checkpoint(sweep)))?)
             }
             _ => Ledger::default(),
         };

@@ -13,7 +13,7 @@ use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 use mad_codec::Counter;
 use parquet::file::metadata::KeyValue;
 
-pub(super) use read::{Cells, KeyIndex, Selection};
+pub(super) use read::{Cells, Key, KeyIndex, Selection};
 pub(super) use write::{GridWriter, Order};
 
 use super::layout::{Ids, Table};

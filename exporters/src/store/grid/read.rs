@@ -128,15 +128,20 @@ impl Source {
             |&group: &usize| self.may_hold(group, "sweep", &ids) && self.may_hold(group, "guid", &guids);
         self.groups().filter(likely).collect::<Vec<_>>().into_iter().map(move |group| {
             self.check(group)?;
-            let cells = |column| self.cells(group, column);
-            let (sweep, keys) = (cells("sweep")?, [cells("guid")?, cells("port")?, cells("vl")?]);
-            let mut found = Selection { source: self, group, rows: Vec::new(), sweep, keys };
+            let mut found = self.keys(group)?;
             let wanted = |&row: &usize| {
                 ids.contains(&found.sweep(row)) && port.is_none_or(|port| found.key(row).0 == port)
             };
             found.rows = (0..self.rows(group)).filter(wanted).collect();
             Ok(found)
         })
+    }
+
+    /// A row group's sweeps and keys, with no row selected. Its checksum must have been compared.
+    pub fn keys(&self, group: usize) -> Result<Selection<'_>> {
+        let cells = |column| self.cells(group, column);
+        let (sweep, keys) = (cells("sweep")?, [cells("guid")?, cells("port")?, cells("vl")?]);
+        Ok(Selection { source: self, group, rows: Vec::new(), sweep, keys })
     }
 
     /// The value of a column that has only one, if the footer shows that. A column that the file lacks is

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use analyzers::Readings;
+use analyzers::{Readings, Status};
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
 use jiff::SignedDuration;
@@ -171,4 +171,41 @@ fn a_standby_adopts_what_it_missed_and_continues_the_sums() {
         assert_eq!(raw(&reader(&own).readings(&images[20]).unwrap()), raw(&live[20].readings));
         assert_eq!(problems(&own), []);
     }
+}
+
+#[test]
+fn a_delta_from_another_reading_than_the_standbys_last_is_null() {
+    let ((dir, mut primary), (own, mut standby)) = (new_store(), new_store());
+    let mut world = World::new(7);
+    world.changes = false;
+    let mut live: Vec<Image> = (0..8).map(|_| world.sweep()).collect();
+    // The standby misses the third sweep, shares the fourth, adopts two and stores the last two itself.
+    for (rows, unread) in [(1..5, 3..4), (5..9, 3..6), (9..13, 2..4)] {
+        for image in &mut live[unread] {
+            rows.clone().for_each(|row| Arc::make_mut(&mut image.readings).discard(row, Status::NoResponse));
+        }
+    }
+    live[..6].iter().for_each(|image| primary.append(image).unwrap());
+    primary.commit().unwrap();
+    [0, 1, 3].into_iter().for_each(|at| standby.append(&live[at]).unwrap());
+    standby.adopt(dir.path()).unwrap();
+    live[6..].iter().for_each(|image| standby.append(image).unwrap());
+    standby.commit().unwrap();
+
+    let (counter, mut nulls) = (Counter::XmitPackets, 0);
+    for image in stored(&own) {
+        let (at, rebuilt) = (image.info.id as usize - 1, reader(&own).readings(&image).unwrap());
+        for row in 0..image.topology.len() {
+            let value = |at: usize| live[at].readings.get(row, counter);
+            let before = (0..at).rfind(|&before| before != 2 && value(before).is_some());
+            let (Some(now), Some(before)) = (value(at), before) else { continue };
+            let fits = !(4..6).contains(&at) || before > 2 || value(2).is_none();
+            let gain = fits.then(|| (now - value(before).unwrap()) as i64);
+            assert_eq!(image.samples.delta(row, counter), gain, "row {row} of sweep {}", at + 1);
+            assert!(rebuilt.get(row, counter).is_none_or(|raw| raw == now), "row {row} of sweep {}", at + 1);
+            nulls += usize::from(!fits);
+        }
+    }
+    assert!(nulls > 0);
+    assert_eq!(problems(&own), []);
 }
