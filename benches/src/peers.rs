@@ -50,7 +50,7 @@ pub fn on_ibsim() {
         IbsimOptions { without_sm: true, ..IbsimOptions::default() },
     );
     // With more than 128 outstanding it deadlocks ibsim. The fabric stays up when OpenSM ends.
-    let (their_wall, their_cpu) = perfmgr(&ibsim.preload().opensm(None, &perfmgr_conf(128, 3)));
+    let (their_wall, their_cpu) = perfmgr(&ibsim.preload().opensm(&perfmgr_conf(128, 3)));
     println!("PerfMgr: {their_wall} ms, {their_cpu} ms of CPU");
 
     let endpoint = Endpoint::Ibsim { sockname: ibsim.sockname().to_owned(), host: String::new() };
@@ -127,7 +127,7 @@ pub fn on_the_model() {
         println!("  ibqueryerrors: {theirs} ms, {:.1}× ours", theirs.over(&ours.wall_ms));
 
         for window in [128, 500] {
-            let opensm = preload.opensm(None, &perfmgr_conf(window, period_s));
+            let opensm = preload.opensm(&perfmgr_conf(window, period_s));
             let (wall, cpu) = perfmgr(&opensm);
             let errors = opensm.log().matches("ERR 54").count();
             println!(

@@ -93,7 +93,7 @@ fn thousands_of_mads_are_outstanding_and_none_is_lost() {
 fn opensm_loses_no_query_beside_an_agent_at_full_rate() {
     let script = r#"
         opensm -B -f /tmp/opensm.log -d2 >/dev/null
-        until grep -q 'SUBNET UP' /tmp/opensm.log; do sleep 0.5; done
+        timeout 120 sh -c "until grep -qs 'SUBNET UP' /tmp/opensm.log; do sleep 0.5; done"
         madsweep discover --discover sa | grep -c '^\['
         madsweep run --interval 0 --count 1000000 --format json >report 2>log &
         until grep -q sweeping log; do sleep 0.2; done

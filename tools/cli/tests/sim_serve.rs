@@ -134,7 +134,7 @@ fn the_diagnostic_tools_see_the_counters_that_were_given() {
 fn opensm_manages_it_and_its_performance_manager_finds_the_errors() {
     for managed in [true, false] {
         let served = Served::fat_tree(&format!("subnet.managed = {managed}\n{FAULTS}"));
-        let opensm = served.preload.opensm(None, "perfmgr TRUE\nperfmgr_sweep_time_s 1");
+        let opensm = served.preload.opensm("perfmgr TRUE\nperfmgr_sweep_time_s 1");
         wait_until("PerfMgr logs the errors", || {
             opensm
                 .log()

@@ -36,8 +36,8 @@ impl Preload {
         command
     }
 
-    /// Starts OpenSM on `host` with further lines of opensm.conf, and waits until the subnet is up.
-    pub fn opensm(&self, host: Option<&str>, conf: &str) -> OpenSm {
+    /// Starts OpenSM with further lines of opensm.conf, and waits until the subnet is up.
+    pub fn opensm(&self, conf: &str) -> OpenSm {
         let directory = TempDir::new_in(self.directory.path()).expect("a scratch directory");
         let path = |name: &str| directory.path().join(name);
         let mut text = "force_log_flush TRUE\nconsole off\nfsync_high_avail_files FALSE\n".to_owned();
@@ -48,7 +48,7 @@ impl Preload {
         fs::write(path("conf"), format!("{text}{conf}\n")).expect("the scratch directory is writable");
 
         let mut command = self.tool("opensm");
-        command.arg("-F").arg(path("conf")).envs(host.map(|host| ("SIM_HOST", host)));
+        command.arg("-F").arg(path("conf"));
         command.envs(["OSM_TMP_DIR", "OSM_CACHE_DIR"].map(|name| (name, directory.path())));
         let mut process = Process::spawn(log_to(&mut command, &path("output")).stdin(Stdio::null()));
         wait_for_text(&mut process, &path("log"), "SUBNET UP", &path("output"));
@@ -115,7 +115,7 @@ impl Ibsim {
         // The console answers only once the sockets are bound.
         rig.console("");
         if !options.without_sm {
-            rig._opensm = Some(rig.preload.opensm(None, &options.sm_conf));
+            rig._opensm = Some(rig.preload.opensm(&options.sm_conf));
         }
         rig
     }
