@@ -41,7 +41,8 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
-/// The first thread's instructions in a run of `count` sweeps. Valgrind cannot wait in io_uring.
+/// The first thread's instructions in a run of `count` sweeps. Valgrind cannot wait in io_uring, and
+/// crashes in the vDSO's `getcpu`, which `--cpu` avoids.
 fn instructions(count: u32) -> f64 {
     let dir = scratch();
     let mut command = Command::new("valgrind");

@@ -1,7 +1,5 @@
 //! What an image holds, in counts.
 
-use std::collections::HashSet;
-
 use arrow::array::RecordBatch;
 use mad_codec::NodeType;
 
@@ -12,12 +10,19 @@ use crate::{Group, Image, Status, SubnetManager};
 /// Adds the columns of `pa image` to a table with one row.
 pub fn sweep_columns<'r>(table: &mut Table<'r, ()>, image: &'r Image) {
     let (info, topology, samples) = (&image.info, &image.topology, &image.samples);
-    let up = || (0..topology.len()).filter(|&row| samples.status[row] != Status::Down);
-    let ports_of = |kind: NodeType| up().filter(|&row| topology.node_of(row).kind == kind).count();
-    let nodes_with = |status: Status| {
-        let rows = topology.ports().iter().zip(&samples.status).filter(|(_, each)| **each == status);
-        rows.map(|(port, _)| port.node).collect::<HashSet<_>>().len()
-    };
+    let (mut adapter_ports, mut switch_ports, mut link_ends) = (0usize, 0usize, 0usize);
+    // For each node, a bit for each status that one of its ports has.
+    let mut statuses = vec![0u8; topology.nodes().len()];
+    for (port, &status) in topology.ports().iter().zip(&samples.status) {
+        statuses[port.node as usize] |= 1 << status as u8;
+        if status != Status::Down {
+            let kind = topology.nodes()[port.node as usize].kind;
+            adapter_ports += usize::from(kind == NodeType::Adapter);
+            switch_ports += usize::from(kind == NodeType::Switch);
+            link_ends += usize::from(port.peer.is_some());
+        }
+    }
+    let nodes_with = |status: Status| statuses.iter().filter(|&&bits| bits >> status as u8 & 1 == 1).count();
     table
         .column("ts", |_| info.started)
         .column("sweep", |_| info.id as i64)
@@ -27,9 +32,9 @@ pub fn sweep_columns<'r>(table: &mut Table<'r, ()>, image: &'r Image) {
         .column("nodes", |_| topology.nodes().len())
         .column("switches", |_| topology.nodes().iter().filter(|node| node.kind == NodeType::Switch).count())
         .column("ports", |_| topology.len())
-        .column("adapter_ports", |_| ports_of(NodeType::Adapter))
-        .column("switch_ports", |_| ports_of(NodeType::Switch))
-        .column("links", |_| up().filter(|&row| topology.peer(row).is_some()).count() / 2)
+        .column("adapter_ports", |_| adapter_ports)
+        .column("switch_ports", |_| switch_ports)
+        .column("links", |_| link_ends / 2)
         .column("no_response_nodes", |_| nodes_with(Status::NoResponse))
         .column("no_response_ports", |_| samples.count(Status::NoResponse))
         .column("skipped_nodes", |_| nodes_with(Status::Skipped))

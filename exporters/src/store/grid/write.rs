@@ -8,11 +8,12 @@ use arrow::array::{Array, AsArray, Int64Array};
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use bytes::Bytes;
 use parquet::arrow::ArrowSchemaConverter;
-use parquet::basic::Encoding;
+use parquet::basic::{Encoding, Type};
 use parquet::column::writer::{ColumnCloseResult, ColumnWriter, get_column_writer};
 use parquet::data_type::ByteArray;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::KeyValue;
+use parquet::file::properties::WriterProperties;
 use parquet::file::writer::{SerializedFileWriter, SerializedPageWriter, TrackedWrite};
 
 use super::{Column, Entry, Kind};
@@ -52,6 +53,17 @@ impl Order {
     }
 }
 
+/// Whether the values are of one magnitude, as under an even load. Their packed differences are then about as
+/// small as what zstd makes of them plain, and much cheaper.
+fn is_even(values: &[i64]) -> bool {
+    const SPARE_BITS: usize = 3;
+    let bits = |value: &i64| (i64::BITS - value.leading_zeros()) as usize;
+    let widest = bits(&values.iter().fold(0, |any, value| any | value));
+    // A prime, so as not to keep to one port of each switch.
+    let some = values.iter().step_by(13);
+    some.len() * widest.saturating_sub(SPARE_BITS) <= some.map(bits).sum()
+}
+
 /// One column of one row group, encoded.
 pub type Chunk = (Bytes, ColumnCloseResult);
 
@@ -59,6 +71,8 @@ pub struct GridWriter {
     path: PathBuf,
     order: Order,
     writer: SerializedFileWriter<Sink>,
+    /// For a sweep's chunks that are [even](is_even), in place of the writer's.
+    packed: Arc<WriterProperties>,
     /// Each column's latest chunk, and what it was made from.
     latest: Vec<Option<(Int64Array, Chunk)>>,
     /// Rows that wait for enough others to make a row group.
@@ -73,6 +87,7 @@ impl GridWriter {
     pub fn create(path: &Path, columns: &[Column], order: Order) -> Result<GridWriter> {
         let mut properties =
             properties().set_data_page_row_count_limit(1 << 15).set_write_batch_size(1 << 13);
+        let packed = properties.clone().set_encoding(Encoding::DELTA_BINARY_PACKED).build().into();
         let mut fields = Vec::new();
         for column in columns {
             properties = properties
@@ -95,7 +110,7 @@ impl GridWriter {
             properties.build().into(),
         );
         let (writer, latest) = (writer.writing(path)?, vec![None; columns.len()]);
-        Ok(GridWriter { path: path.to_owned(), order, writer, latest, waiting: Vec::new() })
+        Ok(GridWriter { path: path.to_owned(), order, writer, packed, latest, waiting: Vec::new() })
     }
 
     pub fn groups(&self) -> usize {
@@ -166,7 +181,9 @@ impl GridWriter {
 
         let mut sink = TrackedWrite::new(Vec::new());
         let pages = Box::new(SerializedPageWriter::new(&mut sink));
-        let mut writer = get_column_writer(descriptor, Arc::clone(self.writer.properties()), pages);
+        let may_pack = self.order == Order::Sweep && descriptor.physical_type() == Type::INT64;
+        let properties = if may_pack && is_even(values) { &self.packed } else { self.writer.properties() };
+        let mut writer = get_column_writer(descriptor, Arc::clone(properties), pages);
         match &mut writer {
             ColumnWriter::Int64ColumnWriter(typed) => typed.write_batch(values, levels, None),
             ColumnWriter::Int32ColumnWriter(typed) => {
@@ -208,5 +225,25 @@ impl GridWriter {
         footer.for_each(|pair| self.writer.append_key_value_metadata(pair));
         self.writer.into_inner().writing(&self.path)?.sync().writing(&self.path)?;
         Ok(self.path)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::grid::columns;
+    use crate::store::layout::Table;
+
+    #[test]
+    fn an_even_load_is_packed_and_one_with_idle_ports_is_not() {
+        let (dir, columns) = (tempfile::tempdir().unwrap(), columns(Table::Ports(None)));
+        let mut file = GridWriter::create(&dir.path().join("file"), &columns, Order::Sweep).unwrap();
+        let column = columns.iter().position(|column| column.name == "xmit_bytes").unwrap();
+        let mut is_packed = |idle_one_in: i64| {
+            let gain = |row: i64| if row % idle_one_in == 0 { 0 } else { 1_000_000 * (1000 + row) };
+            let (_, chunk) = file.encode(column, &(0..1000).map(gain).collect()).unwrap();
+            chunk.metadata.encodings().any(|encoding| encoding == Encoding::DELTA_BINARY_PACKED)
+        };
+        assert!(is_packed(100) && !is_packed(3));
     }
 }
