@@ -3,7 +3,8 @@
 //! A PMA's reply names no GUID, so after the subnet manager moves a LID it comes from another device.
 //! When a reading looks like that, the scout asks the device for its GUID and LID. Until it has, the
 //! device's rows are skipped, which loses nothing: its next delta covers the gap. A first reading has
-//! nothing to look wrong against, so it is always held.
+//! nothing to look wrong against, so it is always held. The LID may also have moved back before the scout
+//! asked, so data that fell or jumped must agree with a second reading too.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -11,8 +12,8 @@ use analyzers::{Gains, PortKey, Readings, Restart, Status};
 use mad_codec::{Counter, CounterSet};
 
 use super::plan::Plan;
-use crate::Nanos;
 use crate::scout::{Scout, Urgency};
+use crate::{Nanos, SECOND};
 
 type Values = (i64, [Option<u64>; Counter::COUNT]);
 
@@ -31,6 +32,8 @@ struct Suspect {
 pub(super) struct Hold {
     suspects: BTreeMap<u32, Suspect>,
     cleared: HashMap<PortKey, CounterSet>,
+    /// The devices whose data fell or jumped in this sweep.
+    strange: Vec<u32>,
 }
 
 /// How a row differs from an earlier reading.
@@ -41,6 +44,12 @@ struct Signs {
     too_fast: bool,
     /// There is no earlier one.
     first: bool,
+}
+
+impl Signs {
+    fn in_data(&self) -> bool {
+        self.too_fast || self.fell.contains(Counter::XmitBytes) || self.fell.contains(Counter::RcvBytes)
+    }
 }
 
 fn values(readings: &Readings, row: usize) -> Values {
@@ -126,7 +135,7 @@ impl Hold {
                 .get(&device)
                 .filter(|suspect| suspect.lid == plan.devices[device as usize].lid)
                 .and_then(|suspect| suspect.seen.get(&key));
-            let signs = signs(
+            let mut signs = signs(
                 plan,
                 row,
                 &values(now, row),
@@ -136,9 +145,12 @@ impl Hold {
             if signs.link_downed {
                 scout.check(plan.ends[row], Urgency::Trouble);
             }
-            let ours = self.cleared.get(&key).copied().unwrap_or_default();
-            if signs.first || signs.link_downed || signs.too_fast || !(signs.fell & !ours).is_empty() {
+            signs.fell = signs.fell & !self.cleared.get(&key).copied().unwrap_or_default();
+            if signs.first || signs.link_downed || signs.too_fast || !signs.fell.is_empty() {
                 fresh.push(device);
+            }
+            if signs.in_data() {
+                self.strange.push(device);
             }
         }
         let answers = |device: u32| {
@@ -163,6 +175,34 @@ impl Hold {
             }
         }
         !fresh.is_empty()
+    }
+
+    /// The devices whose data was strange, and which are themselves all the same.
+    pub fn take_strange(&mut self, plan: &Plan, scout: &Scout) -> Vec<u32> {
+        let mut devices = std::mem::take(&mut self.strange);
+        devices.sort_unstable();
+        devices.dedup();
+        devices.retain(|index| {
+            let device = &plan.devices[*index as usize];
+            scout.sole_lid(device.end) == device.lid
+                && self.suspects.get(index).is_some_and(|of| scout.confirmed_since(device.end, of.since))
+        });
+        devices
+    }
+
+    /// Goes on doubting a device unless its `second` reading follows from the `first`.
+    pub fn compare(&mut self, plan: &Plan, device: u32, [first, second]: [&Readings; 2]) {
+        // Generous, or a link that runs faster than we know would be doubted for as long.
+        let slack = 60 * SECOND;
+        let rows = plan.devices[device as usize].rows.clone().map(|row| row as usize);
+        let mut both = rows
+            .filter(|&row| [first, second].iter().all(|of| of.ports[row].status == Status::Ok))
+            .peekable();
+        let differs =
+            |row: usize| signs(plan, row, &values(second, row), &values(first, row), slack).in_data();
+        if both.peek().is_none() || both.any(differs) {
+            self.suspect(device);
+        }
     }
 
     /// Skips the rows of the devices that are still in doubt. Returns the clears that were seen while

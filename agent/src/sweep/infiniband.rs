@@ -20,6 +20,8 @@ use crate::scout::Scout;
 const TRAFFIC: CounterSet = CounterSet::span(Counter::XmitBytes, Counter::MulticastRcvPackets);
 const WAIT: CounterSet = CounterSet::of(&[Counter::XmitWait]);
 const DETAILS: CounterSet = CounterSet::span(Counter::SwitchLifetimeDiscards, Counter::HeadOfQueueDiscards);
+/// Replies that merely crossed on their way to us are no further apart.
+const CROSSED_US: i64 = 500;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum What {
@@ -66,6 +68,16 @@ fn decode(
         _ => block.decode(data, counters, &mut Sparse(&mut sink)),
     }
     sink.saturated
+}
+
+/// A port's errors came after its `wide` counters, as a retry's do, and so have nothing to vouch for them.
+#[cold]
+fn read_data_again(ask: Ask, wide: CounterSet, sheet: &mut Sheet<'_>) {
+    let (row, readings) = (ask.row as usize, &mut *sheet.readings);
+    wide.iter().for_each(|counter| readings.columns[counter.index()][row] = 0);
+    let reading = &mut readings.ports[row];
+    (reading.known, reading.saturated) = (reading.known & !wide, reading.saturated & !wide);
+    sheet.submit(Ask { what: What::Read(Block::Extended), ..ask }, Manner::Normal);
 }
 
 pub(super) struct Reader {
@@ -172,7 +184,8 @@ impl Reader {
         }
         sheet.provide(abilities.wide | abilities.narrow);
         let (plan, of) = (sheet.plan, &sheet.plan.devices[device as usize]);
-        for (block, counters) in [(Block::Extended, abilities.wide), (Block::Basic, abilities.narrow)] {
+        // The data counters come last, since they show whether the LID has moved meanwhile.
+        for (block, counters) in [(Block::Basic, abilities.narrow), (Block::Extended, abilities.wide)] {
             for &Run { row, port, more } in plan.runs(of).iter().filter(|_| !counters.is_empty()) {
                 let first = Token::Pma(Ask { device, row, port, what: What::Read(block) });
                 sheet.engine.submit_run(of.target, first, more, Manner::Normal);
@@ -206,6 +219,11 @@ impl Reader {
         reading.saturated |= saturated;
         if counters.contains(Counter::XmitBytes) {
             reading.at_us = (sheet.now / 1000) as i64;
+        } else if block == Block::Basic
+            && reading.known.contains(Counter::XmitBytes)
+            && (sheet.now / 1000) as i64 > reading.at_us + CROSSED_US
+        {
+            return read_data_again(ask, *wide, sheet);
         }
         if reading.known == *wide | *narrow {
             (reading.status, reading.narrow) = (Status::Ok, *narrow);

@@ -1,6 +1,7 @@
 //! The sweep: every active port's counters, into one image.
 
 mod abilities;
+mod doubts;
 mod hold;
 mod infiniband;
 mod omnipath;
@@ -12,11 +13,11 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use analyzers::{Clock, Gains, Image, Ledger, Readings, Status, SweepInfo, Topology};
+use analyzers::{Clock, Image, Ledger, Readings, SweepInfo, Topology};
 use mad_codec::link::PortState;
 
 use crate::engine::{self, Engine, Lane, Limits};
-use crate::scout::{End, Keys, Labels, Scout, Ticket, Urgency};
+use crate::scout::{End, Keys, Labels, Scout, Ticket};
 use crate::transport::{Endpoint, Io, Outbox, Transport};
 use crate::{MILLISECOND, Nanos, SECOND};
 use hold::Hold;
@@ -329,69 +330,6 @@ impl Sweeper {
             }
             self.exchange(link, Nanos::MAX)?;
         }
-    }
-
-    /// Has the scout look into whatever went unanswered, and forgets the readings that are not whole.
-    /// Says whether a device has just fallen silent.
-    fn note_silence(&mut self, knocked: &[u32], now: Nanos) -> bool {
-        let mut news = false;
-        let mut devices = std::mem::take(&mut self.notes.troubled);
-        devices.extend(knocked);
-        devices.sort_unstable();
-        devices.dedup();
-        for &index in &devices {
-            let (device, alive) = (&mut self.plan.devices[index as usize], self.notes.alive[index as usize]);
-            let urgency = if !alive && device.silent_sweeps == 0 { Urgency::Trouble } else { Urgency::Watch };
-            news |= urgency == Urgency::Trouble;
-            (device.silent_sweeps, device.asked_at) = (if alive { 0 } else { device.silent_sweeps + 1 }, now);
-            for row in device.rows.clone().map(|row| row as usize) {
-                if self.readings.ports[row].status == Status::NoResponse {
-                    self.readings.discard(row, Status::NoResponse);
-                    self.scout.check(if alive { self.plan.ends[row] } else { device.end }, urgency);
-                }
-            }
-            if !alive {
-                self.hold.suspect(index);
-            }
-        }
-        if news {
-            self.scout.check_local();
-        }
-        news
-    }
-
-    /// Gives the scout a moment for what this sweep brought up, and drops the readings that are, or
-    /// may be, another device's.
-    fn confirm(&mut self, link: &mut Link<'_>, gains: &Gains, fell_silent: bool) -> Result<(), Halt> {
-        let (now, timeout) = (link.transport.now(), self.settings.limits.timeout);
-        let readings = [&self.readings, self.ledger.last()];
-        let held = self.hold.examine(&self.plan, readings, gains, &mut self.scout, (now, timeout));
-        // Every device's first reading is held, and on a large fabric the budget would keep them for minutes.
-        if std::mem::take(&mut self.awaits_first_readings) {
-            self.scout.hurry();
-            self.work(link, Nanos::MAX, |sweeper| !sweeper.scout.is_hurried())?;
-        }
-        if held || fell_silent {
-            let until = link.transport.now() + 2 * timeout;
-            self.work(link, until, |sweeper| sweeper.scout.has_done(Urgency::Trouble))?;
-        }
-        if self.planned.is_some_and(|(version, _)| version != self.scout.version()) {
-            for device in self
-                .plan
-                .devices
-                .iter()
-                .filter(|device| device.lid.is_some() && self.scout.sole_lid(device.end) != device.lid)
-            {
-                for row in device.rows.clone().map(|row| row as usize) {
-                    if self.readings.ports[row].status == Status::Ok {
-                        self.readings.discard(row, Status::Skipped);
-                    }
-                }
-            }
-        }
-        let restarts = self.hold.settle(&self.plan, &mut self.readings, self.ledger.last(), &self.scout);
-        self.ledger.expect(&restarts);
-        Ok(())
     }
 
     fn with_sheet(&mut self, now: Nanos, work: impl FnOnce(&mut Reader, &Scout, &mut Sheet<'_>)) {

@@ -189,6 +189,46 @@ fn swapped_lids_do_not_swap_histories() {
     }
 }
 
+/// The time at which the sweep after `image` starts.
+fn next_start(bench: &Bench, image: &Image) -> Duration {
+    image.info.started.duration_since(bench.net.epoch).unsigned_abs() + Duration::from_secs(1)
+}
+
+#[test]
+fn lids_that_are_swapped_back_before_their_confirmation_do_not_swap_histories() {
+    for topology in ["fat-tree:16", "opa-fat-tree:16"] {
+        let mut bench = warm(&format!("topology = '{topology}'\n[timing]\n"));
+        let [node, other, dead] = ["leaf-04-04", "spine-12-02", "leaf-09-01"].map(|name| guid(&bench, name));
+        let before = bench.sweep();
+        let start = next_start(&bench, &before);
+        // Its timeouts come between the readings and their confirmation.
+        bench.apply(Fault::Silent { node: dead, scope: Silence::Pma });
+        for at in [start - Duration::from_millis(1), start + Duration::from_millis(150)] {
+            bench.net.fabric.schedule(at, Fault::SwapLids { node, other });
+        }
+        let (during, after) = (bench.sweep(), bench.sweep());
+        for guid in [node, other] {
+            assert_eq!([&during, &after].map(|image| status(image, guid, 1)), [Status::Skipped, Status::Ok]);
+            assert!(raw(&after, guid, 1) > raw(&before, guid, 1));
+        }
+    }
+}
+
+#[test]
+fn a_retry_that_reaches_another_device_gives_a_port_none_of_its_errors() {
+    for seed in 0..40 {
+        let devices = "[[devices]]\ngeneration = 'extended'\nshare = 1";
+        let mut bench = warm(&format!("seed = {seed}\n{SMALL}[timing]\n{devices}"));
+        let [node, other] = [HOST, "cn00012 mlx5_0"].map(|name| guid(&bench, name));
+        bench.apply(Fault::SetCounter { node: other, port: 1, counter: Counter::SymbolErrors, value: 77 });
+        let before = bench.sweep();
+        let start = next_start(&bench, &before);
+        bench.net.fabric.schedule(start, Fault::Loss(Loss { drop: 0.2, ..Loss::default() }));
+        bench.net.fabric.schedule(start + Duration::from_millis(10), Fault::SwapLids { node, other });
+        assert_ne!(delta(&bench.sweep(), node, 1, Counter::SymbolErrors), Some(77), "seed {seed}");
+    }
+}
+
 #[test]
 fn lids_that_are_swapped_before_a_first_reading_are_noticed_in_that_sweep() {
     let mut bench = Bench::new(LARGE);
