@@ -127,3 +127,11 @@ pub struct Image {
     /// The clears behind `samples.cleared`, for ledgers that follow this one.
     pub restarts: Vec<Restart>,
 }
+
+impl Image {
+    /// The ports that may belong to any virtual fabric, and are counted in none yet.
+    pub(crate) fn unresolved_ports(&self) -> usize {
+        let ports = self.topology.ports().iter().zip(&self.samples.status);
+        ports.filter(|(port, status)| port.is_unresolved && **status != Status::Down).count()
+    }
+}

@@ -49,6 +49,8 @@ pub struct Port {
     pub peer: Option<u32>,
     /// An adapter port of a computer, and not of a storage target or of a switch's own engine.
     pub is_host: bool,
+    /// Its P_Key table or its maps to lanes are yet to be read, so virtual fabrics may lack it.
+    pub is_unresolved: bool,
     /// The bytes in one count of the data counters.
     pub word_bytes: u8,
     /// The bytes that could have been sent in one tick of transmit wait.

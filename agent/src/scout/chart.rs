@@ -68,6 +68,9 @@ impl Scout {
         let ends: Vec<End> = map.ends().filter(|&end| map.has_row(end, now)).collect();
         let position =
             |end: End| ends.binary_search_by_key(&(end.node, end.port), |each| (each.node, each.port)).ok();
+        // A table that was asked for in vain is empty.
+        let has_pkeys =
+            |end: End| map.own(end).and_then(|own| own.pkeys.as_ref()).is_some_and(|table| !table.is_empty());
         let (mut nodes, mut ports) = (Vec::new(), Vec::with_capacity(ends.len()));
         for of_node in ends.chunk_by(|a, b| a.node == b.node) {
             let node = map.node(of_node[0]);
@@ -90,6 +93,8 @@ impl Scout {
                     is_host: node.info.node_type == NodeType::Adapter
                         && !is_engine
                         && !address.is_some_and(|address| address.manages_devices()),
+                    is_unresolved: self.reads_pkeys && !node.is_switch() && !has_pkeys(end)
+                        || self.reads_lane_maps() && end.port != 0 && map[end].tables.is_none(),
                     word_bytes: self.technology().word_bytes(),
                     tick_bytes: match map[end].link.and_then(|link| link.transmit_lanes) {
                         Some(lanes) if node.is_switch() => Some(opa::pma::switch_tick_bytes(lanes)),

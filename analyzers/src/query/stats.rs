@@ -39,7 +39,7 @@ pub struct GroupStats<'a> {
     pub scope: Scope,
     pub ports: usize,
     pub no_response_ports: usize,
-    /// Ports other than 0 whose neighbour is not known.
+    /// Ports other than 0 whose neighbour is not known, and those that a virtual fabric may lack.
     pub incomplete_ports: usize,
     pub capacity: Spread,
     pub traffic: Option<Traffic>,
@@ -144,14 +144,14 @@ impl<'a> Gathering<'a> {
         let counts = |at: usize, scope: Scope| {
             let rows = members[at].rows(scope);
             let count = |test: &dyn Fn(usize) -> bool| rows.iter().filter(|&&row| test(row as usize)).count();
+            let unresolved = groups[at].vf.map_or(0, |_| image.unresolved_ports());
             GroupStats {
                 group: &groups[at].group.name,
                 scope,
                 ports: rows.len(),
                 no_response_ports: count(&|row| image.samples.status[row] != Status::Ok),
-                incomplete_ports: count(&|row| {
-                    topology.peer(row).is_none() && topology.keys()[row].port != 0
-                }),
+                incomplete_ports: unresolved
+                    + count(&|row| topology.peer(row).is_none() && topology.keys()[row].port != 0),
                 capacity: Spread::of(topology.capacities(), rows),
                 traffic: None,
                 errors: None,

@@ -78,11 +78,13 @@ pub(super) fn groups(image: &Image) -> RecordBatch {
 
 pub(super) fn vfs(image: &Image) -> RecordBatch {
     let used = |masks: &Vec<u32>| lane_list(masks.iter().fold(0, |any, mask| any | mask));
+    let unresolved = image.unresolved_ports();
     Table::new(image.topology.vfs())
         .column("sweep", |_| image.info.id as i64)
         .column("vf", |vf| vf.group.name.as_str())
         .column("pkey", |vf| format!("{:#06x}", vf.pkey))
         .column("ports", |vf| live_members(image, &vf.group))
+        .column("unresolved_ports", |_| unresolved)
         .column("vls", |vf| vf.vl_masks.as_ref().map(used))
         .finish()
 }

@@ -133,6 +133,7 @@ fn batch(info: &SweepInfo, topology: &Topology, rows: &[usize], gone: bool) -> R
         .column("mtu", |row| port(row).mtu)
         .column("lmc", |row| port(row).lmc)
         .column("is_host", |row| port(row).is_host)
+        .column("is_unresolved", |row| port(row).is_unresolved)
         .column("word_bytes", |row| port(row).word_bytes)
         .column("tick_bytes", |row| port(row).tick_bytes)
         .column("port_guid", |row| port(row).port_guid.0)
@@ -218,6 +219,8 @@ fn apply(
     bind!(StringArray: name, node_type, state, speed, best_speed);
     bind!(ListArray: groups, vfs, vf_vl_masks);
     bind!(BooleanArray: is_host);
+    // Not every file of format 1 has it.
+    let is_unresolved = columns.get::<BooleanArray>("is_unresolved").ok();
     let key = |guid: Option<u64>, port: Option<u8>| Some(PortKey { guid: Guid(guid?), port: port? });
     let rate = |lanes: Option<u8>, speed: Option<&str>| {
         Some(Rate { lanes: lanes?, speed: Speed::from_name(speed?)? })
@@ -255,6 +258,7 @@ fn apply(
             mtu: mtu(row).map(|bytes| bytes as u16),
             peer: None,
             is_host: is_host(row).unwrap_or(false),
+            is_unresolved: is_unresolved.is_some_and(|column| column.value(row)),
             word_bytes: word_bytes(row).unwrap_or(0),
             tick_bytes: tick_bytes(row).map(|bytes| bytes as u32),
         };

@@ -5,7 +5,7 @@ mod pa_agent;
 
 use std::process::Command;
 
-use common::{fails, rows, succeeds};
+use common::{fails, madsweep, rows, succeeds};
 use pa_agent::{Agent, CONFIG, number};
 use rig::wait_until;
 use rustix::process::Signal;
@@ -43,6 +43,7 @@ fn the_store_and_the_agent_give_equal_answers() {
     ];
     let mut agent = Agent::start();
     wait_until("the P_Key tables are read", || number(&agent.row("vfs"), "ports") == 96);
+    assert_eq!(number(&agent.row("vfs"), "unresolved_ports"), 0);
     let freeze = agent.row("freeze");
     let (id, sweep) = (freeze["frozen"].as_str().unwrap(), number(&freeze, "sweep"));
     let answers = queries.map(|query| rows(&mut agent.live(&format!("{query} --frozen {id}"))));
@@ -56,6 +57,19 @@ fn the_store_and_the_agent_give_equal_answers() {
         assert!(!answer.is_empty(), "{query}");
         assert_eq!(rows(&mut agent.stored(&format!("{query} --at {sweep}"))), answer, "{query}");
     }
+}
+
+#[test]
+fn a_virtual_fabric_says_how_many_ports_it_may_lack() {
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::write(dir.path().join("config"), "vf = [{ name = 'default', pkey = 0x7fff }]").unwrap();
+    let run = |words: &str| rows(madsweep(words.split(' ')).current_dir(&dir)).remove(0);
+    run("run --fabric sim:fat-tree:4 --config config --store store --count 1 --smp-rate 2");
+    let (vf, traffic) = (run("pa vfs --store store"), run("pa traffic --vf default --store store"));
+    let unresolved = number(&vf, "unresolved_ports");
+    // Each adapter brings the switch port that faces it.
+    assert!(unresolved > 0 && number(&vf, "ports") + 2 * unresolved == 96, "{vf}");
+    assert_eq!(number(&traffic, "incomplete_ports"), unresolved);
 }
 
 #[test]

@@ -243,6 +243,8 @@ fn a_virtual_fabric_follows_the_maps_within_the_smp_budget() {
     let images = Vec::from_iter((0..60).map(|_| bench.sweep()));
     assert!(images.iter().all(|image| image.info.smps_sent <= RATE));
     let image = &images[59];
+    let unresolved = |image: &Image| image.topology.ports().iter().filter(|port| port.is_unresolved).count();
+    assert!(unresolved(&images[0]) > 0 && unresolved(image) == 0);
     let masks = |image: &Image, vf: usize, ports: &[(Guid, u8)]| {
         let masks = image.topology.vfs()[vf].vl_masks.as_ref().unwrap();
         Vec::from_iter(ports.iter().map(|&(node, port)| masks[row(image, node, port)]))

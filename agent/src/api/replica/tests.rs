@@ -36,6 +36,7 @@ fn topology(ports: u32) -> Arc<Topology> {
         mtu: Some(4096),
         peer: (at != 2).then_some(ports - 1 - at),
         is_host: at % 4 < 2,
+        is_unresolved: at % 3 == 1,
         word_bytes: 4,
         tick_bytes: (at != 0).then_some(8),
     };

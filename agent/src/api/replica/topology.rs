@@ -67,6 +67,7 @@ pub(super) fn write(out: &mut impl Write, topology: &Topology) -> io::Result<()>
             .column("mtu", |&row| ports[row].mtu.map(u64::from))
             .column("peer", |&row| ports[row].peer.map(u64::from))
             .column("is_host", |&row| ports[row].is_host)
+            .column("is_unresolved", |&row| ports[row].is_unresolved)
             .column("word_bytes", |&row| u64::from(ports[row].word_bytes))
             .column("tick_bytes", |&row| ports[row].tick_bytes.map(u64::from));
         for (at, group) in user_groups(topology).chain(topology.vfs().iter().map(|vf| &vf.group)).enumerate()
@@ -148,6 +149,7 @@ fn read_ports(section: &Section, ports: &mut Vec<Port>) -> Result<()> {
     let (port_guid, lid) = (section.numbers("port_guid")?, section.optional::<u32>("lid")?);
     let (lmc, state, mtu) = (section.numbers("lmc")?, section.texts("state")?, section.optional("mtu")?);
     let (peer, is_host) = (section.optional("peer")?, section.flags("is_host")?);
+    let is_unresolved = section.flags("is_unresolved")?;
     let (word_bytes, tick_bytes) = (section.numbers("word_bytes")?, section.optional("tick_bytes")?);
     ports.extend(section.rows().map(|row| Port {
         node: node[row],
@@ -161,6 +163,7 @@ fn read_ports(section: &Section, ports: &mut Vec<Port>) -> Result<()> {
         mtu: mtu[row],
         peer: peer[row],
         is_host: is_host.value(row),
+        is_unresolved: is_unresolved.value(row),
         word_bytes: word_bytes[row],
         tick_bytes: tick_bytes[row],
     }));

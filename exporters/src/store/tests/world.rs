@@ -189,6 +189,7 @@ fn topology(absent: Option<u8>, down: Option<u8>, variant: u8) -> Arc<Topology> 
             lmc: 1,
             peer: Some(2 * at + 1),
             is_host: true,
+            is_unresolved: host % 3 == 0,
             ..link
         });
     }
