@@ -4,16 +4,14 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use analyzers::{Image, Ledger};
+use analyzers::Image;
 use exporters::metrics::{Metrics, PortSeries};
 use exporters::otlp::Exporter;
-use exporters::store::{self, Resume, Writer};
-use jiff::Timestamp;
-use rustix::thread::{sched_getaffinity, sched_setaffinity};
+use exporters::store::{Resume, Writer};
 
 use super::chore::Chore;
 use super::feed::{Consumer, Feed};
-use super::store::Store;
+use super::store::{Store, upkeep};
 use super::{Config, Error};
 use crate::api::replica::Replica;
 use crate::api::{Live, LiveSettings, Server};
@@ -22,7 +20,6 @@ use crate::query::acm;
 /// Beyond this, a series for each port is more than most collectors can take.
 const MAX_PORTS_WITH_SERIES: usize = 20_000;
 
-const UPKEEP_PERIOD: Duration = Duration::from_secs(300);
 const ACM_PERIOD: Duration = Duration::from_secs(10);
 /// For all the last flushes. By default systemd kills after 90 s.
 const FLUSH_WAIT: Duration = Duration::from_secs(60);
@@ -70,8 +67,8 @@ impl<'a> Outputs<'a> {
     /// Comes before the first discovery, so that a locked store or a taken address is noticed at once.
     pub fn open(config: &'a Config) -> Result<(Outputs<'a>, Resume), Error> {
         let writer = config.store.as_deref().map(|dir| Writer::open(dir, &config.name)).transpose()?;
-        let fresh = || Resume { next_sweep: 1, epoch: 0, ledger: Ledger::default() };
-        let (resume, metrics) = (writer.as_ref().map_or_else(fresh, Writer::resume), Arc::default());
+        let (resume, metrics) =
+            (writer.as_ref().map_or_else(Resume::default, Writer::resume), Arc::default());
         let (live, _server) = match listen(config, Arc::clone(&metrics)) {
             Ok(front) => front.unzip(),
             Err(error) => {
@@ -107,7 +104,7 @@ impl<'a> Outputs<'a> {
         self.ports = ports;
         if let Some(store) = self.store.clone() {
             self.feed("store", store)?;
-            self.chores.push(Chore::spawn("upkeep", UPKEEP_PERIOD, upkeep(self.config, cpu))?);
+            self.chores.push(upkeep::spawn(self.config, cpu)?);
         }
         self.live.clone().map_or(Ok(()), |live| self.feed("history", live))
     }
@@ -172,24 +169,6 @@ fn listen(
     let server = Server::spawn(settings, Arc::clone(&live), Arc::new(text))?;
     tracing::info!("listening on http://{}", server.address());
     Ok(Some((live, server)))
-}
-
-/// Compaction, rollups and retention, at a low priority and on any CPU but the sweep's.
-fn upkeep(config: &Config, cpu: usize) -> impl FnMut(&AtomicBool) -> Result<(), String> + use<> {
-    let (dir, name, policy) =
-        (config.store.clone().unwrap_or_default(), config.name.clone(), config.policy.clone());
-    move |stop| {
-        // With only one CPU this is refused, and the priority has to do.
-        let _ = sched_getaffinity(None).and_then(|mut cpus| {
-            cpus.unset(cpu);
-            sched_setaffinity(None, &cpus)
-        });
-        let _ = rustix::process::setpriority_process(None, 19);
-        match store::maintain(&dir, &name, &policy, Timestamp::now(), stop) {
-            Ok(done) => done.damaged.first().map_or(Ok(()), |error| Err(error.to_string())),
-            Err(error) => Err(format!("the store's upkeep failed: {error}")),
-        }
-    }
 }
 
 fn read_acm(server: acm::Server, metrics: Arc<Metrics>) -> impl FnMut(&AtomicBool) -> Result<(), String> {

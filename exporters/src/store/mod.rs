@@ -10,6 +10,7 @@ mod layout;
 mod pieces;
 mod reader;
 mod readings;
+mod resume;
 mod samples;
 mod seam;
 mod state;
@@ -24,8 +25,9 @@ pub use error::StoreError;
 pub use inspect::{Verified, fabrics, info, verify};
 pub use layout::state_dir;
 pub use reader::{Extent, Reader, Span};
+pub use resume::Resume;
 pub use upkeep::{Keep, Maintained, Policy, Rollup, maintain};
-pub use writer::{Resume, Writer};
+pub use writer::Writer;
 
 /// The format that this release writes, and the newest that it reads.
 const FORMAT: u32 = 1;

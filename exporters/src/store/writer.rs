@@ -15,6 +15,7 @@ use super::file::BatchWriter;
 use super::grid::{self, Entry, GridWriter, Order};
 use super::layout::{Layout, Table, date_of};
 use super::readings::{self, Recorded};
+use super::resume::Resume;
 use super::state::State;
 use super::sweeps::{self, Anchors};
 use super::topology::{self, Catalog};
@@ -29,14 +30,6 @@ const MOST_SWEEPS: usize = 4096;
 const MOST_TOPOLOGY_FILES: usize = 120;
 /// The ids that a crash skips. Half of them outlast any stall of the store's thread.
 const RESERVED_IDS: u64 = 1_000_000;
-
-/// Where an earlier run left off.
-#[derive(Clone, Debug)]
-pub struct Resume {
-    pub next_sweep: u64,
-    pub epoch: u64,
-    pub ledger: Ledger,
-}
 
 pub struct Writer {
     pub(super) state: State,
@@ -106,7 +99,7 @@ impl Writer {
     }
 
     pub fn resume(&self) -> Resume {
-        Resume { next_sweep: self.next_sweep, epoch: self.epoch, ledger: self.ledger.clone() }
+        Resume::read(&self.state.layout, self.next_sweep, self.epoch, self.ledger.clone())
     }
 
     /// Notes that a sweep id was given out.

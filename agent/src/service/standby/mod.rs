@@ -75,7 +75,7 @@ impl<'a> Role<'a> {
         outputs: &Outputs<'_>,
         resume: Resume,
     ) -> Result<(Role<'a>, Ledger), Error> {
-        let Resume { next_sweep, epoch, ledger } = resume;
+        let Resume { next_sweep, epoch, ledger, .. } = resume;
         let lead = |epoch: u64| Role::Lead(Term::begin(config, outputs, next_sweep, epoch));
         let (Some(of), Some(dir), Some(store)) = (&config.standby_of, &config.store, outputs.store.clone())
         else {

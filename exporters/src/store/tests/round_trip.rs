@@ -209,3 +209,29 @@ fn a_delta_from_another_reading_than_the_standbys_last_is_null() {
     assert!(nulls > 0);
     assert_eq!(problems(&own), []);
 }
+
+#[test]
+fn a_restart_resumes_the_topology_and_when_its_links_went_down() {
+    let (dir, mut writer) = new_store();
+    assert!(writer.resume().topology.is_none());
+    let mut world = World::new(3);
+    let mut images = record(&mut writer, &mut world, 5, 5);
+    let is_down = |image: &Image, row: usize| !image.topology.ports()[row].state.is_linked();
+    while images.last().is_some_and(|image| !(0..image.topology.len()).any(|row| is_down(image, row))) {
+        images.extend(record(&mut writer, &mut world, 1, 1));
+    }
+    writer.close().unwrap();
+    let newest = images.last().unwrap();
+
+    let resume = Writer::open(dir.path(), FABRIC).unwrap().resume();
+    assert_eq!(resume.topology.as_ref(), Some(&newest.topology));
+    assert_eq!(resume.down_since.len(), 2);
+    for since in resume.down_since.values() {
+        assert!((images[0].info.started..newest.info.started).contains(since), "{since}");
+    }
+
+    for path in files(&dir, Table::Topology) {
+        fs::write(path, "damaged").unwrap();
+    }
+    assert!(Writer::open(dir.path(), FABRIC).unwrap().resume().topology.is_none());
+}

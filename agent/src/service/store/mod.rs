@@ -1,5 +1,7 @@
 //! The store as a consumer of images, through a disk's failures.
 
+pub(super) mod upkeep;
+
 use std::sync::{Arc, Mutex, OnceLock};
 
 use analyzers::Image;
