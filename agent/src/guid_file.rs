@@ -4,13 +4,25 @@ use std::collections::HashMap;
 
 use mad_codec::Guid;
 
-/// An error begins with the line's number, as do those of [`m_keys`].
-pub fn names(text: &str) -> Result<HashMap<Guid, String>, String> {
+/// What a file's good lines say. Of two lines for one GUID, the first counts.
+#[derive(Debug)]
+pub struct Parsed<T> {
+    pub values: HashMap<Guid, T>,
+    /// What is wrong with each of the other lines. Each begins with the line's number.
+    pub problems: Vec<String>,
+}
+
+pub fn names(text: &str) -> Parsed<String> {
     by_guid(text, name)
 }
 
+/// A bad line is an error, since its port would be sent a wrong key. It begins with the line's number.
 pub fn m_keys(text: &str) -> Result<HashMap<Guid, u64>, String> {
-    by_guid(text, m_key)
+    let parsed = by_guid(text, m_key);
+    match parsed.problems.into_iter().next() {
+        Some(problem) => Err(problem),
+        None => Ok(parsed.values),
+    }
 }
 
 /// As OpenSM reads one: hex after `0x`, otherwise decimal.
@@ -25,24 +37,23 @@ fn name(text: &str) -> Result<String, String> {
         Some(quoted) => quoted.split_once(['"', '”']).ok_or("the name's closing quote is missing")?.0,
         None => text.split('#').next().unwrap_or_default().trim(),
     };
-    if name.is_empty() { Err("the GUID has no name after it".to_owned()) } else { Ok(name.to_owned()) }
+    if name.trim().is_empty() { Err("the GUID has no name after it".to_owned()) } else { Ok(name.to_owned()) }
 }
 
-/// Of two lines for one GUID, the first counts.
-fn by_guid<T>(text: &str, value: fn(&str) -> Result<T, String>) -> Result<HashMap<Guid, T>, String> {
-    let mut values = HashMap::new();
+fn by_guid<T>(text: &str, value: fn(&str) -> Result<T, String>) -> Parsed<T> {
+    let mut parsed = Parsed { values: HashMap::new(), problems: Vec::new() };
     for (number, line) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r']).map(str::trim)) {
         if line.is_empty() || line.starts_with('#') {
             continue;
         }
         let (guid, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
         let guid = guid.parse::<Guid>().map_err(|error| format!("{error}, or start a comment with #"));
-        let (guid, value) = guid
-            .and_then(|guid| Ok((guid, value(rest.trim())?)))
-            .map_err(|problem| format!("line {number}: {problem}"))?;
-        values.entry(guid).or_insert(value);
+        match guid.and_then(|guid| Ok((guid, value(rest.trim())?))) {
+            Ok((guid, value)) => _ = parsed.values.entry(guid).or_insert(value),
+            Err(problem) => parsed.problems.push(format!("line {number}: {problem}")),
+        }
     }
-    Ok(values)
+    parsed
 }
 
 #[cfg(test)]
@@ -51,13 +62,34 @@ mod tests {
 
     #[test]
     fn a_name_map_as_people_save_it() {
-        let expected = Ok([(Guid(0xa1), "leaf #1".to_owned()), (Guid(0xb2), "core 2".to_owned())].into());
-        assert_eq!(names("# row 4\n0x00a1 \"leaf #1\" # new\n\n0xb2 core 2 # old\n"), expected);
-        assert_eq!(names("0X00A1\t\"leaf #1\"\r\n  0xB2\tcore 2\r\n0xa1 again"), expected);
-        assert_eq!(
-            names("0xa1 x\n0xb2 \"open\n").unwrap_err(),
-            "line 2: the name's closing quote is missing"
-        );
-        assert!(names("Switch names\n").unwrap_err().starts_with("line 1: \"Switch\" is not a GUID"));
+        let expected = HashMap::from([(Guid(0xa1), "leaf #1".to_owned()), (Guid(0xb2), "core 2".to_owned())]);
+        for text in [
+            "# row 4\n0x00a1 \"leaf #1\" # new\n\n0xb2 core 2 # old\n",
+            "0X00A1\t\"leaf #1\"\r\n  0xB2\tcore 2\r\n0xa1 again",
+        ] {
+            let parsed = names(text);
+            assert_eq!(parsed.values, expected);
+            assert!(parsed.problems.is_empty(), "{:?}", parsed.problems);
+        }
+    }
+
+    #[test]
+    fn a_bad_line_loses_only_its_own_name() {
+        let cases = [
+            ("0xb2\t# spare", "line 2: the GUID has no name after it"),
+            ("0xb2 \"\"", "line 2: the GUID has no name after it"),
+            ("0xb2 \"open", "line 2: the name's closing quote is missing"),
+            ("Switch names", "line 2: \"Switch\" is not a GUID"),
+        ];
+        for (line, problem) in cases {
+            let parsed = names(&format!("0xa1 first\n{line}\n0xc3 last\n"));
+            assert_eq!(parsed.values, [(Guid(0xa1), "first".into()), (Guid(0xc3), "last".into())].into());
+            assert!(parsed.problems.len() == 1 && parsed.problems[0].starts_with(problem), "{parsed:?}");
+        }
+    }
+
+    #[test]
+    fn a_bad_key_is_an_error() {
+        assert!(m_keys("0xa1 0x1\n0xb2 secret\n").unwrap_err().starts_with("line 2: an M_Key is"));
     }
 }

@@ -10,6 +10,7 @@ mod host_list;
 mod image;
 mod lanes;
 mod ledger;
+pub mod notes;
 pub mod query;
 mod readings;
 mod scoring;

@@ -1,7 +1,7 @@
 //! Builds an Arrow batch column by column from a list of rows, and reads one back cell by cell.
 
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, io};
 
 use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch, RecordBatchOptions,
@@ -153,6 +153,13 @@ impl fmt::Display for Value<'_> {
 
 /// An array of flat objects, one on each line.
 pub fn json(batch: &RecordBatch) -> String {
+    let mut text = Vec::new();
+    write_json(batch, &mut text).expect("a vector takes any bytes");
+    String::from_utf8(text).expect("JSON is text")
+}
+
+/// Writes [`json`] a row at a time.
+pub fn write_json(batch: &RecordBatch, out: &mut impl io::Write) -> io::Result<()> {
     struct Row<'a>(&'a RecordBatch, usize);
     impl serde::Serialize for Row<'_> {
         fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -160,11 +167,10 @@ pub fn json(batch: &RecordBatch) -> String {
             serializer.collect_map(columns.map(|(field, column)| (field.name(), Value::of(column, self.1))))
         }
     }
-    let mut text = vec![b'['];
+    out.write_all(b"[")?;
     for row in 0..batch.num_rows() {
-        text.extend_from_slice(if row == 0 { b"\n" } else { b",\n" });
-        serde_json::to_writer(&mut text, &Row(batch, row)).expect("the keys are text");
+        out.write_all(if row == 0 { b"\n" } else { b",\n" })?;
+        serde_json::to_writer(&mut *out, &Row(batch, row))?;
     }
-    text.extend_from_slice(if batch.num_rows() == 0 { b"]\n" } else { b"\n]\n" });
-    String::from_utf8(text).expect("JSON is text")
+    out.write_all(if batch.num_rows() == 0 { b"]\n" } else { b"\n]\n" })
 }

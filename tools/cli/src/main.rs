@@ -1,7 +1,11 @@
 //! The `madsweep` command.
 
+// `print!` and `eprint!` panic on a closed pipe; `render` has what to use instead.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
 mod commands;
 mod fabric;
+mod name_map;
 mod render;
 mod sweeping;
 mod text;
@@ -69,7 +73,8 @@ impl std::error::Error for Usage {}
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false);
+    // A failure to log would be reported on standard error too, with a panic if that is closed.
+    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false);
     // A terminal shows lines as they come, and the journal has its own clock.
     match io::stderr().is_terminal() || std::env::var_os("JOURNAL_STREAM").is_some() {
         true => log.without_time().init(),
@@ -93,10 +98,9 @@ fn main() -> ExitCode {
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.is::<render::ReaderGone>() => ExitCode::SUCCESS,
         Err(error) => {
             // Our errors state their causes themselves, so the chain would only repeat them.
-            eprintln!("madsweep: {}", text::safe_lines(&error.to_string()));
+            render::err(format_args!("madsweep: {}\n", text::safe_lines(&error.to_string())));
             ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
         }
     }

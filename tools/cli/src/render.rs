@@ -1,17 +1,22 @@
-//! Prints any Arrow batch as a table or CSV, or as the JSON that the API serves.
+//! Prints any Arrow batch as a table or CSV, or as the JSON that the API serves, a row at a time.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, StdoutLock, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use analyzers::table::{Value, json};
-use anyhow::{Result, anyhow};
+use analyzers::notes;
+use analyzers::table::{Value, write_json};
+use anyhow::{Result, bail};
 use arrow::array::RecordBatch;
-use comfy_table::{CellAlignment, Table, presets};
 
 use crate::text;
 
 /// A short answer with more columns than this is easier to read on its side.
 const WIDE: usize = 16;
+/// The spaces between two columns of a table.
+const GAP: usize = 2;
+
+static READER_GONE: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -21,65 +26,110 @@ pub enum Format {
     Csv,
 }
 
-/// Standard output was closed, as `head` does when it has read enough.
-#[derive(Debug)]
-pub struct ReaderGone;
-
-impl Display for ReaderGone {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("standard output was closed")
-    }
+/// Whether output was lost because standard output was closed, as `head` does when it has read enough.
+pub fn reader_is_gone() -> bool {
+    READER_GONE.load(Ordering::Relaxed)
 }
 
-impl std::error::Error for ReaderGone {}
+/// A closed pipe ends the output and is no error, so that the command goes on to its own exit status.
+fn to_stdout(write: impl FnOnce(&mut BufWriter<StdoutLock<'_>>) -> io::Result<()>) -> Result<()> {
+    let mut stdout = BufWriter::new(io::stdout().lock());
+    match write(&mut stdout).and_then(|()| stdout.flush()) {
+        Ok(()) => {}
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => READER_GONE.store(true, Ordering::Relaxed),
+        Err(error) => bail!("cannot write to standard output: {error}"),
+    }
+    Ok(())
+}
 
 /// Writes to standard output. Unlike `print!` it does not panic if that fails.
 pub fn out(text: impl Display) -> Result<()> {
-    let mut stdout = io::BufWriter::new(io::stdout().lock());
-    write!(stdout, "{text}").and_then(|()| stdout.flush()).map_err(|error| match error.kind() {
-        io::ErrorKind::BrokenPipe => ReaderGone.into(),
-        _ => anyhow!("cannot write to standard output: {error}"),
-    })
+    to_stdout(|stdout| write!(stdout, "{text}"))
 }
 
+/// Writes to standard error. If that fails, there is nowhere left to say so.
+pub fn err(text: impl Display) {
+    _ = write!(io::stderr(), "{text}");
+}
+
+/// Prints the rows and their notes. The notes of JSON and CSV go to standard error.
 pub fn print(batch: &RecordBatch, format: Format) -> Result<()> {
-    out(match format {
-        Format::Table => table(batch),
-        Format::Json => json(batch),
-        Format::Csv => csv(batch)?,
-    })
-}
-
-fn names(batch: &RecordBatch) -> impl Iterator<Item = &String> {
-    batch.schema_ref().fields().iter().map(|field| field.name())
-}
-
-pub fn table(batch: &RecordBatch) -> String {
-    let cell = |column: usize, row: usize| match Value::of(batch.column(column), row) {
-        Value::Null => "-".to_owned(),
-        Value::Float(value) if value.abs() >= 1000.0 => format!("{value:.0}"),
-        Value::Float(value) => format!("{value:.1}"),
-        value => text::safe(&value.to_string()).into_owned(),
-    };
-    let (rows, columns) = (0..batch.num_rows(), 0..batch.num_columns());
-    let mut table = Table::new();
-    table.load_preset(presets::NOTHING);
-    if columns.len() > WIDE && (1..=4).contains(&rows.len()) {
-        for (column, name) in names(batch).enumerate() {
-            table.add_row([name.clone()].into_iter().chain(rows.clone().map(|row| cell(column, row))));
-        }
-    } else {
-        table.set_header(names(batch));
-        table.add_rows(rows.map(|row| columns.clone().map(move |column| cell(column, row))));
-        let numbers =
-            table.column_iter_mut().zip(batch.columns()).filter(|(_, of)| of.data_type().is_numeric());
-        numbers.for_each(|(column, _)| column.set_cell_alignment(CellAlignment::Right));
+    to_stdout(|stdout| match format {
+        Format::Table => write_table(batch, stdout),
+        Format::Json => write_json(batch, stdout),
+        Format::Csv => write_csv(batch, stdout),
+    })?;
+    match format {
+        Format::Table => out(note_lines(batch))?,
+        Format::Json | Format::Csv => err(note_lines(batch)),
     }
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    table.trim_fmt() + "\n"
+    Ok(())
 }
 
-fn csv(batch: &RecordBatch) -> Result<String> {
+pub fn note_lines(batch: &RecordBatch) -> String {
+    notes::of(batch).map(|note| format!("Note: {}.\n", text::safe(note))).collect()
+}
+
+/// The rows as a table, without their notes.
+pub fn table(batch: &RecordBatch) -> String {
+    let mut text = Vec::new();
+    write_table(batch, &mut text).expect("a vector takes any bytes");
+    String::from_utf8(text).expect("every cell is text")
+}
+
+fn write_table(batch: &RecordBatch, out: &mut impl Write) -> io::Result<()> {
+    // Row 0 is the heading.
+    let cell = |row: usize, column: usize| {
+        if row == 0 {
+            return batch.schema_ref().field(column).name().clone();
+        }
+        match Value::of(batch.column(column), row - 1) {
+            Value::Null => "-".to_owned(),
+            Value::Float(value) if value.abs() >= 1000.0 => format!("{value:.0}"),
+            Value::Float(value) => format!("{value:.1}"),
+            Value::Text(text) => text::safe(text).into_owned(),
+            value => value.to_string(),
+        }
+    };
+    let rows = batch.num_rows() + 1;
+    if batch.num_columns() > WIDE && (1..=4).contains(&batch.num_rows()) {
+        return write_grid(out, batch.num_columns(), &vec![false; rows], |line, place| cell(place, line));
+    }
+    let is_number: Vec<bool> = batch.columns().iter().map(|column| column.data_type().is_numeric()).collect();
+    write_grid(out, rows, &is_number, cell)
+}
+
+/// Makes each cell twice, to measure it and to write it, and so holds no more than one line.
+fn write_grid(
+    out: &mut impl Write,
+    lines: usize,
+    aligns_right: &[bool],
+    cell: impl Fn(usize, usize) -> String,
+) -> io::Result<()> {
+    let widest = |column: usize| (0..lines).map(|line| width(&cell(line, column))).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..aligns_right.len()).map(widest).collect();
+    let mut text = String::new();
+    for line in 0..lines {
+        text.clear();
+        for (column, &is_right) in aligns_right.iter().enumerate() {
+            let cell = cell(line, column);
+            let spare = widths[column] - width(&cell);
+            let before = if is_right { spare } else { 0 };
+            text.extend(std::iter::repeat_n(' ', before));
+            text.push_str(&cell);
+            text.extend(std::iter::repeat_n(' ', spare - before + GAP));
+        }
+        writeln!(out, "{}", text.trim_end())?;
+    }
+    Ok(())
+}
+
+/// The terminal columns that `text` takes.
+fn width(text: &str) -> usize {
+    if text.is_ascii() { text.len() } else { ratatui::text::Span::raw(text).width() }
+}
+
+fn write_csv(batch: &RecordBatch, out: &mut impl Write) -> io::Result<()> {
     let cell = |value: Value<'_>| match value {
         // A spreadsheet would run these as formulas.
         Value::Text(text) if text.trim_start().starts_with(['=', '+', '-', '@']) => {
@@ -87,12 +137,18 @@ fn csv(batch: &RecordBatch) -> Result<String> {
         }
         value => text::safe(&value.to_string()).into_owned(),
     };
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(names(batch))?;
+    // The crate's own conversion would hide that a pipe was closed.
+    let cause = |error: csv::Error| match error.kind() {
+        csv::ErrorKind::Io(cause) => io::Error::new(cause.kind(), error),
+        _ => io::Error::other(error),
+    };
+    let mut writer = csv::Writer::from_writer(out);
+    writer.write_record(batch.schema_ref().fields().iter().map(|field| field.name())).map_err(cause)?;
     for row in 0..batch.num_rows() {
-        writer.write_record(batch.columns().iter().map(|column| cell(Value::of(column, row))))?;
+        let cells = batch.columns().iter().map(|column| cell(Value::of(column, row)));
+        writer.write_record(cells).map_err(cause)?;
     }
-    Ok(String::from_utf8(writer.into_inner()?)?)
+    writer.flush()
 }
 
 #[cfg(test)]
@@ -106,11 +162,24 @@ mod tests {
             .column("name", |row| row.0)
             .column("rate", |row| row.1)
             .finish();
-        assert_eq!(csv(&batch).unwrap(), "name,rate\n'=cmd|' /C calc'!A0,1.26\n\"a,\"\"b\"\"\\u{1b}[2J\",\n");
+        let mut csv = Vec::new();
+        write_csv(&batch, &mut csv).unwrap();
+        assert_eq!(
+            String::from_utf8(csv).unwrap(),
+            "name,rate\n'=cmd|' /C calc'!A0,1.26\n\"a,\"\"b\"\"\\u{1b}[2J\",\n"
+        );
         assert_eq!(
             table(&batch),
             "name                rate\n=cmd|' /C calc'!A0   1.3\na,\"b\"\\u{1b}[2J         -\n"
         );
-        assert!(json(&batch).contains(r#"{"name":"a,\"b\"\u001b[2J","rate":null}"#));
+        assert!(analyzers::table::json(&batch).contains(r#"{"name":"a,\"b\"\u001b[2J","rate":null}"#));
+    }
+
+    #[test]
+    fn columns_line_up_beside_wide_characters() {
+        let rows = [("交换机", 7usize), ("né", 12_345)];
+        let batch =
+            analyzers::table::Table::new(&rows).column("name", |row| row.0).column("n", |row| row.1).finish();
+        assert_eq!(table(&batch), "name        n\n交换机      7\nné      12345\n");
     }
 }

@@ -16,7 +16,7 @@ use jiff::{Span, SpanRelativeTo};
 use mad_codec::Guid;
 
 use crate::fabric::FabricArgs;
-use crate::text;
+use crate::{name_map, text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 enum Method {
@@ -32,7 +32,7 @@ pub struct DiscoveryArgs {
     discover: Method,
     /// Names for nodes, in infiniband-diags' format: a node GUID and a name on each line
     #[arg(long, value_name = "FILE")]
-    node_name_map: Option<PathBuf>,
+    pub node_name_map: Option<PathBuf>,
     /// The subnet's M_Key. Others can see a command line, so prefer the config or --guid2mkey
     #[arg(long, value_name = "KEY", value_parser = guid_file::m_key)]
     m_key: Option<u64>,
@@ -70,7 +70,7 @@ impl DiscoveryArgs {
     }
 
     pub fn names(&self) -> Result<HashMap<Guid, String>> {
-        by_guid(self.node_name_map.as_deref(), "the node name map", guid_file::names)
+        name_map::read(self.node_name_map.as_deref())
     }
 }
 

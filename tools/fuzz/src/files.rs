@@ -23,7 +23,7 @@ pub fn files(input: &[u8]) -> Vec<&'static str> {
         ("definitions", toml::from_str(text).ok().map(define)),
         ("hosts", text.parse::<HostList>().ok().map(|hosts| _ = black_box(hosts.matches(text)))),
         ("at", text.parse::<At>().ok().map(|at| assert_eq!(at.to_string().parse(), Ok(at)))),
-        ("names", guid_file::names(text).ok().map(drop)),
+        ("names", guid_file::names(text).problems.is_empty().then_some(())),
         ("keys", guid_file::m_keys(text).ok().map(drop)),
     ];
     verdicts.into_iter().filter_map(|(parser, accepted)| accepted.map(|()| parser)).collect()

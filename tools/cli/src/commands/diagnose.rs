@@ -9,7 +9,6 @@ use anyhow::Result;
 use super::pa::failure;
 use super::pa::source::Source;
 use crate::render::{self, Format};
-use crate::text;
 
 const WIDEST: usize = 110;
 
@@ -38,15 +37,13 @@ pub fn run(args: Args) -> Result<()> {
         flags.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
     let findings = args.source.open()?.survey("diagnose", &parameters).map_err(failure)?;
     match args.format {
-        Some(format) => render::print(&findings, format)?,
+        Some(format) => render::print(&findings, format),
         None => {
             let columns =
                 rustix::termios::tcgetwinsize(std::io::stdout()).map(|size| usize::from(size.ws_col));
             let width =
                 columns.ok().filter(|&columns| columns > 0).map_or(WIDEST, |columns| columns.min(WIDEST));
-            render::out(prose::report(&findings, width))?
+            render::out(prose::report(&findings, width) + &render::note_lines(&findings))
         }
     }
-    prose::notes(&findings).for_each(|note| eprintln!("Note: {}.", text::safe(note)));
-    Ok(())
 }

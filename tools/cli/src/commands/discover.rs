@@ -11,7 +11,7 @@ use mad_codec::NodeType;
 use crate::fabric::FabricArgs;
 use crate::render::{self, Format};
 use crate::sweeping::DiscoveryArgs;
-use crate::text;
+use crate::{name_map, text};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,7 +25,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let labels = Labels { names: args.discovery.names()?, ..Labels::default() };
+    let names = match args.format {
+        Some(_) => args.discovery.names()?,
+        None => name_map::read_or_default(args.discovery.node_name_map.as_deref())?,
+    };
+    let labels = Labels { names, ..Labels::default() };
     let (settings, endpoint) = args.discovery.settings(&args.fabric)?;
     let (mut transport, words) = endpoint.open(args.fabric.io(), &settings.limits)?;
     let mut sweeper = Sweeper::new(transport.as_ref(), settings, labels, Ledger::default());

@@ -189,7 +189,7 @@ pub fn run(args: Args) -> Result<()> {
     let shown = answer.slice(0, answer.num_rows().min(most.unwrap_or(usize::MAX)));
     render::print(&if for_people { trimmed(&shown)? } else { shown.clone() }, args.format)?;
     if shown.num_rows() < answer.num_rows() {
-        eprintln!("These are only {TERMINAL_ROWS} rows; --start and --limit show more.");
+        render::err(format_args!("These are only {TERMINAL_ROWS} rows; --start and --limit show more.\n"));
     }
     Ok(())
 }

@@ -5,13 +5,13 @@ mod omnipath;
 mod sets;
 
 use agent::query::{self, Destination};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use mad_codec::link::Technology;
 use mad_codec::pma::ALL_PORTS;
 
 use super::smp::flags::{self, Address, Common};
-use crate::Usage;
+use crate::{Usage, render};
 use sets::{OPTIONAL, Optional};
 
 #[derive(clap::Args)]
@@ -106,6 +106,12 @@ fn reset_mask(text: &str) -> Result<u32, Usage> {
         0 => Err(Usage("a reset mask of 0 selects no counter; leave it out to reset them all".into())),
         mask => Ok(mask as u32),
     }
+}
+
+/// A reset after reading must not destroy counts that nobody got to see.
+fn check_shown() -> Result<()> {
+    ensure!(!render::reader_is_gone(), "standard output was closed, so the counters were not reset");
+    Ok(())
 }
 
 pub fn run(args: Args) -> Result<()> {

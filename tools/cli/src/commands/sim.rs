@@ -1,6 +1,6 @@
 //! `madsweep sim`.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::ErrorKind;
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Result, anyhow};
@@ -36,6 +36,6 @@ pub fn run(args: Args) -> Result<()> {
     for signal in [SIGINT, SIGTERM] {
         signal_hook::low_level::pipe::register(signal, signals.try_clone()?)?;
     }
-    writeln!(io::stdout(), "ready")?;
+    crate::render::out("ready\n")?;
     server.serve(stop).map_err(|error| anyhow!("the simulator stopped: {error}"))
 }

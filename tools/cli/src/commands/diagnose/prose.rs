@@ -10,11 +10,6 @@ fn about<'a>(findings: &'a RecordBatch, key: &str) -> &'a str {
     findings.schema_ref().metadata().get(key).map_or("", String::as_str)
 }
 
-/// What could not be judged.
-pub fn notes(findings: &RecordBatch) -> impl Iterator<Item = &str> {
-    about(findings, "notes").lines()
-}
-
 /// A local time, with its date unless that is the same as `beside`'s.
 pub fn clock(time: Timestamp, beside: Option<Timestamp>) -> String {
     let local = |time: Timestamp| time.to_zoned(TimeZone::system());

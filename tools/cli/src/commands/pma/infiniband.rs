@@ -46,6 +46,7 @@ pub(super) fn run(
         device.show(args, ports.clone(), add_up)?;
     }
     if args.reset_only || args.reset_after_read {
+        super::check_shown()?;
         device.ask(method::SET, &ports, |set, data| set.select(data, mask))?;
     }
     Ok(())

@@ -59,6 +59,7 @@ pub(super) fn run(
         show(&if add_up { sums(rows) } else { rows }, to, args)?;
     }
     if args.reset_only || args.reset_after_read {
+        super::check_shown()?;
         let mut mad = [0; MAD_BYTES];
         Clear { ports: Ports::from_iter(ports), counters: Clear::selected(mask.unwrap_or(u32::MAX)) }
             .encode(&mut mad);
