@@ -39,7 +39,7 @@ impl ApiError {
             "wrong_method" => 405,
             "freeze_limit" => 409,
             "too_large" => 413,
-            "not_ready" | "stalled" | "busy" => 503,
+            "not_ready" | "stalled" | "superseded" | "busy" => 503,
             _ => 500,
         }
     }

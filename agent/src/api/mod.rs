@@ -2,6 +2,7 @@
 //! and that API's client. `docs/api.md` describes the routes.
 
 mod client;
+mod connections;
 mod error;
 mod freezer;
 mod held;

@@ -10,14 +10,14 @@ use arrow::ipc::writer::StreamWriter;
 use axum::Router;
 use axum::body::{Bytes, HttpBody};
 use axum::extract::{Query, Request, State};
-use axum::http::header::{ACCEPT, ALLOW, AUTHORIZATION, CONTENT_TYPE, HOST, WWW_AUTHENTICATE};
+use axum::http::header::{ACCEPT, ALLOW, CONTENT_TYPE, HOST, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, uri::Authority};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::token::Token;
+use super::token::{self, Token};
 use super::{ARROW_STREAM, ApiError, Live, past};
 
 const JSON: &str = "application/json";
@@ -85,9 +85,7 @@ pub(super) fn is_local(host: &str) -> bool {
 
 impl Access {
     fn check(&self, method: &Method, headers: &HeaderMap) -> Result<(), ApiError> {
-        let bearer = header(headers, AUTHORIZATION).and_then(|value| value.split_once(' '));
-        let offered =
-            bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
+        let offered = token::offered(headers);
         let holds = |token: &Token| offered.is_some_and(|offered| token.is(offered));
         let reads = matches!(*method, Method::GET | Method::HEAD);
         match (holds(&self.full), self.read_only.as_ref().is_some_and(holds)) {
@@ -127,14 +125,17 @@ async fn guard(
 }
 
 async fn health(State(shared): State<Arc<Shared>>) -> Result<&'static str, ApiError> {
+    shared.live.replica.health()?;
     shared.live.health().map(|()| "ok\n")
 }
 
 async fn scrape(State(shared): State<Arc<Shared>>) -> Result<Response, ApiError> {
     let metrics = Arc::clone(&shared.metrics);
-    shared
-        .work(&shared.scrapes, "text/plain; version=0.0.4; charset=utf-8", move || Ok(metrics().into_bytes()))
-        .await
+    let place = Arc::clone(&shared.scrapes).acquire_owned().await;
+    let made = tokio::task::spawn_blocking(move || (metrics(), place).0).await;
+    // Unlike a query, a scrape is never refused because of what others leave unread.
+    let text = made.map_err(|error| ApiError::failed(format!("the scrape failed: {error}")))?;
+    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
 }
 
 /// A request's parameters, and the form that its answer is to take.
@@ -271,6 +272,8 @@ impl IntoResponse for ApiError {
 
 #[cfg(test)]
 mod tests {
+    use axum::http::header::AUTHORIZATION;
+
     use super::*;
 
     #[test]

@@ -5,13 +5,22 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use axum::http::HeaderMap;
+use axum::http::header::AUTHORIZATION;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::ApiError;
 
 const LENGTHS: std::ops::RangeInclusive<usize> = 16..=1024;
 
+#[derive(Clone)]
 pub(super) struct Token(String);
+
+/// The bearer token in a request's headers.
+pub(super) fn offered(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
 
 /// Where an agent keeps its token unless told otherwise, and so where its user's client looks.
 pub(super) fn default_path() -> Option<PathBuf> {

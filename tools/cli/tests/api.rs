@@ -7,7 +7,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use agent::api::{Live, LiveSettings, Server, Settings};
 use common::{fails, madsweep, rows, succeeds};
@@ -125,19 +125,55 @@ fn requests_connections_and_idle_time_are_bounded() {
     let settings =
         Settings { token_file, connections: 2, idle, ..Settings::new("127.0.0.1:0".parse().unwrap()) };
     let live = Arc::new(Live::new(LiveSettings::default()).unwrap());
-    let server = Server::spawn(settings, live, Arc::new(|| "x".repeat(64 << 20))).unwrap();
+    let server = Server::spawn(settings, live, Arc::new(String::new)).unwrap();
     let address = server.address().to_string();
     assert_eq!(send(&address, "GET /api/v1/pa/image", "").outcome(), "503 not_ready");
     assert_eq!(send(&address, "GET /healthz", &format!("Padding: {}\r\n", "x".repeat(40_000))).status, 431);
 
-    // Each of these takes both places, until the server gives up on it.
-    for stalling in ["GET /healthz HT", "GET /healthz HTTP/1.1\r\n\r\n", "GET /metrics HTTP/1.1\r\n\r\n"] {
-        let start = Instant::now();
-        let mut clients = [(); 2].map(|()| TcpStream::connect(&address).unwrap());
-        clients.iter_mut().for_each(|client| client.write_all(stalling.as_bytes()).unwrap());
-        assert_eq!(send(&address, "GET /healthz", "").outcome(), "503 not_ready");
-        assert!(start.elapsed() >= idle, "{stalling:?}: {:?}", start.elapsed());
+    let mut silent = TcpStream::connect(&address).unwrap();
+    silent.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+    assert_eq!(silent.read(&mut [0]).unwrap(), 0, "it is closed once it has been idle");
+}
+
+#[test]
+fn silent_clients_and_slow_readers_lock_nobody_out() {
+    let folder = tempfile::tempdir().unwrap();
+    let settings = Settings {
+        token_file: Some(folder.path().join("token")),
+        connections: 4,
+        // No connection ends by itself during the test.
+        idle: Duration::from_secs(3600),
+        ..Settings::new("127.0.0.1:0".parse().unwrap())
+    };
+    let live = Arc::new(Live::new(LiveSettings::default()).unwrap());
+    let server = Server::spawn(settings, live, Arc::new(|| "x".repeat(80 << 20))).unwrap();
+    let address = server.address().to_string();
+    let token = std::fs::read_to_string(folder.path().join("token")).unwrap();
+    let mut with_token = TcpStream::connect(&address).unwrap();
+    write!(
+        with_token,
+        "GET /metrics HTTP/1.1\r\nConnection: close\r\nAuthorization: Bearer {}\r\n\r\n",
+        token.trim()
+    )
+    .unwrap();
+    with_token.peek(&mut [0]).unwrap();
+
+    let mut stalled = Vec::new();
+    for sent in ["", "GET /healthz HT", "GET /healthz HTTP/1.1\r\n\r\n", "GET /metrics HTTP/1.1\r\n\r\n"] {
+        for _ in 0..20 {
+            let mut client = TcpStream::connect(&address).unwrap();
+            client.write_all(sent.as_bytes()).unwrap();
+            if sent.ends_with('\n') {
+                client.peek(&mut [0]).unwrap();
+            }
+            stalled.push(client);
+        }
+        assert_eq!(send(&address, "GET /healthz", "").outcome(), "503 not_ready", "{sent:?}");
+        assert_eq!(send(&address, "GET /api/v1/replica/state", "").status, 200, "{sent:?}");
+        assert_eq!(send(&address, "GET /api/v1/replica/next", "").status, 204, "{sent:?}");
+        assert_eq!(send(&address, "GET /metrics", "").body.len(), 80 << 20, "{sent:?}");
     }
+    assert!(std::io::copy(&mut with_token, &mut std::io::sink()).unwrap() > 80 << 20);
 }
 
 #[test]

@@ -20,7 +20,7 @@ use analyzers::{Image, PortKey, Restart};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{LiveSettings, lock};
+use super::{ApiError, LiveSettings, lock};
 pub(crate) use frame::Frame;
 pub(crate) use history::Mark;
 pub(crate) use primary::{Fault, Primary};
@@ -35,6 +35,9 @@ const KEPT_SAMPLES: usize = 1 << 16;
 const KEPT_SWEEPS: (usize, usize) = (4, 256);
 /// This long after a standby last asked, only the newest sweep is kept.
 const INTEREST: Duration = Duration::from_secs(60);
+
+/// Another sweeper says so each second. It counts as gone when it has not for this long.
+const RIVAL_MEMORY: Duration = Duration::from_secs(5);
 
 /// What an agent says of itself.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -82,6 +85,8 @@ pub(crate) struct Replica {
     swept: AtomicBool,
     recent: Mutex<Recent>,
     commit_wanted: AtomicBool,
+    /// The epoch of another agent that sweeps this fabric, and when it last said so.
+    rival: Mutex<Option<(u64, Instant)>>,
 }
 
 impl Replica {
@@ -96,6 +101,7 @@ impl Replica {
             swept: AtomicBool::default(),
             recent: Mutex::default(),
             commit_wanted: AtomicBool::default(),
+            rival: Mutex::default(),
         }
     }
 
@@ -134,6 +140,30 @@ impl Replica {
     /// True, once, when a standby waits for the store's next commit.
     pub fn wants_commit(&self) -> bool {
         self.commit_wanted.swap(false, Relaxed)
+    }
+
+    /// Only a client that can read this agent's state knows its `run`. A web page cannot.
+    fn note_rival(&self, run: i64, epoch: u64) {
+        if run == lock(&self.state).run {
+            *lock(&self.rival) = Some((epoch, Instant::now()));
+        }
+    }
+
+    /// The epoch of another agent that has lately said that it sweeps this fabric too.
+    pub fn rival_epoch(&self) -> Option<u64> {
+        lock(&self.rival).filter(|(_, at)| at.elapsed() < RIVAL_MEMORY).map(|(epoch, _)| epoch)
+    }
+
+    /// Of two sweepers, the one that should give way is not healthy.
+    pub(super) fn health(&self) -> Result<(), ApiError> {
+        let state = self.state();
+        match self.rival_epoch() {
+            Some(epoch) if state.leads && epoch >= state.epoch => Err(ApiError::new(
+                "superseded",
+                format!("another agent sweeps this fabric too, under epoch {epoch}; see the agent's log"),
+            )),
+            _ => Ok(()),
+        }
     }
 
     fn state(&self) -> State {

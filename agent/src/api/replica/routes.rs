@@ -4,19 +4,18 @@ use std::sync::Arc;
 
 use analyzers::query::QueryError;
 use axum::Router;
-use axum::body::Bytes;
 use axum::extract::{Path, Query, State};
 use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 
 use super::{Mark, Next, Replica};
 use crate::api::ApiError;
 
-/// The answers that are being made or read. They have no part in the queries' limits.
+/// The answers that are being made. They have no part in the queries' limits.
 const ANSWERS_AT_ONCE: usize = 2;
 
 #[derive(Default, Deserialize)]
@@ -28,6 +27,9 @@ struct Parameters {
     skip: bool,
     path: String,
     offset: u64,
+    /// The epoch under which the asker sweeps too, and the run of this agent that it has seen.
+    rival_epoch: Option<u64>,
+    run: Option<i64>,
 }
 
 type Shared = (Arc<Replica>, Arc<Semaphore>);
@@ -37,31 +39,25 @@ pub(in crate::api) fn routes<S: Clone + Send + Sync + 'static>(replica: Arc<Repl
     Router::new().route("/api/v1/replica/{what}", get(serve)).with_state(shared)
 }
 
-/// Keeps its place until it has been sent.
-struct Answer(Vec<u8>, #[expect(dead_code, reason = "it is only dropped")] Option<OwnedSemaphorePermit>);
-
-impl AsRef<[u8]> for Answer {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
 async fn serve(
     State((replica, places)): State<Shared>,
     Path(what): Path<String>,
     uri: Uri,
 ) -> Result<Response, ApiError> {
+    let Query::<Parameters>(parameters) =
+        Query::try_from_uri(&uri).map_err(|error| QueryError::InvalidParameter(error.body_text()))?;
     // A standby that waits for this takes over, so it queues behind nothing.
     if what == "state" {
+        if let (Some(run), Some(epoch)) = (parameters.run, parameters.rival_epoch) {
+            replica.note_rival(run, epoch);
+        }
         return Ok(json(&replica.state()).into_response());
     }
-    let Query(parameters) =
-        Query::try_from_uri(&uri).map_err(|error| QueryError::InvalidParameter(error.body_text()))?;
     let place = places.acquire_owned().await.ok();
-    let made = tokio::task::spawn_blocking(move || (answer(&replica, &what, parameters), place)).await;
-    let (made, place) = made.map_err(|error| ApiError::failed(format!("the answer failed: {error}")))?;
+    let made = tokio::task::spawn_blocking(move || (answer(&replica, &what, parameters), place).0).await;
+    let made = made.map_err(|error| ApiError::failed(format!("the answer failed: {error}")))?;
     let (status, bytes) = made?;
-    Ok((status, Bytes::from_owner(Answer(bytes, place))).into_response())
+    Ok((status, bytes).into_response())
 }
 
 fn answer(replica: &Replica, what: &str, asked: Parameters) -> Result<(StatusCode, Vec<u8>), ApiError> {
