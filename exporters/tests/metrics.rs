@@ -52,7 +52,9 @@ fn everything() -> Metrics {
     fabric.cable([(0, HOSTILE), (1, "")]);
     fabric.counters = CounterSet::ALL;
     metrics.observe(&fabric.sweep());
+    fabric.link_quality = Some(4);
     metrics.observe(&fabric.set(host(0), SymbolErrors, 5).set(host(0), XmitBytes, 1000).sweep());
+    metrics.has_rival(false);
     metrics.round_trips(&[(0.99, Duration::from_micros(250))]);
     metrics.images_dropped("store", 2);
     metrics.acm(None, "resolve", 3);
@@ -209,6 +211,60 @@ fn the_agents_counters_add_up_and_ibacms_survive_its_restart() {
         ("madsweep.mad.round_trip", 0.00025),
     ];
     assert_eq!(expected.map(|(name, _)| (name, value(&metrics, name, &[]).unwrap())), expected);
+}
+
+#[test]
+fn each_counter_and_gauge_of_a_port_has_a_series_of_its_own() {
+    let mut all = points(&everything());
+    all.retain(|point| point.attributes.get("hw.id") == Some(&host(0).to_string()));
+    let counters = all.iter().filter(|point| point.kind == "Counter");
+    let distinct: BTreeSet<_> = counters.map(|point| (&point.name, &point.attributes)).collect();
+    assert_eq!(distinct.len(), mad_codec::Counter::COUNT);
+    let notices = all.iter().filter(|point| point.name == "madsweep.port.congestion.notices");
+    let notices: Vec<_> = notices.map(|point| point.attributes["madsweep.counter"].as_str()).collect();
+    assert_eq!(notices, ["rcv_fecn", "rcv_becn", "mark_fecn"]);
+    assert!(all.iter().any(|point| point.name == "madsweep.port.link_quality" && point.value == 4.0));
+}
+
+#[test]
+fn ports_have_series_while_the_fabric_is_small_whatever_it_was_at_the_start() {
+    let mut fabric = Fabric::new(1);
+    let metrics = Metrics::new("f", PortSeries::BySize);
+    for (hosts, with_series, omitted) in [(1, 2, 0.0), (10_001, 0, 20_002.0), (3, 6, 0.0)] {
+        fabric.cable((0..hosts).map(|n| (n, format!("host-{n}"))));
+        metrics.observe(&fabric.set(host(0), SymbolErrors, 100 + hosts).sweep());
+        assert_eq!(metrics.prometheus().matches("\nhw_network_up{").count(), with_series);
+        assert_eq!(value(&metrics, "madsweep.omitted.ports", &[]), Some(omitted));
+    }
+}
+
+#[test]
+fn only_the_first_thousand_groups_have_series_and_the_rest_are_counted() {
+    let mut fabric = Fabric::new(1);
+    let metrics = Metrics::new("f", PortSeries::None);
+    fabric.add_groups(1500);
+    let image = fabric.sweep();
+    metrics.observe(&image);
+    let exported: BTreeSet<String> =
+        points(&metrics).iter().filter_map(|point| point.attributes.get("madsweep.group").cloned()).collect();
+    let (first, rest) = image.topology.groups().split_at(1000);
+    assert_eq!(exported, first.iter().map(|group| group.name.clone()).collect());
+    assert_eq!(value(&metrics, "madsweep.omitted.groups", &[]), Some(rest.len() as f64));
+}
+
+#[test]
+fn an_agent_that_stops_sweeping_keeps_only_its_own_counters() {
+    let metrics = everything();
+    assert_eq!(value(&metrics, "madsweep.epoch", &[]), Some(0.0));
+    metrics.withdraw();
+    for point in points(&metrics) {
+        let is_own =
+            point.kind != "Gauge" && !point.name.contains(".group.") && !point.name.contains(".acm.");
+        assert!(is_own && !point.attributes.contains_key("hw.id"), "{point:?}");
+    }
+    assert_eq!(value(&metrics, "madsweep.sweeps", &[]), Some(2.0));
+    metrics.observe(&Fabric::new(1).set(host(0), SymbolErrors, 90).sweep());
+    assert_eq!(errors(&metrics, host(0)), Some((0.0, time_of(1), time_of(1))));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mad_codec::Counter;
 use madsweep_exporters::metrics::{Metrics, PortSeries};
@@ -46,6 +46,37 @@ fn spawn(url: &str, env: Env<'_>, metrics: &Arc<Metrics>) -> Exporter {
 
 fn export_once(url: &str, env: Env<'_>, metrics: &Arc<Metrics>) -> Result<(), String> {
     spawn(url, env, metrics).finish().map_err(|error| error.to_string())
+}
+
+fn own_counter(metrics: &Metrics, name: &str) -> u64 {
+    let text = metrics.prometheus();
+    let line = text.lines().find(|line| line.starts_with(name)).unwrap();
+    line.rsplit(' ').next().unwrap().parse().unwrap()
+}
+
+#[test]
+fn a_200_that_is_no_otlp_response_is_a_failure() {
+    let outcome = |reply: fn() -> Reply| {
+        let collector = Collector::start(move |_| reply());
+        export_once(&collector.url(), &[], &swept(1))
+    };
+    let foreign: [fn() -> Reply; 7] = [
+        || Reply::Typed("text/html; charset=utf-8", b"<html>Sign in</html>"),
+        || Reply::Typed("text/html", b""),
+        || Reply::Typed("application/json", b"{\"status\":\"ok\"}"),
+        || Reply::Typed("application/x-protobuf", b"\x0a\x09cut"),
+        || Reply::Body(b"OK".into()),
+        // By chance this is a valid message, with a field that OTLP does not have.
+        || Reply::Body(b"hi".into()),
+        || Reply::Body(vec![b' '; 100_000]),
+    ];
+    for reply in foreign {
+        let error = outcome(reply).unwrap_err();
+        assert!(error.contains("not with an OTLP response"), "{error}");
+    }
+    outcome(|| Reply::Typed("application/x-protobuf", b"")).unwrap();
+    outcome(|| Reply::Typed("application/x-protobuf", b"\x0a\x00")).unwrap();
+    outcome(|| Reply::Status(204)).unwrap();
 }
 
 #[test]
@@ -114,8 +145,15 @@ fn retry_after_is_honoured_in_seconds_and_as_a_date() {
 #[test]
 fn a_long_retry_after_holds_back_later_exports_but_not_the_exit() {
     let collector = Collector::start(|_| Reply::Header(429, format!("Retry-After: {}", u64::MAX)));
-    let exporter = spawn(&collector.url(), &[OFTEN], &swept(1));
-    collector.wait_for(1);
+    let metrics = swept(1);
+    let exporter = spawn(&collector.url(), &[OFTEN], &metrics);
+    // Each export that falls into the pause counts as failed.
+    let deadline = Instant::now() + Duration::from_mins(1);
+    while own_counter(&metrics, "madsweep_export_failures_total") < 3 {
+        assert!(Instant::now() < deadline);
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    assert_eq!(own_counter(&metrics, "madsweep_export_pauses_total"), 1);
     assert!(exporter.finish().unwrap_err().to_string().contains("asked for a pause"));
     assert_eq!(collector.count(), 1);
 }
@@ -132,7 +170,7 @@ fn rejected_points_are_counted_and_not_sent_again() {
     let partial = ExportMetricsPartialSuccess { rejected_data_points: 3, error_message: "too old".into() };
     let answer = ExportMetricsServiceResponse { partial_success: Some(partial) }.encode_to_vec();
     let collector =
-        Collector::start(move |at| Reply::Body(if at == 0 { answer.clone() } else { b"OK".into() }));
+        Collector::start(move |at| Reply::Body(if at == 0 { answer.clone() } else { Vec::new() }));
     let metrics = swept(1);
     export_once(&collector.url(), &[], &metrics).unwrap();
     assert_eq!(collector.count(), 1);
@@ -168,9 +206,9 @@ fn the_export_after_an_outage_has_all_that_was_counted_in_it() {
 #[test]
 fn the_flag_wins_over_the_signals_variable_and_that_over_the_general_one() {
     let url = |flag, env: Env<'_>| settings(flag, env).unwrap().map(|settings| settings.to_string());
-    let (general, signal) = (("ENDPOINT", "https://a.test/base/"), ("METRICS_ENDPOINT", "http://b.test:1"));
+    let (general, signal) = (("ENDPOINT", "http://a.test/base/"), ("METRICS_ENDPOINT", "http://b.test:1"));
     assert_eq!(url(None, &[("ENDPOINT", " "), ("PROTOCOL", "grpc")]), None);
-    assert_eq!(url(None, &[general]).unwrap(), "https://a.test/base/v1/metrics");
+    assert_eq!(url(None, &[general]).unwrap(), "http://a.test/base/v1/metrics");
     assert_eq!(url(None, &[general, signal]).unwrap(), "http://b.test:1/");
     assert_eq!(
         url(Some("HTTP://[::1]:4318/\r"), &[general, signal]).unwrap(),

@@ -15,6 +15,37 @@ pub enum Unit {
     Errors,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Transmit,
+    Receive,
+}
+
+/// The exported metric that carries a counter. Counters that share one are told apart by their direction,
+/// or else by their names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Metric {
+    Bytes(Direction),
+    Packets(Direction),
+    Unicast(Direction),
+    Multicast(Direction),
+    Errors,
+    Stalls,
+    CongestionNotices,
+}
+
+impl Metric {
+    const fn unit(self) -> Unit {
+        match self {
+            Metric::Bytes(_) => Unit::Data,
+            Metric::Packets(_) | Metric::Unicast(_) | Metric::Multicast(_) => Unit::Packets,
+            Metric::CongestionNotices => Unit::Packets,
+            Metric::Errors => Unit::Errors,
+            Metric::Stalls => Unit::Ticks,
+        }
+    }
+}
+
 /// Where an InfiniBand attribute has a counter, and the bit that selects it for clearing. Bits from
 /// 16 up are those of CounterSelect2.
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +58,7 @@ pub struct Position {
 pub struct Declaration {
     /// The column that holds its deltas.
     pub name: &'static str,
+    pub metric: Metric,
     pub unit: Unit,
     /// In PortCounters.
     pub basic: Option<Position>,
@@ -36,8 +68,8 @@ pub struct Declaration {
     pub discard_details: Option<Position>,
 }
 
-const fn counter(name: &'static str, unit: Unit) -> Declaration {
-    Declaration { name, unit, basic: None, extended: None, discard_details: None }
+const fn counter(name: &'static str, metric: Metric) -> Declaration {
+    Declaration { name, metric, unit: metric.unit(), basic: None, extended: None, discard_details: None }
 }
 
 impl Declaration {
@@ -71,7 +103,8 @@ macro_rules! counters {
 
             #[inline(always)]
             pub const fn declaration(self) -> &'static Declaration {
-                use Unit::*;
+                use Direction::*;
+                use Metric::*;
                 const TABLE: [Declaration; Counter::COUNT] = [$($declaration),*];
                 &TABLE[self as usize]
             }
@@ -91,15 +124,15 @@ pub trait Visit {
 }
 
 counters! {
-    XmitBytes = counter("xmit_bytes", Data).basic(24, 0, 32, 12).extended(8, 0);
-    RcvBytes = counter("rcv_bytes", Data).basic(28, 0, 32, 13).extended(16, 1);
-    XmitPackets = counter("xmit_packets", Packets).basic(32, 0, 32, 14).extended(24, 2);
-    RcvPackets = counter("rcv_packets", Packets).basic(36, 0, 32, 15).extended(32, 3);
-    UnicastXmitPackets = counter("unicast_xmit_packets", Packets).extended(40, 4);
-    UnicastRcvPackets = counter("unicast_rcv_packets", Packets).extended(48, 5);
-    MulticastXmitPackets = counter("multicast_xmit_packets", Packets).extended(56, 6);
-    MulticastRcvPackets = counter("multicast_rcv_packets", Packets).extended(64, 7);
-    XmitWait = counter("xmit_wait", Ticks).basic(40, 0, 32, 16).extended(168, 28);
+    XmitBytes = counter("xmit_bytes", Bytes(Transmit)).basic(24, 0, 32, 12).extended(8, 0);
+    RcvBytes = counter("rcv_bytes", Bytes(Receive)).basic(28, 0, 32, 13).extended(16, 1);
+    XmitPackets = counter("xmit_packets", Packets(Transmit)).basic(32, 0, 32, 14).extended(24, 2);
+    RcvPackets = counter("rcv_packets", Packets(Receive)).basic(36, 0, 32, 15).extended(32, 3);
+    UnicastXmitPackets = counter("unicast_xmit_packets", Unicast(Transmit)).extended(40, 4);
+    UnicastRcvPackets = counter("unicast_rcv_packets", Unicast(Receive)).extended(48, 5);
+    MulticastXmitPackets = counter("multicast_xmit_packets", Multicast(Transmit)).extended(56, 6);
+    MulticastRcvPackets = counter("multicast_rcv_packets", Multicast(Receive)).extended(64, 7);
+    XmitWait = counter("xmit_wait", Stalls).basic(40, 0, 32, 16).extended(168, 28);
     SymbolErrors = counter("symbol_errors", Errors).basic(4, 0, 16, 0).extended(72, 16);
     LinkErrorRecovery = counter("link_error_recovery", Errors).basic(6, 0, 8, 1).extended(80, 17);
     LinkDowned = counter("link_downed", Errors).basic(7, 0, 8, 2).extended(88, 18);
@@ -116,13 +149,13 @@ counters! {
     SwitchLifetimeDiscards = counter("switch_lifetime_discards", Errors).discard_details(8, 2);
     HeadOfQueueDiscards = counter("head_of_queue_discards", Errors).discard_details(10, 3);
     CongestionDiscards = counter("congestion_discards", Errors);
-    RcvFecn = counter("rcv_fecn", Packets);
-    RcvBecn = counter("rcv_becn", Packets);
-    MarkFecn = counter("mark_fecn", Packets);
-    XmitTimeCongestion = counter("xmit_time_congestion", Ticks);
-    XmitWastedBandwidth = counter("xmit_wasted_bandwidth", Ticks);
-    XmitWaitData = counter("xmit_wait_data", Ticks);
-    RcvBubble = counter("rcv_bubble", Ticks);
+    RcvFecn = counter("rcv_fecn", CongestionNotices);
+    RcvBecn = counter("rcv_becn", CongestionNotices);
+    MarkFecn = counter("mark_fecn", CongestionNotices);
+    XmitTimeCongestion = counter("xmit_time_congestion", Stalls);
+    XmitWastedBandwidth = counter("xmit_wasted_bandwidth", Stalls);
+    XmitWaitData = counter("xmit_wait_data", Stalls);
+    RcvBubble = counter("rcv_bubble", Stalls);
     FmConfigErrors = counter("fm_config_errors", Errors);
     UncorrectableErrors = counter("uncorrectable_errors", Errors);
 }

@@ -7,6 +7,7 @@
 pub mod acm;
 pub mod counter;
 pub mod field;
+pub mod gauge;
 pub mod header;
 pub mod ibsim;
 mod id;
@@ -18,6 +19,7 @@ pub mod smp;
 pub mod umad;
 
 pub use counter::{Counter, CounterSet};
+pub use gauge::Gauge;
 pub use id::{Guid, Lid, NodeType, ParseGuidError};
 
 /// The length of every InfiniBand MAD.

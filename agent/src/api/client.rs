@@ -42,6 +42,8 @@ impl Client {
         };
         #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is far lighter to build")]
         let crypto = Arc::new(rustls::crypto::ring::default_provider());
+        let roots = exporters::otlp::system_roots(&uri).map_err(ApiError::failed)?;
+        let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(crypto).root_certs(roots);
         // Neither a site's web proxy nor a redirect is to see the token.
         let config = ureq::Agent::config_builder()
             .proxy(None)
@@ -49,7 +51,7 @@ impl Client {
             .http_status_as_error(false)
             .timeout_connect(Some(Duration::from_secs(10)))
             .timeout_global(Some(Duration::from_secs(120)))
-            .tls_config(TlsConfig::builder().unversioned_rustls_crypto_provider(crypto).build());
+            .tls_config(tls.build());
         Ok(Client { http: config.build().into(), url, token })
     }
 

@@ -17,7 +17,7 @@ pub use call::{Call, FreezeId, Pick};
 pub use counters::{Counts, Flags, Mode, lane_of};
 pub use listing::linked_ports;
 pub use select::{Select, Test};
-pub use stats::{GroupStats, Scope, group_stats, group_stats_table};
+pub use stats::{GroupStats, Scope, group_stats, group_stats_table, stats_of_groups};
 pub use summary::sweep_columns;
 pub use survey::{Heat, Span, Survey, port_history};
 

@@ -241,7 +241,12 @@ fn tally(values: impl Iterator<Item = f64>, threshold: u32) -> (f64, [usize; ERR
 
 /// Every scope of every group.
 pub fn group_stats(image: &Image) -> Vec<GroupStats<'_>> {
-    let groups: Vec<_> = image.topology.groups().iter().map(|group| Within { group, vf: None }).collect();
+    stats_of_groups(image, image.topology.groups())
+}
+
+/// Every scope of some of the image's groups.
+pub fn stats_of_groups<'a>(image: &'a Image, groups: &'a [crate::Group]) -> Vec<GroupStats<'a>> {
+    let groups: Vec<_> = groups.iter().map(|group| Within { group, vf: None }).collect();
     Gathering::new(image, &groups, &ALL_SCOPES).with_traffic().with_errors().finish()
 }
 

@@ -1,30 +1,36 @@
 //! The agent's own metrics. They are few, so the OpenTelemetry SDK keeps them.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use analyzers::{Image, Status};
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Counter, Gauge, Histogram, MeterProvider};
 use opentelemetry_proto::tonic::metrics::v1::Metric;
-use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::metrics::SdkMeterProvider;
 use opentelemetry_sdk::metrics::data::ResourceMetrics;
-use opentelemetry_sdk::metrics::exporter::PushMetricExporter;
-use opentelemetry_sdk::metrics::{PeriodicReader, SdkMeterProvider, Temporality};
+use opentelemetry_sdk::metrics::reader::MetricReader;
 
+use super::reader::SharedReader;
 use super::series::{self, Series};
-use super::{Sink, lock};
+use super::{Kind, Sink, host_name, lock};
 
 const DURATION_BOUNDS: [f64; 12] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
 
 pub(super) struct Instruments {
-    provider: SdkMeterProvider,
-    collected: Collected,
+    /// Dropping it would shut the reader down.
+    _provider: SdkMeterProvider,
+    reader: SharedReader,
+    host: KeyValue,
     sweeps: Counter<u64>,
     duration: Histogram<f64>,
     time: Gauge<f64>,
     period: Gauge<f64>,
+    epoch: Gauge<f64>,
+    pub rivals: Gauge<f64>,
+    pub omitted_groups: Gauge<f64>,
+    pub omitted_ports: Gauge<f64>,
     ports: Gauge<f64>,
     saturated: Gauge<f64>,
     managers: Gauge<f64>,
@@ -35,6 +41,7 @@ pub(super) struct Instruments {
     dropped: Counter<u64>,
     pub store_failures: Counter<u64>,
     pub export_failures: Counter<u64>,
+    pub export_pauses: Counter<u64>,
     pub rejected: Counter<u64>,
     acm: Counter<u64>,
     acm_endpoint: Counter<u64>,
@@ -43,10 +50,8 @@ pub(super) struct Instruments {
 
 impl Instruments {
     pub fn new() -> Instruments {
-        let collected = Collected::default();
-        // Each export and scrape flushes the reader, so its own timer has nothing to do.
-        let reader = PeriodicReader::builder(collected.clone()).with_interval(Duration::from_hours(24));
-        let provider = SdkMeterProvider::builder().with_reader(reader.build()).build();
+        let reader = SharedReader::default();
+        let provider = SdkMeterProvider::builder().with_reader(reader.clone()).build();
         let meter = provider.meter("madsweep");
         let counter =
             |of: &Series| meter.u64_counter(of.name).with_unit(of.unit).with_description(of.help).build();
@@ -65,6 +70,10 @@ impl Instruments {
             duration: duration.with_boundaries(DURATION_BOUNDS.to_vec()).build(),
             time: gauge(series::SWEEP_TIME),
             period: gauge(series::SWEEP_PERIOD),
+            epoch: gauge(series::EPOCH),
+            rivals: gauge(series::RIVALS),
+            omitted_groups: gauge(series::OMITTED_GROUPS),
+            omitted_ports: gauge(series::OMITTED_PORTS),
             ports: gauge(series::PORTS),
             saturated: gauge(series::SATURATED),
             managers: gauge(series::MANAGERS),
@@ -75,12 +84,14 @@ impl Instruments {
             dropped: counter(series::DROPPED),
             store_failures: from_zero(series::STORE_FAILURES),
             export_failures: from_zero(series::EXPORT_FAILURES),
+            export_pauses: from_zero(series::EXPORT_PAUSES),
             rejected: from_zero(series::REJECTED),
             acm: counter(series::ACM),
             acm_endpoint: counter(series::ACM_ENDPOINT),
             acm_readings: Mutex::default(),
-            provider,
-            collected,
+            _provider: provider,
+            reader,
+            host: KeyValue::new("madsweep.host", host_name()),
         }
     }
 
@@ -90,6 +101,7 @@ impl Instruments {
         self.duration.record(seconds(info.duration_us), &[]);
         self.time.record(seconds(info.started.as_microsecond()), &[]);
         self.period.record(seconds(info.period_us), &[]);
+        self.epoch.record(info.epoch as f64, std::slice::from_ref(&self.host));
         for status in Status::ALL {
             self.ports
                 .record(samples.count(status) as f64, &[KeyValue::new("madsweep.status", status.name())]);
@@ -126,39 +138,22 @@ impl Instruments {
         }
     }
 
-    pub fn write(&self, sink: &mut impl Sink) {
-        if let Err(error) = self.provider.force_flush() {
-            tracing::warn!("the agent's own metrics are out of date: {error}");
+    /// The gauges and ibacm's counters are kept up to date only while the agent sweeps.
+    pub fn write(&self, sink: &mut impl Sink, is_sweeping: bool) {
+        let mut collected = ResourceMetrics::default();
+        if let Err(error) = self.reader.collect(&mut collected) {
+            tracing::warn!("cannot collect the agent's own metrics: {error}");
         }
-        let metrics = lock(&self.collected.0).clone();
-        for series in series::ALL {
-            if let Some(metric) = metrics.iter().find(|metric| metric.name == series.name) {
-                sink.collected(series, metric);
+        for &series in series::ALL {
+            let needs_sweeps =
+                series.kind == Kind::Gauge || [series::ACM, series::ACM_ENDPOINT].contains(&series);
+            if needs_sweeps && !is_sweeping {
+                continue;
+            }
+            let mut metrics = collected.scope_metrics().flat_map(|scope| scope.metrics());
+            if let Some(metric) = metrics.find(|metric| metric.name() == series.name) {
+                sink.collected(series, &Metric::from(metric));
             }
         }
-    }
-}
-
-/// Keeps what the SDK last collected, as OTLP's messages.
-#[derive(Clone, Default)]
-struct Collected(Arc<Mutex<Vec<Metric>>>);
-
-impl PushMetricExporter for Collected {
-    async fn export(&self, metrics: &ResourceMetrics) -> OTelSdkResult {
-        *lock(&self.0) =
-            metrics.scope_metrics().flat_map(|scope| scope.metrics()).map(Metric::from).collect();
-        Ok(())
-    }
-
-    fn force_flush(&self) -> OTelSdkResult {
-        Ok(())
-    }
-
-    fn shutdown_with_timeout(&self, _: Duration) -> OTelSdkResult {
-        Ok(())
-    }
-
-    fn temporality(&self) -> Temporality {
-        Temporality::Cumulative
     }
 }

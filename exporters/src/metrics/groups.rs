@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use analyzers::query::{GroupStats, group_stats};
-use analyzers::{Category, Image};
+use analyzers::query::{GroupStats, stats_of_groups};
+use analyzers::{Category, Group, Image};
 use mad_codec::counter::Unit;
 use mad_codec::{Counter, CounterSet};
 
@@ -12,6 +12,20 @@ use super::{Point, Sink, Value, has_moved, unix_nanos};
 
 const GROUP: &str = "madsweep.group";
 pub(super) const CATEGORY: &str = "madsweep.category";
+
+/// A group has about 60 series.
+pub(super) const MOST_GROUPS: usize = 1000;
+
+/// The built-in groups, and then the config's in its order, up to the limit.
+fn exported(image: &Image) -> &[Group] {
+    let groups = image.topology.groups();
+    &groups[..groups.len().min(MOST_GROUPS)]
+}
+
+/// The groups past the limit.
+pub(super) fn omitted(image: &Image) -> &[Group] {
+    &image.topology.groups()[exported(image).len()..]
+}
 
 #[derive(Clone, Default)]
 pub(super) struct Totals(BTreeMap<String, Total>);
@@ -29,7 +43,7 @@ impl Totals {
         };
         let moved: CounterSet = Counter::ALL.into_iter().filter(moved).collect();
         let mut before = std::mem::take(&mut self.0);
-        for group in image.topology.groups() {
+        for group in exported(image) {
             let Some((name, mut total)) = before.remove_entry(&group.name) else {
                 let total = Total { start: unix_nanos(image), sums: [0; Counter::COUNT] };
                 self.0.insert(group.name.clone(), total);
@@ -51,7 +65,7 @@ impl Totals {
 
     fn write_totals<S: Sink>(&self, image: &Image, sink: &mut S) {
         let (time, readings) = (unix_nanos(image), &image.readings.ports);
-        let groups = image.topology.groups().iter().filter_map(|group| {
+        let groups = exported(image).iter().filter_map(|group| {
             let counting = |row: usize| readings[row].known & !readings[row].saturated;
             let known = group.members.set_indices().fold(CounterSet::NONE, |any, row| any | counting(row));
             Some((S::attributes(&[(GROUP, &group.name)]), known, self.0.get(&group.name)?))
@@ -78,7 +92,8 @@ impl Totals {
 fn write_stats<S: Sink>(image: &Image, sink: &mut S) {
     let scope =
         |of: &GroupStats<'_>| S::attributes(&[(GROUP, of.group), ("madsweep.scope", of.scope.name())]);
-    let scopes: Vec<_> = group_stats(image).into_iter().map(|stats| (scope(&stats), stats)).collect();
+    let scopes: Vec<_> =
+        stats_of_groups(image, exported(image)).into_iter().map(|stats| (scope(&stats), stats)).collect();
     let each = |sink: &mut S, own: &[u8], value: &dyn Fn(&GroupStats<'_>) -> Option<f64>| {
         for (scope, stats) in &scopes {
             sink.gauge([scope, own], unix_nanos(image), value(stats).unwrap_or(f64::NAN));

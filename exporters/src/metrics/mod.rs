@@ -5,6 +5,7 @@ mod groups;
 mod links;
 mod ports;
 mod prometheus;
+mod reader;
 mod series;
 mod sink;
 
@@ -23,6 +24,8 @@ pub(crate) const FABRIC: &str = "madsweep.fabric";
 /// The ports that get series of their own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PortSeries {
+    /// All while the fabric has at most 20,000 ports, and none while it has more.
+    BySize,
     All,
     Adapters,
     None,
@@ -32,6 +35,7 @@ pub enum PortSeries {
 /// encode them.
 pub struct Metrics {
     fabric: String,
+    port_series: PortSeries,
     ledger: Mutex<Ledger>,
     state: Mutex<State>,
     agent: agent::Instruments,
@@ -46,18 +50,24 @@ struct State {
     links: links::Worst,
 }
 
-impl Metrics {
-    pub fn new(fabric: &str, ports: PortSeries) -> Metrics {
-        let state = State {
+impl State {
+    fn new(ports: PortSeries) -> State {
+        State {
             image: None,
             ports: ports::Totals::new(ports),
             groups: groups::Totals::default(),
             links: links::Worst::default(),
-        };
+        }
+    }
+}
+
+impl Metrics {
+    pub fn new(fabric: &str, ports: PortSeries) -> Metrics {
         Metrics {
+            port_series: ports,
             fabric: fabric.to_owned(),
             ledger: Mutex::default(),
-            state: Mutex::new(state),
+            state: Mutex::new(State::new(ports)),
             agent: agent::Instruments::new(),
         }
     }
@@ -70,7 +80,30 @@ impl Metrics {
         state.ports.add(&image);
         state.groups.add(&image);
         state.links.add(&image);
+        let omitted = groups::omitted(&image);
+        let omitted_before = state.image.as_ref().map_or(0, |before| groups::omitted(before).len());
+        if let Some(first) = omitted.first().filter(|_| omitted.len() != omitted_before) {
+            tracing::warn!(
+                "only {} groups get metrics, so {} from {:?} on have none; put those that matter first in the config",
+                groups::MOST_GROUPS,
+                omitted.len(),
+                first.name
+            );
+        }
+        self.agent.omitted_groups.record(omitted.len() as f64, &[]);
+        self.agent.omitted_ports.record(state.ports.omitted() as f64, &[]);
         state.image = Some(image);
+    }
+
+    /// Ends the fabric's series, for an agent that no longer sweeps. A later image starts them from 0.
+    pub fn withdraw(&self) {
+        *lock(&self.ledger) = Ledger::default();
+        *lock(&self.state) = State::new(self.port_series);
+    }
+
+    /// Notes whether another agent is known to sweep the same fabric.
+    pub fn has_rival(&self, has_rival: bool) {
+        self.agent.rivals.record(u8::from(has_rival).into(), &[]);
     }
 
     /// Sets the round-trip time at each quantile, which runs from 0 to 1.
@@ -96,6 +129,10 @@ impl Metrics {
         self.agent.export_failures.add(1, &[]);
     }
 
+    pub(crate) fn export_paused(&self) {
+        self.agent.export_pauses.add(1, &[]);
+    }
+
     pub(crate) fn points_rejected(&self, count: u64) {
         self.agent.rejected.add(count, &[]);
     }
@@ -113,12 +150,17 @@ impl Metrics {
 
     /// The few series that matter most come first, in case a collector gives out part of the way.
     pub(crate) fn write(&self, sink: &mut impl Sink) {
-        self.agent.write(sink);
-        let State { image: Some(image), ports, groups, links } = lock(&self.state).clone() else { return };
+        let State { image, ports, groups, links } = lock(&self.state).clone();
+        self.agent.write(sink, image.is_some());
+        let Some(image) = image else { return };
         groups.write(&image, sink);
         links.write(&image, sink);
         ports.write(&image, sink);
     }
+}
+
+pub(crate) fn host_name() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned()
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -7,12 +7,16 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use analyzers::{Image, PortKey, Status, Topology, values};
+use arrow::array::Array;
 use mad_codec::link::{PortState, Rate};
-use mad_codec::{Counter, NodeType};
+use mad_codec::{Counter, Gauge, NodeType};
 
 use super::series::{self, Series};
 use super::sink::port_attributes;
 use super::{Point, PortSeries, Sink, Value, has_moved, unix_nanos};
+
+/// Beyond this, a series for each port is more than most collectors can take.
+const MOST_PORTS_BY_DEFAULT: usize = 20_000;
 
 #[derive(Clone)]
 pub(super) struct Totals {
@@ -39,6 +43,11 @@ impl Totals {
     pub fn new(wanted: PortSeries) -> Totals {
         let columns = std::array::from_fn(|_| Arc::default());
         Totals { wanted, layout: Arc::default(), since: None, starts: Arc::default(), columns }
+    }
+
+    /// The ports of the latest topology that have no series.
+    pub fn omitted(&self) -> usize {
+        self.layout.topology.len() - self.layout.rows.len()
     }
 
     pub fn add(&mut self, image: &Image) {
@@ -70,7 +79,18 @@ impl Totals {
     /// Moves the totals to another topology. A port whose attributes differ there is a new series to
     /// every receiver, so it starts from 0.
     fn rearrange(&mut self, topology: &Arc<Topology>) {
+        let fits = topology.len() <= MOST_PORTS_BY_DEFAULT;
+        let did_fit = self.layout.topology.len() <= MOST_PORTS_BY_DEFAULT;
+        if self.wanted == PortSeries::BySize && fits != did_fit {
+            let outcome =
+                if fits { "each has series of its own again" } else { "none has series of its own" };
+            tracing::info!(
+                "the fabric has {} ports, so {outcome}; --otlp-ports overrides the limit of {MOST_PORTS_BY_DEFAULT}",
+                topology.len()
+            );
+        }
         let exported = |&row: &usize| match self.wanted {
+            PortSeries::BySize => fits,
             PortSeries::All => true,
             PortSeries::Adapters => topology.node_of(row).kind == NodeType::Adapter,
             PortSeries::None => false,
@@ -126,6 +146,16 @@ impl Totals {
         let per_mille = values::utilization(image);
         for (&row, port) in rows.iter().zip(attributes) {
             sink.gauge([port, &[]], time, per_mille[row] / 1e3);
+        }
+
+        for gauge in Gauge::ALL {
+            let column = match gauge {
+                Gauge::LinkQuality => &image.samples.link_quality,
+            };
+            sink.begin(series::of_gauge(gauge));
+            for (&row, port) in rows.iter().zip(attributes).filter(|(row, _)| column.is_valid(**row)) {
+                sink.gauge([port, &[]], time, column.value(row).into());
+            }
         }
     }
 

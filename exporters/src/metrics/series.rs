@@ -1,7 +1,10 @@
 //! Every exported series, declared once. Both encodings and the manual's table follow from this one.
+//! Each port counter and gauge names its series where it is declared, in `mad_codec`.
 
-use mad_codec::Counter;
-use mad_codec::counter::Unit;
+use std::sync::LazyLock;
+
+use mad_codec::counter::{Direction, Metric};
+use mad_codec::{Counter, Gauge};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -58,6 +61,8 @@ series! {
     SWEEP_DURATION = "madsweep.sweep.duration", Histogram, "s", "How long sweeps took";
     SWEEP_TIME = "madsweep.sweep.start_time", Gauge, "s", "When the latest sweep started, in Unix time";
     SWEEP_PERIOD = "madsweep.sweep.period", Gauge, "s", "The time from one sweep to the next";
+    EPOCH = "madsweep.epoch", Gauge, "{takeover}", "The epoch under which the agent sweeps";
+    RIVALS = "madsweep.rival.sweepers", Gauge, "{agent}", "1 if another agent is known to sweep this fabric too, else 0";
     PORTS = "madsweep.ports", Gauge, "{port}", "Ports by their status in the latest sweep";
     SATURATED = "madsweep.saturated.ports", Gauge, "{port}", "Ports with a counter that is stuck at its maximum";
     MANAGERS = "madsweep.subnet_managers", Gauge, "{manager}", "Subnet managers on the fabric";
@@ -68,6 +73,9 @@ series! {
     DROPPED = "madsweep.images.dropped", Counter, "{image}", "Sweeps that a consumer was too slow to take";
     STORE_FAILURES = "madsweep.store.failures", Counter, "{failure}", "Writes to the store that failed";
     EXPORT_FAILURES = "madsweep.export.failures", Counter, "{failure}", "OTLP exports that did not arrive whole";
+    EXPORT_PAUSES = "madsweep.export.pauses", Counter, "{pause}", "Times that the collector asked for a pause of over 5 s";
+    OMITTED_GROUPS = "madsweep.omitted.groups", Gauge, "{group}", "Groups past the limit, which have no series";
+    OMITTED_PORTS = "madsweep.omitted.ports", Gauge, "{port}", "Ports that have no series of their own";
     REJECTED = "madsweep.export.rejected.points", Counter, "{point}", "Points that the collector took but rejected";
     ACM = "madsweep.acm.events", Counter, "{event}", "The counters of the ibacm service";
     ACM_ENDPOINT = "madsweep.acm.endpoint.events", Counter, "{event}", "The counters of one ibacm endpoint";
@@ -79,21 +87,29 @@ pub(super) const COUNTER: &str = "madsweep.counter";
 
 /// The series that carries a port counter, and the attribute that tells it from the others there.
 fn of_counter(counter: Counter) -> (&'static Series, (&'static str, &'static str)) {
-    use Counter::*;
-    let (transmit, receive) = ((DIRECTION, "transmit"), (DIRECTION, "receive"));
-    match (counter, counter.unit()) {
-        (XmitBytes, _) => (IO, transmit),
-        (RcvBytes, _) => (IO, receive),
-        (XmitPackets, _) => (PACKETS, transmit),
-        (RcvPackets, _) => (PACKETS, receive),
-        (UnicastXmitPackets, _) => (UNICAST, transmit),
-        (UnicastRcvPackets, _) => (UNICAST, receive),
-        (MulticastXmitPackets, _) => (MULTICAST, transmit),
-        (MulticastRcvPackets, _) => (MULTICAST, receive),
-        (_, Unit::Errors) => (ERRORS, ("error.type", counter.name())),
-        (_, Unit::Ticks) => (STALLS, (COUNTER, counter.name())),
-        (_, Unit::Data | Unit::Packets) => (NOTICES, (COUNTER, counter.name())),
+    let directed = |direction: Direction| match direction {
+        Direction::Transmit => (DIRECTION, "transmit"),
+        Direction::Receive => (DIRECTION, "receive"),
+    };
+    match counter.declaration().metric {
+        Metric::Bytes(direction) => (IO, directed(direction)),
+        Metric::Packets(direction) => (PACKETS, directed(direction)),
+        Metric::Unicast(direction) => (UNICAST, directed(direction)),
+        Metric::Multicast(direction) => (MULTICAST, directed(direction)),
+        Metric::Errors => (ERRORS, ("error.type", counter.name())),
+        Metric::Stalls => (STALLS, (COUNTER, counter.name())),
+        Metric::CongestionNotices => (NOTICES, (COUNTER, counter.name())),
     }
+}
+
+pub(super) fn of_gauge(gauge: Gauge) -> &'static Series {
+    static SERIES: LazyLock<[Series; Gauge::COUNT]> = LazyLock::new(|| {
+        Gauge::ALL.map(|gauge| {
+            let declared = gauge.declaration();
+            Series { name: declared.metric, kind: Kind::Gauge, unit: declared.unit, help: declared.help }
+        })
+    });
+    &SERIES[gauge as usize]
 }
 
 /// The counters that a port series carries, each with its attribute.

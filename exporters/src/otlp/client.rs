@@ -15,6 +15,7 @@ use ureq::{Agent, Proxy};
 
 use super::Settings;
 
+const PROTOBUF_TYPES: [&str; 2] = ["application/x-protobuf", "application/protobuf"];
 const RESPONSE_BYTES: u64 = 64 << 10;
 /// The most of a `Retry-After` that is honoured, so that one wrong answer cannot end exporting.
 const LONGEST_PAUSE: Duration = Duration::from_mins(5);
@@ -63,12 +64,20 @@ impl Client {
         let request = self.agent.post(&self.url);
         let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
         let mut response = request.send(body).map_err(|error| self.unanswered(error))?;
-        let answer =
-            response.body_mut().with_config().limit(RESPONSE_BYTES).read_to_vec().unwrap_or_default();
+        let answer = response.body_mut().with_config().limit(RESPONSE_BYTES).read_to_vec();
         let status = response.status();
         if status.is_success() {
-            let answer = ExportMetricsServiceResponse::decode(answer.as_slice()).unwrap_or_default();
-            return Ok(answer.partial_success.unwrap_or_default());
+            let answer = match answer {
+                Ok(bytes) => otlp_response(response.body().mime_type(), &bytes),
+                Err(ureq::Error::BodyExceedsLimit(_)) => None,
+                Err(error) => return Err(self.unanswered(error)),
+            };
+            return answer.map(|answer| answer.partial_success.unwrap_or_default()).ok_or_else(|| Failure {
+                reason: format!(
+                    "it answered {status}, but not with an OTLP response; check the URL, its path and any proxy"
+                ),
+                remedy: Remedy::Skip,
+            });
         }
         let remedy = match status.as_u16() {
             429 | 502 | 503 | 504 => Remedy::Retry(retry_after(response.headers()).unwrap_or_default()),
@@ -87,12 +96,22 @@ impl Client {
             other => other.to_string(),
         };
         if reason.contains("UnknownIssuer") {
-            reason += "; name its authority's file in OTEL_EXPORTER_OTLP_CERTIFICATE";
+            reason += "; add its authority to the system's trust store, or name its file in OTEL_EXPORTER_OTLP_CERTIFICATE";
         } else if self.url.port_u16() == Some(4317) {
             reason += "; port 4317 is usually gRPC, and OTLP over HTTP is on 4318";
         }
         Failure { reason, remedy: Remedy::Retry(Duration::ZERO) }
     }
+}
+
+/// Full success is the empty message, which some collectors send without a content type.
+fn otlp_response(content_type: Option<&str>, body: &[u8]) -> Option<ExportMetricsServiceResponse> {
+    let answer = ExportMetricsServiceResponse::decode(body).ok()?;
+    let is_otlp = match content_type {
+        Some(given) => PROTOBUF_TYPES.iter().any(|known| given.eq_ignore_ascii_case(known)),
+        None => body.is_empty() || answer.partial_success.is_some(),
+    };
+    is_otlp.then_some(answer)
 }
 
 fn advice(status: StatusCode) -> &'static str {

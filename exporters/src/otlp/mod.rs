@@ -16,6 +16,7 @@ use std::{io, thread};
 use client::{Client, Failure, Remedy};
 pub use encode::{encode, gzip};
 pub use settings::{Settings, SettingsError};
+pub use tls::system_roots;
 
 use crate::metrics::Metrics;
 
@@ -26,6 +27,8 @@ const BACK_OFF: [Duration; 4] =
 const LAST_RETRIES: usize = 2;
 /// What [`Exporter::finish`] allows the last export, beyond the timeout of a request under way.
 const LAST_EXPORT: Duration = Duration::from_secs(5);
+/// A `Retry-After` beyond this is logged and counted.
+const LONG_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_FINISH: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
@@ -58,6 +61,7 @@ impl Exporter {
             stop,
             last: false,
             not_before: Instant::now(),
+            long_pauses: 0,
             rejecting: false,
         };
         let thread = thread::Builder::new().name("otlp".to_owned());
@@ -84,6 +88,7 @@ struct Worker {
     last: bool,
     /// From the collector's latest `Retry-After`, which also binds later exports.
     not_before: Instant,
+    long_pauses: u64,
     /// Whether the collector rejected points of the export before.
     rejecting: bool,
 }
@@ -98,7 +103,7 @@ enum Halt {
 impl Worker {
     fn run(mut self) -> Result<(), String> {
         let (mut began, mut failures) = (Instant::now(), 0u64);
-        while self.pause(self.settings.interval.saturating_sub(began.elapsed())).is_ok() {
+        while self.sleep(self.settings.interval.saturating_sub(began.elapsed())).is_ok() {
             began = Instant::now();
             match self.export() {
                 Ok(()) if failures > 0 => {
@@ -156,27 +161,51 @@ impl Worker {
             match remedy {
                 Remedy::Skip => return Ok(Delivery::Refused(reason)),
                 Remedy::GiveUp => return Err(Halt::Failed(reason)),
-                Remedy::Retry(after) => self.not_before = Instant::now() + after,
+                Remedy::Retry(after) => self.note_retry_after(after),
             }
             let pause = back_off.next().ok_or(Halt::Failed(reason))?;
             self.pause(pause.mul_f64(1.0 - fastrand::f64() / 2.0))?;
         }
     }
 
-    /// Waits for `time`, or for as long as the collector asked if that is longer.
+    fn note_retry_after(&mut self, pause: Duration) {
+        self.not_before = Instant::now() + pause;
+        if pause <= LONG_PAUSE {
+            return;
+        }
+        self.metrics.export_paused();
+        self.long_pauses += 1;
+        if self.long_pauses.is_power_of_two() {
+            tracing::warn!(
+                "{} asked for a pause, so nothing is exported for {} s; it has asked {} time(s)",
+                self.settings,
+                pause.as_secs(),
+                self.long_pauses
+            );
+        }
+    }
+
+    /// Waits for `time`, or for as long as the collector asked if that is longer. An export fails instead if
+    /// the next one would be due first, so that each one that a long pause costs is counted.
     fn pause(&self, time: Duration) -> Result<(), Halt> {
-        let time = time.max(self.not_before.saturating_duration_since(Instant::now()));
-        if !self.last {
-            return match self.stop.recv_timeout(time) {
-                Err(RecvTimeoutError::Timeout) => Ok(()),
-                _ => Err(Halt::Superseded),
-            };
+        let asked = self.not_before.saturating_duration_since(Instant::now());
+        let longest = if self.last { LAST_EXPORT } else { self.settings.interval.max(LONG_PAUSE) };
+        if asked > longest {
+            return Err(Halt::Failed(format!("it asked for a pause, of which {} s remain", asked.as_secs())));
         }
-        if time >= LAST_EXPORT {
-            return Err(Halt::Failed(format!("it asked for a pause, of which {} s remain", time.as_secs())));
+        self.sleep(time.max(asked))
+    }
+
+    /// Ends early when the last export becomes due.
+    fn sleep(&self, time: Duration) -> Result<(), Halt> {
+        if self.last {
+            thread::sleep(time);
+            return Ok(());
         }
-        thread::sleep(time);
-        Ok(())
+        match self.stop.recv_timeout(time) {
+            Err(RecvTimeoutError::Timeout) => Ok(()),
+            _ => Err(Halt::Superseded),
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use ureq::tls::TlsConfig;
 
 use super::tls;
-use crate::metrics::FABRIC;
+use crate::metrics::{FABRIC, host_name};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(30);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -38,8 +38,8 @@ pub struct Settings {
 #[derive(Debug, thiserror::Error)]
 #[error("{name}: {problem}")]
 pub struct SettingsError {
-    name: String,
-    problem: String,
+    pub(super) name: String,
+    pub(super) problem: String,
 }
 
 /// A flag or variable that was given.
@@ -120,13 +120,14 @@ impl Settings {
         let attributes = variable("OTEL_RESOURCE_ATTRIBUTES").map(|given| given.pairs()).transpose()?;
         let service = variable("OTEL_SERVICE_NAME").map(|given| ("service.name".to_owned(), given.value));
         let resource = attributes.into_iter().flatten().chain(service).collect();
-        let tls = tls::config(option("CERTIFICATE"), option("CLIENT_CERTIFICATE"), option("CLIENT_KEY"))?;
+        let tls =
+            tls::config(&url, option("CERTIFICATE"), option("CLIENT_CERTIFICATE"), option("CLIENT_KEY"))?;
         Ok(Some(Settings { url, headers, interval, timeout, gzip, tls, resource }))
     }
 
     /// The user's attributes over ours. The instance outlives a restart, so that its series do too.
     pub(super) fn resource(&self, fabric: &str) -> Vec<(String, String)> {
-        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned();
+        let host = host_name();
         let ours = [
             ("service.name", "madsweep".to_owned()),
             ("service.instance.id", format!("{host}/{fabric}")),

@@ -7,17 +7,40 @@ use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
+use ureq::http::Uri;
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 
 use super::settings::{Given, SettingsError};
 
-/// Each argument names a PEM file.
+/// The authorities that this host trusts, if `url` is one that needs any.
+pub fn system_roots(url: &Uri) -> Result<RootCerts, String> {
+    if url.scheme_str() != Some("https") {
+        return Ok(RootCerts::new_with_certs(&[]));
+    }
+    let found = rustls_native_certs::load_native_certs();
+    if found.certs.is_empty() {
+        let cause = found.errors.first().map_or(String::new(), |error| format!(" ({error})"));
+        return Err(format!(
+            "this host trusts no certificate authority{cause}; install ca-certificates, or name a PEM file in \
+             SSL_CERT_FILE"
+        ));
+    }
+    Ok(RootCerts::new_with_certs(&for_ureq(&found.certs)))
+}
+
+/// Each argument after `url` names a PEM file.
 pub(super) fn config(
+    url: &Uri,
     authorities: Option<Given>,
     certificate: Option<Given>,
     key: Option<Given>,
 ) -> Result<TlsConfig, SettingsError> {
-    let roots = authorities.map(|file| roots(&file)).transpose()?.unwrap_or(RootCerts::WebPki);
+    let roots = match authorities {
+        Some(file) => roots(&file)?,
+        None => {
+            system_roots(url).map_err(|problem| SettingsError { name: "OTLP over https".into(), problem })?
+        }
+    };
     let client = match (certificate, key) {
         (Some(certificate), Some(key)) => Some(client(&certificate, &key)?),
         (Some(alone), None) => return Err(alone.refuse("set OTEL_EXPORTER_OTLP_CLIENT_KEY as well")),

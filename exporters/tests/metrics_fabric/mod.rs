@@ -31,6 +31,7 @@ pub struct Fabric {
     values: HashMap<(PortKey, Counter), u64>,
     /// The counters that every port has.
     pub counters: CounterSet,
+    pub link_quality: Option<u8>,
     pub status: HashMap<PortKey, Status>,
     pub saturated: HashMap<PortKey, CounterSet>,
 }
@@ -43,6 +44,7 @@ impl Fabric {
             sweeps: 0,
             values: HashMap::new(),
             counters: CounterSet::span(Counter::XmitBytes, Counter::Qp1Dropped),
+            link_quality: None,
             status: HashMap::new(),
             saturated: HashMap::new(),
         };
@@ -79,6 +81,15 @@ impl Fabric {
         self.topology = Arc::new(Topology::new(nodes, ports).0);
     }
 
+    /// Adds groups that each have every port.
+    pub fn add_groups(&mut self, count: usize) {
+        let members = arrow::buffer::BooleanBuffer::new_set(self.topology.len());
+        let groups =
+            (0..count).map(|n| analyzers::Group { name: format!("group-{n}"), members: members.clone() });
+        let (plain, _) = Topology::new(self.topology.nodes().to_vec(), self.topology.ports().to_vec());
+        self.topology = Arc::new(plain.with_groups(groups.collect(), Vec::new()));
+    }
+
     pub fn set(&mut self, port: PortKey, counter: Counter, value: u64) -> &mut Fabric {
         self.values.insert((port, counter), value);
         self
@@ -94,6 +105,7 @@ impl Fabric {
                 known: self.counters,
                 saturated: self.saturated.get(&key).copied().unwrap_or_default(),
                 status: Status::Ok,
+                link_quality: self.link_quality,
                 ..Reading::default()
             };
             for counter in self.counters.iter() {

@@ -103,6 +103,8 @@ pub enum Reply {
     Header(u16, String),
     /// 200 with this body.
     Body(Vec<u8>),
+    /// 200 with this content type and body.
+    Typed(&'static str, &'static [u8]),
     HangUp,
     /// Nothing, until the client gives up.
     Silence,
@@ -181,6 +183,7 @@ fn serve(
             Reply::Status(status) => (status, String::new(), Vec::new()),
             Reply::Header(status, header) => (status, header + "\r\n", Vec::new()),
             Reply::Body(body) => (200, String::new(), body),
+            Reply::Typed(kind, body) => (200, format!("Content-Type: {kind}\r\n"), body.to_vec()),
             Reply::HangUp => return None,
             Reply::Silence => continue,
         };

@@ -1,0 +1,38 @@
+//! The levels that a port reports beside its counters, each declared with its metric.
+
+#[derive(Clone, Copy, Debug)]
+pub struct Declaration {
+    /// The name of its metric in OTLP.
+    pub metric: &'static str,
+    /// In UCUM's spelling.
+    pub unit: &'static str,
+    pub help: &'static str,
+}
+
+macro_rules! gauges {
+    ($($variant:ident = $declaration:expr;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Gauge {
+            $($variant,)*
+        }
+
+        impl Gauge {
+            pub const COUNT: usize = [$(Gauge::$variant),*].len();
+            pub const ALL: [Gauge; Self::COUNT] = [$(Gauge::$variant),*];
+
+            pub const fn declaration(self) -> Declaration {
+                match self {
+                    $(Gauge::$variant => $declaration,)*
+                }
+            }
+        }
+    };
+}
+
+gauges! {
+    LinkQuality = Declaration {
+        metric: "madsweep.port.link_quality",
+        unit: "{level}",
+        help: "Omni-Path's link quality indicator, from 1 (bad) to 5 (excellent), or 0 without a link",
+    };
+}
