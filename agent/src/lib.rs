@@ -6,6 +6,7 @@
 pub mod api;
 pub mod engine;
 pub mod guid_file;
+pub mod keys;
 pub mod query;
 pub mod scout;
 pub mod service;

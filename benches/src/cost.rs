@@ -68,7 +68,12 @@ fn allocations() -> u64 {
         (UnixStream::pair().unwrap(), Fabric::new(&Scenario::load(FABRIC).unwrap()));
     std::thread::spawn(move || sim::serve_stream(fabric, theirs));
     let (endpoint, settings) = (
-        Endpoint::Stream { socket: Arc::new(ours), receive_queue: 512, technology: Default::default() },
+        Endpoint::Stream {
+            socket: Arc::new(ours),
+            receive_queue: 512,
+            technology: Default::default(),
+            guid: Default::default(),
+        },
         Settings::default(),
     );
     let (mut transport, _) = endpoint.open(Some(Io::Uring), &settings.limits).unwrap();

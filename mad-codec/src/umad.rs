@@ -4,7 +4,7 @@ use zerocopy::byteorder::{big_endian as be, native_endian as ne};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::field::Field;
-use crate::{Lid, MAD_BYTES, Mad};
+use crate::{Guid, Lid, MAD_BYTES, Mad};
 
 pub const HEADER_BYTES: usize = size_of::<RecordHeader>();
 /// The length of a record that holds one InfiniBand MAD.
@@ -13,10 +13,13 @@ pub const RECORD_BYTES: usize = HEADER_BYTES + MAD_BYTES;
 pub const TIMED_OUT: u32 = 110;
 /// The Q_Key of QP1.
 pub const GSI_QKEY: u32 = 0x8001_0000;
+/// With the subnet's prefix, the GID at which the SA answers wherever it runs.
+pub const SA_WELL_KNOWN_GUID: Guid = Guid(2);
 
 /// In [`RecordHeader::global_route`].
 const GID_PRESENT: Field = Field::at(0, 0, 8);
 const HOP_LIMIT: Field = Field::at(2, 0, 8);
+const SUBNET_PREFIX: Field = Field::at(4, 0, 64);
 const INTERFACE_ID: Field = Field::at(12, 0, 64);
 /// The vendor id that marks a GID as holding a LID, from `rdma/opa_addr.h`.
 const LID_IN_GID: u64 = 0x00_066a;
@@ -93,9 +96,15 @@ impl RecordHeader {
     /// Linux takes an Omni-Path LID beyond InfiniBand's range only inside a GID.
     #[cold]
     fn set_long_lid(&mut self, lid: Lid) {
+        self.set_gid(0, Guid(LID_IN_GID << 40 | u64::from(lid.0)));
+    }
+
+    /// Asks for a global route header, to a port of this subnet.
+    pub fn set_gid(&mut self, subnet_prefix: u64, guid: Guid) {
         GID_PRESENT.put(&mut self.global_route, 1);
         HOP_LIMIT.put(&mut self.global_route, 1);
-        INTERFACE_ID.put(&mut self.global_route, LID_IN_GID << 40 | u64::from(lid.0));
+        SUBNET_PREFIX.put(&mut self.global_route, subnet_prefix);
+        INTERFACE_ID.put(&mut self.global_route, guid.0);
     }
 
     /// Where a request goes. A reply has only the low 16 bits of its source's LID.

@@ -20,7 +20,7 @@ pub use schedule::Target;
 use schedule::{Request, Schedule};
 use window::Window;
 
-use crate::transport::{Frame, LocalPort, Outbox, Queue};
+use crate::transport::{self, Capacity, Frame, LocalPort, Outbox, Queue};
 use crate::{MILLISECOND, Nanos};
 
 /// A transaction id is a slot and, above it, a count of that slot's uses.
@@ -61,8 +61,14 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub const MAX_WINDOW: usize = 8192;
+    pub const MAX_WINDOW: usize = transport::MAX_WINDOW;
     pub const MAX_SMP_WINDOW: usize = 256;
+}
+
+impl From<&Limits> for Capacity {
+    fn from(limits: &Limits) -> Capacity {
+        Capacity { window: limits.window, timeout: limits.timeout }
+    }
 }
 
 impl Default for Limits {

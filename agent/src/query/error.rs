@@ -3,11 +3,11 @@
 use std::{fmt, io};
 
 use mad_codec::smp::{NodeInfo, Path, Route};
-use mad_codec::{Guid, NodeType, sa};
+use mad_codec::{Guid, Lid, NodeType, sa};
 
 use super::Destination;
 use crate::engine::Failure;
-use crate::transport::OpenError;
+use crate::transport::{OpenError, Refusal};
 
 /// Whom a query asks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,12 +44,27 @@ pub enum Error {
     OmniPathSa,
     #[error("the SA knows no port or node with the GUID {0}; `madsweep discover` lists those that exist")]
     NoSuchGuid(Guid),
+    #[error("the SA knows no port with LID {0}; `madsweep discover` lists those that exist")]
+    NoSuchLid(Lid),
     #[error("{0} is a node with several ports; give a port's GUID or its LID")]
     SeveralPorts(Guid),
     #[error("the local port is lost: {0}")]
     PortLost(io::Error),
     #[error(transparent)]
+    Unsent(Refusal),
+    #[error(
+        "OpenSM's cache has no M_Key for {0}, so it was not asked; check the address, and that the cache \
+         is the master subnet manager's"
+    )]
+    NoKey(Peer),
+    #[error(transparent)]
     Open(#[from] OpenError),
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Error {
+        error.downcast().map_or_else(Error::PortLost, Error::Unsent)
+    }
 }
 
 fn failed(peer: &Peer, failure: &Failure) -> String {
@@ -62,8 +77,8 @@ fn failed(peer: &Peer, failure: &Failure) -> String {
         (Peer::Sma(_), _) => "check the path, and give the node's M_Key if it has one",
         (Peer::Pma(_), _) => "check that an active port has this LID, and shares a partition with ours",
         (Peer::Sa(_), _) => {
-            "check that the subnet manager runs, and that any SM_Key is right; a large table may need a \
-             longer timeout"
+            "check that the subnet manager runs, and give the right --sa-key if it wants one; a large \
+             table may need a longer timeout"
         }
     };
     format!("{peer} did not answer before the timeout; {advice}")

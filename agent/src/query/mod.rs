@@ -4,13 +4,16 @@ pub mod acm;
 mod error;
 pub mod sa;
 
+use std::collections::{HashMap, HashSet};
+
 use mad_codec::link::Technology;
 use mad_codec::smp::{self, NodeInfo, Path, PortInfo, Route, attribute};
-use mad_codec::{Lid, MAD_BYTES, Mad, opa, pma};
+use mad_codec::{Guid, Lid, MAD_BYTES, Mad, opa, pma};
 
 pub use error::{Error, Peer};
 
 use crate::engine::{Engine, Failure, Lane, Limits, Manner, Target};
+use crate::keys::{Keys, Recipient};
 use crate::transport::{Outbox, Standing, Transport};
 use crate::{Nanos, SECOND};
 
@@ -63,7 +66,11 @@ impl Asker {
                     replies[index] = frame.mad.to_vec();
                 }
             });
-            exchanged.map_err(Error::PortLost)?;
+            if let Err(error) = exchanged {
+                // What is unfinished must not go out with the next batch.
+                *self = Asker::new(transport, *engine.limits());
+                return Err(error.into());
+            }
             engine.expire(transport.now());
             while let Some((_, failure)) = engine.failure() {
                 first_failure.get_or_insert(failure);
@@ -85,12 +92,36 @@ pub struct Destination {
 pub struct Client<'t> {
     transport: &'t mut dyn Transport,
     asker: Asker,
-    m_key: u64,
+    keys: Keys,
+    /// The LIDs whose GUIDs a transport that requires a GRH has been told.
+    introduced: HashSet<Lid>,
 }
 
 impl<'t> Client<'t> {
     pub fn new(transport: &'t mut dyn Transport, limits: Limits, m_key: u64) -> Client<'t> {
-        Client { asker: Asker::new(transport, limits), transport, m_key }
+        let keys = Keys::new(Some(m_key), HashMap::new());
+        Client { asker: Asker::new(transport, limits), transport, keys, introduced: HashSet::new() }
+    }
+
+    /// Sends each port its own M_Key from now on, and the SA its key.
+    pub fn use_keys(&mut self, keys: Keys) {
+        self.keys = keys;
+    }
+
+    fn m_key(&self, route: Route) -> Result<u64, Error> {
+        let key = match route {
+            Route::Lid(lid) => self.keys.at_lid(lid),
+            Route::Directed(path) => {
+                self.keys.pick(Recipient { local: self.transport.port().guid, path, last: None }, 0)
+            }
+        };
+        key.ok_or(Error::NoKey(Peer::Sma(route)))
+    }
+
+    /// Tells which port has `lid`. Where a GRH is required, that saves asking the SA.
+    pub fn introduce(&mut self, lid: Lid, guid: Guid) {
+        self.introduced.insert(lid);
+        self.transport.learn_guids(&mut std::iter::once((lid, guid)));
     }
 
     pub fn technology(&self) -> Technology {
@@ -113,9 +144,10 @@ impl<'t> Client<'t> {
         let is_omni_path = self.technology() == Technology::OmniPath;
         let encode = if is_omni_path { opa::smp::encode_get } else { smp::encode_get };
         let data = if is_omni_path { opa::smp::data } else { smp::data };
+        let m_key = self.m_key(route)?;
         let request = |modifier: u32| {
             let mut mad = [0; MAD_BYTES];
-            encode(&mut mad, &route, attribute, modifier, self.m_key);
+            encode(&mut mad, &route, attribute, modifier, m_key);
             mad
         };
         let (peer, requests) = (Peer::Sma(route), Vec::from_iter(modifiers.into_iter().map(request)));
@@ -145,6 +177,9 @@ impl<'t> Client<'t> {
             (Err(error @ Error::Failed { failure: Failure::Silence, .. }), Route::Directed(path)) => {
                 (error, path)
             }
+            (Err(Error::Unsent(refusal)), Route::Directed(path)) if refusal.may_be_the_route() => {
+                (Error::Unsent(refusal), path)
+            }
             (result, _) => return result,
         };
         let mut dead_end = error;
@@ -158,6 +193,11 @@ impl<'t> Client<'t> {
 
     /// Sends each of `requests` to a PMA, and returns the replies' attributes.
     pub fn pma(&mut self, to: Destination, requests: &[Mad]) -> Result<Vec<pma::Data>, Error> {
+        if self.transport.port().requires_grh && !self.introduced.contains(&to.lid) {
+            let timeout = self.asker.engine.limits().timeout;
+            let guid = self.sa(timeout, 0)?.port_guid(to.lid)?;
+            self.introduce(to.lid, guid);
+        }
         let replies = self.asker.ask(self.transport, Peer::Pma(to), requests)?;
         let data = replies.iter().map(|reply| pma::data(reply).copied());
         data.collect::<Option<_>>().ok_or(Error::Malformed(Peer::Pma(to)))
@@ -181,11 +221,13 @@ impl<'t> Client<'t> {
         Ok(Standing::of(&self.smp(here, attribute::PORT_INFO, 0, PortInfo::decode)?))
     }
 
-    /// A client of the SA, whose requests may each take `timeout`.
+    /// A client of the SA, whose requests may each take `timeout`. An `sm_key` of 0 stands for the
+    /// one that [`Client::use_keys`] gave, if any.
     pub fn sa(&mut self, timeout: Nanos, sm_key: u64) -> Result<sa::Client<'_>, Error> {
         if self.technology() == Technology::OmniPath {
             return Err(Error::OmniPathSa);
         }
+        let sm_key = if sm_key == 0 { self.keys.sa() } else { sm_key };
         let own = self.transport.open_sa(timeout)?;
         let standing =
             own.as_ref().and_then(|own| own.port().standing).map_or_else(|| self.standing(), Ok)?;

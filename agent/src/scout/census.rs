@@ -10,9 +10,10 @@ use mad_codec::Lid;
 use super::Urgency;
 use super::map::{End, Map};
 use super::wire::{Address, Link};
+use crate::keys::Keys;
 use crate::query;
 use crate::query::sa::{self, Survey};
-use crate::transport::{Endpoint, Io, Standing};
+use crate::transport::{Endpoint, Io, LocalPort, Standing};
 use crate::{Nanos, SECOND};
 
 /// The records are read this often when nothing calls for it, and when something is amiss.
@@ -24,7 +25,8 @@ const REST: Nanos = 10;
 type Outcome = Result<(Survey, Standing), String>;
 
 pub(super) struct Census {
-    requests: Sender<()>,
+    endpoint: Endpoint,
+    requests: Sender<Endpoint>,
     outcomes: Receiver<Outcome>,
     /// When the one that is under way was asked for.
     asked_at: Option<Nanos>,
@@ -36,18 +38,21 @@ pub(super) struct Census {
 }
 
 impl Census {
-    pub fn start(endpoint: Endpoint, io: Option<Io>) -> Census {
-        let ((requests, asked), (done, outcomes)) =
-            (crossbeam_channel::bounded(1), crossbeam_channel::bounded(1));
-        let take = move || -> Result<_, Box<dyn std::error::Error>> {
+    pub fn start(endpoint: Endpoint, io: Option<Io>, keys: Keys) -> Census {
+        let (requests, asked) = crossbeam_channel::bounded(1);
+        let (done, outcomes) = crossbeam_channel::bounded(1);
+        let take = move |endpoint: Endpoint| -> Result<_, Box<dyn std::error::Error>> {
             let (mut transport, _) = endpoint.open(io, &query::limits(None))?;
             let standing = transport.port().standing.ok_or("the simulator has no subnet administrator")?;
-            Ok((sa::survey(transport.as_mut())?, standing))
+            Ok((sa::survey(transport.as_mut(), keys.sa())?, standing))
         };
         std::thread::spawn(move || {
-            asked.iter().try_for_each(|()| done.send(take().map_err(|error| error.to_string())).ok())
+            asked
+                .iter()
+                .try_for_each(|endpoint| done.send(take(endpoint).map_err(|error| error.to_string())).ok())
         });
         Census {
+            endpoint,
             requests,
             outcomes,
             asked_at: None,
@@ -55,6 +60,13 @@ impl Census {
             rest_until: 0,
             wanted: Urgency::Held,
             failure: None,
+        }
+    }
+
+    /// Keeps to the port that is swept, since the host's others may be on other subnets.
+    pub fn attach(&mut self, port: &LocalPort) {
+        if let Some((device, number)) = &port.device {
+            self.endpoint = Endpoint::Umad { device: Some(device.clone()), port: Some(*number) };
         }
     }
 
@@ -87,7 +99,10 @@ impl Census {
             Urgency::Watch => self.ended_at + WATCHFUL,
             Urgency::Rolling => self.ended_at + ROUTINE,
         };
-        if self.asked_at.is_none() && now >= due.max(self.rest_until) && self.requests.try_send(()).is_ok() {
+        if self.asked_at.is_none()
+            && now >= due.max(self.rest_until)
+            && self.requests.try_send(self.endpoint.clone()).is_ok()
+        {
             (self.asked_at, self.wanted) = (Some(now), Urgency::Rolling);
         }
     }

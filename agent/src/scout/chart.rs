@@ -173,7 +173,7 @@ impl Scout {
             1 + ends.count(),
             self.map.node(first).info.guid,
             first.port,
-            self.why_silent()
+            self.keys.why_silent()
         ))
     }
 
@@ -186,15 +186,8 @@ impl Scout {
             }
             None => format!(
                 "the local node does not answer SMPs; {}; where SMPs are blocked, use --discover sa",
-                self.why_silent()
+                self.keys.why_silent()
             ),
-        }
-    }
-
-    fn why_silent(&self) -> &'static str {
-        match self.keys.is_empty() {
-            true => "unless that is a fault, M_Key protection is on and needs --m-key or --guid2mkey",
-            false => "unless that is a fault, the M_Keys that were given are not the right ones",
         }
     }
 }

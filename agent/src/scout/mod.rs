@@ -6,7 +6,6 @@
 
 mod census;
 mod chart;
-mod keys;
 mod lanes;
 mod map;
 mod routes;
@@ -17,18 +16,18 @@ use std::collections::VecDeque;
 
 use mad_codec::link::{PortState, Technology};
 use mad_codec::smp::Path;
-use mad_codec::{Lid, Mad};
+use mad_codec::{Guid, Lid, Mad};
 
 use census::Census;
 pub use chart::{Chart, Labels};
-pub use keys::Keys;
 pub use map::End;
 use map::Map;
 use steps::{Job, Question, Step};
 use wire::Dialect;
 
 use crate::engine::{Engine, Failure, Lane, Manner, Pace, Target, Token};
-use crate::transport::{Endpoint, Io};
+pub use crate::keys::Keys;
+use crate::transport::{Endpoint, Io, LocalPort};
 use crate::{MILLISECOND, Nanos, SECOND};
 
 /// A hurry ends once so many questions have gone unanswered, as each takes all of its timeouts.
@@ -57,6 +56,8 @@ pub struct Scout {
     /// With this, the SA is asked for everything and no SMP is sent.
     census: Option<Census>,
     keys: Keys,
+    /// The GUID of the port that we send from, as the host knows it without an SMP.
+    local_guid: Option<Guid>,
     /// Whether to read adapters' P_Key tables, and on Omni-Path every port's maps to its lanes.
     reads_pkeys: bool,
     /// By urgency.
@@ -95,6 +96,7 @@ impl Scout {
             map: Map::default(),
             census: None,
             keys,
+            local_guid: None,
             reads_pkeys: false,
             queues: Default::default(),
             out: Vec::new(),
@@ -120,7 +122,15 @@ impl Scout {
     }
 
     pub fn use_sa(&mut self, endpoint: Endpoint, io: Option<Io>) {
-        self.census = Some(Census::start(endpoint, io));
+        self.census = Some(Census::start(endpoint, io, self.keys.clone()));
+    }
+
+    /// Takes the port that was opened.
+    pub fn attach(&mut self, port: &LocalPort) {
+        self.local_guid = port.guid;
+        if let Some(census) = &mut self.census {
+            census.attach(port);
+        }
     }
 
     pub fn read_pkeys(&mut self, wanted: bool) {

@@ -8,6 +8,7 @@ use super::map::End;
 use super::wire::{Address, AnyPortInfo, Dialect};
 use super::{Scout, Urgency};
 use crate::Nanos;
+use crate::keys::Recipient;
 
 const PKEYS_PER_BLOCK: usize = 32;
 const MAX_PKEY_BLOCKS: usize = 32;
@@ -119,7 +120,18 @@ impl Scout {
             Question::Greet => self.map.local,
             _ => return Some(step),
         };
-        let key = self.keys.pick(expected.and_then(|end| self.map.own(end)), step.misses)?;
+        let recipient = Recipient {
+            local: self.local_guid,
+            path: step.path.unwrap_or(Path::LOCAL),
+            last: expected.and_then(|end| self.map.own(end)).map(|own| (own.guid, own.key)),
+        };
+        let Some(key) = self.keys.pick(recipient, step.misses) else {
+            // Without its key the port would only count a violation, so it is not asked.
+            if step.misses == 0 {
+                self.unanswered(step, false);
+            }
+            return None;
+        };
         Some(Step { key, since: now, ..step })
     }
 
@@ -350,7 +362,7 @@ impl Scout {
     pub(super) fn unanswered(&mut self, step: Step, silent: bool) {
         let end = step.end;
         let asks_who = matches!(step.question, Question::Greet | Question::Identify | Question::Cross);
-        if asks_who && silent && self.keys.pick(None, step.misses + 1).is_some() {
+        if asks_who && silent && self.keys.has_guess_after(step.misses) {
             self.queues[step.urgency as usize].push_back(Step { misses: step.misses + 1, ..step });
         }
         match step.question {

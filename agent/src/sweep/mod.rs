@@ -14,11 +14,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use analyzers::{Clock, Image, Ledger, Readings, SweepInfo, Topology};
-use mad_codec::link::PortState;
+use mad_codec::link::{PortState, Technology};
 
 use crate::engine::{self, Engine, Lane, Limits};
 use crate::scout::{End, Keys, Labels, Scout, Ticket};
-use crate::transport::{Endpoint, Io, Outbox, Transport};
+use crate::transport::{Endpoint, Io, Outbox, Refusal, Transport};
 use crate::{MILLISECOND, Nanos, SECOND};
 use hold::Hold;
 use infiniband::What;
@@ -29,9 +29,15 @@ use sheet::{Notes, Sheet};
 /// A request to stop is noticed within this time.
 const MAX_WAIT: Nanos = 100 * MILLISECOND;
 
+/// What Omni-Path's fabric manager keeps outstanding: SMPs in all, and requests to one device.
+pub const OMNI_PATH_SMP_WINDOW: usize = 3;
+const OMNI_PATH_PER_TARGET: u8 = 2;
+
 #[derive(Clone)]
 pub struct Settings {
     pub limits: Limits,
+    /// Stands in for the SMP window of `limits` on Omni-Path.
+    pub omni_path_smp_window: usize,
     pub interval: Nanos,
     /// SMPs a second, after the first discovery.
     pub smp_rate: u32,
@@ -50,6 +56,7 @@ impl Default for Settings {
     fn default() -> Settings {
         Settings {
             limits: Limits::default(),
+            omni_path_smp_window: OMNI_PATH_SMP_WINDOW,
             interval: 10 * SECOND,
             smp_rate: 500,
             keys: Keys::default(),
@@ -62,15 +69,36 @@ impl Default for Settings {
     }
 }
 
+impl Settings {
+    fn limits_on(&self, technology: Technology) -> Limits {
+        match technology {
+            Technology::InfiniBand => self.limits,
+            Technology::OmniPath => Limits {
+                smp_window: self.omni_path_smp_window,
+                per_target: self.limits.per_target.min(OMNI_PATH_PER_TARGET),
+                ..self.limits
+            },
+        }
+    }
+}
+
 /// Why the work ended early.
 #[derive(Debug, thiserror::Error)]
 pub enum Halt {
     #[error("stopped")]
     Stopped,
     #[error("the local port is gone: {0}")]
-    Lost(#[from] io::Error),
+    Lost(io::Error),
+    #[error(transparent)]
+    Refused(Refusal),
     #[error("{0}")]
     Undiscovered(String),
+}
+
+impl From<io::Error> for Halt {
+    fn from(error: io::Error) -> Halt {
+        error.downcast().map_or_else(Halt::Lost, Halt::Refused)
+    }
 }
 
 /// An open port, and who decides how long to work on it.
@@ -148,8 +176,9 @@ impl Sweeper {
         let mut scout = Scout::new(technology, settings.keys.clone(), settings.smp_rate, settings.interval);
         scout.read_pkeys(labels.definitions.has_vfs());
         settings.sa.iter().for_each(|(endpoint, io)| scout.use_sa(endpoint.clone(), *io));
+        scout.attach(transport.port());
         Sweeper {
-            engine: Engine::new(settings.limits, transport.port().clone()),
+            engine: Engine::new(settings.limits_on(technology), transport.port().clone()),
             outbox: Outbox::new(transport.queues()),
             scout,
             plan: Plan::default(),
@@ -189,6 +218,7 @@ impl Sweeper {
         }
         self.engine.set_port(transport.port().clone());
         self.outbox = Outbox::new(transport.queues());
+        self.scout.attach(transport.port());
         self.scout.greet();
     }
 
@@ -225,6 +255,8 @@ impl Sweeper {
         self.finish_requests(link)?;
 
         self.replan(link.transport.now());
+        let ports = self.plan.topology.ports().iter();
+        link.transport.learn_guids(&mut ports.filter_map(|port| Some((port.lid?, port.port_guid))));
         let (started, wall, before) =
             (link.transport.now(), link.transport.wall(), self.engine.tally(Lane::General));
         let clock = Clock { run: self.run, wall_offset_us: wall.as_microsecond() - (started / 1000) as i64 };

@@ -10,7 +10,7 @@ use mad_codec::{Lid, opa};
 use rustix::io::Errno;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::Frame;
+use super::{Frame, Refusal};
 use crate::Nanos;
 
 /// The most records in one vectored call.
@@ -18,10 +18,13 @@ pub(super) const BATCH: usize = 256;
 /// Where ibsim's message starts in a record whose header has been overwritten with ibsim's.
 const IBSIM_START: usize = HEADER_BYTES - ibsim::HEADER_BYTES;
 
+/// The kernel refuses a write with this agent id.
+const NO_AGENT: u32 = u32::MAX;
+
 pub(super) enum Framing {
     /// One record for each iovec. `agents` pairs a class with its agent's id. The kernel ends a
     /// vectored read at the first record that does not fill its iovec, so replies of `any_length` are
-    /// read one at a time.
+    /// read one at a time. A port without QP0 has no agents for SMPs.
     Umad { agents: Vec<(u8, u32)>, timeout_ms: u32, any_length: bool },
     /// One message for each datagram. The session ends when the channel does.
     Ibsim { _session: super::ibsim::Session },
@@ -70,7 +73,7 @@ impl Channel {
             match &self.framing {
                 Framing::Umad { agents, timeout_ms, .. } => {
                     let agent = agents.iter().find(|(class, _)| *class == record.mad[1]);
-                    record.header.agent.set(agent.map_or(0, |&(_, id)| id));
+                    record.header.agent.set(agent.map_or(NO_AGENT, |&(_, id)| id));
                     record.header.timeout_ms.set(*timeout_ms);
                 }
                 Framing::Ibsim { .. } => {
@@ -109,9 +112,13 @@ impl Channel {
         match (result, &self.framing) {
             (Ok(bytes), _) => self.written += bytes,
             (Err(Errno::AGAIN | Errno::INTR), _) => {}
-            // The kernel refuses this one MAD, as it does a directed route out of a port that is down.
-            // The engine's timer deals with it.
-            (Err(Errno::INVAL | Errno::NOMEM), Framing::Umad { .. }) => self.written += RECORD_BYTES,
+            // Any error but those of a removed device is about the first record that is left.
+            (Err(errno), Framing::Umad { .. }) if ![Errno::IO, Errno::NODEV].contains(&errno) => {
+                let record = &self.output[self.written / RECORD_BYTES];
+                let errno = if record.header.agent.get() == NO_AGENT { Errno::PROTONOSUPPORT } else { errno };
+                self.written = self.output.len() * RECORD_BYTES;
+                return Err(Refusal::of(record, errno).into());
+            }
             (Err(error), _) => return Err(error.into()),
         }
         Ok(())

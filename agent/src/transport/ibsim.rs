@@ -6,11 +6,11 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
 
 use mad_codec::ibsim::{Connect, Control, control, socket_name};
-use mad_codec::smp::PortInfo;
+use mad_codec::smp::{NodeInfo, PortInfo};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use super::channel::{Channel, Framing};
-use super::{OpenError, Standing};
+use super::{LocalPort, OpenError, Standing};
 
 /// Holds one of ibsim's ten client slots, and gives it back when dropped.
 pub(super) struct Session {
@@ -32,7 +32,7 @@ fn ask(socket: &UnixDatagram, request: Control) -> io::Result<Control> {
     Ok(reply)
 }
 
-pub(super) fn open(sockname: &str, host: &str) -> Result<(Channel, Option<Standing>), OpenError> {
+pub(super) fn open(sockname: &str, host: &str) -> Result<(Channel, LocalPort), OpenError> {
     let unreachable = |source: io::Error| OpenError::NoSimulator { sockname: sockname.to_owned(), source };
     let address = |role: std::fmt::Arguments<'_>| {
         SocketAddr::from_abstract_name(socket_name(sockname, role)).map_err(unreachable)
@@ -56,5 +56,13 @@ pub(super) fn open(sockname: &str, host: &str) -> Result<(Channel, Option<Standi
     let reply =
         ask(&session.control, Control::new(control::PORT_INFO, session.slot, &[0])).map_err(unreachable)?;
     let info = PortInfo::decode(&reply.payload).filter(|_| reply.kind.get() == control::PORT_INFO);
-    Ok((Channel::new(data.into(), Framing::Ibsim { _session: session }), info.as_ref().map(Standing::of)))
+    let reply =
+        ask(&session.control, Control::new(control::NODE_INFO, session.slot, &[])).map_err(unreachable)?;
+    let node = NodeInfo::decode(&reply.payload).filter(|_| reply.kind.get() == control::NODE_INFO);
+    let port = LocalPort {
+        standing: info.as_ref().map(Standing::of),
+        guid: node.map(|node| node.port_guid),
+        ..LocalPort::default()
+    };
+    Ok((Channel::new(data.into(), Framing::Ibsim { _session: session }), port))
 }

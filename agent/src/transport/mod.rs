@@ -4,8 +4,10 @@
 //! stream to our simulator. A back end, [`uring`] or [`poll`], drives a port's channels.
 
 mod channel;
+mod grh;
 mod ibsim;
 mod poll;
+mod refusal;
 pub mod sysfs;
 mod umad;
 mod uring;
@@ -13,7 +15,7 @@ mod uring;
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Once};
 use std::time::Instant;
 
 use jiff::Timestamp;
@@ -21,14 +23,26 @@ use mad_codec::header::Header;
 use mad_codec::link::Technology;
 use mad_codec::smp::PortInfo;
 use mad_codec::umad::{Address, Record};
-use mad_codec::{Lid, MAD_BYTES, Mad};
+use mad_codec::{Guid, Lid, MAD_BYTES, Mad};
 use zerocopy::FromZeros;
 
+pub use refusal::Refusal;
 pub use uring::check as check_uring;
 
 use crate::Nanos;
-use crate::engine::Limits;
 use channel::{Channel, Framing};
+
+/// The most general requests that a port can be opened for.
+pub const MAX_WINDOW: usize = 8192;
+
+/// What a port is opened for.
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    /// The most general requests that will be outstanding.
+    pub window: usize,
+    /// How long the kernel is to wait for each reply.
+    pub timeout: Nanos,
+}
 
 /// A fabric as the engine sees it. Tests put one in virtual time behind this.
 pub trait Transport {
@@ -40,7 +54,7 @@ pub trait Transport {
     }
 
     /// Sends what is in `outbox`, waits until something arrives or `until` passes, and hands over
-    /// each frame. An error means that the port is lost.
+    /// each frame. An error holds a [`Refusal`], or else means that the port is lost.
     fn exchange(
         &mut self,
         outbox: &mut Outbox,
@@ -53,6 +67,9 @@ pub trait Transport {
     fn open_sa(&self, _timeout: Nanos) -> Result<Option<Box<dyn Transport>>, OpenError> {
         Ok(None)
     }
+
+    /// Takes the GUID of the port at each LID. Only a port that requires a GRH needs them.
+    fn learn_guids(&mut self, _ports: &mut dyn Iterator<Item = (Lid, Guid)>) {}
 
     fn now(&self) -> Nanos {
         monotonic()
@@ -90,6 +107,10 @@ pub struct LocalPort {
     pub standing: Option<Standing>,
     /// The adapter and its port, if the kernel drives them.
     pub device: Option<(String, u8)>,
+    /// Known without an SMP, which could not be sent without this port's M_Key.
+    pub guid: Option<Guid>,
+    /// Whether each request must name its destination's GUID; see [`Transport::learn_guids`].
+    pub requires_grh: bool,
 }
 
 /// The local port's place in the subnet when it was opened. Its LIDs are 0 until an SM has set them.
@@ -112,8 +133,16 @@ impl Standing {
 impl LocalPort {
     pub fn new(technology: Technology, pkeys: Vec<u16>) -> LocalPort {
         let shortest_reply = if technology == Technology::OmniPath { Header::BYTES } else { MAD_BYTES };
-        let port =
-            LocalPort { technology, pkeys, management_pkey: 0, shortest_reply, standing: None, device: None };
+        let port = LocalPort {
+            technology,
+            pkeys,
+            management_pkey: 0,
+            shortest_reply,
+            standing: None,
+            device: None,
+            guid: None,
+            requires_grh: false,
+        };
         LocalPort { management_pkey: port.pkey_index(0xffff).unwrap_or(0), ..port }
     }
 
@@ -191,7 +220,7 @@ pub enum Endpoint {
     /// ibsim, or anything that speaks its protocol, attached at the node `host`.
     Ibsim { sockname: String, host: String },
     /// Our simulator, behind a stream of umad records.
-    Stream { socket: Arc<UnixStream>, receive_queue: usize, technology: Technology },
+    Stream { socket: Arc<UnixStream>, receive_queue: usize, technology: Technology, guid: Guid },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -226,7 +255,7 @@ pub enum OpenError {
         "the simulator refused the connection; check $SIM_HOST, or free one of ibsim's ten slots with its console's `X SLOT`"
     )]
     Refused,
-    #[error("the kernel refuses io_uring: {0}; use --io poll")]
+    #[error("cannot use io_uring: {0}; use --io poll")]
     Uring(io::Error),
     #[error("cannot set up the transport: {0}")]
     Other(#[from] io::Error),
@@ -252,34 +281,39 @@ impl Endpoint {
             Endpoint::Ibsim { .. } => mad_codec::ibsim::MAX_OUTSTANDING,
             Endpoint::Stream { receive_queue, .. } => receive_queue / 2,
         }
-        .clamp(1, Limits::MAX_WINDOW)
+        .clamp(1, MAX_WINDOW)
     }
 
     /// Opens the port, for use on this thread only. Without a choice of `io` it is io_uring, or poll
-    /// where the kernel refuses a ring. Also returns words for the log on what was opened.
-    pub fn open(&self, io: Option<Io>, limits: &Limits) -> Result<(Box<dyn Transport>, String), OpenError> {
+    /// where [`check_uring`] fails. Also returns words for the log on what was opened.
+    pub fn open(
+        &self,
+        io: Option<Io>,
+        capacity: impl Into<Capacity>,
+    ) -> Result<(Box<dyn Transport>, String), OpenError> {
+        let Capacity { window, timeout } = capacity.into();
         let (channels, port, name) = match self {
             Endpoint::Umad { device, port } => {
                 let chosen = sysfs::Host::system().choose(device.as_deref(), *port)?;
-                let channels = umad::open(&chosen, Queue::general(limits.window - 1).0 + 1, limits.timeout)?;
-                (channels, chosen.general.local_port(), chosen.general.to_string())
+                let channels = umad::open(&chosen, Queue::general(window - 1).0 + 1, timeout)?;
+                let requires_grh = umad::requires_grh(&chosen.general)?;
+                let port = LocalPort { requires_grh, ..chosen.general.local_port() };
+                (channels, port, chosen.general.to_string())
             }
             Endpoint::Ibsim { sockname, host } => {
-                let (channel, standing) = ibsim::open(sockname, host)?;
-                (
-                    vec![channel],
-                    LocalPort { standing, ..LocalPort::default() },
-                    format!("ibsim socket {sockname:?}"),
-                )
+                let (channel, port) = ibsim::open(sockname, host)?;
+                (vec![channel], port, format!("ibsim socket {sockname:?}"))
             }
-            Endpoint::Stream { socket, technology, .. } => {
+            Endpoint::Stream { socket, technology, guid, .. } => {
                 socket.set_nonblocking(true)?;
                 let channel = Channel::new(socket.try_clone()?.into(), Framing::Stream);
-                (vec![channel], LocalPort::usual(*technology), "the simulator".to_owned())
+                let port = LocalPort { guid: Some(*guid), ..LocalPort::usual(*technology) };
+                (vec![channel], port, "the simulator".to_owned())
             }
         };
         let (transport, back_end) = drive(io, channels, port)?;
-        Ok((transport, format!("{name} over {back_end}")))
+        let grh = if transport.port().requires_grh { ", with a GRH" } else { "" };
+        Ok((transport, format!("{name} over {back_end}{grh}")))
     }
 }
 
@@ -288,22 +322,29 @@ fn drive(
     channels: Vec<Channel>,
     port: LocalPort,
 ) -> Result<(Box<dyn Transport>, &'static str), OpenError> {
+    static TOLD: Once = Once::new();
     let ring = match io {
         Some(Io::Poll) => None,
         Some(Io::Uring) => Some(uring::Ring::new(&channels).map_err(OpenError::Uring)?),
-        None => uring::Ring::new(&channels)
-            .inspect_err(|error| tracing::warn!("the kernel refuses io_uring ({error}); using --io poll"))
+        None => uring::check_release()
+            .and_then(|()| uring::Ring::new(&channels))
+            .inspect_err(|error| TOLD.call_once(|| tracing::info!("using poll, not io_uring: {error}")))
             .ok(),
     };
-    Ok(match ring {
+    let (transport, back_end): (Box<dyn Transport>, _) = match ring {
         Some(ring) => (Box::new(uring::Uring::new(ring, channels, port)), "io_uring"),
         None => (Box::new(poll::Poll::new(channels, port)), "poll"),
-    })
+    };
+    if transport.port().requires_grh {
+        return Ok((Box::new(grh::WithGrh::new(transport)), back_end));
+    }
+    Ok((transport, back_end))
 }
 
 /// Both back ends' [`Transport::open_sa`]. It reads sysfs again, as another SM may have taken over.
 fn open_sa(io: Io, port: &LocalPort, timeout: Nanos) -> Result<Option<Box<dyn Transport>>, OpenError> {
     let Some((device, number)) = &port.device else { return Ok(None) };
-    let port = sysfs::Host::system().choose(Some(device), Some(*number))?.general;
-    Ok(Some(drive(Some(io), vec![umad::open_sa(&port, timeout)?], port.local_port())?.0))
+    let current = sysfs::Host::system().choose(Some(device), Some(*number))?.general;
+    let port = LocalPort { requires_grh: port.requires_grh, ..current.local_port() };
+    Ok(Some(drive(Some(io), vec![umad::open_sa(&current, timeout)?], port)?.0))
 }

@@ -57,6 +57,7 @@ impl HostPort {
         LocalPort {
             standing: Some(Standing { number, lid, subnet_prefix, sm_lid, sm_sl }),
             device: Some((self.device.clone(), number)),
+            guid: Some(self.guid),
             ..LocalPort::new(self.technology, self.pkeys.clone())
         }
     }

@@ -5,10 +5,13 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::OpenOptionsExt;
 
-use mad_codec::header::class;
+use mad_codec::header::{class, method};
 use mad_codec::link::Technology;
-use mad_codec::umad::Registration;
+use mad_codec::pma;
+use mad_codec::umad::{Address, RECORD_BYTES, Record, Registration};
+use rustix::io::Errno;
 use rustix::ioctl::{Opcode, Updater, ioctl, opcode};
+use zerocopy::{FromZeros, IntoBytes};
 
 use super::channel::{Channel, Framing};
 use super::sysfs::{Chosen, HostPort};
@@ -34,17 +37,49 @@ pub(super) fn open_sa(port: &HostPort, timeout: Nanos) -> Result<Channel, OpenEr
     channel(port, 1, &[class::SA], timeout)
 }
 
-fn channel(port: &HostPort, qp: u32, classes: &[u8], timeout: Nanos) -> Result<Channel, OpenError> {
-    let path = &port.node;
-    let explain = |source: io::Error| match source.kind() {
-        io::ErrorKind::PermissionDenied => OpenError::Permission(path.to_owned()),
-        _ => OpenError::Device { path: path.to_owned(), source },
-    };
+/// Whether the port refuses a MAD without a GRH and takes it with one. Sysfs does not tell, so this
+/// sends a Get to the port's own PMA. It has no timeout, so the kernel drops the reply.
+pub(super) fn requires_grh(port: &HostPort) -> Result<bool, OpenError> {
+    if port.technology == Technology::OmniPath {
+        return Ok(false);
+    }
+    let fd = open_device(port)?;
+    let mut record = Record::new_zeroed();
+    record.header.agent.set(register(&fd, 1, class::PMA).map_err(|error| explain(port, error))?);
+    record.header.length.set(RECORD_BYTES as u32);
+    record.header.set_address(Address::gsi(port.lid.unwrap_or_default(), port.local_port().management_pkey));
+    pma::encode_request(&mut record.mad, method::GET, pma::attribute::CLASS_PORT_INFO, 0);
+    if rustix::io::write(&fd, record.as_bytes()) != Err(Errno::INVAL) {
+        return Ok(false);
+    }
+    record.header.set_gid(port.subnet_prefix, port.guid);
+    Ok(rustix::io::write(&fd, record.as_bytes()).is_ok())
+}
+
+fn explain(port: &HostPort, source: io::Error) -> OpenError {
+    match source.kind() {
+        io::ErrorKind::PermissionDenied => OpenError::Permission(port.node.clone()),
+        _ => OpenError::Device { path: port.node.clone(), source },
+    }
+}
+
+fn open_device(port: &HostPort) -> Result<OwnedFd, OpenError> {
     // With a blocking descriptor io_uring starts worker threads, and a partly filled read hangs.
-    let file = OpenOptions::new().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(path);
-    let fd = OwnedFd::from(file.map_err(explain)?);
-    let agents = classes.iter().map(|&class| Ok((class, register(&fd, qp, class).map_err(explain)?)));
-    let agents = agents.collect::<Result<_, OpenError>>()?;
+    let file = OpenOptions::new().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(&port.node);
+    Ok(file.map_err(|error| explain(port, error))?.into())
+}
+
+fn channel(port: &HostPort, qp: u32, classes: &[u8], timeout: Nanos) -> Result<Channel, OpenError> {
+    let fd = open_device(port)?;
+    let mut agents = Vec::new();
+    for &class in classes {
+        match register(&fd, qp, class) {
+            Ok(agent) => agents.push((class, agent)),
+            // The port has no QP0. That is an error only once somebody sends an SMP.
+            Err(error) if qp == 0 && error.raw_os_error() == Some(libc::EPROTONOSUPPORT) => {}
+            Err(error) => return Err(explain(port, error)),
+        }
+    }
     // The kernel drops the reply to a request that has no timeout. Retries are the engine's.
     let timeout_ms = timeout.div_ceil(MILLISECOND) as u32;
     let any_length = classes.contains(&class::SA) || port.technology == Technology::OmniPath;

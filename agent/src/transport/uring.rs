@@ -4,6 +4,7 @@
 //! is under way, so they are touched only between a completion and the next submission.
 #![allow(unsafe_code)]
 
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::{AtomicU16, Ordering};
@@ -28,14 +29,45 @@ const READABLE: u64 = 2;
 const WRITABLE: u64 = 3;
 const CANCEL: u64 = u64::MAX;
 
-/// Whether this kernel gives us a ring that we can use.
+/// The first release in which io_uring reads and writes a non-blocking umad descriptor itself. Earlier
+/// ones hand each call to a worker thread, and 5.11 to 5.14 answer EAGAIN for ever.
+const INLINE_SINCE: (u32, u32) = (5, 16);
+
+/// Whether this kernel gives us a ring that is worth using.
 pub fn check() -> io::Result<()> {
+    check_release()?;
     Ring::new(&[]).map(drop)
+}
+
+pub(super) fn check_release() -> io::Result<()> {
+    // SAFETY: the struct is arrays of characters, which `uname` fills in and leaves ending in NUL.
+    let release = unsafe {
+        let mut system: libc::utsname = std::mem::zeroed();
+        libc::uname(&raw mut system);
+        CStr::from_ptr(system.release.as_ptr()).to_string_lossy().into_owned()
+    };
+    if works_inline(&release) {
+        return Ok(());
+    }
+    let (major, minor) = INLINE_SINCE;
+    Err(io::Error::other(format!(
+        "it drives umad well only from Linux {major}.{minor}, and this is {release}"
+    )))
+}
+
+fn works_inline(release: &str) -> bool {
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse::<u32>().ok());
+    let major = numbers.next().flatten();
+    let minor = numbers.next().flatten();
+    major.zip(minor).is_some_and(|version| version >= INLINE_SINCE)
 }
 
 /// The buffers that a multishot receive picks from, as a page that the kernel reads.
 #[repr(C, align(65536))]
 struct BufferRing([BufRingEntry; BATCH]);
+
+/// Where `struct io_uring_buf_ring` keeps its tail: in the reserved field of its first entry.
+const TAIL_OFFSET: usize = 14;
 
 pub(super) struct Ring {
     ring: IoUring,
@@ -54,12 +86,12 @@ impl Ring {
             return Err(io::Error::other("it needs Linux 5.11 or later"));
         }
         // SAFETY: an entry is integers, for which zero is a value.
-        let buffers = datagrams.then(|| unsafe { Box::<BufferRing>::new_zeroed().assume_init() });
-        if let Some(buffers) = &buffers {
+        let mut buffers = datagrams.then(|| unsafe { Box::<BufferRing>::new_zeroed().assume_init() });
+        if let Some(buffers) = &mut buffers {
             // SAFETY: the box is page-aligned and outlives the ring, which is dropped first.
             unsafe {
                 ring.submitter().register_buf_ring_with_flags(
-                    buffers.0.as_ptr() as u64,
+                    buffers.0.as_mut_ptr() as u64,
                     BATCH as u16,
                     0,
                     0,
@@ -77,9 +109,10 @@ impl Ring {
         entry.set_len(RECORD_BYTES as u32);
         entry.set_bid(index);
         self.buffers_offered = self.buffers_offered.wrapping_add(1);
-        // SAFETY: the tail is an aligned u16 inside the first entry, which the kernel only reads.
-        unsafe { AtomicU16::from_ptr(BufRingEntry::tail(buffers.0.as_ptr()).cast_mut()) }
-            .store(self.buffers_offered, Ordering::Release);
+        // SAFETY: the tail is an aligned u16 inside the first entry, which the kernel only reads. The
+        // pointer to it comes from a mutable borrow of the entries, so it may be written through.
+        let tail = unsafe { AtomicU16::from_ptr(buffers.0.as_mut_ptr().byte_add(TAIL_OFFSET).cast()) };
+        tail.store(self.buffers_offered, Ordering::Release);
     }
 
     /// # Safety
@@ -309,6 +342,22 @@ impl Drop for Uring {
         }
         if busy(&self.channels) {
             std::mem::forget((std::mem::take(&mut self.channels), self.ring.buffers.take()));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::works_inline;
+
+    #[test]
+    fn io_uring_is_the_default_from_linux_5_16() {
+        for release in ["4.18.0-553.el8_10.x86_64", "5.14.0-427.el9.x86_64", "5.15.0-105-generic", "5.9", ""]
+        {
+            assert!(!works_inline(release), "{release}");
+        }
+        for release in ["5.16.0", "5.19-rc1", "6.1.0-28-amd64", "10.0.1"] {
+            assert!(works_inline(release), "{release}");
         }
     }
 }

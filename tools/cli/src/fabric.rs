@@ -60,7 +60,7 @@ pub struct FabricArgs {
     /// The local adapter's port
     #[arg(short = 'P', long = "ca-port", alias = "Port", value_name = "PORT")]
     ca_port: Option<u8>,
-    /// How to drive the descriptors [default: uring, or poll where the kernel refuses it]
+    /// How to drive the descriptors [default: uring from Linux 5.16 where it is allowed, else poll]
     #[arg(long, ignore_case = true)]
     io: Option<IoChoice>,
 }
@@ -96,6 +96,7 @@ pub fn simulate(scenario: &Scenario) -> Result<Endpoint> {
     let failed = |error: std::io::Error| anyhow!("cannot start the simulator: {error}");
     let (ours, theirs) = UnixStream::pair().map_err(failed)?;
     let fabric = Fabric::new(scenario);
+    let guid = fabric.node_info(fabric.local()).port_guid;
     let serve = move || {
         if let Err(error) = sim::serve_stream(fabric, theirs) {
             tracing::error!("the simulator stopped: {error}");
@@ -106,5 +107,6 @@ pub fn simulate(scenario: &Scenario) -> Result<Endpoint> {
         socket: Arc::new(ours),
         receive_queue: scenario.receive_queue(),
         technology: scenario.technology(),
+        guid,
     })
 }

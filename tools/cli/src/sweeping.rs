@@ -1,22 +1,24 @@
 //! The flags of the commands that discover a fabric, and the files that they name.
 
+pub mod keys;
+
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use agent::Nanos;
 use agent::engine::Limits;
-use agent::guid_file;
-use agent::scout::Keys;
-use agent::sweep::Settings;
+use agent::keys::Keys;
+use agent::sweep::{OMNI_PATH_SMP_WINDOW, Settings};
 use agent::transport::Endpoint;
-use anyhow::{Result, anyhow, bail};
+use anyhow::Result;
 use clap::value_parser;
 use jiff::{Span, SpanRelativeTo};
 use mad_codec::Guid;
 
 use crate::fabric::FabricArgs;
-use crate::{name_map, text};
+use crate::name_map;
+use keys::KeyArgs;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 enum Method {
@@ -24,7 +26,7 @@ enum Method {
     Sa,
 }
 
-#[derive(Clone, Debug, clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Discovery")]
 pub struct DiscoveryArgs {
     /// Walk the fabric with SMPs, or read the subnet administrator's records where SMPs are blocked
@@ -33,13 +35,9 @@ pub struct DiscoveryArgs {
     /// Names for nodes, in infiniband-diags' format: a node GUID and a name on each line
     #[arg(long, value_name = "FILE")]
     pub node_name_map: Option<PathBuf>,
-    /// The subnet's M_Key. Others can see a command line, so prefer the config or --guid2mkey
-    #[arg(long, value_name = "KEY", value_parser = guid_file::m_key)]
-    m_key: Option<u64>,
-    /// OpenSM's file of M_Keys by port GUID
-    #[arg(long, value_name = "FILE")]
-    guid2mkey: Option<PathBuf>,
-    /// The most subnet management packets (SMPs) outstanding [default: 8]
+    #[command(flatten)]
+    pub keys: KeyArgs,
+    /// The most subnet management packets (SMPs) outstanding [default: 8; 3 on Omni-Path]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=Limits::MAX_SMP_WINDOW as i64))]
     smp_window: Option<u16>,
     /// How long to wait for a reply; a request is sent up to four times [default: 200ms]
@@ -53,10 +51,7 @@ pub struct DiscoveryArgs {
 impl DiscoveryArgs {
     /// Also starts the fabric, if it is a simulated one.
     pub fn settings(&self, fabric: &FabricArgs) -> Result<(Settings, Endpoint)> {
-        let by_port = by_guid(self.guid2mkey.as_deref(), "the M_Key file", guid_file::m_keys)?;
-        if let Some(path) = self.guid2mkey.as_ref().filter(|_| by_port.is_empty()) {
-            bail!("the M_Key file {} has no keys; copy the subnet manager's again", path.display());
-        }
+        let keys = Keys::from(self.keys.read()?);
         let usual = Limits::default();
         let limits = Limits {
             smp_window: self.smp_window.map_or(usual.smp_window, usize::from),
@@ -64,9 +59,10 @@ impl DiscoveryArgs {
             max_rate: self.max_rate,
             ..usual
         };
-        let (keys, endpoint) = (Keys::new(self.m_key, by_port), fabric.endpoint()?);
+        let omni_path_smp_window = self.smp_window.map_or(OMNI_PATH_SMP_WINDOW, usize::from);
+        let endpoint = fabric.endpoint()?;
         let sa = (self.discover == Method::Sa).then(|| (endpoint.clone(), fabric.io()));
-        Ok((Settings { limits, keys, sa, ..Settings::default() }, endpoint))
+        Ok((Settings { limits, omni_path_smp_window, keys, sa, ..Settings::default() }, endpoint))
     }
 
     pub fn names(&self) -> Result<HashMap<Guid, String>> {
@@ -96,16 +92,6 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 fn timeout(text: &str) -> Result<Duration, String> {
     let within = |timeout: &Duration| (Duration::from_millis(1)..=Duration::from_secs(30)).contains(timeout);
     duration(text).ok().filter(within).ok_or_else(|| "write a time from 1ms to 30s, as in 200ms".to_owned())
-}
-
-/// Empty without a `path`. `what` names the file in an error.
-fn by_guid<T>(
-    path: Option<&Path>,
-    what: &str,
-    parse: impl Fn(&str) -> Result<HashMap<Guid, T>, String>,
-) -> Result<HashMap<Guid, T>> {
-    let Some(path) = path else { return Ok(HashMap::new()) };
-    parse(&text::read(path, what)?).map_err(|problem| anyhow!("{}, {problem}", path.display()))
 }
 
 #[cfg(test)]

@@ -181,7 +181,7 @@ fn a_survey_is_whole_although_tables_are_cut_short() {
     {
         let ibsim = Ibsim::start(&topology);
         let endpoint = Endpoint::Ibsim { sockname: ibsim.sockname().into(), host: String::new() };
-        let found = survey(endpoint.open(None, &limits(None)).unwrap().0.as_mut()).unwrap();
+        let found = survey(endpoint.open(None, &limits(None)).unwrap().0.as_mut(), 0).unwrap();
         let sizes = [found.nodes.len(), found.ports.len(), found.switches.len(), found.sms.len()];
         assert_eq!(sizes, [nodes, ports, switches, 1]);
 

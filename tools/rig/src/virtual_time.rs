@@ -27,12 +27,9 @@ pub struct Virtual {
 impl Virtual {
     pub fn new(scenario: &Scenario) -> Virtual {
         let epoch = Timestamp::constant(1_772_366_400, 0);
-        Virtual {
-            fabric: Fabric::new(scenario),
-            epoch,
-            now: 0,
-            port: LocalPort::usual(scenario.technology()),
-        }
+        let fabric = Fabric::new(scenario);
+        let guid = Some(fabric.node_info(fabric.local()).port_guid);
+        Virtual { fabric, epoch, now: 0, port: LocalPort { guid, ..LocalPort::usual(scenario.technology()) } }
     }
 
     pub fn elapsed(&self) -> Duration {

@@ -2,8 +2,8 @@
 
 mod survey;
 
-use mad_codec::Guid;
 use mad_codec::sa::{NodeRecord, PathRecord, Query, Record, Table, attribute, component};
+use mad_codec::{Guid, Lid};
 
 pub use survey::{Survey, survey};
 
@@ -68,6 +68,11 @@ impl<'t> Client<'t> {
             records.extend(self.decode(&table)?);
         }
         Ok(records)
+    }
+
+    pub(super) fn port_guid(&mut self, lid: Lid) -> Result<Guid, Error> {
+        let nodes: Vec<NodeRecord> = self.records([Query::at_lid(attribute::NODE, lid)])?;
+        nodes.first().map(|node| node.info.port_guid).ok_or(Error::NoSuchLid(lid))
     }
 
     /// Finds a port by its GUID. A node's GUID does too, as that is what our own tables show.

@@ -26,9 +26,9 @@ pub struct Survey {
 
 /// Reads the subnet with five queries, or node by node where tables come cut short. Other replies that
 /// arrive on `transport` meanwhile may be dropped.
-pub fn survey(transport: &mut dyn Transport) -> Result<Survey, Error> {
+pub fn survey(transport: &mut dyn Transport, sa_key: u64) -> Result<Survey, Error> {
     let mut client = query::Client::new(transport, query::limits(None), 0);
-    let mut sa = client.sa(TABLE_TIMEOUT, 0)?;
+    let mut sa = client.sa(TABLE_TIMEOUT, sa_key)?;
     let mut survey = match sa.whole_tables()? {
         Some(survey) => survey,
         None => sa.walk()?,

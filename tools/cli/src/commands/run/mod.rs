@@ -29,6 +29,7 @@ use super::store::PolicyArgs;
 use crate::Usage;
 use crate::fabric::FabricArgs;
 use crate::render::{self, Format};
+use crate::sweeping::keys::KeyWatch;
 use crate::sweeping::{DiscoveryArgs, duration};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -227,7 +228,12 @@ pub fn configured(path: &Path) -> Result<Config> {
 pub fn run(flags: Args) -> Result<()> {
     let (args, labels) = flags.with_config()?;
     let config = args.service(labels)?;
-    let control = on_signals(move || flags.with_config().map(|(_, labels)| labels))?;
+    let keys = KeyWatch::start(&args.discovery.keys, &config.sweep.keys)?;
+    let control = on_signals(move || {
+        let (args, labels) = flags.with_config()?;
+        keys.reload(&args.discovery.keys)?;
+        Ok(labels)
+    })?;
     let report = service::run(&config, &control)?;
     match args.count {
         Some(_) => render::print(&summary(&report), args.format),
@@ -246,7 +252,7 @@ pub fn on_signals(reload: impl Fn() -> Result<Labels> + Send + 'static) -> Resul
                 SIGHUP => match reload() {
                     Ok(labels) => {
                         ours.relabel(labels);
-                        tracing::info!("reloaded names, groups, weights and thresholds");
+                        tracing::info!("reloaded names, groups, weights and thresholds, and any keys");
                     }
                     Err(error) => {
                         tracing::error!("keeping the old config: {}", crate::text::safe(&error.to_string()))
