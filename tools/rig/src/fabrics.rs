@@ -12,6 +12,12 @@ pub fn quirks() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("fabrics/quirks.ibnetdiscover")
 }
 
+/// A made-up XDR fabric of two switch chips and two adapters, `a mlx5_0` and `b mlx5_0`. Each adapter
+/// has a plane to each chip.
+pub fn xdr_planes() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("fabrics/xdr-planes.ibnetdiscover")
+}
+
 /// A real NDR cluster of 2,228 linked ports: `tests/output/ibnetdiscover/example.out` of
 /// NVIDIA/topograph. It is looked for under `$MADSWEEP_SHARED`, or `shared` beside the checkout.
 /// Without it, this says on standard error that the test skips it.

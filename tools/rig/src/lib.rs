@@ -8,7 +8,7 @@ mod ibsim;
 mod process;
 pub mod virtual_time;
 
-pub use fabrics::{fat_tree_dump, ndr_dump, quirks};
+pub use fabrics::{fat_tree_dump, ndr_dump, quirks, xdr_planes};
 pub use guest::Guest;
 pub use ibsim::{Ibsim, IbsimOptions, OpenSm, Preload};
 pub use process::{Process, output_of, wait_until};

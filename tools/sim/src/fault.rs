@@ -84,6 +84,14 @@ pub enum Fault {
         port: u8,
         counters: CounterSet,
     },
+    /// Another tool clears these counters now and then after each `every`, `times` times in all.
+    ClearEvery {
+        node: Guid,
+        port: u8,
+        counters: CounterSet,
+        every: Duration,
+        times: u32,
+    },
     /// The node's links stay up, and its counters keep counting.
     Silent {
         node: Guid,

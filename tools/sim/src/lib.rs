@@ -8,6 +8,7 @@ mod error;
 mod fabric;
 mod fault;
 mod flows;
+mod model;
 mod random;
 mod scenario;
 mod serve;

@@ -38,20 +38,22 @@ impl Fabric {
         self.plan(nanoseconds(at), Step::Fault(fault));
     }
 
-    fn plan(&mut self, at_ns: u64, step: Step) {
+    /// Gives the step's place in the agenda.
+    fn plan(&mut self, at_ns: u64, step: Step) -> (u64, u64) {
         self.scheduled += 1;
         self.agenda.insert((at_ns, self.scheduled), step);
+        (at_ns, self.scheduled)
     }
 
-    fn plan_after(&mut self, wait: Duration, step: Step) {
-        self.plan(self.now_ns + nanoseconds(wait), step);
+    fn plan_after(&mut self, wait: Duration, step: Step) -> (u64, u64) {
+        self.plan(self.now_ns + nanoseconds(wait), step)
     }
 
     pub(super) fn take_step(&mut self, step: Step) {
         match step {
             Step::Fault(fault) => self.inflict(fault),
             Step::Booted(node) => {
-                self.devices[node].rebooting = false;
+                self.devices[node].boot_step = None;
                 self.update_links(node, false);
             }
         }
@@ -113,19 +115,24 @@ impl Fabric {
                 self.set_counters(port, CounterSet::of(&[counter]), value, lowers);
             }
             Fault::Clear { node, port, counters } => self.clear_counters(self.port_id(node, port), counters),
+            Fault::ClearEvery { times: 0, .. } => {}
+            Fault::ClearEvery { node, port, counters, every, times } => {
+                self.clear_counters(self.port_id(node, port), counters);
+                let again = Fault::ClearEvery { node, port, counters, every, times: times - 1 };
+                self.plan_after(every, Step::Fault(again));
+            }
             Fault::Silent { node, scope } => self.silence(node, Some(scope)),
             Fault::Answering { node } => self.silence(node, None),
             Fault::Reboot { node, down } => self.reboot(self.node_id(node), down),
             Fault::Rename { node, name } => {
                 let node = self.node_id(node);
-                self.topology.nodes[node].name = name;
+                self.topology.rename(node, name);
             }
             Fault::SwapLids { node, other } => {
                 let [a, b] = [node, other].map(|guid| self.topology.home_port(self.node_id(guid)));
                 let [was_a, was_b] = [a, b].map(|port| self.topology.ports[port]);
                 for (port, from) in [(a, was_b), (b, was_a)] {
-                    self.topology.ports[port].lmc = from.lmc;
-                    self.set_lid(port, from.lid);
+                    self.set_lids(port, from.lid, from.lmc);
                 }
             }
             Fault::SetLid { node, port, lid } => {
@@ -142,13 +149,7 @@ impl Fabric {
                     None => self.refusals.remove(&key),
                 };
             }
-            Fault::Redirect { node, lid, qp } => {
-                let node = self.node_id(node);
-                self.redirects.retain(|redirect| redirect.node != node);
-                if lid.is_some() || qp != 1 {
-                    self.redirects.push(Redirect { node, lid, qp });
-                }
-            }
+            Fault::Redirect { node, lid, qp } => self.redirect_pma(self.node_id(node), Redirect { lid, qp }),
             Fault::Loss(loss) => self.loss = loss,
         }
     }
@@ -162,7 +163,9 @@ impl Fabric {
     fn silence(&mut self, node: Guid, silence: Option<Silence>) {
         let node = self.node_id(node);
         self.devices[node].silence = silence;
-        self.routes.clear();
+        if self.topology.nodes[node].is_switch() {
+            self.routes.clear();
+        }
     }
 
     fn set_absent(&mut self, node: Guid, absent: bool) {
@@ -172,10 +175,11 @@ impl Fabric {
     }
 
     fn reboot(&mut self, node: NodeId, down: Duration) {
-        self.agenda.retain(|_, step| !matches!(step, Step::Booted(other) if *other == node));
-        self.devices[node].rebooting = true;
+        let boot_step = self.plan_after(down, Step::Booted(node));
+        if let Some(earlier) = self.devices[node].boot_step.replace(boot_step) {
+            self.agenda.remove(&earlier);
+        }
         self.update_links(node, true);
         self.topology.nodes[node].all_ports().for_each(|port| self.clear_counters(port, CounterSet::ALL));
-        self.plan_after(down, Step::Booted(node));
     }
 }

@@ -25,7 +25,7 @@ impl Fabric {
         self.ports[port].state = state;
         self.pause_counter_rates(port, state == PortState::Down);
         self.update_capacity(port);
-        self.routes.clear();
+        self.forget_routes_over(port);
     }
 
     pub(super) fn update_capacity(&mut self, port: PortId) {
@@ -61,12 +61,21 @@ impl Fabric {
     }
 
     pub(super) fn set_lid(&mut self, end_port: PortId, lid: Lid) {
-        self.topology.ports[end_port].lid = lid;
-        self.ports[end_port].awaited_lid = None;
-        if self.subnet.master == Some(end_port) {
-            self.sm_lid = lid;
+        self.set_lids(end_port, lid, self.topology.ports[end_port].lmc);
+    }
+
+    /// Gives a port, and its other planes, 2^`lmc` LIDs from `lid` on.
+    pub(super) fn set_lids(&mut self, end_port: PortId, lid: Lid, lmc: u8) {
+        for plane in self.topology.planes(end_port) {
+            self.unregister_lids(plane);
+            self.topology.ports[plane].lid = lid;
+            self.topology.ports[plane].lmc = lmc;
+            self.register_lids(plane);
+            self.ports[plane].awaited_lid = None;
+            if self.subnet.master == Some(plane) {
+                self.sm_lid = lid;
+            }
         }
-        self.routes.clear();
     }
 
     /// Makes the modelled SM at `master` the master, and lets it configure what is waiting.

@@ -4,6 +4,7 @@ mod congestion;
 mod counters;
 mod faults;
 mod flights;
+mod keys;
 mod links;
 mod opa_pma;
 mod opa_sma;
@@ -14,10 +15,11 @@ mod stats;
 mod transit;
 mod truth;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use mad_codec::link::{PortState, Rate, Technology};
+use mad_codec::pma::Block;
 use mad_codec::{Lid, NodeType};
 
 pub use self::congestion::Congestion;
@@ -32,7 +34,8 @@ use self::stats::Tally;
 pub use self::stats::{DropCause, NodeStats, Stats};
 pub use self::transit::Reply;
 pub use self::truth::{CounterReply, LinkedPort};
-use crate::scenario::{Generation, Model, Subnet, Timing};
+use crate::model::Model;
+use crate::scenario::{Subnet, Timing};
 use crate::topology::{NodeId, PortId, Topology};
 use crate::traffic::Traffic;
 use crate::{Loss, Refusal, Scenario, Silence};
@@ -52,7 +55,9 @@ struct Device {
     model: Model,
     silence: Option<Silence>,
     absent: bool,
-    rebooting: bool,
+    /// While it reboots, the place in the agenda of the step that ends that.
+    boot_step: Option<(u64, u64)>,
+    redirect: Option<Redirect>,
     /// SwitchInfo's PortStateChange.
     port_changed: bool,
     busy_until_ns: u64,
@@ -62,7 +67,7 @@ struct Device {
 
 impl Device {
     fn is_running(&self) -> bool {
-        !self.absent && !self.rebooting
+        !self.absent && self.boot_step.is_none()
     }
 
     fn forwards(&self) -> bool {
@@ -74,6 +79,7 @@ impl Device {
 struct PortStatus {
     state: PortState,
     pulled: bool,
+    /// The most lanes and the fastest speed that it has run at.
     best_rate: Rate,
     /// Set at the first subnet manager's arrival.
     awaited_lid: Option<Lid>,
@@ -99,8 +105,12 @@ pub struct Fabric {
     written: HashMap<(PortId, u16, u32), [u8; 64]>,
     /// By node, whether the attribute is the PMA's, and attribute.
     refusals: HashMap<(NodeId, bool, u16), Refusal>,
-    redirects: Vec<Redirect>,
-    /// One for each attachment that has sent to a LID since the last change.
+    /// The nodes whose PMA has moved to a LID of its own, by that LID and its QP.
+    moved_pmas: HashMap<(Lid, u32), NodeId>,
+    /// Each LID that is in use, with each end port that has it.
+    lid_owners: BTreeSet<(u32, PortId)>,
+    m_key_violations: u64,
+    /// One for each attachment that has sent to a LID since the last change between switches.
     routes: Vec<Routes>,
     timing: Option<Timing>,
     loss: Loss,
@@ -141,7 +151,9 @@ impl Fabric {
             hosted_sms: Vec::new(),
             written: HashMap::new(),
             refusals: HashMap::new(),
-            redirects: Vec::new(),
+            moved_pmas: HashMap::new(),
+            lid_owners: BTreeSet::new(),
+            m_key_violations: 0,
             routes: Vec::new(),
             timing: scenario.timing,
             loss: scenario.loss,
@@ -154,7 +166,10 @@ impl Fabric {
             log: None,
             topology,
         };
-        fabric.topology.port_ids().for_each(|port| fabric.power_on(port));
+        for port in fabric.topology.port_ids() {
+            fabric.power_on(port);
+            fabric.register_lids(port);
+        }
         for (at, fault) in &scenario.faults {
             fabric.schedule(*at, fault.clone());
         }
@@ -171,7 +186,11 @@ impl Fabric {
         }
         if let Some(peer) = port.peer {
             let is_basic = |port: PortId| {
-                self.devices[self.topology.ports[port].node].model.generation == Generation::Basic
+                self.devices[self.topology.ports[port].node]
+                    .model
+                    .profile
+                    .advertised(Block::Extended)
+                    .is_empty()
             };
             let narrow = is_basic(id) || is_basic(peer);
             self.traffic.backdate(id, if narrow { SHORT_PAST_WORDS } else { LONG_PAST_WORDS });

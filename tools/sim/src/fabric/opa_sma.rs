@@ -64,7 +64,7 @@ impl Fabric {
     }
 
     pub(super) fn answer_opa_smp(&mut self, target: Target, request: &Header, mad: &Mad) -> Answer {
-        let has_key = self.check_m_key(request, mad)?;
+        let has_key = self.check_m_key(target.port, request, mad)?;
         let offset = data_offset(request.class);
         let mut reply = mad[..offset].to_vec();
         reply.resize(opa::MAD_BYTES, 0);

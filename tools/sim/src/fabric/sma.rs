@@ -5,7 +5,7 @@
 
 use mad_codec::field::Field;
 use mad_codec::header::{Header, Status, method};
-use mad_codec::link::{PortState, Speed, Technology};
+use mad_codec::link::{PortState, Rate, Speed, Technology};
 use mad_codec::smp::{self, MellanoxPortInfo, NodeInfo, PortInfo, SmInfo, SmState, SwitchInfo};
 use mad_codec::smp::{attribute, capability};
 use mad_codec::{Lid, Mad, opa};
@@ -38,7 +38,7 @@ impl Fabric {
         mad: &mut Mad,
     ) -> Result<Status, DropCause> {
         let is_set = request.method == method::SET;
-        let has_key = self.check_m_key(request, mad)?;
+        let has_key = self.check_m_key(target.port, request, mad)?;
         let data: &mut Data = mad[smp::DATA].first_chunk_mut().ok_or(DropCause::Malformed)?;
         let (written, modifier) = (is_set.then_some(*data), request.modifier);
         data.fill(0);
@@ -80,15 +80,6 @@ impl Fabric {
             }
         }
         Ok(Status::OK)
-    }
-
-    /// Says whether an SMP that may pass has the key.
-    pub(super) fn check_m_key(&self, request: &Header, mad: &Mad) -> Result<bool, DropCause> {
-        let has_key = self.subnet.m_key == 0 || smp::M_KEY.get(mad) == self.subnet.m_key;
-        match has_key || (request.method != method::SET && self.subnet.m_key_protection < 2) {
-            true => Ok(has_key),
-            false => Err(DropCause::MKey),
-        }
     }
 
     /// The NodeInfo that software at `at` reads from its own device.
@@ -159,7 +150,8 @@ impl Fabric {
         let mut unwritten =
             PortInfo { neighbor_mtu: MTU_4096, operational_vls: EIGHT_VLS, ..PortInfo::default() };
         if is_end_port {
-            (unwritten.m_key, unwritten.m_key_protection) = (self.subnet.m_key, self.subnet.m_key_protection);
+            unwritten.m_key = self.m_key_at(id);
+            unwritten.m_key_protection = self.subnet.m_key_protection;
             (unwritten.subnet_prefix, unwritten.sm_lid) = (0xfe80 << 48, self.sm_lid);
         }
         let mut info = PortInfo {
@@ -172,7 +164,10 @@ impl Fabric {
             mtu_capacity: MTU_4096,
             ..settings.unwrap_or(unwritten)
         };
-        info.set_rates(port.rate, status.best_rate);
+        let best = status.best_rate;
+        let enabled = port.enabled.unwrap_or(best);
+        let advertised = Rate { lanes: enabled.lanes.max(best.lanes), speed: enabled.speed.max(best.speed) };
+        info.set_rates(port.rate, advertised);
         if is_end_port {
             let is_sm = self.sm_info(id).is_some() || self.hosted_sms.contains(&id);
             (info.lid, info.lmc) = (port.lid, port.lmc);
@@ -193,8 +188,7 @@ impl Fabric {
         self.written.insert((id, attribute::PORT_INFO, 0), written);
         let port = self.topology.ports[id];
         if self.topology.end_port(id) == id && (port.lid, port.lmc) != (wanted.lid, wanted.lmc) {
-            self.topology.ports[id].lmc = wanted.lmc;
-            self.set_lid(id, wanted.lid);
+            self.set_lids(id, wanted.lid, wanted.lmc);
         }
         match (self.ports[id].state, wanted.state) {
             (PortState::Init, PortState::Armed) | (PortState::Armed, PortState::Active) => {

@@ -20,6 +20,8 @@ pub enum DropCause {
     /// The device lacks the attribute and does not say so.
     Ignored,
     MKey,
+    /// The PMA is protected by a PM_Key.
+    PmKey,
     /// On Omni-Path, it was not sent under a management key.
     PKey,
     /// Seeded loss.

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
-use mad_codec::link::{PortState, Rate};
-use mad_codec::{Counter, CounterSet, Guid, Lid, NodeType};
+use mad_codec::link::{PortState, Rate, Technology};
+use mad_codec::pma::Block;
+use mad_codec::{Counter, CounterSet, Guid, Lid, NodeType, opa};
 
 use super::Fabric;
+use super::counters::Values;
+use crate::topology::NodeId;
 
 /// A port whose link is up.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,9 +39,12 @@ pub struct CounterReply {
     /// The request's. A Set is answered with the values after its clear.
     pub method: u8,
     pub tid: u32,
-    /// The counters that the reply carries and the device advertises.
+    /// The counters that really count in this attribute. An unmirrored one does not in the wide one.
     pub valid: CounterSet,
-    /// All of the port's counters, as [`Fabric::counters`] gives them.
+    /// As [`Fabric::saturated`] gives them.
+    pub saturated: CounterSet,
+    /// All of the port's counters, as [`Fabric::counters`] gives them, or their sums where the device
+    /// answered for several ports or planes.
     pub values: [u64; Counter::COUNT],
     /// How often each had been cleared, reset or lowered.
     pub resets: [u32; Counter::COUNT],
@@ -52,6 +58,43 @@ impl Fabric {
     pub fn counters(&mut self, now: Duration, guid: Guid, port: u8) -> [u64; Counter::COUNT] {
         self.advance(now);
         self.values(self.port_id(guid, port))
+    }
+
+    /// The port's counters that stand at all ones in the widest field that counts them, so that no
+    /// reader can see them rise.
+    ///
+    /// # Panics
+    /// If the fabric has no such port.
+    pub fn saturated(&mut self, now: Duration, guid: Guid, port: u8) -> CounterSet {
+        let values = self.counters(now, guid, port);
+        self.saturated_among(self.node_id(guid), &values)
+    }
+
+    pub(super) fn saturated_among(&self, node: NodeId, values: &Values) -> CounterSet {
+        let profile = &self.devices[node].model.profile;
+        let blocks = [Block::Extended, Block::Basic, Block::DiscardDetails];
+        let counted = blocks.map(|block| (block, profile.counted(block)));
+        let limit = |counter: Counter| match self.technology() {
+            Technology::OmniPath => Some(opa::pma::limit(counter)),
+            Technology::InfiniBand => {
+                let (widest, _) = counted.iter().find(|(_, counters)| counters.contains(counter))?;
+                Some(widest.position(counter)?.field.max())
+            }
+        };
+        let is_full = |&counter: &Counter| {
+            let value = values[counter.index()];
+            value > 0 && limit(counter).is_some_and(|limit| value >= limit)
+        };
+        Counter::ALL.into_iter().filter(is_full).collect()
+    }
+
+    /// The counters that the node counts in PortCounters, and shows as 0 in PortCountersExtended.
+    ///
+    /// # Panics
+    /// If the fabric has no such node.
+    pub fn unmirrored(&self, guid: Guid) -> CounterSet {
+        let profile = &self.devices[self.node_id(guid)].model.profile;
+        profile.unmirrored & profile.advertised(Block::Extended)
     }
 
     /// Both ends of every link that is up at the fabric's present time, in the topology's order.

@@ -4,14 +4,14 @@ use std::ops::Range;
 use std::time::Duration;
 
 use mad_codec::header::class;
-use mad_codec::link::{Rate, Technology};
-use mad_codec::{Counter, CounterSet, Guid, Lid, opa, pma, smp};
+use mad_codec::link::Rate;
+use mad_codec::{CounterSet, Guid, Lid, opa, pma, smp};
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::Scenario;
 use super::flows::adapter;
-use super::values::{Flaw, NodeName, Share, Text, Time, Within, find, until_after};
+use super::values::{Flaw, NodeName, Share, Text, Time, Within, counter, find, until_after};
 use crate::{Fault, Loss, Refusal, Silence};
 
 #[derive(Clone, Copy, Deserialize)]
@@ -39,6 +39,9 @@ enum Kind {
     Redirect,
     Loss,
 }
+
+/// A fault that repeated faster would keep the simulator from doing anything else.
+const SHORTEST_PERIOD: Duration = Duration::from_millis(1);
 
 const ATTRIBUTES: [(&str, u8, u16); 16] = [
     ("NodeDescription", class::SMP_LID_ROUTED, smp::attribute::NODE_DESCRIPTION),
@@ -81,6 +84,7 @@ macro_rules! fault_table {
 
 fault_table! {
     until: Time,
+    every: Time,
     node: Text,
     other: Text,
     port: u8,
@@ -186,7 +190,7 @@ impl Reader<'_> {
                     return Err(Flaw(per_second.span(), "write a rate from 0 to 1e12".into()));
                 }
                 let (counter, per_second) =
-                    (counter(need!(self.counter), technology)?, per_second.into_inner());
+                    (counter(&need!(self.counter), technology)?, per_second.into_inner());
                 Fault::CounterRate { node, port, counter, per_second }
             }
             Kind::Traffic if self.scenario.has_flows => {
@@ -207,24 +211,14 @@ impl Reader<'_> {
                 Fault::Traffic { node, port, level: need!(self.level).get_ref().0 }
             }
             Kind::AddCounter => {
-                let ((node, port), counter) = (self.port()?, counter(need!(self.counter), technology)?);
+                let ((node, port), counter) = (self.port()?, counter(&need!(self.counter), technology)?);
                 Fault::AddCounter { node, port, counter, amount: need!(self.value).into_inner() }
             }
             Kind::SetCounter => {
-                let ((node, port), counter) = (self.port()?, counter(need!(self.counter), technology)?);
+                let ((node, port), counter) = (self.port()?, counter(&need!(self.counter), technology)?);
                 Fault::SetCounter { node, port, counter, value: need!(self.value).into_inner() }
             }
-            Kind::Clear => {
-                let ((node, port), only) = (
-                    self.port()?,
-                    self.table.counter.take().map(|name| counter(name, technology)).transpose()?,
-                );
-                Fault::Clear {
-                    node,
-                    port,
-                    counters: only.map_or(CounterSet::ALL, |only| CounterSet::of(&[only])),
-                }
-            }
+            Kind::Clear => self.clear()?,
             Kind::Silent => Fault::Silent {
                 node: self.node()?,
                 scope: optional(&mut self.table.scope).unwrap_or(Silence::All),
@@ -257,6 +251,28 @@ impl Reader<'_> {
             }
             Kind::Loss => Fault::Loss(Loss { drop: need!(self.drop).get_ref().0, ..self.scenario.loss }),
         })
+    }
+
+    fn clear(&mut self) -> Result<Fault, Flaw> {
+        let (node, port) = self.port()?;
+        let counters = match self.table.counter.take() {
+            Some(name) => CounterSet::of(&[counter(&name, self.scenario.technology())?]),
+            None => CounterSet::ALL,
+        };
+        let Some(period) = self.table.every.take() else {
+            return Ok(Fault::Clear { node, port, counters });
+        };
+        let every = period.get_ref().0;
+        if every < SHORTEST_PERIOD {
+            return Err(Flaw(period.span(), "no tool clears that often; write \"1ms\" or more".into()));
+        }
+        let at = self.table.at.map_or(Duration::ZERO, |time| time.0);
+        let mut times = u32::MAX;
+        if let Some(until) = self.table.until.take() {
+            let span = until_after(at, until)? - at;
+            times = span.as_nanos().div_ceil(every.as_nanos()).try_into().unwrap_or(u32::MAX);
+        }
+        Ok(Fault::ClearEvery { node, port, counters, every, times })
     }
 
     /// 0, or a unicast LID of the scenario's fabric.
@@ -338,22 +354,9 @@ impl Reader<'_> {
     }
 }
 
-/// Faster flapping would keep the simulator from doing anything else.
 fn flap_phase(time: Spanned<Time>) -> Result<Duration, Flaw> {
-    let valid = Some(time.get_ref().0).filter(|&time| time >= Duration::from_millis(1));
+    let valid = Some(time.get_ref().0).filter(|&time| time >= SHORTEST_PERIOD);
     valid.ok_or_else(|| Flaw(time.span(), "no link flaps that fast; write \"1ms\" or more".into()))
-}
-
-fn counter(name: Spanned<String>, technology: Technology) -> Result<Counter, Flaw> {
-    let exists = |&counter: &Counter| match technology {
-        Technology::InfiniBand => pma::Block::ALL.iter().any(|block| block.position(counter).is_some()),
-        Technology::OmniPath => opa::pma::Block::Status.counters().contains(counter),
-    };
-    let known = || Counter::ALL.into_iter().filter(exists);
-    known().find(|counter| counter.raw_name().eq_ignore_ascii_case(name.get_ref())).ok_or_else(|| {
-        let names = known().map(Counter::raw_name).collect::<Vec<_>>().join(", ");
-        Flaw(name.span(), format!("no counter is called {:?}; choose from {names}", name.get_ref()))
-    })
 }
 
 fn attribute(name: Spanned<String>) -> Result<(u8, u16), Flaw> {

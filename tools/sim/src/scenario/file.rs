@@ -3,18 +3,18 @@
 use std::path::Path;
 use std::time::Duration;
 
-use mad_codec::{Guid, NodeType};
+use mad_codec::Guid;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::devices::DevicesTable;
 use super::faults::FaultTable;
 use super::flows::FlowTable;
 use super::values::{Flaw, NodeName, Share, Text, Time, Within, find};
-use super::{Generation, Model, STOCK_RECEIVE_QUEUE, Scenario, Timing};
+use super::{STOCK_RECEIVE_QUEUE, Scenario, Timing};
 use crate::error::Mistake;
-use crate::random::fraction;
 use crate::topology::Topology;
-use crate::{Error, Loss, Refusal};
+use crate::{Error, Loss};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -56,18 +56,9 @@ struct SubnetTable {
     standby: Option<NodeName>,
     lmc: Option<Spanned<Within<0, 7>>>,
     m_key: Option<Spanned<Text>>,
+    #[serde(default)]
+    m_key_per_port: bool,
     m_key_protection: Option<Within<0, 3>>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct DevicesTable {
-    generation: Option<Generation>,
-    lacking: Option<Refusal>,
-    nodes: Option<Vec<NodeName>>,
-    #[serde(rename = "type")]
-    node_type: Option<Spanned<String>>,
-    share: Option<Share>,
 }
 
 #[derive(Deserialize)]
@@ -190,37 +181,14 @@ impl SubnetTable {
         if let Some(key) = &self.m_key {
             let flaw = |_| Flaw(key.span(), "this is not an M_Key; write up to 16 hex digits".into());
             subnet.m_key = key.get_ref().0.parse::<Guid>().map_err(flaw)?.0;
+        } else if self.m_key_per_port {
+            subnet.m_key = scenario.seed;
+        }
+        subnet.m_key_per_port = self.m_key_per_port;
+        if self.m_key.is_some() || self.m_key_per_port {
             subnet.m_key_protection = self.m_key_protection.map_or(2, |level| level.0 as u8);
         } else if self.m_key_protection.is_some() {
             return Err(Flaw(span, "`m_key_protection` protects nothing without a key; add `m_key`".into()));
-        }
-        Ok(())
-    }
-}
-
-impl DevicesTable {
-    /// `rule` keeps the shares of different tables independent.
-    fn apply(self, scenario: &mut Scenario, rule: u64) -> Result<(), Flaw> {
-        let topology = &scenario.topology;
-        let node_type = self.node_type.map(|name| {
-            NodeType::from_name(name.get_ref())
-                .ok_or_else(|| Flaw(name.span(), "the type must be switch, adapter or router".into()))
-        });
-        let node_type = node_type.transpose()?;
-        let nodes: Vec<_> = match &self.nodes {
-            Some(names) => names.iter().map(|name| find(topology, name)).collect::<Result<_, _>>()?,
-            None => topology.node_ids().collect(),
-        };
-        for node in nodes {
-            let drawn = |share: Share| fraction(scenario.seed ^ rule << 48, node.0.into()) < share.0;
-            let of_type = |wanted| topology.nodes[node].node_type == wanted;
-            if node_type.is_none_or(of_type) && self.share.is_none_or(drawn) {
-                let before = scenario.models[node];
-                scenario.models[node] = Model {
-                    generation: self.generation.unwrap_or(before.generation),
-                    lacking: self.lacking.unwrap_or(before.lacking),
-                };
-            }
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Everything that decides how a simulated fabric behaves.
 
+mod devices;
 mod faults;
 mod file;
 mod flows;
@@ -9,34 +10,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use mad_codec::link::Technology;
-use serde::Deserialize;
 
+use crate::model::Model;
 use crate::topology::{PortId, Topology, read_text};
-use crate::{Error, Fault, Loss, Refusal};
+use crate::{Error, Fault, Loss};
 
 /// Linux's default for `ib_core.recv_queue_size`.
 const STOCK_RECEIVE_QUEUE: usize = 512;
-
-/// Which counters a device's PMA offers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum Generation {
-    /// PortCounters only, without PortXmitWait.
-    Basic,
-    /// Also PortXmitWait, and 64-bit data and packet counters.
-    NoIetf,
-    /// Also unicast and multicast counters, and discard details.
-    Extended,
-    /// Also QP1Dropped, and all error counters in 64 bits.
-    #[default]
-    ExtendedErrors,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Model {
-    pub generation: Generation,
-    pub lacking: Refusal,
-}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Timing {
@@ -52,7 +32,9 @@ pub(crate) struct Subnet {
     /// The end ports of the subnet managers.
     pub master: Option<PortId>,
     pub standby: Option<PortId>,
+    /// With `m_key_per_port`, what each port's key is derived from.
     pub m_key: u64,
+    pub m_key_per_port: bool,
     pub m_key_protection: u8,
 }
 

@@ -5,6 +5,8 @@ use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
 
+use mad_codec::link::Technology;
+use mad_codec::{Counter, opa, pma};
 use serde::de::{self, Deserialize, Deserializer};
 use toml::Spanned;
 
@@ -104,4 +106,16 @@ pub(super) fn until_after(at: Duration, until: Spanned<Time>) -> Result<Duration
     let valid = Some(until.get_ref().0).filter(|&until| until > at);
     valid
         .ok_or_else(|| Flaw(until.span(), "`until` counts from the fabric's start; put it after `at`".into()))
+}
+
+pub(super) fn counter(name: &Spanned<String>, technology: Technology) -> Result<Counter, Flaw> {
+    let exists = |&counter: &Counter| match technology {
+        Technology::InfiniBand => pma::Block::ALL.iter().any(|block| block.position(counter).is_some()),
+        Technology::OmniPath => opa::pma::Block::Status.counters().contains(counter),
+    };
+    let known = || Counter::ALL.into_iter().filter(exists);
+    known().find(|counter| counter.raw_name().eq_ignore_ascii_case(name.get_ref())).ok_or_else(|| {
+        let names = known().map(Counter::raw_name).collect::<Vec<_>>().join(", ");
+        Flaw(name.span(), format!("no counter is called {:?}; choose from {names}", name.get_ref()))
+    })
 }

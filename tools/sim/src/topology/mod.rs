@@ -3,29 +3,32 @@
 mod draft;
 mod dump;
 mod fat_tree;
+mod names;
 mod port_list;
 
 use std::collections::HashMap;
 use std::io::Read;
 use std::ops::{Index, IndexMut};
 use std::path::Path;
+use std::sync::OnceLock;
 
 use mad_codec::link::{Rate, Speed, Technology};
 use mad_codec::{Guid, Lid, NodeType};
 
+use self::names::NameIndex;
 use crate::error::{Error, Mistake};
+use crate::model::{MELLANOX, Product};
 
 /// What a port without a known rate reports.
 const DEFAULT_RATE: Rate = Rate { lanes: 4, speed: Speed::Sdr };
-const MELLANOX: u32 = 0x2c9;
 /// A ConnectX-6, which tools ask about FDR10.
-const DEFAULT_DEVICE_ID: u16 = 0x101b;
+const DEFAULT_ADAPTER_ID: u16 = 0x101b;
 /// Several times the dump of a full subnet.
 const MAX_FILE_BYTES: u64 = 256 << 20;
 
 macro_rules! index_type {
     ($($name:ident),*) => {$(
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub(crate) struct $name(pub u32);
 
         impl<T> Index<$name> for Vec<T> {
@@ -77,7 +80,10 @@ impl Node {
             node_type,
             name,
             vendor_id: MELLANOX,
-            device_id: DEFAULT_DEVICE_ID,
+            device_id: match node_type {
+                NodeType::Switch => Product::Quantum.device_id(),
+                _ => DEFAULT_ADAPTER_ID,
+            },
             enhanced_port0: false,
             port_count,
             port0: PortId(0),
@@ -120,6 +126,9 @@ pub(crate) struct Port {
     pub lmc: u8,
     pub peer: Option<PortId>,
     pub rate: Rate,
+    /// The most lanes and the fastest speed that the port advertises, where that is known apart from
+    /// its rate.
+    pub enabled: Option<Rate>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -128,6 +137,7 @@ pub(crate) struct Topology {
     pub nodes: Vec<Node>,
     pub ports: Vec<Port>,
     by_guid: HashMap<Guid, NodeId>,
+    names: OnceLock<NameIndex>,
     /// The end port from which the dump was taken.
     origin: Option<PortId>,
 }
@@ -163,6 +173,7 @@ impl Topology {
             lmc: 0,
             peer: None,
             rate: DEFAULT_RATE,
+            enabled: None,
         }));
         self.by_guid.insert(node.guid, id);
         self.nodes.push(node);
@@ -211,29 +222,20 @@ impl Topology {
         self.origin.unwrap_or_else(|| self.home_port(adapter().unwrap_or(NodeId(0))))
     }
 
-    /// The node with this description, node or port GUID, or ibnetdiscover id.
-    pub fn find(&self, name: &str) -> Result<NodeId, String> {
-        let mut named = self.node_ids().filter(|&node| self.nodes[node].name.trim() == name.trim());
-        match (named.next(), named.next()) {
-            (Some(only), None) => return Ok(only),
-            (Some(first), Some(_)) => {
-                let (count, guid) = (named.count() + 2, self.nodes[first].guid);
-                return Err(format!(
-                    "{count} nodes are called {name:?}; name one by its GUID, as in \"{guid}\""
-                ));
-            }
-            (None, _) => {}
+    /// `port` and its other planes: the cabled ports of one adapter that share a port GUID.
+    pub fn planes(&self, port: PortId) -> Vec<PortId> {
+        let node = self.node_of(port);
+        if node.is_switch() || self.ports[port].peer.is_none() {
+            return vec![port];
         }
-        let guid = dump::node_id(name).map(|(_, guid)| guid).or_else(|| name.parse().ok());
-        let by_port =
-            |guid| self.addressed_ports().map(|port| self.ports[port]).find(|port| port.guid == guid);
-        guid.and_then(|guid| self.by_guid(guid).or_else(|| Some(by_port(guid)?.node))).ok_or_else(|| {
-            let example = &self.nodes[0];
-            format!(
-                "no node is called {name:?}; give a whole description or a GUID, as in {:?} or \"{}\"",
-                example.name, example.guid
-            )
-        })
+        node.external_ports().filter(|&other| self.are_planes(port, other)).collect()
+    }
+
+    /// Whether two ports of one adapter are the same port, or planes of the same port.
+    #[inline]
+    pub fn are_planes(&self, a: PortId, b: PortId) -> bool {
+        let is_cabled = |port: PortId| self.ports[port].peer.is_some();
+        a == b || (self.ports[a].guid == self.ports[b].guid && is_cabled(a) && is_cabled(b))
     }
 
     /// The end ports that a subnet manager would give a LID.
@@ -253,13 +255,21 @@ impl Topology {
         }
         let mut next = 1usize;
         for &port in ports {
+            // An earlier plane of the same port has brought it a LID.
+            if self.ports[port].lid != Lid(0) {
+                continue;
+            }
             let lmc = if self.node_of(port).is_switch() { 0 } else { lmc };
             let count = 1 << lmc;
             let mut bases = (next.next_multiple_of(count)..taken.len()).step_by(count);
             let base = bases
                 .find(|&base| !taken[base..base + count].contains(&true))
                 .ok_or("the fabric needs more than a subnet's 49,151 LIDs; use fewer nodes or a lower LMC")?;
-            (self.ports[port].lid, self.ports[port].lmc, next) = (Lid(base as u32), lmc, base + count);
+            for plane in self.planes(port) {
+                self.ports[plane].lid = Lid(base as u32);
+                self.ports[plane].lmc = lmc;
+            }
+            next = base + count;
         }
         Ok(())
     }

@@ -3,6 +3,8 @@
 mod devices;
 mod faults;
 mod flows;
+mod keys;
+mod products;
 mod scenarios;
 mod timing;
 
@@ -27,7 +29,11 @@ struct Bench {
 
 impl Bench {
     fn new(scenario: &str) -> Bench {
-        let scenario = Scenario::from_toml(&format!("topology = 'fat-tree:4'\n{scenario}"));
+        Bench::on("fat-tree:4", scenario)
+    }
+
+    fn on(topology: &str, scenario: &str) -> Bench {
+        let scenario = Scenario::from_toml(&format!("topology = '{topology}'\n{scenario}"));
         Bench { fabric: Fabric::new(&scenario.unwrap()), now: Duration::ZERO }
     }
 
