@@ -169,3 +169,45 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, madsweep_fabric: east, madsweep_consumer: store}
             exp_annotations: {summary: "The store consumer cannot keep up; lengthen --interval"}
+
+  # In east, two agents cannot reach each other. In west, the only one that is scraped has met another.
+  # In north, b took over from a, whose last OTLP points linger.
+  - interval: 1m
+    input_series:
+      - series: 'madsweep_epoch{madsweep_fabric="east", instance="a", madsweep_host="a"}'
+        values: 0x10
+      - series: 'madsweep_sweep_start_time_seconds{madsweep_fabric="east", instance="a"}'
+        values: 0+60x10
+      - series: 'madsweep_sweep_period_seconds{madsweep_fabric="east", instance="a"}'
+        values: 10x10
+      - series: 'madsweep_epoch{madsweep_fabric="east", instance="b", madsweep_host="b"}'
+        values: 1x10
+      - series: 'madsweep_sweep_start_time_seconds{madsweep_fabric="east", instance="b"}'
+        values: 0+60x10
+      - series: 'madsweep_sweep_period_seconds{madsweep_fabric="east", instance="b"}'
+        values: 10x10
+      - series: 'madsweep_rival_sweepers{madsweep_fabric="west"}'
+        values: 1x10
+      - series: 'madsweep_epoch{madsweep_fabric="north", instance="a", madsweep_host="a"}'
+        values: 0x1
+      - series: 'madsweep_sweep_start_time_seconds{madsweep_fabric="north", instance="a"}'
+        values: 0 60
+      - series: 'madsweep_sweep_period_seconds{madsweep_fabric="north", instance="a"}'
+        values: 10x10
+      - series: 'madsweep_epoch{madsweep_fabric="north", instance="b", madsweep_host="b"}'
+        values: 1x10
+      - series: 'madsweep_sweep_start_time_seconds{madsweep_fabric="north", instance="b"}'
+        values: 0+60x10
+      - series: 'madsweep_sweep_period_seconds{madsweep_fabric="north", instance="b"}'
+        values: 10x10
+      - series: 'madsweep_rival_sweepers{madsweep_fabric="north"}'
+        values: 0x10
+    alert_rule_test:
+      - {alertname: MadsweepTwoSweepers, eval_time: 4m}
+      - alertname: MadsweepTwoSweepers
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, madsweep_fabric: east}
+            exp_annotations: {summary: "Two agents sweep east; restart the one with the lower madsweep_epoch as a standby of the other"}
+          - exp_labels: {severity: critical, madsweep_fabric: west}
+            exp_annotations: {summary: "Two agents sweep west; restart the one with the lower madsweep_epoch as a standby of the other"}

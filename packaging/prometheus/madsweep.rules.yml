@@ -65,6 +65,21 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The agent for {{ $labels.madsweep_fabric }} has stopped sweeping"
+      # Either an agent has met another, or two hosts both report recent sweeps, as they do during a partition.
+      - alert: MadsweepTwoSweepers
+        expr: |
+          max by (madsweep_fabric) (madsweep_rival_sweepers) > 0
+          or
+          count by (madsweep_fabric) (
+            count by (madsweep_fabric, madsweep_host) (
+              madsweep_epoch and ignoring (madsweep_host)
+              (time() - madsweep_sweep_start_time_seconds < 3 * madsweep_sweep_period_seconds + 120)
+            )
+          ) > 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Two agents sweep {{ $labels.madsweep_fabric }}; restart the one with the lower madsweep_epoch as a standby of the other"
       - alert: MadsweepStoreFailing
         expr: increase(madsweep_store_failures_total[10m]) > 0
         labels: {severity: warning}

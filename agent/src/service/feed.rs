@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use analyzers::{Image, PortKey, Restart};
@@ -13,6 +14,9 @@ use super::worker::Worker;
 
 /// The port-samples that may wait for one consumer.
 const BACKLOG: usize = 1 << 20;
+/// However large or small the fabric, the number of images that may wait is between these.
+const FEWEST_IMAGES: usize = 2;
+const MOST_IMAGES: usize = 1024;
 
 pub(super) trait Consumer: Send + 'static {
     fn take(&mut self, image: Arc<Image>);
@@ -27,8 +31,11 @@ pub(super) struct Feed {
     pub worker: Worker,
     pub dropped: u64,
     sender: Sender<Arc<Image>>,
-    /// The channel has one place more, for the last image.
-    room: usize,
+    /// In port-samples.
+    backlog: usize,
+    sent: u64,
+    /// The images that the consumer has finished with.
+    taken: Arc<AtomicU64>,
     /// The newest image, if it was dropped.
     missed: Option<Arc<Image>>,
     /// The clears in those that were. Without them a counter that has passed its old value again would
@@ -37,25 +44,40 @@ pub(super) struct Feed {
 }
 
 impl Feed {
-    pub fn spawn(name: &'static str, ports: usize, mut consumer: impl Consumer) -> io::Result<Feed> {
-        let room = (BACKLOG / ports.max(1)).clamp(2, 1024);
-        let (sender, images) = crossbeam_channel::bounded(room + 1);
+    pub fn spawn(name: &'static str, mut consumer: impl Consumer) -> io::Result<Feed> {
+        // One place more is for the last image.
+        let (sender, images) = crossbeam_channel::bounded(MOST_IMAGES + 1);
+        let taken = Arc::new(AtomicU64::new(0));
+        let counted = Arc::clone(&taken);
         let worker = Worker::spawn(name, move || {
             loop {
                 match images.recv_timeout(Duration::from_secs(1)) {
-                    Ok(image) => consumer.take(image),
+                    Ok(image) => {
+                        consumer.take(image);
+                        counted.fetch_add(1, Ordering::Release);
+                    }
                     Err(RecvTimeoutError::Timeout) => consumer.tick(),
                     Err(RecvTimeoutError::Disconnected) => return consumer.finish(),
                 }
             }
         })?;
-        Ok(Feed { worker, dropped: 0, sender, room, missed: None, restarts: HashMap::new() })
+        Ok(Feed {
+            worker,
+            dropped: 0,
+            sender,
+            backlog: BACKLOG,
+            sent: 0,
+            taken,
+            missed: None,
+            restarts: HashMap::new(),
+        })
     }
 
     /// Says whether the consumer had room.
     pub fn offer(&mut self, image: &Arc<Image>) -> bool {
+        let room = (self.backlog / image.topology.len().max(1)).clamp(FEWEST_IMAGES, MOST_IMAGES);
         // Only we send, so room that is there stays.
-        if self.sender.len() < self.room {
+        if self.sender.len() < room {
             self.send(Arc::clone(image));
             return true;
         }
@@ -79,15 +101,26 @@ impl Feed {
             Arc::make_mut(&mut image).restarts.extend(self.restarts.drain().map(|(_, restart)| restart));
         }
         self.missed = None;
+        self.sent += 1;
         // A consumer that has panicked is noticed through its worker.
         let _ = self.sender.send(image);
     }
 
-    /// Delivers the newest image even if it was dropped, and has the consumer finish.
-    pub fn close(mut self) -> Worker {
+    /// Delivers the newest image even if it was dropped.
+    pub fn flush(&mut self) {
         if let Some(image) = self.missed.take() {
             self.send(image);
         }
+    }
+
+    /// Whether the consumer has finished with every image that it was sent.
+    pub fn is_drained(&self) -> bool {
+        self.taken.load(Ordering::Acquire) == self.sent
+    }
+
+    /// Flushes, and has the consumer finish.
+    pub fn close(mut self) -> Worker {
+        self.flush();
         self.worker
     }
 }
@@ -120,7 +153,8 @@ mod tests {
     /// A feed with room for two, whose consumer is stuck on the first of `images`, offered all of them.
     fn stalled(images: &[Arc<Image>]) -> (Feed, Receiver<Arc<Image>>, Receiver<()>) {
         let ((relay, taken), (begin, begun)) = (bounded(0), unbounded());
-        let mut feed = Feed::spawn("relay", BACKLOG, Relay(relay, begin)).unwrap();
+        let mut feed = Feed::spawn("relay", Relay(relay, begin)).unwrap();
+        feed.backlog = 2 * images[0].topology.len();
         feed.offer(&images[0]);
         begun.recv().unwrap();
         images[1..].iter().for_each(|image| _ = feed.offer(image));
@@ -159,6 +193,25 @@ mod tests {
         assert!(matches!(worker.wait(Instant::now()), Err(Error::Stalled("relay"))));
         assert_eq!(gains(taken.iter())[2..], [(3, Some(10)), (5, Some(45))]);
         worker.wait(in_a_minute()).unwrap();
+    }
+
+    #[test]
+    fn the_room_follows_the_fabrics_size_both_ways() {
+        let large = sweeps(&[1]).remove(0);
+        let small = Arc::new(Image { topology: Arc::default(), ..Image::clone(&large) });
+        let (mut feed, taken, _begun) =
+            stalled(&[Arc::clone(&large), Arc::clone(&small), Arc::clone(&small)]);
+        assert!(!feed.offer(&large));
+        assert!(feed.offer(&small));
+        assert!(!feed.is_drained());
+        assert_eq!(taken.iter().take(4).count(), 4);
+        let deadline = in_a_minute();
+        while !feed.is_drained() {
+            assert!(Instant::now() < deadline);
+            std::thread::yield_now();
+        }
+        assert_eq!([(); 4].map(|()| feed.offer(&small)), [true; 4]);
+        assert!(!feed.offer(&large));
     }
 
     #[test]

@@ -12,12 +12,13 @@ mod worker;
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use exporters::metrics::PortSeries;
 use exporters::otlp;
 use exporters::store::{Policy, StoreError};
+use rustix::thread::{sched_getaffinity, sched_setaffinity};
 use sd_notify::NotifyState;
 
 use crate::api;
@@ -28,8 +29,9 @@ use crate::transport::{Endpoint, Io, OpenError};
 use outputs::Outputs;
 use port::Port;
 pub use report::Report;
-use standby::Role;
 pub use standby::StandbyOf;
+use standby::{PeerWatch, Role};
+use term::End;
 
 pub struct Config {
     pub endpoint: Endpoint,
@@ -124,7 +126,7 @@ pub enum Error {
 }
 
 /// Sweeps on the calling thread, which it pins, until the count is reached or `control` stops it. A standby
-/// first follows its primary for as long as that sweeps.
+/// follows its primary for as long as that sweeps, and again whenever that has taken over from it.
 pub fn run(config: &Config, control: &Control) -> Result<Report, Error> {
     let cpu = choose_cpu(config.cpu)?;
     let opened = config.endpoint.open(config.io, &config.sweep.limits)?;
@@ -132,17 +134,29 @@ pub fn run(config: &Config, control: &Control) -> Result<Report, Error> {
     let mut report = Report::new();
     // However this ends, the outputs are flushed.
     let serve = || {
-        let (role, ledger) = Role::choose(config, &outputs, resume)?;
+        let (mut role, ledger) = Role::choose(config, &outputs, resume)?;
         let mut port = Port::new(config, control, opened, ledger);
         notify(NotifyState::Ready);
         let pulse = outputs.replica().filter(|_| matches!(role, Role::Lead(_)));
-        let Some(topology) = port.discover(pulse)? else { return Ok(()) };
+        let Some(mut topology) = port.discover(pulse)? else { return Ok(()) };
         // Threads inherit their parent's CPUs, so the others start before this one is pinned.
-        outputs.start(topology.len(), cpu)?;
-        let Some(term) = role.await_term(&mut port, &outputs, topology)? else { return Ok(()) };
-        outputs.export()?;
-        port.pin(cpu);
-        term.sweep(config, &mut port, &mut outputs, &mut report)
+        outputs.start(cpu)?;
+        let all_cpus = sched_getaffinity(None).map_err(io::Error::from)?;
+        loop {
+            let Some(term) = role.await_term(&mut port, &outputs, topology)? else { return Ok(()) };
+            outputs.export()?;
+            let watch = PeerWatch::spawn(config, &outputs, term.epoch)?;
+            port.pin(cpu);
+            let ended = term.sweep(config, &mut port, &mut outputs, &mut report, watch)?;
+            let End::Superseded { epoch } = ended else { return Ok(()) };
+            sched_setaffinity(None, &all_cpus).map_err(io::Error::from)?;
+            let last = report.last.as_deref();
+            let Some(standby) = Role::stand_down(config, &mut port, &mut outputs, epoch, last)? else {
+                return Ok(());
+            };
+            role = standby;
+            topology = last.map_or_else(Arc::default, |image| Arc::clone(&image.topology));
+        }
     };
     let served = serve();
     notify(NotifyState::Stopping);

@@ -12,13 +12,15 @@ use exporters::store::{Resume, Writer};
 use super::chore::Chore;
 use super::feed::{Consumer, Feed};
 use super::store::{Store, upkeep};
+use super::worker::Worker;
 use super::{Config, Error};
 use crate::api::replica::Replica;
 use crate::api::{Live, LiveSettings, Server};
 use crate::query::acm;
 
-/// Beyond this, a series for each port is more than most collectors can take.
-const MAX_PORTS_WITH_SERIES: usize = 20_000;
+/// The threads that run only while this agent sweeps.
+const EXPORTER: &str = "exporter";
+const ACM: &str = "acm";
 
 const ACM_PERIOD: Duration = Duration::from_secs(10);
 /// For all the last flushes. By default systemd kills after 90 s.
@@ -54,10 +56,10 @@ pub(super) struct Outputs<'a> {
     config: &'a Config,
     pub store: Option<Store>,
     pub live: Option<Arc<Live>>,
-    /// Which series there are depends on the fabric's size, so this waits for the discovery.
+    /// Empty until the discovery has ended.
     metrics: Arc<OnceLock<Arc<Metrics>>>,
-    /// The fabric's at the start.
-    ports: usize,
+    /// The images that feeds which have since been closed had dropped.
+    dropped_earlier: u64,
     feeds: Vec<Feed>,
     chores: Vec<Chore>,
     _server: Option<Server>,
@@ -77,7 +79,7 @@ impl<'a> Outputs<'a> {
         };
         let store = writer.map(|writer| Store::new(writer, Arc::clone(&metrics), live.clone()));
         let (feeds, chores) = Default::default();
-        Ok((Outputs { config, store, live, metrics, ports: 0, feeds, chores, _server }, resume))
+        Ok((Outputs { config, store, live, metrics, dropped_earlier: 0, feeds, chores, _server }, resume))
     }
 
     pub fn replica(&self) -> Option<Arc<Replica>> {
@@ -85,23 +87,18 @@ impl<'a> Outputs<'a> {
     }
 
     pub fn metrics(&self) -> &Arc<Metrics> {
-        self.metrics.get_or_init(|| Arc::new(Metrics::new(&self.config.name, self.series())))
-    }
-
-    fn series(&self) -> PortSeries {
-        let fitting = if self.ports <= MAX_PORTS_WITH_SERIES { PortSeries::All } else { PortSeries::None };
-        self.config.port_series.unwrap_or(fitting)
+        let series = self.config.port_series.unwrap_or(PortSeries::BySize);
+        self.metrics.get_or_init(|| Arc::new(Metrics::new(&self.config.name, series)))
     }
 
     fn feed(&mut self, name: &'static str, consumer: impl Consumer) -> Result<(), Error> {
-        self.feeds.push(Feed::spawn(name, self.ports, consumer)?);
+        self.feeds.push(Feed::spawn(name, consumer)?);
         self.metrics().images_dropped(name, 0);
         Ok(())
     }
 
-    /// Starts what a standby needs too. `ports` is the fabric's size, and `cpu` the sweep's.
-    pub fn start(&mut self, ports: usize, cpu: usize) -> Result<(), Error> {
-        self.ports = ports;
+    /// Starts what a standby needs too. `cpu` is the sweep's.
+    pub fn start(&mut self, cpu: usize) -> Result<(), Error> {
         if let Some(store) = self.store.clone() {
             self.feed("store", store)?;
             self.chores.push(upkeep::spawn(self.config, cpu)?);
@@ -115,13 +112,30 @@ impl<'a> Outputs<'a> {
         if config.otlp.is_none() && self.live.is_none() {
             return Ok(());
         }
-        let series = format!("{:?}", self.series()).to_lowercase();
-        tracing::info!("the metrics have groups and the worst links, and --otlp-ports {series}");
         if let Some(server) = config.acm.clone() {
-            self.chores.push(Chore::spawn("acm", ACM_PERIOD, read_acm(server, Arc::clone(&metrics)))?);
+            self.chores.push(Chore::spawn(ACM, ACM_PERIOD, read_acm(server, Arc::clone(&metrics)))?);
         }
         let otlp = config.otlp.clone().map(|otlp| Exporter::spawn(otlp, Arc::clone(&metrics))).transpose()?;
-        self.feed("exporter", Export { metrics, otlp })
+        self.feed(EXPORTER, Export { metrics, otlp })
+    }
+
+    /// Undoes [`Self::export`], and hands the other consumers their last image. Returns the threads that are
+    /// about to end.
+    pub fn stop_exporting(&mut self) -> Vec<Worker> {
+        let mut ending = Vec::new();
+        for feed in self.feeds.extract_if(.., |feed| feed.worker.name == EXPORTER) {
+            self.dropped_earlier += feed.dropped;
+            ending.push(feed.close());
+        }
+        ending.extend(self.chores.extract_if(.., |chore| chore.worker.name == ACM).map(Chore::close));
+        for feed in &mut self.feeds {
+            feed.flush();
+        }
+        ending
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.feeds.iter().all(Feed::is_drained)
     }
 
     pub fn offer(&mut self, image: &Arc<Image>) {
@@ -141,7 +155,7 @@ impl<'a> Outputs<'a> {
     }
 
     pub fn dropped(&self) -> u64 {
-        self.feeds.iter().map(|feed| feed.dropped).sum()
+        self.dropped_earlier + self.feeds.iter().map(|feed| feed.dropped).sum::<u64>()
     }
 
     /// Ends all consumers at once, so that one that fails or hangs keeps no other from its flush.

@@ -1,5 +1,6 @@
 //! An agent's time as the one that sweeps.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,14 +8,25 @@ use analyzers::Ledger;
 
 use super::outputs::Outputs;
 use super::port::Port;
+use super::standby::{PeerWatch, Verdict};
 use super::{Config, Error, Report};
 use crate::{Nanos, SECOND};
 
 const ROUND_TRIP_QUANTILES: [f64; 3] = [0.5, 0.99, 1.0];
 
+/// How often the sweep's thread looks for another sweeper while it waits for the next sweep.
+const RIVAL_CHECK: Nanos = SECOND / 4;
+
+pub(super) enum End {
+    /// The count is reached, or the agent is stopped.
+    Done,
+    /// The agent that `--standby-of` names sweeps under this epoch, and this one is to follow it.
+    Superseded { epoch: u64 },
+}
+
 pub(super) struct Term {
     first_sweep: u64,
-    epoch: u64,
+    pub epoch: u64,
     /// A primary's last readings, from which the first sweep takes its differences.
     pub inherited: Option<Box<Ledger>>,
 }
@@ -23,38 +35,76 @@ impl Term {
     /// Lets this agent's own standbys know.
     pub fn begin(config: &Config, outputs: &Outputs<'_>, first_sweep: u64, epoch: u64) -> Term {
         let interval = Duration::from_nanos(config.sweep.interval);
-        outputs.replica().inspect(|replica| replica.lead(epoch, first_sweep, interval));
+        if let Some(replica) = outputs.replica() {
+            replica.lead(epoch, first_sweep, interval, config.standby_of.is_some());
+        }
         Term { first_sweep, epoch, inherited: None }
     }
 
-    /// Until the count is reached or the agent is stopped.
     pub fn sweep(
-        self,
+        mut self,
         config: &Config,
         port: &mut Port<'_>,
         outputs: &mut Outputs<'_>,
         report: &mut Report,
-    ) -> Result<(), Error> {
+        watch: Option<PeerWatch>,
+    ) -> Result<End, Error> {
         let (interval, mut due): (Nanos, Nanos) = (config.sweep.interval, 0);
-        self.inherited.into_iter().for_each(|ledger| port.sweeper.resume(*ledger));
+        if let Some(ledger) = self.inherited.take() {
+            port.sweeper.resume(*ledger);
+        }
+        let mut next_sweep = self.first_sweep;
+        let mut next_check: Nanos = 0;
+        let mut rival = None;
+        outputs.metrics().has_rival(false);
         while config.count.is_none_or(|count| report.sweeps < count) {
-            let Some(now) = port.idle(due)? else { break };
+            let Some(now) = port.idle(due.min(next_check))? else { break };
+            next_check = now + RIVAL_CHECK;
             outputs.check()?;
+            let seen = match watch.as_ref().map(PeerWatch::verdict).transpose()? {
+                Some(Verdict::StandDown { epoch }) => return Ok(End::Superseded { epoch }),
+                Some(Verdict::Rival { epoch }) => Some(epoch),
+                Some(Verdict::Alone) | None => outputs.replica().and_then(|replica| replica.rival_epoch()),
+            };
+            if seen != rival {
+                rival = seen;
+                outputs.metrics().has_rival(rival.is_some());
+                log_rival(self.epoch, rival);
+            }
+            if now < due {
+                continue;
+            }
             if !port.is_linked() {
                 due = now + SECOND / 2;
                 continue;
             }
             // After an overrun the rhythm starts anew, instead of catching up in a burst.
             due = if now < due + interval / 10 { due } else { now } + interval;
-            let Some(mut image) = port.sweep(self.first_sweep + report.sweeps, outputs.replica())? else {
+            let Some(mut image) = port.sweep(next_sweep, outputs.replica())? else {
                 break;
             };
+            next_sweep += 1;
             image.info.epoch = self.epoch;
             let image = Arc::new(image);
             outputs.metrics().round_trips(&port.sweeper.take_round_trips(&ROUND_TRIP_QUANTILES));
             outputs.offer(&image);
             report.add(image);
         }
-        Ok(())
+        Ok(End::Done)
     }
+}
+
+fn log_rival(own: u64, rival: Option<u64>) {
+    let Some(epoch) = rival else {
+        tracing::info!("no other agent is known to sweep this fabric any more");
+        return;
+    };
+    let remedy = match epoch.cmp(&own) {
+        Ordering::Greater => "restart this one with --standby-of and the other's URL",
+        Ordering::Less => "unless the other stands down, restart it with --standby-of and this one's URL",
+        Ordering::Equal => "unless one stands down, restart it with --standby-of and the other's URL",
+    };
+    tracing::warn!(
+        "two agents sweep this fabric, this one under epoch {own} and another under epoch {epoch}; {remedy}"
+    );
 }

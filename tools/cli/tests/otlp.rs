@@ -107,3 +107,49 @@ fn a_real_collector_passes_on_every_series_of_the_ndr_cluster() {
         assert!(points.iter().any(|point| point.name == name), "{name}");
     }
 }
+
+#[test]
+fn a_long_retry_after_is_logged() {
+    let collector = Collector::start(|_| Reply::Header(429, "Retry-After: 200".into()));
+    let store = tempfile::tempdir().unwrap();
+    let mut run = agent("fat-tree:4", store.path());
+    run.args(["--otlp", &collector.url(), "--otlp-interval", "100ms"]);
+    Running::start(&mut run).wait_for("nothing is exported for 200 s");
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn https_trusts_the_systems_authorities() {
+    let directory = tempfile::tempdir().unwrap();
+    let leaf =
+        "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
+    for (name, signer) in [("ca", ""), ("other", ""), ("server", leaf)] {
+        let line = format!(
+            "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN={name} -keyout {name}.key \
+             -out {name}.pem {signer}"
+        );
+        succeeds(Command::new("openssl").args(line.split_whitespace()).current_dir(&directory));
+    }
+    let address = free_address();
+    let mut server = Command::new("openssl");
+    server.args("s_server -www -cert server.pem -key server.key -accept".split(' ')).arg(address.to_string());
+    let _server = serve(server.current_dir(&directory), address);
+    let url = format!("https://{address}");
+    let said = |command: &mut Command, authorities: &str, status: i32| {
+        let file = directory.path().join(authorities);
+        fails(command.env("SSL_CERT_FILE", file).env_remove("SSL_CERT_DIR"), status)
+    };
+
+    // The server is neither an agent nor a collector, which shows only once TLS has let the request through.
+    let mut ask = common::madsweep(["pa", "image", "--agent", &url]);
+    ask.env("MADSWEEP_TOKEN", "0123456789abcdef");
+    assert!(said(&mut ask, "other.pem", 1).contains("UnknownIssuer"));
+    assert!(said(&mut ask, "absent.pem", 1).contains("install ca-certificates"));
+    assert!(!said(&mut ask, "ca.pem", 1).contains("certificate"));
+
+    let mut run = agent("fat-tree:4", &directory.path().join("store"));
+    run.args(["--count", "1", "--otlp", &url]).env("OTEL_EXPORTER_OTLP_TIMEOUT", "1000");
+    assert!(said(&mut run, "other.pem", 1).contains("UnknownIssuer"));
+    assert!(said(&mut run, "absent.pem", 2).contains("install ca-certificates"));
+    assert!(!said(&mut run, "ca.pem", 1).contains("certificate"));
+}

@@ -101,6 +101,18 @@ impl Site {
         http.get(url).call().unwrap().body_mut().read_to_string().unwrap()
     }
 
+    /// The value of a metric that has one series.
+    fn metric(&self, agent: &str, name: &str) -> Option<u64> {
+        let text = self.scrape(agent);
+        let line = text.lines().find(|line| line.starts_with(&format!("{name}{{")))?;
+        line.rsplit(' ').next()?.parse().ok()
+    }
+
+    fn is_healthy(&self, agent: &str) -> bool {
+        let http: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
+        http.get(format!("http://{}/healthz", self.address(agent))).call().is_ok()
+    }
+
     fn images(&self, agent: &str) -> (Reader, Vec<Image>) {
         let reader = Reader::open(&self.dir.path().join(agent), None).unwrap();
         let images = reader.span(Timestamp::MIN, Timestamp::MAX).map(Result::unwrap).collect();
@@ -252,6 +264,11 @@ fn hang_and_return(site: &Site) {
     a.signal(Signal::CONT);
     let sweep = site.reaches("b", 0).0 + 2;
     assert_eq!(["a", "b"].map(|agent| site.reaches(agent, sweep).1), [0, 1]);
+    a.wait_for("this one under epoch 0 and another under epoch 1");
+    b.wait_for("this one under epoch 1 and another under epoch 0");
+    assert_eq!(["a", "b"].map(|agent| site.metric(agent, "madsweep_epoch")), [Some(0), Some(1)]);
+    assert_eq!(["a", "b"].map(|agent| site.metric(agent, "madsweep_rival_sweepers")), [Some(1); 2]);
+    assert_eq!(["a", "b"].map(|agent| site.is_healthy(agent)), [false, true]);
     stop(&mut b);
     let mut b = site.standby("b", PACE);
     b.wait_for("epoch 0, which is over");
@@ -263,6 +280,61 @@ fn hang_and_return(site: &Site) {
 fn a_primary_that_hangs_and_returns_is_told_apart() {
     let site = Site::new();
     hang_and_return(&site);
+    ["a", "b"].into_iter().for_each(|agent| site.assert_sums_intact(agent));
+}
+
+/// Leaves `a` sweeping under epoch 1, and `b` following it. Each names the other.
+fn pair(site: &Site) -> [Running; 2] {
+    site.record("a", 2);
+    let mut a = site.standby("a", PACE);
+    a.wait_for("under epoch 1");
+    let mut b = site.standby("b", PACE);
+    b.wait_for("following");
+    [a, b]
+}
+
+#[test]
+fn a_sweeper_that_meets_a_higher_epoch_stands_down_follows_and_can_take_over_again() {
+    let site = Site::new();
+    let [mut a, mut b] = pair(&site);
+    a.signal(Signal::STOP);
+    b.wait_for("under epoch 2");
+    site.reaches("b", site.reaches("b", 0).0 + 1);
+    a.signal(Signal::CONT);
+    a.wait_for("standing down");
+    let joined = a.wait_for("following");
+    assert!(!joined.contains("here"), "the ids differ: {joined}");
+    assert_eq!(site.reaches("a", site.reaches("b", 0).0 + 1).1, 2);
+    assert!(!site.scrape("a").contains("hw_network_io"));
+    assert_eq!(["a", "b"].map(|agent| site.metric(agent, "madsweep_epoch")), [None, Some(2)]);
+    wait_until("the conflict is over", || site.metric("b", "madsweep_rival_sweepers") == Some(0));
+    assert!(site.is_healthy("a") && site.is_healthy("b"));
+
+    stop(&mut b);
+    a.wait_for("under epoch 3");
+    wait_until("it exports again", || site.metric("a", "madsweep_epoch") == Some(3));
+    stop(&mut a);
+    assert!(!b.output().contains("standing down"), "{}", b.output());
+    ["a", "b"].into_iter().for_each(|agent| site.assert_sums_intact(agent));
+}
+
+#[test]
+fn a_missed_probe_at_a_restart_does_not_decide_who_sweeps() {
+    let site = Site::new();
+    let [mut a, mut b] = pair(&site);
+    stop(&mut a);
+    b.wait_for("under epoch 2");
+    b.signal(Signal::STOP);
+    let mut a = site.standby("a", PACE);
+    a.wait_for("going on under epoch 1");
+    // Its ids get far ahead of the other's.
+    site.reaches("a", site.reaches("a", 0).0 + 9);
+    b.signal(Signal::CONT);
+    a.wait_for("standing down");
+    a.wait_for("following");
+    assert_eq!(site.reaches("a", site.reaches("a", 0).0 + 2).1, 2);
+    stop_following(&mut a);
+    stop(&mut b);
     ["a", "b"].into_iter().for_each(|agent| site.assert_sums_intact(agent));
 }
 

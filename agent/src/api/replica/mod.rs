@@ -48,6 +48,9 @@ pub(crate) struct State {
     pub run: i64,
     /// False while it follows another.
     pub leads: bool,
+    /// Whether it would stand down for the agent that its own `--standby-of` names.
+    #[serde(default)]
+    pub yields: bool,
     pub epoch: u64,
     pub interval_us: u64,
     /// The highest id that it has given out.
@@ -106,10 +109,17 @@ impl Replica {
     }
 
     /// From now on this agent is the one that sweeps.
-    pub fn lead(&self, epoch: u64, next_sweep: u64, interval: Duration) {
+    pub fn lead(&self, epoch: u64, next_sweep: u64, interval: Duration, yields: bool) {
         self.sweep.store(next_sweep.saturating_sub(1), Relaxed);
         let mut state = lock(&self.state);
         (state.leads, state.epoch, state.interval_us) = (true, epoch, interval.as_micros() as u64);
+        state.yields = yields;
+    }
+
+    /// From now on this agent follows another. Call it after the last [`Self::push`].
+    pub fn stand_down(&self) {
+        lock(&self.state).leads = false;
+        *lock(&self.recent) = Recent::default();
     }
 
     /// Shows that a sweep, or with 0 a discovery, is getting on. It never waits.
@@ -166,7 +176,7 @@ impl Replica {
         }
     }
 
-    fn state(&self) -> State {
+    pub fn state(&self) -> State {
         let (sweep, progress) = (self.sweep.load(Relaxed), self.progress.load(Relaxed));
         State { sweep, progress, swept: self.swept.load(Relaxed), ..lock(&self.state).clone() }
     }

@@ -69,7 +69,16 @@ impl Primary {
     }
 
     pub fn state(&self, timeout: Duration) -> Result<State, Fault> {
-        let body = self.get("state", &[], timeout, STATE_BYTES)?.unwrap_or_default();
+        self.state_with(&[], timeout)
+    }
+
+    /// Also tells the agent, whose process is `run`, that this one sweeps too, under `epoch`.
+    pub fn state_as_rival(&self, run: i64, epoch: u64, timeout: Duration) -> Result<State, Fault> {
+        self.state_with(&[("run", Some(run.to_string())), ("rival_epoch", Some(epoch.to_string()))], timeout)
+    }
+
+    fn state_with(&self, parameters: &[(&str, Option<String>)], timeout: Duration) -> Result<State, Fault> {
+        let body = self.get("state", parameters, timeout, STATE_BYTES)?.unwrap_or_default();
         let foreign = || Fault::Refused("it does not answer as a madsweep agent does; check the URL".into());
         let value: serde_json::Value = serde_json::from_slice(&body).map_err(|_| foreign())?;
         check_format(value["format"].as_u64().ok_or_else(foreign)?)?;

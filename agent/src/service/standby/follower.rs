@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use analyzers::{Ledger, Topology};
 use exporters::store::{Reader, StoreError};
+use jiff::Timestamp;
 use mad_codec::Guid;
 
 use super::{COPY, Shared, Standby, StandbyOf, newest_in, vigil};
@@ -20,19 +21,32 @@ use crate::service::store::Store;
 /// The tries at closing one gap from the primary's store. Then one long interval covers what is left.
 const MOST_ROUNDS: u32 = 5;
 
+/// A takeover leaves the new sweeper's ids a few behind the old one's. An agent that stands down waits for up
+/// to this many sweeps until they have passed its own, so that both stores number the later sweeps alike.
+const MOST_ID_LAG: u64 = 5;
+
+/// How far an agent that has stood down has got with joining its primary.
+#[derive(Clone, Copy)]
+enum Rejoin {
+    AwaitingState,
+    /// The primary's sweeps up to this id are not to be taken.
+    After(u64),
+}
+
 pub(super) struct Follower {
     of: StandbyOf,
     shared: Arc<Mutex<Shared>>,
     store: Store,
     reader: Reader,
     live: Option<Arc<Live>>,
-    /// Where files wait until all have come.
+    /// Where files wait until all have come. Each follower has its own, as an earlier one may still be ending.
     copy: PathBuf,
     /// The nodes that this agent found, until the primary has been seen to have one of them.
     unmatched: Option<HashSet<Guid>>,
     /// The last frame that was taken in, as it came.
     last: Option<Frame>,
     rounds: u32,
+    rejoin: Option<Rejoin>,
 }
 
 impl From<StoreError> for Fault {
@@ -57,17 +71,18 @@ impl Follower {
             store: standby.store.clone(),
             reader: Reader::open(standby.dir, Some(&standby.config.name))?,
             live: outputs.live.clone(),
-            copy: standby.state.join(COPY),
+            copy: standby.state.join(COPY).join(Timestamp::now().as_microsecond().to_string()),
             // A port without a link finds only its own node.
             unmatched: (nodes.len() > 1).then_some(nodes),
             last: None,
             rounds: 0,
+            rejoin: standby.has_stood_down.then_some(Rejoin::AwaitingState),
         })
     }
 
     pub fn run(mut self) -> Result<(), Error> {
         // What an earlier run left may be of another primary.
-        self.discard_copy();
+        _ = self.copy.parent().map(fs::remove_dir_all);
         let mut logged = None;
         let ended = loop {
             let shared = lock(&self.shared);
@@ -111,6 +126,9 @@ impl Follower {
             }
             self.unmatched = None;
         }
+        if let Some(rejoin) = self.rejoin {
+            return self.rejoin(rejoin);
+        }
         let after = lock(&self.shared).newest.map(|newest| newest.started);
         match self.of.primary.next(after, self.last.as_ref(), self.rounds >= MOST_ROUNDS)? {
             Next::Nothing => Ok(false),
@@ -123,6 +141,35 @@ impl Follower {
                 Ok(true)
             }
         }
+    }
+
+    /// Goes on from this agent's last sweep with one that the primary began later. One that overlapped it may
+    /// have read a port earlier than this agent did, and its counters would seem to have been cleared.
+    fn rejoin(&mut self, rejoin: Rejoin) -> Result<bool, Fault> {
+        let shared = lock(&self.shared);
+        let newest = shared.newest;
+        let Some(begun) = shared.heard.as_ref().map(|heard| heard.sweep) else { return Ok(false) };
+        drop(shared);
+        let Rejoin::After(passed) = rejoin else {
+            let own = newest.map_or(0, |newest| newest.sweep);
+            let passed = if own <= begun + MOST_ID_LAG { own.max(begun) } else { begun };
+            self.rejoin = Some(Rejoin::After(passed));
+            return Ok(false);
+        };
+        if begun <= passed {
+            return Ok(false);
+        }
+        let mut frame = match self.of.primary.next(newest.map(|newest| newest.started), None, true)? {
+            Next::Frame(frame) if frame.info.id > passed => frame,
+            _ => return Ok(false),
+        };
+        // Either agent may have seen these clears first, so this one may have counted some of what followed.
+        for restart in &mut frame.restarts {
+            restart.unknown |= restart.counters;
+        }
+        self.take(*frame)?;
+        self.rejoin = None;
+        Ok(true)
     }
 
     fn take(&mut self, frame: Frame) -> Result<(), Fault> {
@@ -209,7 +256,7 @@ mod tests {
     fn only_new_sweeps_are_taken_and_their_ids_always_rise() {
         // Each is a run, an id and a second.
         let id = |came: (i64, u64, i64), last: Option<(i64, u64, i64)>, (sweep, second): (u64, i64)| {
-            let newest = Mark { sweep, started: jiff::Timestamp::from_second(second).unwrap() };
+            let newest = Mark { sweep, started: Timestamp::from_second(second).unwrap() };
             renumbered(&frame(came), last.map(frame).as_ref(), Some(newest)).map(|own| own.info.id)
         };
         let last = Some((1, 7, 70));

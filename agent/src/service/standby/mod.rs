@@ -2,8 +2,10 @@
 //!
 //! One thread watches for the primary's silence, and another copies its sweeps. Either may hang on the
 //! network, so the sweep's thread, which meanwhile keeps the topology true, takes over without them.
+//! Once it sweeps, a third watches the former primary, so that the agent can stand down again.
 
 mod follower;
+mod peer_watch;
 mod vigil;
 
 use std::fs;
@@ -11,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use analyzers::{Ledger, Topology};
+use analyzers::{Image, Ledger, Topology};
 use exporters::store::{Reader, Resume, StoreError, state_dir};
 
 use super::outputs::Outputs;
@@ -24,6 +26,7 @@ use crate::api::replica::{Fault, Mark, Primary, State};
 use crate::api::{ApiError, lock};
 use crate::{MILLISECOND, Nanos};
 use follower::Follower;
+pub(super) use peer_watch::{PeerWatch, Verdict};
 use vigil::Vigil;
 
 /// For the one request that precedes the discovery.
@@ -98,8 +101,57 @@ impl<'a> Role<'a> {
         let newest = newest_in(&reader)?;
         let shared =
             Shared { heard: None, answers: false, silent: false, epoch, newest, ledger, ended: false };
-        let standby = Standby { config, of, store, dir, state, next_sweep, shared: Arc::new(shared.into()) };
+        let shared = Arc::new(shared.into());
+        let standby = Standby { config, of, store, dir, state, next_sweep, shared, has_stood_down: false };
         Ok((Role::Follow(standby.into()), Ledger::default()))
+    }
+
+    /// Ends this agent's term in favour of its peer, which sweeps under `epoch`. `last` is this agent's last
+    /// sweep. `None` if the agent is stopped meanwhile.
+    pub fn stand_down(
+        config: &'a Config,
+        port: &mut Port<'_>,
+        outputs: &mut Outputs<'_>,
+        epoch: u64,
+        last: Option<&Image>,
+    ) -> Result<Option<Role<'a>>, Error> {
+        let (Some(of), Some(dir), Some(store)) = (&config.standby_of, &config.store, outputs.store.clone())
+        else {
+            unreachable!("only an agent with a peer and a store watches that peer");
+        };
+        tracing::warn!("two agents sweep this fabric; standing down for {}, under epoch {epoch}", of.url);
+        let state = state_dir(dir, &config.name);
+        // If the note stays, a restarted agent sweeps until it has reached its peer again.
+        _ = fs::remove_file(state.join(OWN_EPOCH));
+
+        // This agent's own sweeps must all be in the store and the history before any of the peer's.
+        let ending = outputs.stop_exporting();
+        let mut until = 0;
+        while !(outputs.is_drained() && ending.iter().all(Worker::has_ended)) {
+            let Some(now) = port.idle(until)? else { return Ok(None) };
+            until = now + GLANCE;
+            outputs.check()?;
+        }
+        for error in ending.iter().filter_map(|worker| worker.wait(Instant::now()).err()) {
+            tracing::warn!("{error}");
+        }
+        outputs.metrics().withdraw();
+        if let Some(replica) = outputs.replica() {
+            replica.stand_down();
+        }
+        if let Err(error) = store.with_writer(|writer| writer.commit()) {
+            tracing::error!("{error}; what is stored next will cover the gap");
+        }
+
+        let Resume { next_sweep, ledger, .. } = store.with_writer(|writer| Ok(writer.resume()))?;
+        let stored = newest_in(&Reader::open(dir, Some(&config.name))?)?;
+        let swept = last.map(|image| Mark { sweep: image.info.id, started: image.info.started });
+        let newest = stored.into_iter().chain(swept).max_by_key(|mark| mark.sweep);
+        let shared =
+            Shared { heard: None, answers: false, silent: false, epoch, newest, ledger, ended: false };
+        let shared = Arc::new(shared.into());
+        let standby = Standby { config, of, store, dir, state, next_sweep, shared, has_stood_down: true };
+        Ok(Some(Role::Follow(standby.into())))
     }
 
     /// `None` if the agent is stopped before it is to sweep.
@@ -133,6 +185,8 @@ pub(super) struct Standby<'a> {
     /// Past every id that this store may have seen before a crash.
     next_sweep: u64,
     shared: Arc<Mutex<Shared>>,
+    /// Whether this agent swept beside the primary until just now.
+    has_stood_down: bool,
 }
 
 impl Standby<'_> {
