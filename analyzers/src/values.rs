@@ -57,7 +57,10 @@ fn send_rates(image: &Image, sent: Counter, received: Counter) -> Vec<f64> {
     };
     let (mut rates, received) = (per_second(sent), per_second(received));
     for ((rate, &peer), status) in rates.iter_mut().zip(image.topology.peers()).zip(&image.samples.status) {
-        if let (Some(&other), Status::Ok | Status::Skipped) = (received.get(peer as usize), status) {
+        // A port that is down remembers a neighbour that may since have found another.
+        if let Some(&other) = received.get(peer as usize)
+            && *status != Status::Down
+        {
             *rate = rate.max(other);
         }
     }
@@ -120,8 +123,6 @@ fn integrity(image: &Image) -> Vec<f64> {
     ];
     let mut score = Score::over(image, &terms.map(|(counter, _)| counter));
     terms.into_iter().for_each(|(counter, term)| score.add(counter, weight(term)));
-    let overrun = f64::from(weight(Weight::ExcessiveBufferOverruns));
-    score.add_to_peer(ExcessiveBufferOverruns, |_, overruns| overruns as f64 * overrun);
     let lane = f64::from(weight(Weight::LanesDown));
     score
         .values
@@ -135,6 +136,8 @@ fn integrity(image: &Image) -> Vec<f64> {
             *sum += f64::from(weight(Weight::LinkQuality)) * f64::from((1 << shortfall) - 1);
         }
     }
+    let overrun = f64::from(weight(Weight::ExcessiveBufferOverruns));
+    score.add_to_peer(ExcessiveBufferOverruns, |_, overruns| overruns as f64 * overrun);
     score.finish()
 }
 
@@ -161,10 +164,10 @@ fn congestion(image: &Image) -> Vec<f64> {
         NodeType::Switch => 0.0,
         _ => per_packet(row, notices, RcvPackets, Weight::RcvBecn),
     });
-    score.add_to_peer(RcvFecn, |row, notices| per_packet(row, notices, XmitPackets, Weight::RcvFecn));
     for discards in [CongestionDiscards, SwitchLifetimeDiscards, HeadOfQueueDiscards] {
         score.add(discards, image.scoring.weight(Weight::CongestionDiscards));
     }
+    score.add_to_peer(RcvFecn, |row, notices| per_packet(row, notices, XmitPackets, Weight::RcvFecn));
     score.finish()
 }
 
@@ -180,13 +183,35 @@ fn bubble(image: &Image) -> Vec<f64> {
     use Counter::*;
     let mut values = counter(image, XmitWastedBandwidth);
     for (row, value) in values.iter_mut().enumerate().filter(|(_, value)| !value.is_nan()) {
-        let ticks = |row: usize, counter: Counter| image.samples.delta(row, counter).unwrap_or(0);
-        let idle = ticks(row, XmitWastedBandwidth).saturating_add(ticks(row, XmitWaitData));
-        let received = |peer: usize| stalled(image, peer, ticks(peer, RcvBubble), RcvBytes, 10_000);
-        *value =
-            stalled(image, row, idle, XmitBytes, 10_000).max(image.topology.peer(row).map_or(0.0, received));
+        let ticks = |counter: Counter| image.samples.delta(row, counter).unwrap_or(0);
+        let idle = ticks(XmitWastedBandwidth).saturating_add(ticks(XmitWaitData));
+        *value = stalled(image, row, idle, XmitBytes, 10_000);
     }
+    let received = |row: usize, ticks: i64| stalled(image, row, ticks, RcvBytes, 10_000);
+    merge_into_peers(image, &mut values, RcvBubble, received, f64::max);
     values
+}
+
+/// Merges a term of what each port counted into its neighbour's value.
+///
+/// Where that value is unknown, as on a port that was not read, a term above 0 stands alone as a lower
+/// bound. A term of 0 leaves it unknown, since it does not show that the port is healthy.
+fn merge_into_peers(
+    image: &Image,
+    values: &mut [f64],
+    counter: Counter,
+    term: impl Fn(usize, i64) -> f64,
+    merge: fn(f64, f64) -> f64,
+) {
+    for_each_gain(image.samples.column(counter), |row, delta| {
+        let Some(peer) = image.topology.peer(row) else { return };
+        let term = term(row, delta);
+        if !values[peer].is_nan() {
+            values[peer] = merge(values[peer], term);
+        } else if term > 0.0 && image.samples.status[peer] != Status::Down {
+            values[peer] = term;
+        }
+    });
 }
 
 /// The bytes that `ticks` cost, as a share of those and the bytes that did move.
@@ -234,13 +259,9 @@ impl<'a> Score<'a> {
         for_each_gain(self.image.samples.column(counter), |row, delta| self.values[row] += term(row, delta));
     }
 
-    /// Adds what a port counted to its neighbour's score.
+    /// Adds what a port counted to its neighbour's score. It must come after the port's own terms.
     fn add_to_peer(&mut self, counter: Counter, term: impl Fn(usize, i64) -> f64) {
-        for_each_gain(self.image.samples.column(counter), |row, delta| {
-            if let Some(peer) = self.image.topology.peer(row) {
-                self.values[peer] += term(row, delta);
-            }
-        });
+        merge_into_peers(self.image, &mut self.values, counter, term, |sum, term| sum + term);
     }
 
     /// A counter that is stuck at all ones may hide anything, so a score of 0 beside it is unknown.

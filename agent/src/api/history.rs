@@ -21,6 +21,15 @@ pub(super) enum Found {
     OnDisk(Box<(Stored, Image)>),
 }
 
+impl Found {
+    pub fn info(&self) -> &SweepInfo {
+        match self {
+            Found::InMemory(held) => &held.image.info,
+            Found::OnDisk(found) => &found.1.info,
+        }
+    }
+}
+
 #[derive(Default)]
 struct Ring {
     /// Newest first.
@@ -61,10 +70,7 @@ impl History {
     }
 
     pub fn find(&self, asked: At) -> Result<Found, ApiError> {
-        let at = match asked {
-            At::Age(age) => At::Time(Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN)),
-            other => other,
-        };
+        let at = asked.time(Timestamp::now()).map_or(asked, At::Time);
         let ring = lock(&self.ring);
         let (Some(newest), Some(oldest)) = (ring.images.front(), ring.images.back()) else {
             return Err(ApiError::not_ready());

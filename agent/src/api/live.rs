@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use analyzers::query::{Call, FreezeId, Mode, Pick, Request};
+use analyzers::query::{Call, FreezeId, Mode, Origin, Pick, Request};
 use analyzers::table::Table;
-use analyzers::{At, Image, Readings, Totals};
+use analyzers::{At, Image, Readings, Totals, notes};
 use arrow::array::RecordBatch;
 use exporters::store::{Reader, StoreError, state_dir};
 use jiff::Timestamp;
@@ -15,8 +15,9 @@ use jiff::Timestamp;
 use super::freezer::{DEFAULT_LEASE, Freezer, Hold};
 use super::held::Held;
 use super::history::{Found, History};
-use super::past::Archive;
+use super::past::{self, Archive};
 use super::replica::Replica;
+use super::step::step;
 use super::{ApiError, lock, saved, token};
 
 /// The totals are saved with the readings that they reach to, so a crash loses nothing that the
@@ -123,6 +124,25 @@ impl Live {
         frozen.map_or_else(|| self.history.find(at), |held| Ok(Found::InMemory(held)))
     }
 
+    /// The image that `pick` means, with the notes on how it differs from what was asked for.
+    fn pick(&self, pick: Pick) -> Result<(Found, Vec<String>), ApiError> {
+        let mut notes = Vec::new();
+        let mut found = match pick.from {
+            Origin::Frozen(id) => Found::InMemory(lock(&self.freezer).renew(id, Instant::now())?.image),
+            Origin::At(at) => {
+                let found = self.find(at)?;
+                notes.extend(past::staleness(at, found.info()));
+                found
+            }
+        };
+        if pick.step != 0 {
+            let landing = step(self, found.info(), pick.step)?;
+            found = self.find(landing.at)?;
+            notes.extend(landing.note);
+        }
+        Ok((found, notes))
+    }
+
     pub(super) fn call(&self, call: &Call) -> Result<RecordBatch, ApiError> {
         let renew = |id: FreezeId| lock(&self.freezer).renew(id, Instant::now());
         match *call {
@@ -131,45 +151,38 @@ impl Live {
                 Ok(request
                     .answer_from(account.image.as_ref().ok_or_else(ApiError::not_ready)?, &account.totals)?)
             }
-            Call::Ask(ref request, Pick::Frozen(id)) => Ok(renew(id)?.image.answer(request)?),
-            Call::Ask(ref request, Pick::At(at)) => match self.find(at)? {
-                Found::InMemory(held) => Ok(held.answer(request)?),
-                Found::OnDisk(found) => found.0.answer(request, &found.1),
-            },
+            Call::Ask(ref request, pick) => {
+                let (found, notes) = self.pick(pick)?;
+                let rows = match found {
+                    Found::InMemory(held) => held.answer(request)?,
+                    Found::OnDisk(found) => found.0.answer(request, &found.1)?,
+                };
+                Ok(notes::add(rows, notes))
+            }
             Call::Clear(ref request) => self.clear(request),
-            Call::Freeze { at, lease } => {
+            Call::Freeze { pick, lease } => {
                 let id = token::random()
                     .map(FreezeId)
                     .map_err(|error| ApiError::failed(format!("cannot make an id: {error}")))?;
-                let (held, lease) =
-                    (self.whole(at)?, lease.map_or(DEFAULT_LEASE, |lease| lease.unsigned_abs()));
+                let (found, notes) = self.pick(pick)?;
+                let held = whole(found)?;
+                let lease = lease.map_or(DEFAULT_LEASE, |lease| lease.unsigned_abs());
                 let hold = lock(&self.freezer).hold(id, held.image.info.id, held, lease, Instant::now())?;
-                Ok(receipt(id, &hold))
+                Ok(notes::add(receipt(id, &hold), notes))
             }
             Call::Renew(id) => Ok(receipt(id, &renew(id)?)),
             Call::Release(id) => Ok(receipt(id, &lock(&self.freezer).release(id, Instant::now())?)),
-            Call::Move(id, at) => {
+            Call::Move(id, pick) => {
                 renew(id)?;
-                let held = self.whole(at)?;
+                let (found, notes) = self.pick(pick)?;
+                let held = whole(found)?;
                 // The hold may have been released while the image was read.
                 let (mut freezer, now) = (lock(&self.freezer), Instant::now());
                 let lease = freezer.renew(id, now)?.lease;
-                Ok(receipt(id, &freezer.hold(id, held.image.info.id, held, lease, now)?))
+                let hold = freezer.hold(id, held.image.info.id, held, lease, now)?;
+                Ok(notes::add(receipt(id, &hold), notes))
             }
         }
-    }
-
-    /// An image with all that any query needs, so that it can outlive the store's files.
-    fn whole(&self, at: At) -> Result<Arc<Held>, ApiError> {
-        let (stored, image) = match self.find(at)? {
-            Found::InMemory(held) => return Ok(held),
-            Found::OnDisk(found) => *found,
-        };
-        let readings = match stored.0.readings(&image) {
-            Err(StoreError::NoReadings(_)) => Readings::default(),
-            readings => readings?,
-        };
-        Ok(Arc::new(Held::new(&image, &readings, None)))
     }
 
     fn clear(&self, request: &Request) -> Result<RecordBatch, ApiError> {
@@ -204,6 +217,19 @@ impl Archive for Live {
         let (reader, images) = self.history.span(since, until)?;
         read(reader.as_ref(), images)
     }
+}
+
+/// An image with all that any query needs, so that it can outlive the store's files.
+fn whole(found: Found) -> Result<Arc<Held>, ApiError> {
+    let (stored, image) = match found {
+        Found::InMemory(held) => return Ok(held),
+        Found::OnDisk(found) => *found,
+    };
+    let readings = match stored.0.readings(&image) {
+        Err(StoreError::NoReadings(_)) => Readings::default(),
+        readings => readings?,
+    };
+    Ok(Arc::new(Held::new(&image, &readings, None)))
 }
 
 fn receipt(id: FreezeId, hold: &Hold<Arc<Held>>) -> RecordBatch {

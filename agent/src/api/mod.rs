@@ -13,6 +13,7 @@ pub(crate) mod replica;
 mod routes;
 mod saved;
 mod server;
+mod step;
 mod stored;
 mod token;
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use analyzers::diagnose::Diagnosis;
 use analyzers::query::{QueryError, Span, Survey, port_history};
-use analyzers::{At, HostList, Image, PortKey};
+use analyzers::{At, HostList, Image, PortKey, SweepInfo, notes};
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use exporters::store::Reader;
@@ -36,10 +36,18 @@ pub(super) trait Archive {
 
 pub(super) fn answer<A: Archive>(archive: &A, survey: &Survey) -> Result<RecordBatch, ApiError> {
     match survey {
-        Survey::Heat(at, heat) => Ok(heat.answer(&*archive.image(*at)?)),
+        Survey::Heat(at, heat) => {
+            let image = archive.image(*at)?;
+            Ok(notes::add(heat.answer(&image), staleness(*at, &image.info)))
+        }
         Survey::Diagnose(span, hosts) => read(archive, *span, |past| past.diagnose(hosts.clone())),
         Survey::History(span, port) => read(archive, *span, |past| past.history(*port)),
     }
+}
+
+/// A note, if `at` is a time and the sweep that it gave is much older.
+pub(super) fn staleness(at: At, found: &SweepInfo) -> Option<String> {
+    at.staleness(Timestamp::now(), found.started, found.period_us)
 }
 
 /// The images of a span.
@@ -95,6 +103,13 @@ fn read<A: Archive>(
                 "there is no sweep since {since:.0} and until {until:.0}; the newest is of {latest:.0}"
             );
             return Err(QueryError::UnknownImage(message).into());
+        }
+        let last = in_memory.last().map(|image| image.info.started).or(index.last().map(|entry| entry.1));
+        // Only its image tells a sweep's period, and that is not read for a gap too short to matter.
+        if let Some(last) = last.filter(|&last| span.until.staleness(Timestamp::now(), last, 0).is_some())
+            && let Ok(image) = archive.image(At::Time(last))
+        {
+            notes.extend(staleness(span.until, &image.info));
         }
         let ends = index.first().zip(index.last());
         let store = reader.zip(ends).map(|(reader, (first, last))| (reader, first.1, last.1));
@@ -157,7 +172,7 @@ impl Past<'_> {
         };
         match whole.num_rows() {
             0 => Err(ApiError::new("unknown_port", format!("no sweep of the span has the port {port}"))),
-            _ => Ok(whole),
+            _ => Ok(notes::add(whole, self.notes)),
         }
     }
 }

@@ -21,6 +21,8 @@ use super::token::{self, Token};
 use super::{ARROW_STREAM, ApiError, Live, past};
 
 const JSON: &str = "application/json";
+/// An answer has one such header for each of its notes.
+const NOTE: HeaderName = HeaderName::from_static("madsweep-note");
 const QUERIES_AT_ONCE: usize = 2;
 /// Of answers that are made and not yet read. One that is larger still may go alone.
 const UNREAD_MEBIBYTES: usize = 256;
@@ -168,12 +170,31 @@ impl Asked {
         rows: impl FnOnce(&Live) -> Result<RecordBatch, ApiError> + Send + 'static,
     ) -> Result<Response, ApiError> {
         let (live, arrow) = (Arc::clone(&shared.live), self.arrow);
-        let answer = move || match rows(&live)? {
-            batch if arrow => stream(&batch).map_err(|error| ApiError::failed(error.to_string())),
-            batch => Ok(analyzers::table::json(&batch).into_bytes()),
+        let answer = move || {
+            let batch = rows(&live)?;
+            let body = if arrow {
+                stream(&batch).map_err(|error| ApiError::failed(error.to_string()))?
+            } else {
+                analyzers::table::json(&batch).into_bytes()
+            };
+            Ok((body, note_headers(&batch)))
         };
         shared.work(places, if arrow { ARROW_STREAM } else { JSON }, answer).await
     }
+}
+
+/// A header has only printable ASCII, so any other byte is percent-encoded, and so is `%` itself.
+fn note_headers(batch: &RecordBatch) -> HeaderMap {
+    let encode = |byte: u8| match byte {
+        b' '..=b'~' if byte != b'%' => char::from(byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    };
+    let mut headers = HeaderMap::new();
+    for note in analyzers::notes::of(batch) {
+        let text: String = note.bytes().map(encode).collect();
+        headers.append(NOTE, text.parse().expect("it is printable ASCII"));
+    }
+    headers
 }
 
 fn query_name(uri: &Uri) -> &str {
@@ -233,12 +254,13 @@ impl Shared {
         &self,
         places: &Arc<Semaphore>,
         content_type: &'static str,
-        make: impl FnOnce() -> Result<Vec<u8>, ApiError> + Send + 'static,
+        make: impl FnOnce() -> Result<(Vec<u8>, HeaderMap), ApiError> + Send + 'static,
     ) -> Result<Response, ApiError> {
         // The place goes with the work, which does not stop when its client hangs up.
         let place = Arc::clone(places).acquire_owned().await;
         let made = tokio::task::spawn_blocking(move || (make(), place).0).await;
-        let bytes = made.map_err(|error| ApiError::failed(format!("the query failed: {error}")))??;
+        let (bytes, headers) =
+            made.map_err(|error| ApiError::failed(format!("the query failed: {error}")))??;
         let share =
             Arc::clone(&self.unread).try_acquire_many_owned((bytes.len() >> 20).min(UNREAD_MEBIBYTES) as u32);
         let share = share.map_err(|_| {
@@ -247,7 +269,7 @@ impl Shared {
                 "other large answers are still being read; try again, or ask for less with limit",
             )
         })?;
-        Ok(([(CONTENT_TYPE, content_type)], Bytes::from_owner(Unread { bytes, _share: share }))
+        Ok(([(CONTENT_TYPE, content_type)], headers, Bytes::from_owner(Unread { bytes, _share: share }))
             .into_response())
     }
 }
@@ -275,6 +297,13 @@ mod tests {
     use axum::http::header::AUTHORIZATION;
 
     use super::*;
+
+    #[test]
+    fn each_note_is_one_header_whatever_it_holds() {
+        let rows = analyzers::table::Table::new(&[()]).finish();
+        let headers = note_headers(&analyzers::notes::add(rows, ["né\r\t5%".to_owned(), "two".to_owned()]));
+        assert_eq!(Vec::from_iter(headers.get_all(NOTE)), ["n%C3%A9%0D%095%25", "two"]);
+    }
 
     #[test]
     fn beyond_loopback_even_a_read_needs_a_token() {

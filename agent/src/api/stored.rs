@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use analyzers::query::{Mode, QueryError, Request, Survey};
-use analyzers::{At, Image};
+use analyzers::{At, Image, notes};
 use arrow::array::RecordBatch;
 use exporters::store::{Reader, StoreError};
 use jiff::Timestamp;
@@ -36,6 +36,18 @@ impl Stored {
 
     pub fn survey(&self, survey: &Survey) -> Result<RecordBatch, ApiError> {
         past::answer(self, survey)
+    }
+
+    /// Answers about the image that is `step` after the one at `at`.
+    pub fn ask(&self, request: &Request, at: At, step: i64) -> Result<RecordBatch, ApiError> {
+        let mut image = self.image(at)?;
+        let mut notes = Vec::from_iter(past::staleness(at, &image.info));
+        if step != 0 {
+            let landing = super::step::step(self, &image.info, step)?;
+            image = self.image(landing.at)?;
+            notes.extend(landing.note);
+        }
+        Ok(notes::add(self.answer(request, &image)?, notes))
     }
 
     /// `image` is one of this store's.

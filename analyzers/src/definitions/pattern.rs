@@ -57,12 +57,13 @@ impl FromStr for Pattern {
     fn from_str(text: &str) -> Result<Pattern, String> {
         let bad =
             |why: String| format!("the name pattern {text:?} {why}; write it as in leaf[01-12]*:[1-18]");
-        let (mut rest, ports) = match text.rsplit_once(":[") {
+        let (name, ports) = match text.trim().rsplit_once(":[") {
             Some((name, ports)) if ports.find(']').is_some_and(|at| at + 1 == ports.len()) => {
                 (name, ports.parse()?)
             }
             _ => (text, PortSet::ALL),
         };
+        let mut rest = name.trim();
         if rest.is_empty() {
             return Err(bad("is empty".to_owned()));
         }
@@ -85,8 +86,14 @@ impl FromStr for Pattern {
 }
 
 impl Pattern {
-    /// Follows every position that the tokens so far can reach, so that no pattern backtracks.
+    /// White space at the ends of `name` may be part of the match, and need not be.
     pub fn matches(&self, name: &str) -> bool {
+        let trimmed = name.trim();
+        self.matches_exactly(trimmed) || trimmed.len() < name.len() && self.matches_exactly(name)
+    }
+
+    /// Follows every position that the tokens so far can reach, so that no pattern backtracks.
+    fn matches_exactly(&self, name: &str) -> bool {
         if matches!(&self.tokens[0], Token::Literal(prefix) if !name.starts_with(prefix)) {
             return false;
         }
@@ -128,6 +135,9 @@ mod tests {
         let cases = [
             ("leaf*", "leaf-1 né/U1", true),
             ("leaf", "leaf-1", false),
+            ("io* mlx5_1", " io01 mlx5_1 \t", true),
+            (" io01 :[1] ", "io01", true),
+            ("io01 *", "io01 ", true),
             ("Leaf*", "leaf-1", false),
             ("*sw?:MQM*", "MF0;sw:MQM8700/U1", true),
             ("sw?", "swé", true),

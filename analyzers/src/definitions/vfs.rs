@@ -10,6 +10,8 @@ use crate::{Group, PortKey, Topology, VirtualFabric};
 
 /// The rest of a P_Key says whether membership is full or limited.
 const PARTITION: u16 = 0x7fff;
+/// The subnet manager needs this one, so it has members even before any table is read.
+const DEFAULT_PARTITION: u16 = 0x7fff;
 
 /// What discovery has read from the fabric.
 pub trait PortTables {
@@ -75,8 +77,10 @@ impl Definition {
                 .pkeys(keys[row])
                 .is_some_and(|table| table.iter().any(|pkey| pkey & PARTITION == self.pkey))
         };
+        // The links between switches carry a partition only if it has somebody to serve.
+        let is_held = self.pkey == DEFAULT_PARTITION || (0..keys.len()).any(holds);
         let members = BooleanBuffer::collect_bool(keys.len(), |row| match topology.peer(row) {
-            Some(peer) if is_switch(row) => is_switch(peer) || holds(peer),
+            Some(peer) if is_switch(row) => is_held && is_switch(peer) || holds(peer),
             _ => holds(row),
         });
         let mut vl_masks: Option<Vec<u32>> = None;

@@ -34,7 +34,20 @@ impl FromStr for FreezeId {
 
 /// The image that a query reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pick {
+pub struct Pick {
+    pub from: Origin,
+    /// So many images later, or earlier if negative.
+    pub step: i64,
+}
+
+impl Pick {
+    pub fn at(at: At) -> Pick {
+        Pick { from: Origin::At(at), step: 0 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
     At(At),
     Frozen(FreezeId),
 }
@@ -45,12 +58,12 @@ pub enum Call {
     /// Of the totals that the request would show.
     Clear(Request),
     Freeze {
-        at: At,
+        pick: Pick,
         lease: Option<SignedDuration>,
     },
     Renew(FreezeId),
     Release(FreezeId),
-    Move(FreezeId, At),
+    Move(FreezeId, Pick),
 }
 
 impl Call {
@@ -144,8 +157,44 @@ impl<'a> Parameters<'a> {
         Ok(Page { start, limit: self.number("limit", 1, "from 1")? })
     }
 
-    pub fn at(&mut self) -> Result<At, String> {
-        Ok(self.parsed("at")?.unwrap_or(At::NEWEST))
+    pub fn when(&mut self, key: &'static str) -> Result<Option<At>, String> {
+        let Some(text) = self.text(key)? else { return Ok(None) };
+        // In a URL, +1 arrives with a space for its sign, and must not pass for sweep 1.
+        match text.strip_prefix(' ').filter(|rest| rest.parse::<u64>().is_ok()) {
+            Some(count) => format!("+{count}").parse().map(Some),
+            None => text.parse().map(Some),
+        }
+    }
+
+    fn step(&mut self) -> Result<Option<i64>, String> {
+        let number = |text: &str| {
+            let step = text.trim().parse();
+            step.map_err(|_| format!("step must be a whole number of images, as in 1 or -1, not {text:?}"))
+        };
+        self.text("step")?.map(number).transpose()
+    }
+
+    fn pick(&mut self) -> Result<Pick, String> {
+        let from = match (self.when("at")?, self.parsed("frozen")?) {
+            (Some(_), Some(_)) => {
+                return Err(
+                    "at and frozen each name an image; give one of them, and step to move from it".to_owned()
+                );
+            }
+            (_, Some(id)) => Origin::Frozen(id),
+            (at, _) => Origin::At(at.unwrap_or(At::NEWEST)),
+        };
+        Ok(Pick { from, step: self.step()?.unwrap_or(0) })
+    }
+
+    /// A step without `at` counts from the image that is being moved.
+    fn moving(&mut self) -> Result<Call, String> {
+        let id = self.frozen()?;
+        let pick = match (self.when("at")?, self.step()?) {
+            (None, Some(step)) => Pick { from: Origin::Frozen(id), step },
+            (at, step) => Pick { from: Origin::At(at.unwrap_or(At::NEWEST)), step: step.unwrap_or(0) },
+        };
+        Ok(Call::Move(id, pick))
     }
 
     fn call(&mut self) -> Result<Call, String> {
@@ -162,20 +211,16 @@ impl<'a> Parameters<'a> {
             "filter" => Query::Filter { tests: self.tests()?, any: self.switch("any")? },
             "counters" => Query::Counters(self.mode()?, self.counters()?),
             "clear" => return self.clear(),
-            "freeze" => return Ok(Call::Freeze { at: self.at()?, lease: self.lease()? }),
+            "freeze" => return Ok(Call::Freeze { pick: self.pick()?, lease: self.lease()? }),
             "renew" => return self.frozen().map(Call::Renew),
             "release" => return self.frozen().map(Call::Release),
-            "move" => return Ok(Call::Move(self.frozen()?, self.at()?)),
+            "move" => return self.moving(),
             other => return Err(format!("there is no query {other:?}; use {}", Call::NAMES.join(", "))),
         };
         let request = Request { page: self.page()?, ..self.request(query)? };
-        let pick = match (self.parsed("at")?, self.parsed("frozen")?) {
-            (Some(_), Some(_)) => return Err("at and frozen each name an image; give one of them".to_owned()),
-            (_, Some(id)) => Pick::Frozen(id),
-            (at, _) => Pick::At(at.unwrap_or(At::NEWEST)),
-        };
-        if request.mode() == Some(Mode::Totals) && pick != Pick::At(At::NEWEST) {
-            return Err("totals belong to no past image; leave out at and frozen".to_owned());
+        let pick = self.pick()?;
+        if request.mode() == Some(Mode::Totals) && pick != Pick::at(At::NEWEST) {
+            return Err("totals belong to no past image; leave out at, frozen and step".to_owned());
         }
         Ok(Call::Ask(request, pick))
     }
@@ -187,8 +232,8 @@ impl<'a> Parameters<'a> {
         }
         match (self.text("group")?, self.text("vf")?) {
             (Some(_), Some(_)) => return Err("give a group or a vf, not both".to_owned()),
-            (Some(group), _) => request.group = group.to_owned(),
-            (_, vf) => request.vf = vf.map(str::to_owned),
+            (Some(group), _) => request.group = group.trim().to_owned(),
+            (_, vf) => request.vf = vf.map(|name| name.trim().to_owned()),
         }
         let selects = match &request.query {
             Query::Focus(select) => vec![*select],

@@ -6,6 +6,7 @@ use arrow::array::RecordBatch;
 
 use super::listing::link_table;
 use super::{Page, Select, Test, Within};
+use crate::table::Table;
 use crate::{Group, Image, Status};
 
 /// Each link of a group once: from its member end, or from its first end if both are members.
@@ -26,11 +27,11 @@ pub(super) fn focus(image: &Image, within: Within<'_>, select: Select, page: Pag
         _ => ranked(image, group, &values, select.is_ascending(), page.of(values.len()).end),
     };
     let rows = &rows[page.of(rows.len())];
-    link_table(image, rows, |table, prefix, end| {
+    let mut table = link_table(image, rows, |table, prefix, end| {
         select.value_column(table, format!("{prefix}value"), (image, &values), end)
-    })
-    .column("unit", |_| select.unit())
-    .finish()
+    });
+    table.column("unit", |_| select.unit());
+    finish_links(&mut table, image)
 }
 
 /// The links at one of whose member ends all the tests hold, or with `any` one of them.
@@ -56,12 +57,12 @@ pub(super) fn filter(
     let rows: Vec<usize> = links(image, within.group)
         .filter(|&row| passing[row] || image.topology.peer(row).is_some_and(through_peer))
         .collect();
-    link_table(image, &rows[page.of(rows.len())], |table, prefix, end| {
+    let mut table = link_table(image, &rows[page.of(rows.len())], |table, prefix, end| {
         for (select, values) in &columns {
             select.value_column(table, format!("{prefix}{}", select.name()), (image, values), end);
         }
-    })
-    .finish()
+    });
+    finish_links(&mut table, image)
 }
 
 /// The members that match, in natural order; of a link whose two ends do, the first.
@@ -105,4 +106,18 @@ fn ranked(image: &Image, group: &Group, values: &[f64], ascending: bool, count: 
         }
     }
     best.into_sorted_vec().into_iter().map(|(_, row)| row).collect()
+}
+
+/// Ends a [`link_table`] with what befell the counters of each end.
+pub(super) fn finish_links(table: &mut Table<'_, usize>, image: &Image) -> RecordBatch {
+    let samples = &image.samples;
+    for (prefix, is_far) in [("", false), ("peer_", true)] {
+        let end = |&row: &usize| if is_far { image.topology.peer(row) } else { Some(row) };
+        table
+            .column(format!("{prefix}unexpected_clear"), |row| {
+                Some(samples.unexpected_clear.value(end(row)?))
+            })
+            .column(format!("{prefix}clear_failed"), |row| Some(samples.clear_failed.value(end(row)?)));
+    }
+    table.finish()
 }

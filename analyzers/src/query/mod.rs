@@ -12,8 +12,9 @@ mod survey;
 
 use arrow::array::RecordBatch;
 use mad_codec::CounterSet;
+use mad_codec::link::Technology;
 
-pub use call::{Call, FreezeId, Pick};
+pub use call::{Call, FreezeId, Origin, Pick};
 pub use counters::{Counts, Flags, Mode, lane_of};
 pub use listing::linked_ports;
 pub use select::{Select, Test};
@@ -22,7 +23,7 @@ pub use summary::sweep_columns;
 pub use survey::{Heat, Span, Survey, port_history};
 
 use crate::table::Table;
-use crate::{Group, Image, PortKey, Status, Totals, VirtualFabric};
+use crate::{Category, Group, Image, PortKey, Status, Totals, VirtualFabric, notes};
 use counters::Part;
 use place::Place;
 
@@ -150,7 +151,7 @@ impl Request {
             within.group.members.set_indices().filter(|&row| listed(row)).collect::<Vec<_>>()
         };
         let within = || self.within(image);
-        Ok(match &self.query {
+        let rows = match &self.query {
             Query::Image => page.cut(summary::image(image)),
             Query::Groups => page.cut(summary::groups(image)),
             Query::Vfs => page.cut(summary::vfs(image)),
@@ -167,7 +168,7 @@ impl Request {
                 let rows = focus::matching(image, within()?.group, |row| {
                     topology.peer(row).is_some() && listed(row)
                 });
-                listing::link_table(image, page.take(&rows), |_, _, _| {}).finish()
+                focus::finish_links(&mut listing::link_table(image, page.take(&rows), |_, _, _| {}), image)
             }
             Query::Focus(select) => focus::focus(image, within()?, *select, page),
             Query::Filter { tests, any } => focus::filter(image, within()?, tests, *any, page),
@@ -175,6 +176,37 @@ impl Request {
                 let (part, rows) = self.counted(image)?;
                 counters::counters(image, part, page.take(&rows), (*mode, *chosen), counts)
             }
+        };
+        Ok(notes::add(rows, self.missing_lanes(image)))
+    }
+
+    /// Why the counters of virtual lanes are null, if the query needs them and the image has none.
+    fn missing_lanes(&self, image: &Image) -> Option<String> {
+        let selects: Vec<Select> = match &self.query {
+            Query::Focus(select) => vec![*select],
+            Query::Filter { tests, .. } => tests.iter().map(|test| test.select).collect(),
+            _ => Vec::new(),
+        };
+        let of_vf = selects.iter().any(|select| matches!(select, Select::Vf(_)))
+            || self.vf.is_some() && self.mode().is_some();
+        let of_vl15 = selects.contains(&Select::Category(Category::SmaCongestion));
+        if !of_vf && !of_vl15 {
+            return None;
+        }
+        let what = if of_vf { "a virtual fabric's own counters are" } else { "SMA congestion is" };
+        if image.topology.ports().first()?.word_bytes == Technology::InfiniBand.word_bytes() {
+            return Some(format!("{what} null on InfiniBand; only Omni-Path has the counters for that"));
+        }
+        if image.samples.vls.is_empty() {
+            return Some(format!(
+                "{what} null, as sweep {} has no counters of virtual lanes; run the agent with --vl-counters",
+                image.info.id
+            ));
+        }
+        let vf = self.within(image).ok()?.vf.filter(|_| of_vf)?;
+        let lacks_lanes = vf.vl_masks.is_none() && vf.group.members.count_set_bits() > 0;
+        lacks_lanes.then(|| {
+            format!("{what} null, as no lanes of {:?} are known; give it sls in the config", vf.group.name)
         })
     }
 
@@ -189,11 +221,12 @@ impl Request {
         if everywhere {
             totals.clear_absent(chosen);
         }
-        Ok(Table::new(&[()])
+        let receipt = Table::new(&[()])
             .column("sweep", |_| image.info.id as i64)
             .column("ports", |_| rows.len())
             .column("counters", |_| chosen.iter().count())
-            .finish())
+            .finish();
+        Ok(notes::add(receipt, self.missing_lanes(image)))
     }
 
     /// The ports whose counters are meant.

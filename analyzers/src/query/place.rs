@@ -27,7 +27,7 @@ impl Place {
             |lid: u32| port.lid.is_some_and(|base| lid.wrapping_sub(base.0) >> port.lmc.min(7) == 0);
         self.lid.is_none_or(answers_to)
             && self.guid.is_none_or(|guid| guid == node.guid || guid == port.port_guid)
-            && self.node.as_ref().is_none_or(|name| *name == node.name)
+            && self.node.as_ref().is_none_or(|name| name.trim() == node.name.trim())
     }
 
     pub(super) fn has(&self, topology: &Topology, row: usize) -> bool {

@@ -38,7 +38,10 @@ pub struct GroupStats<'a> {
     pub group: &'a str,
     pub scope: Scope,
     pub ports: usize,
+    /// Those without a reading, for any reason.
     pub no_response_ports: usize,
+    /// Those of them that were asked and did not answer.
+    pub silent_ports: usize,
     /// Ports other than 0 whose neighbour is not known, and those that a virtual fabric may lack.
     pub incomplete_ports: usize,
     pub capacity: Spread,
@@ -150,6 +153,7 @@ impl<'a> Gathering<'a> {
                 scope,
                 ports: rows.len(),
                 no_response_ports: count(&|row| image.samples.status[row] != Status::Ok),
+                silent_ports: count(&|row| image.samples.status[row] == Status::NoResponse),
                 incomplete_ports: unresolved
                     + count(&|row| topology.peer(row).is_none() && topology.keys()[row].port != 0),
                 capacity: Spread::of(topology.capacities(), rows),
@@ -258,7 +262,7 @@ pub fn group_stats_table(image: &Image) -> RecordBatch {
     common_columns(&mut table, image);
     traffic_columns(&mut table);
     error_columns(&mut table);
-    table.finish()
+    finish(table)
 }
 
 pub(super) fn traffic(image: &Image, within: Within<'_>) -> RecordBatch {
@@ -266,7 +270,7 @@ pub(super) fn traffic(image: &Image, within: Within<'_>) -> RecordBatch {
     let mut table = Table::new(&stats);
     common_columns(&mut table, image);
     traffic_columns(&mut table);
-    table.finish()
+    finish(table)
 }
 
 pub(super) fn errors(image: &Image, within: Within<'_>) -> RecordBatch {
@@ -274,12 +278,17 @@ pub(super) fn errors(image: &Image, within: Within<'_>) -> RecordBatch {
     let mut table = Table::new(&stats);
     common_columns(&mut table, image);
     error_columns(&mut table);
-    table.finish()
+    finish(table)
 }
 
 /// All of a virtual fabric's ports are internal.
 fn scopes_of(within: Within<'_>, scopes: &'static [Scope]) -> &'static [Scope] {
     if within.vf.is_some() { &[Scope::Internal] } else { scopes }
+}
+
+/// `silent_ports` comes last, so that scripts which read CSV by position find the others in place.
+fn finish(mut table: Table<'_, GroupStats<'_>>) -> RecordBatch {
+    table.column("silent_ports", |stats| stats.silent_ports).finish()
 }
 
 fn common_columns(table: &mut Table<'_, GroupStats<'_>>, image: &Image) {

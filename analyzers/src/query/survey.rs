@@ -46,14 +46,14 @@ impl Survey {
                 let (guid, port) = guid.zip(port).ok_or("history needs a node's guid and a port")?;
                 Ok(Survey::History(span(given)?, PortKey { guid, port }))
             }
-            "heat" => Ok(Survey::Heat(given.at()?, heat(given)?)),
+            "heat" => Ok(Survey::Heat(given.when("at")?.unwrap_or(At::NEWEST), heat(given)?)),
             _ => Err(format!("there is no query {name:?}; use {}", Survey::NAMES.join(", "))),
         })
     }
 }
 
 fn span(given: &mut Parameters<'_>) -> Result<Span, String> {
-    Ok(Span { since: given.parsed("since")?, until: given.parsed("until")?.unwrap_or(At::NEWEST) })
+    Ok(Span { since: given.when("since")?, until: given.when("until")?.unwrap_or(At::NEWEST) })
 }
 
 fn heat(given: &mut Parameters<'_>) -> Result<Heat, String> {

@@ -89,14 +89,33 @@ fn rates_are_over_each_ports_own_interval_and_unknown_at_first() {
 #[test]
 fn an_unread_port_looks_neither_idle_nor_healthy() {
     let mut fabric = Fabric::pair();
-    fabric.count((2, 1), &[(XmitBytes, 1000)]).end((1, 1)).status = Status::NoResponse;
+    fabric.count((2, 1), &[(XmitBytes, 1000), (RcvBytes, 500)]).end((1, 1)).status = Status::NoResponse;
     fabric.end((1, 0)).status = Status::NoResponse;
     let traffic = fabric.ask("traffic limit=1");
     assert_eq!(
         pick(&traffic, "ports no_response_ports bytes_per_second_avg utilization_bucket_0"),
-        "3 2 800 1"
+        "3 2 600 2"
     );
     assert_eq!(pick(&fabric.ask("errors limit=1"), "integrity_bucket_0"), "1");
-    assert_eq!(pick(&fabric.ask("focus select=utilization-low"), "port value"), "1 -; 0 -");
+    assert_eq!(pick(&fabric.ask("focus select=utilization-low"), "port value"), "1 0; 0 -");
     assert_eq!(pick(&fabric.ask("counters lid=1 port=1 mode=raw"), "status xmit_data"), "no_response -");
+}
+
+#[test]
+fn what_a_switch_counted_about_an_unread_neighbour_still_counts() {
+    for (status, silent) in [(Status::Skipped, 0), (Status::NoResponse, 1)] {
+        let mut fabric = Fabric::pair();
+        fabric.end((2, 1)).status = status;
+        assert_eq!(pick(&fabric.ask("focus select=security group=HFIs"), "value peer_value"), "- 0");
+
+        fabric.count((1, 1), &[(RcvConstraintErrors, 7), (ExcessiveBufferOverruns, 2)]);
+        fabric.count((1, 1), &[(RcvBytes, 7_812_500_000), (RcvBubble, 3_906_250_000)]);
+        fabric.count((1, 1), &[(RcvFecn, 10), (XmitPackets, 1000)]);
+        let errors = fabric.ask("errors group=HFIs start=1");
+        assert_eq!(pick(&errors, "security_max integrity_max congestion_max bubble_max"), "7 200 50 5000");
+        assert_eq!(pick(&errors, "no_response_ports silent_ports"), format!("1 {silent}"));
+        assert_eq!(pick(&fabric.ask("focus select=integrity group=HFIs"), "value"), "200");
+        assert_eq!(pick(&fabric.ask("focus select=utilization group=HFIs"), "value"), "500");
+        assert_eq!(pick(&fabric.ask("filter test=security>0"), "peer_security"), "7");
+    }
 }

@@ -86,3 +86,10 @@ fn a_bad_definition_is_named() {
         assert!(error.contains(why), "{text}: {error}");
     }
 }
+
+#[test]
+fn a_partition_that_nobody_holds_is_empty() {
+    let fabric = two_leaves("[[vf]]\nname = 'unused'\npkey = 0x10");
+    assert_eq!(pick(&fabric.ask("vfs"), "ports"), "0");
+    assert_eq!(pick(&fabric.ask("traffic vf=unused"), "ports bytes_per_second_total"), "0 0");
+}

@@ -4,6 +4,7 @@ mod calls;
 mod defects;
 mod definitions;
 mod fabric;
+mod notes;
 mod properties;
 mod reference;
 mod totals;

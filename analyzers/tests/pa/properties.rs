@@ -185,6 +185,7 @@ impl Case<'_> {
             "scope": scope,
             "ports": ports.len(),
             "no_response_ports": ports.iter().filter(|&&at| self.reference.status(at) != Status::Ok).count(),
+            "silent_ports": ports.iter().filter(|&&at| self.reference.status(at) == Status::NoResponse).count(),
             "incomplete_ports": ports.iter().filter(|&&at| at.1 != 0 && self.reference.peer(at).is_none()).count(),
             "capacity_bytes_per_second_min": capacities().reduce(f64::min),
             "capacity_bytes_per_second_max": capacities().reduce(f64::max),

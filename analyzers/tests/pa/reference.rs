@@ -44,7 +44,8 @@ impl Reference<'_> {
 
     pub fn in_vf(&self, at: Address) -> bool {
         let adapter = [Some(at), self.peer(at)].into_iter().flatten().find(|&end| self.is_host(end));
-        adapter.map_or(self.peer(at).is_some(), |end| self.fabric.ends[&end].pkeys.contains(&PKEY))
+        let is_held = self.fabric.ends.values().any(|end| end.port.is_host && end.pkeys.contains(&PKEY));
+        adapter.map_or(is_held && self.peer(at).is_some(), |end| self.fabric.ends[&end].pkeys.contains(&PKEY))
     }
 
     pub fn capacity(&self, at: Address) -> Option<f64> {
@@ -71,7 +72,7 @@ impl Reference<'_> {
         let rate = |at: Address, counter| {
             Some(self.delta(at, counter, lanes)? as f64 * 1e6 / self.fabric.ends[&at].at_us as f64)
         };
-        let vouched_for = matches!(self.status(at), Status::Ok | Status::Skipped);
+        let vouched_for = self.status(at) != Status::Down;
         larger(rate(at, sent), self.peer(at).filter(|_| vouched_for).and_then(|peer| rate(peer, received)))
     }
 
@@ -82,6 +83,31 @@ impl Reference<'_> {
     }
 
     pub fn category(&self, at: Address, category: Category, lanes: Lanes) -> Option<f64> {
+        if category == Category::SmaCongestion {
+            return self.category(at, Category::Congestion, Lanes::Vl15);
+        }
+        self.whole_score(at, category, lanes).or_else(|| self.neighbours_term(at, category, lanes))
+    }
+
+    /// What the neighbour alone has against a port, if anything.
+    fn neighbours_term(&self, at: Address, category: Category, lanes: Lanes) -> Option<f64> {
+        let peer = self.peer(at).filter(|_| self.status(at) != Status::Down)?;
+        let far = |counter| self.delta(peer, counter, lanes).unwrap_or(0);
+        let weight = |weight| u128::from(self.scoring.weight(weight));
+        let term = match category {
+            Category::Security => far(RcvConstraintErrors),
+            Category::Integrity => far(ExcessiveBufferOverruns) * weight(Weight::ExcessiveBufferOverruns),
+            Category::Congestion => ratio(far(RcvFecn), far(XmitPackets), 1000 * weight(Weight::RcvFecn)),
+            Category::Bubble => {
+                let lost = far(RcvBubble) * u128::from(self.fabric.ends[&peer].port.tick_bytes.unwrap());
+                ratio(lost, lost + far(RcvBytes), 10_000)
+            }
+            Category::Routing | Category::SmaCongestion => 0,
+        };
+        (term > 0).then_some(term as f64)
+    }
+
+    fn whole_score(&self, at: Address, category: Category, lanes: Lanes) -> Option<f64> {
         let (end, peer) = (&self.fabric.ends[&at], self.peer(at));
         let own = |counter| self.delta(at, counter, lanes).unwrap_or(0);
         let far = |counter| peer.and_then(|peer| self.delta(peer, counter, lanes)).unwrap_or(0);

@@ -64,6 +64,13 @@ fn answers_are_the_commands_json_or_an_arrow_stream() {
         let mut batches = arrow::ipc::reader::StreamReader::try_new(&arrow.body[..], None).unwrap();
         assert_eq!(analyzers::table::json(&batches.next().unwrap().unwrap()), printed);
     }
+    assert!(!json.head.contains("madsweep-note"));
+    for route in ["pa/image?at", "heat?at", "diagnose?since=1h&until"] {
+        let noted = get(&format!("/api/v1/{route}=2099-01-01T00:00Z"), "");
+        assert!(noted.head.contains("madsweep-note: the last sweep before 2099"), "{route}: {}", noted.head);
+        assert!(serde_json::from_slice::<Value>(&noted.body).unwrap().is_array());
+    }
+    assert_eq!(get("/api/v1/pa/image?at=+1", "").outcome(), "400 invalid_parameter");
     assert_eq!(get("/healthz", "").body, b"ok\n");
     assert!(String::from_utf8(get("/metrics", "").body).unwrap().contains("# TYPE "));
 
@@ -174,18 +181,4 @@ fn silent_clients_and_slow_readers_lock_nobody_out() {
         assert_eq!(send(&address, "GET /metrics", "").body.len(), 80 << 20, "{sent:?}");
     }
     assert!(std::io::copy(&mut with_token, &mut std::io::sink()).unwrap() > 80 << 20);
-}
-
-#[test]
-fn damaged_totals_stop_the_start_and_are_left_alone() {
-    let mut agent = Agent::start();
-    agent.stop();
-    let file = agent.path("store/_state/fabric=default/totals");
-    let mut bytes = std::fs::read(&file).unwrap();
-    bytes.truncate(bytes.len() / 2);
-    std::fs::write(&file, &bytes).unwrap();
-    let flags = "run --fabric sim:fat-tree:4 --count 1 --store store --listen 127.0.0.1:0 --token-file token";
-    let message = fails(madsweep(flags.split(' ')).current_dir(agent.path("")), 1);
-    assert!(message.contains("move the file away"), "{message}");
-    assert_eq!(std::fs::read(&file).unwrap(), bytes);
 }

@@ -67,7 +67,6 @@ fn bad_arguments_are_wrong_usage() {
 #[test]
 fn what_we_lack_is_refused_by_name() {
     says("smp -c nodeinfo 6 0,12", 2, "smpquery's -c (--combined)");
-    says("smp --node-name-map names nodedesc 1", 2, "smpquery's --node-name-map");
     says("smp guidinfo 1", 2, "guidinfo");
     says("sa -g", 2, "saquery's -g;");
     says("sa --mtu 4 PR", 2, "saquery's -M (--mtu)");
@@ -86,4 +85,19 @@ fn failures_are_in_words() {
     says("smp -D nodeinfo 0,1,9", 1, "the path ends at 0,1: that node has ports 1 to 4, and no port 9");
     says(&format!("pma {} 9", switch_lid()), 1, "such as the port number (MAD status 0x001c)");
     says("pma 1 255", 1, "cannot add up its ports");
+}
+
+#[test]
+fn the_flags_that_scripts_pass_are_taken() {
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::write(dir.path().join("map"), "0x0002c90300000010 \"login\x1b01\"\n").unwrap();
+    let mapped = |line: &str| {
+        let mut command = query(&format!("{line} -e --node-name-map map"));
+        command.current_dir(&dir);
+        command
+    };
+    assert_eq!(succeeds(&mut mapped("smp ND 1")), "Node Description:...................login\\u{1b}01\n");
+    let row = &rows(&mut mapped("smp ND 1"))[0];
+    assert_eq!([&row["node_description"], &row["name"]], ["cn00001 mlx5_0", "login\x1b01"]);
+    assert_eq!(rows(&mut mapped(&format!("pma --all {}", switch_lid())))[0]["port"], 255);
 }

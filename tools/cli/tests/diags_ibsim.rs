@@ -161,6 +161,39 @@ fn pma_prints_and_resets_what_perfquery_does() {
     assert!(message.contains("PortXmitDataSL") && message.contains("may lack"), "{message}");
 }
 
+#[test]
+#[ignore = "needs ibsim, opensm and infiniband-diags"]
+fn a_name_map_and_the_flags_of_scripts_act_as_in_infiniband_diags() {
+    let fabric = Fabric::start();
+    // saquery sees only the first NodeRecord under ibsim.
+    let first = &rows(&mut fabric.ours("sa", &[]))[0];
+    let [guid, port_guid] = ["node_guid", "port_guid"].map(|column| first[column].as_str().unwrap());
+    let dir = tempfile::tempdir().unwrap();
+    let map = dir.path().join("map").display().to_string();
+    let long = "a name that is longer than the 64 bytes which a node's own description has room for";
+    let text =
+        format!("{guid} \"first\"\n0x1 # spare\n0x2c90300a00060 \"{long}\"\n0x2c90300b00100 \"core \"\n");
+    std::fs::write(&map, text).unwrap();
+    let compare = |command: &str, tool: &str, lines: &[&str]| {
+        for line in lines {
+            fabric.compare(command, tool, &[], &[&format!("-e --node-name-map {map} {line}")]);
+        }
+    };
+    compare("smp", "smpquery", &["ND 2", "ND 3", "ND 9", "--errors NI 3"]);
+    let by_lid = format!("-O {}", first["lid"]);
+    compare(
+        "sa",
+        "saquery",
+        &["NR 9", "NR 3", "-D", "-l first", "-G first", &by_lid, &format!("-U {port_guid}")],
+    );
+    fabric.compare("pma", "perfquery", &[], &["-e --all 3 5-6", "--errors -x 3 5"]);
+
+    let lids = |name: &str| succeeds(&mut fabric.ours("sa", &["--node-name-map", &map, "-L", name]));
+    assert_eq!(lids("core"), "3\n");
+    assert_eq!(lids(" cn002 HCA-1  "), "9\n");
+    assert_eq!(lids("MF0;leaf #1:MQM8700/U1"), "2\n", "its description ends with a space");
+}
+
 /// A switch with more links than one MAD holds records of.
 fn star() -> String {
     let (mut switch, mut hosts) = ("Switch 36 \"hub\"\n".to_owned(), String::new());

@@ -153,6 +153,117 @@ fn a_frozen_image_outlives_memory_and_the_stores_files() {
 }
 
 #[test]
+fn a_step_goes_forward_and_back_from_a_frozen_image_or_any_other() {
+    let mut agent = Agent::start();
+    let freeze = agent.row("freeze --lease 5m");
+    let frozen = format!("--frozen {}", freeze["frozen"].as_str().unwrap());
+    let first = number(&freeze, "sweep");
+    let sweep = |words: &str| number(&agent.row(words), "sweep") - first;
+    agent.await_sweeps(1);
+    assert_eq!(sweep(&format!("image {frozen} --step 1")), 1);
+    // By now its neighbours are only in the store.
+    agent.await_sweeps(14);
+    assert_eq!(sweep(&format!("image {frozen} --step +2")), 2);
+    assert_eq!(sweep(&format!("image {frozen} --step 13")), 13);
+    assert_eq!(sweep(&format!("move {frozen} --step -1")), -1);
+    assert_eq!(sweep(&format!("move {frozen} --step -1")), -2);
+    assert!(
+        fails(&mut agent.live(&format!("move {frozen} --step -9999")), 1).contains("no image 9999 before")
+    );
+    assert_eq!(sweep(&format!("image {frozen}")), -2);
+    assert!(fails(&mut agent.live("image --at +1"), 2).contains("use --step"));
+
+    agent.stop();
+    let stepped = rows(&mut agent.stored(&format!("image --at {first} --step 3")));
+    assert_eq!(number(&stepped[0], "sweep"), first + 3);
+    assert!(fails(&mut agent.stored("image --step 1"), 1).contains("no image 1 after"));
+}
+
+#[test]
+fn a_time_of_day_is_in_the_zone_of_whoever_typed_it() {
+    let agent = Agent::start();
+    let image = agent.row("image");
+    let started: jiff::Timestamp = image["ts"].as_str().unwrap().parse().unwrap();
+    let far_east = "FAR-13:45";
+    let local = started.to_zoned(jiff::tz::TimeZone::posix(far_east).unwrap());
+    for at in [local.time().to_string(), started.strftime("@%s%.f").to_string()] {
+        assert_eq!(rows(agent.live(&format!("image --at {at}")).env("TZ", far_east))[0], image, "{at}");
+    }
+    let diagnose = madsweep(["diagnose", "--agent", &agent.address]);
+    for mut command in [agent.live("image --at 03:38"), diagnose] {
+        assert!(fails(command.env("TZ", "Europe/Nowhere"), 2).contains("is not a time zone"));
+    }
+}
+
+#[test]
+fn a_sweep_far_from_the_time_asked_for_is_noted_in_every_format() {
+    const NOTE: &str = "Note: the last sweep before 2099-01-01T00:00:00Z is ";
+    let check = |ask: &dyn Fn(&str) -> Command| {
+        let table = succeeds(&mut ask("groups --at 2099-01-01T00:00Z"));
+        assert!(table.lines().last().unwrap().starts_with(NOTE), "{table}");
+        for format in ["json", "csv"] {
+            let mut command = ask(&format!("groups --at 2099-01-01T00:00Z --format {format}"));
+            assert!(fails(&mut command, 0).starts_with(NOTE) && !succeeds(&mut command).contains("Note"));
+        }
+        let started = rows(&mut ask("image"))[0]["ts"].as_str().unwrap().to_owned();
+        assert!(!succeeds(&mut ask(&format!("groups --at {started}"))).contains("Note"));
+    };
+    let mut agent = Agent::start();
+    check(&|words| agent.live(words));
+    agent.stop();
+    check(&|words| agent.stored(words));
+    let mut diagnose = madsweep("diagnose --since 1h --until 2099-01-01T00:00Z --store".split(' '));
+    assert!(succeeds(diagnose.arg(agent.path("store"))).contains(NOTE));
+}
+
+const UNREAD_NEIGHBOUR: &str = r#"
+topology = "fat-tree:4"
+traffic.level = 0.1
+fault = [
+    { kind = "counter-rate", node = "leaf-00-00", port = 2, counter = "rcv_constraint_errors", per_second = 1000 },
+    { kind = "counter-rate", node = "leaf-00-00", port = 2, counter = "excessive_buffer_overruns", per_second = 10 },
+    { kind = "traffic", node = "cn00002 mlx5_0", port = 1, level = 0.95 },
+]
+"#;
+
+#[test]
+fn a_skipped_adapter_is_scored_by_what_its_switch_counted() {
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::write(dir.path().join("fabric.toml"), UNREAD_NEIGHBOUR).unwrap();
+    std::fs::write(dir.path().join("config"), "vf = [{ name = 'unused', pkey = 0x33 }]").unwrap();
+    let run =
+        |words: &str| rows(madsweep(words.split(' ')).args(["--store", "store"]).current_dir(&dir)).remove(0);
+    run("run --fabric sim:fabric.toml --config config --skip-adapters --interval 1s --count 3");
+    let leaf = run("pa counters --node leaf-00-00 --port 2");
+    let errors = run("pa errors");
+    assert!(number(&errors, "security_max") > 0 && number(&errors, "integrity_max") > 0, "{errors}");
+    assert_eq!(errors["security_max"], leaf["rcv_constraint_errors"]);
+    assert_eq!(number(&errors, "integrity_max"), 100 * number(&leaf, "excessive_buffer_overruns"));
+    assert_eq!([&errors["no_response_ports"], &errors["silent_ports"]], [16, 0]);
+    for select in ["security", "integrity", "utilization"] {
+        assert_eq!(run(&format!("pa focus {select} --group HFIs"))["name"], "cn00002 mlx5_0", "{select}");
+    }
+    assert_eq!(run("pa vfs")["ports"], 0);
+
+    let mut stored = Vec::new();
+    for day in std::fs::read_dir(dir.path().join("store/group_stats/fabric=default")).unwrap() {
+        for file in std::fs::read_dir(day.unwrap().path()).unwrap() {
+            let file = std::fs::File::open(file.unwrap().path()).unwrap();
+            for batch in parquet::arrow::arrow_reader::ParquetRecordBatchReader::try_new(file, 1024).unwrap()
+            {
+                let json = analyzers::table::json(&batch.unwrap());
+                stored.extend(serde_json::from_str::<Vec<Value>>(&json).unwrap());
+            }
+        }
+    }
+    let is_same_row = |row: &&Value| ["sweep", "group", "scope"].iter().all(|key| row[key] == errors[key]);
+    let stored = stored.iter().find(is_same_row).unwrap();
+    for (column, value) in errors.as_object().unwrap() {
+        assert_eq!(&stored[column], value, "{column}");
+    }
+}
+
+#[test]
 fn each_mistake_has_its_own_message() {
     let mistakes = [
         ("traffic --group nope", 1, "there is no group \"nope\""),
@@ -194,7 +305,7 @@ rates = """
         qualify row_number() over (partition by guid, port order by sweep desc) = 1
     ), samples as (select * from read_parquet('store/samples/*/*/*.parquet') where sweep = $sweep
     ), rates as (
-        select ports.*, case when own.status = 'ok' then
+        select ports.*, case when own.status != 'down' then
             greatest(own.xmit_bytes * 1e6 / own.interval_us, far.rcv_bytes * 1e6 / far.interval_us) end as rate
         from ports join samples own using (guid, port)
         left join samples far on far.guid = ports.peer_guid and far.port = ports.peer_port

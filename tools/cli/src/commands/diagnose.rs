@@ -16,7 +16,7 @@ const WIDEST: usize = 110;
 pub struct Args {
     #[command(flatten)]
     source: Source,
-    /// The first sweep: an id, an offset (-30), a time or an age (15m) [default: an hour before the last]
+    /// The first sweep: an id, an offset (-30), an age (15m) or a time (03:38, yesterday) [default: an hour before the last]
     #[arg(long, value_name = "WHEN", allow_hyphen_values = true)]
     since: Option<At>,
     /// The last sweep [default: the newest]
@@ -31,6 +31,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    if args.format.is_none() {
+        // Prose gives local times.
+        At::local_zone().map_err(crate::Usage)?;
+    }
     let [since, until] = [args.since, args.until].map(|at| at.map(|at| at.to_string()));
     let flags = [("since", since), ("until", until), ("hosts", args.hosts)];
     let parameters: Vec<_> =

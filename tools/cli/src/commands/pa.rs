@@ -4,9 +4,9 @@ pub mod source;
 
 use agent::api::ApiError;
 use analyzers::At;
-use analyzers::query::{Call, Pick, Query};
+use analyzers::query::{Call, Origin, Pick, Query};
 use anyhow::Result;
-use arrow::array::RecordBatch;
+use arrow::array::{AsArray, RecordBatch};
 use clap::ValueEnum;
 
 use crate::Usage;
@@ -48,7 +48,7 @@ enum Name {
     Renew,
     /// Let a frozen image go
     Release,
-    /// Exchange a frozen image for the one at --at
+    /// Exchange a frozen image for the one at --at, or --step away from it
     Move,
 }
 
@@ -68,12 +68,15 @@ pub struct Args {
     operands: Vec<String>,
     #[command(flatten)]
     source: Source,
-    /// The image: a sweep id, an offset (-3), a time or an age (15m) [default: the newest]
+    /// The image: a sweep id, an offset (-3), an age (15m) or a time (03:38, yesterday, @1767000000) [default: the newest]
     #[arg(long, value_name = "WHEN", allow_hyphen_values = true)]
     at: Option<At>,
     /// The id that freeze gave: the image to read, renew, release or move
     #[arg(long, value_name = "ID")]
     frozen: Option<String>,
+    /// So many images after that of --frozen or --at, or before it if negative
+    #[arg(long, value_name = "N", allow_hyphen_values = true)]
+    step: Option<String>,
     /// The group to ask about [default: All]
     #[arg(long, value_name = "NAME")]
     group: Option<String>,
@@ -136,6 +139,7 @@ impl Args {
             (operand, &self.operands[..]),
             ("at", at.as_slice()),
             ("frozen", self.frozen.as_slice()),
+            ("step", self.step.as_slice()),
             ("group", self.group.as_slice()),
             ("vf", self.vf.as_slice()),
             ("lid", self.lid.as_slice()),
@@ -175,8 +179,8 @@ pub fn run(args: Args) -> Result<()> {
     }
     let answer = match (args.source.open()?, &call) {
         (Opened::Agent(client), _) => client.pa(name, &parameters),
-        (Opened::Store(stored), Call::Ask(request, Pick::At(at))) => {
-            stored.image(*at).and_then(|image| stored.answer(request, &image))
+        (Opened::Store(stored), Call::Ask(request, Pick { from: Origin::At(at), step })) => {
+            stored.ask(request, *at, *step)
         }
         _ => {
             return Err(Usage(
@@ -200,7 +204,7 @@ pub fn failure(error: ApiError) -> anyhow::Error {
 }
 
 /// Leaves out what would only widen a table: what this fabric has no values for, and beside each end's
-/// name and LID, its GUID.
+/// name and LID, its GUID and the kinds of clear that no link had.
 fn trimmed(batch: &RecordBatch) -> Result<RecordBatch> {
     let schema = batch.schema_ref();
     let is_of_links = schema.index_of("peer_name").is_ok();
@@ -211,6 +215,9 @@ fn trimmed(batch: &RecordBatch) -> Result<RecordBatch> {
         let name = schema.field(at).name().as_str();
         match name.split_once("_bucket_") {
             Some((category, _)) => !is_unknown(&format!("{category}_max")),
+            None if is_of_links && let Some(flags) = batch.column(at).as_boolean_opt() => {
+                flags.true_count() > 0
+            }
             None if is_of_links => !["guid", "peer_guid", "mtu"].contains(&name),
             None => !is_unknown(name) || name.ends_with("_total") || name == "vls",
         }

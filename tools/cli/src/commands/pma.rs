@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(short = 'L', long = "Lid")]
     lid: bool,
     /// Add up all ports, or those listed
-    #[arg(short, long = "all_ports")]
+    #[arg(short, long = "all_ports", visible_alias = "all")]
     all_ports: bool,
     /// With -a, show each port instead
     #[arg(short, long = "loop_ports")]

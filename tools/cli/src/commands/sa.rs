@@ -3,6 +3,7 @@
 mod args;
 mod records;
 
+use std::collections::{BTreeSet, HashSet};
 use std::fmt::Write;
 
 use agent::query::sa::{Client, TABLE_TIMEOUT};
@@ -12,17 +13,19 @@ use mad_codec::smp::capability;
 use mad_codec::{Lid, NodeType};
 
 use super::smp::flags;
+use crate::name_map::Names;
 use crate::{Usage, render};
 pub use args::Args;
 use args::{LACKING_RECORDS, PathArgs};
-use records::{KINDS, Kind, LINKS, NODE_DESCRIPTION, NODE_LID, NODE_PORT_GUID, NODES, PATHS, PORTS, SM_PORT};
+use records::{KINDS, Kind, LINKS, NODE_LID, NODE_PORT_GUID, NODES, PATHS, PORTS, SM_PORT};
 
 pub fn run(args: Args) -> Result<()> {
     let (kind, words) = kind_and_words(&args)?;
     args.common.require_sa()?;
+    let names = args.common.names()?;
     args.common.connect(0, |client| {
         let sa = client.sa(args.common.timeout().unwrap_or(TABLE_TIMEOUT), args.smkey.unwrap_or(0))?;
-        let mut session = Session { sa, args: &args, cut_short: false };
+        let mut session = Session { sa, args: &args, names: &names, cut_short: false };
         match kind {
             Some(kind) => session.records(kind, words)?,
             None if args.sms => session.sm_ports()?,
@@ -94,6 +97,7 @@ fn no_such_name(name: &str) -> anyhow::Error {
 struct Session<'a> {
     sa: Client<'a>,
     args: &'a Args,
+    names: &'a Names,
     cut_short: bool,
 }
 
@@ -111,13 +115,44 @@ impl Session<'_> {
         if flags::number(text).is_ok() {
             return Ok(flags::lid(text)?);
         }
-        let table = self.sa.table(Query::nodes_named(text).ok_or_else(|| no_such_name(text))?)?;
-        let nodes = self.sa.decode::<NodeRecord>(&table)?;
-        let first = nodes.first().ok_or_else(|| no_such_name(text))?.lid;
-        if nodes.len() > 1 || table.may_be_cut_short() {
+        let was_cut_short = std::mem::take(&mut self.cut_short);
+        let nodes = self.nodes_named(text)?;
+        let may_be_more = std::mem::replace(&mut self.cut_short, was_cut_short);
+        let first = NODE_LID.field().get(nodes.first().ok_or_else(|| no_such_name(text))?);
+        if nodes.len() > 1 || may_be_more {
             tracing::warn!("several ports are named {text:?}; using the one at LID {first}");
         }
-        Ok(first)
+        Ok(Lid(first as u32))
+    }
+
+    fn node_records(&mut self, query: Query) -> Result<Vec<Vec<u8>>> {
+        Ok(self.table(&NODES, query)?.records().map(<[u8]>::to_vec).collect())
+    }
+
+    /// The NodeRecords that have this name themselves or in the map, but for white space at its ends.
+    ///
+    /// The SA matches only exact bytes. It is asked for the likely spellings first, which is cheap and
+    /// works where tables are cut short, and for all nodes only if none of those is found.
+    fn nodes_named(&mut self, name: &str) -> Result<Vec<Vec<u8>>> {
+        let bare = name.trim();
+        let spellings =
+            BTreeSet::from([name.to_owned(), bare.to_owned(), format!("{bare} "), format!(" {bare}")]);
+        let mut queries: Vec<Query> = spellings.iter().filter_map(|text| Query::nodes_named(text)).collect();
+        let mapped: BTreeSet<_> = self.names.iter().filter(|(_, name)| name.trim() == bare).collect();
+        for (guid, _) in mapped {
+            queries.push(Query::all(attribute::NODE).with(component::NODE_GUID, guid.0));
+        }
+        let mut nodes = Vec::new();
+        for query in queries {
+            nodes.extend(self.node_records(query)?);
+        }
+        if nodes.is_empty() {
+            nodes = self.node_records(Query::all(attribute::NODE))?;
+            nodes.retain(|node| records::is_described_as(node, bare));
+        }
+        let mut seen = HashSet::new();
+        nodes.retain(|node| seen.insert(NODE_PORT_GUID.field().get(node)));
+        Ok(nodes)
     }
 
     fn records(&mut self, kind: &Kind, words: &[String]) -> Result<()> {
@@ -144,8 +179,8 @@ impl Session<'_> {
 
     fn print(&self, kind: &Kind, records: &[&[u8]]) -> Result<()> {
         match self.args.common.format {
-            Some(format) => render::print(&kind.rows(records, self.args.show_keys), format),
-            None => render::out(kind.text(records, self.args.show_keys)),
+            Some(format) => render::print(&kind.rows(records, self.args.show_keys, self.names), format),
+            None => render::out(kind.text(records, self.args.show_keys, self.names)),
         }
     }
 
@@ -185,19 +220,20 @@ impl Session<'_> {
     /// The listings of nodes. The SA does the matching, so that a table which is cut short hides nothing.
     fn nodes(&mut self, word: Option<&String>) -> Result<()> {
         let args = self.args;
-        let query = match word {
-            None => Query::all(attribute::NODE),
-            Some(lid) if args.name_of_lid => Query::at_lid(attribute::NODE, flags::lid(lid)?),
-            Some(guid) if args.name_of_guid => {
-                Query::all(attribute::NODE).with(component::NODE_PORT_GUID, flags::guid(guid)?.0)
+        let nodes = match word {
+            None => self.node_records(Query::all(attribute::NODE))?,
+            Some(lid) if args.name_of_lid => {
+                self.node_records(Query::at_lid(attribute::NODE, flags::lid(lid)?))?
             }
-            Some(name) => Query::nodes_named(name).ok_or_else(|| no_such_name(name))?,
+            Some(guid) if args.name_of_guid => self.node_records(
+                Query::all(attribute::NODE).with(component::NODE_PORT_GUID, flags::guid(guid)?.0),
+            )?,
+            Some(name) => self.nodes_named(name)?,
         };
-        let table = self.table(&NODES, query)?;
         let is_adapter = |record: &[u8]| {
             NodeRecord::from_bytes(record).is_some_and(|node| node.info.node_type == NodeType::Adapter)
         };
-        let records = table.records().filter(|record| !args.list || is_adapter(record));
+        let records = nodes.iter().map(Vec::as_slice).filter(|record| !args.list || is_adapter(record));
         let records = Vec::from_iter(records.take(if args.first_lid { 1 } else { usize::MAX }));
         if let Some(word) = word.filter(|_| records.is_empty()) {
             bail!("the SA knows no node by {word:?}; `madsweep sa` lists them all");
@@ -206,8 +242,11 @@ impl Session<'_> {
             _ if args.common.format.is_some() => return self.print(&NODES, &records),
             _ if args.lids || args.first_lid => NODE_LID,
             _ if args.guids => NODE_PORT_GUID,
-            _ if args.name_of_lid || args.name_of_guid => NODE_DESCRIPTION,
-            _ if args.list => return list(&records),
+            _ if args.name_of_lid || args.name_of_guid => {
+                let lines = records.iter().map(|node| records::node_name(node, self.names) + "\n");
+                return render::out(String::from_iter(lines));
+            }
+            _ if args.list => return list(&records, self.names),
             _ => return self.print(&NODES, &records),
         };
         render::out(String::from_iter(records.iter().map(|record| format!("{}\n", only.text(record)))))
@@ -230,10 +269,10 @@ impl Session<'_> {
     }
 }
 
-fn list(adapters: &[&[u8]]) -> Result<()> {
+fn list(adapters: &[&[u8]], names: &Names) -> Result<()> {
     let mut text = "   LID \"name\"\n================\n".to_owned();
     for record in adapters {
-        writeln!(text, "{:6}  \"{}\"", NODE_LID.field().get(record), NODE_DESCRIPTION.text(record))?;
+        writeln!(text, "{:6}  \"{}\"", NODE_LID.field().get(record), records::node_name(record, names))?;
     }
     render::out(text)
 }

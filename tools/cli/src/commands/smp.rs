@@ -16,8 +16,9 @@ use mad_codec::NodeType;
 use mad_codec::link::Technology;
 use mad_codec::smp::{self, NodeInfo, Path, Route, attribute};
 
-use crate::Usage;
+use crate::name_map::Names;
 use crate::render::{self, Format};
+use crate::{Usage, text};
 use dump::Layout;
 use flags::{Address, Common};
 
@@ -53,7 +54,7 @@ enum Operation {
 }
 
 #[derive(clap::Args)]
-#[command(args_override_self = true, args = flags::lacking("smpquery", "c/combined s/sm_port node-name-map"))]
+#[command(args_override_self = true, args = flags::lacking("smpquery", "c/combined s/sm_port"))]
 pub struct Args {
     /// What to read; smpquery's long and short names work too
     #[arg(ignore_case = true)]
@@ -99,9 +100,10 @@ fn path(text: &str) -> Result<Path, Usage> {
 
 pub fn run(args: Args) -> Result<()> {
     let port = args.port.as_deref().map_or(Ok(0), flags::port)?;
+    let names = args.common.names()?;
     let ask = |client: &mut Client<'_>, route: Route| {
         let info = client.node_info(route)?;
-        Node { client, route, info, format: args.common.format }.answer(&args, port)
+        Node { client, route, info, format: args.common.format, names: &names }.answer(&args, port)
     };
     let m_key = args.m_key.unwrap_or(0);
     if args.direct {
@@ -122,16 +124,13 @@ fn block(data: &[u8]) -> Option<Block> {
     data.first_chunk().copied()
 }
 
-fn description_rows(description: &Block) -> RecordBatch {
-    Table::new(&[smp::description(description)]).column("node_description", String::as_str).finish()
-}
-
 /// A node that has answered.
 struct Node<'c, 't> {
     client: &'c mut Client<'t>,
     route: Route,
     info: NodeInfo,
     format: Option<Format>,
+    names: &'c Names,
 }
 
 impl Node<'_, '_> {
@@ -201,7 +200,21 @@ impl Node<'_, '_> {
 
     fn description(&mut self) -> Result<()> {
         let data = self.read(attribute::NODE_DESCRIPTION, 0, block)?;
-        let text = format!("Node Description:{:.>32}\n", format!(".{}", dump::description(&data)));
-        self.show(text, &description_rows(&data))
+        let name = match self.names.get(&self.info.guid) {
+            Some(name) => text::safe(name).into_owned(),
+            None => dump::description(&data),
+        };
+        let dots = ".".repeat(32usize.saturating_sub(name.len()).max(1));
+        self.show(format_args!("Node Description:{dots}{name}\n"), &self.description_rows(&data))
+    }
+
+    fn description_rows(&self, data: &Block) -> RecordBatch {
+        let rows = [smp::description(data)];
+        let mut table = Table::new(&rows);
+        table.column("node_description", String::as_str);
+        if !self.names.is_empty() {
+            table.column("name", |own| self.names.get(&self.info.guid).unwrap_or(own).clone());
+        }
+        table.finish()
     }
 }

@@ -37,7 +37,7 @@ const TICK: Duration = Duration::from_millis(30);
 pub struct Args {
     #[command(flatten)]
     source: Source,
-    /// Where to start: a sweep id, an offset (-3), a time or an age (15m) [default: the newest]
+    /// Where to start: a sweep id, an offset (-3), an age (15m) or a time (03:38, yesterday) [default: the newest]
     #[arg(long, value_name = "WHEN", allow_hyphen_values = true)]
     at: Option<At>,
 }
@@ -49,6 +49,8 @@ struct Feeds {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    // The screens give local times.
+    At::local_zone().map_err(Usage)?;
     let source = Arc::new(args.source.open()?);
     if !io::stdin().is_terminal() || !io::stdout().is_terminal() {
         let message = "top needs a terminal; for a pipe or a file, use `madsweep pa` or `madsweep diagnose`";

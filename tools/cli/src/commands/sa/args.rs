@@ -4,7 +4,7 @@ use std::net::Ipv6Addr;
 
 use crate::commands::smp::flags::{self, Common};
 
-const LACKING: &str = "g/g m/m c/c S/S I/I node-name-map mlid gid mgid Q/qos_class M/mtu R/rate pkt_lifetime \
+const LACKING: &str = "g/g m/m c/c S/S I/I mlid gid mgid Q/qos_class M/mtu R/rate pkt_lifetime \
                        q/qkey T/tclass F/flow_label H/hop_limit scope J/join_state X/proxy_join service_id";
 
 /// The records of saquery's that we lack, by their long and short names.

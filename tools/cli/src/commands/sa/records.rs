@@ -5,10 +5,13 @@ use std::fmt::{self, Display};
 use analyzers::table::Table;
 use arrow::array::RecordBatch;
 use mad_codec::sa::attribute;
+use mad_codec::{Guid, smp};
 
 use crate::commands::smp::dump::Style::*;
 use crate::commands::smp::dump::{Layout, Line};
 use crate::commands::smp::fields;
+use crate::name_map::Names;
+use crate::text;
 
 const fn heading(text: &'static str) -> Line<'static> {
     Line(text, 0, 0, 1, Heading)
@@ -16,7 +19,8 @@ const fn heading(text: &'static str) -> Line<'static> {
 
 pub const NODE_LID: Line = Line("lid", 0, 0, 16, Decimal);
 pub const NODE_PORT_GUID: Line = Line("port_guid", 24, 0, 64, Hex);
-pub const NODE_DESCRIPTION: Line = Line("NodeDescription", 44, 0, 8, Description);
+const NODE_GUID: Line = Line("node_guid", 16, 0, 64, Hex);
+const NODE_DESCRIPTION: Line = Line("NodeDescription", 44, 0, 8, Description);
 
 const NODE: &[Line] = &[
     heading("NodeRecord dump:"),
@@ -27,7 +31,7 @@ const NODE: &[Line] = &[
     Line("node_type", 6, 0, 8, Code(fields::NODE_TYPES, "UNKNOWN")),
     Line("num_ports", 7, 0, 8, Decimal),
     Line("sys_guid", 8, 0, 64, Hex),
-    Line("node_guid", 16, 0, 64, Hex),
+    NODE_GUID,
     NODE_PORT_GUID,
     Line("partition_cap", 32, 0, 16, Upper(1)),
     Line("device_id", 34, 0, 16, Upper(1)),
@@ -144,10 +148,35 @@ fn routes(record: &[u8]) -> impl Iterator<Item = (u64, u8)> {
     (FORWARDING_BLOCK.field().get(record) * 64..).zip(record.iter().copied().skip(8).take(64))
 }
 
+fn mapped_name<'n>(node: &[u8], names: &'n Names) -> Option<&'n String> {
+    names.get(&Guid(NODE_GUID.field().get(node)))
+}
+
+fn description(node: &[u8]) -> String {
+    smp::description(node.get(usize::from(NODE_DESCRIPTION.1)..).unwrap_or_default())
+}
+
+/// A NodeRecord's name as saquery prints it: the map's, or else its own.
+pub fn node_name(node: &[u8], names: &Names) -> String {
+    match mapped_name(node, names) {
+        Some(name) => text::safe(name).into_owned(),
+        None => NODE_DESCRIPTION.text(node).to_string(),
+    }
+}
+
+/// Whether a NodeRecord has `name` as its own, but for white space at the ends of either.
+pub fn is_described_as(node: &[u8], name: &str) -> bool {
+    description(node).trim() == name.trim()
+}
+
 impl Kind {
-    pub fn text(&self, records: &[&[u8]], show_keys: bool) -> impl Display {
+    pub fn text(&self, records: &[&[u8]], show_keys: bool, names: &Names) -> impl Display {
         fmt::from_fn(move |f| {
             records.iter().try_for_each(|record| {
+                if self.attribute == attribute::NODE {
+                    Layout::record(24, &NODE[..NODE.len() - 1]).text(record).fmt(f)?;
+                    return writeln!(f, "\t\t{:.<24}{}", NODE_DESCRIPTION.0, node_name(record, names));
+                }
                 self.layout.text(record).fmt(f)?;
                 match self.attribute {
                     attribute::PORT_INFO => {
@@ -163,7 +192,7 @@ impl Kind {
         })
     }
 
-    pub fn rows(&self, records: &[&[u8]], show_keys: bool) -> RecordBatch {
+    pub fn rows(&self, records: &[&[u8]], show_keys: bool, names: &Names) -> RecordBatch {
         if self.attribute == attribute::LINEAR_FORWARDING {
             let switches = records.iter().map(|record| (FORWARDING_LID.field().get(record), routes(record)));
             let rows =
@@ -178,6 +207,11 @@ impl Kind {
         self.layout.columns(&mut table);
         if self.attribute == attribute::PORT_INFO {
             port_info(show_keys).columns(&mut table);
+        }
+        if self.attribute == attribute::NODE && !names.is_empty() {
+            table.column("name", |node| {
+                mapped_name(node, names).cloned().unwrap_or_else(|| description(node))
+            });
         }
         table.finish()
     }

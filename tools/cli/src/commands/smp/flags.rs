@@ -1,6 +1,7 @@
 //! What `smp`, `sa` and `pma` share of infiniband-diags' command lines.
 
 use std::ffi::OsStr;
+use std::path::PathBuf;
 
 use agent::query::{self, Client, Destination};
 use agent::{MILLISECOND, Nanos};
@@ -12,6 +13,7 @@ use mad_codec::{Guid, Lid, opa};
 
 use crate::Usage;
 use crate::fabric::{FabricArgs, FabricSpec};
+use crate::name_map::{self, Names};
 use crate::render::Format;
 
 #[derive(clap::Args)]
@@ -22,6 +24,12 @@ pub struct Common {
     /// Print rows instead of the text of infiniband-diags
     #[arg(long, ignore_case = true)]
     pub format: Option<Format>,
+    /// Accepted as by infiniband-diags; a request that fails is always shown
+    #[arg(short, long)]
+    errors: bool,
+    /// Names for nodes, where any are printed [default: /etc/rdma/ib-node-name-map, except with --format]
+    #[arg(long, value_name = "FILE")]
+    node_name_map: Option<PathBuf>,
     #[command(flatten)]
     fabric: FabricArgs,
 }
@@ -29,6 +37,13 @@ pub struct Common {
 impl Common {
     pub fn timeout(&self) -> Option<Nanos> {
         self.timeout.map(|ms| Nanos::from(ms) * MILLISECOND)
+    }
+
+    pub fn names(&self) -> Result<Names> {
+        match self.format {
+            Some(_) => name_map::read(self.node_name_map.as_deref()),
+            None => name_map::read_or_default(self.node_name_map.as_deref()),
+        }
     }
 
     /// Opens the fabric for as long as `work` takes.
@@ -128,7 +143,7 @@ impl TypedValueParser for Refusal {
 
 /// Hidden flags that refuse by name those of `tool` that we lack: `c/combined`, or only a long name.
 pub fn lacking(tool: &'static str, flags: &'static str) -> impl Iterator<Item = Arg> {
-    let everywhere = "z/config e/errors v/verbose d/debug V/version".split(' ');
+    let everywhere = "z/config v/verbose d/debug V/version".split(' ');
     everywhere.chain(flags.split_whitespace()).map(move |flag| {
         let (short, long) =
             flag.split_once('/').map_or((None, flag), |(short, long)| (short.chars().next(), long));

@@ -11,7 +11,7 @@ use mad_codec::smp::attribute;
 use mad_codec::{Guid, opa};
 
 use super::tables::{BLOCK_ENTRIES, pkey_rows};
-use super::{Node, Operation, block, description_rows};
+use super::{Node, Operation, block};
 use crate::render::{self, Format};
 
 /// The names of the bits that are set in a speed or width field.
@@ -31,7 +31,10 @@ impl Node<'_, '_> {
         let port = if self.is_switch() || port != 0 { port } else { self.info.local_port };
         let rows = match operation {
             Operation::NodeInfo => self.node_rows(),
-            Operation::NodeDesc => description_rows(&self.read(attribute::NODE_DESCRIPTION, 0, block)?),
+            Operation::NodeDesc => {
+                let data = self.read(attribute::NODE_DESCRIPTION, 0, block)?;
+                self.description_rows(&data)
+            }
             Operation::SwitchInfo => self.switch_rows()?,
             Operation::PortInfo => self.port_rows(port, show_keys)?,
             Operation::Pkeys => self.pkey_rows(port)?,

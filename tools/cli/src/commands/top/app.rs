@@ -198,6 +198,10 @@ impl App {
         self.trouble = None;
         match (answer, &self.shown) {
             (Ok(shown), _) => {
+                let period_us = shown.period().as_micros() as i64;
+                if let Some(note) = self.at.staleness(jiff::Timestamp::now(), shown.started(), period_us) {
+                    self.notice = Some(format!("Note: {note}."));
+                }
                 // These would move on by themselves.
                 if matches!(self.at, At::Age(_) | At::Back(1..)) {
                     self.at = At::Time(shown.started());

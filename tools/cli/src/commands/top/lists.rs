@@ -58,11 +58,21 @@ pub fn focus(app: &mut App, shown: &Shown, frame: &mut Frame<'_>, area: Rect) {
     let line = |link: Row<'_>| {
         let end = |prefix: &str| {
             let [status, port] = ["status", "port"].map(|column| link.text(&format!("{prefix}{column}")));
+            let has = |flag: &str| link.text(&format!("{prefix}{flag}")) == "true";
+            let mark = match () {
+                _ if has("clear_failed") => "(clear failed) ",
+                _ if has("unexpected_clear") => "(cleared) ",
+                _ => "",
+            };
             let value = match link.number(&format!("{prefix}value")) {
                 None if status != "ok" => status.replace("no_response", "silent"),
                 value => in_unit(value, &link.text("unit")),
             };
-            [format!("{value:>8}").bold(), link.node(prefix).into(), format!("{port:>4}").into()]
+            [
+                format!("{value:>8}").bold(),
+                format!("{mark}{}", link.node(prefix)).into(),
+                format!("{port:>4}").into(),
+            ]
         };
         let rate = link.number("lanes").map(|lanes| format!("{lanes}x{}", link.text("speed")));
         widgets::Row::new(end("").into_iter().chain(end("peer_")).chain([rate.unwrap_or_default().into()]))
