@@ -1,4 +1,4 @@
-//! Files with a GUID and a value on each line: infiniband-diags' node name map, and OpenSM's `guid2mkey`.
+//! infiniband-diags' node name map, which has a GUID and a name on each line.
 
 use std::collections::HashMap;
 
@@ -14,22 +14,6 @@ pub struct Parsed<T> {
 
 pub fn names(text: &str) -> Parsed<String> {
     by_guid(text, name)
-}
-
-/// A bad line is an error, since its port would be sent a wrong key. It begins with the line's number.
-pub fn m_keys(text: &str) -> Result<HashMap<Guid, u64>, String> {
-    let parsed = by_guid(text, m_key);
-    match parsed.problems.into_iter().next() {
-        Some(problem) => Err(problem),
-        None => Ok(parsed.values),
-    }
-}
-
-/// As OpenSM reads one: hex after `0x`, otherwise decimal.
-pub fn m_key(text: &str) -> Result<u64, String> {
-    let text = text.split('#').next().unwrap_or_default().trim().to_ascii_lowercase();
-    let key = text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| u64::from_str_radix(hex, 16));
-    key.map_err(|_| "an M_Key is a 64-bit number, as in 0x1234".to_owned())
 }
 
 fn name(text: &str) -> Result<String, String> {
@@ -86,10 +70,5 @@ mod tests {
             assert_eq!(parsed.values, [(Guid(0xa1), "first".into()), (Guid(0xc3), "last".into())].into());
             assert!(parsed.problems.len() == 1 && parsed.problems[0].starts_with(problem), "{parsed:?}");
         }
-    }
-
-    #[test]
-    fn a_bad_key_is_an_error() {
-        assert!(m_keys("0xa1 0x1\n0xb2 secret\n").unwrap_err().starts_with("line 2: an M_Key is"));
     }
 }

@@ -27,7 +27,7 @@ use crate::scout::Labels;
 use crate::sweep::{self, Halt};
 use crate::transport::{Endpoint, Io, OpenError};
 use outputs::Outputs;
-use port::Port;
+use port::{Port, Stored};
 pub use report::Report;
 pub use standby::StandbyOf;
 use standby::{PeerWatch, Role};
@@ -129,13 +129,14 @@ pub enum Error {
 /// follows its primary for as long as that sweeps, and again whenever that has taken over from it.
 pub fn run(config: &Config, control: &Control) -> Result<Report, Error> {
     let cpu = choose_cpu(config.cpu)?;
-    let opened = config.endpoint.open(config.io, &config.sweep.limits)?;
+    let opened = Port::try_open(config)?;
     let (mut outputs, resume) = Outputs::open(config)?;
     let mut report = Report::new();
     // However this ends, the outputs are flushed.
     let serve = || {
+        let stored = Stored::of(&resume);
         let (mut role, ledger) = Role::choose(config, &outputs, resume)?;
-        let mut port = Port::new(config, control, opened, ledger);
+        let mut port = Port::new(config, control, opened, ledger, stored);
         notify(NotifyState::Ready);
         let pulse = outputs.replica().filter(|_| matches!(role, Role::Lead(_)));
         let Some(mut topology) = port.discover(pulse)? else { return Ok(()) };

@@ -1,41 +1,134 @@
 //! The local port, through its outages.
+//!
+//! A port of the host is open only while it has a link. When one gets a link it may be on any subnet, so
+//! the sweeper sees nothing through it until it has been chosen.
 
+mod choice;
+mod subnet;
+
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use analyzers::{Image, Ledger, Topology};
-use mad_codec::link::PortState;
+use exporters::store::Resume;
+use mad_codec::link::{PortState, Technology};
 
 use super::{Config, Control, Error};
 use crate::api::replica::Replica;
 use crate::sweep::{Halt, Link, Sweeper};
-use crate::transport::Transport;
-use crate::{Nanos, SECOND};
+use crate::transport::sysfs::{self, Change, Host, HostPort, Watch};
+use crate::transport::{Endpoint, Frame, LocalPort, OpenError, Outbox, Refusal, Transport, monotonic};
+use crate::{MILLISECOND, Nanos, SECOND};
+use choice::{Choice, Chooser};
+use subnet::Reach;
+
+/// The pause between two looks for a port.
+const PAUSE: Duration = Duration::from_millis(500);
+/// How long ago sysfs may have been read, between sweeps and at the start of one.
+const IDLE_STALENESS: Nanos = SECOND;
+const SWEEP_STALENESS: Nanos = 100 * MILLISECOND;
+/// The agent ends when the kernel has refused so many writes with no whole sweep between them.
+const MAX_REFUSALS: u32 = 20;
+
+/// A transport, and words for the log on what it is.
+type Opened = (Box<dyn Transport>, String);
+
+/// The subnet as the store last had it.
+pub(super) struct Stored {
+    topology: Arc<Topology>,
+}
+
+impl Stored {
+    pub fn of(resume: &Resume) -> Option<Stored> {
+        let topology = resume.topology.clone().filter(|topology| subnet::is_a_subnet(topology))?;
+        Some(Stored { topology })
+    }
+}
 
 /// Each kind of work gives `None` if the agent is stopped first.
 pub(super) struct Port<'a> {
     config: &'a Config,
     control: &'a Control,
     pub sweeper: Sweeper,
-    /// `None` while the adapter is gone.
+    /// `None` while no port is in use.
     transport: Option<Box<dyn Transport>>,
-    /// Name it in the log.
+    /// Only for a port of the host.
+    watch: Option<Watch>,
+    chooser: Chooser,
+    /// The subnet as it was last seen, by this agent or by the one that wrote the store.
+    known: Option<Arc<Topology>>,
+    /// Until the first discovery.
+    stored: Option<Stored>,
+    /// Whether the first discovery has ended.
+    discovered: bool,
+    /// Name the port in the log.
     words: String,
     /// As last logged.
     state: PortState,
+    warning: String,
+    refusals: u32,
     heartbeat_at: Nanos,
 }
 
+/// Stands in for an Omni-Path port that cannot be opened before it has a link.
+struct Closed(LocalPort);
+
+impl Transport for Closed {
+    fn port(&self) -> &LocalPort {
+        &self.0
+    }
+
+    fn exchange(&mut self, _: &mut Outbox, _: Nanos, _: &mut dyn FnMut(Frame<'_>)) -> io::Result<()> {
+        Err(io::ErrorKind::NotConnected.into())
+    }
+}
+
+/// The host's ports that `endpoint` allows, the best first. A simulator has none.
+fn candidates(endpoint: &Endpoint) -> Vec<HostPort> {
+    match endpoint {
+        Endpoint::Umad { device, port } => Host::system().candidates(device.as_deref(), *port),
+        _ => Vec::new(),
+    }
+}
+
 impl<'a> Port<'a> {
+    /// Opens the best port, so that a fault of the host ends the agent before anything else has started.
+    pub fn try_open(config: &Config) -> Result<Opened, OpenError> {
+        let has_link = || candidates(&config.endpoint).iter().any(|port| port.state.is_linked());
+        match config.endpoint.open(config.io, &config.sweep.limits) {
+            Err(OpenError::NotManagement(words)) if !has_link() => {
+                Ok((Box::new(Closed(LocalPort::usual(Technology::OmniPath))), words))
+            }
+            opened => opened,
+        }
+    }
+
     pub fn new(
         config: &'a Config,
         control: &'a Control,
-        (transport, words): (Box<dyn Transport>, String),
+        (transport, words): Opened,
         ledger: Ledger,
+        stored: Option<Stored>,
     ) -> Port<'a> {
         let sweeper = Sweeper::new(transport.as_ref(), config.sweep.clone(), config.labels.clone(), ledger);
-        let transport = Some(transport);
-        Port { config, control, sweeper, transport, words, state: PortState::Active, heartbeat_at: 0 }
+        let is_simulated = !matches!(config.endpoint, Endpoint::Umad { .. });
+        Port {
+            config,
+            control,
+            sweeper,
+            transport: is_simulated.then_some(transport),
+            watch: None,
+            chooser: Chooser::default(),
+            known: stored.as_ref().map(|stored| Arc::clone(&stored.topology)),
+            stored,
+            discovered: false,
+            words: if is_simulated { words } else { "once there is a port".to_owned() },
+            state: PortState::Active,
+            warning: String::new(),
+            refusals: 0,
+            heartbeat_at: 0,
+        }
     }
 
     /// Pins the calling thread.
@@ -45,77 +138,232 @@ impl<'a> Port<'a> {
         tracing::info!("sweeping {}, {not}pinned to CPU {cpu}, with a window of {window}", self.words);
     }
 
+    /// The topology is empty if there is no port to use yet; [`Port::idle`] then discovers once there is.
     /// `pulse` shows standbys that the work is getting on.
     pub fn discover(&mut self, pulse: Option<Arc<Replica>>) -> Result<Option<Arc<Topology>>, Error> {
+        let beat = || pulse.iter().for_each(|pulse| pulse.beat(0));
+        let verified = self.transport.is_none() && self.find_port(&beat)?;
+        if self.transport.is_none() {
+            return Ok(Some(Arc::default()));
+        }
+        if let Some(stored) = self.stored.take() {
+            let settings = &self.config.sweep;
+            let reach = match verified {
+                true => Some(Reach::Known),
+                false => self.persist(beat, |_, link| subnet::reach(link, settings, &stored.topology))?,
+            };
+            match reach {
+                None => return Ok(None),
+                Some(Reach::Another) => tracing::warn!(
+                    "{} is on another subnet than the one that is stored as {:?}; it is swept as it was \
+                     chosen, but another --name would keep the two apart",
+                    self.words,
+                    self.config.name
+                ),
+                Some(Reach::Known | Reach::Nowhere) => {}
+            }
+        }
         let started = Instant::now();
-        let found = self.persist(|| pulse.iter().for_each(|pulse| pulse.beat(0)), Sweeper::discover)?;
-        Ok(found.inspect(|found| {
-            let (nodes, ports) = (found.nodes().len(), found.len());
-            tracing::info!("found {nodes} nodes and {ports} ports in {:.1?}", started.elapsed());
-        }))
+        let Some(found) = self.persist(beat, Sweeper::discover)? else { return Ok(None) };
+        let (nodes, ports) = (found.nodes().len(), found.len());
+        tracing::info!("found {nodes} nodes and {ports} ports in {:.1?}", started.elapsed());
+        self.discovered = true;
+        self.note_subnet(&found);
+        Ok(Some(found))
     }
 
-    /// Keeps the topology true until `until`, and returns the time.
+    /// Keeps the topology true until `until`, and returns the time. It may return earlier or, while no
+    /// port is in use, later.
     pub fn idle(&mut self, until: Nanos) -> Result<Option<Nanos>, Error> {
-        let now =
-            self.persist(|| {}, |sweeper, link| sweeper.idle(link, until).map(|()| link.transport.now()));
+        self.follow_host(IDLE_STALENESS);
+        if self.transport.is_none() {
+            self.pause();
+            if self.discovered {
+                self.find_port(&|| {})?;
+            } else {
+                self.discover(None)?;
+            }
+        }
+        let until = if self.watch.is_some() { until.min(monotonic() + IDLE_STALENESS) } else { until };
+        let idle = |sweeper: &mut Sweeper, link: &mut Link<'_>| {
+            sweeper.idle(link, until).map(|()| link.transport.now())
+        };
+        let now = self.attempt(&|| {}, idle)?.unwrap_or_else(monotonic);
         if let Some(labels) = self.control.labels.lock().ok().and_then(|mut labels| labels.take()) {
             self.sweeper.relabel(labels);
         }
-        now
+        Ok(Some(now).filter(|_| !self.control.is_stopped()))
     }
 
     pub fn sweep(&mut self, id: u64, pulse: Option<Arc<Replica>>) -> Result<Option<Image>, Error> {
         let beat = || pulse.iter().for_each(|pulse| pulse.beat(id));
+        self.follow_host(SWEEP_STALENESS);
+        let Some(image) = self.persist(beat, |sweeper, link| sweeper.sweep(link, id))? else {
+            return Ok(None);
+        };
         // A sweep that finds nothing to ask has still been made.
-        Ok(self.persist(beat, |sweeper, link| sweeper.sweep(link, id))?.inspect(|_| beat()))
+        beat();
+        self.refusals = 0;
+        self.warning.clear();
+        self.note_subnet(&image.topology);
+        Ok(Some(image))
     }
 
-    /// Runs `work` to its end, again from the start if the adapter is pulled meanwhile.
+    fn note_subnet(&mut self, topology: &Arc<Topology>) {
+        if subnet::is_a_subnet(topology) {
+            self.known = Some(Arc::clone(topology));
+        }
+    }
+
+    /// Runs `work` to its end, again from the start if the port is lost meanwhile.
     fn persist<T>(
         &mut self,
         beat: impl Fn(),
         mut work: impl FnMut(&mut Sweeper, &mut Link<'_>) -> Result<T, Halt>,
     ) -> Result<Option<T>, Error> {
         while !self.control.is_stopped() {
-            let Port { control, heartbeat_at, transport, sweeper, .. } = self;
-            let Some(transport) = transport else {
-                self.reopen();
-                continue;
-            };
-            let go_on = &mut |now: Nanos| {
-                beat();
-                if now >= *heartbeat_at {
-                    *heartbeat_at = now + SECOND;
-                    super::notify(sd_notify::NotifyState::Watchdog);
-                }
-                !control.is_stopped()
-            };
-            match work(sweeper, &mut Link { transport: transport.as_mut(), go_on }) {
-                Ok(result) => return Ok(Some(result)),
-                Err(Halt::Stopped) => {}
-                Err(lost @ Halt::Lost(_)) => {
-                    tracing::warn!("{lost}; waiting for it to return");
-                    self.transport = None;
-                }
-                Err(other) => return Err(other.into()),
+            if self.transport.is_none() {
+                self.pause();
+                self.find_port(&|| {})?;
+            }
+            if let Some(result) = self.attempt(&beat, &mut work)? {
+                return Ok(Some(result));
             }
         }
         Ok(None)
     }
 
-    fn reopen(&mut self) {
-        super::notify(sd_notify::NotifyState::Watchdog);
-        std::thread::sleep(Duration::from_millis(500));
-        if let Ok((transport, words)) = self.config.endpoint.open(self.config.io, &self.config.sweep.limits) {
-            tracing::info!("the local port is back: {words}");
-            self.sweeper.reattach(transport.as_ref());
-            self.transport = Some(transport);
+    /// `None` if no port is in use, or if `work` was cut short.
+    fn attempt<T>(
+        &mut self,
+        beat: &dyn Fn(),
+        work: impl FnOnce(&mut Sweeper, &mut Link<'_>) -> Result<T, Halt>,
+    ) -> Result<Option<T>, Error> {
+        let Port { control, heartbeat_at, transport: Some(transport), sweeper, .. } = self else {
+            return Ok(None);
+        };
+        let go_on = &mut |now| keep_alive(control, heartbeat_at, beat, now);
+        match work(sweeper, &mut Link { transport: transport.as_mut(), go_on }) {
+            Ok(result) => return Ok(Some(result)),
+            Err(Halt::Stopped) => {}
+            Err(lost @ Halt::Lost(_)) => {
+                tracing::warn!("{lost}; waiting for it to return");
+                self.close();
+            }
+            Err(Halt::Refused(refusal)) if self.discovered => self.refused(refusal)?,
+            Err(other) => return Err(other.into()),
         }
+        Ok(None)
+    }
+
+    /// The sweep that was under way is dropped, since its ports would look as if they had not answered.
+    fn refused(&mut self, refusal: Refusal) -> Result<(), Halt> {
+        self.warn(refusal.to_string());
+        // After a change of port, the routes that were under way still leave by the old one.
+        if refusal.may_be_the_route() {
+            return Ok(());
+        }
+        self.close();
+        self.refusals += 1;
+        if self.refusals >= MAX_REFUSALS { Err(Halt::Refused(refusal)) } else { Ok(()) }
+    }
+
+    /// Does not repeat itself.
+    fn warn(&mut self, warning: String) {
+        if warning != self.warning {
+            tracing::warn!("{warning}");
+            self.warning = warning;
+        }
+    }
+
+    fn pause(&self) {
+        super::notify(sd_notify::NotifyState::Watchdog);
+        std::thread::sleep(PAUSE);
+    }
+
+    fn close(&mut self) {
+        self.transport = None;
+        self.watch = None;
+    }
+
+    /// Acts on what sysfs says has become of the port.
+    fn follow_host(&mut self, staleness: Nanos) {
+        match self.watch.as_mut().and_then(|watch| watch.look(monotonic(), staleness)) {
+            None => {}
+            Some(Change::Down) => self.close(),
+            Some(Change::Reconfigured(port)) => {
+                tracing::info!("the state, GID or P_Key table of {port} has changed; opening it again");
+                self.close();
+                self.open(Some(&port));
+            }
+        }
+    }
+
+    /// Opens a port if there is one to use, and says whether it was found to be on the known subnet.
+    fn find_port(&mut self, beat: &dyn Fn()) -> Result<bool, Error> {
+        let Endpoint::Umad { device, port } = &self.config.endpoint else {
+            self.open(None);
+            return Ok(false);
+        };
+        let ports = candidates(&self.config.endpoint);
+        let is_named = device.is_some() || port.is_some();
+        let known = self.known.clone().filter(|_| !(is_named && ports.len() == 1));
+        let Port { config, control, heartbeat_at, chooser, discovered, .. } = self;
+        let choice = match &known {
+            None => chooser.first(&ports, monotonic()),
+            Some(known) => chooser.same_subnet(&ports, &config.name, monotonic(), |port| {
+                let go_on = &mut |now| keep_alive(control, heartbeat_at, beat, now);
+                match try_port(config, port, known, go_on) {
+                    Err(Error::Halt(Halt::Stopped)) => Ok(Reach::Nowhere),
+                    // At the start, with nothing else to try, the fault is the config's or the host's.
+                    Err(error) if *discovered || ports.len() > 1 => {
+                        tracing::warn!("cannot use {port}: {error}");
+                        Ok(Reach::Nowhere)
+                    }
+                    reach => reach,
+                }
+            })?,
+        };
+        match choice {
+            Choice::Wait(reason) => {
+                self.state = PortState::Down;
+                self.warn(reason);
+            }
+            Choice::Use(port) => {
+                if let Some(note) = sysfs::choice_note(port, &ports).filter(|_| !is_named) {
+                    tracing::info!("{note}");
+                }
+                if self.open(Some(port)) && self.discovered && self.refusals == 0 {
+                    tracing::info!("the local port is back: {}", self.words);
+                }
+            }
+        }
+        Ok(known.is_some())
+    }
+
+    /// Opens a port of the host, or with `None` the simulator again. Says whether that worked.
+    fn open(&mut self, port: Option<&HostPort>) -> bool {
+        let endpoint = port.map_or_else(|| self.config.endpoint.clone(), HostPort::endpoint);
+        match endpoint.open(self.config.io, &self.config.sweep.limits) {
+            Ok((transport, words)) => {
+                self.sweeper.reattach(transport.as_ref());
+                self.transport = Some(transport);
+                self.watch = port.map(|port| Watch::new(Host::system(), port.clone(), monotonic()));
+                self.words = words;
+                if self.refusals == 0 {
+                    self.warning.clear();
+                }
+            }
+            Err(error) => self.warn(format!("cannot open the local port: {error}")),
+        }
+        self.transport.is_some()
     }
 
     /// Logs a change of the port's state, and says whether it has a link.
     pub fn is_linked(&mut self) -> bool {
+        if self.transport.is_none() {
+            return false;
+        }
         let state = self.sweeper.local_state();
         match state {
             _ if std::mem::replace(&mut self.state, state) == state => {}
@@ -124,8 +372,28 @@ impl<'a> Port<'a> {
                 "no subnet manager has brought the local port up (it is {}); ports are skipped until one does",
                 state.name()
             ),
-            _ => tracing::warn!("the local port is down; waiting for its link"),
+            _ => self.warn("the local port is down; waiting for its link".to_owned()),
         }
         state.is_linked()
     }
+}
+
+/// Tells standbys and systemd that the work is getting on, and says whether it is to go on.
+fn keep_alive(control: &Control, heartbeat_at: &mut Nanos, beat: &dyn Fn(), now: Nanos) -> bool {
+    beat();
+    if now >= *heartbeat_at {
+        *heartbeat_at = now + SECOND;
+        super::notify(sd_notify::NotifyState::Watchdog);
+    }
+    !control.is_stopped()
+}
+
+fn try_port(
+    config: &Config,
+    port: &HostPort,
+    known: &Topology,
+    go_on: &mut dyn FnMut(Nanos) -> bool,
+) -> Result<Reach, Error> {
+    let (mut transport, _) = port.endpoint().open(config.io, &config.sweep.limits)?;
+    Ok(subnet::reach(&mut Link { transport: transport.as_mut(), go_on }, &config.sweep, known)?)
 }

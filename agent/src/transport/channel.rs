@@ -116,7 +116,7 @@ impl Channel {
             (Err(errno), Framing::Umad { .. }) if ![Errno::IO, Errno::NODEV].contains(&errno) => {
                 let record = &self.output[self.written / RECORD_BYTES];
                 let errno = if record.header.agent.get() == NO_AGENT { Errno::PROTONOSUPPORT } else { errno };
-                self.written = self.output.len() * RECORD_BYTES;
+                self.written += RECORD_BYTES;
                 return Err(Refusal::of(record, errno).into());
             }
             (Err(error), _) => return Err(error.into()),

@@ -80,7 +80,8 @@ pub trait Transport {
     }
 }
 
-fn monotonic() -> Nanos {
+/// The clock of every transport that is not in virtual time.
+pub(crate) fn monotonic() -> Nanos {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     START.elapsed().as_nanos() as Nanos
 }
@@ -271,6 +272,13 @@ impl Endpoint {
             Endpoint::Ibsim { .. } => Technology::InfiniBand,
             Endpoint::Stream { technology, .. } => *technology,
         })
+    }
+
+    /// Says which port [`Endpoint::open`] takes, if several are active and the user has named none.
+    pub fn choice_note(&self) -> Option<String> {
+        let Endpoint::Umad { device: None, port: None } = self else { return None };
+        let ports = sysfs::Host::system().candidates(None, None);
+        sysfs::choice_note(ports.first()?, &ports)
     }
 
     /// The window to use unless the user chooses one: half of the receive queue, which the subnet

@@ -1,5 +1,8 @@
 //! The host's RDMA ports, as sysfs describes them, and the choice among them.
 
+mod watch;
+
+use std::collections::HashSet;
 use std::fmt;
 use std::fs;
 use std::net::Ipv6Addr;
@@ -10,7 +13,9 @@ use mad_codec::link::{PortState, Technology};
 use mad_codec::smp::capability;
 use mad_codec::{Guid, Lid, opa};
 
-use super::{LocalPort, OpenError, Standing};
+pub use watch::{Change, Watch};
+
+use super::{Endpoint, LocalPort, OpenError, Standing};
 
 /// A file system to look in: the real one, or a test's.
 pub struct Host {
@@ -62,6 +67,20 @@ impl HostPort {
         }
     }
 
+    /// Names this port and no other.
+    pub fn endpoint(&self) -> Endpoint {
+        Endpoint::Umad { device: Some(self.device.clone()), port: Some(self.number) }
+    }
+
+    fn is_named(&self, device: Option<&str>, number: Option<u8>) -> bool {
+        device.is_none_or(|name| name == self.device) && number.is_none_or(|number| number == self.number)
+    }
+
+    /// Sorts an active port first, and then one with a link.
+    fn rank(&self) -> (bool, bool) {
+        (self.state != PortState::Active, !self.state.is_linked())
+    }
+
     /// Without the key, each MAD that it sends is dropped and counted as a violation.
     pub fn lacks_management_key(&self) -> bool {
         self.technology == Technology::OmniPath && !self.pkeys.contains(&opa::FULL_MANAGEMENT_PKEY)
@@ -85,6 +104,21 @@ fn text(path: impl AsRef<Path>) -> Option<String> {
 
 fn hex(path: impl AsRef<Path>) -> Option<u32> {
     u32::from_str_radix(text(path)?.trim_start_matches("0x"), 16).ok()
+}
+
+fn state(folder: &Path) -> PortState {
+    let number = text(folder.join("state")).and_then(|state| state.split(':').next()?.parse().ok());
+    PortState::from_wire(number.unwrap_or(0))
+}
+
+/// Says that `chosen` is used, if others of `ports` are active too.
+pub fn choice_note(chosen: &HostPort, ports: &[HostPort]) -> Option<String> {
+    let others = ports.iter().filter(|port| port.state == PortState::Active && port.guid != chosen.guid);
+    let others: Vec<String> = others.map(HostPort::to_string).collect();
+    (!others.is_empty()).then(|| {
+        let others = others.join(", ");
+        format!("using {chosen}, and not {others}, which may be on other subnets; choose with -C and -P")
+    })
 }
 
 impl Host {
@@ -112,10 +146,13 @@ impl Host {
         ports
     }
 
+    fn folder(&self, device: &str, number: u8) -> PathBuf {
+        self.root.join(format!("sys/class/infiniband/{device}/ports/{number}"))
+    }
+
     fn port(&self, umad: &Path) -> Option<HostPort> {
         let (device, number) = (text(umad.join("ibdev"))?, text(umad.join("port"))?.parse().ok()?);
-        let folder = self.root.join(format!("sys/class/infiniband/{device}/ports/{number}"));
-        let state = text(folder.join("state")).and_then(|state| state.split(':').next()?.parse().ok());
+        let folder = self.folder(&device, number);
         // A GID is the subnet's prefix and then the port's GUID, written as an IPv6 address.
         let gid = text(folder.join("gids/0")).and_then(|gid| gid.parse().ok()).map_or(0, Ipv6Addr::to_bits);
         // Only Omni-Path has service channels. The kernel's stable ABI lists this map to them.
@@ -125,7 +162,7 @@ impl Host {
         Some(HostPort {
             node: self.root.join("dev/infiniband").join(umad.file_name()?),
             link_layer: text(folder.join("link_layer")).unwrap_or_else(|| "InfiniBand".to_owned()),
-            state: PortState::from_wire(state.unwrap_or(0)),
+            state: state(&folder),
             guid: Guid(gid as u64),
             subnet_prefix: (gid >> 64) as u64,
             lid: lid("lid"),
@@ -142,14 +179,23 @@ impl Host {
         })
     }
 
+    /// The ports that match and can be used, the best first. A multi-plane adapter's port is one, though
+    /// each of its devices shows it.
+    pub fn candidates(&self, device: Option<&str>, number: Option<u8>) -> Vec<HostPort> {
+        let mut ports = self.ports();
+        ports.retain(|port| port.unfit().is_none() && port.is_named(device, number));
+        ports.sort_by_key(HostPort::rank);
+        let mut seen = HashSet::new();
+        ports.retain(|port| seen.insert(port.guid));
+        ports
+    }
+
     /// The best of the ports that match: an active one, else one with a link, else the first.
     pub fn choose(&self, device: Option<&str>, number: Option<u8>) -> Result<Chosen, OpenError> {
         let ports = self.ports();
-        let asked = |port: &&HostPort| {
-            device.is_none_or(|name| name == port.device) && number.is_none_or(|n| n == port.number)
-        };
+        let asked = |port: &&HostPort| port.is_named(device, number);
         let fit = || ports.iter().filter(|port| port.unfit().is_none());
-        let rank = |port: &&HostPort| (port.state != PortState::Active, !port.state.is_linked());
+        let rank = |port: &&HostPort| port.rank();
         let Some(best) = fit().filter(asked).min_by_key(rank) else {
             let reasons: Vec<String> = ports.iter().filter(asked).filter_map(HostPort::unfit).collect();
             return Err(OpenError::NoPort(self.why_none(&ports, &reasons)));
@@ -181,4 +227,4 @@ impl Host {
 }
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

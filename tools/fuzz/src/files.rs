@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use agent::guid_file;
+use agent::keys::cache;
 use analyzers::{At, Definitions, HostList, PortKey, PortTables, Topology};
 use rig::virtual_time::Bench;
 use sim::{Fabric, Scenario};
@@ -17,6 +18,7 @@ pub fn files(input: &[u8]) -> Vec<&'static str> {
     let text = &*String::from_utf8_lossy(input);
     // With the topology given, the input cannot name a file to read.
     let scenario = Scenario::from_toml(&format!("topology = 'fat-tree:2'\n{text}")).ok();
+    black_box((cache::neighbors(text).is_ok(), cache::lids(text).is_ok()));
     let verdicts = [
         ("dump", dump(input).map(simulate)),
         ("scenario", scenario.map(simulate)),
@@ -24,7 +26,7 @@ pub fn files(input: &[u8]) -> Vec<&'static str> {
         ("hosts", text.parse::<HostList>().ok().map(|hosts| _ = black_box(hosts.matches(text)))),
         ("at", text.parse::<At>().ok().map(|at| assert_eq!(at.to_string().parse(), Ok(at)))),
         ("names", guid_file::names(text).problems.is_empty().then_some(())),
-        ("keys", guid_file::m_keys(text).ok().map(drop)),
+        ("keys", cache::m_keys(text).ok().map(drop)),
     ];
     verdicts.into_iter().filter_map(|(parser, accepted)| accepted.map(|()| parser)).collect()
 }

@@ -15,6 +15,8 @@ const TIME_LIMIT: &str = "600s";
 ///
 /// Its script can run `hca pull`, `hca plug`, `hca down` and `hca up`, which return once the kernel
 /// knows. `hca stats` prints `name value` lines about what the fabric was asked since the last time.
+/// `hca gids` prints each class and LID that was sent a request, with the GUID in its GRH. The files in
+/// `/sys/module/testhca/parameters` make the adapter refuse writes, require a GRH and more.
 pub struct Guest {
     directory: TempDir,
     receive_queue: u32,

@@ -77,6 +77,11 @@ impl OpenSm {
         self.process.0.id()
     }
 
+    /// Its cache directory.
+    pub fn cache(&self) -> &Path {
+        self.directory.path()
+    }
+
     /// Its log so far.
     pub fn log(&self) -> String {
         read(&self.directory.path().join("log"))

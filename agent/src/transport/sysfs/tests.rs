@@ -8,13 +8,13 @@ use crate::SECOND;
 use crate::transport::umad;
 
 /// A device, its port, and how its files differ from those of an active InfiniBand port.
-type Port<'a> = (&'a str, u8, &'a [(&'a str, &'a str)]);
+pub(crate) type Port<'a> = (&'a str, u8, &'a [(&'a str, &'a str)]);
 
 const ROCE: (&str, &str) = ("link_layer", "Ethernet");
 const DOWN: (&str, &str) = ("state", "1: DOWN");
 const NO_GUID: (&str, &str) = ("gids/0", "fe80:0000:0000:0000:0000:0000:0000:0000");
 
-fn tree(ports: &[Port<'_>]) -> (TempDir, Host) {
+pub(crate) fn tree(ports: &[Port<'_>]) -> (TempDir, Host) {
     let root = tempfile::tempdir().unwrap();
     let write = |path: String, text: &str| {
         let path = root.path().join(path);
@@ -78,6 +78,7 @@ fn a_multi_plane_adapter_sends_smps_by_its_other_device() {
         ("smi0", 1, &[gid, DOWN]),
         ("smi0", 2, &[gid]),
     ];
+    assert_eq!(tree(&ports).1.candidates(None, None).len(), 2);
     for device in [None, Some("mlx5_0"), Some("smi0")] {
         assert_eq!(choice(&ports, device), "mlx5_0 port 1, smi0 port 2");
     }
@@ -121,4 +122,38 @@ fn an_omni_path_port_opens_only_with_the_management_key() {
     assert_eq!((chosen.general.technology.name(), chosen.general.lid), ("Omni-Path", Some(Lid(0xab_0001))));
     let message = umad::open(&chosen, 3, SECOND).err().unwrap().to_string();
     assert!(message.starts_with("opap1s0 port 1 lacks Omni-Path's management key"), "{message}");
+}
+
+#[test]
+fn the_port_in_use_is_named_when_others_are_active() {
+    let note = |ports: &[Port<'_>]| {
+        let ports = tree(ports).1.candidates(None, None);
+        choice_note(&ports[0], &ports)
+    };
+    assert_eq!(note(&[("a", 1, &[DOWN]), ("b", 1, &[]), ("c", 1, &[ROCE])]), None);
+    let several = note(&[("a", 1, &[DOWN]), ("b", 1, &[]), ("c", 1, &[])]).unwrap();
+    assert!(several.starts_with("using b port 1, and not c port 1,"), "{several}");
+}
+
+#[test]
+fn a_watch_sees_the_management_key_move_and_the_link_go_down() {
+    let (root, host) = tree(&[("a", 1, &[("pkeys/0", "0x7fff"), ("pkeys/1", "0x0000")])]);
+    let set = |name: &str, text: &str| {
+        fs::write(root.path().join("sys/class/infiniband/a/ports/1").join(name), text).unwrap()
+    };
+    let port = host.ports().remove(0);
+    let mut watch = Watch::new(host, port, 0);
+    let mut at = |second: u64| match watch.look(second * SECOND, SECOND) {
+        None => "same".to_owned(),
+        Some(Change::Down) => "down".to_owned(),
+        Some(Change::Reconfigured(port)) => format!("index {}", port.local_port().management_pkey),
+    };
+    assert_eq!(at(10), "same");
+    set("pkeys/1", "0xffff");
+    assert_eq!([at(15), at(16)], ["index 1", "same"]);
+    set("pkeys/0", "0xffff");
+    set("pkeys/1", "0x8001");
+    assert_eq!(at(17), "index 0");
+    set("state", "1: DOWN");
+    assert_eq!(at(18), "down");
 }

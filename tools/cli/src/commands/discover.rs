@@ -32,6 +32,9 @@ pub fn run(args: Args) -> Result<()> {
     let labels = Labels { names, ..Labels::default() };
     let (settings, endpoint) = args.discovery.settings(&args.fabric)?;
     let (mut transport, words) = endpoint.open(args.fabric.io(), &settings.limits)?;
+    if let Some(note) = endpoint.choice_note() {
+        tracing::info!("{note}");
+    }
     let mut sweeper = Sweeper::new(transport.as_ref(), settings, labels, Ledger::default());
     let topology = sweeper.discover(&mut Link { transport: transport.as_mut(), go_on: &mut |_| true })?;
     if !sweeper.local_state().is_linked() {

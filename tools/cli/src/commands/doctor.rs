@@ -1,7 +1,9 @@
 //! `madsweep doctor`.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use agent::engine::Failure;
 use agent::query::{self, Client, Destination};
 use agent::service::Config;
 use agent::sweep::{Link, Sweeper};
@@ -11,7 +13,7 @@ use analyzers::table::Table;
 use analyzers::{Ledger, Port, Topology};
 use anyhow::{Result, bail};
 use mad_codec::link::{PortState, Technology};
-use mad_codec::{header, opa, pma};
+use mad_codec::{NodeType, header, opa, pma};
 use rustix::fs::{Access, access, statvfs};
 
 use crate::fabric::FabricArgs;
@@ -23,6 +25,8 @@ const GIGABYTE: u64 = 1_000_000_000;
 const LARGEST_RECEIVE_QUEUE: usize = 8192;
 /// The nodes whose PMA is tried, since any one may be at fault itself.
 const PMA_TRIES: usize = 3;
+/// In the second capability mask of a PMA.
+const PM_KEY: u32 = 1;
 
 // Each of these is also a flag of `run`, which is how they are laid over its config.
 #[derive(clap::Args)]
@@ -73,6 +77,12 @@ impl Verdict {
         Failed(cause.to_owned(), own.to_owned())
     }
 
+    /// From words that have the remedy after a semicolon.
+    fn warning(words: &str) -> Verdict {
+        let (found, remedy) = words.split_once("; ").unwrap_or((words, ""));
+        Warning(found.to_owned(), remedy.to_owned())
+    }
+
     fn parts(&self) -> (&'static str, &str, Option<&str>) {
         match self {
             Fine(found) => ("ok", found, None),
@@ -93,6 +103,7 @@ pub fn run(args: Args) -> Result<()> {
     match config.endpoint.open(config.io, &config.sweep.limits) {
         Ok((mut transport, words)) => {
             checks.push(("access", Fine(format!("opened {words}"))));
+            checks.extend(config.endpoint.choice_note().map(|note| ("subnet", Verdict::warning(&note))));
             if has_link {
                 checks.extend(fabric(transport.as_mut(), &config));
             }
@@ -198,15 +209,25 @@ fn fabric(transport: &mut dyn Transport, config: &Config) -> Checks {
     let mut sweeper = Sweeper::new(transport, config.sweep.clone(), Default::default(), Ledger::default());
     match sweeper.discover(&mut Link { transport, go_on: &mut |_| true }) {
         Ok(topology) => {
-            let client = Client::new(transport, query::limits(Some(config.sweep.limits.timeout)), 0);
-            vec![("discovery", discovered(&topology)), ("pma", counters(client, &topology))]
+            let mut client = Client::new(transport, query::limits(Some(config.sweep.limits.timeout)), 0);
+            for port in topology.ports() {
+                if let Some(lid) = port.lid {
+                    client.introduce(lid, port.port_guid);
+                }
+            }
+            let pma = match counters(&mut client, &topology) {
+                answers @ Fine(_) => pm_key(&mut client, &topology).unwrap_or(answers),
+                failed => failed,
+            };
+            vec![("discovery", discovered(&topology)), ("pma", pma)]
         }
         Err(error) => vec![("discovery", Verdict::of_error(error, "see the kernel's log"))],
     }
 }
 
 fn discovered(topology: &Topology) -> Verdict {
-    let remedy = "give the M_Keys with --m-key or --guid2mkey, or where SMPs are blocked use --discover sa";
+    let remedy =
+        "give the M_Keys with --m-key or --opensm-cache, or where SMPs are blocked use --discover sa";
     match (topology.nodes().len(), topology.ports().iter().filter(|port| port.leads_to_a_stranger()).count())
     {
         (nodes, 0) => Fine(format!("found {nodes} nodes")),
@@ -218,7 +239,7 @@ fn discovered(topology: &Topology) -> Verdict {
     }
 }
 
-fn counters(mut client: Client<'_>, topology: &Topology) -> Verdict {
+fn counters(client: &mut Client<'_>, topology: &Topology) -> Verdict {
     let mut verdict = Failed("no port has a LID".to_owned(), "start a subnet manager".to_owned());
     let nodes = topology.ports().chunk_by(|a, b| a.node == b.node).filter_map(<[Port]>::last);
     for (port, lid) in nodes.filter_map(|port| Some((port, port.lid?))).take(PMA_TRIES) {
@@ -239,12 +260,48 @@ fn counters(mut client: Client<'_>, topology: &Topology) -> Verdict {
     verdict
 }
 
+/// A failure if a model of device advertises PM_Key and gives no counters. One node of each is asked.
+fn pm_key(client: &mut Client<'_>, topology: &Topology) -> Option<Verdict> {
+    if client.technology() == Technology::OmniPath {
+        return None;
+    }
+    let mut models = HashSet::new();
+    for (row, port) in topology.ports().iter().enumerate() {
+        let node = topology.node_of(row);
+        let Some(lid) = port.lid.filter(|_| port.state == PortState::Active && port.number != 0) else {
+            continue;
+        };
+        if !models.insert((node.vendor_id, node.device_id, node.kind == NodeType::Switch)) {
+            continue;
+        }
+        let mut ask = |attribute: u16, number: u8| {
+            let mut request = [0; mad_codec::MAD_BYTES];
+            pma::encode_request(&mut request, header::method::GET, attribute, number);
+            client.pma(Destination { lid, sl: 0 }, &[request])
+        };
+        let class = ask(pma::attribute::CLASS_PORT_INFO, 0).ok();
+        let class = class.and_then(|replies| pma::ClassPortInfo::decode(replies.first()?));
+        if class.is_some_and(|class| class.capabilities2 & PM_KEY != 0)
+            && let Err(query::Error::Failed { failure: Failure::Silence, .. }) =
+                ask(pma::attribute::COUNTERS, port.number)
+        {
+            return Some(Failed(
+                format!(
+                    "the PMA at LID {lid} advertises PM_Key and gives no counters, so that is the likely cause"
+                ),
+                "madsweep cannot send a PM_Key; turn that protection off in the subnet manager".to_owned(),
+            ));
+        }
+    }
+    None
+}
+
 fn uring() -> Verdict {
     match check_uring() {
         Ok(()) => Fine("the kernel gives a ring".to_owned()),
         Err(error) => Warning(
-            format!("the kernel refuses a ring ({error}), so poll is used"),
-            "poll is about as fast; for io_uring, check the sysctl kernel.io_uring_disabled and any seccomp filter".to_owned(),
+            format!("poll is used, as io_uring cannot be: {error}"),
+            "poll is about as fast; for io_uring, run Linux 5.16 or later, and check the sysctl kernel.io_uring_disabled and any seccomp filter".to_owned(),
         ),
     }
 }

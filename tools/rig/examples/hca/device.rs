@@ -1,14 +1,16 @@
 //! `/dev/testhca`, whose records `guest/testhca/testhca.h` describes.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::time::Duration;
 
-use mad_codec::Lid;
 use mad_codec::field::Wire;
+use mad_codec::header::Header;
 use mad_codec::link::Technology;
 use mad_codec::smp::capability;
 use mad_codec::umad::{Address, GSI_QKEY};
+use mad_codec::{Guid, Lid};
 use sim::Fabric;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -28,6 +30,8 @@ struct Record {
     pkey_index: u16,
     sl: u8,
     reserved: u8,
+    /// Big-endian.
+    guid: u64,
 }
 
 #[derive(IntoBytes, Immutable)]
@@ -57,12 +61,15 @@ pub struct Device {
     output: Vec<u8>,
     /// What the kernel was last told.
     status: Option<PortStatus>,
+    /// The GUID in the GRH of the last request to each LID and class. A reply comes from that GID.
+    pub gids: BTreeMap<(u32, u8), Guid>,
 }
 
 impl Device {
     pub fn plug(fabric: &Fabric) -> io::Result<Device> {
         let file = File::options().read(true).write(true).open("/dev/testhca")?;
-        let mut device = Device { file, input: vec![0; 1 << 16], output: Vec::new(), status: None };
+        let mut device =
+            Device { file, input: vec![0; 1 << 16], output: Vec::new(), status: None, gids: BTreeMap::new() };
         let node = fabric.node_info(fabric.local());
         let guids = [node.guid, node.system_guid, node.port_guid].map(|guid| guid.0.to_be());
         let omni_path = u16::from(fabric.technology() == Technology::OmniPath);
@@ -81,6 +88,9 @@ impl Device {
             match record.kind {
                 WIRE => {
                     let Record { lid, qp, sl, pkey_index, .. } = record;
+                    if let Some(header) = Header::decode(payload).filter(|header| !header.is_response()) {
+                        self.gids.insert((lid, header.class), Guid(u64::from_be(record.guid)));
+                    }
                     fabric.submit(
                         now,
                         here,
@@ -100,7 +110,10 @@ impl Device {
             }
         }
         fabric.deliver(now, |reply| {
-            let record = Record { kind: WIRE, lid: reply.source.0, qp: reply.qp, ..Record::default() };
+            let response = Header::decode(reply.mad).filter(|header| header.is_response());
+            let source = response.and_then(|header| self.gids.get(&(reply.source.0, header.class)));
+            let guid = source.map_or(0, |guid| guid.0.to_be());
+            let record = Record { kind: WIRE, lid: reply.source.0, qp: reply.qp, guid, ..Record::default() };
             append(&mut self.output, record, reply.mad);
         });
         self.report_port(fabric);

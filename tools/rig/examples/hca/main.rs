@@ -26,13 +26,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     let args: Vec<String> = std::env::args().skip(1).collect();
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["serve", spec] => serve(&Scenario::load(spec).map_err(|error| error.to_string())?),
-        [order @ ("pull" | "plug" | "down" | "up" | "stats")] => {
+        [order @ ("pull" | "plug" | "down" | "up" | "stats" | "gids")] => {
             let mut server = UnixStream::connect(SOCKET)?;
             server.write_all(order.as_bytes())?;
             server.shutdown(Shutdown::Write)?;
             Ok(io::copy(&mut server, &mut io::stdout()).map(drop)?)
         }
-        _ => Err("usage: hca serve SPEC | pull | plug | down | up | stats".into()),
+        _ => Err("usage: hca serve SPEC | pull | plug | down | up | stats | gids".into()),
     }
 }
 
@@ -66,6 +66,11 @@ fn serve(scenario: &Scenario) -> Result<(), Box<dyn Error>> {
                 "down" => fabric.apply(now, Fault::LinkDown { node, port, counted: true }),
                 "up" => fabric.apply(now, Fault::LinkUp { node, port, resets_errors: false }),
                 "stats" => report(&mut fabric, client)?,
+                "gids" => {
+                    for ((lid, class), guid) in device.iter().flat_map(|device| &device.gids) {
+                        writeln!(client, "{class} {lid} {guid}")?;
+                    }
+                }
                 _ => {}
             }
         }

@@ -14,6 +14,20 @@ static struct test_device *adapter;
 static struct port_status port = { .state = IB_PORT_DOWN };
 static u32 capabilities;
 
+/* As on a virtual function. These two count from when the adapter is plugged in. */
+static bool requires_grh;
+module_param(requires_grh, bool, 0644);
+static bool lacks_qp0;
+module_param(lacks_qp0, bool, 0644);
+/* Rotates the P_Key table, as a subnet manager may reorder it. */
+static uint pkey_shift;
+module_param(pkey_shift, uint, 0644);
+
+u16 pkey_at(u16 index)
+{
+	return identity.pkeys[(index + pkey_shift) % ARRAY_SIZE(identity.pkeys)];
+}
+
 /* The SMP that waits for its answer. */
 static struct {
 	struct ib_mad *out;
@@ -124,7 +138,7 @@ static int query_pkey(struct ib_device *device, u32 number, u16 index, u16 *pkey
 {
 	if (index >= ARRAY_SIZE(identity.pkeys))
 		return -EINVAL;
-	*pkey = identity.pkeys[index];
+	*pkey = pkey_at(index);
 	return 0;
 }
 
@@ -134,6 +148,10 @@ static int get_port_immutable(struct ib_device *device, u32 number, struct ib_po
 	facts->pkey_tbl_len = ARRAY_SIZE(identity.pkeys);
 	facts->max_mad_size = identity.omni_path ? OPA_MGMT_MAD_SIZE : IB_MGMT_MAD_SIZE;
 	facts->core_cap_flags = identity.omni_path ? RDMA_CORE_PORT_INTEL_OPA : RDMA_CORE_PORT_IBA_IB;
+	if (requires_grh)
+		facts->core_cap_flags |= RDMA_CORE_CAP_IB_GRH_REQUIRED;
+	if (lacks_qp0)
+		facts->core_cap_flags &= ~RDMA_CORE_CAP_IB_SMI;
 	return 0;
 }
 

@@ -36,6 +36,12 @@ struct test_pd {
 
 static uint drops;
 module_param(drops, uint, 0644);
+/* Not 0: the error with which each request on QP1 is refused. */
+static uint refusal;
+module_param(refusal, uint, 0644);
+/* Refuses requests on QP1 that have no GRH. Unlike requires_grh, it lets a subnet manager run here. */
+static bool requests_need_grh;
+module_param(requests_need_grh, bool, 0644);
 MODULE_PARM_DESC(drops, "MADs that found the receive queue full");
 
 /* Guards the rings and qps. */
@@ -76,12 +82,12 @@ static void fill_receive(const struct record *record, const u8 *mad)
 	qp->taken++;
 	memcpy(slot->buffer + sizeof(struct ib_grh), mad, record->length);
 	/* The MAD layer takes a reply to a request with a GID only if it has one too, so hfi1 makes one up. */
-	if (record->lid >= 0xc000 && record->lid != 0xffff) {
+	if (record->guid || (record->lid >= 0xc000 && record->lid != 0xffff)) {
 		__be64 prefix = cpu_to_be64(0xfe80ULL << 48);
 
 		*(struct ib_grh *)slot->buffer = (struct ib_grh){
 			.hop_limit = 1,
-			.sgid.global = { prefix, OPA_MAKE_ID(record->lid) },
+			.sgid.global = { prefix, record->guid ?: OPA_MAKE_ID(record->lid) },
 			.dgid.global = { prefix, identity.port_guid },
 		};
 		wc.wc_flags = IB_WC_GRH;
@@ -120,11 +126,18 @@ static int post_send(struct ib_qp *qp, const struct ib_send_wr *wr, const struct
 	for (; wr; wr = wr->next) {
 		const struct rdma_ah_attr *to = &container_of(ud_wr(wr)->ah, struct test_ah, ah)->attr;
 		struct ib_wc wc = { .wr_cqe = wr->wr_cqe, .opcode = IB_WC_SEND, .qp = qp };
+		const struct ib_mad_hdr *header = address_of(wr->sg_list);
+		bool is_request = qp->qp_num == 1 && !(header->method & IB_MGMT_METHOD_RESP);
+		bool has_grh = rdma_ah_get_ah_flags(to) & IB_AH_GRH;
 		struct packet *packet;
 		unsigned long flags;
 		size_t length = 0;
 		int i;
 
+		if (is_request && (refusal || (requests_need_grh && !has_grh))) {
+			*bad = wr;
+			return refusal ? -refusal : -EINVAL;
+		}
 		for (i = 0; i < wr->num_sge; i++)
 			length += wr->sg_list[i].length;
 		packet = new_packet(RECORD_WIRE, length, GFP_ATOMIC);
@@ -138,11 +151,17 @@ static int post_send(struct ib_qp *qp, const struct ib_send_wr *wr, const struct
 		packet->record.sl = rdma_ah_get_sl(to);
 		packet->record.qp = ud_wr(wr)->remote_qpn;
 		packet->record.pkey_index = ud_wr(wr)->pkey_index;
+		if (has_grh && !identity.omni_path)
+			packet->record.guid = rdma_ah_read_grh(to)->dgid.global.interface_id;
 
 		spin_lock_irqsave(&lock, flags);
 		complete_work(qp->send_cq, &wc);
 		spin_unlock_irqrestore(&lock, flags);
-		send_to_fabric(packet);
+		/* No port accepts a packet that is sent under an empty entry of the P_Key table. */
+		if (is_request && !pkey_at(packet->record.pkey_index))
+			kfree(packet);
+		else
+			send_to_fabric(packet);
 	}
 	return 0;
 }

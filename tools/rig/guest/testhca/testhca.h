@@ -36,6 +36,8 @@ struct record {
 	u16 pkey_index;
 	u8 sl;
 	u8 reserved;
+	/* The far end's, from the GRH. 0 without one. */
+	__be64 guid;
 };
 
 struct identity {
@@ -58,6 +60,7 @@ struct packet {
 
 /* adapter.c */
 extern struct identity identity;
+u16 pkey_at(u16 index);
 int plug_adapter(const struct identity *wanted);
 void pull_adapter(void);
 void update_port(const struct port_status *status);
