@@ -54,7 +54,7 @@ pub enum Error {
     Unsent(Refusal),
     #[error(
         "OpenSM's cache has no M_Key for {0}, so it was not asked; check the address, and that the cache \
-         is the master subnet manager's"
+         is the master subnet manager's and has guid2mkey, neighbors and guid2lid"
     )]
     NoKey(Peer),
     #[error(transparent)]

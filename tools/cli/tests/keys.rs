@@ -50,7 +50,11 @@ fn each_command_takes_opensms_cache() {
         assert_eq!(rows(&mut site.command(&format!("discover {flag}"))).len(), 96);
     }
     succeeds(&mut site.command("doctor --opensm-cache cache"));
-    //SMP
+    for address in ["-D 0,1", "17"] {
+        let text = succeeds(&mut site.command(&format!("smp nodedesc {address} --opensm-cache cache")));
+        assert!(text.contains("leaf-00-00"), "{text}");
+    }
+    assert!(fails(&mut site.command("smp nodedesc 18 --opensm-cache cache"), 1).contains("it was not asked"));
     fs::remove_file(site.dir.path().join("cache/neighbors")).unwrap();
     assert!(fails(&mut site.command("discover --opensm-cache cache"), 1).contains("cache/neighbors"));
 }
@@ -99,7 +103,8 @@ fn no_error_shows_a_key() {
         ("discover --sa-key 0x5ec2e7z", 2),
         ("run --config site.toml", 1),
         ("discover --guid2mkey bad-keys", 1),
-        //SECRET
+        ("smp nodeinfo 17 -y 0x5ec2e7z", 2),
+        ("sa --smkey 0x5ec2e7z", 2),
     ];
     for (line, status) in cases {
         let error = fails(&mut site.command(line), status);
@@ -108,13 +113,14 @@ fn no_error_shows_a_key() {
 }
 
 #[test]
-fn doctor_names_pm_key() {
+fn doctor_and_the_log_name_pm_key() {
     let site = Site::new();
     site.write("locked.toml", "topology = 'fat-tree:4'\n[[devices]]\ntype = 'switch'\npm_key = true\n");
     let output = site.command("doctor --timeout 100ms").output().unwrap();
     let text = String::from_utf8_lossy(&output.stdout);
     assert!(text.lines().any(|line| line.starts_with("failed") && line.contains("PM_Key")), "{text}");
-    //PMLOG
+    let log = site.command("run --count 2 --interval 0 --timeout 100ms").output().unwrap().stderr;
+    assert_eq!(String::from_utf8_lossy(&log).matches("advertises PM_Key").count(), 1);
 }
 
 fn on(ibsim: &Ibsim, line: &str) -> Command {
@@ -133,7 +139,8 @@ fn opensm_takes_the_sa_key_and_its_cache_leads_to_every_port() {
     assert!(!opensm.log().contains("SA MAD ignored"));
     let _wrong = Running::start(&mut on(&ibsim, "discover --discover sa --sa-key 0xbad"));
     wait_until("OpenSM refuses the wrong key", || opensm.log().contains("SM_Key: 0xbad !="));
-    //SA
+    assert_eq!(rows(&mut on(&ibsim, "sa NR 1 --sa-key 0x5ec2e7")).len(), 1);
+    assert!(fails(&mut on(&ibsim, "sa NR 1 -t 200 --sa-key 0xbad"), 1).contains("the right --sa-key"));
 
     // ibsim checks no M_Key. With a different one for each port, a port is asked only if the cache names it.
     let cache = TempDir::new().unwrap();
@@ -147,5 +154,5 @@ fn opensm_takes_the_sa_key_and_its_cache_leads_to_every_port() {
     let distinct: String = guids.map(|guid| format!("{guid} {guid}\n")).collect();
     fs::write(cache.path().join("guid2mkey"), distinct).unwrap();
     assert_eq!(rows(on(&ibsim, "discover").arg("--opensm-cache").arg(cache.path())).len(), links);
-    //LID
+    succeeds(on(&ibsim, "smp nodeinfo 1").arg("--opensm-cache").arg(cache.path()));
 }

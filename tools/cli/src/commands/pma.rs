@@ -42,7 +42,7 @@ pub struct Args {
     #[arg(short = 'R', long = "Reset_only")]
     reset_only: bool,
     /// The M_Key for the SMPs that -a may need to count the ports
-    #[arg(short = 'y', long = "m_key", value_name = "KEY", value_parser = flags::number)]
+    #[arg(short = 'y', long = "m_key", value_name = "KEY", value_parser = flags::KEY)]
     m_key: Option<u64>,
     /// The 64-bit counters
     #[arg(short = 'x', long)]

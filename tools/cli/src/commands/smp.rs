@@ -79,7 +79,7 @@ pub struct Args {
     #[arg(short = 'K', long = "show_keys")]
     show_keys: bool,
     /// The M_Key to send
-    #[arg(short = 'y', long = "m_key", value_name = "KEY", value_parser = flags::number)]
+    #[arg(short = 'y', long = "m_key", value_name = "KEY", value_parser = flags::KEY)]
     m_key: Option<u64>,
     #[command(flatten)]
     common: Common,

@@ -67,6 +67,16 @@ impl KeyArgs {
         Ok(given)
     }
 
+    /// As [`KeyArgs::read`], with what it takes to find the key for a LID. Directed routes need no such file.
+    pub fn read_with_lids(&self) -> Result<Given> {
+        let mut given = self.read()?;
+        let file = self.opensm_cache.as_ref().map(|folder| folder.join("guid2lid"));
+        if let Some(file) = file.filter(|file| file.exists()) {
+            given.lids = read(&file, "the LID file", "LIDs", cache::lids)?;
+        }
+        Ok(given)
+    }
+
     fn modified(&self) -> Option<[Option<SystemTime>; 2]> {
         Some(self.files()?.map(|path| path.metadata().and_then(|file| file.modified()).ok()))
     }

@@ -53,7 +53,7 @@ pub struct Args {
     #[arg(short = 'p', alias = "p", group = "what")]
     pub paths: bool,
     /// The SM_Key to send
-    #[arg(long, value_name = "KEY", value_parser = flags::number)]
+    #[arg(long, value_name = "KEY", value_parser = flags::KEY)]
     pub smkey: Option<u64>,
     /// Show M_Keys
     #[arg(short = 'K', long = "show_keys")]

@@ -15,6 +15,10 @@ use crate::Usage;
 use crate::fabric::{FabricArgs, FabricSpec};
 use crate::name_map::{self, Names};
 use crate::render::Format;
+use crate::sweeping::keys::{KeyArgs, Secret};
+
+/// Reads a key as [`number`] does, and does not show it in an error.
+pub const KEY: Secret = Secret(|text| number(text).ok());
 
 #[derive(clap::Args)]
 pub struct Common {
@@ -30,6 +34,12 @@ pub struct Common {
     /// Names for nodes, where any are printed [default: /etc/rdma/ib-node-name-map, except with --format]
     #[arg(long, value_name = "FILE")]
     node_name_map: Option<PathBuf>,
+    /// OpenSM's cache directory, usually /var/cache/opensm, which gives each port's M_Key
+    #[arg(long, value_name = "DIR")]
+    opensm_cache: Option<PathBuf>,
+    /// The key to send with each query to the SA
+    #[arg(long, value_name = "KEY", value_parser = KEY)]
+    sa_key: Option<u64>,
     #[command(flatten)]
     fabric: FabricArgs,
 }
@@ -49,8 +59,17 @@ impl Common {
     /// Opens the fabric for as long as `work` takes.
     pub fn connect(&self, m_key: u64, work: impl FnOnce(&mut Client<'_>) -> Result<()>) -> Result<()> {
         let limits = query::limits(self.timeout());
+        let keys = KeyArgs {
+            m_key: Some(m_key).filter(|&key| key != 0),
+            opensm_cache: self.opensm_cache.clone(),
+            guid2mkey: None,
+            sa_key: self.sa_key,
+        };
+        let keys = keys.read_with_lids()?;
         let (mut transport, _) = self.fabric.endpoint()?.open(self.fabric.io(), &limits)?;
-        work(&mut Client::new(transport.as_mut(), limits, m_key))
+        let mut client = Client::new(transport.as_mut(), limits, m_key);
+        client.use_keys(keys.into());
+        work(&mut client)
     }
 
     /// Our simulator would stay silent, and the wait for a table is long.
