@@ -55,6 +55,7 @@ fn everything() -> Metrics {
     fabric.link_quality = Some(4);
     metrics.observe(&fabric.set(host(0), SymbolErrors, 5).set(host(0), XmitBytes, 1000).sweep());
     metrics.has_rival(false);
+    metrics.store_paused(false);
     metrics.round_trips(&[(0.99, Duration::from_micros(250))]);
     metrics.images_dropped("store", 2);
     metrics.acm(None, "resolve", 3);

@@ -77,7 +77,7 @@ impl<'a> Outputs<'a> {
                 return Err(writer.map_or(Ok(()), Writer::close).map_or_else(Error::from, |()| error));
             }
         };
-        let store = writer.map(|writer| Store::new(writer, Arc::clone(&metrics), live.clone()));
+        let store = writer.map(|writer| Store::new(config, writer, Arc::clone(&metrics), live.clone()));
         let (feeds, chores) = Default::default();
         Ok((Outputs { config, store, live, metrics, dropped_earlier: 0, feeds, chores, _server }, resume))
     }

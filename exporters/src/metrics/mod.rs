@@ -120,6 +120,10 @@ impl Metrics {
         self.agent.store_failures.add(1, &[]);
     }
 
+    pub fn store_paused(&self, is_paused: bool) {
+        self.agent.store_paused.record(f64::from(u8::from(is_paused)), &[]);
+    }
+
     /// Notes what one of ibacm's counters reads now: an endpoint's, or with `None` the service's.
     pub fn acm(&self, endpoint: Option<u32>, counter: &str, value: u64) {
         self.agent.acm(endpoint, counter, value);

@@ -72,6 +72,7 @@ series! {
     ROUND_TRIP = "madsweep.mad.round_trip", Gauge, "s", "A quantile of the time from request to reply";
     DROPPED = "madsweep.images.dropped", Counter, "{image}", "Sweeps that a consumer was too slow to take";
     STORE_FAILURES = "madsweep.store.failures", Counter, "{failure}", "Writes to the store that failed";
+    STORE_PAUSED = "madsweep.store.paused", Gauge, "{store}", "1 while storing is paused because the disk is nearly full, else 0";
     EXPORT_FAILURES = "madsweep.export.failures", Counter, "{failure}", "OTLP exports that did not arrive whole";
     EXPORT_PAUSES = "madsweep.export.pauses", Counter, "{pause}", "Times that the collector asked for a pause of over 5 s";
     OMITTED_GROUPS = "madsweep.omitted.groups", Gauge, "{group}", "Groups past the limit, which have no series";

@@ -70,6 +70,7 @@ impl Writer {
         let after = newest.as_ref().map_or(0, |part| part.last);
         let Some(last) = copy.checkpoints()?.pop().filter(|&last| last > after) else { return Ok(after) };
         let theirs = readings::read_checkpoint(&copy.checkpoint(last))?;
+        self.check_space(theirs.len())?;
         let shared = newest.map(|part| sweeps::find(&own, part.date, part.last)).transpose()?.flatten();
         let mut seam =
             shared.as_ref().map(|row| Seam::new(&self.ledger, &row.info, &theirs)).unwrap_or_default();

@@ -6,7 +6,8 @@ use std::path::Path;
 
 use super::Result;
 use super::error::Context;
-use super::layout::names;
+use super::file::Source;
+use super::layout::{Layout, Table, names};
 
 #[cfg(test)]
 type Fault = Box<dyn FnMut() -> io::Result<()>>;
@@ -71,4 +72,30 @@ pub(super) fn remove(path: &Path) -> Result<()> {
 
 pub(super) fn empty(dir: &Path) -> Result<()> {
     names(dir)?.iter().try_for_each(|name| remove(&dir.join(name)))
+}
+
+pub(super) fn remove_tree(dir: &Path) -> Result<()> {
+    match step().and_then(|()| fs::remove_dir_all(dir)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.writing(dir),
+    }
+}
+
+/// Removes the files whose rows a merged file has too. If that file is damaged, they are the only sound
+/// copy and stay.
+pub(super) fn remove_replaced(layout: &Layout, table: Table) -> Result<()> {
+    for date in layout.dates(table)? {
+        let (parts, replaced) = layout.survey(table, date)?;
+        if replaced.is_empty() {
+            continue;
+        }
+        for merged in &parts {
+            let ids = merged.first..=merged.last;
+            let within: Vec<_> = replaced.iter().filter(|part| part.overlaps(&ids)).collect();
+            if !within.is_empty() && Source::open(&merged.path).and_then(|file| file.check_all()).is_ok() {
+                within.iter().try_for_each(|part| remove(&part.path))?;
+            }
+        }
+    }
+    Ok(())
 }

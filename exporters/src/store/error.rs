@@ -8,6 +8,7 @@ use analyzers::At;
 use parquet::errors::ParquetError;
 
 use super::FORMAT;
+use super::units::Bytes;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -23,7 +24,9 @@ pub enum StoreError {
         "another agent is writing the fabric {fabric:?} to {dir}; stop it, or give this one another --name"
     )]
     Locked { dir: PathBuf, fabric: String },
-    #[error("another process is compacting the fabric {fabric:?} in {dir}; try again when it has finished")]
+    #[error(
+        "another process is compacting or copying the fabric {fabric:?} in {dir}; try again when it has finished"
+    )]
     Busy { dir: PathBuf, fabric: String },
     #[error(
         "{0:?} cannot name a fabric; use 1 to 64 letters, digits, '.', '-' and '_', and begin with a letter \
@@ -40,6 +43,22 @@ pub enum StoreError {
     NoReadings(u64),
     #[error("sweep {sweep} does not follow sweep {newest}, which the store already has")]
     Stale { sweep: u64, newest: u64 },
+    #[error(
+        "storing is paused: the disk of {dir} has {} free, and {} must stay free; make room, or limit the \
+         history with --keep",
+        Bytes(*free),
+        Bytes(*reserve)
+    )]
+    Paused { dir: PathBuf, free: u64, reserve: u64 },
+    #[error("{dir} has no rollup of {wanted}; it has {}", if known.is_empty() { "none".to_owned() } else { known.join(", ") })]
+    NoRollup { dir: PathBuf, wanted: String, known: Vec<String> },
+    #[error("{0} is the store itself; give --to another directory")]
+    CopyOntoItself(PathBuf),
+    #[error(
+        "{dir} has another history of the fabric {fabric:?}: its newest sweep, {sweep}, is not one of the \
+         source's; give --to a new directory"
+    )]
+    OtherHistory { dir: PathBuf, fabric: String, sweep: u64 },
     #[error("the work was stopped")]
     Stopped,
 }

@@ -24,7 +24,7 @@ use super::grid::Entry;
 use super::layout::Ids;
 use super::{FORMAT, Result, StoreError, disk};
 
-const FORMAT_KEY: &str = "madsweep.format";
+pub(super) const FORMAT_KEY: &str = "madsweep.format";
 /// `END:CRC` for each row group: the CRC-32 of the bytes from the end before up to this one.
 const CHECKSUMS_KEY: &str = "madsweep.checksums";
 
@@ -121,9 +121,14 @@ impl BatchWriter {
 
     /// Completes the file, if there is one, and makes it durable.
     pub fn finish(self, entries: Option<&[Entry]>) -> Result<Option<PathBuf>> {
+        self.finish_with(entries.map(Entry::footer))
+    }
+
+    /// As [`Self::finish`], with any one more pair in the footer.
+    pub fn finish_with(self, pair: Option<KeyValue>) -> Result<Option<PathBuf>> {
         let Some(mut writer) = self.writer else { return Ok(None) };
         end_group(&mut writer, 1).writing(&self.path)?;
-        let footer = writer.inner().footer().into_iter().chain(entries.map(Entry::footer));
+        let footer = writer.inner().footer().into_iter().chain(pair);
         footer.for_each(|pair| writer.append_key_value_metadata(pair));
         writer.into_inner().writing(&self.path)?.sync().writing(&self.path)?;
         Ok(Some(self.path))
@@ -198,6 +203,12 @@ impl Source {
             Statistics::Int64(values) => Some((*values.min_opt()?, *values.max_opt()?)),
             _ => None,
         }
+    }
+
+    /// The least and the greatest value of a 64-bit column in the whole file.
+    pub fn range(&self, column: &str) -> Option<(i64, i64)> {
+        let bounds = self.groups().filter_map(|group| self.bounds(group, column));
+        bounds.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
     }
 
     /// Whether a row group may have any of `wanted` in an unsigned column.

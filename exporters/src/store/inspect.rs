@@ -7,10 +7,10 @@ use analyzers::table;
 use arrow::array::RecordBatch;
 
 use super::file::Source;
-use super::layout::{self, Ids, Layout, Part, Table};
+use super::layout::{self, Ids, Layout, Part, Table, holds};
 use super::reader::time;
 use super::topology::Replay;
-use super::{Result, StoreError, sweeps};
+use super::{Result, StoreError, sweeps, totals};
 
 /// The fabric that is named, or else all that the store has.
 pub fn fabrics(dir: &Path, only: Option<&str>) -> Result<Vec<String>> {
@@ -55,7 +55,7 @@ pub fn info(dir: &Path, fabrics: &[String]) -> Result<RecordBatch> {
                 times_us: None,
             };
             for part in &parts {
-                totals.bytes += std::fs::metadata(&part.path).map_or(0, |file| file.len() as i64);
+                totals.bytes += part.bytes() as i64;
                 let Ok(source) = Source::open(&part.path).inspect_err(|error| tracing::warn!("{error}"))
                 else {
                     continue;
@@ -128,6 +128,12 @@ pub fn verify(dir: &Path, fabrics: &[String]) -> Result<Verified> {
             }
         }
         layout.checkpoints()?.iter().for_each(|&sweep| found.note(decode(&layout.checkpoint(sweep), false)));
+        found.note(totals::read(&layout.totals()).map(drop));
+        let set_aside = totals::set_aside(&layout.totals());
+        if set_aside.exists() {
+            let problem = "the agent could not read these totals, and began again from zero; delete the file";
+            found.problems.insert(set_aside, problem.to_owned());
+        }
         cross_check(&layout, committed, &mut found)?;
     }
     Ok(found)
@@ -145,6 +151,7 @@ fn decode(path: &Path, has_images: bool) -> Result<()> {
 fn cross_check(layout: &Layout, committed: u64, found: &mut Verified) -> Result<()> {
     let samples = layout.all_parts(Table::Ports(None))?;
     let oldest = samples.iter().map(|part| part.first).min().unwrap_or(u64::MAX);
+    let gaps = layout.gaps()?;
     let lacking = |table: Table, date, id: u64| {
         Err(StoreError::damaged(&layout.day(table, date), format!("a file is missing, with sweep {id}")))
     };
@@ -161,7 +168,7 @@ fn cross_check(layout: &Layout, committed: u64, found: &mut Verified) -> Result<
         let day: Vec<Part> = samples.iter().filter(|part| part.date == date).cloned().collect();
         let (mut replay, mut anchors) = (None, None);
         let visited = sweeps::visit(layout, date, oldest..=committed, |row| {
-            if !holds(&day, row.info.id) {
+            if !holds(&day, row.info.id) && !gaps.iter().any(|gap| gap.contains(&row.info.id)) {
                 found.note(lacking(Table::Ports(None), date, row.info.id));
             }
             if anchors.replace(row.anchors) != Some(row.anchors) {
@@ -171,8 +178,4 @@ fn cross_check(layout: &Layout, committed: u64, found: &mut Verified) -> Result<
         found.note(visited);
     }
     Ok(())
-}
-
-fn holds(parts: &[Part], id: u64) -> bool {
-    parts.get(parts.partition_point(|part| part.last < id)).is_some_and(|part| part.first <= id)
 }

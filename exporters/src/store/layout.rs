@@ -10,55 +10,11 @@ use jiff::civil::Date;
 use jiff::tz::Offset;
 
 use super::error::Context;
+pub(super) use super::tables::{Resolution, Table};
 use super::{Result, StoreError};
 
 /// Sweep ids.
 pub(super) type Ids = RangeInclusive<u64>;
-
-/// The seconds that a composite spans, or `None` for single sweeps.
-pub(super) type Resolution = Option<u32>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Table {
-    Ports(Resolution),
-    Lanes(Resolution),
-    Readings,
-    Topology,
-    GroupStats,
-    Sweeps,
-}
-
-impl Table {
-    /// The tables of a commit, in the order in which their files appear.
-    pub const COMMITTED: [Table; 6] = {
-        use Table::*;
-        [Topology, Readings, GroupStats, Lanes(None), Ports(None), Sweeps]
-    };
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Table::Ports(None) => "samples",
-            Table::Ports(Some(_)) => "rollups",
-            Table::Lanes(None) => "vl_samples",
-            Table::Lanes(Some(_)) => "vl_rollups",
-            Table::Readings => "readings",
-            Table::Topology => "topology",
-            Table::GroupStats => "group_stats",
-            Table::Sweeps => "sweeps",
-        }
-    }
-
-    pub fn has_deltas(self) -> bool {
-        matches!(self, Table::Ports(_) | Table::Lanes(_))
-    }
-
-    pub fn resolution(self) -> Resolution {
-        match self {
-            Table::Ports(resolution) | Table::Lanes(resolution) => resolution,
-            _ => None,
-        }
-    }
-}
 
 /// One file of a table.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,6 +29,16 @@ impl Part {
     pub fn overlaps(&self, ids: &Ids) -> bool {
         self.first <= *ids.end() && *ids.start() <= self.last
     }
+
+    /// A file that has gone has none.
+    pub fn bytes(&self) -> u64 {
+        fs::metadata(&self.path).map_or(0, |file| file.len())
+    }
+}
+
+/// Whether a sweep is within one of some files, which are in the order of their ids.
+pub(super) fn holds(parts: &[Part], id: u64) -> bool {
+    parts.get(parts.partition_point(|part| part.last < id)).is_some_and(|part| part.first <= id)
 }
 
 /// One fabric's share of a store.
@@ -109,6 +75,11 @@ impl Layout {
 
     pub fn state(&self) -> PathBuf {
         state_dir(&self.dir, &self.fabric)
+    }
+
+    /// Upkeep takes it alone, and copies share it.
+    pub fn upkeep_lock(&self) -> PathBuf {
+        self.state().join("upkeep.lock")
     }
 
     pub fn table(&self, table: Table) -> PathBuf {

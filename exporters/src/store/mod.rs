@@ -1,9 +1,12 @@
 //! The Parquet store, both ways. `docs/store.md` has the layout and the commit protocol.
 
+mod archive;
+mod consistency;
 mod copy;
 mod disk;
 mod error;
 mod file;
+mod forecast;
 mod grid;
 mod inspect;
 mod layout;
@@ -13,20 +16,29 @@ mod readings;
 mod resume;
 mod samples;
 mod seam;
+mod space;
 mod state;
 mod sweeps;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod topology;
+mod totals;
+mod units;
 mod upkeep;
 mod writer;
 
+pub use archive::{Copied, copy};
 pub use error::StoreError;
+pub use forecast::{Forecast, Load, forecast};
 pub use inspect::{Verified, fabrics, info, verify};
 pub use layout::state_dir;
 pub use reader::{Extent, Reader, Span};
 pub use resume::Resume;
-pub use upkeep::{Keep, Maintained, Policy, Rollup, maintain};
+pub use totals::{load_totals, save_totals};
+pub use upkeep::{
+    Keep, Maintained, Policy, Rollup, drop_rollup, maintain, maintain_as_agent, record_run, rollup_seconds,
+};
 pub use writer::Writer;
 
 /// The format that this release writes, and the newest that it reads.

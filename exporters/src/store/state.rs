@@ -1,16 +1,18 @@
 //! What a writer keeps under `_state`: its lock, its checkpoint, the sweep ids in use, and the files of
 //! the commit in progress.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
 
 use super::error::Context;
+use super::file::Source;
 use super::layout::{Layout, Table, partitions};
 use super::{Result, StoreError, disk};
 
+const RESERVATION: &str = "reservation";
 const CHECKPOINT: &str = "checkpoint-";
 /// The name of a commit's last file, before the first sweep id, while the others are being moved.
 const UNFINISHED: &str = "unfinished-";
@@ -30,15 +32,36 @@ impl Layout {
         partitions(&self.state(), CHECKPOINT)
     }
 
-    fn unfinished(&self) -> Result<Option<u64>> {
-        Ok(partitions(&self.staging(), UNFINISHED)?.first().copied())
+    /// The first sweep of the commit that is being moved into place, given the `newest` in `sweeps`.
+    fn unfinished(&self, newest: u64) -> Result<Option<u64>> {
+        // A copy by rsync keeps the markers of commits that have long since finished. A marker is its
+        // commit's last file of `sweeps`, so it is stale if that table has reached its sweeps.
+        let is_stale = |first: u64| {
+            let marker = Source::open(&self.staging().join(format!("{UNFINISHED}{first}")));
+            marker
+                .ok()
+                .and_then(|marker| marker.range("sweep"))
+                .is_some_and(|(_, last)| last as u64 <= newest)
+        };
+        Ok(partitions(&self.staging(), UNFINISHED)?.into_iter().find(|&first| !is_stale(first)))
+    }
+
+    fn newest_listed(&self) -> Result<u64> {
+        Ok(self.day_ends()?.last().map_or(0, |part| part.last))
     }
 
     /// The newest committed sweep, or 0.
     pub(super) fn committed(&self) -> Result<u64> {
-        let newest = self.day_ends()?.last().map_or(0, |part| part.last);
-        Ok(self.unfinished()?.map_or(newest, |first| newest.min(first.saturating_sub(1))))
+        let newest = self.newest_listed()?;
+        Ok(self.unfinished(newest)?.map_or(newest, |first| newest.min(first.saturating_sub(1))))
     }
+}
+
+/// The first unused id and the epoch.
+pub(super) fn reserved_in(layout: &Layout) -> Option<(u64, u64)> {
+    let text = fs::read_to_string(layout.state().join(RESERVATION)).ok()?;
+    let (next, epoch) = text.get(..41)?.split_once(' ')?;
+    next.parse().ok().zip(epoch.parse().ok())
 }
 
 /// The right to write one fabric's history.
@@ -62,18 +85,10 @@ impl State {
             let nearest = dir.ancestors().find(|each| each.exists()).unwrap_or(dir);
             rustix::fs::access(nearest, Access::WRITE_OK).map_err(std::io::Error::from).writing(nearest)?;
         }
-        let path = layout.state().join("reservation");
+        let path = layout.state().join(RESERVATION);
         let reservation = disk::open_or_create(&path)?;
         disk::sync_entry(&path)?;
         Ok(State { layout, _lock: lock, reservation })
-    }
-
-    /// The first unused id and the epoch.
-    pub fn reserved(&self) -> Option<(u64, u64)> {
-        let mut bytes = [0; 41];
-        self.reservation.read_exact_at(&mut bytes, 0).ok()?;
-        let (next, epoch) = str::from_utf8(&bytes).ok()?.split_once(' ')?;
-        next.parse().ok().zip(epoch.parse().ok())
     }
 
     pub fn reserve(&self, next: u64, epoch: u64) -> Result<()> {
@@ -104,7 +119,7 @@ impl State {
     /// Removes all that belongs to a commit that did not finish.
     pub fn recover(&self) -> Result<()> {
         let layout = &self.layout;
-        if let Some(first) = layout.unfinished()? {
+        if let Some(first) = layout.unfinished(layout.newest_listed()?)? {
             let checkpoints = layout.checkpoints()?.into_iter().filter(|&sweep| sweep >= first);
             let mut stray: Vec<PathBuf> = checkpoints.map(|sweep| layout.checkpoint(sweep)).collect();
             for table in layout.tables()? {

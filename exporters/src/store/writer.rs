@@ -16,10 +16,11 @@ use super::grid::{self, Entry, GridWriter, Order};
 use super::layout::{Layout, Table, date_of};
 use super::readings::{self, Recorded};
 use super::resume::Resume;
-use super::state::State;
+use super::space::Space;
+use super::state::{self, State};
 use super::sweeps::{self, Anchors};
 use super::topology::{self, Catalog};
-use super::{Result, StoreError, samples};
+use super::{Result, StoreError, consistency, samples};
 
 /// A second short of a minute, for the caller's tick.
 const COMMIT_AFTER: Duration = Duration::from_secs(59);
@@ -47,6 +48,8 @@ pub struct Writer {
     staged: Option<Staged>,
     /// A failed commit's files have yet to be removed.
     littered: bool,
+    /// The disk was too full for the last image.
+    is_paused: bool,
 }
 
 /// What the rows so far say, which the next need not repeat.
@@ -72,15 +75,15 @@ impl Writer {
         last_row()?;
         state.recover()?;
         let newest = layout.committed()?;
-        let ledger = match layout.checkpoints()?.pop() {
-            // An older one would count some traffic twice.
-            Some(sweep) if sweep >= newest => {
-                Ledger::resume(unless_damaged(readings::read_checkpoint(&layout.checkpoint(sweep)))?)
-            }
-            _ => Ledger::default(),
+        let consistency = consistency::check(layout, newest)?;
+        consistency.log(layout);
+        // Any other checkpoint would count some traffic twice, or not at all.
+        let ledger = match consistency.can_resume {
+            true => Ledger::resume(unless_damaged(readings::read_checkpoint(&layout.checkpoint(newest)))?),
+            false => Ledger::default(),
         };
-        let (reserved, epoch) = state.reserved().unwrap_or_default();
-        let next_sweep = reserved.max(newest.saturating_add(1));
+        let (reserved, epoch) = state::reserved_in(layout).unwrap_or_default();
+        let next_sweep = reserved.max(consistency.highest.saturating_add(1));
         let mut writer = Writer {
             epoch: last_row()?.map_or(epoch, |row| row.info.epoch.max(epoch)),
             state,
@@ -93,6 +96,7 @@ impl Writer {
             written: Written::default(),
             staged: None,
             littered: false,
+            is_paused: false,
         };
         writer.reserve(writer.epoch)?;
         Ok(writer)
@@ -119,17 +123,43 @@ impl Writer {
     /// Stores what `image` gained over the last one stored, and commits if that is due.
     ///
     /// An error loses the images since the last commit, but none of their traffic: the next image that is
-    /// stored has it.
+    /// stored has it. That holds for [`StoreError::Paused`] too, which loses only this image.
     pub fn append(&mut self, image: &Image) -> Result<()> {
         if image.info.id <= self.newest {
             return Err(StoreError::Stale { sweep: image.info.id, newest: self.newest });
         }
         self.used(image.info.id);
+        if let Err(error) = self.check_space(image.topology.len() * (1 + image.readings.vls.len())) {
+            return self.skip(image).and(Err(error));
+        }
         // No file spans two hours, so an hour's raw values need no file of the hour before.
         let hour = image.info.started.as_second().div_euclid(3600);
         let earlier = if self.written.hour == Some(hour) { Ok(()) } else { self.commit() };
         let staged = self.stage(image, hour).inspect_err(|_| self.roll_back());
         earlier.and(staged).and_then(|()| self.commit_if_due())
+    }
+
+    /// Fails if the disk is nearly full. `rows` counts a sweep's ports and virtual lanes.
+    pub(super) fn check_space(&mut self, rows: usize) -> Result<()> {
+        let dir = &self.state.layout.dir;
+        let space = Space::of(dir)?;
+        // A tenth more to resume, so that storing does not stop and start with each sweep.
+        let reserve = space.reserve(rows) + if self.is_paused { space.reserve(rows) / 10 } else { 0 };
+        self.is_paused = space.free < reserve;
+        if self.is_paused {
+            return Err(StoreError::Paused { dir: dir.clone(), free: space.free, reserve });
+        }
+        Ok(())
+    }
+
+    /// Leaves an image out. The next one that is stored has its traffic and its clears.
+    fn skip(&mut self, image: &Image) -> Result<()> {
+        let committed = self.commit();
+        self.ledger.expect(&image.restarts);
+        for restart in &image.restarts {
+            self.restarts.entry(restart.key).or_insert(*restart).absorb(restart);
+        }
+        committed.and(self.reserve(image.info.epoch))
     }
 
     fn stage(&mut self, live: &Image, hour: i64) -> Result<()> {

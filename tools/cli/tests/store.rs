@@ -184,3 +184,77 @@ fn the_store_commands_roll_up_name_damage_and_refuse_bad_input() {
     assert_eq!(verified.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&verified.stdout).contains(rollup.to_str().unwrap()));
 }
+
+/// What a command that succeeds writes to standard error.
+fn log_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let log = String::from_utf8_lossy(&output.stderr).into_owned();
+    assert!(output.status.success(), "{log}");
+    log
+}
+
+#[test]
+fn deletions_are_logged_and_a_rollup_goes_only_when_it_is_dropped() {
+    let site = Site::new();
+    succeeds(&mut site.agent("--count 5"));
+    let log = log_of(&mut site.command("store compact --keep 1ms --rollup 1d"));
+    assert!(log.contains("deleted 1 file(s) of samples") && log.contains("sweeps 1 to 5"), "{log}");
+    let log = log_of(&mut site.command("store compact --keep 1ms --rollup 1h"));
+    assert!(log.contains("madsweep store drop-rollup 1d"), "{log}");
+    assert_ne!(site.table("rollups", ["sweep"]).len(), 0);
+
+    assert!(fails(&mut site.command("store drop-rollup 7m"), 2).contains("divide a day"));
+    assert!(fails(&mut site.command("store drop-rollup 5m"), 1).contains("it has 1d"));
+    assert_eq!(rows(&mut site.command("store drop-rollup 1d"))[0]["removed_files"], 1);
+    assert_eq!(site.table("rollups", ["sweep"]).len(), 0);
+}
+
+#[test]
+fn damaged_totals_are_named_and_do_not_stop_the_agent() {
+    let site = Site::new();
+    let token = site.dir.path().join("token");
+    let serving = format!("--count 2 --listen 127.0.0.1:0 --token-file {}", token.display());
+    succeeds(&mut site.agent(&serving));
+    succeeds(&mut site.command("store verify"));
+    let totals = site.dir.path().join("_state/fabric=default/totals");
+    File::options().write(true).open(&totals).unwrap().set_len(100).unwrap();
+    let verified = site.command("store verify").output().unwrap();
+    assert_eq!(verified.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&verified.stdout).contains(totals.to_str().unwrap()));
+
+    assert!(log_of(&mut site.agent(&serving)).contains("the running totals start from zero"));
+    fs::remove_file(totals.with_extension("damaged")).unwrap();
+    site.assert_sums_intact();
+}
+
+#[test]
+fn a_copy_of_a_live_store_can_be_added_to_and_gone_on_from() {
+    let mut site = Site::new();
+    let archive = TempDir::new().unwrap();
+    let copy = format!("store copy --to {}", archive.path().display());
+    for round in 0..3 {
+        succeeds(&mut site.agent("--count 3"));
+        succeeds(&mut site.command("store compact"));
+        let mut agent = Running::start(&mut site.agent(""));
+        wait_until("a sweep is staged", || site.staged("sweeps"));
+        assert_ne!(rows(&mut site.command(&copy))[0]["copied_files"], 0, "round {round}");
+        assert!(agent.terminate().success());
+    }
+    site.dir = archive;
+    assert!(!log_of(&mut site.agent("--count 1")).contains("inconsistent"));
+    site.assert_sums_intact();
+}
+
+#[test]
+fn an_agent_on_an_inconsistent_copy_says_so_and_stores_null() {
+    let site = Site::new();
+    succeeds(&mut site.agent("--count 2"));
+    succeeds(&mut site.agent("--count 2"));
+    // A copy that reached `samples` before the last commit, and `sweeps` after it.
+    fs::remove_file(files(&site.dir.path().join("samples")).iter().max().unwrap()).unwrap();
+    let log = log_of(&mut site.agent("--count 1"));
+    assert!(log.contains("is inconsistent") && log.contains("stored as null"), "{log}");
+    let samples = site.table("samples", ["sweep", "interval_us"]);
+    let intervals: BTreeSet<i128> = samples.iter().filter(|row| row[0] == 5).map(|row| row[1]).collect();
+    assert_eq!(intervals, BTreeSet::from([0]));
+}

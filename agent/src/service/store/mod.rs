@@ -2,14 +2,16 @@
 
 pub(super) mod upkeep;
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 use analyzers::Image;
 use exporters::metrics::Metrics;
-use exporters::store::{StoreError, Writer};
+use exporters::store::{self, Load, Policy, StoreError, Writer};
 
-use super::Error;
 use super::feed::Consumer;
+use super::{Config, Error};
 use crate::api::Live;
 
 /// Shared by its feed's thread and a standby's, and never touched by the sweep's.
@@ -25,11 +27,50 @@ struct Open {
     writer: Writer,
     /// Since the last commit.
     failures: u64,
+    /// The disk is nearly full.
+    is_paused: bool,
+    growth: Growth,
+}
+
+/// Logs how fast the store will grow: at the first sweep, and again when the fabric has doubled.
+struct Growth {
+    dir: PathBuf,
+    fabric: String,
+    policy: Policy,
+    logged_ports: usize,
+}
+
+impl Growth {
+    fn log_if_due(&mut self, image: &Image) {
+        let ports = image.topology.len();
+        if ports <= 2 * self.logged_ports {
+            return;
+        }
+        self.logged_ports = ports;
+        let period = Duration::from_micros(image.info.period_us.unsigned_abs());
+        let load = Load { ports, lanes: image.readings.vls.len(), period };
+        match store::forecast(&self.dir, &self.fabric, &self.policy, load) {
+            Ok(forecast) => tracing::info!("{forecast}"),
+            Err(error) => tracing::warn!("cannot tell how fast the store will grow: {error}"),
+        }
+    }
 }
 
 impl Store {
-    pub fn new(writer: Writer, metrics: Arc<OnceLock<Arc<Metrics>>>, live: Option<Arc<Live>>) -> Store {
-        Store { open: Arc::new(Mutex::new(Some(Open { writer, failures: 0 }))), metrics, live }
+    pub fn new(
+        config: &Config,
+        writer: Writer,
+        metrics: Arc<OnceLock<Arc<Metrics>>>,
+        live: Option<Arc<Live>>,
+    ) -> Store {
+        let growth = Growth {
+            dir: config.store.clone().unwrap_or_default(),
+            fabric: config.name.clone(),
+            policy: config.policy.clone(),
+            logged_ports: 0,
+        };
+        let open = Open { writer, failures: 0, is_paused: false, growth };
+        Store { open: Arc::new(Mutex::new(Some(open))), metrics, live }
     }
 
     /// A writer that a panic interrupted is not used again.
@@ -51,19 +92,27 @@ impl Store {
 
     fn note(&self, work: impl FnOnce(&mut Open) -> Result<(), StoreError>) {
         _ = self.with(|open| {
-            work(open).inspect_err(|error| {
+            let result = work(open).inspect_err(|error| {
                 self.metrics.get().inspect(|metrics| metrics.store_failed());
                 open.failures += 1;
-                if open.failures.is_power_of_two() {
+                let pauses = matches!(error, StoreError::Paused { .. }) && !open.is_paused;
+                open.is_paused |= pauses;
+                if pauses || open.failures.is_power_of_two() {
                     tracing::error!("{error}; sweeping goes on, and what is stored next will cover the gap");
                 }
-            })
+            });
+            if let Some(metrics) = self.metrics.get() {
+                metrics.store_paused(open.is_paused);
+            }
+            result
         });
     }
 
     pub fn append(&self, image: &Image) {
-        self.note(|Open { writer, failures }| {
+        self.note(|Open { writer, failures, is_paused, growth }| {
+            growth.log_if_due(image);
             writer.append(image)?;
+            *is_paused = false;
             // Only a commit shows that the disk takes files again.
             if self.is_awaited() || *failures > 0 {
                 writer.commit()?;
@@ -87,7 +136,7 @@ impl Consumer for Store {
 
     fn finish(self) -> Result<(), Error> {
         let open = self.open.lock().map_err(|_| Error::Crashed("store"))?.take();
-        let Some(Open { writer, failures }) = open else { return Ok(()) };
+        let Some(Open { writer, failures, .. }) = open else { return Ok(()) };
         writer.close()?;
         if failures > 0 { Err(Error::Unstored) } else { Ok(()) }
     }

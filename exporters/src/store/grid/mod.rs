@@ -10,80 +10,17 @@ use std::fmt;
 
 use arrow::array::Int64Array;
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
-use mad_codec::Counter;
 use parquet::file::metadata::KeyValue;
 
 pub(super) use read::{Cells, Key, KeyIndex, Selection};
 pub(super) use write::{GridWriter, Order};
 
 use super::layout::{Ids, Table};
-
-/// A column's type on disk.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
-    Time,
-    Count,
-    Unsigned,
-    Byte,
-    Flag,
-    /// Text on disk, and a position in `Status::ALL` in memory.
-    Status,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Column {
-    pub name: &'static str,
-    pub kind: Kind,
-    pub nullable: bool,
-}
-
-pub(super) const PEAKS: [(&str, Counter); 2] =
-    [("peak_xmit_bytes_per_second", Counter::XmitBytes), ("peak_rcv_bytes_per_second", Counter::RcvBytes)];
-
-const fn required(name: &'static str, kind: Kind) -> Column {
-    Column { name, kind, nullable: false }
-}
-
-const fn nullable(name: &'static str, kind: Kind) -> Column {
-    Column { name, kind, nullable: true }
-}
-
-const KEYS: [Column; 4] = [
-    required("ts", Kind::Time),
-    required("sweep", Kind::Count),
-    required("guid", Kind::Unsigned),
-    required("port", Kind::Byte),
-];
-
-/// The columns that [`analyzers::Samples`] fills, in its order.
-pub(super) fn sample_columns() -> impl Iterator<Item = Column> {
-    let fixed = [
-        required("status", Kind::Status),
-        nullable("interval_us", Kind::Count),
-        required("cleared", Kind::Count),
-        required("saturated", Kind::Count),
-        required("unexpected_clear", Kind::Flag),
-        required("clear_failed", Kind::Flag),
-        nullable("link_quality", Kind::Byte),
-    ];
-    fixed.into_iter().chain(Counter::ALL.map(|counter| nullable(counter.name(), Kind::Count)))
-}
+pub(super) use super::tables::{Column, Kind, sample_columns};
 
 /// The columns of `readings`, or of a table of deltas.
 pub(super) fn columns(table: Table) -> Vec<Column> {
-    let mut columns = KEYS.to_vec();
-    if table == Table::Readings {
-        columns.extend([nullable("vl", Kind::Byte), required("narrow", Kind::Count)]);
-        columns.extend(Counter::ALL.map(|counter| nullable(counter.raw_name(), Kind::Unsigned)));
-        return columns;
-    }
-    columns.extend(matches!(table, Table::Lanes(_)).then_some(required("vl", Kind::Byte)));
-    columns.extend(sample_columns());
-    if table.resolution().is_some() {
-        columns.extend([required("last_sweep", Kind::Count), required("missed_sweeps", Kind::Count)]);
-        columns.extend(PEAKS.map(|(name, _)| nullable(name, Kind::Count)));
-    }
-    columns
+    table.columns()
 }
 
 /// A sweep or a composite that a file holds. The footer lists them.

@@ -10,7 +10,7 @@ use mad_codec::CounterSet;
 use super::*;
 use crate::store::disk::FAULT;
 
-fn with_fault<T>(fault: impl FnMut() -> io::Result<()> + 'static, work: impl FnOnce() -> T) -> T {
+pub(super) fn with_fault<T>(fault: impl FnMut() -> io::Result<()> + 'static, work: impl FnOnce() -> T) -> T {
     FAULT.set(Some(Box::new(fault)));
     let result = work();
     FAULT.set(None);
@@ -18,13 +18,13 @@ fn with_fault<T>(fault: impl FnMut() -> io::Result<()> + 'static, work: impl FnO
 }
 
 /// Every name in a tree.
-fn tree(dir: &Path) -> Vec<PathBuf> {
+pub(super) fn tree(dir: &Path) -> Vec<PathBuf> {
     let inside = fs::read_dir(dir).into_iter().flatten().map(|entry| entry.unwrap().path());
     inside.flat_map(|path| if path.is_dir() { tree(&path) } else { vec![path] }).collect()
 }
 
 /// The store as `kill -9` would leave it at each step of `work` that added, moved or removed a file.
-fn crashes(dir: &TempDir, work: impl FnOnce()) -> Vec<TempDir> {
+pub(super) fn crashes(dir: &TempDir, work: impl FnOnce()) -> Vec<TempDir> {
     let (copies, dir, mut seen) = (Rc::new(RefCell::new(Vec::new())), dir.path().to_owned(), Vec::new());
     let kept = Rc::clone(&copies);
     let copy = move || {
@@ -38,12 +38,12 @@ fn crashes(dir: &TempDir, work: impl FnOnce()) -> Vec<TempDir> {
 }
 
 /// The rows that a program sees which reads every `*.parquet` of a table.
-fn rows_by_glob(dir: &TempDir, table: &str) -> i64 {
+pub(super) fn rows_by_glob(dir: &TempDir, table: &str) -> i64 {
     let rows = |path: &PathBuf| file::Source::open(path).unwrap().metadata.file_metadata().num_rows();
     tree(&dir.path().join(table)).iter().map(rows).sum()
 }
 
-fn rows_of(images: &[Image]) -> i64 {
+pub(super) fn rows_of(images: &[Image]) -> i64 {
     images.iter().map(|image| image.topology.len() as i64).sum()
 }
 

@@ -1,7 +1,10 @@
 //! The store against a made-up fabric whose true counters are known.
 
+mod clock;
+mod copies;
 mod faults;
 mod format;
+mod limits;
 mod round_trip;
 mod upkeep;
 mod world;
@@ -117,4 +120,9 @@ fn copy_of(dir: impl AsRef<Path>) -> TempDir {
     let copy = TempDir::new().unwrap();
     copy_tree(dir.as_ref(), copy.path());
     copy
+}
+
+/// The size of every file in a store.
+fn bytes_in(dir: &TempDir) -> u64 {
+    faults::tree(dir.path()).iter().map(|path| fs::metadata(path).unwrap().len()).sum()
 }

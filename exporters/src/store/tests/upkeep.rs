@@ -87,8 +87,10 @@ fn an_image_is_found_at_whatever_resolution_remains() {
     }
     assert!(matches!(image_at(&dir, At::Sweep(72)), Err(StoreError::NoImage { .. })));
     reader(&dir).readings(&image_at(&dir, At::Sweep(244)).unwrap()).unwrap();
-    for table in [Table::Sweeps, Table::Topology, Table::Readings, Table::GroupStats] {
-        assert_eq!(writer.state.layout.dates(table).unwrap().len(), 3, "{table:?}");
+    for (table, days) in
+        [(Table::Sweeps, 3), (Table::Topology, 3), (Table::Readings, 1), (Table::GroupStats, 1)]
+    {
+        assert_eq!(writer.state.layout.dates(table).unwrap().len(), days, "{table:?}");
     }
     assert_eq!(problems(&dir), []);
 }
@@ -100,10 +102,7 @@ fn a_size_limit_removes_the_oldest_and_never_the_newest() {
     world.step = SignedDuration::from_mins(20);
     let live = record(&mut writer, &mut world, 19, 3);
     run_upkeep(&dir, &Policy::default(), Timestamp::MAX).unwrap();
-    let bytes = || {
-        let all = [Table::Ports(None), Table::Lanes(None)].map(|table| files(&dir, table)).concat();
-        all.iter().map(|path| fs::metadata(path).unwrap().len()).sum::<u64>()
-    };
+    let bytes = || bytes_in(&dir);
     let limit = bytes() - 1;
     run_upkeep(&dir, &policy(Some(&format!("{limit}B")), &[]), world.now).unwrap();
     assert!(bytes() <= limit);

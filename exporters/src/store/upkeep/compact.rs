@@ -12,7 +12,7 @@ use crate::store::file::{BatchWriter, Source};
 use crate::store::grid::{self, Entry, GridWriter, Order};
 use crate::store::layout::{Part, Table};
 
-const WORK: &str = "compacted";
+pub(super) const WORK: &str = "compacted";
 /// A minute's worth at one a second, with room for a few that were dropped. More would compress little
 /// better, and make one image dearer to read.
 const LEAST_IMAGES: usize = 50;
@@ -28,9 +28,10 @@ struct Run {
 impl Job<'_> {
     pub(super) fn compact(&mut self) -> Result<()> {
         for table in self.layout.tables()? {
-            match table {
-                Table::Ports(_) | Table::Lanes(_) => self.reorder(table)?,
-                _ => self.join_days(table)?,
+            if table.has_deltas() {
+                self.reorder(table)?;
+            } else {
+                self.join_days(table)?;
             }
         }
         Ok(())

@@ -3,23 +3,30 @@
 //! Each step puts one whole file in place or removes one, and leaves a store that reads right, so the
 //! work can be killed at any moment.
 
+mod allowance;
 mod compact;
 mod policy;
+mod removal;
 mod retention;
 mod rollup;
+mod support;
 mod transpose;
 
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use jiff::Timestamp;
 
-pub use policy::{Keep, Policy, Rollup};
+pub use policy::{Keep, Policy, Rollup, rollup_seconds};
 
+use self::allowance::Allowance;
+use self::removal::Removal;
 use super::error::Context;
 use super::file::Source;
 use super::layout::{Layout, Part, Table};
+use super::units::{Bytes, Length};
 use super::{Result, StoreError, disk};
 
 /// By this long after a moment, a running agent has committed the sweeps before it.
@@ -35,9 +42,14 @@ pub struct Maintained {
     pub removed_bytes: u64,
     /// The damaged files that it met, which it left alone.
     pub damaged: Vec<StoreError>,
+    /// Some history is past its age, and stays because the agent has not run long enough to delete it.
+    pub held_back: bool,
+    /// A warning for each rollup that the store has and the policy does not name. It is left alone.
+    pub unconfigured: Vec<String>,
 }
 
-/// Does all the work that is due on one fabric's history, or as much as it can until `stop` is set.
+/// Does all the work that is due on one fabric's history, or as much as it can until `stop` is set. It
+/// trusts `now`.
 pub fn maintain(
     dir: &Path,
     fabric: &str,
@@ -45,27 +57,68 @@ pub fn maintain(
     now: Timestamp,
     stop: &AtomicBool,
 ) -> Result<Maintained> {
-    let layout = Layout::existing(dir, Some(fabric))?;
-    let scratch = layout.state().join("scratch");
-    disk::make_dir(&scratch)?;
-    let Some(_lock) = disk::lock(&layout.state().join("upkeep.lock"))? else {
-        return Err(StoreError::Busy { dir: layout.dir, fabric: layout.fabric });
+    Job::begin(dir, fabric, policy, now, stop)?.run()
+}
+
+/// As [`maintain`], but after a jump of the clock or a long gap it ages out at most ten times as much
+/// history as the agent has since run. `ran` is the time since the agent's start or its last call, by the
+/// monotonic clock.
+pub fn maintain_as_agent(
+    dir: &Path,
+    fabric: &str,
+    policy: &Policy,
+    now: Timestamp,
+    ran: Duration,
+    stop: &AtomicBool,
+) -> Result<Maintained> {
+    let mut job = Job::begin(dir, fabric, policy, now, stop)?;
+    let allowance = match Allowance::update(&job.layout, now, ran) {
+        Ok(allowance) => allowance,
+        // On a full disk the size limits must still make room.
+        Err(error) => {
+            let policy = policy.without_ages();
+            Job { policy: &policy, ..job }.run()?;
+            return Err(error);
+        }
     };
-    let committed = layout.committed()?;
-    // Retention goes by files' names, so it would not notice.
-    if let Some(Err(error @ StoreError::NewerFormat { .. })) =
-        layout.day_ends()?.pop().map(|part| Source::open(&part.path))
+    if let Some(expected) = allowance.expected
+        && *policy != policy.without_ages()
     {
-        return Err(error);
+        tracing::warn!(
+            "the clock reads {now:.0}, and the store was last kept at {expected:.0}; in case the clock is \
+             wrong, age limits now delete at most ten times as much history as the agent runs"
+        );
     }
-    let mut job = Job { layout, scratch, policy, now, stop, committed, done: Maintained::default() };
-    // Each step runs whatever became of the one before: on a full disk only the last can succeed.
-    let steps = [Job::clean, Job::roll_up, Job::compact, Job::clean, Job::retain];
-    let results = steps.map(|step| job.go_on().and_then(|()| step(&mut job)));
-    match results.into_iter().collect() {
-        Ok(()) | Err(StoreError::Stopped) => Ok(job.done),
-        Err(error) => Err(error),
+    job.allowance = Some(allowance);
+    job.run()
+}
+
+/// Counts the time that an agent ran after its last [`maintain_as_agent`].
+pub fn record_run(dir: &Path, fabric: &str, now: Timestamp, ran: Duration) -> Result<()> {
+    let layout = Layout::existing(dir, Some(fabric))?;
+    let _lock = lock(&layout)?;
+    Allowance::update(&layout, now, ran).map(drop)
+}
+
+/// Deletes the rollup of `seconds`, and the rows of other tables that only it needed.
+pub fn drop_rollup(dir: &Path, fabric: &str, seconds: u32) -> Result<Maintained> {
+    let policy = Policy::default();
+    let stop = AtomicBool::new(false);
+    let mut job = Job::begin(dir, fabric, &policy, Timestamp::now(), &stop)?;
+    let known: Vec<u32> = job.layout.resolutions()?.into_iter().flatten().collect();
+    if !known.contains(&seconds) {
+        let name = |seconds: u32| Length::of_seconds(seconds).to_string();
+        let known = known.into_iter().map(name).collect();
+        return Err(StoreError::NoRollup { dir: dir.to_owned(), wanted: name(seconds), known });
     }
+    let dropped = job.drop_rollup(seconds);
+    job.log_removals();
+    dropped.map(|()| job.done)
+}
+
+fn lock(layout: &Layout) -> Result<File> {
+    let lock = disk::lock(&layout.upkeep_lock())?;
+    lock.ok_or_else(|| StoreError::Busy { dir: layout.dir.clone(), fabric: layout.fabric.clone() })
 }
 
 struct Job<'a> {
@@ -76,10 +129,85 @@ struct Job<'a> {
     stop: &'a AtomicBool,
     /// Files past this sweep are the writer's.
     committed: u64,
+    /// `None` if the clock is trusted.
+    allowance: Option<Allowance>,
+    removals: Vec<Removal>,
     done: Maintained,
+    _lock: File,
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    fn begin(
+        dir: &Path,
+        fabric: &str,
+        policy: &'a Policy,
+        now: Timestamp,
+        stop: &'a AtomicBool,
+    ) -> Result<Job<'a>> {
+        let layout = Layout::existing(dir, Some(fabric))?;
+        let scratch = layout.state().join("scratch");
+        disk::make_dir(&scratch)?;
+        let _lock = lock(&layout)?;
+        let committed = layout.committed()?;
+        // Retention goes by files' names, so it would not notice.
+        if let Some(Err(error @ StoreError::NewerFormat { .. })) =
+            layout.day_ends()?.pop().map(|part| Source::open(&part.path))
+        {
+            return Err(error);
+        }
+        let done = Maintained::default();
+        Ok(Job {
+            layout,
+            scratch,
+            policy,
+            now,
+            stop,
+            committed,
+            allowance: None,
+            removals: Vec::new(),
+            done,
+            _lock,
+        })
+    }
+
+    fn run(mut self) -> Result<Maintained> {
+        // Each step runs whatever became of the one before: on a full disk only retention can succeed.
+        let steps = [Job::clean, Job::roll_up, Job::compact, Job::clean, Job::retain, Job::find_unconfigured];
+        let results = steps.map(|step| self.go_on().and_then(|()| step(&mut self)));
+        self.log_removals();
+        match results.into_iter().collect() {
+            Ok(()) | Err(StoreError::Stopped) => Ok(self.done),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn log_removals(&self) {
+        for removal in &self.removals {
+            tracing::info!("fabric {}: {removal}", self.layout.fabric);
+        }
+    }
+
+    fn find_unconfigured(&mut self) -> Result<()> {
+        let levels = self.policy.levels();
+        for seconds in self.layout.resolutions()?.into_iter().flatten() {
+            if levels.iter().any(|level| level.0 == Some(seconds)) {
+                continue;
+            }
+            let mut parts = self.layout.all_parts(Table::Ports(Some(seconds)))?;
+            parts.extend(self.layout.all_parts(Table::Lanes(Some(seconds)))?);
+            let length = Length::of_seconds(seconds);
+            self.done.unconfigured.push(format!(
+                "the store has {} of a rollup of {length} that is not configured, so no limit applies to it; \
+                 give --rollup {length}, or delete it with `madsweep store drop-rollup {length} --store {} \
+                 --name {}`",
+                Bytes(parts.iter().map(Part::bytes).sum()),
+                self.layout.dir.display(),
+                self.layout.fabric,
+            ));
+        }
+        Ok(())
+    }
+
     fn go_on(&self) -> Result<()> {
         if self.stop.load(Ordering::Relaxed) { Err(StoreError::Stopped) } else { Ok(()) }
     }
@@ -87,9 +215,7 @@ impl Job<'_> {
     /// Removes what an interrupted step left behind.
     fn clean(&mut self) -> Result<()> {
         for table in self.layout.tables()? {
-            for date in self.layout.dates(table)? {
-                self.layout.survey(table, date)?.1.iter().try_for_each(|part| disk::remove(&part.path))?;
-            }
+            disk::remove_replaced(&self.layout, table)?;
         }
         disk::empty(&self.scratch)
     }
@@ -138,6 +264,13 @@ impl Job<'_> {
     /// The sweep that some work has reached. Losing it costs only a second look at the files.
     fn mark(&self, work: &str, table: Table) -> u64 {
         fs::read_to_string(self.mark_path(work, table)).ok().and_then(|text| text.parse().ok()).unwrap_or(0)
+    }
+
+    fn forget_marks(&self, table: Table) -> Result<()> {
+        for work in [compact::WORK, rollup::WORK] {
+            disk::remove(&self.mark_path(work, table))?;
+        }
+        Ok(())
     }
 
     fn set_mark(&self, work: &str, table: Table, sweep: u64) -> Result<()> {

@@ -34,8 +34,17 @@ impl Policy {
         Ok(Policy { samples, rollups, eager: false })
     }
 
+    pub(super) fn without_ages(&self) -> Policy {
+        let mut policy = self.clone();
+        policy.samples.age = None;
+        for rollup in &mut policy.rollups {
+            rollup.keep.age = None;
+        }
+        policy
+    }
+
     /// Single sweeps, then each rollup.
-    pub(super) fn levels(&self) -> Vec<(Option<u32>, Keep)> {
+    pub(in crate::store) fn levels(&self) -> Vec<(Option<u32>, Keep)> {
         let rollups = self.rollups.iter().map(|rollup| (Some(rollup.seconds), rollup.keep));
         [(None, self.samples)].into_iter().chain(rollups).collect()
     }
@@ -44,8 +53,8 @@ impl Policy {
 /// The limits of one resolution. Parses from `7d`, `500GB` or `7d,500GB`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Keep {
-    pub(super) age: Option<SignedDuration>,
-    pub(super) bytes: Option<u64>,
+    pub(in crate::store) age: Option<SignedDuration>,
+    pub(in crate::store) bytes: Option<u64>,
 }
 
 impl FromStr for Keep {
@@ -82,12 +91,18 @@ impl FromStr for Rollup {
     fn from_str(text: &str) -> Result<Rollup, String> {
         let (resolution, keep) =
             text.split_once('=').map_or((text, None), |(left, right)| (left, Some(right)));
-        let fits = |span: &SignedDuration| span.subsec_nanos() == 0 && DAY_SECONDS % span.as_secs() == 0;
-        let span = duration(resolution.trim()).filter(fits).ok_or_else(|| {
-            format!("{resolution:?} is not a resolution; give whole seconds that divide a day, as in 5m or 1h=365d")
-        })?;
-        Ok(Rollup { seconds: span.as_secs() as u32, keep: keep.map_or(Ok(Keep::default()), str::parse)? })
+        let seconds = rollup_seconds(resolution)?;
+        Ok(Rollup { seconds, keep: keep.map_or(Ok(Keep::default()), str::parse)? })
     }
+}
+
+/// Parses the length of a rollup, such as `5m`.
+pub fn rollup_seconds(text: &str) -> Result<u32, String> {
+    let fits = |span: &SignedDuration| span.subsec_nanos() == 0 && DAY_SECONDS % span.as_secs() == 0;
+    let span = duration(text.trim()).filter(fits).ok_or_else(|| {
+        format!("{text:?} is not a resolution; give whole seconds that divide a day, as in 5m or 1h")
+    })?;
+    Ok(span.as_secs() as u32)
 }
 
 fn duration(text: &str) -> Option<SignedDuration> {

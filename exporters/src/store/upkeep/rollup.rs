@@ -1,20 +1,23 @@
 //! Merges the sweeps of each period into one composite.
 
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 use analyzers::Status;
 use arrow::array::Int64Array;
 use arrow::buffer::ScalarBuffer;
+use jiff::civil::Date;
 
 use super::{Job, period};
 use crate::store::file::Source;
 use crate::store::grid::{
-    self, Builder, Cells, Column, Entry, GridWriter, KeyIndex, Order, PEAKS, Selection, repeat,
+    self, Builder, Cells, Column, Entry, GridWriter, KeyIndex, Order, Selection, repeat,
 };
 use crate::store::layout::{Ids, Part, Resolution, Table};
-use crate::store::{Result, disk};
+use crate::store::tables::Fold;
+use crate::store::{Result, disk, sweeps};
 
-const WORK: &str = "made";
+pub(super) const WORK: &str = "made";
 const MOST_IN_A_FILE: usize = 60;
 
 impl Job<'_> {
@@ -28,10 +31,11 @@ impl Job<'_> {
         let levels = self.policy.levels();
         levels
             .windows(2)
-            .try_for_each(|pair| pair[1].0.map_or(Ok(()), |seconds| self.roll(pair[0].0, seconds)))
+            .try_for_each(|pair| pair[1].0.map_or(Ok(()), |seconds| self.roll(pair[0].0, seconds, false)))
     }
 
-    fn roll(&mut self, from: Resolution, seconds: u32) -> Result<()> {
+    /// Makes the composites of each period that is over, and with `early` of the open one too.
+    pub(super) fn roll(&mut self, from: Resolution, seconds: u32, early: bool) -> Result<()> {
         let done = self.rolled_up(seconds)?;
         // The lanes' file comes first, so a crash can leave it alone.
         self.parts_after(Table::Lanes(Some(seconds)), done)?
@@ -49,7 +53,8 @@ impl Job<'_> {
                     self.unless_damaged(listed)?.into_iter().flatten().filter(|entry| entry.first > done),
                 );
             }
-            if day.last() == pending.last()
+            if !early
+                && day.last() == pending.last()
                 && let Some(open) = entries.chunk_by(same_period).next_back()
                 && !self.is_over(open[0].ts_us, seconds)
             {
@@ -64,13 +69,18 @@ impl Job<'_> {
             entries.retain(sound);
             let whole = |merged: &[Entry]| Entry { last: merged[merged.len() - 1].last, ..merged[0] };
             let composites: Vec<Entry> = entries.chunk_by(same_period).map(whole).collect();
-            for composites in composites.chunks(MOST_IN_A_FILE) {
+            let mut lost = self.lost_sweeps(day[0].date, done, &entries, from, seconds)?;
+            let lost: Vec<i64> = composites
+                .iter()
+                .map(|entry| lost.remove(&period(entry.ts_us, seconds)).unwrap_or(0))
+                .collect();
+            for (composites, lost) in composites.chunks(MOST_IN_A_FILE).zip(lost.chunks(MOST_IN_A_FILE)) {
                 let (first, last) = Entry::ids(composites).into_inner();
                 for (table, inputs) in
                     [Table::Lanes(Some(seconds)), Table::Ports(Some(seconds))].into_iter().zip(&inputs)
                 {
                     if inputs.iter().any(|part| part.overlaps(&(first..=last))) {
-                        let staged = self.write_composites(table, from, inputs, composites)?;
+                        let staged = self.write_composites(table, from, inputs, composites, lost)?;
                         self.replace(&staged, &self.layout.part(table, day[0].date, first, last), &[])?;
                     }
                 }
@@ -79,6 +89,35 @@ impl Job<'_> {
             }
         }
         Ok(())
+    }
+
+    /// For each period of `seconds`, the day's sweeps after `done` that `entries` lack, because their file
+    /// was damaged or deleted.
+    fn lost_sweeps(
+        &mut self,
+        date: Date,
+        done: u64,
+        entries: &[Entry],
+        from: Resolution,
+        seconds: u32,
+    ) -> Result<HashMap<i64, i64>> {
+        let mut lost = HashMap::new();
+        if entries.is_empty() {
+            return Ok(lost);
+        }
+        // A finer composite has already counted what its own period lost.
+        let place = |id: u64, ts_us: i64| from.map_or(id as i64, |finer| period(ts_us, finer));
+        let present: HashSet<i64> = entries.iter().map(|entry| place(entry.first, entry.ts_us)).collect();
+        // Later sweeps may be on their way into the finer rollup.
+        let last = from.map_or(Ok(self.committed), |finer| self.rolled_up(finer))?;
+        let visited = sweeps::visit(&self.layout, date, done + 1..=last, |row| {
+            let ts_us = row.info.started.as_microsecond();
+            if !present.contains(&place(row.info.id, ts_us)) {
+                *lost.entry(period(ts_us, seconds)).or_default() += 1;
+            }
+        });
+        self.unless_damaged(visited)?;
+        Ok(lost)
     }
 
     /// The files that have any of `ids` and match their checksums.
@@ -98,10 +137,11 @@ impl Job<'_> {
         from: Resolution,
         inputs: &[Part],
         composites: &[Entry],
+        lost: &[i64],
     ) -> Result<PathBuf> {
         let columns = grid::columns(table);
         let mut file = GridWriter::create(&self.scratch.join("rollup"), &columns, Order::Sweep)?;
-        for entry in composites {
+        for (entry, &lost) in composites.iter().zip(lost) {
             let mut composite =
                 Composite { index: KeyIndex::default(), values: vec![Builder::default(); columns.len()] };
             for part in inputs.iter().filter(|part| part.overlaps(&(entry.first..=entry.last))) {
@@ -110,7 +150,7 @@ impl Job<'_> {
                     composite.add(&columns, &selection?, from)?;
                 }
             }
-            file.write(composite.finish(&columns, entry))?;
+            file.write(composite.finish(&columns, entry, lost))?;
             // Or it would stay in memory beside the next.
             file.forget();
         }
@@ -133,19 +173,16 @@ impl Composite {
             selection.rows.iter().map(|&row| (row, self.index.position(selection.key(row)))).collect();
         let rows = self.index.keys.len();
         for (column, values) in columns.iter().zip(&mut self.values) {
-            let fold: fn(i64, i64) -> i64 = match column.name {
-                "ts" | "sweep" | "last_sweep" | "guid" | "port" | "vl" => continue,
-                "status" => worse,
-                "cleared" | "saturated" | "unexpected_clear" | "clear_failed" => |a, b| a | b,
-                "link_quality" => i64::min,
-                name if PEAKS.iter().any(|peak| peak.0 == name) => i64::max,
-                _ => i64::saturating_add,
+            let fold: fn(i64, i64) -> i64 = match column.fold {
+                Fold::Key | Fold::NotRolledUp => continue,
+                Fold::Sum | Fold::MissedSweeps => i64::saturating_add,
+                Fold::AnyBit => |a, b| a | b,
+                Fold::Lowest => i64::min,
+                Fold::PeakRate(_) => i64::max,
+                Fold::WorstStatus => worse,
             };
-            let cells = if from.is_some() {
-                selection.cells(column.name)?
-            } else {
-                of_sweeps(selection, column.name)?
-            };
+            let cells =
+                if from.is_some() { selection.cells(column.name)? } else { of_sweeps(selection, column)? };
             if cells.is_null() {
                 continue;
             }
@@ -158,7 +195,8 @@ impl Composite {
         Ok(())
     }
 
-    fn finish(self, columns: &[Column], entry: &Entry) -> Vec<Int64Array> {
+    /// `lost` counts the period's sweeps that were not there to be added.
+    fn finish(self, columns: &[Column], entry: &Entry, lost: i64) -> Vec<Int64Array> {
         let keys = self.index.into_keys();
         let zeros = ScalarBuffer::from(vec![0; keys.len()]);
         let column = |(column, values): (&Column, Builder)| match column.name {
@@ -168,6 +206,7 @@ impl Composite {
             "guid" => keys.iter().map(|(key, _)| key.guid.0 as i64).collect(),
             "port" => keys.iter().map(|(key, _)| i64::from(key.port)).collect(),
             "vl" => keys.iter().map(|(_, vl)| vl.map(i64::from)).collect(),
+            _ if column.fold == Fold::MissedSweeps => values.finish(&zeros).unary(|missed| missed + lost),
             _ => values.finish(&zeros),
         };
         columns.iter().zip(self.values).map(column).collect()
@@ -175,17 +214,17 @@ impl Composite {
 }
 
 /// A composite's column as single sweeps give it.
-fn of_sweeps(selection: &Selection<'_>, name: &str) -> Result<Cells> {
+fn of_sweeps(selection: &Selection<'_>, column: &Column) -> Result<Cells> {
     let first = selection.rows.first().copied().unwrap_or(0);
     let rows = first..selection.rows.last().map_or(0, |last| last + 1);
-    if name == "missed_sweeps" {
+    if column.fold == Fold::MissedSweeps {
         let status = selection.cells("status")?;
         return Ok(Cells::Each(
             first,
             rows.map(|row| i64::from(status.get(row) != Some(Status::Ok as i64))).collect(),
         ));
     }
-    let Some((_, counter)) = PEAKS.iter().find(|peak| peak.0 == name) else { return selection.cells(name) };
+    let Fold::PeakRate(counter) = column.fold else { return selection.cells(column.name) };
     let (bytes, intervals) = (selection.cells(counter.name())?, selection.cells("interval_us")?);
     Ok(Cells::Each(
         first,

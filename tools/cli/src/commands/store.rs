@@ -1,11 +1,11 @@
 //! `madsweep store`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
 use analyzers::table::Table;
 use anyhow::{Result, bail};
-use exporters::store::{self, Keep, Policy, Rollup};
+use exporters::store::{self, Keep, Policy, Rollup, StoreError};
 use jiff::Timestamp;
 
 use crate::render::{self, Format};
@@ -29,6 +29,22 @@ enum Command {
         target: Target,
         #[command(flatten)]
         policy: PolicyArgs,
+    },
+    /// Make a consistent copy of a live store; run again, add what is new, so that the copy is an archive
+    Copy {
+        #[command(flatten)]
+        target: Target,
+        /// The copy's directory, which is made if need be. No history is ever deleted from it
+        #[arg(long, value_name = "DIR")]
+        to: PathBuf,
+    },
+    /// Delete one rollup whole
+    DropRollup {
+        /// The rollup's length, as in 5m
+        #[arg(value_name = "LENGTH", value_parser = store::rollup_seconds)]
+        seconds: u32,
+        #[command(flatten)]
+        target: Target,
     },
 }
 
@@ -74,6 +90,8 @@ pub fn run(args: Args) -> Result<()> {
         }
         Command::Verify(target) => verify(&target),
         Command::Compact { target, policy } => compact(&target, policy.policy()?),
+        Command::Copy { target, to } => copy(&target, &to),
+        Command::DropRollup { seconds, target } => drop_rollup(&target, seconds),
     }
 }
 
@@ -93,12 +111,17 @@ fn verify(target: &Target) -> Result<()> {
 }
 
 fn compact(target: &Target, mut policy: Policy) -> Result<()> {
+    // Without any flag the command only compacts, and says nothing of which rollups there should be.
+    let has_flags = policy != Policy::default();
     policy.eager = true;
     let mut rows = Vec::new();
     for fabric in target.fabrics()? {
         let done =
             store::maintain(&target.store, &fabric, &policy, Timestamp::now(), &AtomicBool::new(false))?;
         done.damaged.iter().for_each(|error| tracing::warn!("{}", text::safe(&error.to_string())));
+        for warning in done.unconfigured.iter().filter(|_| has_flags) {
+            tracing::warn!("{}", text::safe(warning));
+        }
         rows.push((fabric, done));
     }
     let table = Table::new(&rows)
@@ -108,6 +131,50 @@ fn compact(target: &Target, mut policy: Policy) -> Result<()> {
         .column("removed_files", |row| row.1.removed_files)
         .column("removed_bytes", |row| row.1.removed_bytes as i64)
         .column("damaged_files", |row| row.1.damaged.len())
+        .finish();
+    render::print(&table, target.format)
+}
+
+fn copy(target: &Target, to: &Path) -> Result<()> {
+    let mut rows = Vec::new();
+    for fabric in target.fabrics()? {
+        let done = store::copy(&target.store, &fabric, to)?;
+        for error in &done.damaged {
+            tracing::warn!("{}", text::safe(&error.to_string()));
+        }
+        rows.push((fabric, done));
+    }
+    let table = Table::new(&rows)
+        .column("fabric", |row| row.0.as_str())
+        .column("copied_files", |row| row.1.files)
+        .column("copied_bytes", |row| row.1.bytes as i64)
+        .column("last_sweep", |row| row.1.last_sweep.map(|sweep| sweep as i64))
+        .column("damaged_files", |row| row.1.damaged.len())
+        .finish();
+    render::print(&table, target.format)?;
+    if rows.iter().any(|row| !row.1.damaged.is_empty()) {
+        bail!("the copy lacks the damaged files above, and has all the others");
+    }
+    Ok(())
+}
+
+/// A fabric without the rollup is passed over, unless no fabric has it.
+fn drop_rollup(target: &Target, seconds: u32) -> Result<()> {
+    let mut rows = Vec::new();
+    let mut absent = None;
+    for fabric in target.fabrics()? {
+        match store::drop_rollup(&target.store, &fabric, seconds) {
+            Err(error @ StoreError::NoRollup { .. }) => absent = Some(error),
+            done => rows.push((fabric, done?)),
+        }
+    }
+    if let Some(error) = absent.filter(|_| rows.is_empty()) {
+        return Err(error.into());
+    }
+    let table = Table::new(&rows)
+        .column("fabric", |row| row.0.as_str())
+        .column("removed_files", |row| row.1.removed_files)
+        .column("removed_bytes", |row| row.1.removed_bytes as i64)
         .finish();
     render::print(&table, target.format)
 }
