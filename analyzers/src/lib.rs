@@ -6,6 +6,7 @@
 mod at;
 mod definitions;
 pub mod diagnose;
+mod fastest_rates;
 mod host_list;
 mod image;
 mod lanes;
@@ -21,10 +22,11 @@ pub mod values;
 
 pub use at::At;
 pub use definitions::{Definitions, PortTables};
+pub use fastest_rates::FastestRates;
 pub use host_list::HostList;
 pub use image::{Image, Samples, Status, SubnetManager, SweepInfo};
-pub use ledger::{Baseline, Gains, Ledger, Restart};
-pub use readings::{Clock, Reading, Readings};
+pub use ledger::{Baseline, BaselineNotes, Gains, Ledger, Restart};
+pub use readings::{Clock, Pair, Reading, Readings, Widths};
 pub use scoring::{Category, Scoring, Weight};
 pub use topology::{Group, Node, Port, PortKey, Topology, VirtualFabric};
 pub use totals::Totals;

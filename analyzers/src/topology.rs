@@ -42,8 +42,10 @@ pub struct Port {
     pub lmc: u8,
     pub state: PortState,
     pub rate: Option<Rate>,
-    /// The most that both ends have enabled.
+    /// The most that both ends have enabled, or half of it for an adapter that is built for half.
     pub best_rate: Option<Rate>,
+    /// An adapter of this port's model has been seen to run at `best_rate`.
+    pub best_rate_seen: bool,
     pub mtu: Option<u16>,
     /// The row of the cable's other end. A port that is down keeps its last.
     pub peer: Option<u32>,
@@ -186,6 +188,27 @@ impl Topology {
     #[inline]
     pub fn peer(&self, row: usize) -> Option<usize> {
         Some(self.peers[row] as usize).filter(|&peer| peer < self.peers.len())
+    }
+
+    /// Whether any adapter port is several planes.
+    pub fn has_planes(&self) -> bool {
+        let is_adapter = |row: usize| self.node_of(row).kind == NodeType::Adapter;
+        (0..self.len()).any(|row| is_adapter(row) && self.planes(row).is_some())
+    }
+
+    /// The rows of the planes of one cable, given the row of either end of any of them. The rows are the
+    /// adapter's, whose planes share a port GUID and a LID. `None` for a cable that is one link.
+    pub fn planes(&self, row: usize) -> Option<std::ops::Range<usize>> {
+        let row = if self.node_of(row).kind == NodeType::Switch { self.peer(row)? } else { row };
+        let port = &self.ports[row];
+        if self.node_of(row).kind != NodeType::Adapter || port.port_guid == Guid(0) {
+            return None;
+        }
+        let is_plane =
+            |other: &&Port| (other.node, other.port_guid, other.lid) == (port.node, port.port_guid, port.lid);
+        let first = row - self.ports[..row].iter().rev().take_while(is_plane).count();
+        let end = row + self.ports[row..].iter().take_while(is_plane).count();
+        (end - first > 1).then_some(first..end)
     }
 
     /// Each row's peer, or an index past the last row.

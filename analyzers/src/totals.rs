@@ -10,7 +10,7 @@ use mad_codec::{Counter, CounterSet, Guid};
 use crate::query::{Counts, Flags};
 use crate::table::Table;
 use crate::values::for_each_gain;
-use crate::{Baseline, Image, Ledger, PortKey, Readings, Samples, Topology};
+use crate::{Baseline, BaselineNotes, Image, Ledger, PortKey, Readings, Samples, Topology};
 
 /// Small enough that saving costs no memory to speak of.
 const BATCH_ROWS: usize = 8192;
@@ -97,8 +97,7 @@ impl Totals {
             self.topology = Arc::clone(&image.topology);
             self.slot_of_row = image.topology.keys().iter().map(|&key| self.slot(key)).collect();
         }
-        self.ledger.expect(&image.restarts);
-        let (samples, _) = self.ledger.advance(&image.topology, &image.readings);
+        let samples = self.ledger.follow(image).samples;
         let lanes = samples
             .vls
             .iter()
@@ -147,7 +146,7 @@ impl Totals {
                 .column("vl", |(last, ..)| last.vl)
                 .column("at_us", |(last, ..)| last.at_us)
                 .column("known", |(last, ..)| last.known.0)
-                .column("narrow", |(last, ..)| last.narrow.0)
+                .column("narrow", |(last, ..)| last.narrow.0 | last.notes.bits())
                 .column("cleared", |(_, notes, ..)| notes.cleared.0)
                 .column("saturated", |(_, notes, ..)| notes.saturated.0)
                 .column("unexpected", |(_, notes, ..)| notes.unexpected.0)
@@ -201,7 +200,8 @@ impl Totals {
                     column[slot] = total.value(row);
                 }
             }
-            baselines.push(Baseline { key, vl, at_us: times.value(row), known, narrow, values });
+            let notes = BaselineNotes::from_bits(sets[1].value(row));
+            baselines.push(Baseline { key, vl, at_us: times.value(row), known, narrow, notes, values });
         }
         Ok(())
     }

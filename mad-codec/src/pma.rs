@@ -27,6 +27,14 @@ pub const ALL_PORTS: u8 = 0xff;
 /// In PortSamplesControl: one less than the lane byte-times in a tick of PortXmitWait.
 pub const TICK: Field = Field::at(2, 0, 8);
 
+/// The bytes that a port could have sent in one tick of PortXmitWait, given PortSamplesControl's `tick`.
+/// The Quantum chips count 8 bytes whatever the link's width, also under another vendor's name.
+pub fn tick_bytes(vendor_id: u32, device_id: u16, tick: u8, lanes: u8) -> u32 {
+    const BULL: u32 = 0x119f;
+    let is_quantum = matches!((vendor_id, device_id), (_, 0xd2f0 | 0xd2f2 | 0xd2f4) | (BULL, 0x1bf0));
+    if is_quantum && tick == 7 { 8 } else { (u32::from(tick) + 1) * u32::from(lanes) }
+}
+
 /// Bits of [`ClassPortInfo::capabilities`].
 pub mod capability {
     pub const ALL_PORT_SELECT: u16 = 1 << 8;
@@ -34,6 +42,8 @@ pub mod capability {
     pub const EXTENDED_NO_IETF: u16 = 1 << 10;
     pub const XMIT_WAIT: u16 = 1 << 12;
     pub const QP1_DROPPED: u16 = 1 << 15;
+    /// In `capabilities2`: the PMA can be protected by a PM_Key.
+    pub const PM_KEY: u32 = 1;
     /// In `capabilities2`: PortCountersExtended also has the error counters.
     pub const EXTENDED_ERRORS: u32 = 1 << 1;
 }
@@ -269,6 +279,15 @@ mod tests {
         assert_eq!(valid([0x92, 0, 0, 0, 0, 0x52], Block::Extended), 22);
         assert_eq!(valid([0x00, 0, 0, 0, 0, 0x12], Block::Basic), 16);
         assert_eq!(valid([0x90, 0, 0, 0, 0, 0x12], Block::Basic), 18);
+    }
+
+    #[test]
+    fn the_tick_goes_by_chip() {
+        for (vendor, quantum) in [(0x2c9, 0xd2f0), (0x2c9, 0xd2f2), (0x2c9, 0xd2f4), (0x119f, 0x1bf0)] {
+            assert_eq!(tick_bytes(vendor, quantum, 7, 4), 8);
+        }
+        assert_eq!(tick_bytes(0x2c9, 0x1021, 7, 4), 32, "ConnectX-7");
+        assert_eq!(tick_bytes(0x2c9, 0xcb20, 31, 4), 128, "Switch-IB");
     }
 
     #[test]

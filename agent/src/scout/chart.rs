@@ -88,6 +88,7 @@ impl Scout {
                     state: if end.port == 0 { PortState::Active } else { map[end].state() },
                     rate,
                     best_rate: map.best_rate(end),
+                    best_rate_seen: false,
                     mtu: map[end].link.and_then(|link| link.mtu),
                     peer: map[end].peer.and_then(position).map(|at| at as u32),
                     is_host: node.info.node_type == NodeType::Adapter

@@ -5,12 +5,13 @@
 //! only after several sweeps.
 
 use mad_codec::link::Rate;
-use mad_codec::pma::{Block, ClassPortInfo, capability};
+use mad_codec::pma::{self, Block, ClassPortInfo, capability};
 use mad_codec::smp::NodeInfo;
-use mad_codec::{CounterSet, NodeType};
+use mad_codec::{Counter, CounterSet, NodeType};
 
 use crate::{Nanos, SECOND};
 
+const ERRORS: CounterSet = CounterSet::span(Counter::SymbolErrors, Counter::Qp1Dropped);
 const STRIKES: u8 = 3;
 /// What is lacking is tried again after this long, and then twice as long each time, up to an hour.
 const FIRST_RETRY: Nanos = 225 * SECOND;
@@ -72,6 +73,10 @@ pub(super) struct Abilities {
     /// What to take from PortCountersExtended, and what is left to take from PortCounters.
     pub wide: CounterSet,
     pub narrow: CounterSet,
+    /// The error counters that it has in both widths.
+    pub paired: CounterSet,
+    /// One of its narrow error counters has been ahead of the wide one.
+    pub widths_disagree: bool,
     /// Into the reader's models.
     pub model: Option<u32>,
     /// For a device that lacks the discard details that others of its kind have.
@@ -83,6 +88,10 @@ pub(super) struct Abilities {
 impl Abilities {
     pub fn set_class(&mut self, class: &ClassPortInfo) {
         self.capabilities = (class.capabilities, class.capabilities2);
+    }
+
+    pub fn advertises_pm_key(&self) -> bool {
+        self.capabilities.1 & capability::PM_KEY != 0
     }
 
     /// Has everything asked again.
@@ -106,9 +115,8 @@ impl Abilities {
     #[inline]
     pub fn next_probe(&self, now: Nanos) -> Option<Need> {
         let useful = |need: Need| match need {
-            Need::Class => true,
+            Need::Class | Need::Basic => true,
             Need::Extended => !self.offered(Block::Extended).is_empty(),
-            Need::Basic => !(self.offered(Block::Basic) & !self.wide).is_empty(),
         };
         let mut needs = [Need::Class, Need::Extended, Need::Basic].into_iter();
         needs.find(|&need| self.support[need as usize].wants_probe(now) && useful(need))
@@ -119,13 +127,16 @@ impl Abilities {
         ClassPortInfo { capabilities, capabilities2, ..ClassPortInfo::default() }.valid(block)
     }
 
-    /// Works out `wide` and `narrow` after a probe.
+    /// Works out `wide`, `narrow` and `paired` after a probe.
     pub fn settle(&mut self) {
         let usable = |need: Need, block: Block| {
             if self.support[need as usize].is_lacking() { CounterSet::NONE } else { self.offered(block) }
         };
         let wide = usable(Need::Extended, Block::Extended);
-        (self.wide, self.narrow) = (wide, usable(Need::Basic, Block::Basic) & !wide);
+        let basic = usable(Need::Basic, Block::Basic);
+        self.wide = wide;
+        self.narrow = basic & !wide;
+        self.paired = basic & wide & ERRORS;
     }
 
     pub fn model_key(&self, info: &NodeInfo) -> ModelKey {
@@ -155,11 +166,19 @@ pub(super) struct Model {
     pub tick: Option<u8>,
     pub tick_support: Support,
     pub details: Support,
+    /// The widths disagree on some device of this model.
+    pub widths_disagree: bool,
 }
 
 impl Model {
     pub fn new(key: ModelKey) -> Model {
-        Model { key, tick: None, tick_support: Support::default(), details: Support::default() }
+        Model {
+            key,
+            tick: None,
+            tick_support: Support::default(),
+            details: Support::default(),
+            widths_disagree: false,
+        }
     }
 
     pub fn counts_wait(&self) -> bool {
@@ -173,10 +192,7 @@ impl Model {
 
     /// The bytes that one tick of PortXmitWait could have carried.
     pub fn tick_bytes(&self, rate: Rate, configured: Option<u8>) -> Option<u32> {
-        const MELLANOX: u32 = 0x0002c9;
-        Some(match self.tick.or(configured)? {
-            7 if self.key.vendor_id == MELLANOX => 8,
-            tick => (u32::from(tick) + 1) * u32::from(rate.lanes),
-        })
+        let tick = self.tick.or(configured)?;
+        Some(pma::tick_bytes(self.key.vendor_id, self.key.device_id, tick, rate.lanes))
     }
 }

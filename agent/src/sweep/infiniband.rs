@@ -1,27 +1,32 @@
-//! Reading InfiniBand PMAs: one MAD for each port, or two where the error counters are narrow.
+//! Reading InfiniBand PMAs: one MAD for each port, or two where the narrow error counters matter.
+
+mod details;
+mod planes;
+mod widths;
 
 use std::collections::HashMap;
-use std::ops::Range;
 
-use analyzers::{Reading, Readings, Restart, Status};
+use analyzers::{PortKey, Restart, Status, Widths};
 use mad_codec::header::{self, method};
 use mad_codec::link::Rate;
 use mad_codec::pma::{self, Block, ClassPortInfo, attribute};
-use mad_codec::{Counter, CounterSet, Mad};
+use mad_codec::{Counter, CounterSet, Mad, NodeType};
 
 use super::abilities::{Abilities, Model, ModelKey, Need};
 use super::plan::Run;
-use super::sheet::{Columns, Row, Sheet};
+use super::sheet::{Columns, Row, Sheet, may_fill};
 use super::{Ask, Settings, Token};
 use crate::SECOND;
 use crate::engine::{Failure, Manner};
 use crate::scout::Scout;
+use planes::Planes;
 
 const TRAFFIC: CounterSet = CounterSet::span(Counter::XmitBytes, Counter::MulticastRcvPackets);
 const WAIT: CounterSet = CounterSet::of(&[Counter::XmitWait]);
-const DETAILS: CounterSet = CounterSet::span(Counter::SwitchLifetimeDiscards, Counter::HeadOfQueueDiscards);
 /// Replies that merely crossed on their way to us are no further apart.
 const CROSSED_US: i64 = 500;
+/// A switch's two widths are compared once in so many sweeps. Switches take turns.
+const COMPARE_SWEEPS: u32 = 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum What {
@@ -32,6 +37,8 @@ pub(super) enum What {
     Knock(Need),
     /// Whether the device's kind has an attribute.
     TryDetails,
+    /// A port's data counters once more, to see that its discard details came from the same device.
+    Vouch(Block),
     Tick,
     Clear,
 }
@@ -64,7 +71,6 @@ fn decode(
             Block::Extended.decode(data, TRAFFIC, &mut sink);
             Block::Extended.decode(data, counters & WAIT, &mut Sparse(&mut sink));
         }
-        Block::DiscardDetails => block.decode(data, counters, &mut sink),
         _ => block.decode(data, counters, &mut Sparse(&mut sink)),
     }
     sink.saturated
@@ -80,6 +86,25 @@ fn read_data_again(ask: Ask, wide: CounterSet, sheet: &mut Sheet<'_>) {
     sheet.submit(Ask { what: What::Read(Block::Extended), ..ask }, Manner::Normal);
 }
 
+/// Whether a reply answers `ask` although it does not echo the port's number. The PMA in the mlx5 driver
+/// answers with 0, which on an adapter with one port can mean no other.
+#[cold]
+fn may_select_another(ask: Ask, selected: u64, sheet: &Sheet<'_>) -> bool {
+    if matches!(ask.what, What::Probe(Need::Class) | What::Knock(_) | What::Tick) {
+        return true;
+    }
+    let node = sheet.plan.topology.node_of(ask.row as usize);
+    selected == 0 && node.kind != NodeType::Switch && node.port_count == 1
+}
+
+fn warn_of_pm_key(ask: Ask, sheet: &Sheet<'_>) {
+    let lid = sheet.plan.devices[ask.device as usize].lid.unwrap_or_default();
+    tracing::warn!(
+        "the PMA at LID {lid} advertises PM_Key and does not answer requests for counters; PM_Key protection \
+         is the likely cause, and madsweep cannot send that key, so turn it off in the subnet manager"
+    );
+}
+
 pub(super) struct Reader {
     /// By device.
     abilities: Vec<Abilities>,
@@ -87,6 +112,13 @@ pub(super) struct Reader {
     model_index: HashMap<ModelKey, u32>,
     /// By row, the counters that a Set is out for.
     clearing: HashMap<u32, CounterSet>,
+    /// The counters that we have cleared since their last reading.
+    just_cleared: HashMap<PortKey, CounterSet>,
+    /// By device, for the adapters that have several planes.
+    planes: HashMap<u32, Planes>,
+    /// Counts the sweeps, up to [`COMPARE_SWEEPS`].
+    turn: u32,
+    warned_of_pm_key: bool,
     clears_saturating: bool,
     wait_tick: Option<u8>,
     /// Rises when something is learned that shows in the topology.
@@ -100,6 +132,10 @@ impl Reader {
             models: Vec::new(),
             model_index: HashMap::new(),
             clearing: HashMap::new(),
+            just_cleared: HashMap::new(),
+            planes: HashMap::new(),
+            turn: 0,
+            warned_of_pm_key: false,
             clears_saturating: settings.clear_saturating,
             wait_tick: settings.wait_tick,
             version: 0,
@@ -107,7 +143,15 @@ impl Reader {
     }
 
     pub fn tick_bytes(&self, device: usize, rate: Rate) -> Option<u32> {
-        self.models[self.abilities.get(device)?.model? as usize].tick_bytes(rate, self.wait_tick)
+        let bytes =
+            self.models[self.abilities.get(device)?.model? as usize].tick_bytes(rate, self.wait_tick)?;
+        // A wait that is the sum over several planes is spread over them.
+        let planes = self.planes.get(&(device as u32)).map_or(1, Planes::summed);
+        Some(bytes.div_ceil(planes))
+    }
+
+    pub fn start(&mut self) {
+        self.turn = (self.turn + 1) % COMPARE_SWEEPS;
     }
 
     #[inline(always)]
@@ -121,7 +165,7 @@ impl Reader {
     #[cold]
     fn encode_other(&self, ask: &Ask, mad: &mut Mad) {
         let attribute = match ask.what {
-            What::Read(block) => block.attribute(),
+            What::Read(block) | What::Vouch(block) => block.attribute(),
             What::Probe(need) | What::Knock(need) => match need {
                 Need::Class => return pma::encode_request(mad, method::GET, attribute::CLASS_PORT_INFO, 0),
                 Need::Extended => attribute::COUNTERS_EXTENDED,
@@ -184,21 +228,42 @@ impl Reader {
         }
         sheet.provide(abilities.wide | abilities.narrow);
         let (plan, of) = (sheet.plan, &sheet.plan.devices[device as usize]);
-        // The data counters come last, since they show whether the LID has moved meanwhile.
-        for (block, counters) in [(Block::Basic, abilities.narrow), (Block::Extended, abilities.wide)] {
-            for &Run { row, port, more } in plan.runs(of).iter().filter(|_| !counters.is_empty()) {
+        let submit_all = |block: Block, sheet: &mut Sheet<'_>| {
+            for &Run { row, port, more } in plan.runs(of) {
                 let first = Token::Pma(Ask { device, row, port, what: What::Read(block) });
                 sheet.engine.submit_run(of.target, first, more, Manner::Normal);
             }
+        };
+        let is_switch =
+            !of.rows.is_empty() && plan.topology.node_of(of.rows.start as usize).kind == NodeType::Switch;
+        if !is_switch && of.rows.len() > 1 {
+            self.planes.entry(device).or_default();
+        }
+        let model_disagrees =
+            || abilities.model.is_some_and(|model| self.models[model as usize].widths_disagree);
+        let compares_all = !is_switch
+            || abilities.widths_disagree
+            || model_disagrees()
+            || device % COMPARE_SWEEPS == self.turn;
+        if !abilities.narrow.is_empty() || !abilities.paired.is_empty() && compares_all {
+            submit_all(Block::Basic, sheet);
+        } else if !abilities.paired.is_empty() {
+            widths::compare_where_needed(device, sheet);
+        }
+        // The data counters come last, since they show whether the LID has moved meanwhile.
+        if !abilities.wide.is_empty() {
+            submit_all(Block::Extended, sheet);
         }
     }
 
     #[inline]
     pub fn answered(&mut self, ask: Ask, mad: &[u8], sheet: &mut Sheet<'_>) {
-        let names_port = || !matches!(ask.what, What::Probe(Need::Class) | What::Knock(_) | What::Tick);
-        let data =
-            pma::data(mad).filter(|data| pma::PORT_SELECT.get(*data) == u64::from(ask.port) || !names_port());
+        let data = pma::data(mad).filter(|data| {
+            let selected = pma::PORT_SELECT.get(*data);
+            selected == u64::from(ask.port) || may_select_another(ask, selected, sheet)
+        });
         match (ask.what, data) {
+            (What::Read(Block::DiscardDetails), Some(data)) => self.details_read(ask, data, sheet),
             (What::Read(block), Some(data)) => self.read(ask, block, data, sheet),
             (_, Some(data)) => self.learned(ask, data, sheet),
             (_, None) => self.failed(ask, Failure::Refused(header::Status::BAD_FIELD), sheet),
@@ -207,29 +272,40 @@ impl Reader {
 
     #[inline]
     fn read(&mut self, ask: Ask, block: Block, data: &pma::Data, sheet: &mut Sheet<'_>) {
-        let (row, Abilities { wide, narrow, .. }) = (ask.row as usize, &self.abilities[ask.device as usize]);
-        let counters = match block {
-            Block::Extended => *wide,
-            Block::Basic => *narrow,
-            Block::DiscardDetails => DETAILS,
-        };
-        let saturated = decode(block, data, counters, &mut sheet.readings.columns, row);
+        let row = ask.row as usize;
+        let Abilities { wide, narrow, paired, .. } = self.abilities[ask.device as usize];
+        let counters = if block == Block::Extended { wide } else { narrow };
+        if !counters.is_empty() {
+            let saturated = decode(block, data, counters, &mut sheet.readings.columns, row);
+            sheet.readings.ports[row].known |= counters;
+            sheet.readings.ports[row].saturated |= saturated;
+        }
+        if !paired.is_empty() && sheet.readings.ports[row].widths != Widths::Agreed {
+            widths::note(block, data, paired, row, sheet.readings);
+        }
         let reading = &mut sheet.readings.ports[row];
-        reading.known |= counters;
-        reading.saturated |= saturated;
         if counters.contains(Counter::XmitBytes) {
             reading.at_us = (sheet.now / 1000) as i64;
         } else if block == Block::Basic
             && reading.known.contains(Counter::XmitBytes)
             && (sheet.now / 1000) as i64 > reading.at_us + CROSSED_US
         {
-            return read_data_again(ask, *wide, sheet);
+            return read_data_again(ask, wide, sheet);
         }
-        if reading.known == *wide | *narrow {
-            (reading.status, reading.narrow) = (Status::Ok, *narrow);
-            if self.clears_saturating {
-                self.clear_if_near_limit(ask, sheet);
-            }
+        let awaits_narrow = !paired.is_empty() && reading.widths == Widths::One;
+        if reading.known != wide | narrow || awaits_narrow {
+            return;
+        }
+        reading.status = Status::Ok;
+        if reading.widths == Widths::Both {
+            let narrow_is_ahead = widths::choose(paired, row, sheet);
+            // A narrow counter that was read second may be ahead by what was counted in between.
+            self.abilities[ask.device as usize].widths_disagree |=
+                narrow_is_ahead && block == Block::Extended;
+        }
+        sheet.readings.ports[row].narrow |= narrow;
+        if self.clears_saturating {
+            self.clear_if_near_limit(ask, sheet);
         }
     }
 
@@ -237,11 +313,16 @@ impl Reader {
     #[inline(never)]
     fn clear_if_near_limit(&mut self, ask: Ask, sheet: &mut Sheet<'_>) {
         let row = ask.row as usize;
-        let near = |&counter: &Counter| {
-            let limit = Block::Basic.position(counter).map(|at| at.field.max() / 8 * 7);
-            sheet.readings.get(row, counter).zip(limit).is_some_and(|(value, limit)| value > limit)
+        let just_cleared = self.just_cleared.remove(&sheet.plan.topology.keys()[row]).unwrap_or_default();
+        let is_near = |&counter: &Counter| {
+            let (Some(value), Some(at)) = (sheet.readings.get(row, counter), Block::Basic.position(counter))
+            else {
+                return false;
+            };
+            let before = if just_cleared.contains(counter) { Some(0) } else { sheet.last.get(row, counter) };
+            may_fill(value, before, at.field.max())
         };
-        let counters: CounterSet = sheet.readings.ports[row].narrow.iter().filter(near).collect();
+        let counters: CounterSet = sheet.readings.ports[row].narrow.iter().filter(is_near).collect();
         if !counters.is_empty() {
             self.clearing.insert(ask.row, counters);
             sheet.submit(Ask { what: What::Clear, ..ask }, Manner::Tentative { attempts: 1 });
@@ -255,6 +336,7 @@ impl Reader {
             self.clearing.remove(&ask.row).unwrap_or_default(),
         );
         let unknown = if certain { CounterSet::NONE } else { counters };
+        self.just_cleared.insert(key, counters);
         sheet.notes.clears.push(Restart { key, counters, unknown, unexpected: false });
     }
 
@@ -285,6 +367,7 @@ impl Reader {
                 }
             }
             What::Clear => self.cleared(ask, true, sheet),
+            What::Vouch(block) => self.vouch_for_details(ask, block, data, sheet),
             What::Read(_) => {}
         }
     }
@@ -306,6 +389,15 @@ impl Reader {
             What::Knock(_) if alive => self.returned(ask.device, sheet),
             What::Probe(need) => {
                 let abilities = &mut self.abilities[ask.device as usize];
+                // It has answered ClassPortInfo, and ignores both kinds of counters.
+                let is_locked =
+                    failure == Failure::Silence && need == Need::Basic && abilities.wide.is_empty();
+                if is_locked
+                    && abilities.advertises_pm_key()
+                    && !std::mem::replace(&mut self.warned_of_pm_key, true)
+                {
+                    warn_of_pm_key(ask, sheet);
+                }
                 let support = abilities.of(need);
                 match this_port_only && need != Need::Class {
                     true => support.answered(),
@@ -327,6 +419,7 @@ impl Reader {
                     abilities.details.failed(now, lacks);
                 }
             }
+            What::Vouch(_) => self.abilities[ask.device as usize].details_owed = true,
             // One port's failure may be the whole attribute's. The next sweep's probe will tell.
             What::Read(block) if lacks || failure == Failure::Silence => {
                 let need = if block == Block::Extended { Need::Extended } else { Need::Basic };
@@ -353,14 +446,17 @@ impl Reader {
     pub fn study_models(&mut self, scout: &Scout, turn: u64, sheet: &mut Sheet<'_>) {
         let (order, now) = (&sheet.plan.order, sheet.now);
         for &device in order {
-            let abilities = self.abilities.get_mut(device as usize);
-            if let Some(abilities) = abilities.filter(|of| of.model.is_none() && of.is_settled(now)) {
+            let Some(abilities) = self.abilities.get_mut(device as usize) else { continue };
+            if abilities.model.is_none() && abilities.is_settled(now) {
                 let key = abilities.model_key(scout.device(sheet.plan.devices[device as usize].end).1);
                 abilities.model = Some(*self.model_index.entry(key).or_insert_with(|| {
                     self.models.push(Model::new(key));
                     self.models.len() as u32 - 1
                 }));
                 self.version += 1;
+            }
+            if let Some(model) = abilities.model.filter(|_| abilities.widths_disagree) {
+                self.models[model as usize].widths_disagree = true;
             }
         }
         for (index, model) in (0..).zip(&self.models) {
@@ -386,76 +482,4 @@ impl Reader {
             }
         }
     }
-
-    /// Then: switches' discard details. They are part of XmitDiscards, so they are read again only
-    /// where that has moved.
-    pub fn read_details(&mut self, sheet: &mut Sheet<'_>) {
-        if !self.models.iter().any(|model| model.details.proven) {
-            return;
-        }
-        sheet.provide(DETAILS);
-        let (plan, last, now) = (sheet.plan, sheet.last, sheet.now);
-        for counter in DETAILS.iter().filter(|counter| !last.columns[counter.index()].is_empty()) {
-            sheet.readings.columns[counter.index()].copy_from_slice(&last.columns[counter.index()]);
-        }
-        let mut moved = Vec::new();
-        for (device, abilities) in (0..).zip(&mut self.abilities) {
-            let offered = abilities.model.is_some_and(|model| self.models[model as usize].details.proven);
-            if !(offered && abilities.details.wants_probe(now) && sheet.notes.alive[device as usize]) {
-                continue;
-            }
-            let rows = &plan.devices[device as usize].rows;
-            let rows = rows.start as usize..rows.end as usize;
-            if !std::mem::take(&mut abilities.details_owed)
-                && carry_details(sheet.readings, last, rows.clone())
-            {
-                continue;
-            }
-            let lacks =
-                |reading: &Reading| reading.status == Status::Ok && reading.known & DETAILS != DETAILS;
-            moved.extend(
-                rows.filter(|&row| lacks(&sheet.readings.ports[row])).map(|row| (device, row as u32)),
-            );
-        }
-        for (device, row) in moved {
-            if let port @ 1.. = plan.ends[row as usize].port {
-                sheet.submit(
-                    Ask { device, row, port, what: What::Read(Block::DiscardDetails) },
-                    Manner::Normal,
-                );
-            }
-        }
-    }
-}
-
-/// Lets the last details stand in the `rows` whose XmitDiscards has not moved, and says whether that is all.
-fn carry_details(now: &mut Readings, last: &Readings, rows: Range<usize>) -> bool {
-    const DISCARDS: CounterSet = CounterSet::of(&[Counter::XmitDiscards]);
-    fn column(readings: &Readings, counter: Counter, rows: Range<usize>) -> &[u64] {
-        readings.columns[counter.index()].get(rows).unwrap_or_default()
-    }
-    let [discards, lifetime, head] =
-        [Counter::XmitDiscards, Counter::SwitchLifetimeDiscards, Counter::HeadOfQueueDiscards]
-            .map(|counter| column(last, counter, rows.clone()));
-    let values = now.columns[Counter::XmitDiscards.index()].get(rows.clone()).unwrap_or_default();
-    let readings = now.ports[rows.clone()].iter_mut().zip(&last.ports[rows.clone()]);
-    let mut carried = 0;
-    for (((reading, before), (value, discards)), (&lifetime, &head)) in
-        readings.zip(values.iter().zip(discards)).zip(lifetime.iter().zip(head))
-    {
-        let comparable = !(reading.known & !reading.saturated & DISCARDS).is_empty();
-        if value == discards && comparable && before.known & (DETAILS | DISCARDS) == DETAILS | DISCARDS {
-            reading.known |= DETAILS;
-            carried += 1;
-            for (counter, value) in
-                [(Counter::SwitchLifetimeDiscards, lifetime), (Counter::HeadOfQueueDiscards, head)]
-            {
-                if value == u64::from(u16::MAX) {
-                    std::hint::cold_path();
-                    reading.saturated.insert(counter);
-                }
-            }
-        }
-    }
-    carried == rows.len()
 }

@@ -3,6 +3,9 @@
 //! Each port's traffic comes with the sum of its error counters. While that stands still, the port's
 //! last reading of them is carried forward. Raw values are carried, so an error that the sum hides
 //! is late and not lost: it shows when the errors are next read.
+//!
+//! Errors come after the traffic, which therefore cannot show that the LID moved in between. So errors
+//! that have changed count only once the traffic has been read again, and follows.
 
 use analyzers::{Reading, Readings, Restart, Status};
 use mad_codec::header;
@@ -10,7 +13,7 @@ use mad_codec::opa::pma::{Block, Clear, Get, PortBlock, Ports, limit};
 use mad_codec::pma::Sink;
 use mad_codec::{Counter, CounterSet, Mad, opa};
 
-use super::sheet::{Row, Sheet};
+use super::sheet::{DATA, Row, Sheet, may_fill};
 use super::{Settings, Token};
 use crate::engine::{Failure, Manner};
 use crate::scout::Scout;
@@ -34,6 +37,8 @@ enum Request {
     Read(Get),
     /// Whether a device that was silent is back.
     Knock(Get),
+    /// Traffic once more, to see that the errors came from the same device.
+    Vouch(Get),
     Clear {
         row: u32,
         clear: Clear,
@@ -110,7 +115,7 @@ impl Reader {
     #[inline(never)]
     pub fn encode(&self, ask: &Ask, mad: &mut Mad) {
         match &self.requests[ask.request as usize] {
-            Request::Read(get) | Request::Knock(get) => get.encode(mad),
+            Request::Read(get) | Request::Knock(get) | Request::Vouch(get) => get.encode(mad),
             Request::Clear { clear, .. } => clear.encode(mad),
         }
     }
@@ -123,6 +128,7 @@ impl Reader {
                 self.devices[device as usize].reads_out += u32::from(get.block == Block::Data);
                 Manner::Normal
             }
+            Request::Vouch(_) => Manner::Normal,
             _ => Manner::Tentative { attempts: 1 },
         };
         self.requests.push(request);
@@ -167,6 +173,7 @@ impl Reader {
         let get = match self.requests[ask.request as usize] {
             Request::Read(get) => get,
             Request::Knock(_) => return self.begin(ask.device, sheet),
+            Request::Vouch(get) => return self.vouch_for_errors(ask.device, get, mad, sheet),
             Request::Clear { row, clear } => return note_clear(row, clear, CounterSet::NONE, sheet),
         };
         let Some(ports) = get.read(mad) else {
@@ -175,6 +182,7 @@ impl Reader {
         // Both are in the order of the ports' numbers.
         let (plan, device) = (sheet.plan, ask.device);
         let mut rows = plan.devices[device as usize].rows.clone().map(|row| row as usize);
+        let mut changed = Vec::new();
         for port in ports {
             let Some(row) = rows.find(|&row| plan.ends[row].port == port.number()) else { break };
             write(sheet.readings, row, port.values().iter());
@@ -188,11 +196,39 @@ impl Reader {
                     let kept =
                         &mut self.devices[device as usize].ports[usize::from(port.number())].lane_discards;
                     kept.iter_mut().zip(discards).for_each(|(kept, value)| *kept = value);
-                    self.complete(device, row, sheet);
+                    let is_unchanged = |(counter, value)| sheet.last.get(row, counter) == Some(value);
+                    if port.values().iter().all(is_unchanged) {
+                        self.complete(device, row, sheet);
+                    } else {
+                        changed.push(port.number());
+                    }
                 }
             }
         }
+        for numbers in changed.chunks(Block::Data.ports_per_mad(0)) {
+            let get = Get { block: Block::Data, ports: numbers.iter().copied().collect(), vl_mask: 0 };
+            self.submit(device, Request::Vouch(get), sheet);
+        }
         self.read_ended(device, get, sheet);
+    }
+
+    /// Completes the rows whose traffic follows from their first reading. The others stay unread.
+    fn vouch_for_errors(&mut self, device: u32, get: Get, mad: &[u8], sheet: &mut Sheet<'_>) {
+        let plan = sheet.plan;
+        let mut rows = plan.devices[device as usize].rows.clone().map(|row| row as usize);
+        let mut completed = 0;
+        for port in get.read(mad).into_iter().flatten() {
+            let Some(row) = rows.find(|&row| plan.ends[row].port == port.number()) else { break };
+            let follows =
+                |(counter, words)| !DATA.contains(counter) || sheet.data_follows(row, counter, words);
+            if port.values().iter().all(follows) {
+                self.complete(device, row, sheet);
+                completed += 1;
+            }
+        }
+        if completed < get.ports.count() {
+            sheet.notes.troubled.push(device);
+        }
     }
 
     /// Carries the port's errors forward, or notes that they are to be read.
@@ -219,7 +255,7 @@ impl Reader {
         let unbroken = before.at_us == Some(last.ports[row].at_us) && last.ports[row].status == Status::Ok;
         let still =
             (before.error_summary, before.vl_mask) == (error_summary, vl_mask) && error_summary != u64::MAX;
-        let may_be_cleared = self.clears_saturating && !near_limit(last, row).is_empty();
+        let may_be_cleared = self.clears_saturating && !near_limit(last, last, row).is_empty();
         if !(unbroken && still) || may_be_cleared || device % FULL_READ_SWEEPS == self.sweeps {
             return moved.push(row as u32);
         }
@@ -245,8 +281,11 @@ impl Reader {
         {
             (reading.status, reading.at_us) = (Status::Ok, ports[row].at_us);
         }
-        let counters =
-            if self.clears_saturating { near_limit(sheet.readings, row) } else { CounterSet::NONE };
+        let counters = if self.clears_saturating {
+            near_limit(sheet.readings, sheet.last, row)
+        } else {
+            CounterSet::NONE
+        };
         if !counters.is_empty() {
             let clear = Clear { ports: Ports::from_iter([sheet.plan.ends[row].port]), counters };
             self.submit(device, Request::Clear { row: row as u32, clear }, sheet);
@@ -309,9 +348,12 @@ fn write(readings: &mut Readings, row: usize, values: impl IntoIterator<Item = (
     reading.saturated = sink.saturated;
 }
 
-fn near_limit(readings: &Readings, row: usize) -> CounterSet {
-    let near =
-        |&counter: &Counter| readings.get(row, counter).is_some_and(|value| value > limit(counter) / 8 * 7);
+fn near_limit(readings: &Readings, last: &Readings, row: usize) -> CounterSet {
+    let near = |&counter: &Counter| {
+        readings
+            .get(row, counter)
+            .is_some_and(|value| may_fill(value, last.get(row, counter), limit(counter)))
+    };
     NARROW.iter().filter(near).collect()
 }
 

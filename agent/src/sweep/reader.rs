@@ -48,8 +48,9 @@ impl Reader {
 
     /// Before a sweep's first request.
     pub fn start(&mut self, scout: &Scout, sheet: &mut Sheet<'_>) {
-        if let Reader::OmniPath(reader) = self {
-            reader.start(scout, sheet);
+        match self {
+            Reader::InfiniBand(reader) => reader.start(),
+            Reader::OmniPath(reader) => reader.start(scout, sheet),
         }
     }
 
@@ -76,9 +77,10 @@ impl Reader {
         }
     }
 
-    /// The second.
+    /// The second round, once every port's own counters are in.
     pub fn read_details(&mut self, sheet: &mut Sheet<'_>) {
         if let Reader::InfiniBand(reader) = self {
+            reader.sort_out_planes(sheet);
             reader.read_details(sheet);
         }
     }

@@ -8,6 +8,8 @@ use super::{Ask, Token};
 use crate::Nanos;
 use crate::engine::{Engine, Manner};
 
+pub(super) const DATA: CounterSet = CounterSet::of(&[Counter::XmitBytes, Counter::RcvBytes]);
+
 /// What a reader works on.
 pub(super) struct Sheet<'a> {
     pub plan: &'a Plan,
@@ -45,10 +47,35 @@ impl Sheet<'_> {
         }
     }
 
+    /// Whether a data counter that holds `words` now can be the one that `row` read earlier in this sweep.
+    /// If not, the LID has moved in between, or the counter was cleared.
+    pub fn data_follows(&self, row: usize, counter: Counter, words: u64) -> bool {
+        let Some(before) = self.readings.get(row, counter) else { return false };
+        let Some(gain) = words.checked_sub(before) else { return false };
+        let port = &self.plan.topology.ports()[row];
+        // The earlier reply may have taken up to a timeout to arrive.
+        let until_us = ((self.now + self.engine.limits().timeout) / 1000) as i64;
+        let seconds = (until_us - self.readings.ports[row].at_us) as f64 / 1e6;
+        let bytes = gain as f64 * f64::from(port.word_bytes);
+        port.capacity().is_none_or(|capacity| bytes <= capacity as f64 * seconds)
+    }
+
     /// A device's rows that are to be read.
     pub fn is_wanted(&self, row: u32) -> bool {
         self.plan.blank[row as usize].status == Status::NoResponse
     }
+}
+
+/// Whether a counter that stops at `limit` should be cleared now, lest it fill before the next sweep.
+/// `before` is what it held a sweep ago. The next interval is allowed twice the gain of the last.
+pub(super) fn may_fill(value: u64, before: Option<u64>, limit: u64) -> bool {
+    let gain = match before {
+        Some(before) => value.checked_sub(before).unwrap_or(value),
+        // The rate is not known yet, and a 32-bit counter can fill in seconds.
+        None if limit == u64::from(u32::MAX) => limit / 4,
+        None => 0,
+    };
+    value > limit / 8 * 7 || value.saturating_add(gain.saturating_mul(2)) >= limit
 }
 
 pub(super) type Columns = [Vec<u64>; Counter::COUNT];

@@ -41,6 +41,8 @@ struct Damage {
     /// `bits` at the last error.
     bits_then: f64,
     saturated: bool,
+    /// The images in which another tool's clear may have taken some of the errors.
+    foreign_clears: u32,
     quality: Option<u8>,
     /// The images in a row that had a poor quality.
     poor: Spell,
@@ -70,6 +72,7 @@ impl Cables {
         // watering down a fault that follows it.
         self.damaged.retain(|&key, damage| {
             damage.bits += layout.row(key).map_or(0.0, |row| bits_received(image, row));
+            damage.foreign_clears += u32::from(layout.row(key).is_some_and(|row| is_cleared(image, row)));
             damage.judge(now)
         });
 
@@ -109,6 +112,12 @@ fn suspects(image: &Image, layout: &Layout) -> Vec<usize> {
         layout.is_wanted(row) && layout.peer(row).is_some_and(|peer| !trained(row) && !trained(peer))
     });
     rows
+}
+
+fn is_cleared(image: &Image, row: usize) -> bool {
+    let samples = &image.samples;
+    samples.unexpected_clear.value(row)
+        && !(CounterSet(samples.cleared.value(row) as u64) & ERRORS).is_empty()
 }
 
 /// Quality 0 only says that the link is down.
@@ -154,6 +163,8 @@ impl Damage {
             self.is_bad |= recurs && excess >= EXCESS || self.poor.has_lasted();
             self.bits_then = self.bits;
         }
+        // A counter that is cleared on a timer reads the same each time, however many errors follow.
+        self.is_bad |= self.foreign_clears > 1 && excess >= EXCESS;
         if self.poor.was_a_blip(now) {
             self.poor = Spell::default();
         }
@@ -166,14 +177,15 @@ impl Damage {
         let seconds =
             self.spell.last.time.duration_since(self.spell.since).as_secs_f64() + self.spell.last.seconds;
         let errors = (!counts.is_empty()).then(|| {
-            let at_least = if self.saturated { "at least " } else { "" };
+            let at_least = if self.saturated || self.foreign_clears > 0 { "at least " } else { "" };
             format!("counted {at_least}{} in {}", counts.join(", "), duration(seconds))
         });
         let rate = (self.errors > 0.0 && self.bits_then > 0.0)
             .then(|| format!("{:.0e} errors a bit received", self.errors / self.bits_then));
         let quality = self.quality.map(|quality| format!("rates the link's quality {quality} of 5"));
         let clauses: Vec<String> = [errors, rate, quality].into_iter().flatten().collect();
-        format!("{} {}.", self.link.0, clauses.join(", "))
+        let cleared = if self.foreign_clears > 1 { " Another tool keeps clearing its counters." } else { "" };
+        format!("{} {}.{cleared}", self.link.0, clauses.join(", "))
     }
 
     /// `back` is the other direction, if that is bad too.

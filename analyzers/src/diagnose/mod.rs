@@ -149,12 +149,17 @@ impl Diagnosis {
         };
         let stuck =
             |row: usize| !(CounterSet(samples.saturated.value(row) as u64) & cables::ERRORS).is_empty();
+        let cleared = |row: usize| {
+            let flagged = CounterSet(samples.cleared.value(row) as u64) & cables::ERRORS;
+            flagged.iter().any(|counter| samples.delta(row, counter).is_some())
+        };
         let lacks_wait = |row: usize| {
             samples.interval_us.is_valid(row)
                 && (samples.delta(row, Counter::XmitWait).is_none() || ports[row].tick_bytes.is_none())
         };
         let spots = [
             (count(&stuck), "an error counter stuck at its maximum, which can hide a bad cable"),
+            (count(&cleared), "error counters that were cleared lately, which can hide a bad cable"),
             (count(&lacks_wait), "a transmit wait that is missing, stuck or of unknown unit"),
             (count(&|row| samples.status[row] == Status::Skipped), "no reading, having been skipped"),
         ];

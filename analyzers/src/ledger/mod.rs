@@ -3,6 +3,8 @@
 //! A ledger holds each port's last good reading. The sweep has one, and so has each consumer that
 //! needs exact sums: an image that a consumer misses then only makes its next interval longer.
 
+mod baseline;
+mod foreign_clears;
 mod gains;
 mod samples;
 
@@ -11,8 +13,13 @@ use std::sync::Arc;
 
 use mad_codec::{Counter, CounterSet};
 
-use crate::{Clock, Image, PortKey, Reading, Readings, Samples, Status, Topology};
+use crate::{Clock, Image, PortKey, Reading, Readings, Samples, Status, Topology, Widths};
+pub use baseline::{Baseline, BaselineNotes};
+use foreign_clears::ForeignClears;
 pub use gains::Gains;
+
+/// The error counters that InfiniBand has in two widths.
+const TWO_WIDTHS: CounterSet = CounterSet::span(Counter::SymbolErrors, Counter::Qp1Dropped);
 
 /// Counters of a port that started again from zero since its last good reading.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,24 +32,17 @@ pub struct Restart {
 }
 
 impl Restart {
+    /// The port's baseline cannot be trusted. Its next deltas are null, and no clear is reported.
+    pub fn void(key: PortKey) -> Restart {
+        Restart { key, counters: CounterSet::ALL, unknown: CounterSet::ALL, unexpected: false }
+    }
+
     /// Adds another restart of the same port.
     pub fn absorb(&mut self, other: &Restart) {
         self.counters |= other.counters;
         self.unknown |= other.unknown;
         self.unexpected |= other.unexpected;
     }
-}
-
-/// A port's last good reading.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Baseline {
-    pub key: PortKey,
-    /// `None` for the whole port.
-    pub vl: Option<u8>,
-    pub at_us: i64,
-    pub known: CounterSet,
-    pub narrow: CounterSet,
-    pub values: [u64; Counter::COUNT],
 }
 
 #[derive(Clone, Debug, Default)]
@@ -54,6 +54,8 @@ pub struct Ledger {
     absent: HashMap<PortKey, Baseline>,
     /// Restarts known beforehand, which the next reading alone might not show.
     expected: HashMap<PortKey, Restart>,
+    /// By row, the ports that another tool has cleared lately.
+    foreign_clears: BTreeMap<usize, ForeignClears>,
     vls: BTreeMap<u8, Ledger>,
 }
 
@@ -85,10 +87,14 @@ impl Ledger {
     }
 
     fn baseline(&self, row: usize) -> Option<Baseline> {
-        let Reading { at_us, known, narrow, .. } = self.last.ports[row];
+        let Reading { at_us, known, narrow, widths, .. } = self.last.ports[row];
         let values = Counter::ALL.map(|counter| self.last.get(row, counter).unwrap_or(0));
         let key = self.topology.keys()[row];
-        (!known.is_empty()).then_some(Baseline { key, vl: None, at_us, known, narrow, values })
+        let notes = BaselineNotes {
+            widths_compared: widths != Widths::One,
+            foreign_clears: self.foreign_clears.get(&row).map(ForeignClears::ongoing).unwrap_or_default(),
+        };
+        (!known.is_empty()).then_some(Baseline { key, vl: None, at_us, known, narrow, notes, values })
     }
 
     /// The last good readings, in the rows of the topology last aligned to.
@@ -106,7 +112,8 @@ impl Ledger {
     /// The same sweep, with its differences taken from this ledger's readings.
     pub fn follow(&mut self, image: &Image) -> Image {
         self.expect(&image.restarts);
-        let (samples, restarts) = self.advance(&image.topology, &image.readings);
+        let (mut samples, restarts) = self.advance(&image.topology, &image.readings);
+        foreign_clears::inherit_flags(&mut samples, &image.samples, image.topology.keys(), &restarts);
         Image { samples, restarts, ..image.clone() }
     }
 
@@ -126,6 +133,7 @@ impl Ledger {
     pub fn book(&mut self, now: &Readings, gains: Gains) -> (Samples, Vec<Restart>) {
         let (odd, changed) = (self.odd_rows(now, &gains), gains.changed);
         let (mut samples, restarts) = self.samples(now, gains, &odd);
+        self.flag_foreign_clears(now, &mut samples);
         self.accept(now, changed, &odd);
         for (vl, readings) in &now.vls {
             // A lane's counters are cleared with the port's.
@@ -142,6 +150,7 @@ impl Ledger {
             let shift = self.last.clock.wall_offset_us - clock.wall_offset_us;
             self.last.ports.iter_mut().for_each(|port| port.at_us += shift);
             self.absent.values_mut().for_each(|baseline| baseline.at_us += shift);
+            self.foreign_clears.values_mut().for_each(|clears| clears.seen_us += shift);
         }
         self.last.clock = clock;
         if !Arc::ptr_eq(topology, &self.topology) && topology.keys() != self.topology.keys() {
@@ -153,6 +162,7 @@ impl Ledger {
     fn rearranged(&mut self, topology: &Topology) -> Readings {
         let mut old_rows: HashMap<PortKey, usize> = self.topology.keys().iter().copied().zip(0..).collect();
         let mut moved = Readings::new(topology.len(), self.last.clock);
+        let mut foreign_clears = BTreeMap::new();
         for (row, key) in topology.keys().iter().enumerate() {
             let old_row = old_rows.remove(key);
             let Some(baseline) =
@@ -160,14 +170,25 @@ impl Ledger {
             else {
                 continue;
             };
-            let Baseline { at_us, known, narrow, values, .. } = baseline;
-            let status = old_row.map_or(Status::Skipped, |old| self.last.ports[old].status);
-            moved.ports[row] = Reading { at_us, known, narrow, status, ..Reading::default() };
+            let Baseline { at_us, known, narrow, notes, values, .. } = baseline;
+            let clears = if let Some(old) = old_row {
+                moved.ports[row] = self.last.ports[old];
+                let pairs = self.last.pairs.range((old, Counter::ALL[0])..(old + 1, Counter::ALL[0]));
+                moved.pairs.extend(pairs.map(|(&(_, counter), &pair)| ((row, counter), pair)));
+                self.foreign_clears.get(&old).copied()
+            } else {
+                let widths = if notes.widths_compared { Widths::Stored } else { Widths::One };
+                moved.ports[row] =
+                    Reading { at_us, known, narrow, widths, status: Status::Skipped, ..Reading::default() };
+                (!notes.foreign_clears.is_empty()).then(|| ForeignClears::new(at_us, notes.foreign_clears))
+            };
+            foreign_clears.extend(clears.map(|clears| (row, clears)));
             moved.provide(known);
             known.iter().for_each(|counter| moved.columns[counter.index()][row] = values[counter.index()]);
         }
         let gone: Vec<Baseline> = old_rows.into_values().filter_map(|row| self.baseline(row)).collect();
         self.absent.extend(gone.into_iter().map(|baseline| (baseline.key, baseline)));
+        self.foreign_clears = foreign_clears;
         moved
     }
 
@@ -193,6 +214,7 @@ impl Ledger {
     fn accept(&mut self, now: &Readings, changed: CounterSet, odd: &[usize]) {
         let (mut readings, mut values) = (Vec::with_capacity(odd.len()), Vec::new());
         for &row in odd {
+            let widths = self.widths_after(now, row);
             let (now, last) = (&now.ports[row], &self.last.ports[row]);
             let unread = last.known & !now.known;
             values.extend(
@@ -203,6 +225,7 @@ impl Ledger {
                 status: if now.status == Status::Skipped { last.status } else { now.status },
                 known: now.known | unread,
                 narrow: now.narrow | last.narrow & unread,
+                widths,
                 ..*now
             });
             // A reading that left a counter out has not shown its restart yet.
@@ -220,6 +243,28 @@ impl Ledger {
             self.last.columns[at].clone_from(&now.columns[at]);
         }
         values.into_iter().for_each(|(column, row, value)| self.last.columns[column][row] = value);
+
+        let has_both = |row: usize| now.ports[row].widths == Widths::Both;
+        self.last.pairs.retain(|&(row, _), _| !has_both(row));
+        self.last.pairs.extend(now.pairs.iter().filter(|((row, _), _)| has_both(*row)));
+    }
+
+    /// What is known of a row's two widths once `now` is its baseline. A clear may have reached only the
+    /// wide counters, so it ends an agreement.
+    fn widths_after(&self, now: &Readings, row: usize) -> Widths {
+        let reading = &now.ports[row];
+        if reading.status != Status::Ok {
+            return self.last.ports[row].widths;
+        }
+        let expected = self.expected.get(&self.topology.keys()[row]);
+        let restarted = |counter: Counter| {
+            now.get(row, counter) < self.last.get(row, counter)
+                || expected.is_some_and(|restart| restart.counters.contains(counter))
+        };
+        if reading.widths == Widths::Agreed && TWO_WIDTHS.iter().any(restarted) {
+            return Widths::One;
+        }
+        reading.widths
     }
 }
 

@@ -24,6 +24,8 @@ struct Irregular {
     deltas: [i64; Counter::COUNT],
     valid: CounterSet,
     restart: Restart,
+    /// The counters that may have started again unseen, so that their deltas are lower bounds.
+    doubtful: CounterSet,
 }
 
 impl Ledger {
@@ -55,12 +57,13 @@ impl Ledger {
             if reading.known.is_empty() {
                 continue;
             }
-            let Irregular { deltas, valid: told, restart } = self.irregular(row, now);
+            let Irregular { deltas, valid: told, restart, doubtful } = self.irregular(row, now);
             valid[row] = told;
             told.iter().map(Counter::index).for_each(|at| put(&mut columns[at], row, deltas[at]));
+            let flagged = restart.counters | doubtful;
+            put(&mut cleared, row, flagged.0 as i64);
+            unexpected.set_bit(row, restart.unexpected && !flagged.is_empty());
             if !restart.counters.is_empty() {
-                put(&mut cleared, row, restart.counters.0 as i64);
-                unexpected.set_bit(row, restart.unexpected);
                 restarts.push(restart);
             }
         }
@@ -98,21 +101,32 @@ impl Ledger {
     fn irregular(&self, row: usize, now: &Readings) -> Irregular {
         let (reading, last, key) = (&now.ports[row], &self.last.ports[row], self.topology.keys()[row]);
         let value = |counter: Counter| now.columns[counter.index()][row];
-        let before = |counter: Counter| self.last.columns[counter.index()][row];
         let both = reading.known & last.known;
-        let other_field = both & CounterSet(reading.narrow.0 ^ last.narrow.0);
+        // A counter that is now taken from its other width goes on from what that width held, if known.
+        let switched = both & CounterSet(reading.narrow.0 ^ last.narrow.0);
+        let other_field: CounterSet = switched.iter().filter(|&c| self.last.pair(row, c).is_none()).collect();
+        let before = |counter: Counter| {
+            let pair = if switched.contains(counter) { self.last.pair(row, counter) } else { None };
+            match pair {
+                Some(pair) if reading.narrow.contains(counter) => pair.narrow,
+                Some(pair) => pair.wide,
+                None => self.last.columns[counter.index()][row],
+            }
+        };
         let fell: CounterSet = (both & !other_field).iter().filter(|&c| value(c) < before(c)).collect();
 
         let nothing =
             Restart { key, counters: CounterSet::NONE, unknown: CounterSet::NONE, unexpected: false };
         let expected = self.expected.get(&key).unwrap_or(&nothing);
+        // The clear may have been one of the width that is no longer taken.
+        let doubtful = expected.counters & switched;
         let mut restart = Restart {
-            counters: (expected.counters | fell | other_field) & both,
+            counters: (expected.counters & !doubtful | expected.unknown | fell | other_field) & both,
             unknown: (expected.unknown | other_field) & both,
             ..*expected
         };
-        let relinked =
-            both.contains(Counter::LinkDowned) && value(Counter::LinkDowned) > before(Counter::LinkDowned);
+        let relinked = (both & !other_field).contains(Counter::LinkDowned)
+            && value(Counter::LinkDowned) > before(Counter::LinkDowned);
         let explained = expected.counters | if relinked { RESET_BY_LINK_UP } else { CounterSet::NONE };
         restart.unexpected |= !(fell & !explained).is_empty();
         // A port that was away and returns with less traffic behind it has rebooted: all of its counters
@@ -146,7 +160,7 @@ impl Ledger {
                 }
             }
         }
-        Irregular { deltas, valid, restart }
+        Irregular { deltas, valid, restart, doubtful }
     }
 }
 

@@ -130,11 +130,21 @@ fn gains_that_cannot_be_told_are_null() {
     let mut set = One::after(&[(XmitBytes, 1 << 50)]);
     assert_eq!(seen(&set.read(&[(XmitBytes, 1 << 49)]), XmitBytes), (None, true, true));
     assert_eq!(seen(&set.read(&[(XmitBytes, u64::MAX - 9)]), XmitBytes), (None, true, false));
-    assert_eq!(seen(&set.read(&[(XmitBytes, u64::MAX - 7)]), XmitBytes), (Some(8), false, false));
+    assert_eq!(set.read(&[(XmitBytes, u64::MAX - 7)]).delta(0, XmitBytes), Some(8));
 
     let mut other_field = One::after(&[(XmitPackets, 5)]);
     let narrow = |readings: &mut Readings| readings.ports[0].narrow = readings.ports[0].known;
     assert_eq!(seen(&other_field.read_with(&[(XmitPackets, 900)], narrow), XmitPackets), (None, true, false));
+}
+
+#[test]
+fn a_void_baseline_makes_a_fall_unknown_and_no_clear() {
+    let mut port = One::after(&[(XmitBytes, 900), (RcvErrors, 7)]);
+    port.ledger.expect(&[Restart::void(port.topology.keys()[0])]);
+    port.miss(Status::Skipped);
+    let samples = port.read(&[(XmitBytes, 5), (RcvErrors, 9)]);
+    assert_eq!([seen(&samples, XmitBytes), seen(&samples, RcvErrors)], [(None, true, false); 2]);
+    assert_eq!(seen(&port.read(&[(XmitBytes, 6), (RcvErrors, 9)]), XmitBytes), (Some(4), false, false));
 }
 
 #[test]

@@ -22,6 +22,7 @@ pub fn linked_ports(topology: &Topology) -> RecordBatch {
     rate_columns(&mut table, topology, |&row| row);
     table.column("capacity_bytes_per_second", |&row| ports[row].capacity().map(|bytes| bytes as i64));
     end_columns(&mut table, topology, "peer_", |&row| topology.peer(row));
+    plane_columns(&mut table, topology);
     table.finish()
 }
 
@@ -37,6 +38,7 @@ pub(super) fn ports(image: &Image, within: Within<'_>, rows: &[usize]) -> Record
     if let Some(vf) = within.vf {
         table.column("vls", |&row| vf.vl_masks.as_ref().map(|masks| lane_list(masks[row])));
     }
+    plane_columns(&mut table, topology);
     table.finish()
 }
 
@@ -111,5 +113,22 @@ pub(super) fn link_table<'r>(
         values(&mut table, prefix, end);
     }
     rate_columns(&mut table, topology, |&row| row);
+    plane_columns(&mut table, topology);
     table
+}
+
+/// On a fabric with multi-plane adapters, adds the cable that a row is a plane of. A cable goes by the
+/// adapter's port GUID.
+fn plane_columns(table: &mut Table<'_, usize>, topology: &Topology) {
+    if !topology.has_planes() {
+        return;
+    }
+    let plane = |row: usize| {
+        let is_this = |plane: usize| plane == row || topology.peer(row) == Some(plane);
+        Some(topology.planes(row)?.position(is_this)? + 1)
+    };
+    table
+        .column("cable", |&row| topology.planes(row).map(|planes| topology.ports()[planes.start].port_guid))
+        .column("plane", |&row| plane(row))
+        .column("planes", |&row| topology.planes(row).map(|planes| planes.len()));
 }

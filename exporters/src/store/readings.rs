@@ -6,7 +6,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use analyzers::{Baseline, Clock, Image, Ledger, PortKey, Reading, Readings, Samples, Status, Topology};
+use analyzers::{
+    Baseline, BaselineNotes, Clock, Image, Ledger, PortKey, Reading, Readings, Samples, Status, Topology,
+};
 use arrow::array::{Array, Int64Array};
 use arrow::buffer::ScalarBuffer;
 use mad_codec::counter::Unit;
@@ -32,13 +34,13 @@ pub(super) fn write(
     while baselines.peek().is_some() {
         let room = baselines.size_hint().1.map_or(BATCH_ROWS, |most| most.min(BATCH_ROWS));
         let (mut columns, mut rows) = (vec![Builder::default(); 6 + Counter::COUNT], 0);
-        for Baseline { key, vl, at_us, known, narrow, values } in baselines.by_ref().take(room) {
+        for Baseline { key, vl, at_us, known, narrow, notes, values } in baselines.by_ref().take(room) {
             let keys = [at_us, sweep as i64, key.guid.0 as i64, key.port.into()];
             columns.iter_mut().zip(keys).for_each(|(column, value)| column.set(rows, value, room));
             if let Some(vl) = vl {
                 columns[4].set(rows, vl.into(), room);
             }
-            columns[5].set(rows, narrow.0 as i64, room);
+            columns[5].set(rows, (narrow.0 | notes.bits()) as i64, room);
             known.iter().for_each(|c| columns[6 + c.index()].set(rows, values[c.index()] as i64, room));
             rows += 1;
         }
@@ -61,6 +63,7 @@ fn baselines(selection: &Selection<'_>) -> Result<impl Iterator<Item = (u64, Bas
             at_us: times.get(row).unwrap_or(0),
             known: Counter::ALL.into_iter().filter(|&counter| value(counter).is_some()).collect(),
             narrow: CounterSet(narrow.get(row).unwrap_or(0) as u64) & CounterSet::ALL,
+            notes: BaselineNotes::from_bits(narrow.get(row).unwrap_or(0) as u64),
             values: Counter::ALL.map(|counter| value(counter).unwrap_or(0) as u64),
         };
         (selection.sweep(row), baseline)
@@ -85,8 +88,14 @@ pub(super) fn read_checkpoint(path: &Path) -> Result<Vec<Baseline>> {
 #[derive(Default)]
 pub(super) struct Recorded {
     topology: Arc<Topology>,
-    /// For the whole port and for each lane, a set for each row.
-    counters: BTreeMap<Option<u8>, Vec<CounterSet>>,
+    /// For the whole port and for each lane, an entry for each row.
+    counters: BTreeMap<Option<u8>, Vec<RecordedRow>>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct RecordedRow {
+    known: CounterSet,
+    narrow: CounterSet,
 }
 
 impl Recorded {
@@ -96,7 +105,7 @@ impl Recorded {
         if !Arc::ptr_eq(&self.topology, &image.topology) && self.topology.keys() != keys {
             let old = Indexed::new(Arc::clone(&self.topology));
             for sets in self.counters.values_mut() {
-                let moved = |(row, &key)| old.row(key, row).map_or(CounterSet::NONE, |was| sets[was]);
+                let moved = |(row, &key)| old.row(key, row).map_or(RecordedRow::default(), |was| sets[was]);
                 *sets = keys.iter().enumerate().map(moved).collect();
             }
         }
@@ -106,13 +115,17 @@ impl Recorded {
         let lanes = lanes.map(|((vl, readings), (_, samples))| (Some(*vl), readings, samples));
         let mut missing = Vec::new();
         for (vl, readings, samples) in [(None, &*image.readings, &image.samples)].into_iter().chain(lanes) {
-            let recorded = self.counters.entry(vl).or_insert_with(|| vec![CounterSet::NONE; keys.len()]);
+            let recorded =
+                self.counters.entry(vl).or_insert_with(|| vec![RecordedRow::default(); keys.len()]);
             // Every null delta of a counter that was read comes with a first reading, a restart, or a
             // counter stuck at all ones, whose value has not changed.
             let rows = readings.ports.iter().zip(recorded).zip(samples.cleared.values()).enumerate();
             for (row, ((reading, recorded), &cleared)) in rows {
-                if cleared != 0 || !(reading.known & !*recorded).is_empty() {
-                    *recorded |= reading.known;
+                // No delta leads from one width of a counter to the other.
+                let switched = recorded.narrow & reading.known != reading.narrow & reading.known;
+                if cleared != 0 || switched || !(reading.known & !recorded.known).is_empty() {
+                    recorded.known |= reading.known;
+                    recorded.narrow = recorded.narrow & !reading.known | reading.narrow;
                     missing.push((vl, readings, row));
                 }
             }
@@ -121,7 +134,7 @@ impl Recorded {
         missing.into_iter().map(move |(vl, readings, row)| {
             let Reading { known, narrow, .. } = readings.ports[row];
             let values = Counter::ALL.map(|counter| readings.get(row, counter).unwrap_or(0));
-            Baseline { key: keys[row], vl, at_us, known, narrow, values }
+            Baseline { key: keys[row], vl, at_us, known, narrow, notes: BaselineNotes::default(), values }
         })
     }
 }
@@ -261,6 +274,7 @@ impl Rebuilt {
                 status,
                 clear_failed: samples.clear_failed.value(row),
                 link_quality: samples.link_quality.is_valid(row).then(|| samples.link_quality.value(row)),
+                ..Reading::default()
             };
         }
         self.readings

@@ -130,6 +130,7 @@ fn batch(info: &SweepInfo, topology: &Topology, rows: &[usize], gone: bool) -> R
         .column("capacity_bytes_per_second", |row| port(row).capacity().map(|bytes| bytes as i64))
         .column("best_lanes", |row| port(row).best_rate.map(|rate| rate.lanes))
         .column("best_speed", |row| port(row).best_rate.map(|rate| rate.speed.name()))
+        .column("best_rate_seen", |row| port(row).best_rate_seen)
         .column("mtu", |row| port(row).mtu)
         .column("lmc", |row| port(row).lmc)
         .column("is_host", |row| port(row).is_host)
@@ -219,8 +220,9 @@ fn apply(
     bind!(StringArray: name, node_type, state, speed, best_speed);
     bind!(ListArray: groups, vfs, vf_vl_masks);
     bind!(BooleanArray: is_host);
-    // Not every file of format 1 has it.
+    // Not every file of format 1 has these.
     let is_unresolved = columns.get::<BooleanArray>("is_unresolved").ok();
+    let best_rate_seen = columns.get::<BooleanArray>("best_rate_seen").ok();
     let key = |guid: Option<u64>, port: Option<u8>| Some(PortKey { guid: Guid(guid?), port: port? });
     let rate = |lanes: Option<u8>, speed: Option<&str>| {
         Some(Rate { lanes: lanes?, speed: Speed::from_name(speed?)? })
@@ -255,6 +257,7 @@ fn apply(
             state: state(row).and_then(PortState::from_name).unwrap_or_default(),
             rate: rate(lanes(row), speed(row)),
             best_rate: rate(best_lanes(row), best_speed(row)),
+            best_rate_seen: best_rate_seen.is_some_and(|column| column.is_valid(row) && column.value(row)),
             mtu: mtu(row).map(|bytes| bytes as u16),
             peer: None,
             is_host: is_host(row).unwrap_or(false),

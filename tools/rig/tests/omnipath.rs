@@ -92,10 +92,10 @@ fn a_quiet_switch_of_48_ports_takes_four_mads_and_three_more_for_its_full_read()
     assert_eq!((counts[0], counts[58], counts[59]), (4, 4, 7));
     assert!(totals.iter().all(|total| (52..=55).contains(total)), "full reads are spread: {totals:?}");
 
-    // Ports from different requests for traffic share one for errors.
+    // Ports from different requests for traffic share one for errors, and one that vouches for those.
     [1, 20, 48].into_iter().for_each(|port| add(&mut bench, (star, port), &[(LocalLinkIntegrityErrors, 1)]));
     let (image, mads) = sweep_counting(&mut bench, star);
-    assert_eq!((image.samples.delta(row(&image, star, 48), LocalLinkIntegrityErrors), mads), (Some(1), 5));
+    assert_eq!((image.samples.delta(row(&image, star, 48), LocalLinkIntegrityErrors), mads), (Some(1), 6));
 }
 
 #[test]

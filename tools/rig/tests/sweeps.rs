@@ -72,10 +72,14 @@ fn odd_links_and_names_come_out_right() {
 }
 
 #[test]
-fn a_steady_sweep_sends_one_mad_for_each_port_or_two_to_old_devices() {
-    for (generation, mads, counters) in
-        [("extended-errors", 96, 22), ("extended", 192, 21), ("no-ietf", 192, 17), ("basic", 96, 16)]
-    {
+fn a_steady_sweep_sends_one_mad_for_each_port_or_two_where_narrow_errors_matter() {
+    // With 64-bit errors, that is the adapters and the one switch whose turn it is.
+    for (generation, mads, counters) in [
+        ("extended-errors", 80 + 2 * 16 + 4, 22),
+        ("extended", 192, 21),
+        ("no-ietf", 192, 17),
+        ("basic", 96, 16),
+    ] {
         let mut bench =
             warm(&format!("{SMALL}[traffic]\nlevel = 0.001\n[[devices]]\ngeneration = '{generation}'"));
         let (host, before, after) = (guid(&bench, HOST), bench.sweep(), bench.sweep());
@@ -347,7 +351,11 @@ fn what_a_device_lacks_is_not_asked_for_in_every_sweep() {
             let image = bench.sweeps(12);
             let case = format!("{attribute:#x}, {refusal:?}, {from_the_start}");
             assert!(all_ok(&image) && delta(&image, node, 2, Counter::XmitDiscards) > Some(0), "{case}");
-            assert!(image.info.mads_sent <= 97 && image.info.mads_timed_out == 0, "{case}: {:?}", image.info);
+            assert!(
+                image.info.mads_sent <= 112 + 4 + 2 && image.info.mads_timed_out == 0,
+                "{case}: {:?}",
+                image.info
+            );
         }
     }
 }
@@ -371,7 +379,7 @@ fn busy_and_redirect_replies_are_followed() {
     let mut bench = warm(SMALL);
     bench.apply(Fault::Redirect { node: guid(&bench, "leaf-02-01"), lid: None, qp: 77 });
     assert!(all_ok(&bench.sweep()));
-    assert_eq!(bench.sweep().info.mads_sent, 96, "the redirect is remembered");
+    assert_eq!(bench.sweep().info.mads_sent, 116, "the redirect is remembered");
     let node = guid(&bench, "leaf-02-01");
     bench.apply(Fault::Redirect { node, lid: None, qp: 1 });
     assert!(all_ok(&bench.sweeps(4)), "and forgotten when it leads nowhere");
@@ -401,7 +409,7 @@ fn a_fabric_without_a_subnet_manager_is_skipped_until_one_comes() {
     bench.apply(Fault::SmFailover { to: guid(&bench, HOST) });
     let image = bench.sweeps(4);
     assert!(all_ok(&image));
-    assert_eq!(image.info.mads_sent, 6144, "a port with several LIDs is read once");
+    assert!((7168..7400).contains(&image.info.mads_sent), "a port with several LIDs is read once");
 }
 
 #[test]

@@ -7,8 +7,8 @@ use std::io::{self, Read, Write};
 use std::sync::Arc;
 
 use analyzers::{
-    Clock, Image, Ledger, PortKey, Reading, Readings, Restart, Scoring, Status, SubnetManager, SweepInfo,
-    Topology,
+    Clock, Image, Ledger, Pair, PortKey, Reading, Readings, Restart, Scoring, Status, SubnetManager,
+    SweepInfo, Topology, Widths,
 };
 use flate2::Compression;
 use flate2::bufread::GzDecoder;
@@ -60,6 +60,9 @@ struct Header {
     topology: Option<Outline>,
     vls: Vec<u8>,
     restarts: usize,
+    /// The counters whose two widths differ. Their table comes last.
+    #[serde(default)]
+    pairs: usize,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -108,7 +111,8 @@ impl Frame {
                 .column("counters", |&at| restarts[at].counters.0)
                 .column("unknown", |&at| restarts[at].unknown.0)
                 .column("unexpected", |&at| restarts[at].unexpected);
-        })
+        })?;
+        write_pairs(out, &self.readings)
     }
 
     fn header(&self, with_topology: bool) -> Header {
@@ -140,6 +144,7 @@ impl Frame {
             topology: with_topology.then(|| Outline::of(&self.topology)),
             vls: self.readings.vls.iter().map(|(vl, _)| *vl).collect(),
             restarts: self.restarts.len(),
+            pairs: self.readings.pairs.len(),
         }
     }
 
@@ -183,6 +188,7 @@ impl Frame {
             }));
             Ok(())
         })?;
+        read_pairs(input, header.pairs, &mut readings)?;
         let (scoring, readings) = (header.scoring.parse()?, Arc::new(readings));
         Ok(Frame { info, topology, topology_since, scoring, readings, restarts })
     }
@@ -244,6 +250,7 @@ fn write_readings(out: &mut impl Write, readings: &Readings) -> io::Result<()> {
             .column("saturated", |&row| ports[row].saturated.0)
             .column("status", |&row| ports[row].status as u64)
             .column("clear_failed", |&row| u64::from(ports[row].clear_failed))
+            .column("widths", |&row| ports[row].widths as u64)
             .column("link_quality", |&row| ports[row].link_quality.map(u64::from));
         for counter in Counter::ALL {
             let column = &readings.columns[counter.index()];
@@ -262,6 +269,7 @@ fn read_readings(input: &mut &[u8], rows: usize, clock: Clock) -> Result<Reading
         let (known, narrow) = (sets(section, "known")?, sets(section, "narrow")?);
         let (saturated, link_quality) = (sets(section, "saturated")?, section.optional("link_quality")?);
         let clear_failed = section.numbers::<u8>("clear_failed")?;
+        let widths = if section.has("widths") { section.numbers("widths")? } else { vec![0; known.len()] };
         for row in section.rows() {
             let fits =
                 |status: &&Status| at_us[row] <= LARGEST && (**status == Status::Ok || known[row].is_empty());
@@ -273,6 +281,7 @@ fn read_readings(input: &mut &[u8], rows: usize, clock: Clock) -> Result<Reading
                 saturated: saturated[row],
                 link_quality: link_quality[row],
                 clear_failed: clear_failed[row] != 0,
+                widths: Widths::ALL.get::<usize>(widths[row]).copied().unwrap_or_default(),
             };
         }
         let any = known.iter().fold(CounterSet::NONE, |any, &set| any | set);
@@ -285,6 +294,35 @@ fn read_readings(input: &mut &[u8], rows: usize, clock: Clock) -> Result<Reading
         Ok(())
     })?;
     Ok(readings)
+}
+
+fn write_pairs(out: &mut impl Write, readings: &Readings) -> io::Result<()> {
+    let pairs: Vec<_> = readings.pairs.iter().collect();
+    tables::write(out, pairs.len(), |table, _| {
+        table
+            .column("row", |&at| pairs[at].0.0 as u64)
+            .column("counter", |&at| pairs[at].0.1.index() as u64)
+            .column("narrow", |&at| pairs[at].1.narrow)
+            .column("wide", |&at| pairs[at].1.wide)
+            .column("wide_moved", |&at| pairs[at].1.wide_moved);
+    })
+}
+
+fn read_pairs(input: &mut &[u8], count: usize, readings: &mut Readings) -> Result<()> {
+    tables::read(input, count, |section| {
+        let rows = section.numbers::<usize>("row")?;
+        let counters = section.numbers::<usize>("counter")?;
+        let narrow = section.numbers("narrow")?;
+        let wide = section.numbers("wide")?;
+        let wide_moved = section.flags("wide_moved")?;
+        for at in section.rows() {
+            let counter = Counter::ALL.get(counters[at]).filter(|_| rows[at] < readings.ports.len());
+            let counter = *counter.ok_or("a pair of counters is out of range")?;
+            let pair = Pair { narrow: narrow[at], wide: wide[at], wide_moved: wide_moved.value(at) };
+            readings.pairs.insert((rows[at], counter), pair);
+        }
+        Ok(())
+    })
 }
 
 /// Without the counters that only a later release knows.

@@ -33,6 +33,7 @@ fn topology(ports: u32) -> Arc<Topology> {
         state: PortState::Active,
         rate: "2xHDR".parse().ok(),
         best_rate: "4xNDR".parse().ok().filter(|_| at != 1),
+        best_rate_seen: at == 2,
         mtu: Some(4096),
         peer: (at != 2).then_some(ports - 1 - at),
         is_host: at % 4 < 2,
@@ -65,11 +66,14 @@ fn swept(topology: &Arc<Topology>, (run, id, second): (i64, u64, i64), errors: u
             status: Status::Ok,
             link_quality: Some(4),
             clear_failed: true,
+            widths: analyzers::Widths::Both,
         };
         readings.columns[Counter::RcvErrors.index()][row] = errors;
         readings.columns[Counter::XmitBytes.index()][row] = u64::MAX - row as u64;
     }
     readings.vls = vec![(15, readings.clone())];
+    let pair = analyzers::Pair { narrow: 1, wide: errors, wide_moved: true };
+    readings.pairs = (0..topology.len() - 1).map(|row| ((row, Counter::RcvErrors), pair)).collect();
     let (name, state) = ("sm".to_owned(), Some(SmState::Master));
     let manager = SubnetManager { guid: Guid(9), lid: Some(Lid(1)), port: 1, name, priority: Some(3), state };
     let started = Timestamp::from_second(second).unwrap();

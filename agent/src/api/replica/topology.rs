@@ -64,6 +64,7 @@ pub(super) fn write(out: &mut impl Write, topology: &Topology) -> io::Result<()>
             .column("speed", |&row| ports[row].rate.map(|rate| rate.speed.name()))
             .column("best_lanes", |&row| ports[row].best_rate.map(|rate| u64::from(rate.lanes)))
             .column("best_speed", |&row| ports[row].best_rate.map(|rate| rate.speed.name()))
+            .column("best_rate_seen", |&row| ports[row].best_rate_seen)
             .column("mtu", |&row| ports[row].mtu.map(u64::from))
             .column("peer", |&row| ports[row].peer.map(u64::from))
             .column("is_host", |&row| ports[row].is_host)
@@ -150,6 +151,7 @@ fn read_ports(section: &Section, ports: &mut Vec<Port>) -> Result<()> {
     let (lmc, state, mtu) = (section.numbers("lmc")?, section.texts("state")?, section.optional("mtu")?);
     let (peer, is_host) = (section.optional("peer")?, section.flags("is_host")?);
     let is_unresolved = section.flags("is_unresolved")?;
+    let best_rate_seen = section.flags("best_rate_seen").ok();
     let (word_bytes, tick_bytes) = (section.numbers("word_bytes")?, section.optional("tick_bytes")?);
     ports.extend(section.rows().map(|row| Port {
         node: node[row],
@@ -160,6 +162,7 @@ fn read_ports(section: &Section, ports: &mut Vec<Port>) -> Result<()> {
         state: PortState::from_name(state[row]).unwrap_or_default(),
         rate: rate[row],
         best_rate: best_rate[row],
+        best_rate_seen: best_rate_seen.is_some_and(|flags| flags.value(row)),
         mtu: mtu[row],
         peer: peer[row],
         is_host: is_host.value(row),

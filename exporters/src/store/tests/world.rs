@@ -120,6 +120,7 @@ impl World {
                     status,
                     clear_failed: row % 7 == 3,
                     link_quality: port.is_host.then(|| self.random.u8(1..=5)),
+                    ..Reading::default()
                 };
                 COUNTERS
                     .iter()

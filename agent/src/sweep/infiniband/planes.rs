@@ -1,0 +1,197 @@
+//! Adapters whose port is several planes behind one LID.
+//!
+//! Such a PMA may answer for the plane that PortSelect names, or with the sum over all planes whichever is
+//! named. Every plane is asked, and the traffic that the switches counted tells which it is. Until it has,
+//! a reading that has changed is held back, and the next one covers it.
+//!
+//! A sum is kept once. Its errors and its wait go to the first plane that answers, and the other planes
+//! are skipped. Its traffic fits no single link, so each plane's is left to the switch port at its other end.
+
+use analyzers::{Readings, Restart, Status};
+use mad_codec::counter::Unit;
+use mad_codec::{Counter, CounterSet};
+
+use super::{Reader, TRAFFIC};
+use crate::sweep::sheet::{DATA, Sheet};
+
+/// Less traffic than this, in words, decides nothing.
+const MIN_WORDS: u64 = 1024;
+/// The share by which the two sides may differ, as they are not read at the same moment.
+const TOLERANCE: f64 = 0.25;
+/// Baselines that are further apart than this come from different sweeps.
+const SAME_SWEEP_US: i64 = 100_000;
+
+/// What PortSelect picks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Meaning {
+    Plane,
+    /// The sum over so many planes.
+    Sum(u32),
+}
+
+/// The data counters of all planes added up, in words, at both ends.
+struct Traffic {
+    ports: Vec<u8>,
+    adapter: u128,
+    switches: u128,
+}
+
+#[derive(Default)]
+pub(super) struct Planes {
+    meaning: Option<Meaning>,
+    /// What the next readings are compared with.
+    traffic: Option<Traffic>,
+    /// For each counter, the lowest and the highest value of any plane in the last sweep.
+    ranges: Vec<(Counter, u64, u64)>,
+    /// The plane that holds the sum.
+    carrier: Option<u8>,
+}
+
+impl Reader {
+    /// Leaves in the readings of each multi-plane adapter only what can be trusted.
+    pub fn sort_out_planes(&mut self, sheet: &mut Sheet<'_>) {
+        for (&device, planes) in &mut self.planes {
+            let all = sheet.plan.devices[device as usize].rows.clone().map(|row| row as usize);
+            let rows: Vec<usize> =
+                all.clone().filter(|&row| sheet.readings.ports[row].status == Status::Ok).collect();
+            if rows.is_empty() || all.len() < 2 {
+                continue;
+            }
+            let summed = planes.summed();
+            let former = planes.meaning;
+            if planes.errors_differ(&rows, sheet.readings) && former.is_none() {
+                planes.meaning = Some(Meaning::Plane);
+            }
+            planes.meaning = planes.compare_with_switches(&rows, sheet).or(planes.meaning);
+            self.version += u64::from(planes.summed() != summed);
+            match (former, planes.meaning) {
+                (_, None) => hold_back_changes(&rows, sheet),
+                (_, Some(Meaning::Sum(_))) => planes.keep_sum_once(&rows, all, sheet),
+                (Some(Meaning::Sum(_)), Some(Meaning::Plane)) => {
+                    for row in all {
+                        start_afresh(row, sheet);
+                    }
+                }
+                (_, Some(Meaning::Plane)) => {}
+            }
+        }
+    }
+}
+
+impl Planes {
+    /// The number of planes that each reading adds up.
+    pub fn summed(&self) -> u32 {
+        match self.meaning {
+            Some(Meaning::Sum(planes)) => planes,
+            _ => 1,
+        }
+    }
+
+    /// `None` while the traffic fits neither meaning, or is too little.
+    fn compare_with_switches(&mut self, rows: &[usize], sheet: &Sheet<'_>) -> Option<Meaning> {
+        let words = |row: usize| -> Option<u128> {
+            let is_read = sheet.readings.ports[row].status == Status::Ok;
+            DATA.iter()
+                .map(|counter| sheet.readings.get(row, counter).filter(|_| is_read).map(u128::from))
+                .sum()
+        };
+        // With a plane unread, its traffic would be missing from one side only.
+        let is_whole = |device: u32| {
+            let all = sheet.plan.devices[device as usize].rows.clone();
+            all.filter(|&row| sheet.is_wanted(row)).count() == rows.len()
+        };
+        if rows.len() < 2 || !is_whole(sheet.plan.device_of[rows[0]]) {
+            return None;
+        }
+        let now = Traffic {
+            ports: rows.iter().map(|&row| sheet.plan.ends[row].port).collect(),
+            adapter: rows.iter().map(|&row| words(row)).sum::<Option<u128>>()?,
+            switches: rows.iter().map(|&row| words(sheet.plan.topology.peer(row)?)).sum::<Option<u128>>()?,
+        };
+        let gains = self.traffic.as_ref().filter(|before| before.ports == now.ports).and_then(|before| {
+            Some((now.adapter.checked_sub(before.adapter)?, now.switches.checked_sub(before.switches)?))
+        });
+        if gains.is_some_and(|(_, switches)| switches < MIN_WORDS.into()) {
+            return None;
+        }
+        self.traffic = Some(now);
+        let (adapter, switches) = gains?;
+        let is_times =
+            |factor: usize| (adapter as f64 / switches as f64 / factor as f64 - 1.0).abs() <= TOLERANCE;
+        if is_times(rows.len()) {
+            return Some(Meaning::Sum(rows.len() as u32));
+        }
+        // Another tool's clear of the adapter can make a sum look small, which must not overturn it.
+        let is_young =
+            rows.iter().filter_map(|&row| words(row)).sum::<u128>() <= 2 * rows.len() as u128 * switches;
+        (is_times(1) && !(is_young && self.summed() > 1)).then_some(Meaning::Plane)
+    }
+
+    /// Whether some plane still has fewer errors than another had a sweep ago, which no sum would show.
+    /// This decides on a link without traffic.
+    fn errors_differ(&mut self, rows: &[usize], readings: &Readings) -> bool {
+        if self.meaning.is_some() {
+            return false;
+        }
+        let range = |counter: Counter| {
+            let values = || rows.iter().filter_map(|&row| readings.get(row, counter));
+            Some((counter, values().min()?, values().max()?))
+        };
+        let errors = Counter::ALL.into_iter().filter(|counter| counter.unit() == Unit::Errors);
+        let before = std::mem::replace(&mut self.ranges, errors.filter_map(range).collect());
+        before.into_iter().any(|(counter, lowest, highest)| {
+            range(counter).is_some_and(|(_, lowest_now, _)| (lowest..highest).contains(&lowest_now))
+        })
+    }
+
+    fn keep_sum_once(
+        &mut self,
+        rows: &[usize],
+        all: impl Iterator<Item = usize> + Clone,
+        sheet: &mut Sheet<'_>,
+    ) {
+        // A plane that merely lost a reply keeps the sum, and its next reading covers the gap.
+        let Some(carrier) = all.clone().find(|&row| sheet.is_wanted(row as u32)) else { return };
+        for &row in rows.iter().filter(|&&row| row != carrier) {
+            sheet.readings.discard(row, Status::Skipped);
+        }
+        let port = sheet.plan.ends[carrier].port;
+        if self.carrier.replace(port) != Some(port) {
+            // What another plane has held since this one's baseline must not count again.
+            let baseline_us = sheet.last.ports[carrier].at_us;
+            if all.into_iter().any(|row| sheet.last.ports[row].at_us > baseline_us + SAME_SWEEP_US) {
+                return start_afresh(carrier, sheet);
+            }
+        }
+        let reading = &mut sheet.readings.ports[carrier];
+        for set in [&mut reading.known, &mut reading.narrow, &mut reading.saturated] {
+            *set = *set & !TRAFFIC;
+        }
+    }
+}
+
+/// While the meaning is unknown, skips the rows whose deltas would depend on it. The first plane's errors
+/// are its own in either case.
+fn hold_back_changes(rows: &[usize], sheet: &mut Sheet<'_>) {
+    let first = sheet.plan.devices[sheet.plan.device_of[rows[0]] as usize].rows.start as usize;
+    for &row in rows {
+        let counters = if row == first { TRAFFIC } else { CounterSet::ALL };
+        let has_changed = |counter: Counter| {
+            sheet
+                .last
+                .get(row, counter)
+                .is_some_and(|before| sheet.readings.get(row, counter) != Some(before))
+        };
+        if counters.iter().any(has_changed) {
+            sheet.readings.discard(row, Status::Skipped);
+        }
+    }
+}
+
+/// Skips a row, and makes its next reading a new baseline.
+fn start_afresh(row: usize, sheet: &mut Sheet<'_>) {
+    if sheet.readings.ports[row].status == Status::Ok {
+        sheet.readings.discard(row, Status::Skipped);
+    }
+    sheet.notes.clears.push(Restart::void(sheet.plan.topology.keys()[row]));
+}
