@@ -1,4 +1,4 @@
-//! Topologies to test on, in ibnetdiscover's format.
+//! Topologies to test on.
 
 use std::collections::HashMap;
 use std::io::Write;
@@ -18,13 +18,29 @@ pub fn xdr_planes() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("fabrics/xdr-planes.ibnetdiscover")
 }
 
+/// A made-up `ibdiagnet2.db_csv` of 12 linked ports, with one of each modelled device. `gpu02 mlx5_0`
+/// and `gpu03 mlx5_0` have 141 and 2,497 symbol errors in PortCounters alone.
+pub fn small_db_csv() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("fabrics/small.db_csv")
+}
+
 /// A real NDR cluster of 2,228 linked ports: `tests/output/ibnetdiscover/example.out` of
-/// NVIDIA/topograph. It is looked for under `$MADSWEEP_SHARED`, or `shared` beside the checkout.
-/// Without it, this says on standard error that the test skips it.
+/// NVIDIA/topograph.
 pub fn ndr_dump() -> Option<PathBuf> {
+    shared_fabric("ndr-dgx-2025.ibnetdiscover")
+}
+
+/// Seven nodes of a real NDR site's `ibdiagnet2.db_csv`.
+pub fn ndr_db_csv() -> Option<PathBuf> {
+    shared_fabric("ndr-small.db_csv")
+}
+
+/// A file that is not ours to publish. It is looked for under `$MADSWEEP_SHARED`, or `shared` beside
+/// the checkout. Without it, this says on standard error that the test skips it.
+fn shared_fabric(name: &str) -> Option<PathBuf> {
     let beside = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared");
     let shared = std::env::var_os("MADSWEEP_SHARED").map_or_else(beside, PathBuf::from);
-    let path = shared.join("fabrics/ndr-dgx-2025.ibnetdiscover");
+    let path = shared.join("fabrics").join(name);
     let found = path.canonicalize().ok();
     if found.is_none() {
         // The test harness would swallow `eprintln!`.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 pub enum Error {
     #[error(
         "cannot read {}: {cause}; a simulated fabric is fat-tree:K, opa-fat-tree:K, a file from \
-         ibnetdiscover or a scenario .toml",
+         ibnetdiscover, an ibdiagnet2.db_csv or a scenario .toml",
         path.display()
     )]
     Read { path: PathBuf, cause: io::Error },

@@ -4,6 +4,7 @@
 //! the time since the fabric's start, so a test replays from its seed. The servers put it behind a
 //! socket in real time. The crate is internal to madsweep and changes without notice.
 
+mod db_csv;
 mod error;
 mod fabric;
 mod fault;

@@ -9,6 +9,8 @@ use serde::Deserialize;
 use crate::Refusal;
 
 pub(crate) const MELLANOX: u32 = 0x2c9;
+/// The vendor and device ids under which Bull sells Quantum.
+const BULL_QUANTUM: (u32, u16) = (0x119f, 0x1bf0);
 /// In the second capability mask: the PMA can be protected by a PM_Key.
 const PM_KEY_SUPPORTED: u32 = 1;
 /// The capability mask that ConnectX-4 and -5 show.
@@ -110,6 +112,16 @@ impl Generation {
 }
 
 impl Product {
+    pub fn with_ids(vendor_id: u32, device_id: u16) -> Option<Product> {
+        use Product::*;
+        let mut products = [ConnectX5, ConnectX7, Quantum, Quantum2, AggregationNode].into_iter();
+        match (vendor_id, device_id) {
+            BULL_QUANTUM => Some(Quantum),
+            (MELLANOX, _) => products.find(|product| product.device_id() == device_id),
+            _ => None,
+        }
+    }
+
     pub fn device_id(self) -> u16 {
         match self {
             Product::ConnectX5 => 0x1017,

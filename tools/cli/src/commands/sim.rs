@@ -20,7 +20,7 @@ pub struct Args {
 enum Command {
     /// Serve a simulated fabric in ibsim's protocol until stopped; prints `ready` when it listens
     Serve {
-        /// fat-tree:K, a file from ibnetdiscover, or a scenario .toml
+        /// fat-tree:K, a file from ibnetdiscover, an ibdiagnet2.db_csv, or a scenario .toml
         spec: String,
         /// The name that clients give in $IBSIM_SOCKNAME, or as --fabric ibsim:NAME
         #[arg(long, value_name = "NAME", default_value = mad_codec::ibsim::DEFAULT_SOCKNAME)]

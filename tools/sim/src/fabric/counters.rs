@@ -1,9 +1,11 @@
 //! A port's counters: its traffic, plus whatever faults and clears have done to them.
 
 use mad_codec::link::PortState;
+use mad_codec::pma::Block;
 use mad_codec::{Counter, CounterSet};
 
 use super::Fabric;
+use crate::scenario::StartingValue;
 use crate::topology::PortId;
 
 pub(super) type Values = [u64; Counter::COUNT];
@@ -17,6 +19,8 @@ pub(super) struct Ledger {
     since_ns: u64,
     /// While the link is down.
     paused: bool,
+    /// The replayed counters whose two widths differ, until they are cleared.
+    lagging: Vec<StartingValue>,
 }
 
 impl Ledger {
@@ -67,6 +71,27 @@ impl Fabric {
         values
     }
 
+    pub(super) fn start_counters_at(&mut self, values: &[StartingValue]) {
+        for start in values {
+            let ledger = self.ledger(start.port);
+            ledger.offsets[start.counter.index()] = start.value.into();
+            if start.narrow_lag > 0 || start.wide_lag > 0 {
+                ledger.lagging.push(*start);
+            }
+        }
+    }
+
+    /// Takes off `values` what `block` shows less than the port has counted.
+    #[inline]
+    pub(super) fn subtract_lags(&self, port: PortId, block: Block, values: &mut Values) {
+        let Some(ledger) = &self.ports[port].ledger else { return };
+        for start in &ledger.lagging {
+            let lag = if block == Block::Extended { start.wide_lag } else { start.narrow_lag };
+            let value = &mut values[start.counter.index()];
+            *value = value.saturating_sub(lag);
+        }
+    }
+
     pub(super) fn resets(&self, port: PortId) -> [u32; Counter::COUNT] {
         self.ports[port].ledger.as_ref().map_or([0; Counter::COUNT], |ledger| ledger.resets)
     }
@@ -75,7 +100,7 @@ impl Fabric {
         let paused = self.topology.ports[port].peer.is_some() && self.ports[port].state == PortState::Down;
         self.ports[port].ledger.get_or_insert_with(|| {
             let (offsets, resets) = ([0; Counter::COUNT], [0; Counter::COUNT]);
-            Box::new(Ledger { offsets, resets, rates: Vec::new(), since_ns: 0, paused })
+            Box::new(Ledger { offsets, resets, rates: Vec::new(), since_ns: 0, paused, lagging: Vec::new() })
         })
     }
 
@@ -87,6 +112,7 @@ impl Fabric {
     pub(super) fn set_counters(&mut self, port: PortId, counters: CounterSet, value: u64, is_reset: bool) {
         let (now_ns, traffic) = (self.now_ns, self.traffic_values(port));
         let ledger = self.ledger(port);
+        ledger.lagging.retain(|start| !counters.contains(start.counter));
         let offsets = ledger.offsets_at(now_ns);
         for at in counters.iter().map(Counter::index) {
             ledger.offsets[at] += i128::from(value) - i128::from(traffic[at]) - offsets[at];

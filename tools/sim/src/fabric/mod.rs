@@ -170,6 +170,13 @@ impl Fabric {
             fabric.power_on(port);
             fabric.register_lids(port);
         }
+        match &scenario.starting_values {
+            Some(values) => fabric.start_counters_at(values),
+            None => fabric.make_up_past_traffic(),
+        }
+        for &(port, state) in &scenario.inactive_ports {
+            fabric.set_state(port, state);
+        }
         for (at, fault) in &scenario.faults {
             fabric.schedule(*at, fault.clone());
         }
@@ -184,22 +191,27 @@ impl Fabric {
         if self.subnet.master.is_none() {
             self.ports[id].awaited_lid = Some(std::mem::take(&mut self.topology.ports[id].lid));
         }
-        if let Some(peer) = port.peer {
-            let is_basic = |port: PortId| {
-                self.devices[self.topology.ports[port].node]
-                    .model
-                    .profile
-                    .advertised(Block::Extended)
-                    .is_empty()
-            };
-            let narrow = is_basic(id) || is_basic(peer);
-            self.traffic.backdate(id, if narrow { SHORT_PAST_WORDS } else { LONG_PAST_WORDS });
+        if port.peer.is_some() {
             self.ports[id].state = self.trained_state();
             if self.ports[id].state == PortState::Active {
                 self.traffic.set_capacity(0, id, port.rate.bytes_per_second());
             }
         } else if port.number == 0 && self.topology.nodes[port.node].node_type == NodeType::Switch {
             self.ports[id].state = self.trained_state();
+        }
+    }
+
+    fn make_up_past_traffic(&mut self) {
+        let is_narrow = |port: PortId| {
+            let profile = &self.devices[self.topology.ports[port].node].model.profile;
+            profile.advertised(Block::Extended).is_empty()
+        };
+        for port in self.topology.port_ids() {
+            if let Some(peer) = self.topology.ports[port].peer {
+                let words =
+                    if is_narrow(port) || is_narrow(peer) { SHORT_PAST_WORDS } else { LONG_PAST_WORDS };
+                self.traffic.backdate(port, words);
+            }
         }
     }
 

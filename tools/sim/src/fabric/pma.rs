@@ -167,6 +167,9 @@ impl Fabric {
             };
             self.log_reply(node, port, counted, request, &values);
         }
+        if let Selection::Port(port) = selection {
+            self.subtract_lags(port, block, &mut values);
+        }
         for counter in (advertised & !counted).iter() {
             values[counter.index()] = 0;
         }

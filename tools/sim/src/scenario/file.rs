@@ -13,7 +13,6 @@ use super::flows::FlowTable;
 use super::values::{Flaw, NodeName, Share, Text, Time, Within, find};
 use super::{STOCK_RECEIVE_QUEUE, Scenario, Timing};
 use crate::error::Mistake;
-use crate::topology::Topology;
 use crate::{Error, Loss};
 
 #[derive(Deserialize)]
@@ -90,11 +89,11 @@ pub(super) fn parse(text: &str, path: &Path) -> Result<Scenario, Error> {
     let file: File = toml::from_str(text)
         .map_err(|error| located(Flaw(error.span().unwrap_or_default(), error.message().trim().into())))?;
     let directory = path.parent().unwrap_or(Path::new(""));
-    let topology = Topology::load(file.topology.get_ref(), directory).map_err(|error| match error {
+    let scenario = Scenario::open(file.topology.get_ref(), directory).map_err(|error| match error {
         Error::Line { .. } => error,
         _ => located(Flaw(file.topology.span(), error.to_string())),
     })?;
-    file.apply(Scenario::healthy(topology)).map_err(located)
+    file.apply(scenario).map_err(located)
 }
 
 impl File {
@@ -138,6 +137,7 @@ impl AgentTable {
     fn apply(self, scenario: &mut Scenario) -> Result<(), Flaw> {
         let topology = &scenario.topology;
         let node = find(topology, &self.node)?;
+        let hosted_master = scenario.subnet.master == Some(scenario.agent);
         scenario.agent = match self.port {
             None => topology.home_port(node),
             Some(number) => {
@@ -150,7 +150,9 @@ impl AgentTable {
                 })?
             }
         };
-        scenario.subnet.master = Some(scenario.agent);
+        if hosted_master {
+            scenario.subnet.master = Some(scenario.agent);
+        }
         Ok(())
     }
 }
@@ -166,7 +168,8 @@ impl SubnetTable {
         }
         let port = |name: &NodeName| find(topology, name).map(|node| topology.home_port(node));
         subnet.master = self.master.as_ref().map(port).transpose()?.or(subnet.master);
-        subnet.standby = self.standby.as_ref().map(port).transpose()?;
+        let recorded_standby = subnet.standby.filter(|&standby| Some(standby) != subnet.master);
+        subnet.standby = self.standby.as_ref().map(port).transpose()?.or(recorded_standby);
         if self.managed == Some(false) {
             if self.master.is_some() || self.standby.is_some() {
                 return Err(Flaw(
@@ -175,6 +178,7 @@ impl SubnetTable {
                 ));
             }
             subnet.master = None;
+            subnet.standby = None;
         } else if subnet.standby == subnet.master {
             return Err(Flaw(span, "the standby is on the master's node; name another".into()));
         }

@@ -4,14 +4,17 @@ mod devices;
 mod faults;
 mod file;
 mod flows;
+mod replay;
 mod values;
 
 use std::path::Path;
 use std::time::Duration;
 
-use mad_codec::link::Technology;
+use mad_codec::link::{PortState, Technology};
 
-use crate::model::Model;
+pub(crate) use self::replay::StartingValue;
+use crate::db_csv::DbCsv;
+use crate::model::{Model, Product};
 use crate::topology::{PortId, Topology, read_text};
 use crate::{Error, Fault, Loss};
 
@@ -49,6 +52,10 @@ pub struct Scenario {
     pub(crate) has_flows: bool,
     /// One for each node.
     pub(crate) models: Vec<Model>,
+    /// The counters above zero in a replay. Without one, ports get a made-up past.
+    pub(crate) starting_values: Option<Vec<StartingValue>>,
+    /// The linked ports that start in Init or Armed although there is a subnet manager.
+    pub(crate) inactive_ports: Vec<(PortId, PortState)>,
     pub(crate) subnet: Subnet,
     pub(crate) timing: Option<Timing>,
     pub(crate) loss: Loss,
@@ -57,13 +64,28 @@ pub struct Scenario {
 
 impl Scenario {
     /// `spec` is `fat-tree:K`, `opa-fat-tree:K`, a file from `ibnetdiscover` or `ibnetdiscover -p`,
-    /// or a `.toml` file.
+    /// an `ibdiagnet2.db_csv`, or a `.toml` file.
     pub fn load(spec: &str) -> Result<Scenario, Error> {
         let path = Path::new(spec);
         if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
             return file::parse(&read_text(path)?, path);
         }
-        Topology::load(spec, Path::new("")).map(Scenario::healthy)
+        Scenario::open(spec, Path::new(""))
+    }
+
+    /// `spec` is a generated tree, or the path from `directory` of a dump or an `ibdiagnet2.db_csv`.
+    pub(crate) fn open(spec: &str, directory: &Path) -> Result<Scenario, Error> {
+        if let Some(tree) = Topology::generate(spec) {
+            return tree.map(Scenario::healthy);
+        }
+        let path = directory.join(spec);
+        let text = read_text(&path)?;
+        let scenario = if DbCsv::is_in(&text) {
+            replay::load(&text)
+        } else {
+            Topology::parse(&text).map(Scenario::healthy)
+        };
+        scenario.map_err(|mistake| mistake.in_file(&path))
     }
 
     /// A scenario file's text. Its topology's path starts from the current directory.
@@ -85,6 +107,14 @@ impl Scenario {
         self.timing.map_or(STOCK_RECEIVE_QUEUE, |timing| timing.receive_queue)
     }
 
+    fn profile_by_device_id(&mut self) {
+        for (node, model) in self.topology.nodes.iter().zip(&mut self.models) {
+            if let Some(product) = Product::with_ids(node.vendor_id, node.device_id) {
+                model.profile = product.profile();
+            }
+        }
+    }
+
     fn healthy(topology: Topology) -> Scenario {
         let agent = topology.default_agent();
         Scenario {
@@ -93,6 +123,8 @@ impl Scenario {
             traffic_level: 0.3,
             has_flows: false,
             models: vec![Model::default(); topology.nodes.len()],
+            starting_values: None,
+            inactive_ports: Vec::new(),
             subnet: Subnet { master: Some(agent), ..Subnet::default() },
             timing: None,
             loss: Loss::default(),

@@ -1,4 +1,4 @@
-//! What both dump formats share: facts about nodes and cables arrive in any order, from one end or
+//! What all file formats share: facts about nodes and cables arrive in any order, from one end or
 //! from both, and must agree.
 
 use std::collections::{BTreeMap, HashMap};
@@ -59,7 +59,7 @@ impl Draft {
         if entry.node.port_count > node.port_count {
             let (count, used) = (node.port_count, entry.node.port_count);
             return Err(format!(
-                "{guid} has {count} ports, but an earlier line uses its port {used}; mend one"
+                "{guid} has {count} ports, but an earlier line uses its port {used}; fix one"
             ));
         }
         (entry.node, entry.declared) = (node, Some(line));
@@ -78,7 +78,7 @@ impl Draft {
             }
         } else if end.number > node.port_count {
             let (guid, count) = (node.guid, node.port_count);
-            return Err(format!("{guid} has {count} ports and no port {}; mend either number", end.number));
+            return Err(format!("{guid} has {count} ports and no port {}; fix either number", end.number));
         }
         let holder = if node.is_switch() { 0 } else { end.number };
         self.address((end.node, holder), end.address);
@@ -88,7 +88,7 @@ impl Draft {
     pub fn cable(&mut self, line: usize, ends: [End; 2], rate: Option<Rate>) -> Result<(), String> {
         let [a, b] = ends.map(|end| (end.node, end.number));
         if a == b {
-            return Err("the port is linked to itself; mend the port numbers".into());
+            return Err("the port is linked to itself; fix the port numbers".into());
         }
         for (end, (port, peer)) in ends.into_iter().zip([(a, b), (b, a)]) {
             self.mention(line, end)?;
@@ -123,8 +123,8 @@ impl Draft {
         let mut entries: Vec<_> = self.nodes.into_values().collect();
         if entries.is_empty() {
             return Err(Mistake::anywhere(
-                "no nodes found; give the output of `ibnetdiscover` or `ibnetdiscover -p`, or a scenario \
-                 whose name ends in .toml",
+                "no nodes found; give the output of `ibnetdiscover` or `ibnetdiscover -p`, an \
+                 ibdiagnet2.db_csv, or a scenario whose name ends in .toml",
             ));
         }
         entries.sort_by_key(|entry| {
@@ -145,7 +145,7 @@ impl Draft {
                 let (this, that) = (other.name(), technology.name());
                 return Err(Mistake::at(
                     line,
-                    format!("this rate is {this}'s and that on line {first} is {that}'s; mend one"),
+                    format!("this rate is {this}'s and that on line {first} is {that}'s; fix one"),
                 ));
             }
         }
@@ -208,7 +208,8 @@ pub(super) fn rate(text: &str) -> Result<Option<Rate>, String> {
 /// Whether a line is one that lands among a dump's own: a warning, progress, the headings of
 /// `--grouping`, or a shell's prompt.
 pub(super) fn is_noise(line: &str) -> bool {
-    const STARTS: [&str; 7] = ["#", "ibwarn", "iberror", "warning", "chassis", "non-chassis", "hostname:"];
+    const STARTS: [&str; 10] =
+        ["#", "-i-", "-w-", "-e-", "ibwarn", "iberror", "warning", "chassis", "non-chassis", "hostname:"];
     let lower = line.to_ascii_lowercase();
     line.is_empty()
         || STARTS.iter().any(|start| lower.starts_with(start))

@@ -52,16 +52,19 @@ pub(super) fn node_id(text: &str) -> Option<(NodeType, Guid)> {
 impl Parser {
     fn line(&mut self, number: usize, line: &str) -> Result<(), String> {
         let starts_with_digit = |text: &str| text.trim_start().starts_with(|c: char| c.is_ascii_digit());
-        let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-        let is_node = ["switch", "ca", "hca", "rt"].iter().any(|known| known.eq_ignore_ascii_case(word));
-        if is_node && (self.begun || (starts_with_digit(rest) && rest.contains('"'))) {
+        // In a terminal's log the tab after the node's type may be lost, as in `Switch41`.
+        let rest = line.trim_start_matches(|c: char| c.is_ascii_alphabetic());
+        let kind = &line[..line.len() - rest.len()];
+        let is_node = ["switch", "ca", "hca", "rt"].iter().any(|known| known.eq_ignore_ascii_case(kind));
+        let has_count_and_id = starts_with_digit(rest) && rest.contains('"');
+        if is_node && (has_count_and_id || (self.begun && rest.starts_with(char::is_whitespace))) {
             self.begun = true;
             self.node(number, rest)
         } else if line.strip_prefix('[').is_some_and(starts_with_digit)
             && (self.begun || line.contains("\"["))
         {
             self.link(number, line)
-        } else if self.setting(word)? {
+        } else if self.setting(line.split_whitespace().next().unwrap_or_default())? {
             self.begun = true;
             Ok(())
         } else if line.to_ascii_lowercase().contains("initiated from node") {
@@ -130,7 +133,10 @@ fn end<'a>(
     remarks: &str,
 ) -> Result<End<'a>, String> {
     let number = between(port, '[', ']').ok_or_else(|| format!("a port number is missing; {LINK_FORM}"))?;
-    let guid = between(port, '(', ')').map(draft::guid).transpose()?;
+    // ibdiagnet adds the panel label before the GUID, as in `[1](1/1/1)`. A switch's port has no GUID.
+    let last_group = port.rsplit_once('(').and_then(|(_, rest)| Some(rest.split_once(')')?.0));
+    let guid = last_group.filter(|text| id.0 != NodeType::Switch && !text.contains('/'));
+    let guid = guid.map(draft::guid).transpose()?;
     let address = Address { guid, ..lid_and_lmc(remarks)? };
     Ok(End { node_type: id.0, node: id.1, number: draft::port_number(number)?, name, address })
 }

@@ -3,6 +3,7 @@
 mod draft;
 mod dump;
 mod fat_tree;
+pub(crate) mod ibdiagnet;
 mod names;
 mod port_list;
 
@@ -25,6 +26,8 @@ const DEFAULT_RATE: Rate = Rate { lanes: 4, speed: Speed::Sdr };
 const DEFAULT_ADAPTER_ID: u16 = 0x101b;
 /// Several times the dump of a full subnet.
 const MAX_FILE_BYTES: u64 = 256 << 20;
+const TOO_LARGE: &str = "this file has 256 MiB or more; check the path, or cut from an ibdiagnet2.db_csv the \
+                         sections that the simulator does not read";
 
 macro_rules! index_type {
     ($($name:ident),*) => {$(
@@ -143,22 +146,21 @@ pub(crate) struct Topology {
 }
 
 impl Topology {
-    /// `spec` is `fat-tree:K`, `opa-fat-tree:K`, or a dump's path from `directory`.
-    pub fn load(spec: &str, directory: &Path) -> Result<Topology, Error> {
-        for (prefix, technology) in
-            [("fat-tree:", Technology::InfiniBand), ("opa-fat-tree:", Technology::OmniPath)]
-        {
-            if let Some(radix) = spec.strip_prefix(prefix) {
-                return fat_tree::generate(radix, technology)
-                    .map_err(|problem| Error::Spec { spec: spec.into(), problem });
-            }
-        }
-        let path = directory.join(spec);
-        Topology::parse(&read_text(&path)?).map_err(|mistake| mistake.in_file(&path))
+    /// The tree that `fat-tree:K` or `opa-fat-tree:K` stands for; `None` for any other `spec`.
+    pub fn generate(spec: &str) -> Option<Result<Topology, Error>> {
+        let (technology, radix) = match spec.split_once(':')? {
+            ("fat-tree", radix) => (Technology::InfiniBand, radix),
+            ("opa-fat-tree", radix) => (Technology::OmniPath, radix),
+            _ => return None,
+        };
+        Some(
+            fat_tree::generate(radix, technology)
+                .map_err(|problem| Error::Spec { spec: spec.into(), problem }),
+        )
     }
 
-    fn parse(text: &str) -> Result<Topology, Mistake> {
-        let text = &text.replace("\r\n", "\n").replace('\r', "\n");
+    /// Reads the output of `ibnetdiscover` or `ibnetdiscover -p`.
+    pub fn parse(text: &str) -> Result<Topology, Mistake> {
         if text.lines().any(port_list::is_row) { port_list::parse(text) } else { dump::parse(text) }
     }
 
@@ -275,16 +277,16 @@ impl Topology {
     }
 }
 
-/// A file's text: UTF-8, or whatever its byte order mark says.
+/// A file's text, in UTF-8 or whatever its byte order mark says, with line feeds for its line ends.
 pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes))
         .map_err(|cause| Error::Read { path: path.into(), cause })?;
     if bytes.len() as u64 == MAX_FILE_BYTES {
-        return Err(Mistake::anywhere("too large to describe one subnet; check the path").in_file(path));
+        return Err(Mistake::anywhere(TOO_LARGE).in_file(path));
     }
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 #[cfg(test)]

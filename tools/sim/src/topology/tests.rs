@@ -27,7 +27,7 @@ fn summary(topology: &Topology) -> Vec<String> {
 fn load(bytes: &[u8]) -> Result<Topology, Error> {
     let directory = tempfile::tempdir().unwrap();
     std::fs::write(directory.path().join("dump"), bytes).unwrap();
-    Topology::load("dump", directory.path())
+    crate::Scenario::open("dump", directory.path()).map(|scenario| scenario.topology)
 }
 
 #[test]
@@ -54,13 +54,21 @@ fn the_way_a_dump_was_saved_does_not_matter() {
     let utf16 =
         |order: fn(u16) -> [u8; 2]| format!("\u{feff}{windows}").encode_utf16().flat_map(order).collect();
     let banner = "[root@mgmt ~]# ibnetdiscover\nSwitch maintenance tonight\nibwarn: [812] mad_rpc: failed\n";
-    let variants: [Vec<u8>; 7] = [
+    let variants: [Vec<u8>; 10] = [
         DUMP.replace('\n', "\r").into(),
         format!("\u{feff}{windows}").into(),
         utf16(u16::to_le_bytes),
         utf16(u16::to_be_bytes),
         format!("{banner}{DUMP}[root@mgmt ~]# ").into(),
         DUMP.replace('\t', "    ").into(),
+        DUMP.replace('\t', "").into(),
+        DUMP.replace('\t', "").replace(" \"S-", "\"S-").replace("\ncaguid", "\n-W- a warning\ncaguid").into(),
+        // ibdiagnet puts each port's panel label after its number.
+        DUMP.replace("[1]\t", "[1](1/1/1)\t")
+            .replace("[3]\t", "[3](3)\t")
+            .replace("[2](b2)", "[2](B9D0F0/0/0/2)(b2)")
+            .replace("\"[2]\t", "\"[2](1/1/2)\t")
+            .into(),
         DUMP.replace("Switch", "SWITCH")
             .replace("lid", "LID")
             .replace("xHDR", "Xhdr")
@@ -131,14 +139,14 @@ fn only_an_omni_path_dump_has_long_lids() {
 
 #[test]
 fn a_fat_tree_has_its_size_and_wiring() {
-    let tree = Topology::load("fat-tree:4", Path::new("")).unwrap();
+    let tree = Topology::generate("fat-tree:4").unwrap().unwrap();
     assert_eq!((tree.nodes.len(), summary(&tree).len()), (36, 96));
     let spine = &tree.nodes[tree.find("spine-02-01").unwrap()];
     let core = tree.ports[spine.port(3).unwrap()].peer.unwrap();
     assert_eq!((tree.node_of(core).name.as_str(), tree.ports[core].number), ("core-01-00", 3));
     assert_eq!(spine.guid, Guid(0x0002_c903_0000_01e0));
     for radix in ["0", "5", "58", "1000000", "k", ""] {
-        let error = Topology::load(&format!("fat-tree:{radix}"), Path::new("")).unwrap_err();
+        let error = Topology::generate(&format!("fat-tree:{radix}")).unwrap().unwrap_err();
         assert!(error.to_string().contains("even number from 2 to 56"));
     }
 }

@@ -5,6 +5,7 @@ mod faults;
 mod flows;
 mod keys;
 mod products;
+mod replay;
 mod scenarios;
 mod timing;
 
