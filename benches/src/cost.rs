@@ -14,10 +14,9 @@ use analyzers::Ledger;
 use rig::output_of;
 use sim::{Fabric, Scenario};
 
-use crate::measure::{built, scratch};
+use crate::measure::{built, mads_sent, scratch};
 
 const FABRIC: &str = "fat-tree:16";
-const MADS: f64 = 6144.0;
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
@@ -41,9 +40,9 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
-/// The first thread's instructions in a run of `count` sweeps. Valgrind cannot wait in io_uring, and
-/// crashes in the vDSO's `getcpu`, which `--cpu` avoids.
-fn instructions(count: u32) -> f64 {
+/// The first thread's instructions in a run of `count` sweeps, and the MADs that it sent. Valgrind
+/// cannot wait in io_uring, and crashes in the vDSO's `getcpu`, which `--cpu` avoids.
+fn instructions(count: u32) -> (f64, f64) {
     let dir = scratch();
     let mut command = Command::new("valgrind");
     // Callgrind counts each byte of a `rep stos` or `rep movs` as an instruction, so glibc must use neither.
@@ -56,11 +55,12 @@ fn instructions(count: u32) -> f64 {
         .args(["--tool=callgrind", "--separate-threads=yes", "--callgrind-out-file=out"])
         .arg(built("madsweep"));
     let flags = format!(
-        "run --fabric sim:{FABRIC} --io poll --cpu 0 --interval 0 --timeout 30s --smp-rate 2 --count {count}"
+        "run --fabric sim:{FABRIC} --io poll --cpu 0 --interval 0 --timeout 30s --smp-rate 2 --format json --count {count}"
     );
-    output_of(command.args(flags.split(' ')));
+    let report = output_of(command.args(flags.split(' ')));
     let profile = fs::read_to_string(dir.path().join("out-01")).unwrap();
-    profile.lines().find_map(|line| line.strip_prefix("totals: ")).unwrap().parse().unwrap()
+    let total = profile.lines().find_map(|line| line.strip_prefix("totals: ")).unwrap();
+    (total.parse().unwrap(), mads_sent(&report))
 }
 
 fn allocations() -> u64 {
@@ -90,6 +90,9 @@ fn allocations() -> u64 {
 }
 
 pub fn run() {
-    println!("{:.0} instructions a MAD", (instructions(13) - instructions(3)) / 10.0 / MADS);
-    println!("{} allocations in a sweep of {MADS} MADs", allocations());
+    let (short_run, few_mads) = instructions(3);
+    let (long_run, more_mads) = instructions(13);
+    let mads = more_mads - few_mads;
+    println!("{:.0} instructions a MAD", (long_run - short_run) / mads);
+    println!("{} allocations in a sweep of {:.0} MADs", allocations(), mads / 10.0);
 }

@@ -8,7 +8,7 @@ use mad_codec::pma::Block;
 use rig::{Guest, output_of};
 
 use crate::floor::Floor;
-use crate::measure::{Runs, built, first_row, wall_ms};
+use crate::measure::{Runs, built, first_row, mads_sent, wall_ms};
 
 /// The argument with which the guest runs this program.
 pub const INSIDE: &str = "in-guest";
@@ -23,9 +23,10 @@ pub fn run() {
     print!("{}", guest.run(&format!("{} {INSIDE}", this.file_name().unwrap().display())));
 }
 
-/// What `measure` gives for each MAD of a steady sweep. It gets the words of the command to run.
-fn per_mad(flags: &str, measure: impl Fn(&[&str]) -> f64) -> f64 {
-    let [few, more] = COUNTS.map(|count| {
+/// What `measure` gives for each MAD of a steady sweep. It gets the words of the command to run,
+/// and also gives what that printed.
+fn per_mad(flags: &str, measure: impl Fn(&[&str]) -> (f64, String)) -> f64 {
+    let [(few, short_report), (more, long_report)] = COUNTS.map(|count| {
         let store = tempfile::tempdir().unwrap();
         let line = format!(
             "madsweep run --interval 0 --timeout 20s --smp-window 64 --smp-rate 2 --format json {flags} --count {count} --store {}",
@@ -33,21 +34,23 @@ fn per_mad(flags: &str, measure: impl Fn(&[&str]) -> f64) -> f64 {
         );
         measure(&line.split_whitespace().collect::<Vec<_>>())
     });
-    (more - few) / f64::from(COUNTS[1] - COUNTS[0]) / PORTS
+    (more - few) / (mads_sent(&long_report) - mads_sent(&short_report))
 }
 
 /// Of the whole guest, and so of every thread.
-fn instructions(words: &[&str]) -> f64 {
-    1e6 * wall_ms(|| {
-        let report = first_row(&output_of(Command::new(words[0]).args(&words[1..])));
-        assert!(report["mads_timed_out"] == 0 && report["images_dropped"] == 0, "{report}");
-    })
+fn instructions(words: &[&str]) -> (f64, String) {
+    let mut output = String::new();
+    let ms = wall_ms(|| output = output_of(Command::new(words[0]).args(&words[1..])));
+    let report = first_row(&output);
+    assert!(report["mads_timed_out"] == 0 && report["images_dropped"] == 0, "{report}");
+    (1e6 * ms, output)
 }
 
-fn syscalls(words: &[&str]) -> f64 {
-    output_of(Command::new("strace").args(["-f", "-c", "-o", "calls"]).args(words));
+fn syscalls(words: &[&str]) -> (f64, String) {
+    let output = output_of(Command::new("strace").args(["-f", "-c", "-o", "calls"]).args(words));
     let table = std::fs::read_to_string("calls").unwrap();
-    table.lines().last().and_then(|total| total.split_whitespace().nth(3)?.parse().ok()).unwrap()
+    let calls = table.lines().last().and_then(|total| total.split_whitespace().nth(3)?.parse().ok());
+    (calls.unwrap(), output)
 }
 
 pub fn inside() {

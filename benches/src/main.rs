@@ -48,6 +48,10 @@ fn main() -> ExitCode {
         eprintln!("there is no benchmark {unknown:?}; choose among {}", ALL.map(|(name, _)| name).join(", "));
         return ExitCode::from(2);
     }
+    println!(
+        "Simulated trees have three ConnectX-7 for each ConnectX-5, Quantum-2 cores, and Quantum leaves \
+         and spines. Each adapter takes two MADs a sweep. ibsim's devices are its own."
+    );
     for (name, run) in
         ALL.into_iter().filter(|(name, _)| names.is_empty() || names.iter().any(|each| each == name))
     {

@@ -138,3 +138,8 @@ impl Sweeps {
         (self.mads, self.timed_out) = (more("mads_sent") / count, self.timed_out + more("mads_timed_out"));
     }
 }
+
+/// The MADs that a run sent, from what it prints with `--format json`.
+pub fn mads_sent(report: &str) -> f64 {
+    first_row(report)["mads_sent"].as_f64().expect("the report has a count")
+}

@@ -23,7 +23,8 @@ pub fn time() {
                 "fat-tree:{radix}, {io}: {} ms, and {} ms of CPU with the simulator's",
                 sweeps.wall_ms, sweeps.cpu_ms
             );
-            sweeps.wall_ms.median() / sweeps.mads as f64
+            let ports = 1.5 * f64::from(radix).powi(3);
+            sweeps.wall_ms.median() / ports
         });
         println!(
             "  {:.0} and {:.0} ns a port: {:.2}×",

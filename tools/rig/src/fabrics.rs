@@ -64,8 +64,8 @@ pub fn fat_tree_dump(radix: u8, directory: &Path) -> PathBuf {
 
     let mut text = String::new();
     for node in ports.chunk_by(|a, b| a.guid == b.guid) {
-        let first @ LinkedPort { guid: Guid(guid), name, lid, .. } = &node[0];
-        text += &format!("\nvendid=0x2c9\ndevid=0x101b\nsysimgguid={guid:#x}\n");
+        let first @ LinkedPort { guid: Guid(guid), name, lid, device_id, .. } = &node[0];
+        text += &format!("\nvendid=0x2c9\ndevid={device_id:#x}\nsysimgguid={guid:#x}\n");
         text += &match is_switch(first) {
             true => format!(
                 "switchguid={guid:#x}({guid:x})\nSwitch\t{radix} {}\t\t# \"{name}\" base port 0 lid {lid} lmc 0\n",

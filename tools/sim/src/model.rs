@@ -7,8 +7,11 @@ use mad_codec::{Counter, CounterSet, NodeType};
 use serde::Deserialize;
 
 use crate::Refusal;
+use crate::topology::Node;
 
 pub(crate) const MELLANOX: u32 = 0x2c9;
+/// Quantum, Quantum-2 and Quantum-3.
+const QUANTUM_DEVICE_IDS: [u16; 3] = [0xd2f0, 0xd2f2, 0xd2f4];
 /// The vendor and device ids under which Bull sells Quantum.
 const BULL_QUANTUM: (u32, u16) = (0x119f, 0x1bf0);
 /// In the second capability mask: the PMA can be protected by a PM_Key.
@@ -76,8 +79,6 @@ pub(crate) struct Profile {
     pub unmirrored: CounterSet,
     /// PortSamplesControl's Tick.
     pub tick: u8,
-    /// Whether a tick of waiting is as many bytes at any link width, as on Quantum chips.
-    pub tick_ignores_width: bool,
 }
 
 /// Everything about how one device answers.
@@ -106,13 +107,12 @@ impl Generation {
             has_discard_details: capabilities & EXTENDED != 0,
             unmirrored: CounterSet::NONE,
             tick: if is_newest { 7 } else { 31 },
-            tick_ignores_width: is_newest,
         }
     }
 }
 
 impl Product {
-    pub fn with_ids(vendor_id: u32, device_id: u16) -> Option<Product> {
+    fn with_ids(vendor_id: u32, device_id: u16) -> Option<Product> {
         use Product::*;
         let mut products = [ConnectX5, ConnectX7, Quantum, Quantum2, AggregationNode].into_iter();
         match (vendor_id, device_id) {
@@ -147,7 +147,6 @@ impl Product {
                 has_discard_details: false,
                 unmirrored: CounterSet::NONE,
                 tick: 31,
-                tick_ignores_width: false,
             },
             Product::ConnectX7 => Profile {
                 capabilities2: EXTENDED_ERRORS,
@@ -155,19 +154,18 @@ impl Product {
                 tick: 7,
                 ..Product::ConnectX5.profile()
             },
-            Product::Quantum | Product::Quantum2 => Profile {
+            Product::Quantum | Product::Quantum2 | Product::AggregationNode => Profile {
                 capabilities: QUANTUM_CAPABILITIES,
                 capabilities2: EXTENDED_ERRORS,
                 has_discard_details: true,
                 unmirrored: CounterSet::NONE,
                 tick: 7,
-                tick_ignores_width: true,
             },
-            Product::AggregationNode => Profile { tick_ignores_width: false, ..Product::Quantum.profile() },
         }
     }
 }
 
+/// For a device of no known model.
 impl Default for Profile {
     fn default() -> Profile {
         Generation::ExtendedErrors.profile()
@@ -194,14 +192,23 @@ impl Profile {
         }
     }
 
-    /// The bytes that a port could have sent in one tick of waiting.
-    pub fn tick_bytes(&self, rate: Rate) -> f64 {
-        let lanes = if self.tick_ignores_width { 1 } else { rate.lanes };
+    /// The bytes that a port could have sent in one tick of waiting. On Quantum chips that does not
+    /// depend on the link's width.
+    pub fn tick_bytes(&self, node: &Node, rate: Rate) -> f64 {
+        let is_quantum =
+            QUANTUM_DEVICE_IDS.contains(&node.device_id) || (node.vendor_id, node.device_id) == BULL_QUANTUM;
+        let lanes = if is_quantum && self.tick == 7 { 1 } else { rate.lanes };
         (f64::from(self.tick) + 1.0) * f64::from(lanes)
     }
 }
 
 impl Model {
+    /// The model that a node's vendor and device ids stand for.
+    pub fn of(node: &Node) -> Model {
+        let product = Product::with_ids(node.vendor_id, node.device_id);
+        Model { profile: product.map(Product::profile).unwrap_or_default(), ..Model::default() }
+    }
+
     pub fn class_port_info(&self, is_switch: bool) -> ClassPortInfo {
         ClassPortInfo {
             base_version: 1,

@@ -77,7 +77,9 @@ impl Fabric {
     fn tick_bytes(&self, id: PortId) -> f64 {
         let port = &self.topology.ports[id];
         match self.technology() {
-            Technology::InfiniBand => self.devices[port.node].model.profile.tick_bytes(port.rate),
+            Technology::InfiniBand => {
+                self.devices[port.node].model.profile.tick_bytes(self.topology.node_of(id), port.rate)
+            }
             _ if self.topology.node_of(id).is_switch() => opa::pma::switch_tick_bytes(port.rate.lanes).into(),
             _ => opa::pma::FLIT_BYTES.into(),
         }

@@ -14,7 +14,7 @@ use mad_codec::link::{PortState, Technology};
 
 pub(crate) use self::replay::StartingValue;
 use crate::db_csv::DbCsv;
-use crate::model::{Model, Product};
+use crate::model::Model;
 use crate::topology::{PortId, Topology, read_text};
 use crate::{Error, Fault, Loss};
 
@@ -93,7 +93,7 @@ impl Scenario {
         file::parse(text, Path::new("scenario"))
     }
 
-    /// 1,024 hosts of mixed ages, with one of each fault that `diagnose` names.
+    /// 1,024 hosts of mixed models, with one of each fault that `diagnose` names.
     pub fn demo() -> Scenario {
         Scenario::from_toml(include_str!("demo.toml")).expect("the built-in scenario is valid")
     }
@@ -107,14 +107,6 @@ impl Scenario {
         self.timing.map_or(STOCK_RECEIVE_QUEUE, |timing| timing.receive_queue)
     }
 
-    fn profile_by_device_id(&mut self) {
-        for (node, model) in self.topology.nodes.iter().zip(&mut self.models) {
-            if let Some(product) = Product::with_ids(node.vendor_id, node.device_id) {
-                model.profile = product.profile();
-            }
-        }
-    }
-
     fn healthy(topology: Topology) -> Scenario {
         let agent = topology.default_agent();
         Scenario {
@@ -122,7 +114,7 @@ impl Scenario {
             agent,
             traffic_level: 0.3,
             has_flows: false,
-            models: vec![Model::default(); topology.nodes.len()],
+            models: topology.nodes.iter().map(Model::of).collect(),
             starting_values: None,
             inactive_ports: Vec::new(),
             subnet: Subnet { master: Some(agent), ..Subnet::default() },

@@ -82,7 +82,6 @@ struct Evidence {
 pub(super) fn load(text: &str) -> Result<Scenario, Mistake> {
     let file = DbCsv::parse(text)?;
     let mut scenario = Scenario::healthy(ibdiagnet::parse(&file)?);
-    scenario.profile_by_device_id();
     read_port_states(&file, &mut scenario)?;
     read_managers(&file, &mut scenario)?;
     read_ticks(&file, &mut scenario)?;

@@ -1,9 +1,13 @@
 //! A three-level fat tree of radix K: K³/4 hosts, 5K²/4 switches and 3K³/2 linked ports.
+//!
+//! On InfiniBand every fourth host is a ConnectX-5 and the others are ConnectX-7. The core switches are
+//! Quantum-2 and the others Quantum.
 
 use mad_codec::link::{Rate, Speed, Technology};
 use mad_codec::{Guid, Lid, NodeType};
 
 use super::{Node, PortId, Topology};
+use crate::model::Product;
 
 /// The largest tree whose nodes fit in a subnet's LIDs.
 const MAX_RADIX: u8 = 56;
@@ -36,6 +40,22 @@ pub(super) fn generate(radix: &str, technology: Technology) -> Result<Topology, 
     };
     let (leaves, spines, cores) = (level("leaf", pods), level("spine", pods), level("core", half));
 
+    if technology == Technology::InfiniBand {
+        for (number, &host) in (1..).zip(&hosts) {
+            set_product(
+                &mut tree,
+                host,
+                if number % 4 == 0 { Product::ConnectX5 } else { Product::ConnectX7 },
+            );
+        }
+        for &switch in leaves.iter().chain(&spines) {
+            set_product(&mut tree, switch, Product::Quantum);
+        }
+        for &switch in &cores {
+            set_product(&mut tree, switch, Product::Quantum2);
+        }
+    }
+
     let port = |port0: PortId, from_zero: usize| PortId(port0.0 + 1 + from_zero as u32);
     for at in 0..pods * half {
         let (pod, place) = (at / half, at % half);
@@ -46,6 +66,11 @@ pub(super) fn generate(radix: &str, technology: Technology) -> Result<Topology, 
         }
     }
     Ok(tree)
+}
+
+fn set_product(tree: &mut Topology, port: PortId, product: Product) {
+    let node = tree.ports[port].node;
+    tree.nodes[node].device_id = product.device_id();
 }
 
 /// Adds a node with the next LID, and gives its port 0.

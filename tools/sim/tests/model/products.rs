@@ -27,13 +27,26 @@ fn each_model_has_its_ids_masks_and_tick() {
     ] {
         let mut bench = Bench::new(&format!("[[devices]]\nmodel = '{model}'"));
         assert_eq!(ids(&mut bench, lid), (0x2c9, device_id));
-        assert_ne!(ids(&mut bench, if lid == HOST { LEAF } else { HOST }).1, device_id);
+        let (other, usual_id) = if lid == HOST { (LEAF, 54000) } else { (HOST, 4129) };
+        assert_eq!(ids(&mut bench, other).1, usual_id);
         assert_eq!(bench.pma(lid, CLASS_PORT_INFO, 0).unwrap()[66..72], masks, "{model}");
         assert_eq!(bench.pma(lid, SAMPLES_CONTROL, 1).unwrap()[66], tick);
         assert_eq!(status(&bench.pma(lid, XMIT_DISCARD_DETAILS, 1).unwrap()), details);
     }
     let mut bull = Bench::new("[[devices]]\nmodel = 'quantum'\nvendor_id = 0x119f\ndevice_id = 0x1bf0");
     assert_eq!(ids(&mut bull, LEAF), (0x119f, 0x1bf0));
+}
+
+#[test]
+fn a_generated_tree_is_a_mix_of_real_models() {
+    let mut bench = Bench::new("");
+    let models: Vec<u16> = (1..=36).map(|lid| ids(&mut bench, Lid(lid)).1).collect();
+    assert_eq!(models, [[4129, 4129, 4129, 4119].repeat(4), vec![54000; 16], vec![54002; 4]].concat());
+    assert_eq!(bench.pma(Lid(4), CLASS_PORT_INFO, 0).unwrap()[66..72], [0x5a, 0, 0, 0, 0, 0x12]);
+    assert!(bench.fabric.unmirrored(bench.guid("cn00002 mlx5_0")).contains(SymbolErrors));
+
+    let ideal = Bench::new("[[devices]]\ngeneration = 'extended-errors'");
+    assert!(ideal.fabric.unmirrored(ideal.guid("cn00002 mlx5_0")).is_empty());
 }
 
 #[test]
