@@ -51,7 +51,8 @@ enum IoChoice {
 pub struct FabricArgs {
     /// umad[:DEVICE[:PORT]], ibsim[:SOCKNAME] or sim:SPEC [default: umad, on the first active port]
     ///
-    /// SPEC is fat-tree:K, opa-fat-tree:K, a file from ibnetdiscover, or a scenario .toml.
+    /// SPEC is fat-tree:K, opa-fat-tree:K, a file from ibnetdiscover, an ibdiagnet2.db_csv, or
+    /// a scenario .toml.
     #[arg(long, value_name = "FABRIC")]
     pub fabric: Option<FabricSpec>,
     /// The local adapter
