@@ -20,7 +20,16 @@ impl Bench {
             let gain = after[at][counter.index()] - before[at][counter.index()];
             (gain as f64 * bytes / LINE_RATE * 100.0).round() / 100.0
         };
-        (0..ports.len()).map(|at| (share(at, XmitBytes, 4.0), share(at, XmitWait, 8.0))).collect()
+        let linked = self.fabric.ports();
+        let tick_bytes = |at: usize| {
+            let node = linked.iter().find(|port| port.guid == ports[at].0).unwrap();
+            match node.device_id {
+                4119 => 128.0,
+                4129 => 32.0,
+                _ => 8.0,
+            }
+        };
+        (0..ports.len()).map(|at| (share(at, XmitBytes, 4.0), share(at, XmitWait, tick_bytes(at)))).collect()
     }
 
     fn all_ports(&self) -> Vec<(Guid, u8)> {
