@@ -25,6 +25,8 @@ pub struct Totals {
     slot_of_row: Vec<u32>,
     /// By lane; `None` is the whole port.
     sums: BTreeMap<Option<u8>, Sums>,
+    /// That of the last image. It changes with each failover.
+    epoch: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,6 +36,8 @@ struct Notes {
     saturated: CounterSet,
     /// Those of `cleared` that nothing explained.
     unexpected: CounterSet,
+    /// Those that have not been cleared since a failover.
+    incomplete: CounterSet,
     interval_us: i64,
 }
 
@@ -74,7 +78,8 @@ impl Sums {
 
     fn clear(&mut self, slot: usize, counters: CounterSet) {
         let Some(notes) = self.notes.get_mut(slot) else { return };
-        for flags in [&mut notes.cleared, &mut notes.saturated, &mut notes.unexpected] {
+        for flags in [&mut notes.cleared, &mut notes.saturated, &mut notes.unexpected, &mut notes.incomplete]
+        {
             *flags = *flags & !counters;
         }
         if (notes.known & !counters).is_empty() {
@@ -105,6 +110,14 @@ impl Totals {
             .map(|((vl, gains), (_, now))| (Some(*vl), gains, now));
         for (vl, gains, now) in [(None, &samples, &*image.readings)].into_iter().chain(lanes) {
             self.sums.entry(vl).or_default().add(&self.slot_of_row, self.slots.len(), gains, now);
+        }
+        // Totals are each agent's own. These lack what the other counted before this one followed it, and
+        // know nothing of the clears that were sent there.
+        if self.epoch != image.info.epoch {
+            self.epoch = image.info.epoch;
+            for notes in self.sums.values_mut().flat_map(|sums| &mut sums.notes) {
+                notes.incomplete = CounterSet::ALL;
+            }
         }
     }
 
@@ -150,6 +163,8 @@ impl Totals {
                 .column("cleared", |(_, notes, ..)| notes.cleared.0)
                 .column("saturated", |(_, notes, ..)| notes.saturated.0)
                 .column("unexpected", |(_, notes, ..)| notes.unexpected.0)
+                .column("incomplete", |(_, notes, ..)| notes.incomplete.0)
+                .column("epoch", |_| self.epoch)
                 .column("interval_us", |(_, notes, ..)| notes.interval_us);
             for counter in known.iter() {
                 table
@@ -182,15 +197,26 @@ impl Totals {
         };
         let saved: Vec<_> = Counter::ALL.into_iter().filter_map(saved).collect();
         let readable: CounterSet = saved.iter().map(|&(counter, ..)| counter).collect();
+        // Files from before these two columns existed lack them.
+        let epochs = bits("epoch").ok();
+        let incompletes = bits("incomplete").ok();
         for row in 0..batch.num_rows() {
+            self.epoch = epochs.map_or(0, |epochs| epochs.value(row));
+            let incomplete = CounterSet(incompletes.map_or(0, |sets| sets.value(row))) & readable;
             let key = PortKey { guid: Guid(guids.value(row)), port: ports.value(row) };
             let (vl, slot) = (vls.is_valid(row).then(|| vls.value(row)), self.slot(key) as usize);
             let [known, narrow, cleared, saturated, unexpected] =
                 sets.map(|set| CounterSet(set.value(row)) & readable);
             let sums = self.sums.entry(vl).or_default();
             sums.notes.resize(self.slots.len(), Notes::default());
-            sums.notes[slot] =
-                Notes { known, cleared, saturated, unexpected, interval_us: intervals.value(row) };
+            sums.notes[slot] = Notes {
+                known,
+                cleared,
+                saturated,
+                unexpected,
+                incomplete,
+                interval_us: intervals.value(row),
+            };
             let mut values = [0; Counter::COUNT];
             for &(counter, last, total) in &saved {
                 values[counter.index()] = last.value(row);
@@ -229,6 +255,7 @@ impl Counts for Totals {
             cleared: notes.cleared,
             saturated: notes.saturated,
             unexpected_clear: !notes.unexpected.is_empty(),
+            incomplete: notes.incomplete & notes.known,
         })
     }
 }

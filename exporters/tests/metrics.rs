@@ -177,6 +177,22 @@ fn a_burst_between_exports_shows_in_groups_and_worst_links_whatever_ports_are_ex
 }
 
 #[test]
+fn a_silent_host_is_scored_by_what_its_switch_counted() {
+    let mut fabric = Fabric::new(1);
+    let metrics = Metrics::new("f", PortSeries::None);
+    metrics.observe(&fabric.sweep());
+    fabric.status.insert(host(0), Status::NoResponse);
+    metrics.observe(&fabric.set(switch(0), RcvConstraintErrors, 30).set(switch(0), RcvBytes, 250).sweep());
+
+    let security =
+        [("madsweep.group", "All"), ("madsweep.scope", "internal"), ("madsweep.category", "security")];
+    assert_eq!(value(&metrics, "madsweep.group.max_score", &security), Some(30.0));
+    let sent = [("madsweep.group", "HFIs"), ("madsweep.scope", "send")];
+    assert_eq!(value(&metrics, "madsweep.group.throughput", &sent), Some(1000.0));
+    assert_eq!(value(&metrics, "madsweep.link.score", &security[2..]), Some(30.0));
+}
+
+#[test]
 fn an_export_under_way_neither_blocks_sweeps_nor_mixes_them() {
     let (mut fabric, metrics) = (Fabric::new(300), Metrics::new("f", PortSeries::All));
     metrics.observe(&fabric.sweep());

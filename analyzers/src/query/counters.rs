@@ -6,7 +6,7 @@ use mad_codec::{Counter, CounterSet};
 use super::Within;
 use super::listing::{end_columns, lane_list};
 use crate::table::Table;
-use crate::{Image, Readings, Samples, lanes};
+use crate::{Image, Readings, Samples, lanes, notes};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
@@ -39,6 +39,8 @@ pub struct Flags {
     pub cleared: CounterSet,
     pub saturated: CounterSet,
     pub unexpected_clear: bool,
+    /// The totals that have not been cleared since a failover.
+    pub incomplete: CounterSet,
 }
 
 /// Counts for the rows of one image. A `vl` of `None` is the whole port.
@@ -68,6 +70,7 @@ impl Counts for Samples {
             cleared: CounterSet(lane.cleared.value(row) as u64),
             saturated: CounterSet(lane.saturated.value(row) as u64),
             unexpected_clear: lane.unexpected_clear.value(row),
+            incomplete: CounterSet::NONE,
         })
     }
 }
@@ -131,6 +134,7 @@ pub(super) fn counters(
             cleared: all.cleared | lane.cleared,
             saturated: all.saturated | lane.saturated,
             unexpected_clear: all.unexpected_clear || lane.unexpected_clear,
+            incomplete: all.incomplete | lane.incomplete,
         });
         Row { row, lanes, flags }
     };
@@ -166,5 +170,15 @@ pub(super) fn counters(
             _ => table.column(counter.name(), |of| sum(of).map(|sum| i64::try_from(sum).unwrap_or(i64::MAX))),
         };
     }
-    table.finish()
+    if mode != Mode::Totals {
+        return table.finish();
+    }
+    let is_incomplete = |of: &Row| !(of.flags.incomplete & chosen).is_empty();
+    table.column("incomplete", is_incomplete);
+    let count = rows.iter().filter(|of| is_incomplete(of)).count();
+    let note = format!(
+        "the totals of {count} port(s) are incomplete after a failover, as they have only what this agent has \
+         seen, and not the other agent's counts or clears; `pa clear` starts them again"
+    );
+    notes::add(table.finish(), (count > 0).then_some(note))
 }

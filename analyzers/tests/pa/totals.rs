@@ -92,3 +92,24 @@ fn a_total_stops_at_the_largest_number() {
     }
     assert_eq!(agent.totals("lid=1", "xmit_wait"), i64::MAX.to_string());
 }
+
+#[test]
+fn totals_are_incomplete_from_a_failover_until_they_are_cleared() {
+    let mut fabric = Fabric::pair();
+    let mut agent = Agent::new(fabric.count((1, 1), &[(RcvErrors, 5)]));
+    assert_eq!(agent.totals("group=All", "incomplete"), "false; false");
+
+    agent.1.info.epoch = 1;
+    agent.0.add(&agent.1);
+    assert_eq!(agent.totals("group=All", "rcv_errors incomplete"), "5 true; 0 true");
+    agent.clear("lid=1 counter=rcv_errors");
+    agent.clear("lid=2");
+
+    agent.0 = Totals::restore(agent.0.batches().map(Ok)).unwrap();
+    agent.0.add(&agent.1);
+    assert_eq!(agent.totals("group=All", "incomplete"), "true; false");
+    assert_eq!(agent.totals("lid=1 counter=rcv_errors", "incomplete"), "false");
+    let Ok(Call::Ask(request, _)) = call("counters mode=totals") else { panic!() };
+    let answer = request.answer_from(&agent.1, &agent.0).unwrap();
+    assert!(madsweep_analyzers::notes::of(&answer).any(|note| note.contains("1 port(s) are incomplete")));
+}

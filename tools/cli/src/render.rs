@@ -176,6 +176,25 @@ mod tests {
     }
 
     #[test]
+    fn a_table_is_written_a_line_at_a_time() {
+        struct LongestWrite(usize);
+        impl Write for LongestWrite {
+            fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+                self.0 = self.0.max(bytes.len());
+                Ok(bytes.len())
+            }
+            fn flush(&mut self) -> io::Result<()> {
+                Ok(())
+            }
+        }
+        let rows: Vec<usize> = (0..1000).collect();
+        let batch = analyzers::table::Table::new(&rows).column("n", |&row| row).finish();
+        let mut longest = LongestWrite(0);
+        write_table(&batch, &mut longest).unwrap();
+        assert_eq!(longest.0, "999".len());
+    }
+
+    #[test]
     fn columns_line_up_beside_wide_characters() {
         let rows = [("交换机", 7usize), ("né", 12_345)];
         let batch =
