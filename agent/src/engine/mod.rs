@@ -351,7 +351,9 @@ impl<T: Token> Engine<T> {
         }
         self.latest_round_trips = (round_trip, self.latest_round_trips.1 + 1);
         self.newest_answered = self.newest_answered.max(sent_at);
-        self.schedule.answered(target, round_trip < self.haste() / 4);
+        if let Some(round) = self.schedule.answered(target, frame.at, round_trip < self.haste() / 4) {
+            self.window.lost(frame.at, round);
+        }
         if header.status != Status::OK && header.outcome() != Status::OK {
             self.declined(index, header.outcome(), frame);
             return None;
@@ -407,11 +409,17 @@ impl<T: Token> Engine<T> {
     fn time_out(&mut self, now: Nanos, index: usize) {
         let Flight { mut request, target, lane, sent_at, round, .. } = self.release(index);
         self.tallies[lane as usize].timed_out += 1;
-        round.into_iter().for_each(|round| self.window.lost(now, round));
+        match round {
+            Some(round) if self.schedule.is_alive(target) => self.window.lost(now, round),
+            // It may be dead, which says nothing about the load.
+            Some(_) => self.schedule.set_lost_round(target, round),
+            None => {}
+        }
         (request.attempts_left, request.retry) = (request.attempts_left.saturating_sub(1), true);
         match request.attempts_left {
             0 => {
                 self.schedule.redirect(target, None);
+                self.schedule.set_lost_round(target, None);
                 self.failures.push_back((request.token, Failure::Silence));
             }
             _ => self.schedule.push(target, request, 0),
@@ -456,6 +464,16 @@ impl<T: Token> Engine<T> {
         {
             (flight.request.attempts_left, flight.request.deferrals) = (1, MAX_DEFERRALS);
         }
+    }
+
+    /// Only replies that come after `now` show that a target is alive.
+    pub fn forget_answers(&mut self, now: Nanos) {
+        self.schedule.forget_answers(now);
+    }
+
+    /// Fails all that is queued in `lane` for targets that have timed out and are not known to be alive.
+    pub fn abandon_silent(&mut self, lane: Lane) {
+        self.schedule.drain_silent(lane, |token| self.failures.push_back((token, Failure::Silence)));
     }
 
     /// The next request that has ended without an answer.

@@ -3,7 +3,8 @@
 //! A device answers one MAD at a time, so the window is best spent on as many devices as it can reach.
 //! Targets with nothing outstanding go first; among them, one that was just answered, so that a
 //! switch's ports are read close together and its rows stay in the cache. Only then does a target get
-//! a second request. Targets that have stopped answering go last, one request at a time.
+//! a second request. Targets that have stopped answering go last, one request at a time, and the very last
+//! are those that have not answered at all in this sweep.
 
 use std::collections::VecDeque;
 
@@ -54,8 +55,11 @@ pub(super) struct Peer {
     /// Whether each tier's list holds it. An entry may be stale, and is checked when taken.
     listed: [bool; 3],
     /// Rises with timeouts and falls with replies, to notice a device that ignores every other request.
-    grudge: u8,
+    timeout_score: u8,
     missed_at: Nanos,
+    answered_at: Nanos,
+    /// The window's round of a request that timed out, until a reply shows that the target is not dead.
+    lost_round: Option<u32>,
     head: u32,
     tail: u32,
 }
@@ -84,11 +88,13 @@ pub(super) struct Schedule<T> {
     /// By lane, the front of the idle tier's list, from the last to be answered.
     just_answered: [Vec<Target>; 2],
     queued: [usize; 2],
+    /// A target that has answered after this is taken to be alive.
+    alive_since: Nanos,
 }
 
 impl<T: Token> Schedule<T> {
-    const GRUDGE_PER_TIMEOUT: u8 = 4;
-    const GRUDGE_LIMIT: u8 = 40;
+    const SCORE_PER_TIMEOUT: u8 = 4;
+    const SCORE_LIMIT: u8 = 40;
 
     pub fn new(per_target: u8) -> Self {
         Schedule {
@@ -99,6 +105,7 @@ impl<T: Token> Schedule<T> {
             lists: Default::default(),
             just_answered: Default::default(),
             queued: [0; 2],
+            alive_since: 0,
         }
     }
 
@@ -111,8 +118,10 @@ impl<T: Token> Schedule<T> {
             lane,
             outstanding: 0,
             listed: [false; 3],
-            grudge: 0,
+            timeout_score: 0,
             missed_at: 0,
+            answered_at: 0,
+            lost_round: None,
             head: END,
             tail: END,
         });
@@ -181,6 +190,9 @@ impl<T: Token> Schedule<T> {
         peer.listed[tier as usize] = true;
         match tier {
             Tier::Idle if first => self.just_answered[peer.lane as usize].push(target),
+            Tier::Silent if peer.answered_at > self.alive_since => {
+                self.lists[peer.lane as usize][tier as usize].push_front(target)
+            }
             _ => self.lists[peer.lane as usize][tier as usize].push_back(target),
         }
     }
@@ -232,16 +244,34 @@ impl<T: Token> Schedule<T> {
         self.list(target, true);
     }
 
-    /// The target sent a reply.
+    /// The target sent a reply. Returns the round of an earlier timeout that this shows to have been loss.
     #[inline]
-    pub fn answered(&mut self, target: Target, prompt: bool) {
+    pub fn answered(&mut self, target: Target, now: Nanos, prompt: bool) -> Option<u32> {
         let peer = &mut self.peers[target.0 as usize];
-        (peer.prompt, peer.grudge) = (prompt, peer.grudge.saturating_sub(1));
-        if peer.misses > 0 {
-            std::hint::cold_path();
-            peer.misses = 0;
-            self.list(target, true);
+        peer.prompt = prompt;
+        peer.answered_at = now;
+        peer.timeout_score = peer.timeout_score.saturating_sub(1);
+        if peer.misses == 0 {
+            return None;
         }
+        std::hint::cold_path();
+        peer.misses = 0;
+        let lost_round = peer.lost_round.take();
+        self.list(target, true);
+        lost_round
+    }
+
+    pub fn forget_answers(&mut self, now: Nanos) {
+        self.alive_since = now;
+    }
+
+    pub fn is_alive(&self, target: Target) -> bool {
+        self.peer(target).answered_at > self.alive_since
+    }
+
+    /// Keeps the round of a timeout until the target answers; `None` once it is given up on.
+    pub fn set_lost_round(&mut self, target: Target, round: Option<u32>) {
+        self.peers[target.0 as usize].lost_round = round;
     }
 
     /// Notes a timeout, and says whether to give up on what is queued for the target. Requests that were
@@ -251,18 +281,30 @@ impl<T: Token> Schedule<T> {
         if sent_at >= peer.missed_at {
             (peer.misses, peer.missed_at) = (peer.misses.saturating_add(1), now);
         }
-        (peer.prompt, peer.grudge) = (false, peer.grudge + Self::GRUDGE_PER_TIMEOUT);
-        let hopeless = peer.misses >= limit || peer.grudge >= Self::GRUDGE_LIMIT;
+        (peer.prompt, peer.timeout_score) = (false, peer.timeout_score + Self::SCORE_PER_TIMEOUT);
+        let hopeless = peer.misses >= limit || peer.timeout_score >= Self::SCORE_LIMIT;
         if hopeless {
-            (peer.redirect, peer.grudge) = (None, 0);
+            (peer.redirect, peer.timeout_score) = (None, 0);
         }
         self.list(target, false);
         hopeless
     }
 
     pub fn drain(&mut self, target: Target, mut each: impl FnMut(T)) {
+        self.set_lost_round(target, None);
         while let Some(request) = self.take(target) {
             each(request.token);
+        }
+    }
+
+    /// Drains the targets that have let a request time out and have shown no sign of life.
+    pub fn drain_silent(&mut self, lane: Lane, mut each: impl FnMut(T)) {
+        for target in (0..self.peers.len() as u32).map(Target) {
+            let peer = self.peer(target);
+            let Some(next) = self.runs.get(peer.head as usize) else { continue };
+            if peer.lane == lane && (peer.misses > 0 || next.request.retry) && !self.is_alive(target) {
+                self.drain(target, &mut each);
+            }
         }
     }
 

@@ -1,4 +1,6 @@
 //! The window's answer to loss: sustained loss halves it, isolated loss does not, and it grows back.
+//!
+//! Only timeouts of devices that are alive are loss. Dead ones say nothing about the load.
 
 use crate::Nanos;
 

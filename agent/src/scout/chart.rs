@@ -9,12 +9,10 @@ use mad_codec::smp::{NodeInfo, SmState};
 use mad_codec::{Guid, NodeType, opa};
 
 use super::Scout;
-use super::map::{End, Map};
+use super::map::{DOWN_LINK_MEMORY, End, Map};
 use super::steps::Job;
-use crate::{Nanos, SECOND};
+use crate::Nanos;
 
-/// How long a link that is down, or a node that is cut off, stays in the topology.
-const MEMORY: Nanos = 24 * 3600 * SECOND;
 /// The device id of the SHARP engine in a switch, which looks like an adapter.
 const AGGREGATION_NODE: u16 = 0xcf09;
 
@@ -64,6 +62,7 @@ impl Scout {
         tick_bytes: impl Fn(End, Rate) -> Option<u32>,
     ) -> Chart {
         self.map.reroute(now);
+        self.log_links_too_far_away();
         let map = &self.map;
         let ends: Vec<End> = map.ends().filter(|&end| map.has_row(end, now)).collect();
         let position =
@@ -100,7 +99,7 @@ impl Scout {
                     tick_bytes: match map[end].link.and_then(|link| link.transmit_lanes) {
                         Some(lanes) if node.is_switch() => Some(opa::pma::switch_tick_bytes(lanes)),
                         Some(_) => Some(opa::pma::FLIT_BYTES.into()),
-                        None => rate.and_then(|rate| tick_bytes(map.owner(end), rate)),
+                        None => rate.and_then(|rate| tick_bytes(self.device(end).0, rate)),
                     },
                 });
             }
@@ -123,14 +122,26 @@ impl Scout {
             ends: ends.iter().filter(has_table).map(keyed).collect(),
             masks: RefCell::default(),
         };
+        self.fastest_rates.apply(&nodes, &mut ports);
         let (topology, order) = Topology::new(nodes, ports);
         let topology = labels.definitions.apply(topology, &tables);
         Chart { topology, ends: order.into_iter().map(|at| ends[at as usize]).collect() }
     }
 
-    /// The port whose LID `end` goes by, and what its node says of itself.
+    /// The port that stands for `end`'s device, and what its node says of itself.
     pub fn device(&self, end: End) -> (End, &NodeInfo) {
-        (self.map.owner(end), &self.map.node(end).info)
+        (self.map.planes(end).next().unwrap_or(end), &self.map.node(end).info)
+    }
+
+    /// The port that we send from.
+    pub fn local_port(&self) -> Option<PortKey> {
+        self.map.local.map(|end| PortKey { guid: self.map.node(end).info.guid, port: end.port })
+    }
+
+    /// Those of every port that was read, with or without a link.
+    pub fn port_codes(&self) -> HashMap<PortKey, super::PortCodes> {
+        let key = |end: End| PortKey { guid: self.map.node(end).info.guid, port: end.port };
+        self.map.ends().filter_map(|end| Some((key(end), self.map[end].codes?))).collect()
     }
 
     pub fn hosts_manager(&self, end: End) -> bool {
@@ -199,13 +210,14 @@ impl Map {
         labels.names.get(&node.info.guid).or(node.description.as_ref()).cloned().unwrap_or_default()
     }
 
-    fn has_row(&self, end: End, now: Nanos) -> bool {
+    pub(super) fn has_row(&self, end: End, now: Nanos) -> bool {
         let (node, port) = (self.node(end), &self[end]);
-        let recent = |since: Nanos| now.saturating_sub(since) < MEMORY;
+        let recent = |since: Nanos| now.saturating_sub(since) < DOWN_LINK_MEMORY;
         let present = match end.port {
             0 => node.enhanced_port0 == Some(true),
             number => {
-                number <= node.info.ports && (port.state().is_linked() || port.down_at.is_some_and(recent))
+                number <= node.info.ports
+                    && (port.state().is_linked() || port.forget_at.is_some_and(|at| now < at))
             }
         };
         present && node.cut_off_at.is_none_or(recent)
@@ -243,7 +255,7 @@ impl Map {
                 let sketchy = node.description.is_none()
                     || node.is_switch() && (node.enhanced_port0.is_none() || unread(&node.ports));
                 let unsettled = own.address.is_none_or(|address| {
-                    address.is_sm() || address.lid.is_none_or(|lid| self.claimants(lid).len() > 1)
+                    address.is_sm() || address.lid.is_none_or(|lid| self.rivals(end, lid).next().is_some())
                 });
                 if sketchy && !own.mute {
                     return Some(if self.forwards(end) { Job::Survey } else { Job::Link });

@@ -4,17 +4,22 @@ use std::collections::HashMap;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
+use analyzers::PortKey;
 use mad_codec::link::PortState;
 use mad_codec::smp::{NodeInfo, SmInfo};
 use mad_codec::{Guid, Lid, NodeType, opa};
 
 use super::lanes::Tables;
-use super::wire::{Address, Link};
-use crate::Nanos;
+use super::wire::{Address, Link, PortCodes};
 use crate::engine::Target;
+use crate::{Nanos, SECOND};
 
 /// Nodes are never removed, so this allows for a full subnet and years of replaced hardware.
 const MAX_NODES: usize = 200_000;
+/// How long a link that is down, or a node that is cut off, stays in the topology.
+pub(super) const DOWN_LINK_MEMORY: Nanos = 24 * 3600 * SECOND;
+/// LIDs that move further apart than this are not counted together.
+const LID_MOVE_MEMORY: Nanos = 600 * SECOND;
 
 /// A port in the map. It names the same port for as long as the agent runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -52,18 +57,21 @@ impl Node {
 #[derive(Clone, Default)]
 pub(super) struct Port {
     pub link: Option<Link>,
+    pub codes: Option<PortCodes>,
     /// Whether the vendor attribute has FDR10 enabled, and active.
     pub fdr10: (bool, bool),
     /// A port that is down keeps its last.
     pub peer: Option<End>,
-    /// Since when a link that it had has been down.
-    pub down_at: Option<Nanos>,
+    /// When it leaves the topology, if it had a link that is down.
+    pub forget_at: Option<Nanos>,
+    /// It has counted LinkDowned since its link was last looked at.
+    pub may_be_down: bool,
     /// The link is up, but the last SMP across it got no answer.
     pub blocked: bool,
     /// The pass that last crossed the link.
     pub crossed_in: u32,
     /// A bit for each queue that holds a job for it.
-    pub queued: u8,
+    pub queued: u32,
     /// A bit for each virtual lane that has counters.
     pub vls: u32,
     /// Only on Omni-Path, once they have been asked for.
@@ -91,6 +99,11 @@ pub(super) struct Own {
     pub address: Option<Address>,
     /// It did not answer when last asked who it is.
     pub mute: bool,
+    /// Its PMA did not answer in the last sweep that asked.
+    pub pma_silent: bool,
+    /// The last LID that it had.
+    last_lid: Option<Lid>,
+    pub lid_changed_at: Option<Nanos>,
     /// After this moment it gave its GUID and then its LID.
     pub confirmed_at: Nanos,
     pub manager: Option<SmInfo>,
@@ -104,7 +117,14 @@ pub(super) struct Map {
     pub local: Option<End>,
     /// Rises with each change that shows in a topology.
     pub version: u64,
+    /// Something has changed that may give shorter routes, or may have broken some.
     pub routes_stale: bool,
+    /// Routes that still look whole may lead through what is probably dead.
+    pub routes_suspect: bool,
+    pub rerouted_at: Nanos,
+    /// How many ports have lately been found with another LID than before, and when the last was.
+    pub lid_moves: u32,
+    last_lid_move_at: Nanos,
     /// Each distinct one of the ports' [`Tables`].
     pub lane_maps: HashMap<opa::smp::Map, Arc<opa::smp::Map>>,
     by_guid: HashMap<Guid, u32>,
@@ -161,17 +181,41 @@ impl Map {
         self.own(end).is_some_and(|own| own.mute)
     }
 
-    pub fn set_mute(&mut self, end: End, mute: bool) {
-        if std::mem::replace(&mut self.own_mut(end).mute, mute) != mute {
+    /// Returns whether it was mute before.
+    pub fn set_mute(&mut self, end: End, mute: bool) -> bool {
+        let was_mute = std::mem::replace(&mut self.own_mut(end).mute, mute);
+        if was_mute != mute {
             self.routes_stale |= self.node(end).is_switch();
             self.version += 1;
         }
+        was_mute
+    }
+
+    pub fn is_pma_silent(&self, end: End) -> bool {
+        self.own(end).is_some_and(|own| own.pma_silent)
+    }
+
+    /// The ports that are one device with `end`, in order. That is just its [owner](Map::owner), except on a
+    /// multi-plane adapter, whose planes share a port GUID and a LID.
+    pub fn planes(&self, end: End) -> impl Iterator<Item = End> + use<'_> {
+        let owner = self.owner(end);
+        let node = self.node(end);
+        let identity = |end: End| self[end].own.as_ref().map(|own| (own.guid, own.address.map(|at| at.lid)));
+        let last_port = if node.is_switch() { 0 } else { node.ports.len() - 1 };
+        let ports = (0..=last_port).map(move |port| end.at(port as u8));
+        ports.filter(move |&port| {
+            port == owner || identity(port).is_some() && identity(port) == identity(owner)
+        })
+    }
+
+    pub fn end_of(&self, key: PortKey) -> Option<End> {
+        let end = End { node: *self.by_guid.get(&key.guid)?, port: key.port };
+        (usize::from(end.port) < self.node(end).ports.len()).then_some(end)
     }
 
     /// The port that a NodeInfo came from, if it is known already.
     pub fn find(&self, info: &NodeInfo) -> Option<End> {
-        let end = End { node: *self.by_guid.get(&info.guid)?, port: info.local_port };
-        (usize::from(end.port) < self.node(end).ports.len()).then_some(end)
+        self.end_of(PortKey { guid: info.guid, port: info.local_port })
     }
 
     /// The port that a NodeInfo came from, added if it is new. `None` for one that cannot be true.
@@ -240,15 +284,21 @@ impl Map {
     /// Takes what a port says of its link, and says whether that is news.
     pub fn set_link(&mut self, end: End, link: Link, now: Nanos) -> bool {
         let link = if link.state.is_linked() { link } else { Link::DOWN };
+        if let Some(peer) = self[end].peer {
+            self[peer].may_be_down = false;
+        }
         let port = &mut self[end];
+        port.may_be_down = false;
         let (before, was_linked) = (port.link, port.state().is_linked());
         if port.link.replace(link) == Some(link) {
             return false;
         }
         if link.state.is_linked() {
-            port.down_at = None;
+            port.forget_at = None;
         } else if was_linked {
-            (port.down_at, port.blocked, port.fdr10) = (Some(now), false, (false, false));
+            port.forget_at = Some(now + DOWN_LINK_MEMORY);
+            port.blocked = false;
+            port.fdr10 = (false, false);
             if let Some(peer) = port.peer {
                 self.set_link(peer, Link::DOWN, now);
             }
@@ -258,23 +308,51 @@ impl Map {
         before.is_some()
     }
 
-    /// Takes a port's LIDs, and returns the other ports that are thought to have any of the new ones.
-    pub fn set_address(&mut self, end: End, address: Address) -> Vec<End> {
-        let before = self.own_mut(end).address.replace(address);
+    /// Takes a port's LIDs, and returns the other devices' ports that are thought to have any of the new ones.
+    pub fn set_address(&mut self, end: End, address: Address, now: Nanos) -> Vec<End> {
+        let before = self.address(end);
         self.version += u64::from(before != Some(address));
         if before.is_some_and(|before| before.lids().eq(address.lids())) {
+            self.own_mut(end).address = Some(address);
             return Vec::new();
         }
-        for lid in before.into_iter().flat_map(Address::lids) {
-            self.claims.entry(lid).or_default().retain(|&claimant| claimant != end);
+
+        let last_lid = self.own_mut(end).last_lid;
+        let moved = last_lid.is_some() && address.lid.is_some() && last_lid != address.lid;
+        if moved {
+            let is_recent = now < self.last_lid_move_at + LID_MOVE_MEMORY;
+            self.lid_moves = if is_recent { self.lid_moves + 1 } else { 1 };
+            self.last_lid_move_at = now;
         }
-        let mut rivals = Vec::new();
-        for lid in address.lids() {
-            let claimants = self.claims.entry(lid).or_default();
-            rivals.extend(claimants.iter().take(4));
-            claimants.push(end);
+        // The planes of an adapter move together.
+        let planes: Vec<End> = self.planes(end).collect();
+        for &plane in &planes {
+            for lid in self.address(plane).into_iter().flat_map(Address::lids) {
+                self.claims.entry(lid).or_default().retain(|&claimant| claimant != plane);
+            }
+            for lid in address.lids() {
+                self.claims.entry(lid).or_default().push(plane);
+            }
+            let own = self.own_mut(plane);
+            own.address = Some(address);
+            own.last_lid = address.lid.or(last_lid);
+            if last_lid.is_some() && last_lid != address.lid {
+                own.lid_changed_at = Some(now);
+            }
+        }
+
+        let rivals: Vec<End> = address.lids().flat_map(|lid| self.rivals(end, lid).take(4)).collect();
+        for &rival in &rivals {
+            self.own_mut(rival).lid_changed_at = Some(now);
         }
         rivals
+    }
+
+    /// The ports of other devices than `end`'s that are thought to have `lid`.
+    pub fn rivals(&self, end: End, lid: Lid) -> impl Iterator<Item = End> + use<'_> {
+        let is_ours =
+            move |claimant: End| claimant.node == end.node && self.planes(end).any(|it| it == claimant);
+        self.claimants(lid).iter().copied().filter(move |&claimant| !is_ours(claimant))
     }
 
     pub fn claimants(&self, lid: Lid) -> &[End] {
@@ -284,9 +362,8 @@ impl Map {
     /// The LID at which only `end`'s device answers. A port that cannot be asked loses a LID to one
     /// that can: the subnet manager has given it away.
     pub fn sole_lid(&self, end: End) -> Option<Lid> {
-        let (owner, lid) = (self.owner(end), self.address(end)?.lid?);
-        let alive = |end: End| !self.is_mute(end) && self.is_reachable(end);
-        let mut rivals = self.claimants(lid).iter().filter(|&&claimant| claimant != owner);
-        rivals.all(|&rival| alive(owner) && !alive(rival)).then_some(lid)
+        let lid = self.address(end)?.lid?;
+        let alive = |end: End| self.planes(end).any(|plane| !self.is_mute(plane) && self.is_reachable(plane));
+        self.rivals(end, lid).all(|rival| alive(end) && !alive(rival)).then_some(lid)
     }
 }

@@ -2,18 +2,23 @@
 //!
 //! All of it is directed SMPs, which need neither LIDs nor a subnet manager. A job is a chain of
 //! single-MAD [`steps`] that starts by asking a node who it is, so that nothing is learned about the
-//! wrong one. The first pass is limited only by the SMP window; all that follows has a budget.
+//! wrong one. The first pass is limited only by the SMP window; all that follows has a budget, which
+//! only a mass change lifts.
 
 mod census;
 mod chart;
 mod lanes;
 mod map;
+mod queues;
+mod restore;
 mod routes;
 mod steps;
+mod watch;
 mod wire;
 
 use std::collections::VecDeque;
 
+use analyzers::FastestRates;
 use mad_codec::link::{PortState, Technology};
 use mad_codec::smp::Path;
 use mad_codec::{Guid, Lid, Mad};
@@ -22,16 +27,18 @@ use census::Census;
 pub use chart::{Chart, Labels};
 pub use map::End;
 use map::Map;
-use steps::{Job, Question, Step};
+use steps::{Job, Step};
+use watch::Watchlist;
 use wire::Dialect;
+pub use wire::PortCodes;
 
-use crate::engine::{Engine, Failure, Lane, Manner, Pace, Target, Token};
+use crate::engine::{Failure, Pace, Target};
 pub use crate::keys::Keys;
 use crate::transport::{Endpoint, Io, LocalPort};
 use crate::{MILLISECOND, Nanos, SECOND};
 
-/// A hurry ends once so many questions have gone unanswered, as each takes all of its timeouts.
-const PATIENCE: u8 = 16;
+/// When so many LIDs have moved, the subnet manager may have given out all of them anew. Two are an exchange.
+const SEVERAL_LID_MOVES: u32 = 3;
 
 /// Names a step while its SMP is out.
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +62,7 @@ pub struct Scout {
     map: Map,
     /// With this, the SA is asked for everything and no SMP is sent.
     census: Option<Census>,
+    fastest_rates: FastestRates,
     keys: Keys,
     /// The GUID of the port that we send from, as the host knows it without an SMP.
     local_guid: Option<Guid>,
@@ -62,6 +70,12 @@ pub struct Scout {
     reads_pkeys: bool,
     /// By urgency.
     queues: [VecDeque<Step>; 4],
+    /// Jobs that will probably time out, and wait for one of the slots that such jobs may hold.
+    deferred: VecDeque<Step>,
+    /// The steps that hold one of those slots.
+    silent_out: usize,
+    /// The rolling pass's next step waits for one.
+    rolling_waits: bool,
     /// By ticket.
     out: Vec<Option<Step>>,
     /// The steps that are out, by urgency.
@@ -75,30 +89,38 @@ pub struct Scout {
     retries_paid: u64,
     /// No budget applies during a discovery.
     discovering: bool,
-    /// Nor, while this lasts, to what samples wait for.
+    /// Nor, after a mass change, to the urgent work.
+    hurried: bool,
+    /// How many more confirmations may go unanswered before a sweep stops waiting for the rest.
     patience: u8,
+    /// The ports of the switches that have appeared since the urgent work was last done.
+    new_ports: usize,
     period: Nanos,
-    watch_at: Nanos,
-    /// What to watch, and the map's version and the pass for which that was worked out.
-    amiss: (Vec<(Job, End)>, (u64, u32)),
+    watchlist: Watchlist,
     pass: u32,
     /// The node that the pass comes to next.
     cursor: usize,
     next_pass_at: Nanos,
-    rolling_turn: bool,
+    background_turn: usize,
+    /// How many links were too far away to cross when that was last logged.
+    too_deep_logged: usize,
 }
 
 impl Scout {
-    /// `rate` is in SMPs a second. Nothing is looked at more than once in a `period`.
+    /// `rate` is in SMPs a second. What is amiss is looked at once in a `period`, and all else at most that often.
     pub fn new(technology: Technology, keys: Keys, rate: u32, period: Nanos) -> Scout {
         Scout {
             dialect: Dialect(technology),
             map: Map::default(),
             census: None,
+            fastest_rates: FastestRates::default(),
             keys,
             local_guid: None,
             reads_pkeys: false,
             queues: Default::default(),
+            deferred: VecDeque::new(),
+            silent_out: 0,
+            rolling_waits: false,
             out: Vec::new(),
             out_counts: [0; 4],
             first_target: None,
@@ -106,14 +128,16 @@ impl Scout {
             background: Pace::new(rate.div_ceil(2), 100 * MILLISECOND),
             retries_paid: 0,
             discovering: false,
+            hurried: false,
             patience: 0,
+            new_ports: 0,
             period: period.max(100 * MILLISECOND),
-            watch_at: Nanos::MAX,
-            amiss: Default::default(),
+            watchlist: Watchlist::default(),
             pass: 0,
             cursor: usize::MAX,
             next_pass_at: Nanos::MAX,
-            rolling_turn: false,
+            background_turn: 0,
+            too_deep_logged: 0,
         }
     }
 
@@ -134,7 +158,8 @@ impl Scout {
     }
 
     pub fn read_pkeys(&mut self, wanted: bool) {
-        (self.reads_pkeys, self.amiss) = (wanted, Default::default());
+        self.reads_pkeys = wanted;
+        self.watchlist.invalidate();
     }
 
     fn reads_lane_maps(&self) -> bool {
@@ -151,16 +176,6 @@ impl Scout {
 
     pub fn is_discovering(&self) -> bool {
         self.discovering
-    }
-
-    /// Does what samples wait for as fast as the window allows.
-    pub fn hurry(&mut self) {
-        self.patience = PATIENCE;
-        self.census.iter_mut().for_each(Census::cut_rest_short);
-    }
-
-    pub fn is_hurried(&self) -> bool {
-        self.patience > 0
     }
 
     /// Asks the local port who it is, as it may be another after it was opened again.
@@ -197,18 +212,65 @@ impl Scout {
         self.map[end].vls
     }
 
+    /// The port whose LID `end` goes by: a switch's port 0, or an adapter's port itself.
+    pub fn owner(&self, end: End) -> End {
+        self.map.owner(end)
+    }
+
     pub fn is_reachable(&self, end: End) -> bool {
-        self.map.is_reachable(end)
+        self.map.planes(end).any(|plane| self.map.is_reachable(plane))
+    }
+
+    /// Whether the device did not answer when last asked who it is.
+    pub fn is_mute(&self, end: End) -> bool {
+        self.map.planes(end).all(|plane| self.map.is_mute(plane))
     }
 
     /// Whether the device has given its GUID and its LID since `time`.
     pub fn confirmed_since(&self, end: End, time: Nanos) -> bool {
-        self.map.own(end).is_some_and(|own| own.confirmed_at >= time)
+        self.map.planes(end).filter_map(|plane| self.map.own(plane)).any(|own| own.confirmed_at >= time)
+    }
+
+    /// When the device's LID was last found to have changed, or to have been given to another port too.
+    pub fn lid_changed_at(&self, end: End) -> Option<Nanos> {
+        self.map.own(end)?.lid_changed_at
+    }
+
+    /// Whether several LIDs have moved since this last said so.
+    pub fn take_several_lid_moves(&mut self) -> bool {
+        let several = self.map.lid_moves >= SEVERAL_LID_MOVES;
+        if several {
+            self.map.lid_moves = 0;
+        }
+        several
     }
 
     /// Asks a device for its GUID and LID.
     pub fn confirm(&mut self, end: End, urgency: Urgency) {
-        self.queue(Job::Confirm, self.map.owner(end), urgency);
+        let answers = |&plane: &End| self.map.is_reachable(plane) && !self.map.is_mute(plane);
+        let plane = self.map.planes(end).find(answers).unwrap_or(self.map.owner(end));
+        self.queue(Job::Confirm, plane, urgency);
+    }
+
+    /// Notes whether a device's PMA answered. SMPs go around a switch whose PMA did not, and its links are
+    /// looked at from their other ends.
+    pub fn set_pma_silent(&mut self, end: End, silent: bool) {
+        let changed = std::mem::replace(&mut self.map.own_mut(end).pma_silent, silent) != silent;
+        if changed && self.map.node(end).is_switch() {
+            self.map.prefer_other_routes();
+            if silent {
+                self.approach(end);
+            }
+        }
+    }
+
+    /// A port has counted LinkDowned. SMPs go around its link until that has been looked at.
+    pub fn link_went_down(&mut self, end: End) {
+        if self.map.forwards(end) && self.map[end].peer.is_some_and(|peer| self.map.forwards(peer)) {
+            self.map[end].may_be_down = true;
+            self.map.prefer_other_routes();
+        }
+        self.check(end, Urgency::Trouble);
     }
 
     /// Looks at a port's link from both ends, or for port 0 at the switch.
@@ -220,147 +282,8 @@ impl Scout {
         self.map.local.into_iter().for_each(|local| self.confirm(local, Urgency::Held));
     }
 
-    /// Whether every job up to this urgency has ended.
-    pub fn has_done(&self, urgency: Urgency) -> bool {
-        let idle = |queue: usize| self.queues[queue].is_empty() && self.out_counts[queue] == 0;
-        (0..=urgency as usize).all(idle) && self.census.as_ref().is_none_or(|census| census.has_done(urgency))
-    }
-
-    fn queue(&mut self, job: Job, end: End, urgency: Urgency) {
-        let bit = job.bit(urgency);
-        if let Some(census) = &mut self.census {
-            census.wanted = census.wanted.min(urgency);
-        } else if self.map[end].queued & bit == 0 {
-            self.map[end].queued |= bit;
-            self.queues[urgency as usize].push_back(Step::start(job, end, urgency));
-        }
-    }
-
     fn start_pass(&mut self) {
         (self.pass, self.cursor) = (self.pass + 1, 0);
-    }
-
-    /// Submits the steps that the window and the budget allow.
-    pub fn feed<T: Token + From<Ticket>>(&mut self, engine: &mut Engine<T>, now: Nanos) {
-        if let Some(census) = &mut self.census {
-            census.attend(&mut self.map, now);
-            self.discovering &= !census.has_done(Urgency::Trouble);
-        } else {
-            self.feed_smps(engine, now);
-        }
-        if self.has_done(Urgency::Held) {
-            self.patience = 0;
-        }
-    }
-
-    fn feed_smps<T: Token + From<Ticket>>(&mut self, engine: &mut Engine<T>, now: Nanos) {
-        let timeouts = engine.tally(Lane::Smp).timed_out;
-        let unpaid = (timeouts - std::mem::replace(&mut self.retries_paid, timeouts)) as usize;
-        if !self.discovering && unpaid > 0 {
-            self.budget.spend(now, unpaid);
-            self.background.spend(now, unpaid);
-        }
-        if now >= self.watch_at && !self.discovering {
-            self.watch_at = now + self.period;
-            self.watch(now);
-        }
-        let window = engine.limits().smp_window;
-        while let Some(urgency) = self.next_queue(window, now) {
-            let Some(step) = self.queues[urgency as usize].pop_front() else { break };
-            let Some(step) = self.prepare(step, now) else { continue };
-            if !(self.discovering || self.is_hurried() && urgency == Urgency::Held) {
-                self.budget.spend(now, 1);
-                self.background.spend(now, usize::from(urgency >= Urgency::Watch));
-            }
-            self.submit(engine, step);
-        }
-        if self.discovering && self.has_done(Urgency::Rolling) {
-            self.discovering = false;
-            (self.watch_at, self.next_pass_at) = (now, now + self.period);
-            self.map.reroute(now);
-        }
-    }
-
-    fn next_queue(&mut self, window: usize, now: Nanos) -> Option<Urgency> {
-        let out: usize = self.out_counts.iter().sum();
-        // A discovery keeps a second window queued, as some of it waits for a busy switch.
-        let (room, free) = if self.discovering { (2 * window, true) } else { (window, false) };
-        let hurried = self.is_hurried() && !self.queues[Urgency::Held as usize].is_empty();
-        if out >= room || !(free || hurried || self.budget.available(now) > 0) {
-            return None;
-        }
-        let waiting = |scout: &Scout, urgency: Urgency| {
-            Some(urgency).filter(|_| !scout.queues[urgency as usize].is_empty())
-        };
-        // Questions to the dead hold their slots for long, so each kind leaves some to the more urgent.
-        let held = self.out_counts[Urgency::Held as usize];
-        let urgent = waiting(self, Urgency::Held)
-            .or(waiting(self, Urgency::Trouble).filter(|_| free || out - held < window - window / 4));
-        let background = self.out_counts[Urgency::Watch as usize..].iter().sum::<usize>();
-        if urgent.is_some()
-            || !(free || background < window.div_ceil(2) && self.background.available(now) > 0)
-        {
-            return urgent;
-        }
-        self.roll(now);
-        self.rolling_turn ^= true;
-        let (watch, rolling) = (waiting(self, Urgency::Watch), waiting(self, Urgency::Rolling));
-        if self.rolling_turn { rolling.or(watch) } else { watch.or(rolling) }
-    }
-
-    /// Queues the pass's next switch once the last one's steps have all left.
-    fn roll(&mut self, now: Nanos) {
-        let rolling = Urgency::Rolling as usize;
-        let ended = self.cursor >= self.map.nodes.len();
-        if ended
-            && now >= self.next_pass_at
-            && !self.discovering
-            && self.queues[rolling].is_empty()
-            && self.out_counts[rolling] == 0
-        {
-            self.next_pass_at = now + self.period;
-            self.start_pass();
-        }
-        while self.queues[rolling].is_empty() && self.cursor < self.map.nodes.len() {
-            let node = End { node: self.cursor as u32, port: 0 };
-            let local = self.map.local.filter(|local| local.node == node.node);
-            if let Some(end) = local.or(self.map.forwards(node).then_some(node)) {
-                self.queue(Job::Survey, end, Urgency::Rolling);
-            }
-            self.cursor += 1;
-        }
-        // Nodes that are found after the pass has ended wait for the next one.
-        if self.cursor >= self.map.nodes.len() {
-            self.cursor = usize::MAX;
-        }
-    }
-
-    /// Queues a look at whatever may change soon: the local port, subnet managers, and all that is amiss.
-    fn watch(&mut self, now: Nanos) {
-        self.check_local();
-        if !self.queues[Urgency::Watch as usize].is_empty() {
-            return;
-        }
-        let (mut amiss, stamp) = std::mem::take(&mut self.amiss);
-        if stamp != (self.map.version, self.pass) {
-            amiss = self.map.amiss(now, self.reads_pkeys, self.reads_lane_maps());
-        }
-        amiss.iter().for_each(|&(job, end)| self.queue(job, end, Urgency::Watch));
-        self.amiss = (amiss, (self.map.version, self.pass));
-    }
-
-    fn submit<T: Token + From<Ticket>>(&mut self, engine: &mut Engine<T>, step: Step) {
-        let target = match step.question {
-            Question::Greet => &mut self.first_target,
-            _ => &mut self.map.node_mut(step.end).target,
-        };
-        let target = *target.get_or_insert_with(|| engine.add_target(Lane::Smp, Lid::PERMISSIVE));
-        let ticket = self.out.iter().position(Option::is_none).unwrap_or(self.out.len());
-        self.out.resize(self.out.len().max(ticket + 1), None);
-        self.out[ticket] = Some(step);
-        self.out_counts[step.urgency as usize] += 1;
-        let attempts = if self.expects_silence(&step) { 1 } else { u8::MAX };
-        engine.submit(target, Ticket(ticket as u16).into(), Manner::Tentative { attempts });
     }
 
     #[inline(never)]
@@ -377,28 +300,14 @@ impl Scout {
 
     /// Takes a step's outcome, and queues what follows from it.
     pub fn ended(&mut self, ticket: Ticket, outcome: Result<&[u8], Failure>, now: Nanos) {
-        let Some(step) = self.out[usize::from(ticket.0)].take() else { return };
-        self.out_counts[step.urgency as usize] -= 1;
+        let Some(step) = self.take_step(ticket) else { return };
         match outcome.map(|mad| self.dialect.data(mad)) {
             Ok(Some(data)) if self.answered(step, data, now).is_some() => {}
             Err(Failure::Silence) => {
-                self.patience = self.patience.saturating_sub(1);
+                self.patience = self.patience.saturating_sub(u8::from(step.urgency == Urgency::Held));
                 self.unanswered(step, true)
             }
             _ => self.unanswered(step, false),
         }
-    }
-
-    /// When [`Scout::feed`] has more to do if no SMP ends first.
-    pub fn wake_at(&self, now: Nanos) -> Nanos {
-        let waiting = |queues: &[VecDeque<Step>]| queues.iter().any(|queue| !queue.is_empty());
-        let rolling = self.cursor < self.map.nodes.len() || waiting(&self.queues[Urgency::Watch as usize..]);
-        let times = [
-            self.watch_at,
-            self.next_pass_at,
-            if waiting(&self.queues) || rolling { self.budget.next_at() } else { 0 },
-            if rolling { self.background.next_at() } else { 0 },
-        ];
-        times.into_iter().filter(|&time| time > now).min().unwrap_or(Nanos::MAX)
     }
 }

@@ -4,8 +4,36 @@ use std::collections::VecDeque;
 
 use mad_codec::smp::Path;
 
+use super::Scout;
 use super::map::{End, Map};
-use crate::Nanos;
+use crate::{MILLISECOND, Nanos};
+
+/// Routes to nodes that are probably dead are looked for no more often.
+const REROUTE_SPACING: Nanos = 100 * MILLISECOND;
+
+impl Scout {
+    /// Warns when links are found whose other ends no directed route can reach.
+    pub(super) fn log_links_too_far_away(&mut self) {
+        let map = &self.map;
+        let is_too_far = |&end: &End| {
+            map[end].peer.is_none() && map[end].state().is_linked() && map.hops(end).count() == Path::MAX_HOPS
+        };
+        let ends: Vec<End> = map.ends().filter(is_too_far).collect();
+        if std::mem::replace(&mut self.too_deep_logged, ends.len()) != ends.len()
+            && let Some(&first) = ends.first()
+        {
+            tracing::warn!(
+                "the fabric is deeper than a directed route can reach: {} link(s) lead on from {} hops away, the \
+                 first from {}/{}, and what lies beyond them is not seen; run madsweep on a host nearer to \
+                 them, or use --discover sa",
+                ends.len(),
+                Path::MAX_HOPS,
+                map.node(first).info.guid,
+                first.port
+            );
+        }
+    }
+}
 
 impl Map {
     /// Whether an SMP can leave by this port.
@@ -41,8 +69,42 @@ impl Map {
         Path::from_ports(&ports).filter(|_| self.is_reachable(end))
     }
 
+    /// Whether nothing is known to have broken the route to a switch.
+    pub fn has_working_route(&self, end: End) -> bool {
+        let mut next = end;
+        for hop in self.hops(end) {
+            let leads_on = self[hop].live_peer().is_some_and(|peer| peer.node == next.node);
+            if !leads_on || self[hop].blocked || self.is_mute(hop) {
+                return false;
+            }
+            next = hop;
+        }
+        self.is_local(next)
+    }
+
+    pub fn prefer_other_routes(&mut self) {
+        self.routes_stale = true;
+        self.routes_suspect = true;
+    }
+
+    /// Reroutes if the route to `end` needs it. Rerouting visits every link, so doing that after each of
+    /// the thousands of changes in a mass failure would take minutes.
+    pub fn update_route_to(&mut self, end: End, now: Nanos) {
+        let is_silent = self.is_mute(end) || self.is_pma_silent(end);
+        let is_worth_it = !is_silent || now >= self.rerouted_at + REROUTE_SPACING;
+        if self.routes_suspect || self.routes_stale && is_worth_it && !self.has_working_route(end) {
+            self.reroute(now);
+        }
+    }
+
+    /// Whether an SMP that leaves by this port will probably be lost.
+    fn is_doubtful(&self, exit: End) -> bool {
+        let port = &self[exit];
+        port.blocked || port.may_be_down || port.peer.is_some_and(|peer| self[peer].may_be_down)
+    }
+
     /// Finds each switch's shortest route anew, if anything has changed. A mute switch gets one but
-    /// carries none, and a blocked link is the last resort.
+    /// carries none. A doubtful link, or a switch whose PMA is silent, is the last resort.
     pub fn reroute(&mut self, now: Nanos) {
         let Some(local) = self.local.filter(|_| self.routes_stale) else { return };
         self.nodes.iter_mut().for_each(|node| node.via = None);
@@ -56,8 +118,10 @@ impl Map {
                 } else {
                     end.port.into()..usize::from(end.port) + 1
                 };
+                let is_silent = self.is_pma_silent(end);
                 for exit in exits.map(|port| end.at(port as u8)) {
-                    if self[exit].blocked { &mut doubtful } else { &mut open }.push_back(exit);
+                    let queue = if is_silent || self.is_doubtful(exit) { &mut doubtful } else { &mut open };
+                    queue.push_back(exit);
                 }
             }
             let Some(exit) = open.pop_front().or_else(|| doubtful.pop_front()) else { break };
@@ -69,6 +133,8 @@ impl Map {
         }
         self.note_cut_off(local, now);
         self.routes_stale = false;
+        self.routes_suspect = false;
+        self.rerouted_at = now;
         self.version += 1;
     }
 

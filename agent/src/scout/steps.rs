@@ -21,17 +21,10 @@ pub(super) enum Job {
     Confirm,
     /// One link, from both ends.
     Link,
-    /// As `Link`, to see whether a mute switch can be reached this way; needless once it has been.
+    /// As `Link`, to see whether a silent switch can be reached this way; needless once it has been.
     Approach,
     /// All about a switch or the local port, and the adapters on it.
     Survey,
-}
-
-impl Job {
-    /// Its bit in a port's `queued`.
-    pub fn bit(self, urgency: Urgency) -> u8 {
-        1 << (2 * self as u8 + u8::from(urgency >= Urgency::Watch))
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,8 +55,14 @@ pub(super) enum Question {
 pub(super) struct Step {
     pub question: Question,
     pub job: Job,
+    /// The port that the job was started for.
+    pub subject: End,
     pub end: End,
     pub urgency: Urgency,
+    /// The job has waited for a slot in which it may time out, and keeps that for all of its steps.
+    pub deferred: bool,
+    /// While it is out: whether it holds such a slot.
+    pub may_time_out: bool,
     /// The steps that follow a NodeInfo go by its route and with its key, to reach the same node.
     pub path: Option<Path>,
     pub key: u64,
@@ -75,7 +74,25 @@ pub(super) struct Step {
 
 impl Step {
     pub fn start(job: Job, end: End, urgency: Urgency) -> Step {
-        Step { question: Question::Start, job, end, urgency, path: None, key: 0, since: 0, misses: 0 }
+        Step {
+            question: Question::Start,
+            job,
+            subject: end,
+            end,
+            urgency,
+            deferred: false,
+            may_time_out: false,
+            path: None,
+            key: 0,
+            since: 0,
+            misses: 0,
+        }
+    }
+
+    /// Its bit in a port's `queued`: one for each job in each of the five queues.
+    pub fn queue_bit(&self) -> u32 {
+        let queue = if self.deferred { 4 } else { self.urgency as u32 };
+        1 << (5 * self.job as u32 + queue)
     }
 
     pub fn greeting() -> Step {
@@ -107,14 +124,12 @@ impl Scout {
     /// Gives a step its route and key; `None` if it has become needless or impossible.
     pub(super) fn prepare(&mut self, mut step: Step, now: Nanos) -> Option<Step> {
         if step.question == Question::Start {
-            self.map[step.end].queued &= !step.job.bit(step.urgency);
-            self.map.reroute(now);
+            self.map[step.end].queued &= !step.queue_bit();
+            self.map.update_route_to(self.ports_to_ask(&step).next()?, now);
             step = self.first_step(step)?;
         }
         let expected = match step.question {
-            Question::Cross if step.job == Job::Survey && self.map[step.end].crossed_in == self.pass => {
-                return None;
-            }
+            Question::Cross if step.job == Job::Survey && self.was_crossed(step.end) => return None,
             Question::Cross => self.map[step.end].peer,
             Question::Identify => Some(step.end),
             Question::Greet => self.map.local,
@@ -135,31 +150,56 @@ impl Scout {
         Some(Step { key, since: now, ..step })
     }
 
-    fn first_step(&self, step: Step) -> Option<Step> {
-        let (map, end) = (&self.map, step.end);
-        let can_ask = |&end: &End| map.forwards(end) && !map.is_mute(end) && map.is_reachable(end);
-        let (question, end) = match step.job {
-            Job::Approach if !map.is_mute(map[end].peer?) => return None,
-            Job::Link | Job::Approach => {
-                (Question::Identify, [Some(end), map[end].peer].into_iter().flatten().find(can_ask)?)
-            }
-            _ if map.forwards(end) => (Question::Identify, end),
-            _ => (Question::Cross, map[end].live_peer().filter(can_ask)?),
-        };
-        let path = if question == Question::Cross { map.path(end)?.then(end.port)? } else { map.path(end)? };
-        Some(Step { question, end, path: Some(path), ..step })
+    /// Whether this pass has been across the link, and the node there has answered since.
+    fn was_crossed(&self, end: End) -> bool {
+        self.map[end].crossed_in == self.pass
+            && !self.map[end].peer.is_some_and(|peer| self.map.is_mute(peer))
     }
 
-    /// Whether one attempt will do, as the last ones got no answer.
-    pub(super) fn expects_silence(&self, step: &Step) -> bool {
-        match step.question {
-            Question::Identify => self.map.is_mute(step.end),
-            Question::Cross => {
-                self.map[step.end].blocked
-                    || self.map[step.end].peer.is_some_and(|peer| self.map.is_mute(peer))
-            }
-            _ => false,
+    /// The ports at which a job can begin, the most promising first.
+    fn ports_to_ask(&self, step: &Step) -> impl Iterator<Item = End> + use<> {
+        let map = &self.map;
+        let end = step.end;
+        let can_ask = |&end: &End| map.forwards(end) && !map.is_mute(end);
+        let is_silent = |end: End| map.is_mute(end) || map.is_pma_silent(end);
+        let mut ports = match step.job {
+            Job::Approach if !map[end].peer.is_some_and(is_silent) => [None, None],
+            Job::Link | Job::Approach => [Some(end).filter(can_ask), map[end].peer.filter(can_ask)],
+            _ if map.forwards(end) => [Some(end), None],
+            _ => [map[end].live_peer().filter(can_ask), None],
+        };
+        ports.sort_by_key(|port| port.is_none_or(|port| map.is_pma_silent(port)));
+        ports.into_iter().flatten()
+    }
+
+    fn first_step(&self, step: Step) -> Option<Step> {
+        let (end, path) = self.ports_to_ask(&step).find_map(|end| Some((end, self.map.path(end)?)))?;
+        // An adapter is asked who it is through the port of its switch.
+        if matches!(step.job, Job::Confirm | Job::Survey) && end != step.end {
+            return Some(Step { question: Question::Cross, end, path: Some(path.then(end.port)?), ..step });
         }
+        Some(Step { question: Question::Identify, end, path: Some(path), ..step })
+    }
+
+    /// How often to send a step that will probably get no answer; `None` for one that should get one.
+    pub(super) fn attempts(&self, step: &Step) -> Option<u8> {
+        let recipient = match step.question {
+            Question::Identify => step.end,
+            Question::Cross if self.map[step.end].blocked => return Some(1),
+            Question::Cross => self.map[step.end].peer?,
+            _ => return None,
+        };
+        if self.map.is_mute(recipient) {
+            return Some(1);
+        }
+        self.map.is_pma_silent(recipient).then_some(2)
+    }
+
+    /// Surveys the switch that `step` has reached, which is new or back after who knows what.
+    fn survey_arrival(&mut self, step: Step, switch: End) {
+        self.new_ports += usize::from(self.map.node(switch).info.ports);
+        let survey = Step { job: Job::Survey, urgency: self.urgency_of_news(), deferred: false, ..step };
+        self.follow(survey, Question::Port { near: true }, switch.at(0));
     }
 
     /// Queues a further step of the same job. A survey takes its turn, and a short job ends first.
@@ -222,7 +262,10 @@ impl Scout {
             return self.greeted(step, info);
         }
         found.and(self.map.admit(info))?;
-        self.map.set_mute(step.end, false);
+        let was_mute = self.map.set_mute(step.end, false);
+        if was_mute && step.job != Job::Survey && self.map.node(step.end).is_switch() {
+            self.survey_arrival(step, step.end);
+        }
         self.follow(step, Question::Port { near: true }, step.end);
         Some(())
     }
@@ -239,9 +282,11 @@ impl Scout {
             return Some(());
         }
         let far = self.map.admit(info).filter(|&far| far.port != 0 && far != near)?;
-        self.map.reroute(now);
+        if self.map.node(far).is_switch() && !self.map.has_working_route(far) {
+            self.map.reroute(now);
+        }
         self.map.connect(near, far, now);
-        self.map.set_mute(far, false);
+        let was_mute = self.map.set_mute(far, false);
         if step.job == Job::Survey {
             (self.map[near].crossed_in, self.map[far].crossed_in) = (self.pass, self.pass);
         }
@@ -252,11 +297,11 @@ impl Scout {
             }
             self.follow(step, Question::Port { near: false }, far);
         } else if node.via.is_none() && !self.map.is_local(far) {
-            // It is new, or back after who knows what.
             self.map.node_mut(far).via = Some(near);
             self.map.routes_stale |= self.map.address(far).is_some();
-            let survey = Step { job: Job::Survey, urgency: self.urgency_of_news(), ..step };
-            self.follow(survey, Question::Port { near: true }, far.at(0));
+            self.survey_arrival(step, far);
+        } else if was_mute {
+            self.survey_arrival(step, far);
         } else if step.job != Job::Survey {
             self.follow(step, Question::Port { near: false }, far);
             self.follow(step, Question::Port { near: false }, far.at(0));
@@ -267,7 +312,7 @@ impl Scout {
     fn port_read(&mut self, step: Step, near: bool, info: AnyPortInfo, now: Nanos) -> Option<()> {
         let end = step.end;
         if self.map.owner(end) == end {
-            self.address_read(step, info.address());
+            self.address_read(step, info.address(), now);
         }
         self.map[end].vls = info.vls();
         if end.port == 0 {
@@ -279,7 +324,13 @@ impl Scout {
             return Some(());
         }
         let link = info.link(&self.map.address(end)?);
+        let state_before = self.map[end].state();
+        let was_unused = !self.map.has_row(end, now);
+        self.map[end].codes = info.codes(&self.map.address(end)?);
         let changed = self.map.set_link(end, link, now);
+        if changed && link.state.is_linked() && link.state != state_before && !self.discovering {
+            self.link_came_up(was_unused);
+        }
         let node = self.map.node(end);
         if link.rate.is_some_and(|rate| rate.speed == Speed::Qdr)
             && node.info.may_run_fdr10()
@@ -320,10 +371,10 @@ impl Scout {
         }
     }
 
-    fn address_read(&mut self, step: Step, address: Address) {
+    fn address_read(&mut self, step: Step, address: Address, now: Nanos) {
         let (end, before) = (step.end, self.map.address(step.end));
         // Whoever had this LID has lost it, or shares it; and a new master may be anywhere.
-        let mut others = self.map.set_address(end, address);
+        let mut others = self.map.set_address(end, address, now);
         if self.map.is_local(end) && before.is_some_and(|before| before.sm_lid != address.sm_lid) {
             others.extend(address.sm_lid.into_iter().flat_map(|lid| self.map.claimants(lid)).take(4));
         }
@@ -407,6 +458,13 @@ impl Scout {
         let hops: Vec<End> = self.map.hops(end).collect();
         hops.into_iter().rev().for_each(|hop| self.check(hop, Urgency::Trouble));
         self.map.set_mute(end, true);
+        if !self.map.is_pma_silent(end) {
+            self.approach(end);
+        }
+    }
+
+    /// Looks at each link of a silent switch from its other end.
+    pub(super) fn approach(&mut self, end: End) {
         let peers: Vec<End> = self.map.node(end).ports.iter().filter_map(|port| port.live_peer()).collect();
         for peer in peers {
             if self.map.forwards(peer) {

@@ -1,6 +1,6 @@
 //! Both fabrics' SMPs, reduced to what discovery needs of them.
 
-use mad_codec::link::{PortState, Rate, Technology, mtu_bytes, width_code};
+use mad_codec::link::{PortState, Rate, Speed, Technology, mtu_bytes, width_code};
 use mad_codec::smp::{self, NodeInfo, Path, PortInfo, Route, SmInfo, SwitchInfo, capability};
 use mad_codec::{Lid, Mad, opa};
 
@@ -106,6 +106,13 @@ impl AnyPortInfo {
         }
     }
 
+    pub fn codes(&self, owner: &Address) -> Option<PortCodes> {
+        match self {
+            AnyPortInfo::InfiniBand(info) => Some(PortCodes::of(info, owner)),
+            AnyPortInfo::OmniPath { .. } => None,
+        }
+    }
+
     /// A bit for each virtual lane that has counters worth reading.
     pub fn vls(&self) -> u32 {
         match self {
@@ -132,6 +139,21 @@ impl Link {
     pub const DOWN: Link =
         Link { state: PortState::Down, rate: None, widths: 0, speeds: 0, mtu: None, transmit_lanes: None };
 
+    /// What a stored topology says of a port that cannot be asked.
+    pub fn from_store(port: &analyzers::Port) -> Link {
+        if !port.state.is_linked() {
+            return Link::DOWN;
+        }
+        Link {
+            state: port.state,
+            rate: port.rate,
+            widths: port.best_rate.map_or(0, |best| 1 << best.lanes),
+            speeds: port.best_rate.map_or(0, |best| 1 << best.speed as u16),
+            mtu: port.mtu,
+            transmit_lanes: None,
+        }
+    }
+
     /// `owner` is the switch's port 0, or the adapter's port itself.
     pub fn of(info: &PortInfo, owner: &Address) -> Link {
         let (capabilities, capabilities2) = owner.capabilities;
@@ -144,6 +166,31 @@ impl Link {
             speeds: info.enabled_speeds(&owner),
             mtu: mtu_bytes(info.neighbor_mtu),
             transmit_lanes: None,
+        }
+    }
+}
+
+/// The fields of an InfiniBand PortInfo that ibnetdiscover prints, even for a port without a link.
+#[derive(Clone, Copy, Debug)]
+pub struct PortCodes {
+    /// LinkWidthActive.
+    pub width: u8,
+    /// LinkSpeedActive, which knows nothing above QDR.
+    pub speed: u8,
+    /// VLCap.
+    pub vl_capacity: u8,
+    /// What the speed fields say together.
+    pub active_speed: Option<Speed>,
+}
+
+impl PortCodes {
+    pub(super) fn of(info: &PortInfo, owner: &Address) -> PortCodes {
+        let as_if_linked = PortInfo { state: PortState::Active, width_active: width_code(1), ..*info };
+        PortCodes {
+            width: info.width_active,
+            speed: info.speed_active,
+            vl_capacity: info.vl_capacity,
+            active_speed: Link::of(&as_if_linked, owner).rate.map(|rate| rate.speed),
         }
     }
 }
@@ -165,6 +212,12 @@ impl Address {
             sm_lid: info.sm_lid.unicast(),
             capabilities: (info.capabilities, info.capabilities2),
         }
+    }
+
+    /// What a stored topology says of a port that cannot be asked.
+    pub fn from_store(port: &analyzers::Port, is_adapter: bool) -> Address {
+        let capabilities = if is_adapter && !port.is_host { capability::DEVICE_MANAGEMENT } else { 0 };
+        Address { lid: port.lid, lmc: port.lmc, sm_lid: None, capabilities: (capabilities, 0) }
     }
 
     /// Every LID that the port answers at.

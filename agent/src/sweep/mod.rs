@@ -1,26 +1,29 @@
 //! The sweep: every active port's counters, into one image.
 
 mod abilities;
-mod doubts;
-mod hold;
+mod confirm;
+mod identity;
 mod infiniband;
 mod omnipath;
+mod pacing;
 mod plan;
 mod reader;
 mod sheet;
 
+use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use analyzers::{Clock, Image, Ledger, Readings, SweepInfo, Topology};
+use analyzers::{Clock, Image, Ledger, PortKey, Readings, SweepInfo, Topology};
+use jiff::Timestamp;
 use mad_codec::link::{PortState, Technology};
 
 use crate::engine::{self, Engine, Lane, Limits};
 use crate::scout::{End, Keys, Labels, Scout, Ticket};
 use crate::transport::{Endpoint, Io, Outbox, Refusal, Transport};
 use crate::{MILLISECOND, Nanos, SECOND};
-use hold::Hold;
+use identity::Identities;
 use infiniband::What;
 use plan::Plan;
 use reader::Reader;
@@ -142,6 +145,11 @@ struct Ask {
     what: What,
 }
 
+struct Remembered {
+    topology: Arc<Topology>,
+    down_since: HashMap<PortKey, Timestamp>,
+}
+
 pub struct Sweeper {
     settings: Settings,
     labels: Labels,
@@ -153,7 +161,11 @@ pub struct Sweeper {
     planned: Option<(u64, u64)>,
     managers: Vec<End>,
     reader: Reader,
-    hold: Hold,
+    identities: Identities,
+    /// The scout's version when moved LIDs were last looked for.
+    moves_noted_for: u64,
+    /// From an earlier run, until a discovery has got past the local port.
+    remembered: Option<Remembered>,
     ledger: Ledger,
     /// Those of the sweep that is under way. Between sweeps there are no rows.
     readings: Readings,
@@ -185,7 +197,9 @@ impl Sweeper {
             planned: None,
             managers: Vec::new(),
             reader: Reader::new(technology, &settings),
-            hold: Hold::default(),
+            identities: Identities::default(),
+            moves_noted_for: 0,
+            remembered: None,
             ledger,
             readings: Readings::default(),
             notes: Notes::default(),
@@ -202,6 +216,11 @@ impl Sweeper {
     /// Goes on from another agent's baselines.
     pub fn resume(&mut self, ledger: Ledger) {
         self.ledger = ledger;
+    }
+
+    /// Has the next discovery keep the links and nodes of an earlier run's `topology` that it cannot see.
+    pub fn remember(&mut self, topology: Arc<Topology>, down_since: HashMap<PortKey, Timestamp>) {
+        self.remembered = Some(Remembered { topology, down_since });
     }
 
     pub fn relabel(&mut self, labels: Labels) {
@@ -223,8 +242,16 @@ impl Sweeper {
     }
 
     /// Whether the local port has a cable, and whether a subnet manager has brought it up.
+    pub fn scout(&self) -> &Scout {
+        &self.scout
+    }
+
     pub fn local_state(&self) -> PortState {
         self.scout.local_state().unwrap_or(PortState::Down)
+    }
+
+    fn is_subnet_up(&self) -> bool {
+        self.local_state() == PortState::Active
     }
 
     /// Walks the whole fabric, at the pace of the SMP window alone.
@@ -234,7 +261,19 @@ impl Sweeper {
         self.discovered = self.scout.local_state().ok_or_else(|| Halt::Undiscovered(self.scout.failure()))?
             == PortState::Active;
         self.awaits_first_readings = true;
-        self.scout.strangers().into_iter().for_each(|words| tracing::warn!("{words}"));
+        if self.local_state().is_linked()
+            && let Some(Remembered { topology, down_since }) = self.remembered.take()
+        {
+            let wall = link.transport.wall();
+            let down_for = |key: PortKey| {
+                let since = down_since.get(&key).copied().unwrap_or(wall);
+                Nanos::try_from(wall.duration_since(since).as_nanos()).unwrap_or(0)
+            };
+            self.scout.restore(&topology, down_for, link.transport.now());
+        }
+        if let Some(warning) = self.scout.strangers() {
+            tracing::warn!("{warning}");
+        }
         self.replan(link.transport.now());
         Ok(Arc::clone(&self.plan.topology))
     }
@@ -246,7 +285,7 @@ impl Sweeper {
 
     pub fn sweep(&mut self, link: &mut Link<'_>, id: u64) -> Result<Image, Halt> {
         // A subnet manager that has just come has changed every port.
-        if !self.discovered && self.local_state() == PortState::Active {
+        if !self.discovered && self.is_subnet_up() {
             self.discover(link)?;
         }
         // A sweep that was cut short may have left requests behind.
@@ -265,18 +304,19 @@ impl Sweeper {
         self.notes = Notes { alive: vec![false; self.plan.devices.len()], ..Notes::default() };
 
         self.with_sheet(started, |reader, scout, sheet| reader.start(scout, sheet));
-        let knocked = self.read_devices(link)?;
-        let fell_silent = self.note_silence(&knocked, link.transport.now());
+        let (healthy, silent) = self.devices_to_ask();
+        let knocked = self.read_devices(link, &healthy, &silent)?;
+        let fell_silent = self.note_silence(&silent[..knocked], link.transport.now());
         self.with_sheet(link.transport.now(), |reader, scout, sheet| reader.study_models(scout, id, sheet));
         self.finish_requests(link)?;
         self.with_sheet(link.transport.now(), |reader, _, sheet| reader.read_details(sheet));
         self.finish_requests(link)?;
         let gains = self.ledger.gains(&self.readings);
-        self.confirm(link, &gains, fell_silent)?;
+        self.confirm(link, &gains, started, fell_silent)?;
 
         let readings = Arc::new(std::mem::take(&mut self.readings));
         let (samples, restarts) = self.ledger.book(&readings, gains);
-        self.hold.expect(&mut self.notes.clears, &self.plan, &readings);
+        self.identities.expect(&mut self.notes.clears, &self.plan, &readings);
         self.ledger.expect(&self.notes.clears);
         let (duration, after) = (link.transport.now() - started, self.engine.tally(Lane::General));
         let smps = self.smps_sent();
@@ -286,7 +326,7 @@ impl Sweeper {
         let info = SweepInfo {
             id,
             epoch: 0,
-            started: jiff::Timestamp::from_microsecond(wall.as_microsecond()).unwrap_or(wall),
+            started: Timestamp::from_microsecond(wall.as_microsecond()).unwrap_or(wall),
             duration_us: (duration / 1000) as i64,
             period_us: (duration.max(self.settings.interval) / 1000) as i64,
             mads_sent: after.sent - before.sent,
@@ -322,46 +362,6 @@ impl Sweeper {
         self.plan.redraw(chart, &self.scout, &mut self.engine, self.settings.skip_adapters);
         self.managers = self.scout.manager_ports();
         self.planned = Some((self.scout.version(), self.reader.version()));
-    }
-
-    /// Feeds the engine device by device, so that few requests wait and their rows stay in the cache.
-    /// Those that were silent come last, and only so many that they cost one timeout. Returns them.
-    fn read_devices(&mut self, link: &mut Link<'_>) -> Result<Vec<u32>, Halt> {
-        let devices = &self.plan.devices;
-        let is_silent = |device: &u32| devices[*device as usize].silent_sweeps > 0;
-        let (mut silent, healthy): (Vec<u32>, Vec<u32>) =
-            self.plan.order.iter().copied().partition(is_silent);
-        silent.retain(|&device| self.scout.is_reachable(devices[device as usize].end));
-        silent.sort_by_key(|&device| devices[device as usize].asked_at);
-        let (mut begun, mut knocked) = (0, 0);
-        self.timeouts_at_last_reply = self.engine.tally(Lane::General).timed_out;
-        loop {
-            let now = link.transport.now();
-            // When nothing answers, the fault is near us, and asking on would take minutes.
-            let unanswered = self.engine.tally(Lane::General).timed_out - self.timeouts_at_last_reply;
-            let hopeless = unanswered >= 3 * self.engine.window().max(64) as u64
-                || self.local_state() != PortState::Active;
-            self.with_sheet(now, |reader, _, sheet| {
-                while begun < healthy.len() && !hopeless && sheet.engine.wants_targets(Lane::General) {
-                    reader.begin(healthy[begun], sheet);
-                    begun += 1;
-                }
-                if begun == healthy.len() && !hopeless && knocked < silent.len() {
-                    let returned = silent[..knocked]
-                        .iter()
-                        .filter(|&&device| sheet.notes.alive[device as usize])
-                        .count();
-                    let allowed = silent.len().min(sheet.engine.limits().window.div_ceil(2) + 2 * returned);
-                    silent[knocked..allowed].iter().for_each(|&device| reader.knock(device, sheet));
-                    knocked = allowed;
-                }
-            });
-            if self.engine.unfinished(Lane::General) == 0 {
-                silent.truncate(knocked);
-                return Ok(silent);
-            }
-            self.exchange(link, Nanos::MAX)?;
-        }
     }
 
     fn with_sheet(&mut self, now: Nanos, work: impl FnOnce(&mut Reader, &Scout, &mut Sheet<'_>)) {

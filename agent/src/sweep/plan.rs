@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use analyzers::{Reading, Status, Topology};
+use analyzers::{Reading, Readings, Status, Topology};
 use mad_codec::link::PortState;
 use mad_codec::{Lid, NodeType};
 
@@ -15,7 +15,7 @@ use crate::scout::{Chart, End, Scout};
 /// So many neighbouring rows share a cache line in each column.
 const NEIGHBOURS: usize = 8;
 
-/// A PMA: a switch, or one port of an adapter. Its place in [`Plan::devices`] never changes.
+/// A PMA: a switch, one port of an adapter, or all planes of one. Its place in [`Plan::devices`] never changes.
 pub(super) struct Device {
     pub end: End,
     pub target: Target,
@@ -29,6 +29,14 @@ pub(super) struct Device {
     /// The sweeps in a row in which it was asked and said nothing.
     pub silent_sweeps: u32,
     pub asked_at: Nanos,
+}
+
+impl Device {
+    /// Its rows that have a reading.
+    pub fn rows_read<'a>(&self, readings: &'a Readings) -> impl Iterator<Item = usize> + use<'a> {
+        let rows = self.rows.start as usize..self.rows.end as usize;
+        rows.filter(|&row| readings.ports[row].status == Status::Ok)
+    }
 }
 
 /// A row that is to be read, and how many of the following rows and ports are too.
@@ -90,7 +98,8 @@ impl Plan {
                     moves: 0,
                     rows: 0..0,
                     runs: 0..0,
-                    silent_sweeps: 0,
+                    // A node that is known only from the store is probably still gone.
+                    silent_sweeps: u32::from(scout.is_mute(end)),
                     asked_at: 0,
                 });
                 self.devices.len() as u32 - 1

@@ -1,6 +1,6 @@
 //! The simulated fabric as a transport whose clock moves only when there is nothing to do.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -86,19 +86,48 @@ impl Bench {
 
     /// `scenario` is a scenario file's text.
     pub fn with(scenario: &str, settings: Settings) -> Bench {
-        let net = Virtual::new(&Scenario::from_toml(scenario).expect("the test's scenario is valid"));
-        let sweeper = Sweeper::new(&net, settings.clone(), Labels::default(), Ledger::default());
-        let mut bench = Bench { net, sweeper, next_sweep: 1, settings, due: 0 };
+        let mut bench = Bench::undiscovered(scenario, settings);
         bench.discover();
         bench
     }
 
+    /// As [`Bench::with`], for an agent whose store has `topology`.
+    pub fn remembering(scenario: &str, settings: Settings, topology: Arc<Topology>) -> Bench {
+        let mut bench = Bench::undiscovered(scenario, settings);
+        bench.sweeper.remember(topology, HashMap::new());
+        bench.discover();
+        bench
+    }
+
+    fn undiscovered(scenario: &str, settings: Settings) -> Bench {
+        let net = Virtual::new(&Scenario::from_toml(scenario).expect("the test's scenario is valid"));
+        let sweeper = Sweeper::new(&net, settings.clone(), Labels::default(), Ledger::default());
+        Bench { net, sweeper, next_sweep: 1, settings, due: 0 }
+    }
+
     /// Starts the agent again, with the baselines that its store had.
     pub fn restart(&mut self, ledger: Ledger) {
+        self.replace_sweeper(ledger);
+        self.discover();
+    }
+
+    /// Starts the agent again, with the topology that its store had.
+    pub fn restart_remembering(&mut self, topology: Arc<Topology>, down_since: HashMap<PortKey, Timestamp>) {
+        self.replace_sweeper(Ledger::default());
+        self.sweeper.remember(topology, down_since);
+        self.discover();
+    }
+
+    /// Stops the agent for a second. It has yet to discover.
+    pub fn replace_sweeper(&mut self, ledger: Ledger) {
         self.net.fabric.deliver(self.net.elapsed() + Duration::from_secs(1), |_| {});
         self.net.now += SECOND;
         self.sweeper = Sweeper::new(&self.net, self.settings.clone(), Labels::default(), ledger);
-        self.discover();
+    }
+
+    /// When the next sweep starts.
+    pub fn due(&self) -> Nanos {
+        self.due
     }
 
     pub fn discover(&mut self) -> Arc<Topology> {

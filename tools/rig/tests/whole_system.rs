@@ -1,20 +1,20 @@
 //! Every fault at random, from the fabric to the store and back: stored deltas add up to what the
 //! hardware gained. `MADSWEEP_SEEDS=FIRST..END` chooses other seeds.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::time::Duration;
 
 use agent::SECOND;
 use agent::sweep::Settings;
 use analyzers::{Image, PortKey, Restart, Status};
-use exporters::store::{Reader, Writer};
+use exporters::store::{Reader, Resume, Writer};
 use jiff::{SignedDuration, Timestamp};
 use mad_codec::counter::Unit;
 use mad_codec::header::{class, method};
 use mad_codec::link::Technology;
 use mad_codec::pma::{Block, attribute};
-use mad_codec::{Counter, CounterSet, Lid, opa};
+use mad_codec::{Counter, CounterSet, Guid, Lid, opa};
 use madsweep_rig::virtual_time::Bench;
 use sim::{Fault, LinkedPort, Loss, Refusal, Silence};
 
@@ -44,10 +44,12 @@ impl World {
         } else {
             "fat-tree:4".to_owned()
         };
+        let level = random.choice([0.0, 0.001, 0.3, 0.3]).unwrap();
         let scenario = format!(
-            "topology = {topology:?}\nseed = {seed}\n[timing]\n\
-             [[devices]]\ngeneration = 'extended'\nshare = 0.4\n\
-             [[devices]]\ngeneration = 'no-ietf'\nlacking = 'timeout'\nshare = 0.15"
+            "topology = {topology:?}\nseed = {seed}\n[timing]\n[traffic]\nlevel = {level:?}\n\
+             [[devices]]\ngeneration = 'extended'\nshare = 0.25\n\
+             [[devices]]\ngeneration = 'no-ietf'\nlacking = 'timeout'\nshare = 0.15\n\
+             [[devices]]\nunmirrored = ['symbol_errors', 'link_downed']\nshare = 0.2"
         );
         let settings = Settings {
             interval: SECOND,
@@ -56,6 +58,12 @@ impl World {
             ..Settings::default()
         };
         let mut bench = Bench::with(&scenario, settings);
+        // After a boot or a clear, all counters are close together.
+        if random.bool() {
+            for port in bench.net.fabric.ports() {
+                bench.apply(Fault::Clear { node: port.guid, port: port.port, counters: CounterSet::ALL });
+            }
+        }
         bench.net.fabric.start_log();
         World {
             ports: bench.net.fabric.ports(),
@@ -88,7 +96,7 @@ impl World {
             random.choice(CounterSet::span(Counter::XmitWait, last).iter().collect::<Vec<_>>()).unwrap();
         let lacking = |refusal| Fault::Attribute { node, class: class::PMA, attribute: optional, refusal };
         let link_up = Fault::LinkUp { node, port, resets_errors: random.bool() };
-        let (fault, cure) = match random.u8(..15) {
+        let (fault, cure) = match random.u8(..18) {
             0 => (Fault::LinkDown { node, port, counted: random.bool() }, Some(link_up)),
             1 => (Fault::Flap { node, port, down: lasts / 20, up: lasts / 5, times: 4 }, None),
             2 if node != local => {
@@ -114,6 +122,13 @@ impl World {
             13 => {
                 (Fault::Redirect { node, lid: None, qp: 9 }, Some(Fault::Redirect { node, lid: None, qp: 1 }))
             }
+            14 => {
+                let counters = if random.bool() { CounterSet::ALL } else { CounterSet::of(&[counter]) };
+                let every = Duration::from_millis(random.u64(300..2500));
+                (Fault::ClearEvery { node, port, counters, every, times: 5 }, None)
+            }
+            15 => (Fault::Traffic { node, port, level: random.f64() }, None),
+            16 if random.bool() => return self.mass_misfortune(start, lasts),
             _ => {
                 let [drop, delay, duplicate, busy, truncate] = [(); 5].map(|()| random.f64() * 0.1);
                 (
@@ -125,6 +140,46 @@ impl World {
         let at = self.bench.net.elapsed() + start;
         self.bench.net.fabric.schedule(at, fault);
         cure.into_iter().for_each(|cure| self.bench.net.fabric.schedule(at + lasts, cure));
+    }
+
+    /// Gives a third of the nodes each other's LIDs, or has them reboot or fall silent.
+    fn mass_misfortune(&mut self, start: Duration, lasts: Duration) {
+        let fabric = &mut self.bench.net.fabric;
+        let local = fabric.node_info(fabric.local()).guid;
+        let mut nodes: Vec<Guid> =
+            self.ports.iter().map(|port| port.guid).filter(|&node| node != local).collect();
+        nodes.dedup();
+        self.random.shuffle(&mut nodes);
+        nodes.truncate(nodes.len().div_ceil(3));
+        let at = self.bench.net.elapsed() + start;
+        let fabric = &mut self.bench.net.fabric;
+        let kind = self.random.u8(..4);
+        for &node in &nodes {
+            match kind {
+                0 => fabric.schedule(at, Fault::Reboot { node, down: lasts }),
+                1 => {
+                    fabric.schedule(at, Fault::Silent { node, scope: Silence::All });
+                    fabric.schedule(at + lasts, Fault::Answering { node });
+                }
+                _ => fabric.schedule(at, Fault::SwapLids { node, other: nodes[0] }),
+            }
+        }
+    }
+
+    /// Kills the agent and starts it again on its store, which must not make it forget any port.
+    fn restart(&mut self, resume: Resume) {
+        self.bench.next_sweep = resume.next_sweep;
+        self.bench.replace_sweeper(resume.ledger);
+        if let Some(stored) = &resume.topology {
+            self.bench.sweeper.remember(stored.clone(), resume.down_since);
+        }
+        let found = self.bench.discover();
+        if let Some(stored) = resume.topology.filter(|_| self.bench.sweeper.local_state().is_linked()) {
+            let rows = (0..stored.len()).filter(|&row| stored.peer(row).is_some());
+            let lost: Vec<PortKey> =
+                rows.map(|row| stored.keys()[row]).filter(|key| !found.keys().contains(key)).collect();
+            assert_eq!(lost, [], "the restart forgot these");
+        }
     }
 
     /// Sweeps, and checks that each reading came from the port that it is filed under.
@@ -185,6 +240,8 @@ fn check_store(dir: &Path, truth: &Truth, word_bytes: i64) -> usize {
     let mut images: Vec<Image> = reader.span(Timestamp::MIN, Timestamp::MAX).map(Result::unwrap).collect();
     images.sort_by_key(|image| image.info.id);
     let (mut previous, mut exact) = (HashMap::new(), 0);
+    // The ports that have shown another tool's clear, and have been cleared in each interval since.
+    let mut being_cleared = HashSet::new();
     for image in images {
         let (id, samples) = (image.info.id, &image.samples);
         for (row, &key) in image.topology.keys().iter().enumerate() {
@@ -195,6 +252,7 @@ fn check_store(dir: &Path, truth: &Truth, word_bytes: i64) -> usize {
             let now = truth[&(id, key)];
             let before = previous.insert(key, now).unwrap_or([None; Counter::COUNT]);
             let flagged = CounterSet((samples.cleared.value(row) | samples.saturated.value(row)) as u64);
+            let clears_go_on = being_cleared.remove(&key);
             for counter in Counter::ALL {
                 let (delta, scale) =
                     (samples.delta(row, counter), if counter.unit() == Unit::Data { word_bytes } else { 1 });
@@ -216,6 +274,15 @@ fn check_store(dir: &Path, truth: &Truth, word_bytes: i64) -> usize {
                         "a false spike: {}",
                         context()
                     );
+                    let is_marked = delta.is_none() || flagged.contains(counter);
+                    assert!(
+                        is_marked || !clears_go_on || new == 0,
+                        "a short delta without a flag: {}",
+                        context()
+                    );
+                    if clears_go_on || samples.unexpected_clear.value(row) {
+                        being_cleared.insert(key);
+                    }
                 } else if !flagged.contains(counter) {
                     assert_eq!(delta, Some((new - old) as i64 * scale), "{}", context());
                     exact += 1;
@@ -249,8 +316,7 @@ fn simulate(technology: Technology, seed: u64) {
             7 => {
                 drop(writer);
                 writer = Writer::open(dir.path(), "default").unwrap();
-                world.bench.next_sweep = writer.resume().next_sweep;
-                world.bench.restart(writer.resume().ledger);
+                world.restart(writer.resume());
             }
             _ => writer.append(&image).unwrap(),
         }
@@ -283,7 +349,10 @@ fn simulate_seeds(technology: Technology, usual: &str) {
     let seeds = std::env::var("MADSWEEP_SEEDS").unwrap_or(usual.to_owned());
     let (first, end) = seeds.split_once("..").unwrap();
     let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
-    let failed: Vec<u64> =
-        seeds.filter(|&seed| std::panic::catch_unwind(|| simulate(technology, seed)).is_err()).collect();
+    let fails = |&seed: &u64| {
+        let thread = std::thread::Builder::new().name(format!("seed {seed}"));
+        thread.spawn(move || simulate(technology, seed)).unwrap().join().is_err()
+    };
+    let failed: Vec<u64> = seeds.filter(fails).collect();
     assert_eq!(failed, [0u64; 0], "these seeds failed");
 }

@@ -5,7 +5,7 @@ mod survey;
 use mad_codec::sa::{NodeRecord, PathRecord, Query, Record, Table, attribute, component};
 use mad_codec::{Guid, Lid};
 
-pub use survey::{Survey, survey};
+pub use survey::{Survey, nodes_at, survey};
 
 use super::{Asker, Destination, Error, Peer};
 use crate::engine::{Failure, Limits};

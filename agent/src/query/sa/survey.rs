@@ -41,6 +41,12 @@ pub fn survey(transport: &mut dyn Transport, sa_key: u64) -> Result<Survey, Erro
     Ok(survey)
 }
 
+/// The records of the nodes that have these LIDs, with a query for each.
+pub fn nodes_at(transport: &mut dyn Transport, sa_key: u64, lids: &[Lid]) -> Result<Vec<NodeRecord>, Error> {
+    let mut client = query::Client::new(transport, query::limits(None), 0);
+    client.sa(TABLE_TIMEOUT, sa_key)?.at_lids(lids.iter().copied())
+}
+
 /// A query for each port that a node's record stands for.
 fn each_port(attribute: u16, node: &NodeRecord) -> impl Iterator<Item = Query> + use<> {
     let ports = match node.info.node_type {
