@@ -100,7 +100,7 @@ fn log_rival(own: u64, rival: Option<u64>) {
         return;
     };
     let remedy = match epoch.cmp(&own) {
-        Ordering::Greater => "restart this one with --standby-of and the other's URL",
+        Ordering::Greater => "unless this one stands down, restart it with --standby-of and the other's URL",
         Ordering::Less => "unless the other stands down, restart it with --standby-of and this one's URL",
         Ordering::Equal => "unless one stands down, restart it with --standby-of and the other's URL",
     };

@@ -1,4 +1,4 @@
-//! How `run` ends before its first sweep.
+//! What `run` does before its first sweep.
 
 mod common;
 
@@ -34,4 +34,20 @@ fn an_agent_that_ends_before_its_first_sweep_uses_no_ids() {
     assert!(fails(&mut run("--fabric sim:locked.toml --count 1 --timeout 5ms"), 1).contains("--m-key"));
 
     assert_eq!(rows(&mut run("--fabric sim:fat-tree:4 --count 1"))[0]["last_sweep"], 1);
+}
+
+#[test]
+fn an_agent_that_starts_before_a_large_fabric_is_up_exports_no_series_for_its_ports() {
+    let dir = tempfile::tempdir().unwrap();
+    let fault = "kind = 'link-down'\nnode = 'cn00001 mlx5_0'\nat = '0s'\nuntil = '2s'";
+    fs::write(dir.path().join("late.toml"), format!("topology = 'fat-tree:24'\n[[fault]]\n{fault}")).unwrap();
+    let flags =
+        "run --fabric sim:late.toml --interval 2s --smp-rate 100000 --listen 127.0.0.1:0 --token-file token";
+    let mut agent = Running::start(madsweep(flags.split(' ')).current_dir(&dir));
+    let listening = agent.wait_for("listening on");
+    let url = format!("{}/metrics", listening.rsplit(' ').next().unwrap());
+    agent.wait_for("none has series of its own");
+    let mut answer = ureq::get(url).config().proxy(None).build().call().unwrap();
+    let text = answer.body_mut().read_to_string().unwrap();
+    assert!(text.contains("madsweep_group_ports") && !text.contains("hw_network_up"));
 }
