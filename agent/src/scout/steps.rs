@@ -67,9 +67,9 @@ pub(super) struct Step {
     pub path: Option<Path>,
     pub key: u64,
     /// When that NodeInfo was sent.
-    since: Nanos,
+    pub since: Nanos,
     /// Keys tried before this one, or silent ports before this one.
-    misses: u8,
+    pub misses: u8,
 }
 
 impl Step {

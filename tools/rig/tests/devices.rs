@@ -441,7 +441,7 @@ fn half_rate_is_a_fault_once_the_model_has_run_faster() {
 
     let stored = store.images().pop().unwrap().topology;
     bench.restart(Ledger::default());
-    bench.sweeper.remember(&stored);
+    bench.sweeper.remember(stored, Default::default());
     bench.discover();
     assert_eq!(findings(&sweeps(&mut bench, 3), Kind::SlowLink).len(), 2 * hosts.len(), "after a restart");
 }
