@@ -8,9 +8,9 @@ use arrow::datatypes::{Int64Type, UInt8Type, UInt64Type};
 use mad_codec::{Counter, CounterSet, Guid};
 
 use crate::query::{Counts, Flags};
-use crate::table::Table;
-use crate::values::for_each_gain;
-use crate::{Baseline, BaselineNotes, Image, Ledger, PortKey, Readings, Samples, Topology};
+use model::table::Table;
+use model::values::for_each_gain;
+use model::{Baseline, BaselineNotes, Image, Ledger, PortKey, Readings, Samples, Topology};
 
 /// Small enough that saving costs no memory to speak of.
 const BATCH_ROWS: usize = 8192;

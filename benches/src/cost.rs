@@ -10,7 +10,7 @@ use std::sync::Arc;
 use agent::scout::Labels;
 use agent::sweep::{Link, Settings, Sweeper};
 use agent::transport::{Endpoint, Io};
-use analyzers::Ledger;
+use model::Ledger;
 use rig::output_of;
 use sim::{Fabric, Scenario};
 

@@ -5,11 +5,11 @@ use agent::engine::Limits;
 use agent::scout::Labels;
 use agent::sweep::{Link, Settings, Sweeper};
 use agent::transport::{Endpoint, Io, Outbox, Queue, Transport};
-use analyzers::Ledger;
 use mad_codec::header::{self, method};
 use mad_codec::pma::{self, Block};
 use mad_codec::umad::Address;
 use mad_codec::{Lid, Mad};
+use model::Ledger;
 
 use crate::measure::wall_ms;
 
@@ -28,7 +28,7 @@ impl Floor {
         let mut sweeper = Sweeper::new(transport.as_ref(), settings, Labels::default(), Ledger::default());
         let topology =
             sweeper.discover(&mut Link { transport: transport.as_mut(), go_on: &mut |_| true }).unwrap();
-        let request = |(port, block): (&analyzers::Port, &Block)| {
+        let request = |(port, block): (&model::Port, &Block)| {
             let mut mad = [0; 256];
             pma::encode_request(&mut mad, method::GET, block.attribute(), port.number);
             (port.lid.unwrap(), mad)

@@ -5,8 +5,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use exporters::metrics::{Metrics, PortSeries};
-use exporters::otlp::{encode, gzip};
+use metrics::otlp::{encode, gzip};
+use metrics::{Metrics, PortSeries};
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::MeterProvider;
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;

@@ -3,12 +3,12 @@
 use std::process::Command;
 
 use analyzers::query::{Query, Request, Select};
-use analyzers::table::json;
-use analyzers::{At, Category};
-use exporters::store::Reader;
 use jiff::Timestamp;
+use model::table::json;
+use model::{At, Category};
 use rig::output_of;
 use serde_json::Value;
+use store::Reader;
 
 use crate::measure::{Runs, madsweep, scratch, wall_ms};
 

@@ -3,10 +3,11 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use analyzers::{Definitions, PortKey, PortTables, SubnetManager, Topology};
+use analyzers::{Definitions, PortTables};
 use mad_codec::link::{PortState, Rate, Speed};
 use mad_codec::smp::{NodeInfo, SmState};
 use mad_codec::{Guid, NodeType, opa};
+use model::{PortKey, SubnetManager, Topology};
 
 use super::Scout;
 use super::map::{DOWN_LINK_MEMORY, End, Map};
@@ -78,7 +79,7 @@ impl Scout {
                 node.info.device_id == AGGREGATION_NODE || description.contains("Aggregation Node");
             for &end in of_node {
                 let (address, rate) = (map.address(end), map.rate(end));
-                ports.push(analyzers::Port {
+                ports.push(model::Port {
                     node: nodes.len() as u32,
                     number: end.port,
                     port_guid: map.own(end).map(|own| own.guid).unwrap_or_default(),
@@ -103,7 +104,7 @@ impl Scout {
                     },
                 });
             }
-            nodes.push(analyzers::Node {
+            nodes.push(model::Node {
                 guid: node.info.guid,
                 system_guid: node.info.system_guid,
                 kind: node.info.node_type,

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use analyzers::PortKey;
 use mad_codec::link::PortState;
 use mad_codec::smp::{NodeInfo, SmInfo};
 use mad_codec::{Guid, Lid, NodeType, opa};
+use model::PortKey;
 
 use super::lanes::Tables;
 use super::wire::{Address, Link, PortCodes};

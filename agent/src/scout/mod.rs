@@ -18,10 +18,10 @@ mod wire;
 
 use std::collections::VecDeque;
 
-use analyzers::FastestRates;
 use mad_codec::link::{PortState, Technology};
 use mad_codec::smp::Path;
 use mad_codec::{Guid, Lid, Mad};
+use model::FastestRates;
 
 use census::Census;
 pub use chart::{Chart, Labels};

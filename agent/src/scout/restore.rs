@@ -3,9 +3,9 @@
 
 use std::collections::VecDeque;
 
-use analyzers::{PortKey, Topology};
 use mad_codec::NodeType;
 use mad_codec::smp::NodeInfo;
+use model::{PortKey, Topology};
 
 use super::Scout;
 use super::map::{DOWN_LINK_MEMORY, End, Map};

@@ -140,7 +140,7 @@ impl Link {
         Link { state: PortState::Down, rate: None, widths: 0, speeds: 0, mtu: None, transmit_lanes: None };
 
     /// What a stored topology says of a port that cannot be asked.
-    pub fn from_store(port: &analyzers::Port) -> Link {
+    pub fn from_store(port: &model::Port) -> Link {
         if !port.state.is_linked() {
             return Link::DOWN;
         }
@@ -215,7 +215,7 @@ impl Address {
     }
 
     /// What a stored topology says of a port that cannot be asked.
-    pub fn from_store(port: &analyzers::Port, is_adapter: bool) -> Address {
+    pub fn from_store(port: &model::Port, is_adapter: bool) -> Address {
         let capabilities = if is_adapter && !port.is_host { capability::DEVICE_MANAGEMENT } else { 0 };
         Address { lid: port.lid, lmc: port.lmc, sm_lid: None, capabilities: (capabilities, 0) }
     }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use analyzers::{Image, PortKey, Restart};
 use crossbeam_channel::{RecvTimeoutError, Sender};
+use model::{Image, PortKey, Restart};
 
 use super::Error;
 use super::worker::Worker;
@@ -129,12 +129,12 @@ impl Feed {
 mod tests {
     use std::time::Instant;
 
-    use analyzers::Ledger;
     use crossbeam_channel::{Receiver, bounded, unbounded};
     use mad_codec::Counter;
+    use model::Ledger;
 
     use super::*;
-    use crate::api::replica::tests::sweeps;
+    use crate::standby::replica::tests::sweeps;
 
     /// Hands each image on, when the test takes it.
     struct Relay(Sender<Arc<Image>>, Sender<()>);

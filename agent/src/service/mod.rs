@@ -2,35 +2,33 @@
 
 mod chore;
 mod feed;
-mod outputs;
-mod port;
+pub(crate) mod outputs;
+pub(crate) mod port;
 mod report;
-mod standby;
-mod store;
-mod term;
-mod worker;
+pub(crate) mod storing;
+pub(crate) mod term;
+pub(crate) mod worker;
 
 use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use exporters::metrics::PortSeries;
-use exporters::otlp;
-use exporters::store::{Policy, StoreError};
+use metrics::PortSeries;
+use metrics::otlp;
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
 use sd_notify::NotifyState;
+use store::{Policy, StoreError};
 
-use crate::api;
 use crate::query::acm;
 use crate::scout::Labels;
+pub use crate::standby::StandbyOf;
+use crate::standby::{PeerWatch, Role};
 use crate::sweep::{self, Halt};
 use crate::transport::{Endpoint, Io, OpenError};
 use outputs::Outputs;
 use port::{Port, Stored};
 pub use report::Report;
-pub use standby::StandbyOf;
-use standby::{PeerWatch, Role};
 use term::End;
 
 pub struct Config {
@@ -44,7 +42,7 @@ pub struct Config {
     pub cpu: Option<usize>,
     pub store: Option<PathBuf>,
     pub policy: Policy,
-    pub api: Option<api::Settings>,
+    pub api: Option<server::Settings>,
     /// Counts only with a store.
     pub standby_of: Option<StandbyOf>,
     /// How many the API keeps in memory.
@@ -110,7 +108,7 @@ pub enum Error {
     #[error(transparent)]
     Export(#[from] otlp::ExportError),
     #[error(transparent)]
-    Api(#[from] api::ApiError),
+    Api(#[from] server::ApiError),
     #[error("the last sweeps could not be stored; the log says why")]
     Unstored,
     #[error("cannot run on CPU {wanted}; this process may use {allowed:?}")]

@@ -4,19 +4,19 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use analyzers::Image;
-use exporters::metrics::{Metrics, PortSeries};
-use exporters::otlp::Exporter;
-use exporters::store::{Resume, Writer};
+use metrics::otlp::Exporter;
+use metrics::{Metrics, PortSeries};
+use model::Image;
+use store::{Resume, Writer};
 
 use super::chore::Chore;
 use super::feed::{Consumer, Feed};
-use super::store::{Store, upkeep};
+use super::storing::{Store, upkeep};
 use super::worker::Worker;
 use super::{Config, Error};
-use crate::api::replica::Replica;
-use crate::api::{Live, LiveSettings, Server};
 use crate::query::acm;
+use crate::standby::replica::Replica;
+use server::{Live, LiveSettings, Server};
 
 /// The threads that run only while this agent sweeps.
 const EXPORTER: &str = "exporter";
@@ -41,21 +41,28 @@ impl Consumer for Export {
     }
 }
 
-impl Consumer for Arc<Live> {
+/// What the API serves: the history for queries, and the newest sweeps for standbys.
+#[derive(Clone)]
+pub(crate) struct Served {
+    pub live: Arc<Live>,
+    pub replica: Arc<Replica>,
+}
+
+impl Consumer for Served {
     fn take(&mut self, image: Arc<Image>) {
         self.replica.push(&image);
-        self.push(image);
+        self.live.push(image);
     }
 
     fn finish(self) -> Result<(), Error> {
-        Ok(self.save()?)
+        Ok(self.live.save()?)
     }
 }
 
-pub(super) struct Outputs<'a> {
+pub(crate) struct Outputs<'a> {
     config: &'a Config,
     pub store: Option<Store>,
-    pub live: Option<Arc<Live>>,
+    pub served: Option<Served>,
     /// Empty until the discovery has ended.
     metrics: Arc<OnceLock<Arc<Metrics>>>,
     /// The images that feeds which have since been closed had dropped.
@@ -71,19 +78,19 @@ impl<'a> Outputs<'a> {
         let writer = config.store.as_deref().map(|dir| Writer::open(dir, &config.name)).transpose()?;
         let (resume, metrics) =
             (writer.as_ref().map_or_else(Resume::default, Writer::resume), Arc::default());
-        let (live, _server) = match listen(config, Arc::clone(&metrics)) {
+        let (served, _server) = match listen(config, Arc::clone(&metrics)) {
             Ok(front) => front.unzip(),
             Err(error) => {
                 return Err(writer.map_or(Ok(()), Writer::close).map_or_else(Error::from, |()| error));
             }
         };
-        let store = writer.map(|writer| Store::new(config, writer, Arc::clone(&metrics), live.clone()));
+        let store = writer.map(|writer| Store::new(config, writer, Arc::clone(&metrics), served.clone()));
         let (feeds, chores) = Default::default();
-        Ok((Outputs { config, store, live, metrics, dropped_earlier: 0, feeds, chores, _server }, resume))
+        Ok((Outputs { config, store, served, metrics, dropped_earlier: 0, feeds, chores, _server }, resume))
     }
 
     pub fn replica(&self) -> Option<Arc<Replica>> {
-        self.live.as_ref().map(|live| Arc::clone(&live.replica))
+        self.served.as_ref().map(|served| Arc::clone(&served.replica))
     }
 
     pub fn metrics(&self) -> &Arc<Metrics> {
@@ -103,13 +110,13 @@ impl<'a> Outputs<'a> {
             self.feed("store", store)?;
             self.chores.push(upkeep::spawn(self.config, cpu)?);
         }
-        self.live.clone().map_or(Ok(()), |live| self.feed("history", live))
+        self.served.clone().map_or(Ok(()), |served| self.feed("history", served))
     }
 
     /// Starts the fabric's metrics. Only the agent that sweeps has them, or the traffic would count twice.
     pub fn export(&mut self) -> Result<(), Error> {
         let (config, metrics) = (self.config, Arc::clone(self.metrics()));
-        if config.otlp.is_none() && self.live.is_none() {
+        if config.otlp.is_none() && self.served.is_none() {
             return Ok(());
         }
         if let Some(server) = config.acm.clone() {
@@ -172,17 +179,16 @@ impl<'a> Outputs<'a> {
     }
 }
 
-fn listen(
-    config: &Config,
-    metrics: Arc<OnceLock<Arc<Metrics>>>,
-) -> Result<Option<(Arc<Live>, Server)>, Error> {
+fn listen(config: &Config, metrics: Arc<OnceLock<Arc<Metrics>>>) -> Result<Option<(Served, Server)>, Error> {
     let Some(settings) = config.api.clone() else { return Ok(None) };
     let (fabric, store) = (config.name.clone(), config.store.clone());
-    let live = Arc::new(Live::new(LiveSettings { fabric, store, images: config.images })?);
+    let live_settings = LiveSettings { fabric, store, images: config.images };
+    let replica = Arc::new(Replica::new(&live_settings));
+    let live = Arc::new(Live::new(live_settings)?);
     let text = move || metrics.get().map(|metrics| metrics.prometheus()).unwrap_or_default();
-    let server = Server::spawn(settings, Arc::clone(&live), Arc::new(text))?;
+    let server = Server::spawn(settings, Arc::clone(&live), replica.hooks(text))?;
     tracing::info!("listening on http://{}", server.address());
-    Ok(Some((live, server)))
+    Ok(Some((Served { live, replica }, server)))
 }
 
 fn read_acm(server: acm::Server, metrics: Arc<Metrics>) -> impl FnMut(&AtomicBool) -> Result<(), String> {

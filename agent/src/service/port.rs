@@ -10,12 +10,12 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use analyzers::{Image, Ledger, Topology};
-use exporters::store::Resume;
 use mad_codec::link::{PortState, Technology};
+use model::{Image, Ledger, Topology};
+use store::Resume;
 
 use super::{Config, Control, Error};
-use crate::api::replica::Replica;
+use crate::standby::replica::Replica;
 use crate::sweep::{Halt, Link, Sweeper};
 use crate::transport::sysfs::{self, Change, Host, HostPort, Watch};
 use crate::transport::{Endpoint, Frame, LocalPort, OpenError, Outbox, Refusal, Transport, monotonic};
@@ -35,7 +35,7 @@ const MAX_REFUSALS: u32 = 20;
 type Opened = (Box<dyn Transport>, String);
 
 /// The subnet as the store last had it.
-pub(super) struct Stored {
+pub(crate) struct Stored {
     topology: Arc<Topology>,
 }
 
@@ -47,7 +47,7 @@ impl Stored {
 }
 
 /// Each kind of work gives `None` if the agent is stopped first.
-pub(super) struct Port<'a> {
+pub(crate) struct Port<'a> {
     config: &'a Config,
     control: &'a Control,
     pub sweeper: Sweeper,

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use analyzers::Image;
 use hdrhistogram::Histogram;
+use model::Image;
 
 pub struct Report {
     pub sweeps: u64,

@@ -4,12 +4,12 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 use std::time::Duration;
 
-use analyzers::Ledger;
+use model::Ledger;
 
 use super::outputs::Outputs;
 use super::port::Port;
-use super::standby::{PeerWatch, Verdict};
 use super::{Config, Error, Report};
+use crate::standby::{PeerWatch, Verdict};
 use crate::{Nanos, SECOND};
 
 const ROUND_TRIP_QUANTILES: [f64; 3] = [0.5, 0.99, 1.0];
@@ -17,14 +17,14 @@ const ROUND_TRIP_QUANTILES: [f64; 3] = [0.5, 0.99, 1.0];
 /// How often the sweep's thread looks for another sweeper while it waits for the next sweep.
 const RIVAL_CHECK: Nanos = SECOND / 4;
 
-pub(super) enum End {
+pub(crate) enum End {
     /// The count is reached, or the agent is stopped.
     Done,
     /// The agent that `--standby-of` names sweeps under this epoch, and this one is to follow it.
     Superseded { epoch: u64 },
 }
 
-pub(super) struct Term {
+pub(crate) struct Term {
     first_sweep: u64,
     pub epoch: u64,
     /// A primary's last readings, from which the first sweep takes its differences.

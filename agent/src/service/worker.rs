@@ -8,7 +8,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 
 use super::Error;
 
-pub(super) struct Worker {
+pub(crate) struct Worker {
     pub name: &'static str,
     thread: JoinHandle<()>,
     outcome: Receiver<Result<(), Error>>,

@@ -1,6 +1,6 @@
 //! The end of a sweep: looking into what was silent, and into readings that may be another device's.
 
-use analyzers::{Gains, Readings, Status};
+use model::{Gains, Readings, Status};
 
 use super::identity::Evidence;
 use super::{Halt, Link, Sweeper};

@@ -6,11 +6,11 @@ mod widths;
 
 use std::collections::HashMap;
 
-use analyzers::{PortKey, Restart, Status, Widths};
 use mad_codec::header::{self, method};
 use mad_codec::link::Rate;
 use mad_codec::pma::{self, Block, ClassPortInfo, attribute};
 use mad_codec::{Counter, CounterSet, Mad, NodeType};
+use model::{PortKey, Restart, Status, Widths};
 
 use super::abilities::{Abilities, Model, ModelKey, Need};
 use super::plan::Run;

@@ -15,9 +15,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use analyzers::{Clock, Image, Ledger, PortKey, Readings, SweepInfo, Topology};
 use jiff::Timestamp;
 use mad_codec::link::{PortState, Technology};
+use model::{Clock, Image, Ledger, PortKey, Readings, SweepInfo, Topology};
 
 use crate::engine::{self, Engine, Lane, Limits};
 use crate::scout::{End, Keys, Labels, Scout, Ticket};

@@ -7,11 +7,11 @@
 //! Errors come after the traffic, which therefore cannot show that the LID moved in between. So errors
 //! that have changed count only once the traffic has been read again, and follows.
 
-use analyzers::{Reading, Readings, Restart, Status};
 use mad_codec::header;
 use mad_codec::opa::pma::{Block, Clear, Get, PortBlock, Ports, limit};
 use mad_codec::pma::Sink;
 use mad_codec::{Counter, CounterSet, Mad, opa};
+use model::{Reading, Readings, Restart, Status};
 
 use super::sheet::{DATA, Row, Sheet, may_fill};
 use super::{Settings, Token};

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use analyzers::{Reading, Readings, Status, Topology};
 use mad_codec::link::PortState;
 use mad_codec::{Lid, NodeType};
+use model::{Reading, Readings, Status, Topology};
 
 use crate::Nanos;
 use crate::engine::{Engine, Lane, Target, Token};

@@ -1,8 +1,8 @@
 //! The one place where a sweep tells the two fabrics apart.
 
-use analyzers::Scoring;
 use mad_codec::Mad;
 use mad_codec::link::{Rate, Technology};
+use model::Scoring;
 
 use super::sheet::Sheet;
 use super::{Settings, Token, infiniband, omnipath};

@@ -1,7 +1,7 @@
 //! The sweep that is under way: where replies are written, and what went wrong on the way.
 
-use analyzers::{Readings, Restart, Status};
 use mad_codec::{Counter, CounterSet, pma};
+use model::{Readings, Restart, Status};
 
 use super::plan::Plan;
 use super::{Ask, Token};

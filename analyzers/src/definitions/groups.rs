@@ -8,7 +8,8 @@ use serde::{Deserialize, Deserializer};
 
 use super::pattern::{Pattern, PortSet};
 use super::{Item, List, check_names, checked};
-use crate::{Group, HostList, Node, Topology};
+use crate::HostList;
+use model::{Group, Node, Topology};
 
 const BUILT_IN: [&str; Topology::BUILT_IN_GROUPS] = ["All", "HFIs", "SWs"];
 

@@ -13,8 +13,8 @@ use serde::{Deserialize, Deserializer};
 
 pub use vfs::PortTables;
 
-use crate::{Category, Scoring, Topology, Weight};
 use groups::GroupDefinitions;
+use model::{Category, Scoring, Topology, Weight};
 use vfs::VfDefinitions;
 
 /// Read from the whole config, whose other keys are left to the command line's parser.

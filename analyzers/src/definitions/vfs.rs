@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::{Item, List, check_names, checked};
 use crate::host_list::NumberRange;
-use crate::{Group, PortKey, Topology, VirtualFabric};
+use model::{Group, PortKey, Topology, VirtualFabric};
 
 /// The rest of a P_Key says whether membership is full or limited.
 const PARTITION: u16 = 0x7fff;

@@ -8,8 +8,8 @@ use mad_codec::{Counter, CounterSet};
 
 use super::finding::{Harm, duration};
 use super::{End, Finding, Kind, LASTING_SECONDS, Layout, Moment, Spell};
-use crate::values::for_each_gain;
-use crate::{Image, PortKey};
+use model::values::for_each_gain;
+use model::{Image, PortKey};
 
 /// What a port counts of the damage on its own cable. `rcv_remote_physical_errors` is left out, as it
 /// counts packets that were damaged further back.

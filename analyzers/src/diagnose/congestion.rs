@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::finding::{Harm, counted, duration};
 use super::trace::{self, Root, Sign};
 use super::{End, Finding, Kind, LASTING_SECONDS, Layout, Moment, Spell, Victims};
-use crate::{Image, PortKey};
+use model::{Image, PortKey};
 
 /// A trail can end in nothing because the topology is not yet up to date, so that needs longer to count.
 const IMAGES_FOR_A_GUESS: u64 = 10;

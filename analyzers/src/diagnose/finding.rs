@@ -7,8 +7,8 @@ use arrow::array::RecordBatch;
 use jiff::Timestamp;
 
 use super::Spell;
-use crate::PortKey;
-use crate::table::Table;
+use model::PortKey;
+use model::table::Table;
 
 /// The victims that are given by name as well as by key.
 const NAMED_VICTIMS: usize = 6;

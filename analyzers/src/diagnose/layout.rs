@@ -7,7 +7,8 @@ use mad_codec::NodeType;
 use mad_codec::link::PortState;
 
 use super::End;
-use crate::{HostList, PortKey, Topology};
+use crate::HostList;
+use model::{PortKey, Topology};
 
 #[derive(Default)]
 pub(super) struct Layout {

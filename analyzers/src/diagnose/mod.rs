@@ -18,10 +18,11 @@ use mad_codec::{Counter, CounterSet};
 
 pub use finding::{End, Finding, Kind, Victims};
 
-use crate::{HostList, Image, Status};
+use crate::HostList;
 use cables::Cables;
 use congestion::Congestion;
 use layout::Layout;
+use model::{Image, Status};
 use outages::Outages;
 
 /// A state is more than a blip once it has held for this many images in a row,

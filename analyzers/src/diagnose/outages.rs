@@ -7,8 +7,8 @@ use mad_codec::{Counter, Guid};
 
 use super::finding::{Harm, counted, duration};
 use super::{End, Finding, Kind, Layout, Moment, Spell};
-use crate::values::for_each_gain;
-use crate::{Image, PortKey, Status};
+use model::values::for_each_gain;
+use model::{Image, PortKey, Status};
 
 /// A link flaps if it goes down this often within [`FLAP_WINDOW`]. A host's reboot takes it down twice.
 const FLAPS: i64 = 3;

@@ -10,7 +10,7 @@ use arrow::array::Array;
 use mad_codec::Counter;
 
 use super::Layout;
-use crate::Image;
+use model::Image;
 
 /// A port that waits for this share of its time is held back. Bursts that meet by chance cost less.
 const HELD: f32 = 0.03;
@@ -82,7 +82,7 @@ pub(super) fn trees(image: &Image, layout: &Layout) -> Vec<Tree> {
 fn waits(image: &Image) -> Vec<f32> {
     let (samples, topology) = (&image.samples, &image.topology);
     let column = samples.column(Counter::XmitWait);
-    let wait = |(row, port): (usize, &crate::Port)| {
+    let wait = |(row, port): (usize, &model::Port)| {
         let line_bytes = topology.capacities()[row] * samples.interval_us.value(row) as f64 / 1e6;
         let share = |tick_bytes: u32| (column.value(row) as f64 * f64::from(tick_bytes) / line_bytes) as f32;
         let is_stuck = samples.saturated.value(row) >> Counter::XmitWait.index() & 1 == 1;

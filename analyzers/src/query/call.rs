@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Span, SpanRelativeTo};
 use mad_codec::{Counter, CounterSet};
 
 use super::{Mode, Page, Place, Query, QueryError, Request, Select, Test};
-use crate::At;
+use model::At;
 
 const MOST_TESTS: usize = 8;
 /// The port number that stands for all of a node's.

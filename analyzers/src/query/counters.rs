@@ -5,8 +5,8 @@ use mad_codec::{Counter, CounterSet};
 
 use super::Within;
 use super::listing::{end_columns, lane_list};
-use crate::table::Table;
-use crate::{Image, Readings, Samples, lanes, notes};
+use model::table::Table;
+use model::{Image, Readings, Samples, lanes, notes};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {

@@ -6,8 +6,8 @@ use arrow::array::RecordBatch;
 
 use super::listing::link_table;
 use super::{Page, Select, Test, Within};
-use crate::table::Table;
-use crate::{Group, Image, Status};
+use model::table::Table;
+use model::{Group, Image, Status};
 
 /// Each link of a group once: from its member end, or from its first end if both are members.
 fn links<'a>(image: &'a Image, group: &'a Group) -> impl Iterator<Item = usize> + 'a {

@@ -3,8 +3,8 @@
 use arrow::array::RecordBatch;
 
 use super::Within;
-use crate::table::Table;
-use crate::{Image, Topology, lanes};
+use model::table::Table;
+use model::{Image, Topology, lanes};
 
 /// From a link's row to that of one of its ends.
 type End<'a> = &'a dyn Fn(&usize) -> Option<usize>;

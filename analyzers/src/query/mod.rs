@@ -22,9 +22,10 @@ pub use stats::{GroupStats, Scope, group_stats, group_stats_table, stats_of_grou
 pub use summary::sweep_columns;
 pub use survey::{Heat, Span, Survey, port_history};
 
-use crate::table::Table;
-use crate::{Category, Group, Image, PortKey, Status, Totals, VirtualFabric, notes};
+use crate::Totals;
 use counters::Part;
+use model::table::Table;
+use model::{Category, Group, Image, PortKey, Status, VirtualFabric, notes};
 use place::Place;
 
 #[derive(Clone, Debug, PartialEq)]

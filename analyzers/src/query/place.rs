@@ -3,7 +3,7 @@
 use mad_codec::Guid;
 
 use super::QueryError;
-use crate::Topology;
+use model::Topology;
 
 /// The ports that meet every condition given; with none, all ports.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

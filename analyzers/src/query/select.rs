@@ -6,8 +6,8 @@ use mad_codec::Counter;
 use mad_codec::counter::Unit;
 
 use super::Within;
-use crate::table::{Table, whole};
-use crate::{Category, Image, Status, lanes, values};
+use model::table::{Table, whole};
+use model::{Category, Image, Status, lanes, values};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Select {

@@ -3,8 +3,8 @@
 use arrow::array::RecordBatch;
 
 use super::Within;
-use crate::table::{Table, whole};
-use crate::{Category, Image, Status, values};
+use model::table::{Table, whole};
+use model::{Category, Image, Status, values};
 
 const UTILIZATION_BUCKETS: usize = 10;
 const ERROR_BUCKETS: usize = 5;
@@ -249,7 +249,7 @@ pub fn group_stats(image: &Image) -> Vec<GroupStats<'_>> {
 }
 
 /// Every scope of some of the image's groups.
-pub fn stats_of_groups<'a>(image: &'a Image, groups: &'a [crate::Group]) -> Vec<GroupStats<'a>> {
+pub fn stats_of_groups<'a>(image: &'a Image, groups: &'a [model::Group]) -> Vec<GroupStats<'a>> {
     let groups: Vec<_> = groups.iter().map(|group| Within { group, vf: None }).collect();
     Gathering::new(image, &groups, &ALL_SCOPES).with_traffic().with_errors().finish()
 }

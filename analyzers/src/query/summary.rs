@@ -4,8 +4,8 @@ use arrow::array::RecordBatch;
 use mad_codec::NodeType;
 
 use super::listing::lane_list;
-use crate::table::Table;
-use crate::{Group, Image, Status, SubnetManager};
+use model::table::Table;
+use model::{Group, Image, Status, SubnetManager};
 
 /// Adds the columns of `pa image` to a table with one row.
 pub fn sweep_columns<'r>(table: &mut Table<'r, ()>, image: &'r Image) {

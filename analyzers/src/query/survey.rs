@@ -6,8 +6,9 @@ use mad_codec::{Counter, NodeType};
 use super::call::Parameters;
 use super::listing::end_columns;
 use super::{Page, QueryError, Select, Within};
-use crate::table::Table;
-use crate::{At, HostList, Image, PortKey};
+use crate::HostList;
+use model::table::Table;
+use model::{At, Image, PortKey};
 
 /// The images from one to another, both included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

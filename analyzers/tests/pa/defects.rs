@@ -3,7 +3,7 @@
 
 use mad_codec::Counter::*;
 use mad_codec::NodeType;
-use madsweep_analyzers::Status;
+use model::Status;
 
 use crate::fabric::{Fabric, ask, pick};
 

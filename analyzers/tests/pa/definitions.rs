@@ -1,7 +1,8 @@
 //! Groups, virtual fabrics and scoring, from the config's text.
 
 use mad_codec::NodeType;
-use madsweep_analyzers::{Category, Definitions, Scoring, Weight};
+use madsweep_analyzers::Definitions;
+use model::{Category, Scoring, Weight};
 
 use crate::fabric::{Fabric, pick};
 

@@ -7,6 +7,7 @@ use mad_codec::link::PortState;
 use mad_codec::{Counter, CounterSet, Guid, Lid, NodeType};
 use madsweep_analyzers::query::{Call, QueryError};
 use madsweep_analyzers::*;
+use model::*;
 use serde_json::Value;
 
 /// A LID and a port number.

@@ -2,8 +2,8 @@
 
 use arrow::array::BooleanArray;
 use mad_codec::Counter::*;
-use madsweep_analyzers::notes;
 use madsweep_analyzers::query::Call;
+use model::notes;
 
 use crate::fabric::{Fabric, ask, call, pick};
 

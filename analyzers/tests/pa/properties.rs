@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use mad_codec::Counter::{self, *};
 use mad_codec::NodeType;
-use madsweep_analyzers::{Category, Image, Status, Weight};
+use model::{Category, Image, Status, Weight};
 use serde_json::{Value, json};
 
 use crate::fabric::{Address, Fabric, ask};

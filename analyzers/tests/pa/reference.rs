@@ -1,7 +1,7 @@
 //! The formulas and listings again, one port at a time, straight from a test fabric's counts.
 
 use mad_codec::Counter::{self, *};
-use madsweep_analyzers::{Category, Scoring, Status, Weight};
+use model::{Category, Scoring, Status, Weight};
 
 use crate::fabric::{Address, Fabric};
 

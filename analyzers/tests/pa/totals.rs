@@ -2,8 +2,9 @@
 
 use mad_codec::Counter::*;
 use mad_codec::NodeType;
+use madsweep_analyzers::Totals;
 use madsweep_analyzers::query::Call;
-use madsweep_analyzers::{Image, Totals};
+use model::Image;
 
 use crate::fabric::{Fabric, call, pick, rows};
 
@@ -111,5 +112,5 @@ fn totals_are_incomplete_from_a_failover_until_they_are_cleared() {
     assert_eq!(agent.totals("lid=1 counter=rcv_errors", "incomplete"), "false");
     let Ok(Call::Ask(request, _)) = call("counters mode=totals") else { panic!() };
     let answer = request.answer_from(&agent.1, &agent.0).unwrap();
-    assert!(madsweep_analyzers::notes::of(&answer).any(|note| note.contains("1 port(s) are incomplete")));
+    assert!(model::notes::of(&answer).any(|note| note.contains("1 port(s) are incomplete")));
 }

@@ -4,10 +4,10 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use analyzers::notes;
-use analyzers::table::{Value, write_json};
 use anyhow::{Result, bail};
 use arrow::array::RecordBatch;
+use model::notes;
+use model::table::{Value, write_json};
 
 use crate::text;
 
@@ -158,10 +158,8 @@ mod tests {
     #[test]
     fn names_stay_text_and_unknown_stays_empty() {
         let rows = [("=cmd|' /C calc'!A0", Some(1.26)), ("a,\"b\"\x1b[2J", None)];
-        let batch = analyzers::table::Table::new(&rows)
-            .column("name", |row| row.0)
-            .column("rate", |row| row.1)
-            .finish();
+        let batch =
+            model::table::Table::new(&rows).column("name", |row| row.0).column("rate", |row| row.1).finish();
         let mut csv = Vec::new();
         write_csv(&batch, &mut csv).unwrap();
         assert_eq!(
@@ -172,7 +170,7 @@ mod tests {
             table(&batch),
             "name                rate\n=cmd|' /C calc'!A0   1.3\na,\"b\"\\u{1b}[2J         -\n"
         );
-        assert!(analyzers::table::json(&batch).contains(r#"{"name":"a,\"b\"\u001b[2J","rate":null}"#));
+        assert!(model::table::json(&batch).contains(r#"{"name":"a,\"b\"\u001b[2J","rate":null}"#));
     }
 
     #[test]
@@ -188,7 +186,7 @@ mod tests {
             }
         }
         let rows: Vec<usize> = (0..1000).collect();
-        let batch = analyzers::table::Table::new(&rows).column("n", |&row| row).finish();
+        let batch = model::table::Table::new(&rows).column("n", |&row| row).finish();
         let mut longest = LongestWrite(0);
         write_table(&batch, &mut longest).unwrap();
         assert_eq!(longest.0, "999".len());
@@ -198,7 +196,7 @@ mod tests {
     fn columns_line_up_beside_wide_characters() {
         let rows = [("交换机", 7usize), ("né", 12_345)];
         let batch =
-            analyzers::table::Table::new(&rows).column("name", |row| row.0).column("n", |row| row.1).finish();
+            model::table::Table::new(&rows).column("name", |row| row.0).column("n", |row| row.1).finish();
         assert_eq!(table(&batch), "name        n\n交换机      7\nné      12345\n");
     }
 }

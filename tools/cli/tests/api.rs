@@ -9,10 +9,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agent::api::{Live, LiveSettings, Server, Settings};
+use agent::standby::replica::Replica;
 use common::{fails, madsweep, rows, succeeds};
 use pa_agent::Agent;
 use serde_json::Value;
+use server::{Live, LiveSettings, Server, Settings};
 
 struct Answer {
     status: u16,
@@ -62,7 +63,7 @@ fn answers_are_the_commands_json_or_an_arrow_stream() {
         get(&path, "Accept: application/vnd.apache.arrow.stream\r\n"),
     ] {
         let mut batches = arrow::ipc::reader::StreamReader::try_new(&arrow.body[..], None).unwrap();
-        assert_eq!(analyzers::table::json(&batches.next().unwrap().unwrap()), printed);
+        assert_eq!(model::table::json(&batches.next().unwrap().unwrap()), printed);
     }
     assert!(!json.head.contains("madsweep-note"));
     for route in ["pa/image?at", "heat?at", "diagnose?since=1h&until"] {
@@ -132,7 +133,7 @@ fn requests_connections_and_idle_time_are_bounded() {
     let settings =
         Settings { token_file, connections: 2, idle, ..Settings::new("127.0.0.1:0".parse().unwrap()) };
     let live = Arc::new(Live::new(LiveSettings::default()).unwrap());
-    let server = Server::spawn(settings, live, Arc::new(String::new)).unwrap();
+    let server = Server::spawn(settings, live, replica().hooks(String::new)).unwrap();
     let address = server.address().to_string();
     assert_eq!(send(&address, "GET /api/v1/pa/image", "").outcome(), "503 not_ready");
     assert_eq!(send(&address, "GET /healthz", &format!("Padding: {}\r\n", "x".repeat(40_000))).status, 431);
@@ -153,7 +154,7 @@ fn silent_clients_and_slow_readers_lock_nobody_out() {
         ..Settings::new("127.0.0.1:0".parse().unwrap())
     };
     let live = Arc::new(Live::new(LiveSettings::default()).unwrap());
-    let server = Server::spawn(settings, live, Arc::new(|| "x".repeat(80 << 20))).unwrap();
+    let server = Server::spawn(settings, live, replica().hooks(|| "x".repeat(80 << 20))).unwrap();
     let address = server.address().to_string();
     let token = std::fs::read_to_string(folder.path().join("token")).unwrap();
     let mut with_token = TcpStream::connect(&address).unwrap();
@@ -181,4 +182,8 @@ fn silent_clients_and_slow_readers_lock_nobody_out() {
         assert_eq!(send(&address, "GET /metrics", "").body.len(), 80 << 20, "{sent:?}");
     }
     assert!(std::io::copy(&mut with_token, &mut std::io::sink()).unwrap() > 80 << 20);
+}
+
+fn replica() -> Arc<Replica> {
+    Arc::new(Replica::new(&LiveSettings::default()))
 }

@@ -8,10 +8,10 @@ use std::process::Command;
 use agent::MILLISECOND;
 use agent::sweep::Settings;
 use common::{fails, madsweep, rows, succeeds};
-use exporters::store::{Policy, Writer, maintain};
 use pa_agent::{Agent, number};
 use rig::virtual_time::Bench;
 use serde_json::Value;
+use store::{Policy, Writer, maintain};
 
 fn diagnose(words: &str) -> Command {
     let mut command = madsweep(["diagnose"].into_iter().chain(words.split_whitespace()));

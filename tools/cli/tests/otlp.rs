@@ -1,7 +1,7 @@
 //! `madsweep run --otlp`.
 
 mod common;
-#[path = "../../../exporters/tests/otlp_collector/mod.rs"]
+#[path = "../../../exporters/metrics/tests/otlp_collector/mod.rs"]
 mod otlp_collector;
 mod otlp_rig;
 
@@ -84,8 +84,8 @@ fn a_real_collector_passes_on_every_series_of_the_ndr_cluster() {
 
     // Those of the 22 counters that each port has in the store, its link state and whether it answered;
     // for a port with a cable also two rates and the utilization.
-    let reader = exporters::store::Reader::open(store.path(), None).unwrap();
-    let image = reader.image(analyzers::At::NEWEST, jiff::Timestamp::now()).unwrap();
+    let reader = store::Reader::open(store.path(), None).unwrap();
+    let image = reader.image(model::At::NEWEST, jiff::Timestamp::now()).unwrap();
     let counters: usize = image.samples.deltas.iter().map(|column| column.iter().flatten().count()).sum();
     let cabled = image.topology.ports().iter().filter(|port| port.peer.is_some()).count();
     assert_eq!(cabled, 2228);

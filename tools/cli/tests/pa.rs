@@ -251,7 +251,7 @@ fn a_skipped_adapter_is_scored_by_what_its_switch_counted() {
             let file = std::fs::File::open(file.unwrap().path()).unwrap();
             for batch in parquet::arrow::arrow_reader::ParquetRecordBatchReader::try_new(file, 1024).unwrap()
             {
-                let json = analyzers::table::json(&batch.unwrap());
+                let json = model::table::json(&batch.unwrap());
                 stored.extend(serde_json::from_str::<Vec<Value>>(&json).unwrap());
             }
         }

@@ -8,13 +8,13 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::process::Command;
 use std::time::Duration;
 
-use analyzers::Image;
 use common::{Running, fails, madsweep, rows, succeeds};
-use exporters::store::Reader;
 use jiff::Timestamp;
 use mad_codec::Counter;
+use model::Image;
 use rig::wait_until;
 use rustix::process::Signal;
+use store::Reader;
 use tempfile::TempDir;
 
 /// Slow enough that no stall of a loaded machine looks like silence.

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use agent::guid_file;
 use agent::keys::cache;
-use analyzers::{At, Definitions, HostList, PortKey, PortTables, Topology};
+use analyzers::{Definitions, HostList, PortTables};
+use model::{At, PortKey, Topology};
 use rig::virtual_time::Bench;
 use sim::{Fabric, Scenario};
 

@@ -8,10 +8,10 @@ use agent::sweep::{Link, Settings, Sweeper};
 use agent::transport::{Frame, LocalPort, Outbox, Transport};
 use agent::{Nanos, SECOND};
 use analyzers::query::{Query, Request};
-use analyzers::{Ledger, Status};
 use jiff::Timestamp;
 use mad_codec::header::Header;
 use mad_codec::link::Technology;
+use model::{Ledger, Status};
 use rig::virtual_time::Virtual;
 use sim::Scenario;
 

@@ -9,8 +9,8 @@ use agent::scout::Labels;
 use agent::sweep::{Link, Settings, Sweeper};
 use agent::transport::{Frame, LocalPort, Outbox, Transport};
 use agent::{Nanos, SECOND};
-use analyzers::{Image, Ledger, PortKey, Topology};
 use jiff::{SignedDuration, Timestamp};
+use model::{Image, Ledger, PortKey, Topology};
 use sim::{Fabric, Fault, LinkedPort, Scenario};
 
 /// What an exchange costs, so that time passes even on a fabric without a timing model.

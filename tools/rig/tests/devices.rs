@@ -3,15 +3,16 @@
 use agent::SECOND;
 use agent::sweep::Settings;
 use analyzers::diagnose::{Diagnosis, Kind};
-use analyzers::{Baseline, BaselineNotes, Category, Image, Ledger, Status, Totals, query, values};
-use exporters::store::{Reader, Writer};
+use analyzers::{Totals, query};
 use jiff::Timestamp;
 use mad_codec::Counter::{LinkDowned, RcvBytes, SymbolErrors, XmitBytes, XmitWait};
 use mad_codec::header::class;
 use mad_codec::pma::attribute;
 use mad_codec::{Counter, CounterSet, Guid};
 use madsweep_rig::virtual_time::Bench;
+use model::{Baseline, BaselineNotes, Category, Image, Ledger, Status, values};
 use sim::Fault;
+use store::{Reader, Writer};
 
 const SMALL: &str = "topology = 'fat-tree:4'\n";
 const HOST: &str = "cn00005 mlx5_0";
@@ -272,7 +273,7 @@ fn idle_planes_count_each_error_once() {
 #[test]
 fn a_listing_names_the_cable_of_each_plane() {
     let topology = planes("each", "").discover();
-    let listing = analyzers::table::json(&query::linked_ports(&topology));
+    let listing = model::table::json(&query::linked_ports(&topology));
     for plane in [1, 2] {
         let fields = format!(r#""cable":"{ADAPTER}","plane":{plane},"planes":2"#);
         assert_eq!(listing.matches(&fields).count(), 2, "both ends of plane {plane}: {listing}");

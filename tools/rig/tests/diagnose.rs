@@ -6,9 +6,9 @@ use std::ops::Range;
 use std::time::Duration;
 
 use analyzers::diagnose::{Diagnosis, Finding, Kind};
-use analyzers::{Image, Ledger, PortKey, Topology};
 use fastrand::Rng;
 use madsweep_rig::virtual_time::Bench;
+use model::{Image, Ledger, PortKey, Topology};
 
 const SWEEPS: u64 = 24;
 
@@ -393,7 +393,7 @@ fn long_intervals_show_the_same_faults() {
 #[test]
 fn an_unknown_tick_or_a_stuck_counter_still_shows_what_it_can() {
     let without_ticks = |image: Image| {
-        let ports = image.topology.ports().iter().map(|&port| analyzers::Port { tick_bytes: None, ..port });
+        let ports = image.topology.ports().iter().map(|&port| model::Port { tick_bytes: None, ..port });
         Some(Image {
             topology: Topology::new(image.topology.nodes().to_vec(), ports.collect()).0.into(),
             ..image

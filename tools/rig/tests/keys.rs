@@ -4,10 +4,10 @@ use agent::SECOND;
 use agent::keys::{Given, Keys, cache};
 use agent::query::{self, Client, Error};
 use agent::sweep::Settings;
-use analyzers::Status;
 use mad_codec::smp::{Path, Route};
 use mad_codec::{Guid, Lid};
 use madsweep_rig::virtual_time::{Bench, Virtual};
+use model::Status;
 use sim::{Fabric, Fault, Scenario};
 
 const SCENARIO: &str = "topology = 'fat-tree:4'\n[subnet]\nm_key_per_port = true\n";

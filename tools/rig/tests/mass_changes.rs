@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use agent::sweep::Settings;
-use analyzers::{Image, PortKey, Status};
 use mad_codec::{Counter, CounterSet, Guid, NodeType};
 use madsweep_rig::virtual_time::Bench;
+use model::{Image, PortKey, Status};
 use sim::{Fault, Silence};
 
 const INTERVAL_US: i64 = 10_000_000;

@@ -3,12 +3,12 @@
 use agent::SECOND;
 use agent::scout::Labels;
 use agent::sweep::Settings;
-use analyzers::{Category, Image, Status, values};
 use mad_codec::Counter::{self, *};
 use mad_codec::header::class;
 use mad_codec::opa::pma::{Block, attribute};
 use mad_codec::{Guid, Lid};
 use madsweep_rig::virtual_time::Bench;
+use model::{Category, Image, Status, values};
 use sim::{Fault, Loss, Refusal, Table};
 
 const SMALL: &str = "topology = 'opa-fat-tree:4'\n[timing]\n";

@@ -6,12 +6,12 @@ use std::time::Duration;
 use agent::scout::Keys;
 use agent::sweep::Settings;
 use agent::{MILLISECOND, SECOND};
-use analyzers::{Category, Image, Status, values};
 use jiff::SignedDuration;
 use mad_codec::header::class;
 use mad_codec::pma::attribute;
 use mad_codec::{Counter, CounterSet, Guid, Lid, NodeType};
 use madsweep_rig::virtual_time::Bench;
+use model::{Category, Image, Status, values};
 use sim::{Fault, Loss, Refusal, Silence};
 
 const SMALL: &str = "topology = 'fat-tree:4'\n";

@@ -7,8 +7,6 @@ use std::time::Duration;
 
 use agent::SECOND;
 use agent::sweep::Settings;
-use analyzers::{Image, PortKey, Restart, Status};
-use exporters::store::{Reader, Resume, Writer};
 use jiff::{SignedDuration, Timestamp};
 use mad_codec::counter::Unit;
 use mad_codec::header::{class, method};
@@ -16,7 +14,9 @@ use mad_codec::link::Technology;
 use mad_codec::pma::{Block, attribute};
 use mad_codec::{Counter, CounterSet, Guid, Lid, opa};
 use madsweep_rig::virtual_time::Bench;
+use model::{Image, PortKey, Restart, Status};
 use sim::{Fault, LinkedPort, Loss, Refusal, Silence};
+use store::{Reader, Resume, Writer};
 
 const STORMY_SWEEPS: usize = 30;
 const CALM_SWEEPS: usize = 16;

@@ -4,9 +4,9 @@
 
 use std::collections::HashSet;
 
-use analyzers::{Ledger, Topology};
 use mad_codec::smp::{Path, Route};
 use mad_codec::{Guid, NodeType};
+use model::{Ledger, Topology};
 
 use crate::engine::Limits;
 use crate::query::{self, Client};
@@ -85,7 +85,7 @@ fn compare(known: &Topology, found: &Topology) -> Reach {
 mod tests {
     use std::ops::Range;
 
-    use analyzers::{Node, Port};
+    use model::{Node, Port};
 
     use super::*;
 

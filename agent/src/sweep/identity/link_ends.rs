@@ -6,8 +6,8 @@
 
 use std::collections::HashMap;
 
-use analyzers::{Gains, PortKey, Readings, Status, Topology};
 use mad_codec::Counter;
+use model::{Gains, PortKey, Readings, Status, Topology};
 
 use crate::{Nanos, SECOND};
 

@@ -11,8 +11,8 @@ mod signs;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use analyzers::{Gains, PortKey, Readings, Restart, Status};
 use mad_codec::{Counter, CounterSet, Lid};
+use model::{Gains, PortKey, Readings, Restart, Status};
 
 use super::plan::{Device, Plan};
 use crate::scout::{Scout, Urgency};

@@ -1,8 +1,8 @@
 //! What, in a port's own counters, suggests that a reading came from another device.
 
-use analyzers::{Gains, Readings, Status};
 use mad_codec::counter::Unit;
 use mad_codec::{Counter, CounterSet};
+use model::{Gains, Readings, Status};
 
 use crate::Nanos;
 use crate::sweep::plan::Plan;

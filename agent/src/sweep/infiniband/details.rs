@@ -6,9 +6,9 @@
 
 use std::ops::Range;
 
-use analyzers::{Reading, Readings, Status};
 use mad_codec::pma::{self, Block};
 use mad_codec::{Counter, CounterSet};
+use model::{Reading, Readings, Status};
 
 use super::{Reader, What};
 use crate::engine::Manner;

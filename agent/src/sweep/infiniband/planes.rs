@@ -7,9 +7,9 @@
 //! A sum is kept once. Its errors and its wait go to the first plane that answers, and the other planes
 //! are skipped. Its traffic fits no single link, so each plane's is left to the switch port at its other end.
 
-use analyzers::{Readings, Restart, Status};
 use mad_codec::counter::Unit;
 use mad_codec::{Counter, CounterSet};
+use model::{Readings, Restart, Status};
 
 use super::{Reader, TRAFFIC};
 use crate::sweep::sheet::{DATA, Sheet};

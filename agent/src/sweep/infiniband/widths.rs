@@ -7,9 +7,9 @@
 //! replies would then count twice. Where the choice changes, a ledger goes on from what the other width
 //! held at its last reading.
 
-use analyzers::{Pair, Readings, Widths};
 use mad_codec::pma::{self, Block};
 use mad_codec::{Counter, CounterSet};
+use model::{Pair, Readings, Widths};
 
 use super::What;
 use crate::engine::Manner;
@@ -135,7 +135,7 @@ fn takes_narrow(now: Pair, before: Option<Pair>, was: Option<Block>, limit: u64)
 mod tests {
     use std::sync::Arc;
 
-    use analyzers::{Clock, Ledger, Node, Port, Reading, Status, Topology};
+    use model::{Clock, Ledger, Node, Port, Reading, Status, Topology};
 
     use super::*;
 

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use agent::query::acm::{Client, Server};
-use analyzers::table::Table;
 use anyhow::Result;
+use model::table::Table;
 
 use crate::render::{self, Format};
 

@@ -2,16 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use agent::api::Stored;
 use agent::scout::Labels;
 use agent::service::{self, Config};
 use agent::sweep::Settings;
 use agent::{MILLISECOND, engine::Limits};
 use analyzers::query::{Query, Request, Scope, Select, Survey, group_stats};
-use analyzers::table::Table;
-use analyzers::{Category, Image, Status};
 use anyhow::Result;
 use arrow::array::RecordBatch;
+use model::table::Table;
+use model::{Category, Image, Status};
+use server::Stored;
 use sim::Scenario;
 
 use super::run::on_signals;

@@ -3,8 +3,8 @@
 pub mod prose;
 pub mod row;
 
-use analyzers::At;
 use anyhow::Result;
+use model::At;
 
 use super::pa::failure;
 use super::pa::source::Source;

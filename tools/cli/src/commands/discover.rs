@@ -4,9 +4,10 @@ use std::fmt::{self, Display};
 
 use agent::scout::Labels;
 use agent::sweep::{Link, Sweeper};
-use analyzers::{Ledger, Node, Port, Topology, query};
+use analyzers::query;
 use anyhow::{Result, bail};
 use mad_codec::NodeType;
+use model::{Ledger, Node, Port, Topology};
 
 use crate::fabric::FabricArgs;
 use crate::render::{self, Format};

@@ -9,11 +9,11 @@ use agent::service::Config;
 use agent::sweep::{Link, Sweeper};
 use agent::transport::sysfs::{Host, HostPort};
 use agent::transport::{Endpoint, OpenError, Transport, check_uring};
-use analyzers::table::Table;
-use analyzers::{Ledger, Port, Topology};
 use anyhow::{Result, bail};
 use mad_codec::link::{PortState, Technology};
 use mad_codec::{NodeType, header, opa, pma};
+use model::table::Table;
+use model::{Ledger, Port, Topology};
 use rustix::fs::{Access, access, statvfs};
 
 use crate::fabric::FabricArgs;

@@ -2,12 +2,12 @@
 
 pub mod source;
 
-use agent::api::ApiError;
-use analyzers::At;
 use analyzers::query::{Call, Origin, Pick, Query};
 use anyhow::Result;
 use arrow::array::{AsArray, RecordBatch};
 use clap::ValueEnum;
+use model::At;
+use server::ApiError;
 
 use crate::Usage;
 use crate::render::{self, Format};

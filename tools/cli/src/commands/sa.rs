@@ -258,9 +258,9 @@ impl Session<'_> {
         if let Some(format) = self.args.common.format {
             let records = Vec::from_iter(running.records().chain(disabled.records()));
             let is_disabled = (0..records.len()).map(|row| Some(row >= running.records().len()));
-            let mut table = analyzers::table::Table::new(&records);
+            let mut table = model::table::Table::new(&records);
             SM_PORT.columns(&mut table);
-            table.array("disabled", <bool as analyzers::table::Cell>::array(is_disabled));
+            table.array("disabled", <bool as model::table::Cell>::array(is_disabled));
             return render::print(&table.finish(), format);
         }
         let text =

@@ -9,12 +9,12 @@ mod tables;
 use std::fmt::Display;
 
 use agent::query::{Client, Peer};
-use analyzers::table::Table;
 use anyhow::{Result, bail, ensure};
 use arrow::array::RecordBatch;
 use mad_codec::NodeType;
 use mad_codec::link::Technology;
 use mad_codec::smp::{self, NodeInfo, Path, Route, attribute};
+use model::table::Table;
 
 use crate::name_map::Names;
 use crate::render::{self, Format};

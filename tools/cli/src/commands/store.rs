@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
-use analyzers::table::Table;
 use anyhow::{Result, bail};
-use exporters::store::{self, Keep, Policy, Rollup, StoreError};
 use jiff::Timestamp;
+use model::table::Table;
+use store::{Keep, Policy, Rollup, StoreError};
 
 use crate::render::{self, Format};
 use crate::{Usage, text};

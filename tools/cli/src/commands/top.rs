@@ -15,9 +15,9 @@ use std::io::{self, IsTerminal};
 use std::sync::Arc;
 use std::time::Duration;
 
-use analyzers::At;
 use anyhow::{Result, anyhow};
 use arrow::array::RecordBatch;
+use model::At;
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event};
 use ratatui::crossterm::{ExecutableCommand, cursor};

@@ -5,9 +5,9 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::Path;
 use std::process::Command;
 
-use exporters::store::Reader;
 use jiff::Timestamp;
 use mad_codec::Counter;
+use store::Reader;
 
 use crate::common::{Running, madsweep};
 

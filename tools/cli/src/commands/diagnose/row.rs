@@ -1,9 +1,9 @@
 //! Reads an answer's cells by column name. An agent of another version may lack one, which is then unknown.
 
-use analyzers::PortKey;
-use analyzers::table::Value;
 use arrow::array::RecordBatch;
 use jiff::Timestamp;
+use model::PortKey;
+use model::table::Value;
 
 use crate::text;
 

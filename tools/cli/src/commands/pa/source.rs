@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use agent::api::{ApiError, Client, Stored};
 use analyzers::query::Survey;
 use anyhow::{Result, bail};
 use arrow::array::RecordBatch;
+use server::{ApiError, Client, Stored};
 
 use super::failure;
 use crate::Usage;

@@ -2,12 +2,12 @@
 
 use agent::engine::Failure;
 use agent::query::{self, Client, Destination};
-use analyzers::table::Table;
 use anyhow::{Result, anyhow, ensure};
 use mad_codec::header::method;
 use mad_codec::pma::{self, ALL_PORTS, Block, ClassPortInfo, Data, attribute, capability};
 use mad_codec::smp::{self, Route, SwitchInfo};
 use mad_codec::{MAD_BYTES, Mad, NodeType};
+use model::table::Table;
 
 use super::Args;
 use super::sets::Set;

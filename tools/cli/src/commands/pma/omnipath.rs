@@ -1,13 +1,13 @@
 //! `madsweep pma` on Omni-Path, where one attribute has all of a port's counters.
 
 use agent::query::{Client, Destination, Error, Peer};
-use analyzers::table::Table;
 use anyhow::{Result, anyhow, bail};
 use mad_codec::opa::pma::{Block, Clear, Get, Ports, Values};
 use mad_codec::opa::smp::{PortInfo, modifier};
 use mad_codec::pma::ALL_PORTS;
 use mad_codec::smp::{Route, attribute};
 use mad_codec::{Counter, MAD_BYTES, NodeType};
+use model::table::Table;
 
 use super::Args;
 use crate::render::{self, Format};

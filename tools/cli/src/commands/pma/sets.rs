@@ -1,9 +1,9 @@
 //! The PMA's sets of counters, with perfquery's flags and labels.
 
-use analyzers::table::Table;
 use mad_codec::Counter::{self, *};
 use mad_codec::field::Field;
 use mad_codec::pma::{self, Block, ClassPortInfo, Data, attribute, capability};
+use model::table::Table;
 
 use crate::commands::smp::dump::{Layout, Line, Style};
 

@@ -7,20 +7,20 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use agent::Nanos;
 use agent::engine::Limits;
 use agent::query::acm;
 use agent::scout::Labels;
 use agent::service::{self, Config, Control, Report, StandbyOf};
 use agent::transport::Endpoint;
-use agent::{Nanos, api};
-use analyzers::Status;
-use analyzers::table::Table;
 use anyhow::Result;
 use arrow::array::RecordBatch;
 use clap::{ArgAction, value_parser};
-use exporters::metrics::PortSeries;
-use exporters::otlp;
 use mad_codec::link::Technology;
+use metrics::PortSeries;
+use metrics::otlp;
+use model::Status;
+use model::table::Table;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
@@ -192,10 +192,10 @@ impl Args {
             cpu: self.cpu,
             store: self.store.clone(),
             policy: self.policy.policy()?,
-            api: self.listen.map(|listen| api::Settings {
+            api: self.listen.map(|listen| server::Settings {
                 token_file: self.token_file.clone(),
                 read_token_file: self.read_token_file.clone(),
-                ..api::Settings::new(listen)
+                ..server::Settings::new(listen)
             }),
             standby_of: self.standby_of()?,
             images: self.images.into(),

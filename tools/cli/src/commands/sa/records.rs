@@ -2,10 +2,10 @@
 
 use std::fmt::{self, Display};
 
-use analyzers::table::Table;
 use arrow::array::RecordBatch;
 use mad_codec::sa::attribute;
 use mad_codec::{Guid, smp};
+use model::table::Table;
 
 use crate::commands::smp::dump::Style::*;
 use crate::commands::smp::dump::{Layout, Line};

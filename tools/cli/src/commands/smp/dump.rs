@@ -3,9 +3,9 @@
 use std::fmt::{self, Display, Formatter};
 use std::net::Ipv6Addr;
 
-use analyzers::table::Table;
 use mad_codec::Guid;
 use mad_codec::field::Field;
+use model::table::Table;
 
 /// A field's label, its byte, bit and width, and how it reads.
 #[derive(Clone, Copy)]

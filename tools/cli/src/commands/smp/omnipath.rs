@@ -1,7 +1,6 @@
 //! `madsweep smp` on Omni-Path. smpquery cannot read this fabric, so there is no text to match, only rows.
 
 use agent::query::Peer;
-use analyzers::table::Table;
 use anyhow::{Result, bail, ensure};
 use arrow::array::RecordBatch;
 use mad_codec::link::mtu_bytes;
@@ -9,6 +8,7 @@ use mad_codec::opa::smp::attribute::*;
 use mad_codec::opa::smp::{Map, PortInfo, SPEEDS, SwitchInfo, lanes, modifier, vl_mtu};
 use mad_codec::smp::attribute;
 use mad_codec::{Guid, opa};
+use model::table::Table;
 
 use super::tables::{BLOCK_ENTRIES, pkey_rows};
 use super::{Node, Operation, block};

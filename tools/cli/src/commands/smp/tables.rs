@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 
-use analyzers::table::Table;
 use anyhow::Result;
 use arrow::array::RecordBatch;
 use mad_codec::smp::{PortInfo, SwitchInfo, attribute};
+use model::table::Table;
 
 use super::{Block, Node};
 

@@ -3,11 +3,11 @@
 use std::mem::discriminant;
 use std::time::Duration;
 
-use agent::api::ApiError;
-use analyzers::At;
 use arrow::array::RecordBatch;
 use jiff::SignedDuration;
+use model::At;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use server::ApiError;
 
 use super::feed::{Link, Shown, Trails, View, Want, Window, earlier};
 use super::heat;

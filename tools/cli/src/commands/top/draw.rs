@@ -1,6 +1,6 @@
 //! The frame around every screen.
 
-use analyzers::At;
+use model::At;
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::Layout;

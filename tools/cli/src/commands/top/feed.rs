@@ -3,13 +3,13 @@
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use agent::api::ApiError;
 use analyzers::query::{Call, Survey};
-use analyzers::table::Table;
-use analyzers::{At, Image, PortKey};
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use jiff::{SignedDuration, Timestamp};
+use model::table::Table;
+use model::{At, Image, PortKey};
+use server::ApiError;
 use tracing::subscriber::{NoSubscriber, with_default};
 
 use crate::commands::diagnose::row::{Row, rows};

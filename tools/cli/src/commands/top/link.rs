@@ -1,9 +1,9 @@
 //! One link: its recent past as sparklines, and both ends' counters.
 
-use analyzers::PortKey;
 use arrow::array::RecordBatch;
 use mad_codec::Counter;
 use mad_codec::counter::Unit;
+use model::PortKey;
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};

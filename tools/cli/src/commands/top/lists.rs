@@ -37,7 +37,7 @@ pub fn findings(app: &mut App, frame: &mut Frame<'_>, area: Rect) {
     let Some(Ok(findings)) = &app.findings else { return };
     let chosen = rows(findings).nth(app.cursor());
     let below = section(frame, below, &chosen.map_or("Notes".to_owned(), prose::kind));
-    let notes = analyzers::notes::of(findings).map(|note| ("Note", format!("{}.", text::safe(note))));
+    let notes = model::notes::of(findings).map(|note| ("Note", format!("{}.", text::safe(note))));
     let paragraphs = chosen.into_iter().flat_map(prose::details).chain(notes);
     let lines = paragraphs
         .flat_map(|(label, words)| prose::hanging(&format!("{label:<10}"), &words, below.width.into()));

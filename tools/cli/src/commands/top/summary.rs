@@ -1,7 +1,7 @@
 //! The fabric at a glance, and its groups.
 
-use analyzers::Category;
 use arrow::array::RecordBatch;
+use model::Category;
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};

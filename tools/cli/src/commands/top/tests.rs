@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use agent::api::{ApiError, Stored};
-use analyzers::At;
-use exporters::store::Writer;
+use model::At;
 use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 use ratatui::buffer::Buffer;
 use ratatui::crossterm::event::KeyCode;
 use ratatui::style::Color;
 use rig::virtual_time::Bench;
+use server::{ApiError, Stored};
+use store::Writer;
 use tempfile::TempDir;
 
 use super::app::App;

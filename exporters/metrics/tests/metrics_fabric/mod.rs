@@ -1,0 +1,130 @@
+//! A fabric whose raw counters the test sets, swept once a second.
+
+#![allow(dead_code, reason = "each test file uses only some of these")]
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use mad_codec::link::PortState;
+use mad_codec::{Counter, CounterSet, Guid, Lid, NodeType};
+use model::{Clock, Image, Ledger, Node, Port, PortKey, Reading, Readings, Status, SweepInfo, Topology};
+
+/// Host `n` is cabled to port 1 of a switch of its own.
+pub fn host(n: u64) -> PortKey {
+    PortKey { guid: Guid(0x1_0000 + n), port: 1 }
+}
+
+pub fn switch(n: u64) -> PortKey {
+    PortKey { guid: Guid(0x2_0000 + n), port: 1 }
+}
+
+/// In Unix nanoseconds. The first sweep is number 1.
+pub fn time_of(sweep: u64) -> u64 {
+    (1_800_000_000 + sweep) * 1_000_000_000
+}
+
+pub struct Fabric {
+    topology: Arc<Topology>,
+    ledger: Ledger,
+    sweeps: u64,
+    values: HashMap<(PortKey, Counter), u64>,
+    /// The counters that every port has.
+    pub counters: CounterSet,
+    pub link_quality: Option<u8>,
+    pub status: HashMap<PortKey, Status>,
+    pub saturated: HashMap<PortKey, CounterSet>,
+}
+
+impl Fabric {
+    pub fn new(hosts: u64) -> Fabric {
+        let mut fabric = Fabric {
+            topology: Arc::default(),
+            ledger: Ledger::default(),
+            sweeps: 0,
+            values: HashMap::new(),
+            counters: CounterSet::span(Counter::XmitBytes, Counter::Qp1Dropped),
+            link_quality: None,
+            status: HashMap::new(),
+            saturated: HashMap::new(),
+        };
+        fabric.cable((0..hosts).map(|n| (n, format!("host-{n}"))));
+        fabric
+    }
+
+    /// Replaces the topology with one of these hosts, in this order.
+    pub fn cable(&mut self, hosts: impl IntoIterator<Item = (u64, impl Into<String>)>) {
+        let (mut nodes, mut ports) = (Vec::new(), Vec::new());
+        for (n, name) in hosts {
+            let ends = [
+                (host(n), NodeType::Adapter, name.into()),
+                (switch(n), NodeType::Switch, format!("leaf-{n}")),
+            ];
+            for (key, kind, name) in ends {
+                let at = nodes.len() as u32;
+                nodes.push(Node { guid: key.guid, kind, name, ..Node::default() });
+                ports.push(Port {
+                    node: at,
+                    number: key.port,
+                    lid: Some(Lid(at + 1)),
+                    state: PortState::Active,
+                    rate: "4xEDR".parse().ok(),
+                    best_rate: "4xHDR".parse().ok(),
+                    peer: Some(at ^ 1),
+                    is_host: kind == NodeType::Adapter,
+                    word_bytes: 4,
+                    tick_bytes: Some(4),
+                    ..Port::default()
+                });
+            }
+        }
+        self.topology = Arc::new(Topology::new(nodes, ports).0);
+    }
+
+    /// Adds groups that each have every port.
+    pub fn add_groups(&mut self, count: usize) {
+        let members = arrow::buffer::BooleanBuffer::new_set(self.topology.len());
+        let groups =
+            (0..count).map(|n| model::Group { name: format!("group-{n}"), members: members.clone() });
+        let (plain, _) = Topology::new(self.topology.nodes().to_vec(), self.topology.ports().to_vec());
+        self.topology = Arc::new(plain.with_groups(groups.collect(), Vec::new()));
+    }
+
+    pub fn set(&mut self, port: PortKey, counter: Counter, value: u64) -> &mut Fabric {
+        self.values.insert((port, counter), value);
+        self
+    }
+
+    pub fn sweep(&mut self) -> Image {
+        self.sweeps += 1;
+        let mut readings = Readings::new(self.topology.len(), Clock::default());
+        readings.provide(self.counters);
+        for (row, &key) in self.topology.keys().iter().enumerate() {
+            readings.ports[row] = Reading {
+                at_us: self.sweeps as i64 * 1_000_000,
+                known: self.counters,
+                saturated: self.saturated.get(&key).copied().unwrap_or_default(),
+                status: Status::Ok,
+                link_quality: self.link_quality,
+                ..Reading::default()
+            };
+            for counter in self.counters.iter() {
+                readings.columns[counter.index()][row] = self.values.get(&(key, counter)).map_or(0, |&it| it);
+            }
+            if let Some(&status) = self.status.get(&key) {
+                readings.discard(row, status);
+            }
+        }
+        let (samples, restarts) = self.ledger.advance(&self.topology, &readings);
+        let info = SweepInfo {
+            id: self.sweeps,
+            started: Timestamp::from_nanosecond(time_of(self.sweeps).into()).unwrap(),
+            duration_us: 40_000,
+            period_us: 1_000_000,
+            mads_sent: 7,
+            ..SweepInfo::default()
+        };
+        let (topology, readings) = (Arc::clone(&self.topology), Arc::new(readings));
+        Image { info, topology, scoring: Default::default(), samples, readings, restarts }
+    }
+}

@@ -1,0 +1,159 @@
+//! The `sweeps` table: the store's index, and its record of what is committed.
+
+use analyzers::query::sweep_columns;
+use arrow::array::{Array, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray, UInt8Array};
+use jiff::Timestamp;
+use jiff::civil::Date;
+use mad_codec::Lid;
+use mad_codec::smp::SmState;
+use model::{Image, Scoring, SubnetManager, SweepInfo, table};
+
+use super::file::{Columns, Source};
+use super::layout::{Ids, Layout, Table};
+use super::pieces::visit_parts;
+use super::topology::Catalog;
+use super::{Result, StoreError};
+
+/// The earlier sweeps, all of the same day, at which other tables hold what a sweep needs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Anchors {
+    /// The last that wrote the whole topology.
+    pub whole_topology: u64,
+    /// The last that wrote any of it.
+    pub topology: u64,
+    /// The last that began to write every port's readings.
+    pub readings: u64,
+}
+
+impl Anchors {
+    pub const COLUMNS: [&str; 3] = ["whole_topology_sweep", "topology_sweep", "readings_sweep"];
+
+    pub fn values(self) -> [u64; 3] {
+        [self.whole_topology, self.topology, self.readings]
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct SweepRow {
+    pub info: SweepInfo,
+    pub scoring: Scoring,
+    pub anchors: Anchors,
+    pub ports: usize,
+    pub vl_mask: u64,
+    /// A [`Catalog`].
+    pub catalog: String,
+}
+
+pub(super) fn row(image: &Image, anchors: Anchors) -> RecordBatch {
+    let mut table = table::Table::new(&[()]);
+    sweep_columns(&mut table, image);
+    for (name, sweep) in Anchors::COLUMNS.into_iter().zip(anchors.values()) {
+        table.column(name, |_| sweep as i64);
+    }
+    let lanes = image.samples.vls.iter().filter_map(|(vl, _)| 1i64.checked_shl((*vl).into()));
+    let vl_mask = lanes.fold(0, |mask, lane| mask | lane);
+    table
+        .column("vl_mask", |_| vl_mask)
+        .column("scoring", |_| image.scoring.to_string())
+        .column("catalog", |_| Catalog::of(&image.topology).to_string())
+        .finish()
+}
+
+fn parse(columns: &Columns<'_>, row: usize) -> Result<SweepRow> {
+    let count =
+        |name: &str| columns.get::<Int64Array>(name).map(|of| of.is_valid(row).then(|| of.value(row)));
+    let byte = |name: &str| columns.get::<UInt8Array>(name).map(|of| of.is_valid(row).then(|| of.value(row)));
+    let text =
+        |name: &str| columns.get::<StringArray>(name).map(|of| of.is_valid(row).then(|| of.value(row)));
+    let whole = |name: &str| count(name).map(|value| value.unwrap_or(0) as u64);
+    let mut managers = Vec::new();
+    for prefix in SubnetManager::PREFIXES {
+        let name = |column: &str| format!("{prefix}{column}");
+        let Some(guid) = text(&name("guid"))?.and_then(|guid| guid.parse().ok()) else { continue };
+        managers.push(SubnetManager {
+            guid,
+            lid: count(&name("lid"))?.map(|lid| Lid(lid as u32)),
+            port: byte(&name("port"))?.unwrap_or(0),
+            name: text(&name("name"))?.unwrap_or("").to_owned(),
+            priority: byte(&name("priority"))?,
+            state: text(&name("state"))?.map(|state| SmState::from_name(state).unwrap_or_default()),
+        });
+    }
+    let started = Timestamp::from_microsecond(columns.get::<TimestampMicrosecondArray>("ts")?.value(row));
+    let info = SweepInfo {
+        id: whole("sweep")?,
+        epoch: whole("epoch")?,
+        started: started.map_err(|error| columns.source.damaged(error))?,
+        duration_us: whole("duration_us")? as i64,
+        period_us: whole("period_us")? as i64,
+        mads_sent: whole("mads_sent")?,
+        mads_timed_out: whole("mads_timed_out")?,
+        smps_sent: whole("smps_sent")?,
+        peak_outstanding: whole("peak_outstanding")?,
+        manager_count: whole("sms")? as usize,
+        managers,
+    };
+    let [whole_topology, topology, readings] = Anchors::COLUMNS.map(whole);
+    Ok(SweepRow {
+        info,
+        scoring: text("scoring")?.unwrap_or("").parse().map_err(|error| columns.source.damaged(error))?,
+        anchors: Anchors { whole_topology: whole_topology?, topology: topology?, readings: readings? },
+        ports: whole("ports")? as usize,
+        vl_mask: whole("vl_mask")?,
+        catalog: text("catalog")?.unwrap_or("").to_owned(),
+    })
+}
+
+/// Hands over the committed sweeps of one day among `ids`, oldest first.
+pub(super) fn visit(layout: &Layout, date: Date, ids: Ids, mut each: impl FnMut(SweepRow)) -> Result<()> {
+    visit_parts(layout, Table::Sweeps, date, ids, |source, ids| {
+        for group in source.groups().filter(|&group| source.may_hold(group, "sweep", &ids)) {
+            let columns = source.batch(group)?;
+            for (row, &id) in columns.get::<Int64Array>("sweep")?.values().iter().enumerate() {
+                if ids.contains(&(id as u64)) {
+                    each(parse(&columns, row)?);
+                }
+            }
+        }
+        Ok(())
+    })
+}
+
+pub(super) fn find(layout: &Layout, date: Date, id: u64) -> Result<Option<SweepRow>> {
+    let mut found = None;
+    visit(layout, date, id..=id, |row| found = Some(row))?;
+    Ok(found)
+}
+
+/// The last sweep of one day that started at `time_us` or before. Damaged files are passed over.
+pub(super) fn last_by(layout: &Layout, date: Date, time_us: i64) -> Result<Option<u64>> {
+    let (mut parts, mut best) = (layout.parts(Table::Sweeps, date)?, None);
+    while !parts.is_empty() {
+        let middle = parts.len() / 2;
+        match Source::open(&parts[middle].path).and_then(|source| last_in(&source, time_us)) {
+            Ok(Some(id)) => {
+                best = Some(id);
+                parts.drain(..=middle);
+            }
+            Ok(None) => parts.truncate(middle),
+            Err(error) if error.is_gone() && !layout.parts(Table::Sweeps, date)?.contains(&parts[middle]) => {
+                return last_by(layout, date, time_us);
+            }
+            Err(error @ StoreError::Damaged { .. }) => {
+                tracing::warn!("{error}");
+                parts.remove(middle);
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(best)
+}
+
+fn last_in(source: &Source, time_us: i64) -> Result<Option<u64>> {
+    let begun = |&group: &usize| source.bounds(group, "ts").is_some_and(|(min, _)| min <= time_us);
+    let Some(group) = source.groups().rfind(begun) else { return Ok(None) };
+    source.check(group)?;
+    let (times, ids) = (source.cells(group, "ts")?, source.cells(group, "sweep")?);
+    let row = (0..source.rows(group)).rfind(|&row| times.get(row).is_some_and(|ts| ts <= time_us));
+    Ok(row.and_then(|row| ids.get(row)).map(|id| id as u64))
+}

@@ -1,0 +1,242 @@
+//! The API's threads and connections.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use axum::body::{Body, Bytes};
+use axum::http::{Request, Response};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::{Semaphore, oneshot};
+use tokio::task::AbortHandle;
+use tokio::time::{sleep, timeout};
+
+use super::connections::{ConnectionId, Connections};
+use super::routes::{self, Access, Hooks};
+use super::token::{self, Token};
+use super::{ApiError, Live, lock};
+
+/// A request's line and headers. None has a body.
+const REQUEST_BYTES: usize = 16 * 1024;
+/// Then a connection is asked to close, and as long again later it is cut, however slowly it reads.
+const CONNECTION_LIFE: Duration = Duration::from_secs(120);
+/// A connection has at least this long to send its request before a newer one displaces it.
+const GRACE: Duration = Duration::from_millis(20);
+/// The connections that wait in the kernel to be accepted.
+const BACKLOG: u32 = 4096;
+/// Queries give way to everything else in the agent.
+const NICENESS: i32 = 10;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub listen: SocketAddr,
+    /// By default `token` in systemd's state directory, or else in `~/.local/state/madsweep`.
+    pub token_file: Option<PathBuf>,
+    /// By default `read-token` beside the other, and only on an address beyond loopback.
+    pub read_token_file: Option<PathBuf>,
+    /// The size of each pool of connections without a token. Four times as many may be open in all.
+    pub connections: usize,
+    /// How long a client may take over a request, or leave an answer unread.
+    pub idle: Duration,
+}
+
+impl Settings {
+    pub fn new(listen: SocketAddr) -> Settings {
+        Settings {
+            listen,
+            token_file: None,
+            read_token_file: None,
+            connections: 128,
+            idle: Duration::from_secs(10),
+        }
+    }
+
+    fn access(&self) -> Result<Access, ApiError> {
+        let path = self.token_file.clone().or_else(token::default_path).ok_or_else(|| {
+            ApiError::failed("there is no home directory for the API's token; name a file with --token-file")
+        })?;
+        let loopback = self.listen.ip().to_canonical().is_loopback();
+        let read_path =
+            self.read_token_file.clone().or_else(|| (!loopback).then(|| path.with_file_name("read-token")));
+        let (full, read_only) =
+            (Token::provide(&path)?, read_path.as_deref().map(Token::provide).transpose()?);
+        if read_only.as_ref().is_some_and(|token| token.header() == full.header()) {
+            return Err(ApiError::failed(
+                "the read-only token is the same as the full one; give it a file of its own",
+            ));
+        }
+        tracing::info!("the API's token is in {}", path.display());
+        if let Some(path) = read_path {
+            tracing::info!("the API's read-only token is in {}", path.display());
+        }
+        Ok(Access { full, read_only, loopback })
+    }
+}
+
+/// Serves until it is dropped.
+pub struct Server {
+    address: SocketAddr,
+    running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+impl Server {
+    /// The threads inherit the caller's CPUs, so call this from one that is not pinned.
+    pub fn spawn(settings: Settings, live: Arc<Live>, hooks: Hooks) -> Result<Server, ApiError> {
+        let listen = settings.listen;
+        let cannot = |error: io::Error| {
+            ApiError::failed(format!(
+                "cannot listen on {listen}: {error}; choose another address with --listen"
+            ))
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .thread_name("api-query")
+            .on_thread_start(|| _ = rustix::process::nice(NICENESS))
+            .build()
+            .map_err(cannot)?;
+        let listener = runtime.block_on(async { bind(listen) }).map_err(cannot)?;
+        let address = listener.local_addr().map_err(cannot)?;
+        let access = settings.access()?;
+        let shared = Arc::new(Shared {
+            tokens: [&access.full].into_iter().chain(&access.read_only).cloned().collect(),
+            router: TowerToHyperService::new(routes::router(live, hooks, access)),
+            connections: Mutex::new(Connections::new(settings.connections)),
+        });
+        let (stop, stopped) = oneshot::channel();
+        let serve = move || {
+            runtime.spawn(accept(listener, shared, settings));
+            _ = runtime.block_on(stopped);
+            runtime.shutdown_timeout(Duration::from_secs(1));
+        };
+        let thread = std::thread::Builder::new().name("api".to_owned()).spawn(serve).map_err(cannot)?;
+        Ok(Server { address, running: Some((stop, thread)) })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.running.take() {
+            drop(stop);
+            _ = thread.join();
+        }
+    }
+}
+
+fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+struct Shared {
+    router: TowerToHyperService<Router>,
+    tokens: Vec<Token>,
+    connections: Mutex<Connections<CloseOnDrop>>,
+}
+
+/// A connection's task.
+struct CloseOnDrop(AbortHandle);
+
+impl Drop for CloseOnDrop {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+async fn accept(listener: TcpListener, shared: Arc<Shared>, settings: Settings) {
+    // The two pools cannot take all of these, so only clients with a token can make others wait.
+    let places = Arc::new(Semaphore::new(4 * settings.connections));
+    for id in 0.. {
+        let Ok(place) = Arc::clone(&places).acquire_owned().await else { return };
+        let (stream, peer) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                tracing::warn!("the API cannot accept a connection: {error}");
+                sleep(Duration::from_secs(1)).await;
+                continue;
+            }
+        };
+        let displaced_since = lock(&shared.connections).next_displaced_since();
+        if let Some(wait) = displaced_since.and_then(|since| GRACE.checked_sub(since.elapsed())) {
+            sleep(wait).await;
+        }
+        let theirs = Arc::clone(&shared);
+        // The runtime has one thread, so the task does not start before it is in the table.
+        let task = tokio::spawn(async move {
+            converse(stream, id, &theirs, settings.idle).await;
+            lock(&theirs.connections).closed(id);
+            drop(place);
+        });
+        lock(&shared.connections).opened(id, peer.ip(), CloseOnDrop(task.abort_handle()), Instant::now());
+        // Requests that have arrived are read before more connections are let in.
+        tokio::task::yield_now().await;
+    }
+}
+
+/// Whatever goes wrong here is the client's to report.
+async fn converse(stream: TcpStream, id: ConnectionId, shared: &Arc<Shared>, idle: Duration) {
+    _ = stream.set_nodelay(true);
+    _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, idle.as_millis() as u32);
+    let shared = Arc::clone(shared);
+    let service = service_fn(move |request| answer(request, id, Arc::clone(&shared)));
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(idle)
+        .max_buf_size(REQUEST_BYTES)
+        .serve_connection(TokioIo::new(stream), service);
+    let mut connection = std::pin::pin!(connection);
+    if timeout(CONNECTION_LIFE, connection.as_mut()).await.is_err() {
+        connection.as_mut().graceful_shutdown();
+        _ = timeout(CONNECTION_LIFE, connection).await;
+    }
+}
+
+async fn answer(
+    request: Request<Incoming>,
+    id: ConnectionId,
+    shared: Arc<Shared>,
+) -> Result<Response<Body>, axum::Error> {
+    let offered = token::offered(request.headers());
+    let has_token = offered.is_some_and(|offered| shared.tokens.iter().any(|token| token.is(offered)));
+    lock(&shared.connections).requested(id, has_token, Instant::now());
+    let response = shared.router.call(request).await.unwrap_or_else(|never: Infallible| match never {});
+    let (head, body) = response.into_parts();
+    // Every answer is in memory already, so this copies nothing.
+    let bytes = axum::body::to_bytes(body, usize::MAX).await?;
+    lock(&shared.connections).answered(id, bytes.len());
+    Ok(Response::from_parts(head, Bytes::from_owner(Unsent { bytes, id, shared }).into()))
+}
+
+/// An answer's body, which is dropped when its last byte has gone to the kernel.
+struct Unsent {
+    bytes: Bytes,
+    id: ConnectionId,
+    shared: Arc<Shared>,
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Drop for Unsent {
+    fn drop(&mut self) {
+        lock(&self.shared.connections).sent(self.id, self.bytes.len(), Instant::now());
+    }
+}
