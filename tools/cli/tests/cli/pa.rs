@@ -1,7 +1,7 @@
 //! `madsweep pa`, against a running agent and against its store.
 
-mod common;
-mod pa_agent;
+use crate::common;
+use crate::pa_agent;
 
 use std::process::Command;
 

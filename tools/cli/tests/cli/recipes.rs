@@ -1,6 +1,6 @@
 //! The recipes of `docs/data.md`, on a store of two fabrics.
 
-mod common;
+use crate::common;
 
 use std::process::{Command, Stdio};
 

@@ -1,6 +1,6 @@
 //! Sweeps through the kernel's own ib_umad, in a qemu guest.
 
-mod common;
+use crate::common;
 
 use common::dumped;
 use rig::Guest;

@@ -1,7 +1,5 @@
 //! Running the real binary.
 
-#![allow(dead_code, reason = "each test file uses only some of these")]
-
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Command, ExitStatus, Stdio};

@@ -1,6 +1,6 @@
 //! The store through the real binary's life: kills, signals, neighbours and a full disk.
 
-mod common;
+use crate::common;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};

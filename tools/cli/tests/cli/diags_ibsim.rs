@@ -1,6 +1,6 @@
 //! `smp`, `sa` and `pma` beside Debian's infiniband-diags, on ibsim and OpenSM.
 
-mod common;
+use crate::common;
 
 use std::process::Command;
 

@@ -1,6 +1,6 @@
 //! What `run` does before its first sweep.
 
-mod common;
+use crate::common;
 
 use std::fs;
 use std::net::TcpListener;

@@ -1,6 +1,6 @@
 //! `acm` on Debian's ibacm, and on a mock for what that cannot be made to do.
 
-mod common;
+use crate::common;
 
 use std::fs;
 use std::io::{Read, Write};
@@ -29,7 +29,7 @@ impl Ibacm {
     fn start(mode: &str) -> Ibacm {
         let directory = tempfile::tempdir().unwrap();
         let (stub, source) =
-            (directory.path().join("stub.so"), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/acm_stub.c"));
+            (directory.path().join("stub.so"), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/acm_stub.c"));
         output_of(Command::new("cc").args(["-shared", "-fPIC", source, "-o"]).arg(&stub));
         let options = format!(
             "log_file /run/ibacm.log\nlock_file /run/ibacm.pid\nserver_mode {mode}\nsupport_ips_in_addr_cfg 1\n\

@@ -1,6 +1,6 @@
 //! Two agents, `a` and `b`, on one simulated fabric.
 
-mod common;
+use crate::common;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -343,8 +343,13 @@ fn a_missed_probe_at_a_restart_does_not_decide_who_sweeps() {
 fn the_manuals_query_shows_two_sweepers() {
     let site = Site::new();
     hang_and_return(&site);
-    let query =
-        include_str!("../../../docs/standby.md").split("```sql").nth(1).unwrap().split(';').next().unwrap();
+    let query = include_str!("../../../../docs/standby.md")
+        .split("```sql")
+        .nth(1)
+        .unwrap()
+        .split(';')
+        .next()
+        .unwrap();
     let script = "import duckdb, sys; print(duckdb.sql(sys.argv[1]).fetchall())";
     let overlaps = format!(
         "WITH t AS ({query}) SELECT x.epoch, y.epoch FROM t x, t y WHERE x.since < y.since AND y.since < x.until"

@@ -1,7 +1,7 @@
 //! The API as any HTTP client sees it.
 
-mod common;
-mod pa_agent;
+use crate::common;
+use crate::pa_agent;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;

@@ -1,6 +1,6 @@
 //! The Debian package, unpacked and run as its unit would run it.
 
-mod common;
+use crate::common;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -14,7 +14,7 @@ use std::time::Duration;
 use common::{Running, madsweep, rows, succeeds};
 use rustix::process::Signal;
 
-const UNIT: &str = include_str!("../../../packaging/madsweep.service");
+const UNIT: &str = include_str!("../../../../packaging/madsweep.service");
 const NOBODY: u32 = 65534;
 
 fn settings(key: &str) -> impl Iterator<Item = &'static str> {

@@ -1,6 +1,6 @@
 //! `madsweep sim serve`, read by programs that we did not write.
 
-mod common;
+use crate::common;
 
 use std::collections::BTreeSet;
 use std::process::Command;

@@ -1,6 +1,6 @@
 //! Output that nobody reads.
 
-mod common;
+use crate::common;
 
 use std::io::PipeWriter;
 use std::process::Stdio;

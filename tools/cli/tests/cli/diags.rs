@@ -1,6 +1,6 @@
 //! `smp`, `sa` and `pma` on our own simulator: their rows, their resets, and their errors in words.
 
-mod common;
+use crate::common;
 
 use std::process::Command;
 

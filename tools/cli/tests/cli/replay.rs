@@ -1,6 +1,6 @@
 //! A real fabric's counters, replayed from ibdiagnet's snapshot.
 
-mod common;
+use crate::common;
 
 use std::path::Path;
 

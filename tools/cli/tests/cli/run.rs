@@ -1,6 +1,6 @@
 //! `run`, `discover`, `demo` and `doctor` on the built-in simulator, and what they say of bad input.
 
-mod common;
+use crate::common;
 
 use std::fs;
 
@@ -160,7 +160,8 @@ fn poll_is_chosen_where_the_kernel_refuses_a_ring() {
 fn the_readmes_query_reads_the_demos_store() {
     let dir = tempfile::tempdir().unwrap();
     succeeds(madsweep(["demo"]).current_dir(&dir));
-    let sql = include_str!("../../../README.md").split("```sql").nth(1).unwrap().split("```").next().unwrap();
+    let sql =
+        include_str!("../../../../README.md").split("```sql").nth(1).unwrap().split("```").next().unwrap();
     let program = "import sys, duckdb; print(duckdb.sql(sys.argv[1]).fetchall()[0])";
     let worst = succeeds(std::process::Command::new("python3").args(["-c", program, sql]).current_dir(&dir));
     assert!(worst.starts_with("('leaf-03-02', 11, "), "{worst}");

@@ -1,9 +1,8 @@
 //! `madsweep run --otlp`.
 
-mod common;
-#[path = "../../../exporters/metrics/tests/otlp_collector/mod.rs"]
-mod otlp_collector;
-mod otlp_rig;
+use crate::common;
+use crate::otlp_collector;
+use crate::otlp_rig;
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;

@@ -1,7 +1,7 @@
 //! The exported totals, as real time-series databases return them.
 
-mod common;
-mod otlp_rig;
+use crate::common;
+use crate::otlp_rig;
 
 use std::collections::{BTreeSet, HashMap};
 use std::net::SocketAddr;

@@ -1,6 +1,6 @@
 //! M_Keys, the SA's key and PM_Key, as a user gives and meets them.
 
-mod common;
+use crate::common;
 
 use std::fs;
 use std::process::Command;

@@ -1,7 +1,5 @@
 //! An agent on a small simulated fabric, with a store and the API.
 
-#![allow(dead_code, reason = "each test file uses only some of these")]
-
 use std::path::PathBuf;
 use std::process::Command;
 

@@ -1,7 +1,7 @@
 //! `madsweep top` in a real terminal. Its own module tests each screen.
 
-mod common;
-mod pa_agent;
+use crate::common;
+use crate::pa_agent;
 
 use std::process::Command;
 

@@ -1,7 +1,7 @@
 //! Every field that `smp`, `sa` and `pma` print, beside infiniband-diags, on a mock whose replies are seeded
 //! noise. ibsim's values are mostly 0, which would hide a field that is read from the wrong place.
 
-mod common;
+use crate::common;
 
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};

@@ -1,7 +1,6 @@
 //! The real binary on a simulated Omni-Path fabric: alone, beside Debian's tools, and through ib_umad.
 
-#[path = "../common/mod.rs"]
-mod common;
+use crate::common;
 
 use std::os::unix::net::UnixListener;
 use std::process::Command;
@@ -129,7 +128,7 @@ fn what_a_fabric_lacks_is_refused_with_the_reason() {
 /// Serves the scenario to Debian's tools, and gives a way to run them.
 fn serve_tools(lab: &Lab) -> impl Fn(&str) -> String {
     let (socket, preload) = (lab.0.path().join("socket"), lab.0.path().join("preload.so"));
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/omnipath/preload.c");
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/omnipath/preload.c");
     succeeds(Command::new("cc").args(["-shared", "-fPIC", "-Wall", "-Werror", source, "-o"]).arg(&preload));
     let listener = UnixListener::bind(&socket).unwrap();
     std::thread::spawn(move || {

@@ -1,7 +1,7 @@
 //! `madsweep diagnose`, and the routes that it and `top` use. The rig's tests score its findings.
 
-mod common;
-mod pa_agent;
+use crate::common;
+use crate::pa_agent;
 
 use std::process::Command;
 
@@ -27,7 +27,7 @@ fn kinds(findings: &[Value]) -> Vec<&str> {
 #[test]
 fn the_demos_fabric_has_each_kind_of_fault() {
     let settings = Settings { interval: 250 * MILLISECOND, ..Settings::default() };
-    let mut bench = Bench::with(include_str!("../../sim/src/scenario/demo.toml"), settings);
+    let mut bench = Bench::with(include_str!("../../../sim/src/scenario/demo.toml"), settings);
     // The flapping link is down for the first millisecond, which is all that a virtual discovery takes.
     bench.restart(Default::default());
     let store = TempStore::of(bench, 12);

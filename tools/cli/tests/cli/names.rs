@@ -1,6 +1,6 @@
 //! Names as sites have them: maps with bad lines, and white space that nobody sees.
 
-mod common;
+use crate::common;
 
 use std::fs;
 

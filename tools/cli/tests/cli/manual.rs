@@ -1,6 +1,6 @@
 //! The man pages, the completions and the manual.
 
-mod common;
+use crate::common;
 
 use std::fs;
 use std::process::Command;
@@ -29,7 +29,7 @@ fn every_command_has_a_man_page_completions_and_a_place_in_the_manual() {
             read(&format!("man/man1/madsweep-{command}-{inner}.1"));
         }
         assert!(scripts.iter().all(|script| script.contains(&command)), "{command}");
-        assert!(include_str!("../../../docs/commands.md").contains(&format!("`{command}")), "{command}");
+        assert!(include_str!("../../../../docs/commands.md").contains(&format!("`{command}")), "{command}");
     }
     assert!(read("man/man1/madsweep-run.1").contains(r"\-\-node\-name\-map"));
 

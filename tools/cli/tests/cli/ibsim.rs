@@ -1,6 +1,6 @@
 //! Discovery and sweeps under stock ibsim and OpenSM, held against infiniband-diags.
 
-mod common;
+use crate::common;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
