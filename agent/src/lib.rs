@@ -3,11 +3,11 @@
 //!
 //! The crate is internal to madsweep and changes without notice.
 
+pub mod discovery;
 pub mod engine;
 pub mod guid_file;
 pub mod keys;
 pub mod query;
-pub mod scout;
 pub mod service;
 pub mod standby;
 pub mod sweep;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use mad_codec::header::{Header, Status, class, method};
 use mad_codec::{Lid, Mad};
-use madsweep_agent::engine::{Engine, Failure, Lane, Limits, Manner};
+use madsweep_agent::engine::{Engine, Failure, Limits, QueuePair, SilenceRule};
 use madsweep_agent::transport::{Frame, LocalPort, Outbox};
 use madsweep_agent::{MILLISECOND, Nanos, SECOND};
 use proptest::prelude::*;
@@ -32,8 +32,8 @@ struct Run {
     smallest_window: usize,
 }
 
-fn lane(device: u32) -> Lane {
-    if device.is_multiple_of(5) { Lane::Smp } else { Lane::General }
+fn queue_pair(device: u32) -> QueuePair {
+    if device.is_multiple_of(5) { QueuePair::Smp } else { QueuePair::General }
 }
 
 impl Run {
@@ -54,25 +54,29 @@ impl Run {
     fn round(&mut self, devices: impl Iterator<Item = u32>, each: u8, weather: Weather) {
         let mut device_of = HashMap::new();
         for device in devices {
-            let target = self.engine.add_target(lane(device), Lid(device));
+            let target = self.engine.add_target(queue_pair(device), Lid(device));
             let mut left = each;
             while left > 0 {
                 let (more, tentative) = (self.random.u8(..left.min(3)), self.random.u8(..8) == 0);
-                let manner = if tentative { Manner::Tentative { attempts: 4 } } else { Manner::Normal };
-                self.engine.submit_run(target, self.submitted, more, manner);
+                let silence_rule =
+                    if tentative { SilenceRule::Tentative { attempts: 4 } } else { SilenceRule::Normal };
+                self.engine.submit_run(target, self.submitted, more, silence_rule);
                 device_of.extend((0..=more).map(|nth| (self.submitted + usize::from(nth), device)));
                 (self.submitted, left) = (self.submitted + usize::from(more) + 1, left - more - 1);
             }
         }
         let (limits, mut outbox) = (*self.engine.limits(), Outbox::new(1));
-        while self.engine.unfinished(Lane::General) + self.engine.unfinished(Lane::Smp) > 0 {
+        while self.engine.unfinished(QueuePair::General) + self.engine.unfinished(QueuePair::Smp) > 0 {
             self.engine.transmit(self.now, &mut outbox, |token, mad| {
-                let class =
-                    if lane(device_of[token]) == Lane::Smp { class::SMP_LID_ROUTED } else { class::PMA };
+                let class = if queue_pair(device_of[token]) == QueuePair::Smp {
+                    class::SMP_LID_ROUTED
+                } else {
+                    class::PMA
+                };
                 Header::request(class, method::GET, 0x12, *token as u32).encode(mad);
             });
-            assert!(self.engine.outstanding(Lane::General) <= limits.window);
-            assert!(self.engine.outstanding(Lane::Smp) <= limits.smp_window);
+            assert!(self.engine.outstanding(QueuePair::General) <= limits.window);
+            assert!(self.engine.outstanding(QueuePair::Smp) <= limits.smp_window);
             self.smallest_window = self.smallest_window.min(self.engine.window());
             outbox
                 .drain()
@@ -158,7 +162,7 @@ proptest! {
 }
 
 fn general(devices: std::ops::Range<u32>) -> impl Iterator<Item = u32> {
-    devices.filter(|&device| lane(device) == Lane::General)
+    devices.filter(|&device| queue_pair(device) == QueuePair::General)
 }
 
 #[test]

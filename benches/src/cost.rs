@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::sync::Arc;
 
-use agent::scout::Labels;
+use agent::discovery::Labels;
 use agent::sweep::{Link, Settings, Sweeper};
 use agent::transport::{Endpoint, Io};
 use model::Ledger;

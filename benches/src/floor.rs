@@ -1,8 +1,8 @@
 //! The least that any sweeper must do: a sweep's MADs through the same transport, with nothing decoded.
 
 use agent::SECOND;
+use agent::discovery::Labels;
 use agent::engine::Limits;
-use agent::scout::Labels;
 use agent::sweep::{Link, Settings, Sweeper};
 use agent::transport::{Endpoint, Io, Outbox, Queue, Transport};
 use mad_codec::header::{self, method};

@@ -11,13 +11,13 @@ use jiff::{SignedDuration, Timestamp};
 use model::{At, Image, SweepInfo};
 use store::{Reader, StoreError};
 
-use super::held::Held;
+use super::kept_image::KeptImage;
 use super::{ApiError, LiveSettings, Stored, lock};
 
 const COMMIT_WAIT: Duration = Duration::from_secs(10);
 
 pub(super) enum Found {
-    InMemory(Arc<Held>),
+    InMemory(Arc<KeptImage>),
     OnDisk(Box<(Stored, Image)>),
 }
 
@@ -33,7 +33,7 @@ impl Found {
 #[derive(Default)]
 struct Ring {
     /// Newest first.
-    images: VecDeque<Arc<Held>>,
+    images: VecDeque<Arc<KeptImage>>,
     /// The last sweep that left.
     evicted: Option<u64>,
 }
@@ -57,11 +57,11 @@ impl History {
         }
     }
 
-    pub fn newest(&self) -> Option<Arc<Held>> {
+    pub fn newest(&self) -> Option<Arc<KeptImage>> {
         lock(&self.ring).images.front().cloned()
     }
 
-    pub fn push(&self, held: Arc<Held>) {
+    pub fn push(&self, held: Arc<KeptImage>) {
         let mut ring = lock(&self.ring);
         ring.images.push_front(held);
         if ring.images.len() > self.capacity {
@@ -75,7 +75,7 @@ impl History {
         let (Some(newest), Some(oldest)) = (ring.images.front(), ring.images.back()) else {
             return Err(ApiError::not_ready());
         };
-        let is_wanted = |(back, held): &(u64, &Arc<Held>)| match at {
+        let is_wanted = |(back, held): &(u64, &Arc<KeptImage>)| match at {
             At::Sweep(id) => held.image.info.id == id,
             At::Time(time) => held.image.info.started <= time,
             _ => at == At::Back(*back),

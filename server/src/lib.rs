@@ -4,17 +4,17 @@
 mod client;
 mod connections;
 mod error;
-mod freezer;
-mod held;
 mod history;
+mod kept_image;
+mod leases;
 mod live;
-mod past;
 mod routes;
-mod saved;
 mod server;
+mod span;
 mod step;
-mod stored;
+mod store_source;
 mod token;
+mod totals;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -23,7 +23,7 @@ pub use error::ApiError;
 pub use live::{Live, LiveSettings};
 pub use routes::Hooks;
 pub use server::{Server, Settings};
-pub use stored::Stored;
+pub use store_source::Stored;
 
 const ARROW_STREAM: &str = "application/vnd.apache.arrow.stream";
 

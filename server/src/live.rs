@@ -13,12 +13,12 @@ use model::table::Table;
 use model::{At, Image, Readings, notes};
 use store::{Reader, StoreError, state_dir};
 
-use super::freezer::{DEFAULT_LEASE, Freezer, Hold};
-use super::held::Held;
 use super::history::{Found, History};
-use super::past::{self, Archive};
+use super::kept_image::KeptImage;
+use super::leases::{DEFAULT_LEASE, Lease, Leases};
+use super::span::{self, Archive};
 use super::step::step;
-use super::{ApiError, lock, saved, token};
+use super::{ApiError, lock, token, totals};
 
 /// The totals are saved with the readings that they reach to, so a crash loses nothing that the
 /// hardware still holds, and this can be long.
@@ -54,7 +54,7 @@ struct Account {
 
 pub struct Live {
     history: History,
-    freezer: Mutex<Freezer<Arc<Held>>>,
+    leases: Mutex<Leases<Arc<KeptImage>>>,
     account: Mutex<Account>,
     totals_file: Option<PathBuf>,
     /// When the last image came, and how long the next may take.
@@ -65,10 +65,10 @@ impl Live {
     /// Resumes the totals that are saved in the store. Open the store's writer first: its lock is theirs too.
     pub fn new(settings: LiveSettings) -> Result<Live, ApiError> {
         let totals_file = settings.store.as_ref().map(|dir| state_dir(dir, &settings.fabric).join("totals"));
-        let totals = totals_file.as_deref().map(saved::load).transpose()?.unwrap_or_default();
+        let totals = totals_file.as_deref().map(totals::load).transpose()?.unwrap_or_default();
         Ok(Live {
             history: History::new(&settings),
-            freezer: Mutex::new(Freezer::new()),
+            leases: Mutex::new(Leases::new()),
             account: Mutex::new(Account { totals, image: None, saved_at: None }),
             totals_file,
             pulse: Mutex::new(None),
@@ -78,13 +78,13 @@ impl Live {
     /// Takes a sweep's image. This can wait for a query or for the disk, so it is not for the sweep's thread.
     pub fn push(&self, image: Arc<Image>) {
         let (now, period) = (Instant::now(), image.info.period_us.max(image.info.duration_us));
-        let held = Arc::new(Held::new(&image, &image.readings, self.history.newest().as_deref()));
+        let held = Arc::new(KeptImage::new(&image, &image.readings, self.history.newest().as_deref()));
         let mut account = lock(&self.account);
         account.totals.add(&image);
         account.image = Some(Arc::clone(&held.image));
         self.history.push(held);
         *lock(&self.pulse) = Some((now, Duration::from_micros(period.unsigned_abs()) * 3 + GRACE));
-        lock(&self.freezer).expire(now);
+        lock(&self.leases).expire(now);
         if account.saved_at.is_none_or(|at| now > at + SAVE_EVERY) {
             self.write(&mut account).unwrap_or_else(|error| tracing::warn!("{error}"));
         }
@@ -97,7 +97,7 @@ impl Live {
 
     fn write(&self, account: &mut Account) -> Result<(), ApiError> {
         account.saved_at = Some(Instant::now());
-        self.totals_file.as_ref().map_or(Ok(()), |file| saved::save(file, &account.totals))
+        self.totals_file.as_ref().map_or(Ok(()), |file| totals::save(file, &account.totals))
     }
 
     /// True, once, when a query is waiting for sweeps that have left memory and that the store has not
@@ -118,7 +118,7 @@ impl Live {
     }
 
     fn find(&self, at: At) -> Result<Found, ApiError> {
-        let frozen = lock(&self.freezer).find(|hold| at == At::Sweep(hold.sweep));
+        let frozen = lock(&self.leases).find(|hold| at == At::Sweep(hold.sweep));
         frozen.map_or_else(|| self.history.find(at), |held| Ok(Found::InMemory(held)))
     }
 
@@ -126,10 +126,10 @@ impl Live {
     fn pick(&self, pick: Pick) -> Result<(Found, Vec<String>), ApiError> {
         let mut notes = Vec::new();
         let mut found = match pick.from {
-            Origin::Frozen(id) => Found::InMemory(lock(&self.freezer).renew(id, Instant::now())?.image),
+            Origin::Frozen(id) => Found::InMemory(lock(&self.leases).renew(id, Instant::now())?.image),
             Origin::At(at) => {
                 let found = self.find(at)?;
-                notes.extend(past::staleness(at, found.info()));
+                notes.extend(span::staleness(at, found.info()));
                 found
             }
         };
@@ -142,7 +142,7 @@ impl Live {
     }
 
     pub(super) fn call(&self, call: &Call) -> Result<RecordBatch, ApiError> {
-        let renew = |id: FreezeId| lock(&self.freezer).renew(id, Instant::now());
+        let renew = |id: FreezeId| lock(&self.leases).renew(id, Instant::now());
         match *call {
             Call::Ask(ref request, _) if request.mode() == Some(Mode::Totals) => {
                 let account = lock(&self.account);
@@ -165,19 +165,19 @@ impl Live {
                 let (found, notes) = self.pick(pick)?;
                 let held = whole(found)?;
                 let lease = lease.map_or(DEFAULT_LEASE, |lease| lease.unsigned_abs());
-                let hold = lock(&self.freezer).hold(id, held.image.info.id, held, lease, Instant::now())?;
+                let hold = lock(&self.leases).hold(id, held.image.info.id, held, lease, Instant::now())?;
                 Ok(notes::add(receipt(id, &hold), notes))
             }
             Call::Renew(id) => Ok(receipt(id, &renew(id)?)),
-            Call::Release(id) => Ok(receipt(id, &lock(&self.freezer).release(id, Instant::now())?)),
+            Call::Release(id) => Ok(receipt(id, &lock(&self.leases).release(id, Instant::now())?)),
             Call::Move(id, pick) => {
                 renew(id)?;
                 let (found, notes) = self.pick(pick)?;
                 let held = whole(found)?;
                 // The hold may have been released while the image was read.
-                let (mut freezer, now) = (lock(&self.freezer), Instant::now());
-                let lease = freezer.renew(id, now)?.lease;
-                let hold = freezer.hold(id, held.image.info.id, held, lease, now)?;
+                let (mut leases, now) = (lock(&self.leases), Instant::now());
+                let lease = leases.renew(id, now)?.lease;
+                let hold = leases.hold(id, held.image.info.id, held, lease, now)?;
                 Ok(notes::add(receipt(id, &hold), notes))
             }
         }
@@ -218,7 +218,7 @@ impl Archive for Live {
 }
 
 /// An image with all that any query needs, so that it can outlive the store's files.
-fn whole(found: Found) -> Result<Arc<Held>, ApiError> {
+fn whole(found: Found) -> Result<Arc<KeptImage>, ApiError> {
     let (stored, image) = match found {
         Found::InMemory(held) => return Ok(held),
         Found::OnDisk(found) => *found,
@@ -227,10 +227,10 @@ fn whole(found: Found) -> Result<Arc<Held>, ApiError> {
         Err(StoreError::NoReadings(_)) => Readings::default(),
         readings => readings?,
     };
-    Ok(Arc::new(Held::new(&image, &readings, None)))
+    Ok(Arc::new(KeptImage::new(&image, &readings, None)))
 }
 
-fn receipt(id: FreezeId, hold: &Hold<Arc<Held>>) -> RecordBatch {
+fn receipt(id: FreezeId, hold: &Lease<Arc<KeptImage>>) -> RecordBatch {
     Table::new(&[()])
         .column("frozen", |_| id.to_string())
         .column("sweep", |_| hold.sweep as i64)

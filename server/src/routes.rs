@@ -18,7 +18,7 @@ use axum::routing::get;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::token::{self, Token};
-use super::{ARROW_STREAM, ApiError, Live, past};
+use super::{ARROW_STREAM, ApiError, Live, span};
 
 const JSON: &str = "application/json";
 /// An answer has one such header for each of its notes.
@@ -233,7 +233,7 @@ async fn survey(
     let asked = Asked::of(&uri, &headers)?;
     let survey = Survey::parse(query_name(&uri), &asked.parameters)?;
     let places = if matches!(survey, Survey::Diagnose(..)) { &shared.diagnoses } else { &shared.queries };
-    asked.answer(&shared, places, move |live| past::answer(live, &survey)).await
+    asked.answer(&shared, places, move |live| span::answer(live, &survey)).await
 }
 
 fn stream(batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {

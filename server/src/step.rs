@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use model::{At, SweepInfo};
 
 use super::ApiError;
-use super::past::Archive;
+use super::span::Archive;
 
 /// How much more history each search takes in than the one before.
 const WIDENING: i32 = 16;

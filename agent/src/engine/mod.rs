@@ -42,7 +42,7 @@ impl Token for usize {
 
 /// SMPs have no flow control and compete with the subnet manager, so they are limited apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lane {
+pub enum QueuePair {
     Smp,
     /// PMA and SA requests, whose replies share the port's QP1 receive queue.
     General,
@@ -56,7 +56,7 @@ pub struct Limits {
     pub per_target: u8,
     pub timeout: Nanos,
     pub attempts: u8,
-    /// MADs a second, over both lanes.
+    /// MADs a second, over both queue pairs.
     pub max_rate: Option<u32>,
 }
 
@@ -86,7 +86,7 @@ impl Default for Limits {
 
 /// What silence after a request means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Manner {
+pub enum SilenceRule {
     /// Loss or a dead target. A target that stays silent fails all that waits for it.
     Normal,
     /// Perhaps only that the attribute, or the node beyond, is not there.
@@ -111,7 +111,7 @@ pub struct Tally {
 struct Flight<T> {
     request: Request<T>,
     target: Target,
-    lane: Lane,
+    queue_pair: QueuePair,
     state: State,
     /// While it backs off, when it may go again.
     sent_at: Nanos,
@@ -142,7 +142,7 @@ pub struct Engine<T> {
     port: LocalPort,
     schedule: Schedule<T>,
     slots: Vec<Slot<T>>,
-    /// By lane. The general lane has the first slots, and reuses the latest freed.
+    /// By queue pair. The general queue pair has the first slots, and reuses the latest freed.
     free: [Vec<u16>; 2],
     window: Window,
     pace: Option<Pace>,
@@ -190,9 +190,9 @@ impl<T: Token> Engine<T> {
         self.port = port;
     }
 
-    /// Adds a device to send to: its SMA or its general services, by `lane`.
-    pub fn add_target(&mut self, lane: Lane, lid: Lid) -> Target {
-        self.schedule.add(lane, lid)
+    /// Adds a device to send to: its SMA or its general services, by `queue pair`.
+    pub fn add_target(&mut self, queue_pair: QueuePair, lid: Lid) -> Target {
+        self.schedule.add(queue_pair, lid)
     }
 
     /// Points a target at its present LID. A new LID starts with a clean record.
@@ -200,16 +200,16 @@ impl<T: Token> Engine<T> {
         self.schedule.set_lid(target, lid);
     }
 
-    pub fn submit(&mut self, target: Target, token: T, manner: Manner) {
-        self.submit_run(target, token, 0, manner);
+    pub fn submit(&mut self, target: Target, token: T, silence_rule: SilenceRule) {
+        self.submit_run(target, token, 0, silence_rule);
     }
 
     /// Submits `token` and `more` that follow it, for the cost of one.
     #[inline]
-    pub fn submit_run(&mut self, target: Target, token: T, more: u8, manner: Manner) {
-        let (tentative, attempts_left) = match manner {
-            Manner::Normal => (false, self.limits.attempts),
-            Manner::Tentative { attempts } => (true, attempts.min(self.limits.attempts)),
+    pub fn submit_run(&mut self, target: Target, token: T, more: u8, silence_rule: SilenceRule) {
+        let (tentative, attempts_left) = match silence_rule {
+            SilenceRule::Normal => (false, self.limits.attempts),
+            SilenceRule::Tentative { attempts } => (true, attempts.min(self.limits.attempts)),
         };
         self.schedule.push(
             target,
@@ -218,58 +218,58 @@ impl<T: Token> Engine<T> {
         );
     }
 
-    /// Whether more targets with work would keep `lane` fuller.
-    pub fn wants_targets(&self, lane: Lane) -> bool {
-        self.schedule.idle_targets(lane) < self.room(lane)
+    /// Whether more targets with work would keep `queue pair` fuller.
+    pub fn wants_targets(&self, queue_pair: QueuePair) -> bool {
+        self.schedule.idle_targets(queue_pair) < self.room(queue_pair)
     }
 
-    /// The requests of `lane` that have not ended.
-    pub fn unfinished(&self, lane: Lane) -> usize {
-        self.schedule.queued(lane) + self.outstanding(lane)
+    /// The requests of `queue pair` that have not ended.
+    pub fn unfinished(&self, queue_pair: QueuePair) -> usize {
+        self.schedule.queued(queue_pair) + self.outstanding(queue_pair)
     }
 
-    pub fn outstanding(&self, lane: Lane) -> usize {
-        let slots = if lane == Lane::Smp { self.limits.smp_window } else { self.limits.window };
-        slots - self.free[lane as usize].len()
+    pub fn outstanding(&self, queue_pair: QueuePair) -> usize {
+        let slots = if queue_pair == QueuePair::Smp { self.limits.smp_window } else { self.limits.window };
+        slots - self.free[queue_pair as usize].len()
     }
 
-    /// The general lane's window, as loss has left it.
+    /// The general queue pair's window, as loss has left it.
     pub fn window(&self) -> usize {
         self.window.size()
     }
 
-    fn room(&self, lane: Lane) -> usize {
-        match lane {
-            Lane::Smp => self.free[lane as usize].len(),
-            Lane::General => self.window.size().saturating_sub(self.outstanding(lane)),
+    fn room(&self, queue_pair: QueuePair) -> usize {
+        match queue_pair {
+            QueuePair::Smp => self.free[queue_pair as usize].len(),
+            QueuePair::General => self.window.size().saturating_sub(self.outstanding(queue_pair)),
         }
     }
 
     /// Puts all that may leave now into `outbox`. `encode` writes a request into a zeroed MAD.
     #[inline]
     pub fn transmit(&mut self, now: Nanos, outbox: &mut Outbox, mut encode: impl FnMut(&T, &mut Mad)) {
-        self.transmit_lane(Lane::Smp, now, outbox, &mut encode);
-        self.transmit_lane(Lane::General, now, outbox, &mut encode);
-        self.peak_outstanding = self.peak_outstanding.max(self.outstanding(Lane::General));
+        self.transmit_lane(QueuePair::Smp, now, outbox, &mut encode);
+        self.transmit_lane(QueuePair::General, now, outbox, &mut encode);
+        self.peak_outstanding = self.peak_outstanding.max(self.outstanding(QueuePair::General));
     }
 
     #[inline(always)]
     fn transmit_lane(
         &mut self,
-        lane: Lane,
+        queue_pair: QueuePair,
         now: Nanos,
         outbox: &mut Outbox,
         encode: &mut impl FnMut(&T, &mut Mad),
     ) {
         let allowed = self.pace.as_ref().map_or(usize::MAX, |pace| pace.available(now));
         let mut sent = 0;
-        for _ in 0..self.room(lane).min(allowed) {
-            let Some((target, request)) = self.schedule.pop(lane) else { break };
-            self.launch(now, lane, target, request, outbox, encode);
+        for _ in 0..self.room(queue_pair).min(allowed) {
+            let Some((target, request)) = self.schedule.pop(queue_pair) else { break };
+            self.launch(now, queue_pair, target, request, outbox, encode);
             sent += 1;
         }
         if sent > 0 {
-            self.tallies[lane as usize].sent += sent as u64;
+            self.tallies[queue_pair as usize].sent += sent as u64;
             self.pace.iter_mut().for_each(|pace| pace.spend(now, sent));
             self.next_check = self.next_check.min(now + self.haste());
         }
@@ -279,18 +279,18 @@ impl<T: Token> Engine<T> {
     fn launch(
         &mut self,
         now: Nanos,
-        lane: Lane,
+        queue_pair: QueuePair,
         target: Target,
         request: Request<T>,
         outbox: &mut Outbox,
         encode: &mut impl FnMut(&T, &mut Mad),
     ) {
-        let index = usize::from(self.free[lane as usize].pop().expect("there is room"));
+        let index = usize::from(self.free[queue_pair as usize].pop().expect("there is room"));
         let peer = self.schedule.peer(target);
         let doubtful = peer.misses > 0 || request.tentative;
-        let (queue, address) = match lane {
-            Lane::Smp => (Queue::SMP, Address::smi(peer.lid, self.port.management_pkey)),
-            Lane::General => (
+        let (queue, address) = match queue_pair {
+            QueuePair::Smp => (Queue::SMP, Address::smi(peer.lid, self.port.management_pkey)),
+            QueuePair::General => (
                 if doubtful { Queue::DOUBTFUL } else { Queue::general(index) },
                 peer.redirect.unwrap_or(Address::gsi(peer.lid, self.port.management_pkey)),
             ),
@@ -303,8 +303,8 @@ impl<T: Token> Engine<T> {
         slot.flight = Some(Flight {
             request,
             target,
-            lane,
-            state: if peer.prompt && !request.retry && lane == Lane::General {
+            queue_pair,
+            state: if peer.prompt && !request.retry && queue_pair == QueuePair::General {
                 State::Hasty
             } else {
                 State::Waiting
@@ -313,7 +313,7 @@ impl<T: Token> Engine<T> {
             lid: address.lid,
             class: mad[1],
             attribute: u16::from_be_bytes([mad[16], mad[17]]),
-            round: (lane == Lane::General && !doubtful).then(|| self.window.sent(now)),
+            round: (queue_pair == QueuePair::General && !doubtful).then(|| self.window.sent(now)),
         });
     }
 
@@ -400,15 +400,15 @@ impl<T: Token> Engine<T> {
     #[inline(always)]
     fn release(&mut self, index: usize) -> Flight<T> {
         let flight = self.slots[index].flight.take().expect("the slot is in use");
-        self.free[flight.lane as usize].push(index as u16);
+        self.free[flight.queue_pair as usize].push(index as u16);
         self.schedule.returned(flight.target);
         flight
     }
 
     #[cold]
     fn time_out(&mut self, now: Nanos, index: usize) {
-        let Flight { mut request, target, lane, sent_at, round, .. } = self.release(index);
-        self.tallies[lane as usize].timed_out += 1;
+        let Flight { mut request, target, queue_pair, sent_at, round, .. } = self.release(index);
+        self.tallies[queue_pair as usize].timed_out += 1;
         match round {
             Some(round) if self.schedule.is_alive(target) => self.window.lost(now, round),
             // It may be dead, which says nothing about the load.
@@ -456,11 +456,14 @@ impl<T: Token> Engine<T> {
         self.next_check = next.max(now + MILLISECOND);
     }
 
-    /// Fails all that is queued in `lane`, and retries nothing that is out.
-    pub fn abandon(&mut self, lane: Lane) {
-        self.schedule.drain_lane(lane, |token| self.failures.push_back((token, Failure::Silence)));
-        for flight in
-            self.slots.iter_mut().filter_map(|slot| slot.flight.as_mut()).filter(|flight| flight.lane == lane)
+    /// Fails all that is queued in `queue pair`, and retries nothing that is out.
+    pub fn abandon(&mut self, queue_pair: QueuePair) {
+        self.schedule.drain_lane(queue_pair, |token| self.failures.push_back((token, Failure::Silence)));
+        for flight in self
+            .slots
+            .iter_mut()
+            .filter_map(|slot| slot.flight.as_mut())
+            .filter(|flight| flight.queue_pair == queue_pair)
         {
             (flight.request.attempts_left, flight.request.deferrals) = (1, MAX_DEFERRALS);
         }
@@ -471,9 +474,9 @@ impl<T: Token> Engine<T> {
         self.schedule.forget_answers(now);
     }
 
-    /// Fails all that is queued in `lane` for targets that have timed out and are not known to be alive.
-    pub fn abandon_silent(&mut self, lane: Lane) {
-        self.schedule.drain_silent(lane, |token| self.failures.push_back((token, Failure::Silence)));
+    /// Fails all that is queued in `queue pair` for targets that have timed out and are not known to be alive.
+    pub fn abandon_silent(&mut self, queue_pair: QueuePair) {
+        self.schedule.drain_silent(queue_pair, |token| self.failures.push_back((token, Failure::Silence)));
     }
 
     /// The next request that has ended without an answer.
@@ -483,15 +486,15 @@ impl<T: Token> Engine<T> {
 
     /// When to call [`Engine::expire`] and [`Engine::transmit`] again if no frame comes first.
     pub fn wake_at(&self) -> Nanos {
-        let held_back = [Lane::Smp, Lane::General]
+        let held_back = [QueuePair::Smp, QueuePair::General]
             .into_iter()
-            .any(|lane| self.room(lane) > 0 && self.schedule.ready(lane));
+            .any(|queue_pair| self.room(queue_pair) > 0 && self.schedule.ready(queue_pair));
         self.next_check.min(self.pace.as_ref().filter(|_| held_back).map_or(Nanos::MAX, Pace::next_at))
     }
 
-    /// What `lane` has done since the engine was made.
-    pub fn tally(&self, lane: Lane) -> Tally {
-        self.tallies[lane as usize]
+    /// What `queue pair` has done since the engine was made.
+    pub fn tally(&self, queue_pair: QueuePair) -> Tally {
+        self.tallies[queue_pair as usize]
     }
 
     /// The most general requests that were out at once since the last call.

@@ -11,7 +11,7 @@ use std::collections::VecDeque;
 use mad_codec::Lid;
 use mad_codec::umad::Address;
 
-use super::{Lane, Token};
+use super::{QueuePair, Token};
 use crate::Nanos;
 
 /// A device that requests go to.
@@ -50,7 +50,7 @@ pub(super) struct Peer {
     pub misses: u8,
     /// Its last reply came quickly.
     pub prompt: bool,
-    lane: Lane,
+    queue_pair: QueuePair,
     outstanding: u8,
     /// Whether each tier's list holds it. An entry may be stale, and is checked when taken.
     listed: [bool; 3],
@@ -83,9 +83,9 @@ pub(super) struct Schedule<T> {
     /// The targets' queues and the free list, linked through one slab.
     runs: Vec<Run<T>>,
     free: u32,
-    /// By lane, then tier.
+    /// By queue pair, then tier.
     lists: [[VecDeque<Target>; 3]; 2],
-    /// By lane, the front of the idle tier's list, from the last to be answered.
+    /// By queue pair, the front of the idle tier's list, from the last to be answered.
     just_answered: [Vec<Target>; 2],
     queued: [usize; 2],
     /// A target that has answered after this is taken to be alive.
@@ -109,13 +109,13 @@ impl<T: Token> Schedule<T> {
         }
     }
 
-    pub fn add(&mut self, lane: Lane, lid: Lid) -> Target {
+    pub fn add(&mut self, queue_pair: QueuePair, lid: Lid) -> Target {
         self.peers.push(Peer {
             lid,
             redirect: None,
             misses: 0,
             prompt: false,
-            lane,
+            queue_pair,
             outstanding: 0,
             listed: [false; 3],
             timeout_score: 0,
@@ -145,17 +145,19 @@ impl<T: Token> Schedule<T> {
         self.peers[target.0 as usize].redirect = address;
     }
 
-    pub fn queued(&self, lane: Lane) -> usize {
-        self.queued[lane as usize]
+    pub fn queued(&self, queue_pair: QueuePair) -> usize {
+        self.queued[queue_pair as usize]
     }
 
-    pub fn idle_targets(&self, lane: Lane) -> usize {
-        self.lists[lane as usize][Tier::Idle as usize].len() + self.just_answered[lane as usize].len()
+    pub fn idle_targets(&self, queue_pair: QueuePair) -> usize {
+        self.lists[queue_pair as usize][Tier::Idle as usize].len()
+            + self.just_answered[queue_pair as usize].len()
     }
 
     /// Whether [`Schedule::pop`] may have something.
-    pub fn ready(&self, lane: Lane) -> bool {
-        self.idle_targets(lane) > 0 || self.lists[lane as usize].iter().any(|list| !list.is_empty())
+    pub fn ready(&self, queue_pair: QueuePair) -> bool {
+        self.idle_targets(queue_pair) > 0
+            || self.lists[queue_pair as usize].iter().any(|list| !list.is_empty())
     }
 
     /// Queues `request` and `more` of its successors.
@@ -170,7 +172,7 @@ impl<T: Token> Schedule<T> {
             }
         };
         let peer = &mut self.peers[target.0 as usize];
-        self.queued[peer.lane as usize] += 1 + usize::from(more);
+        self.queued[peer.queue_pair as usize] += 1 + usize::from(more);
         let tail = std::mem::replace(&mut peer.tail, at);
         if peer.head == END {
             peer.head = at;
@@ -189,25 +191,25 @@ impl<T: Token> Schedule<T> {
         };
         peer.listed[tier as usize] = true;
         match tier {
-            Tier::Idle if first => self.just_answered[peer.lane as usize].push(target),
+            Tier::Idle if first => self.just_answered[peer.queue_pair as usize].push(target),
             Tier::Silent if peer.answered_at > self.alive_since => {
-                self.lists[peer.lane as usize][tier as usize].push_front(target)
+                self.lists[peer.queue_pair as usize][tier as usize].push_front(target)
             }
-            _ => self.lists[peer.lane as usize][tier as usize].push_back(target),
+            _ => self.lists[peer.queue_pair as usize][tier as usize].push_back(target),
         }
     }
 
     #[inline(always)]
-    fn unlist(&mut self, lane: Lane, tier: Tier) -> Option<Target> {
-        let first = if tier == Tier::Idle { self.just_answered[lane as usize].pop() } else { None };
-        first.or_else(|| self.lists[lane as usize][tier as usize].pop_front())
+    fn unlist(&mut self, queue_pair: QueuePair, tier: Tier) -> Option<Target> {
+        let first = if tier == Tier::Idle { self.just_answered[queue_pair as usize].pop() } else { None };
+        first.or_else(|| self.lists[queue_pair as usize][tier as usize].pop_front())
     }
 
     /// The next request to send, which counts as outstanding from here.
     #[inline(always)]
-    pub fn pop(&mut self, lane: Lane) -> Option<(Target, Request<T>)> {
+    pub fn pop(&mut self, queue_pair: QueuePair) -> Option<(Target, Request<T>)> {
         for tier in [Tier::Idle, Tier::Working, Tier::Silent] {
-            while let Some(target) = self.unlist(lane, tier) {
+            while let Some(target) = self.unlist(queue_pair, tier) {
                 let peer = &mut self.peers[target.0 as usize];
                 peer.listed[tier as usize] = false;
                 if peer.tier(self.per_target) == Some(tier) {
@@ -233,7 +235,7 @@ impl<T: Token> Schedule<T> {
             let at = std::mem::replace(&mut peer.head, run.next);
             run.next = std::mem::replace(&mut self.free, at);
         }
-        self.queued[peer.lane as usize] -= 1;
+        self.queued[peer.queue_pair as usize] -= 1;
         Some(request)
     }
 
@@ -298,19 +300,22 @@ impl<T: Token> Schedule<T> {
     }
 
     /// Drains the targets that have let a request time out and have shown no sign of life.
-    pub fn drain_silent(&mut self, lane: Lane, mut each: impl FnMut(T)) {
+    pub fn drain_silent(&mut self, queue_pair: QueuePair, mut each: impl FnMut(T)) {
         for target in (0..self.peers.len() as u32).map(Target) {
             let peer = self.peer(target);
             let Some(next) = self.runs.get(peer.head as usize) else { continue };
-            if peer.lane == lane && (peer.misses > 0 || next.request.retry) && !self.is_alive(target) {
+            if peer.queue_pair == queue_pair
+                && (peer.misses > 0 || next.request.retry)
+                && !self.is_alive(target)
+            {
                 self.drain(target, &mut each);
             }
         }
     }
 
-    pub fn drain_lane(&mut self, lane: Lane, mut each: impl FnMut(T)) {
+    pub fn drain_lane(&mut self, queue_pair: QueuePair, mut each: impl FnMut(T)) {
         for target in (0..self.peers.len() as u32).map(Target) {
-            if self.queued(lane) > 0 && self.peer(target).lane == lane {
+            if self.queued(queue_pair) > 0 && self.peer(target).queue_pair == queue_pair {
                 self.drain(target, &mut each);
             }
         }

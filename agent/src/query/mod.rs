@@ -12,7 +12,7 @@ use mad_codec::{Guid, Lid, MAD_BYTES, Mad, opa, pma};
 
 pub use error::{Error, Peer};
 
-use crate::engine::{Engine, Failure, Lane, Limits, Manner, Target};
+use crate::engine::{Engine, Failure, Limits, QueuePair, SilenceRule, Target};
 use crate::keys::{Keys, Recipient};
 use crate::transport::{Outbox, Standing, Transport};
 use crate::{Nanos, SECOND};
@@ -27,7 +27,7 @@ struct Asker {
     engine: Engine<usize>,
     outbox: Outbox,
     /// Kept from batch to batch, as a target remembers where it was redirected to.
-    targets: Vec<((Lane, Lid), Target)>,
+    targets: Vec<((QueuePair, Lid), Target)>,
 }
 
 impl Asker {
@@ -36,7 +36,7 @@ impl Asker {
         Asker { engine, outbox: Outbox::new(transport.queues()), targets: Vec::new() }
     }
 
-    fn target(&mut self, lane: Lane, lid: Lid) -> Target {
+    fn target(&mut self, lane: QueuePair, lid: Lid) -> Target {
         let known = self.targets.iter().find(|(key, _)| *key == (lane, lid)).map(|&(_, target)| target);
         known.unwrap_or_else(|| self.targets.push_mut(((lane, lid), self.engine.add_target(lane, lid))).1)
     }
@@ -49,12 +49,12 @@ impl Asker {
         requests: &[Mad],
     ) -> Result<Vec<Vec<u8>>, Error> {
         let (lane, lid, sl) = match peer {
-            Peer::Sma(route) => (Lane::Smp, route.lid(), 0),
-            Peer::Pma(to) | Peer::Sa(to) => (Lane::General, to.lid, to.sl),
+            Peer::Sma(route) => (QueuePair::Smp, route.lid(), 0),
+            Peer::Pma(to) | Peer::Sa(to) => (QueuePair::General, to.lid, to.sl),
         };
         let target = self.target(lane, lid);
         let Asker { engine, outbox, .. } = self;
-        (0..requests.len()).for_each(|index| engine.submit(target, index, Manner::Normal));
+        (0..requests.len()).for_each(|index| engine.submit(target, index, SilenceRule::Normal));
         let (mut replies, mut first_failure) = (vec![Vec::new(); requests.len()], None);
         while engine.unfinished(lane) > 0 {
             engine.transmit(transport.now(), outbox, |&index, mad| *mad = requests[index]);

@@ -1,8 +1,8 @@
 //! The agent: one pinned thread that sweeps, and the threads that take its images.
 
-mod chore;
 mod feed;
 pub(crate) mod outputs;
+mod periodic;
 pub(crate) mod port;
 mod report;
 pub(crate) mod storing;
@@ -20,8 +20,8 @@ use rustix::thread::{sched_getaffinity, sched_setaffinity};
 use sd_notify::NotifyState;
 use store::{Policy, StoreError};
 
+use crate::discovery::Labels;
 use crate::query::acm;
-use crate::scout::Labels;
 pub use crate::standby::StandbyOf;
 use crate::standby::{PeerWatch, Role};
 use crate::sweep::{self, Halt};

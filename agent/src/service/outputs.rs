@@ -9,8 +9,8 @@ use metrics::{Metrics, PortSeries};
 use model::Image;
 use store::{Resume, Writer};
 
-use super::chore::Chore;
 use super::feed::{Consumer, Feed};
+use super::periodic::PeriodicTask;
 use super::storing::{Store, upkeep};
 use super::worker::Worker;
 use super::{Config, Error};
@@ -68,7 +68,7 @@ pub(crate) struct Outputs<'a> {
     /// The images that feeds which have since been closed had dropped.
     dropped_earlier: u64,
     feeds: Vec<Feed>,
-    chores: Vec<Chore>,
+    tasks: Vec<PeriodicTask>,
     _server: Option<Server>,
 }
 
@@ -85,8 +85,8 @@ impl<'a> Outputs<'a> {
             }
         };
         let store = writer.map(|writer| Store::new(config, writer, Arc::clone(&metrics), served.clone()));
-        let (feeds, chores) = Default::default();
-        Ok((Outputs { config, store, served, metrics, dropped_earlier: 0, feeds, chores, _server }, resume))
+        let (feeds, tasks) = Default::default();
+        Ok((Outputs { config, store, served, metrics, dropped_earlier: 0, feeds, tasks, _server }, resume))
     }
 
     pub fn replica(&self) -> Option<Arc<Replica>> {
@@ -108,7 +108,7 @@ impl<'a> Outputs<'a> {
     pub fn start(&mut self, cpu: usize) -> Result<(), Error> {
         if let Some(store) = self.store.clone() {
             self.feed("store", store)?;
-            self.chores.push(upkeep::spawn(self.config, cpu)?);
+            self.tasks.push(upkeep::spawn(self.config, cpu)?);
         }
         self.served.clone().map_or(Ok(()), |served| self.feed("history", served))
     }
@@ -120,7 +120,7 @@ impl<'a> Outputs<'a> {
             return Ok(());
         }
         if let Some(server) = config.acm.clone() {
-            self.chores.push(Chore::spawn(ACM, ACM_PERIOD, read_acm(server, Arc::clone(&metrics)))?);
+            self.tasks.push(PeriodicTask::spawn(ACM, ACM_PERIOD, read_acm(server, Arc::clone(&metrics)))?);
         }
         let otlp = config.otlp.clone().map(|otlp| Exporter::spawn(otlp, Arc::clone(&metrics))).transpose()?;
         self.feed(EXPORTER, Export { metrics, otlp })
@@ -134,7 +134,7 @@ impl<'a> Outputs<'a> {
             self.dropped_earlier += feed.dropped;
             ending.push(feed.close());
         }
-        ending.extend(self.chores.extract_if(.., |chore| chore.worker.name == ACM).map(Chore::close));
+        ending.extend(self.tasks.extract_if(.., |task| task.worker.name == ACM).map(PeriodicTask::close));
         for feed in &mut self.feeds {
             feed.flush();
         }
@@ -157,7 +157,7 @@ impl<'a> Outputs<'a> {
     /// An agent that went on without one of its threads would look healthy, and nobody would restart it.
     pub fn check(&self) -> Result<(), Error> {
         let feeds = self.feeds.iter().map(|feed| &feed.worker);
-        let ended = feeds.chain(self.chores.iter().map(|chore| &chore.worker)).find(|each| each.has_ended());
+        let ended = feeds.chain(self.tasks.iter().map(|task| &task.worker)).find(|each| each.has_ended());
         ended.map_or(Ok(()), |worker| Err(Error::Crashed(worker.name)))
     }
 
@@ -170,8 +170,9 @@ impl<'a> Outputs<'a> {
         if self.feeds.is_empty() {
             return self.store.map_or(Ok(()), Store::finish);
         }
-        let (chores, deadline) = (self.chores.into_iter().map(Chore::close), Instant::now() + FLUSH_WAIT);
-        let workers: Vec<_> = self.feeds.into_iter().map(Feed::close).chain(chores).collect();
+        let (tasks, deadline) =
+            (self.tasks.into_iter().map(PeriodicTask::close), Instant::now() + FLUSH_WAIT);
+        let workers: Vec<_> = self.feeds.into_iter().map(Feed::close).chain(tasks).collect();
         let mut errors = workers.into_iter().filter_map(|worker| worker.wait(deadline).err());
         let first = errors.next();
         errors.for_each(|error| tracing::error!("{error}"));

@@ -11,7 +11,7 @@ use mad_codec::Guid;
 use model::{Ledger, Topology};
 use store::{Reader, StoreError};
 
-use super::{COPY, Shared, Standby, StandbyOf, newest_in, vigil};
+use super::{COPY, Shared, Standby, StandbyOf, failure_detector, newest_in};
 use crate::service::Error;
 use crate::service::outputs::Outputs;
 use crate::service::storing::Store;
@@ -97,10 +97,10 @@ impl Follower {
                         tracing::warn!("cannot copy from {}: {reason}", self.of.url);
                     }
                     logged = Some(reason);
-                    std::thread::sleep(4 * vigil::pause(interval));
+                    std::thread::sleep(4 * failure_detector::pause(interval));
                 }
                 Ok(true) => logged = logged.filter(|_| self.rounds > 0),
-                Ok(false) => std::thread::sleep(vigil::pause(interval)),
+                Ok(false) => std::thread::sleep(failure_detector::pause(interval)),
             }
         };
         self.discard_copy();

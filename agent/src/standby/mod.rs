@@ -4,10 +4,10 @@
 //! network, so the sweep's thread, which meanwhile keeps the topology true, takes over without them.
 //! Once it sweeps, a third watches the former primary, so that the agent can stand down again.
 
+mod failure_detector;
 mod follower;
 mod peer_watch;
 pub mod replica;
-mod vigil;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -25,10 +25,10 @@ use crate::service::worker::Worker;
 use crate::service::{Config, Error};
 use crate::standby::replica::{Fault, Mark, Primary, State};
 use crate::{MILLISECOND, Nanos};
+use failure_detector::FailureDetector;
 use follower::Follower;
 pub(crate) use peer_watch::{PeerWatch, Verdict};
 use server::{ApiError, lock};
-use vigil::Vigil;
 
 /// For the one request that precedes the discovery.
 const GREETING: Duration = Duration::from_secs(2);
@@ -96,7 +96,7 @@ impl<'a> Role<'a> {
             own_epoch.filter(|&own| own >= epoch && leader.as_ref().is_none_or(|it| it.epoch < own))
         {
             tracing::info!("going on under epoch {own}, which this agent began when it took over");
-            leader.inspect(|it| tracing::warn!("{}", vigil::superseded(&of.url, it.epoch)));
+            leader.inspect(|it| tracing::warn!("{}", failure_detector::superseded(&of.url, it.epoch)));
             return Ok((lead(own), ledger));
         }
         let newest = newest_in(&reader)?;
@@ -198,11 +198,12 @@ impl Standby<'_> {
         topology: Arc<Topology>,
     ) -> Result<Option<Term>, Error> {
         tracing::info!("standing by for {}", self.of.url);
-        let vigil = Vigil::new(Duration::from_nanos(self.config.sweep.interval), Instant::now());
+        let failure_detector =
+            FailureDetector::new(Duration::from_nanos(self.config.sweep.interval), Instant::now());
         let (of, shared, follower) =
             (self.of.clone(), Arc::clone(&self.shared), Follower::new(self, outputs, topology)?);
         let workers = [
-            Worker::spawn("vigil", move || vigil.keep(&of, &shared))?,
+            Worker::spawn("failure_detector", move || failure_detector.keep(&of, &shared))?,
             Worker::spawn("follower", move || follower.run())?,
         ];
         let mut until = 0;

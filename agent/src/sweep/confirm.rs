@@ -5,10 +5,10 @@ use model::{Gains, Readings, Status};
 use super::identity::Evidence;
 use super::{Halt, Link, Sweeper};
 use crate::Nanos;
-use crate::scout::Urgency;
+use crate::discovery::Urgency;
 
 impl Sweeper {
-    /// Has the scout look into whatever went unanswered, and forgets the readings that are not whole.
+    /// Has discovery look into whatever went unanswered, and forgets the readings that are not whole.
     /// Says whether a device has just fallen silent.
     pub(super) fn note_silence(&mut self, knocked: &[u32], now: Nanos) -> bool {
         let mut fell_silent = false;
@@ -24,13 +24,14 @@ impl Sweeper {
             fell_silent |= is_news;
             device.silent_sweeps = if alive { 0 } else { device.silent_sweeps + 1 };
             device.asked_at = now;
-            self.scout.set_pma_silent(device.end, !alive);
+            self.discovery.set_pma_silent(device.end, !alive);
             for row in device.rows.clone().map(|row| row as usize) {
                 if self.readings.ports[row].status == Status::NoResponse {
                     self.readings.discard(row, Status::NoResponse);
                     // A switch that is silent as a whole is looked at once, and not port by port.
-                    let end = if alive { self.plan.ends[row] } else { self.scout.owner(self.plan.ends[row]) };
-                    self.scout.check(end, urgency);
+                    let end =
+                        if alive { self.plan.ends[row] } else { self.discovery.owner(self.plan.ends[row]) };
+                    self.discovery.check(end, urgency);
                 }
             }
             if !alive {
@@ -38,12 +39,12 @@ impl Sweeper {
             }
         }
         if fell_silent {
-            self.scout.check_local();
+            self.discovery.check_local();
         }
         fell_silent
     }
 
-    /// Gives the scout a moment for what the sweep that began at `started` brought up, and drops the
+    /// Gives discovery a moment for what the sweep that began at `started` brought up, and drops the
     /// readings that are, or may be, another device's.
     pub(super) fn confirm(
         &mut self,
@@ -61,28 +62,29 @@ impl Sweeper {
             time,
             slack: self.settings.limits.timeout,
         };
-        let doubted = self.identities.examine(&evidence, &mut self.scout);
+        let doubted = self.identities.examine(&evidence, &mut self.discovery);
         // Every device's first reading is held, and no sweep is due yet that waiting for them would delay.
         if std::mem::take(&mut self.awaits_first_readings) {
-            self.scout.hurry();
-            self.work(link, Nanos::MAX, |sweeper| !sweeper.scout.is_confirming_in_bulk())?;
+            self.discovery.hurry();
+            self.work(link, Nanos::MAX, |sweeper| !sweeper.discovery.is_confirming_in_bulk())?;
         }
         if doubted || fell_silent {
             self.wait_for_confirmations(link, started)?;
         }
-        if self.scout.take_several_lid_moves() {
-            self.identities.suspect_all(&self.plan, &self.readings, time, &mut self.scout);
-            self.scout.hurry();
+        if self.discovery.take_several_lid_moves() {
+            self.identities.suspect_all(&self.plan, &self.readings, time, &mut self.discovery);
+            self.discovery.hurry();
             self.wait_for_confirmations(link, started)?;
         }
         self.read_again(link)?;
 
-        if std::mem::replace(&mut self.moves_noted_for, self.scout.version()) != self.scout.version() {
+        if std::mem::replace(&mut self.moves_noted_for, self.discovery.version()) != self.discovery.version()
+        {
             let now = link.transport.now();
-            self.identities.note_moves(&self.plan, &mut self.readings, &self.scout, started, now);
+            self.identities.note_moves(&self.plan, &mut self.readings, &self.discovery, started, now);
         }
         let restarts =
-            self.identities.settle(&self.plan, &mut self.readings, self.ledger.last(), &self.scout);
+            self.identities.settle(&self.plan, &mut self.readings, self.ledger.last(), &self.discovery);
         self.ledger.expect(&restarts);
         Ok(())
     }
@@ -90,14 +92,14 @@ impl Sweeper {
     /// Waits two timeouts at most, or after a mass change for as long as the interval allows.
     fn wait_for_confirmations(&mut self, link: &mut Link<'_>, started: Nanos) -> Result<(), Halt> {
         let until = link.transport.now() + 2 * self.settings.limits.timeout;
-        self.work(link, until, |sweeper| sweeper.scout.has_done(Urgency::Trouble))?;
+        self.work(link, until, |sweeper| sweeper.discovery.has_done(Urgency::Trouble))?;
         let until = started + self.settings.interval / 4 * 3;
-        self.work(link, until, |sweeper| !sweeper.scout.is_confirming_in_bulk())
+        self.work(link, until, |sweeper| !sweeper.discovery.is_confirming_in_bulk())
     }
 
     /// The second readings serve only to judge the first.
     fn read_again(&mut self, link: &mut Link<'_>) -> Result<(), Halt> {
-        let devices = self.identities.take_devices_to_read_again(&self.plan, &self.scout);
+        let devices = self.identities.take_devices_to_read_again(&self.plan, &self.discovery);
         if devices.is_empty() {
             return Ok(());
         }

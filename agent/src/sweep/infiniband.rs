@@ -13,12 +13,12 @@ use mad_codec::{Counter, CounterSet, Mad, NodeType};
 use model::{PortKey, Restart, Status, Widths};
 
 use super::abilities::{Abilities, Model, ModelKey, Need};
+use super::context::{Columns, Row, SweepContext, may_fill};
 use super::plan::Run;
-use super::sheet::{Columns, Row, Sheet, may_fill};
 use super::{Ask, Settings, Token};
 use crate::SECOND;
-use crate::engine::{Failure, Manner};
-use crate::scout::Scout;
+use crate::discovery::Discovery;
+use crate::engine::{Failure, SilenceRule};
 use planes::Planes;
 
 const TRAFFIC: CounterSet = CounterSet::span(Counter::XmitBytes, Counter::MulticastRcvPackets);
@@ -78,27 +78,27 @@ fn decode(
 
 /// A port's errors came after its `wide` counters, as a retry's do, and so have nothing to vouch for them.
 #[cold]
-fn read_data_again(ask: Ask, wide: CounterSet, sheet: &mut Sheet<'_>) {
-    let (row, readings) = (ask.row as usize, &mut *sheet.readings);
+fn read_data_again(ask: Ask, wide: CounterSet, context: &mut SweepContext<'_>) {
+    let (row, readings) = (ask.row as usize, &mut *context.readings);
     wide.iter().for_each(|counter| readings.columns[counter.index()][row] = 0);
     let reading = &mut readings.ports[row];
     (reading.known, reading.saturated) = (reading.known & !wide, reading.saturated & !wide);
-    sheet.submit(Ask { what: What::Read(Block::Extended), ..ask }, Manner::Normal);
+    context.submit(Ask { what: What::Read(Block::Extended), ..ask }, SilenceRule::Normal);
 }
 
 /// Whether a reply answers `ask` although it does not echo the port's number. The PMA in the mlx5 driver
 /// answers with 0, which on an adapter with one port can mean no other.
 #[cold]
-fn may_select_another(ask: Ask, selected: u64, sheet: &Sheet<'_>) -> bool {
+fn may_select_another(ask: Ask, selected: u64, context: &SweepContext<'_>) -> bool {
     if matches!(ask.what, What::Probe(Need::Class) | What::Knock(_) | What::Tick) {
         return true;
     }
-    let node = sheet.plan.topology.node_of(ask.row as usize);
+    let node = context.plan.topology.node_of(ask.row as usize);
     selected == 0 && node.kind != NodeType::Switch && node.port_count == 1
 }
 
-fn warn_of_pm_key(ask: Ask, sheet: &Sheet<'_>) {
-    let lid = sheet.plan.devices[ask.device as usize].lid.unwrap_or_default();
+fn warn_of_pm_key(ask: Ask, context: &SweepContext<'_>) {
+    let lid = context.plan.devices[ask.device as usize].lid.unwrap_or_default();
     tracing::warn!(
         "the PMA at LID {lid} advertises PM_Key and does not answer requests for counters; PM_Key protection \
          is the likely cause, and madsweep cannot send that key, so turn it off in the subnet manager"
@@ -186,18 +186,18 @@ impl Reader {
 
     /// A question about the device as a whole. It avoids port 0, which is often odd, and names another
     /// port each second in case one is at fault.
-    fn about_device(device: u32, what: What, sheet: &Sheet<'_>) -> Ask {
-        let (rows, ends) = (sheet.plan.devices[device as usize].rows.clone(), &sheet.plan.ends);
-        let turn = (sheet.now / SECOND) as usize % rows.len().max(1);
+    fn about_device(device: u32, what: What, context: &SweepContext<'_>) -> Ask {
+        let (rows, ends) = (context.plan.devices[device as usize].rows.clone(), &context.plan.ends);
+        let turn = (context.now / SECOND) as usize % rows.len().max(1);
         let mut turned = rows.clone().cycle().skip(turn).take(rows.len());
         let row =
-            turned.find(|&row| sheet.is_wanted(row) && ends[row as usize].port != 0).unwrap_or(rows.start);
+            turned.find(|&row| context.is_wanted(row) && ends[row as usize].port != 0).unwrap_or(rows.start);
         Ask { device, row, port: ends[row as usize].port, what }
     }
 
     /// Asks a silent device one thing, and another each time in case it lacks the one.
-    pub fn knock(&mut self, device: u32, sheet: &mut Sheet<'_>) {
-        let turn = sheet.plan.devices[device as usize].silent_sweeps % 3;
+    pub fn knock(&mut self, device: u32, context: &mut SweepContext<'_>) {
+        let turn = context.plan.devices[device as usize].silent_sweeps % 3;
         let has_wide =
             self.abilities.get(device as usize).is_some_and(|abilities| !abilities.wide.is_empty());
         let need = match turn {
@@ -205,33 +205,36 @@ impl Reader {
             1 if has_wide => Need::Extended,
             _ => Need::Basic,
         };
-        sheet.submit(Self::about_device(device, What::Knock(need), sheet), Manner::Tentative { attempts: 1 });
+        context.submit(
+            Self::about_device(device, What::Knock(need), context),
+            SilenceRule::Tentative { attempts: 1 },
+        );
     }
 
     /// Reads a device, once it is known how.
     #[inline]
-    pub fn begin(&mut self, device: u32, sheet: &mut Sheet<'_>) {
-        if self.abilities.len() < sheet.plan.devices.len() {
-            self.abilities.resize(sheet.plan.devices.len(), Abilities::default());
+    pub fn begin(&mut self, device: u32, context: &mut SweepContext<'_>) {
+        if self.abilities.len() < context.plan.devices.len() {
+            self.abilities.resize(context.plan.devices.len(), Abilities::default());
         }
         let abilities = &mut self.abilities[device as usize];
-        let moves = sheet.plan.devices[device as usize].moves;
+        let moves = context.plan.devices[device as usize].moves;
         if std::mem::replace(&mut abilities.moves, moves) != moves {
             abilities.doubt();
         }
-        if let Some(need) = abilities.next_probe(sheet.now) {
+        if let Some(need) = abilities.next_probe(context.now) {
             let attempts = abilities.of(need).attempts();
-            return sheet.submit(
-                Self::about_device(device, What::Probe(need), sheet),
-                Manner::Tentative { attempts },
+            return context.submit(
+                Self::about_device(device, What::Probe(need), context),
+                SilenceRule::Tentative { attempts },
             );
         }
-        sheet.provide(abilities.wide | abilities.narrow);
-        let (plan, of) = (sheet.plan, &sheet.plan.devices[device as usize]);
-        let submit_all = |block: Block, sheet: &mut Sheet<'_>| {
+        context.provide(abilities.wide | abilities.narrow);
+        let (plan, of) = (context.plan, &context.plan.devices[device as usize]);
+        let submit_all = |block: Block, context: &mut SweepContext<'_>| {
             for &Run { row, port, more } in plan.runs(of) {
                 let first = Token::Pma(Ask { device, row, port, what: What::Read(block) });
-                sheet.engine.submit_run(of.target, first, more, Manner::Normal);
+                context.engine.submit_run(of.target, first, more, SilenceRule::Normal);
             }
         };
         let is_switch =
@@ -246,51 +249,51 @@ impl Reader {
             || model_disagrees()
             || device % COMPARE_SWEEPS == self.turn;
         if !abilities.narrow.is_empty() || !abilities.paired.is_empty() && compares_all {
-            submit_all(Block::Basic, sheet);
+            submit_all(Block::Basic, context);
         } else if !abilities.paired.is_empty() {
-            widths::compare_where_needed(device, sheet);
+            widths::compare_where_needed(device, context);
         }
         // The data counters come last, since they show whether the LID has moved meanwhile.
         if !abilities.wide.is_empty() {
-            submit_all(Block::Extended, sheet);
+            submit_all(Block::Extended, context);
         }
     }
 
     #[inline]
-    pub fn answered(&mut self, ask: Ask, mad: &[u8], sheet: &mut Sheet<'_>) {
+    pub fn answered(&mut self, ask: Ask, mad: &[u8], context: &mut SweepContext<'_>) {
         let data = pma::data(mad).filter(|data| {
             let selected = pma::PORT_SELECT.get(*data);
-            selected == u64::from(ask.port) || may_select_another(ask, selected, sheet)
+            selected == u64::from(ask.port) || may_select_another(ask, selected, context)
         });
         match (ask.what, data) {
-            (What::Read(Block::DiscardDetails), Some(data)) => self.details_read(ask, data, sheet),
-            (What::Read(block), Some(data)) => self.read(ask, block, data, sheet),
-            (_, Some(data)) => self.learned(ask, data, sheet),
-            (_, None) => self.failed(ask, Failure::Refused(header::Status::BAD_FIELD), sheet),
+            (What::Read(Block::DiscardDetails), Some(data)) => self.details_read(ask, data, context),
+            (What::Read(block), Some(data)) => self.read(ask, block, data, context),
+            (_, Some(data)) => self.learned(ask, data, context),
+            (_, None) => self.failed(ask, Failure::Refused(header::Status::BAD_FIELD), context),
         }
     }
 
     #[inline]
-    fn read(&mut self, ask: Ask, block: Block, data: &pma::Data, sheet: &mut Sheet<'_>) {
+    fn read(&mut self, ask: Ask, block: Block, data: &pma::Data, context: &mut SweepContext<'_>) {
         let row = ask.row as usize;
         let Abilities { wide, narrow, paired, .. } = self.abilities[ask.device as usize];
         let counters = if block == Block::Extended { wide } else { narrow };
         if !counters.is_empty() {
-            let saturated = decode(block, data, counters, &mut sheet.readings.columns, row);
-            sheet.readings.ports[row].known |= counters;
-            sheet.readings.ports[row].saturated |= saturated;
+            let saturated = decode(block, data, counters, &mut context.readings.columns, row);
+            context.readings.ports[row].known |= counters;
+            context.readings.ports[row].saturated |= saturated;
         }
-        if !paired.is_empty() && sheet.readings.ports[row].widths != Widths::Agreed {
-            widths::note(block, data, paired, row, sheet.readings);
+        if !paired.is_empty() && context.readings.ports[row].widths != Widths::Agreed {
+            widths::note(block, data, paired, row, context.readings);
         }
-        let reading = &mut sheet.readings.ports[row];
+        let reading = &mut context.readings.ports[row];
         if counters.contains(Counter::XmitBytes) {
-            reading.at_us = (sheet.now / 1000) as i64;
+            reading.at_us = (context.now / 1000) as i64;
         } else if block == Block::Basic
             && reading.known.contains(Counter::XmitBytes)
-            && (sheet.now / 1000) as i64 > reading.at_us + CROSSED_US
+            && (context.now / 1000) as i64 > reading.at_us + CROSSED_US
         {
-            return read_data_again(ask, wide, sheet);
+            return read_data_again(ask, wide, context);
         }
         let awaits_narrow = !paired.is_empty() && reading.widths == Widths::One;
         if reading.known != wide | narrow || awaits_narrow {
@@ -298,46 +301,48 @@ impl Reader {
         }
         reading.status = Status::Ok;
         if reading.widths == Widths::Both {
-            let narrow_is_ahead = widths::choose(paired, row, sheet);
+            let narrow_is_ahead = widths::choose(paired, row, context);
             // A narrow counter that was read second may be ahead by what was counted in between.
             self.abilities[ask.device as usize].widths_disagree |=
                 narrow_is_ahead && block == Block::Extended;
         }
-        sheet.readings.ports[row].narrow |= narrow;
+        context.readings.ports[row].narrow |= narrow;
         if self.clears_saturating {
-            self.clear_if_near_limit(ask, sheet);
+            self.clear_if_near_limit(ask, context);
         }
     }
 
     /// The Set follows the reading at once, as what is counted between the two is lost.
     #[inline(never)]
-    fn clear_if_near_limit(&mut self, ask: Ask, sheet: &mut Sheet<'_>) {
+    fn clear_if_near_limit(&mut self, ask: Ask, context: &mut SweepContext<'_>) {
         let row = ask.row as usize;
-        let just_cleared = self.just_cleared.remove(&sheet.plan.topology.keys()[row]).unwrap_or_default();
+        let just_cleared = self.just_cleared.remove(&context.plan.topology.keys()[row]).unwrap_or_default();
         let is_near = |&counter: &Counter| {
-            let (Some(value), Some(at)) = (sheet.readings.get(row, counter), Block::Basic.position(counter))
+            let (Some(value), Some(at)) =
+                (context.readings.get(row, counter), Block::Basic.position(counter))
             else {
                 return false;
             };
-            let before = if just_cleared.contains(counter) { Some(0) } else { sheet.last.get(row, counter) };
+            let before =
+                if just_cleared.contains(counter) { Some(0) } else { context.last.get(row, counter) };
             may_fill(value, before, at.field.max())
         };
-        let counters: CounterSet = sheet.readings.ports[row].narrow.iter().filter(is_near).collect();
+        let counters: CounterSet = context.readings.ports[row].narrow.iter().filter(is_near).collect();
         if !counters.is_empty() {
             self.clearing.insert(ask.row, counters);
-            sheet.submit(Ask { what: What::Clear, ..ask }, Manner::Tentative { attempts: 1 });
+            context.submit(Ask { what: What::Clear, ..ask }, SilenceRule::Tentative { attempts: 1 });
         }
     }
 
     /// With `certain` false it is not known whether the clear happened, and so neither is the next delta.
-    fn cleared(&mut self, ask: Ask, certain: bool, sheet: &mut Sheet<'_>) {
+    fn cleared(&mut self, ask: Ask, certain: bool, context: &mut SweepContext<'_>) {
         let (key, counters) = (
-            sheet.plan.topology.keys()[ask.row as usize],
+            context.plan.topology.keys()[ask.row as usize],
             self.clearing.remove(&ask.row).unwrap_or_default(),
         );
         let unknown = if certain { CounterSet::NONE } else { counters };
         self.just_cleared.insert(key, counters);
-        sheet.notes.clears.push(Restart { key, counters, unknown, unexpected: false });
+        context.notes.clears.push(Restart { key, counters, unknown, unexpected: false });
     }
 
     fn model(&mut self, ask: Ask) -> Option<&mut Model> {
@@ -345,9 +350,9 @@ impl Reader {
     }
 
     #[cold]
-    fn learned(&mut self, ask: Ask, data: &pma::Data, sheet: &mut Sheet<'_>) {
+    fn learned(&mut self, ask: Ask, data: &pma::Data, context: &mut SweepContext<'_>) {
         match ask.what {
-            What::Knock(_) => self.returned(ask.device, sheet),
+            What::Knock(_) => self.returned(ask.device, context),
             What::Probe(need) => {
                 let abilities = &mut self.abilities[ask.device as usize];
                 if let (Need::Class, Some(class)) = (need, ClassPortInfo::decode(data)) {
@@ -356,7 +361,7 @@ impl Reader {
                 }
                 abilities.of(need).answered();
                 abilities.settle();
-                self.begin(ask.device, sheet);
+                self.begin(ask.device, context);
             }
             What::TryDetails => self.model(ask).into_iter().for_each(|model| model.details.answered()),
             What::Tick => {
@@ -366,27 +371,27 @@ impl Reader {
                     model.tick_support.answered();
                 }
             }
-            What::Clear => self.cleared(ask, true, sheet),
-            What::Vouch(block) => self.vouch_for_details(ask, block, data, sheet),
+            What::Clear => self.cleared(ask, true, context),
+            What::Vouch(block) => self.vouch_for_details(ask, block, data, context),
             What::Read(_) => {}
         }
     }
 
     /// It may have other firmware now, so all is asked again.
-    fn returned(&mut self, device: u32, sheet: &mut Sheet<'_>) {
+    fn returned(&mut self, device: u32, context: &mut SweepContext<'_>) {
         self.abilities.get_mut(device as usize).into_iter().for_each(Abilities::doubt);
-        self.begin(device, sheet);
+        self.begin(device, context);
     }
 
     #[cold]
-    pub fn failed(&mut self, ask: Ask, failure: Failure, sheet: &mut Sheet<'_>) {
+    pub fn failed(&mut self, ask: Ask, failure: Failure, context: &mut SweepContext<'_>) {
         use header::Status as S;
         let lacks = matches!(failure, Failure::Refused(status) if [S::BAD_VERSION, S::BAD_METHOD, S::BAD_ATTRIBUTE].contains(&status.code()));
-        let (now, alive) = (sheet.now, sheet.notes.alive[ask.device as usize]);
-        sheet.notes.troubled.push(ask.device);
+        let (now, alive) = (context.now, context.notes.alive[ask.device as usize]);
+        context.notes.troubled.push(ask.device);
         let this_port_only = matches!(failure, Failure::Refused(status) if status.code() == S::BAD_FIELD);
         match ask.what {
-            What::Knock(_) if alive => self.returned(ask.device, sheet),
+            What::Knock(_) if alive => self.returned(ask.device, context),
             What::Probe(need) => {
                 let abilities = &mut self.abilities[ask.device as usize];
                 // It has answered ClassPortInfo, and ignores both kinds of counters.
@@ -396,7 +401,7 @@ impl Reader {
                     && abilities.advertises_pm_key()
                     && !std::mem::replace(&mut self.warned_of_pm_key, true)
                 {
-                    warn_of_pm_key(ask, sheet);
+                    warn_of_pm_key(ask, context);
                 }
                 let support = abilities.of(need);
                 match this_port_only && need != Need::Class {
@@ -408,8 +413,8 @@ impl Reader {
                 abilities.settle();
                 if decided {
                     // Silence is a lack only if the device goes on to answer. If not, it is silent as a whole.
-                    sheet.notes.alive[ask.device as usize] = failure != Failure::Silence;
-                    self.begin(ask.device, sheet);
+                    context.notes.alive[ask.device as usize] = failure != Failure::Silence;
+                    self.begin(ask.device, context);
                 }
             }
             What::Read(Block::DiscardDetails) => {
@@ -430,9 +435,9 @@ impl Reader {
             }
             What::Tick => self.model(ask).into_iter().for_each(|model| model.tick_support.failed(now, lacks)),
             What::Clear => {
-                sheet.readings.ports[ask.row as usize].clear_failed = true;
+                context.readings.ports[ask.row as usize].clear_failed = true;
                 match failure {
-                    Failure::Silence => self.cleared(ask, false, sheet),
+                    Failure::Silence => self.cleared(ask, false, context),
                     Failure::Refused(_) => _ = self.clearing.remove(&ask.row),
                 }
             }
@@ -443,12 +448,12 @@ impl Reader {
     /// Once every port is read: tries the optional attributes on one device of each kind that has
     /// not shown them yet. A different one each `turn`, in case that one is at fault. Never the subnet
     /// manager's: ibsim passes what it cannot answer to the OpenSM there, which crashes.
-    pub fn study_models(&mut self, scout: &Scout, turn: u64, sheet: &mut Sheet<'_>) {
-        let (order, now) = (&sheet.plan.order, sheet.now);
+    pub fn study_models(&mut self, discovery: &Discovery, turn: u64, context: &mut SweepContext<'_>) {
+        let (order, now) = (&context.plan.order, context.now);
         for &device in order {
             let Some(abilities) = self.abilities.get_mut(device as usize) else { continue };
             if abilities.model.is_none() && abilities.is_settled(now) {
-                let key = abilities.model_key(scout.device(sheet.plan.devices[device as usize].end).1);
+                let key = abilities.model_key(discovery.device(context.plan.devices[device as usize].end).1);
                 abilities.model = Some(*self.model_index.entry(key).or_insert_with(|| {
                     self.models.push(Model::new(key));
                     self.models.len() as u32 - 1
@@ -468,15 +473,15 @@ impl Reader {
                 tries.into_iter().filter(|(_, support, useful)| *useful && support.wants_probe(now))
             {
                 let of_model = |&&device: &&u32| {
-                    sheet.notes.alive[device as usize]
+                    context.notes.alive[device as usize]
                         && self.abilities.get(device as usize).is_some_and(|of| of.model == Some(index))
-                        && !scout.hosts_manager(sheet.plan.devices[device as usize].end)
+                        && !discovery.hosts_manager(context.plan.devices[device as usize].end)
                 };
                 let (before, after) = order.split_at(turn as usize % order.len().max(1));
                 if let Some(&device) = after.iter().chain(before).find(of_model) {
-                    sheet.submit(
-                        Self::about_device(device, what, sheet),
-                        Manner::Tentative { attempts: support.attempts() },
+                    context.submit(
+                        Self::about_device(device, what, context),
+                        SilenceRule::Tentative { attempts: support.attempts() },
                     );
                 }
             }

@@ -2,13 +2,13 @@
 
 mod abilities;
 mod confirm;
+mod context;
 mod identity;
 mod infiniband;
 mod omnipath;
 mod pacing;
 mod plan;
 mod reader;
-mod sheet;
 
 use std::collections::HashMap;
 use std::io;
@@ -19,15 +19,15 @@ use jiff::Timestamp;
 use mad_codec::link::{PortState, Technology};
 use model::{Clock, Image, Ledger, PortKey, Readings, SweepInfo, Topology};
 
-use crate::engine::{self, Engine, Lane, Limits};
-use crate::scout::{End, Keys, Labels, Scout, Ticket};
+use crate::discovery::{Discovery, End, Keys, Labels, Ticket};
+use crate::engine::{self, Engine, Limits, QueuePair};
 use crate::transport::{Endpoint, Io, Outbox, Refusal, Transport};
 use crate::{MILLISECOND, Nanos, SECOND};
+use context::{Notes, SweepContext};
 use identity::Identities;
 use infiniband::What;
 use plan::Plan;
 use reader::Reader;
-use sheet::{Notes, Sheet};
 
 /// A request to stop is noticed within this time.
 const MAX_WAIT: Nanos = 100 * MILLISECOND;
@@ -115,7 +115,7 @@ pub struct Link<'a> {
 #[derive(Clone, Copy, Debug)]
 #[repr(u32)]
 enum Token {
-    Scout(Ticket),
+    Discovery(Ticket),
     Pma(Ask),
     OmniPath(omnipath::Ask),
 }
@@ -132,7 +132,7 @@ impl engine::Token for Token {
 
 impl From<Ticket> for Token {
     fn from(ticket: Ticket) -> Token {
-        Token::Scout(ticket)
+        Token::Discovery(ticket)
     }
 }
 
@@ -155,14 +155,14 @@ pub struct Sweeper {
     labels: Labels,
     engine: Engine<Token>,
     outbox: Outbox,
-    scout: Scout,
+    discovery: Discovery,
     plan: Plan,
-    /// The scout's and the reader's versions that the plan was drawn from.
+    /// Discovery's and the reader's versions that the plan was drawn from.
     planned: Option<(u64, u64)>,
     managers: Vec<End>,
     reader: Reader,
     identities: Identities,
-    /// The scout's version when moved LIDs were last looked for.
+    /// Discovery's version when moved LIDs were last looked for.
     moves_noted_for: u64,
     /// From an earlier run, until a discovery has got past the local port.
     remembered: Option<Remembered>,
@@ -185,14 +185,15 @@ impl Sweeper {
     /// `ledger` has the baselines that an earlier run left, if any.
     pub fn new(transport: &dyn Transport, settings: Settings, labels: Labels, ledger: Ledger) -> Sweeper {
         let technology = transport.port().technology;
-        let mut scout = Scout::new(technology, settings.keys.clone(), settings.smp_rate, settings.interval);
-        scout.read_pkeys(labels.definitions.has_vfs());
-        settings.sa.iter().for_each(|(endpoint, io)| scout.use_sa(endpoint.clone(), *io));
-        scout.attach(transport.port());
+        let mut discovery =
+            Discovery::new(technology, settings.keys.clone(), settings.smp_rate, settings.interval);
+        discovery.read_pkeys(labels.definitions.has_vfs());
+        settings.sa.iter().for_each(|(endpoint, io)| discovery.use_sa(endpoint.clone(), *io));
+        discovery.attach(transport.port());
         Sweeper {
             engine: Engine::new(settings.limits_on(technology), transport.port().clone()),
             outbox: Outbox::new(transport.queues()),
-            scout,
+            discovery,
             plan: Plan::default(),
             planned: None,
             managers: Vec::new(),
@@ -224,30 +225,30 @@ impl Sweeper {
     }
 
     pub fn relabel(&mut self, labels: Labels) {
-        self.scout.read_pkeys(labels.definitions.has_vfs());
+        self.discovery.read_pkeys(labels.definitions.has_vfs());
         (self.labels, self.planned) = (labels, None);
     }
 
     /// Carries on with a port that was lost and has been opened again.
     pub fn reattach(&mut self, transport: &dyn Transport) {
         // On a host with both fabrics, the port that is back may be the other's.
-        if transport.port().technology != self.scout.technology() {
+        if transport.port().technology != self.discovery.technology() {
             let (settings, labels) = (self.settings.clone(), self.labels.clone());
             *self = Sweeper::new(transport, settings, labels, std::mem::take(&mut self.ledger));
         }
         self.engine.set_port(transport.port().clone());
         self.outbox = Outbox::new(transport.queues());
-        self.scout.attach(transport.port());
-        self.scout.greet();
+        self.discovery.attach(transport.port());
+        self.discovery.greet();
     }
 
     /// Whether the local port has a cable, and whether a subnet manager has brought it up.
-    pub fn scout(&self) -> &Scout {
-        &self.scout
+    pub fn discovery(&self) -> &Discovery {
+        &self.discovery
     }
 
     pub fn local_state(&self) -> PortState {
-        self.scout.local_state().unwrap_or(PortState::Down)
+        self.discovery.local_state().unwrap_or(PortState::Down)
     }
 
     fn is_subnet_up(&self) -> bool {
@@ -256,10 +257,11 @@ impl Sweeper {
 
     /// Walks the whole fabric, at the pace of the SMP window alone.
     pub fn discover(&mut self, link: &mut Link<'_>) -> Result<Arc<Topology>, Halt> {
-        self.scout.discover();
-        self.work(link, Nanos::MAX, |sweeper| !sweeper.scout.is_discovering())?;
-        self.discovered = self.scout.local_state().ok_or_else(|| Halt::Undiscovered(self.scout.failure()))?
-            == PortState::Active;
+        self.discovery.discover();
+        self.work(link, Nanos::MAX, |sweeper| !sweeper.discovery.is_discovering())?;
+        self.discovered =
+            self.discovery.local_state().ok_or_else(|| Halt::Undiscovered(self.discovery.failure()))?
+                == PortState::Active;
         self.awaits_first_readings = true;
         if self.local_state().is_linked()
             && let Some(Remembered { topology, down_since }) = self.remembered.take()
@@ -269,9 +271,9 @@ impl Sweeper {
                 let since = down_since.get(&key).copied().unwrap_or(wall);
                 Nanos::try_from(wall.duration_since(since).as_nanos()).unwrap_or(0)
             };
-            self.scout.restore(&topology, down_for, link.transport.now());
+            self.discovery.restore(&topology, down_for, link.transport.now());
         }
-        if let Some(warning) = self.scout.strangers() {
+        if let Some(warning) = self.discovery.strangers() {
             tracing::warn!("{warning}");
         }
         self.replan(link.transport.now());
@@ -290,26 +292,28 @@ impl Sweeper {
         }
         // A sweep that was cut short may have left requests behind.
         self.readings = Readings::default();
-        self.engine.abandon(Lane::General);
+        self.engine.abandon(QueuePair::General);
         self.finish_requests(link)?;
 
         self.replan(link.transport.now());
         let ports = self.plan.topology.ports().iter();
         link.transport.learn_guids(&mut ports.filter_map(|port| Some((port.lid?, port.port_guid))));
         let (started, wall, before) =
-            (link.transport.now(), link.transport.wall(), self.engine.tally(Lane::General));
+            (link.transport.now(), link.transport.wall(), self.engine.tally(QueuePair::General));
         let clock = Clock { run: self.run, wall_offset_us: wall.as_microsecond() - (started / 1000) as i64 };
         self.ledger.align(&self.plan.topology, clock);
         self.readings = Readings { clock, ports: self.plan.blank.clone(), ..Readings::default() };
         self.notes = Notes { alive: vec![false; self.plan.devices.len()], ..Notes::default() };
 
-        self.with_sheet(started, |reader, scout, sheet| reader.start(scout, sheet));
+        self.with_context(started, |reader, discovery, context| reader.start(discovery, context));
         let (healthy, silent) = self.devices_to_ask();
         let knocked = self.read_devices(link, &healthy, &silent)?;
         let fell_silent = self.note_silence(&silent[..knocked], link.transport.now());
-        self.with_sheet(link.transport.now(), |reader, scout, sheet| reader.study_models(scout, id, sheet));
+        self.with_context(link.transport.now(), |reader, discovery, context| {
+            reader.study_models(discovery, id, context)
+        });
         self.finish_requests(link)?;
-        self.with_sheet(link.transport.now(), |reader, _, sheet| reader.read_details(sheet));
+        self.with_context(link.transport.now(), |reader, _, context| reader.read_details(context));
         self.finish_requests(link)?;
         let gains = self.ledger.gains(&self.readings);
         self.confirm(link, &gains, started, fell_silent)?;
@@ -318,9 +322,9 @@ impl Sweeper {
         let (samples, restarts) = self.ledger.book(&readings, gains);
         self.identities.expect(&mut self.notes.clears, &self.plan, &readings);
         self.ledger.expect(&self.notes.clears);
-        let (duration, after) = (link.transport.now() - started, self.engine.tally(Lane::General));
+        let (duration, after) = (link.transport.now() - started, self.engine.tally(QueuePair::General));
         let smps = self.smps_sent();
-        let mut managers = self.scout.managers(&self.managers, &self.labels);
+        let mut managers = self.discovery.managers(&self.managers, &self.labels);
         let manager_count = managers.len();
         managers.truncate(2);
         let info = SweepInfo {
@@ -341,7 +345,7 @@ impl Sweeper {
     }
 
     pub fn smps_sent(&self) -> u64 {
-        self.engine.tally(Lane::Smp).sent
+        self.engine.tally(QueuePair::Smp).sent
     }
 
     /// The round-trip times at these quantiles since the last call.
@@ -354,23 +358,31 @@ impl Sweeper {
     }
 
     fn replan(&mut self, now: Nanos) {
-        if self.planned == Some((self.scout.version(), self.reader.version())) {
+        if self.planned == Some((self.discovery.version(), self.reader.version())) {
             return;
         }
         let tick_bytes = |end: End, rate| self.reader.tick_bytes(self.plan.device_at(end)?, rate);
-        let chart = self.scout.chart(&self.labels, now, tick_bytes);
-        self.plan.redraw(chart, &self.scout, &mut self.engine, self.settings.skip_adapters);
-        self.managers = self.scout.manager_ports();
-        self.planned = Some((self.scout.version(), self.reader.version()));
+        let built = self.discovery.build_topology(&self.labels, now, tick_bytes);
+        self.plan.redraw(built, &self.discovery, &mut self.engine, self.settings.skip_adapters);
+        self.managers = self.discovery.manager_ports();
+        self.planned = Some((self.discovery.version(), self.reader.version()));
     }
 
-    fn with_sheet(&mut self, now: Nanos, work: impl FnOnce(&mut Reader, &Scout, &mut Sheet<'_>)) {
-        let Sweeper { plan, engine, readings, notes, reader, scout, ledger, .. } = self;
-        work(reader, scout, &mut Sheet { plan, engine, readings, last: ledger.last(), notes, now });
+    fn with_context(
+        &mut self,
+        now: Nanos,
+        work: impl FnOnce(&mut Reader, &Discovery, &mut SweepContext<'_>),
+    ) {
+        let Sweeper { plan, engine, readings, notes, reader, discovery, ledger, .. } = self;
+        work(
+            reader,
+            discovery,
+            &mut SweepContext { plan, engine, readings, last: ledger.last(), notes, now },
+        );
     }
 
     fn finish_requests(&mut self, link: &mut Link<'_>) -> Result<(), Halt> {
-        self.work(link, Nanos::MAX, |sweeper| sweeper.engine.unfinished(Lane::General) == 0)
+        self.work(link, Nanos::MAX, |sweeper| sweeper.engine.unfinished(QueuePair::General) == 0)
     }
 
     /// Exchanges MADs until `done` holds or `until` has come.
@@ -380,7 +392,7 @@ impl Sweeper {
         until: Nanos,
         done: impl Fn(&Sweeper) -> bool,
     ) -> Result<(), Halt> {
-        self.scout.feed(&mut self.engine, link.transport.now());
+        self.discovery.feed(&mut self.engine, link.transport.now());
         while !done(self) && link.transport.now() < until {
             self.exchange(link, until)?;
         }
@@ -393,37 +405,37 @@ impl Sweeper {
         if !(link.go_on)(now) {
             return Err(Halt::Stopped);
         }
-        let Sweeper { plan, engine, readings, notes, reader, scout, ledger, outbox, .. } = self;
+        let Sweeper { plan, engine, readings, notes, reader, discovery, ledger, outbox, .. } = self;
         engine.transmit(now, outbox, |token, mad| match token {
-            Token::Scout(ticket) => scout.encode(*ticket, mad),
+            Token::Discovery(ticket) => discovery.encode(*ticket, mad),
             _ => reader.encode(token, mad),
         });
-        let wake = until.min(now + MAX_WAIT).min(engine.wake_at()).min(scout.wake_at(now));
+        let wake = until.min(now + MAX_WAIT).min(engine.wake_at()).min(discovery.wake_at(now));
 
         let sweeping = !readings.ports.is_empty();
-        let mut sheet = Sheet { plan, engine, readings, last: ledger.last(), notes, now };
+        let mut context = SweepContext { plan, engine, readings, last: ledger.last(), notes, now };
         let mut replied = false;
-        link.transport.exchange(outbox, wake, &mut |frame| match sheet.engine.receive(&frame) {
-            Some(Token::Scout(ticket)) => scout.ended(ticket, Ok(frame.mad), frame.at),
+        link.transport.exchange(outbox, wake, &mut |frame| match context.engine.receive(&frame) {
+            Some(Token::Discovery(ticket)) => discovery.ended(ticket, Ok(frame.mad), frame.at),
             Some(token) if sweeping => {
-                (sheet.now, replied) = (frame.at, true);
-                reader.answered(token, frame.mad, &mut sheet);
+                (context.now, replied) = (frame.at, true);
+                reader.answered(token, frame.mad, &mut context);
             }
             _ => {}
         })?;
 
-        sheet.now = link.transport.now();
-        sheet.engine.expire(sheet.now);
-        while let Some((token, failure)) = sheet.engine.failure() {
+        context.now = link.transport.now();
+        context.engine.expire(context.now);
+        while let Some((token, failure)) = context.engine.failure() {
             match token {
-                Token::Scout(ticket) => scout.ended(ticket, Err(failure), sheet.now),
-                _ if sweeping => reader.failed(token, failure, &mut sheet),
+                Token::Discovery(ticket) => discovery.ended(ticket, Err(failure), context.now),
+                _ if sweeping => reader.failed(token, failure, &mut context),
                 _ => {}
             }
         }
-        scout.feed(sheet.engine, sheet.now);
+        discovery.feed(context.engine, context.now);
         if replied {
-            self.timeouts_at_last_reply = self.engine.tally(Lane::General).timed_out;
+            self.timeouts_at_last_reply = self.engine.tally(QueuePair::General).timed_out;
         }
         Ok(())
     }

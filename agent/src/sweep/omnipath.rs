@@ -13,10 +13,10 @@ use mad_codec::pma::Sink;
 use mad_codec::{Counter, CounterSet, Mad, opa};
 use model::{Reading, Readings, Restart, Status};
 
-use super::sheet::{DATA, Row, Sheet, may_fill};
+use super::context::{DATA, Row, SweepContext, may_fill};
 use super::{Settings, Token};
-use crate::engine::{Failure, Manner};
-use crate::scout::Scout;
+use crate::discovery::Discovery;
+use crate::engine::{Failure, SilenceRule};
 
 /// A device's errors are read once in so many sweeps whatever their sums say, since one counter can
 /// rise by as much as others are reset. Devices take turns.
@@ -89,26 +89,26 @@ impl Reader {
         }
     }
 
-    pub fn start(&mut self, scout: &Scout, sheet: &mut Sheet<'_>) {
+    pub fn start(&mut self, discovery: &Discovery, context: &mut SweepContext<'_>) {
         self.sweeps = (self.sweeps + 1) % FULL_READ_SWEEPS;
         self.requests.clear();
-        self.devices.resize(sheet.plan.devices.len(), Device::default());
-        sheet.provide(Block::Status.counters());
+        self.devices.resize(context.plan.devices.len(), Device::default());
+        context.provide(Block::Status.counters());
         if !self.reads_vls {
             return;
         }
-        self.vl_masks = sheet.plan.ends.iter().map(|&end| scout.vls(end)).collect();
+        self.vl_masks = context.plan.ends.iter().map(|&end| discovery.vls(end)).collect();
         let lane = |vl: u8| {
             let blank = |(blank, mask): (&Reading, &u32)| match mask >> vl & 1 {
                 1 => *blank,
                 _ => Reading { status: Status::Skipped, ..Reading::default() },
             };
-            let ports = sheet.plan.blank.iter().zip(&self.vl_masks).map(blank).collect();
-            let mut lane = Readings { clock: sheet.readings.clock, ports, ..Readings::default() };
+            let ports = context.plan.blank.iter().zip(&self.vl_masks).map(blank).collect();
+            let mut lane = Readings { clock: context.readings.clock, ports, ..Readings::default() };
             lane.provide(Block::Status.lane_counters());
             (vl, lane)
         };
-        sheet.readings.vls =
+        context.readings.vls =
             opa::vls(self.vl_masks.iter().fold(0, |any, mask| any | mask)).map(lane).collect();
     }
 
@@ -120,23 +120,31 @@ impl Reader {
         }
     }
 
-    fn submit(&mut self, device: u32, request: Request, sheet: &mut Sheet<'_>) {
-        let (ask, target) =
-            (Ask { device, request: self.requests.len() as u32 }, sheet.plan.devices[device as usize].target);
-        let manner = match request {
+    fn submit(&mut self, device: u32, request: Request, context: &mut SweepContext<'_>) {
+        let (ask, target) = (
+            Ask { device, request: self.requests.len() as u32 },
+            context.plan.devices[device as usize].target,
+        );
+        let silence_rule = match request {
             Request::Read(get) => {
                 self.devices[device as usize].reads_out += u32::from(get.block == Block::Data);
-                Manner::Normal
+                SilenceRule::Normal
             }
-            Request::Vouch(_) => Manner::Normal,
-            _ => Manner::Tentative { attempts: 1 },
+            Request::Vouch(_) => SilenceRule::Normal,
+            _ => SilenceRule::Tentative { attempts: 1 },
         };
         self.requests.push(request);
-        sheet.engine.submit(target, Token::OmniPath(ask), manner);
+        context.engine.submit(target, Token::OmniPath(ask), silence_rule);
     }
 
     /// Asks for `rows` in as few MADs as can be. The ports of one MAD all have the same lanes.
-    fn submit_reads(&mut self, device: u32, block: Block, mut rows: Vec<u32>, sheet: &mut Sheet<'_>) {
+    fn submit_reads(
+        &mut self,
+        device: u32,
+        block: Block,
+        mut rows: Vec<u32>,
+        context: &mut SweepContext<'_>,
+    ) {
         let mask = |reader: &Reader, row: u32| reader.vl_masks.get(row as usize).copied().unwrap_or(0);
         rows.sort_by_key(|&row| mask(self, row));
         let mut rest = &rows[..];
@@ -144,61 +152,61 @@ impl Reader {
             let vl_mask = mask(self, first);
             let alike =
                 rest.iter().take(block.ports_per_mad(vl_mask)).take_while(|&&row| mask(self, row) == vl_mask);
-            let ports: Ports = alike.map(|&row| sheet.plan.ends[row as usize].port).collect();
+            let ports: Ports = alike.map(|&row| context.plan.ends[row as usize].port).collect();
             rest = &rest[ports.count()..];
-            self.submit(device, Request::Read(Get { block, ports, vl_mask }), sheet);
+            self.submit(device, Request::Read(Get { block, ports, vl_mask }), context);
         }
     }
 
-    fn wanted_rows(device: u32, sheet: &Sheet<'_>) -> Vec<u32> {
-        sheet.plan.devices[device as usize].rows.clone().filter(|&row| sheet.is_wanted(row)).collect()
+    fn wanted_rows(device: u32, context: &SweepContext<'_>) -> Vec<u32> {
+        context.plan.devices[device as usize].rows.clone().filter(|&row| context.is_wanted(row)).collect()
     }
 
-    pub fn begin(&mut self, device: u32, sheet: &mut Sheet<'_>) {
+    pub fn begin(&mut self, device: u32, context: &mut SweepContext<'_>) {
         let of = &mut self.devices[device as usize];
         (of.reads_out, of.moved) = (0, Vec::new());
-        self.submit_reads(device, Block::Data, Self::wanted_rows(device, sheet), sheet);
+        self.submit_reads(device, Block::Data, Self::wanted_rows(device, context), context);
     }
 
     /// It names another port each time, in case one is at fault.
-    pub fn knock(&mut self, device: u32, sheet: &mut Sheet<'_>) {
+    pub fn knock(&mut self, device: u32, context: &mut SweepContext<'_>) {
         let (rows, turn) =
-            (Self::wanted_rows(device, sheet), sheet.plan.devices[device as usize].silent_sweeps);
+            (Self::wanted_rows(device, context), context.plan.devices[device as usize].silent_sweeps);
         let row = rows.get(turn as usize % rows.len().max(1));
-        let ports = row.map(|&row| sheet.plan.ends[row as usize].port).into_iter().collect();
-        self.submit(device, Request::Knock(Get { block: Block::Data, ports, vl_mask: 0 }), sheet);
+        let ports = row.map(|&row| context.plan.ends[row as usize].port).into_iter().collect();
+        self.submit(device, Request::Knock(Get { block: Block::Data, ports, vl_mask: 0 }), context);
     }
 
-    pub fn answered(&mut self, ask: Ask, mad: &[u8], sheet: &mut Sheet<'_>) {
+    pub fn answered(&mut self, ask: Ask, mad: &[u8], context: &mut SweepContext<'_>) {
         let get = match self.requests[ask.request as usize] {
             Request::Read(get) => get,
-            Request::Knock(_) => return self.begin(ask.device, sheet),
-            Request::Vouch(get) => return self.vouch_for_errors(ask.device, get, mad, sheet),
-            Request::Clear { row, clear } => return note_clear(row, clear, CounterSet::NONE, sheet),
+            Request::Knock(_) => return self.begin(ask.device, context),
+            Request::Vouch(get) => return self.vouch_for_errors(ask.device, get, mad, context),
+            Request::Clear { row, clear } => return note_clear(row, clear, CounterSet::NONE, context),
         };
         let Some(ports) = get.read(mad) else {
-            return self.failed(ask, Failure::Refused(header::Status::BAD_FIELD), sheet);
+            return self.failed(ask, Failure::Refused(header::Status::BAD_FIELD), context);
         };
         // Both are in the order of the ports' numbers.
-        let (plan, device) = (sheet.plan, ask.device);
+        let (plan, device) = (context.plan, ask.device);
         let mut rows = plan.devices[device as usize].rows.clone().map(|row| row as usize);
         let mut changed = Vec::new();
         for port in ports {
             let Some(row) = rows.find(|&row| plan.ends[row].port == port.number()) else { break };
-            write(sheet.readings, row, port.values().iter());
+            write(context.readings, row, port.values().iter());
             port.lanes().for_each(|(vl, values)| {
-                lane(sheet.readings, vl).into_iter().for_each(|lane| write(lane, row, values.iter()))
+                lane(context.readings, vl).into_iter().for_each(|lane| write(lane, row, values.iter()))
             });
             match get.block {
-                Block::Data => self.traffic_read(device, row, &port, get.vl_mask, sheet),
+                Block::Data => self.traffic_read(device, row, &port, get.vl_mask, context),
                 _ => {
                     let discards = port.lanes().flat_map(|(_, values)| values.iter()).map(|(_, value)| value);
                     let kept =
                         &mut self.devices[device as usize].ports[usize::from(port.number())].lane_discards;
                     kept.iter_mut().zip(discards).for_each(|(kept, value)| *kept = value);
-                    let is_unchanged = |(counter, value)| sheet.last.get(row, counter) == Some(value);
+                    let is_unchanged = |(counter, value)| context.last.get(row, counter) == Some(value);
                     if port.values().iter().all(is_unchanged) {
-                        self.complete(device, row, sheet);
+                        self.complete(device, row, context);
                     } else {
                         changed.push(port.number());
                     }
@@ -207,27 +215,27 @@ impl Reader {
         }
         for numbers in changed.chunks(Block::Data.ports_per_mad(0)) {
             let get = Get { block: Block::Data, ports: numbers.iter().copied().collect(), vl_mask: 0 };
-            self.submit(device, Request::Vouch(get), sheet);
+            self.submit(device, Request::Vouch(get), context);
         }
-        self.read_ended(device, get, sheet);
+        self.read_ended(device, get, context);
     }
 
     /// Completes the rows whose traffic follows from their first reading. The others stay unread.
-    fn vouch_for_errors(&mut self, device: u32, get: Get, mad: &[u8], sheet: &mut Sheet<'_>) {
-        let plan = sheet.plan;
+    fn vouch_for_errors(&mut self, device: u32, get: Get, mad: &[u8], context: &mut SweepContext<'_>) {
+        let plan = context.plan;
         let mut rows = plan.devices[device as usize].rows.clone().map(|row| row as usize);
         let mut completed = 0;
         for port in get.read(mad).into_iter().flatten() {
             let Some(row) = rows.find(|&row| plan.ends[row].port == port.number()) else { break };
             let follows =
-                |(counter, words)| !DATA.contains(counter) || sheet.data_follows(row, counter, words);
+                |(counter, words)| !DATA.contains(counter) || context.data_follows(row, counter, words);
             if port.values().iter().all(follows) {
-                self.complete(device, row, sheet);
+                self.complete(device, row, context);
                 completed += 1;
             }
         }
         if completed < get.ports.count() {
-            sheet.notes.troubled.push(device);
+            context.notes.troubled.push(device);
         }
     }
 
@@ -238,10 +246,10 @@ impl Reader {
         row: usize,
         block: &PortBlock<'_>,
         vl_mask: u32,
-        sheet: &mut Sheet<'_>,
+        context: &mut SweepContext<'_>,
     ) {
-        let (at_us, number) = ((sheet.now / 1000) as i64, usize::from(block.number()));
-        let reading = &mut sheet.readings.ports[row];
+        let (at_us, number) = ((context.now / 1000) as i64, usize::from(block.number()));
+        let reading = &mut context.readings.ports[row];
         // Port 0 has no link to judge.
         (reading.at_us, reading.link_quality) = (at_us, block.link_quality().filter(|_| number != 0));
 
@@ -251,7 +259,7 @@ impl Reader {
         let before = ports[number];
         ports[number] = Port { at_us: Some(at_us), error_summary, vl_mask, ..before };
 
-        let (last, errors) = (sheet.last, Block::Errors.counters());
+        let (last, errors) = (context.last, Block::Errors.counters());
         let unbroken = before.at_us == Some(last.ports[row].at_us) && last.ports[row].status == Status::Ok;
         let still =
             (before.error_summary, before.vl_mask) == (error_summary, vl_mask) && error_summary != u64::MAX;
@@ -260,21 +268,21 @@ impl Reader {
             return moved.push(row as u32);
         }
         write(
-            sheet.readings,
+            context.readings,
             row,
             errors.iter().filter_map(|counter| Some((counter, last.get(row, counter)?))),
         );
         for (vl, discards) in opa::vls(vl_mask).zip(before.lane_discards) {
-            lane(sheet.readings, vl)
+            lane(context.readings, vl)
                 .into_iter()
                 .for_each(|lane| write(lane, row, [(Counter::XmitDiscards, discards)]));
         }
-        self.complete(device, row, sheet);
+        self.complete(device, row, context);
     }
 
     /// All of a row is in. A clear follows at once, as what is counted between the two is lost.
-    fn complete(&mut self, device: u32, row: usize, sheet: &mut Sheet<'_>) {
-        let Readings { ports, vls, .. } = sheet.readings;
+    fn complete(&mut self, device: u32, row: usize, context: &mut SweepContext<'_>) {
+        let Readings { ports, vls, .. } = context.readings;
         ports[row].status = Status::Ok;
         for reading in
             vls.iter_mut().map(|(_, lane)| &mut lane.ports[row]).filter(|lane| !lane.known.is_empty())
@@ -282,30 +290,30 @@ impl Reader {
             (reading.status, reading.at_us) = (Status::Ok, ports[row].at_us);
         }
         let counters = if self.clears_saturating {
-            near_limit(sheet.readings, sheet.last, row)
+            near_limit(context.readings, context.last, row)
         } else {
             CounterSet::NONE
         };
         if !counters.is_empty() {
-            let clear = Clear { ports: Ports::from_iter([sheet.plan.ends[row].port]), counters };
-            self.submit(device, Request::Clear { row: row as u32, clear }, sheet);
+            let clear = Clear { ports: Ports::from_iter([context.plan.ends[row].port]), counters };
+            self.submit(device, Request::Clear { row: row as u32, clear }, context);
         }
     }
 
     /// The errors wait for the last of a device's traffic, so that they too fill their MADs.
-    fn read_ended(&mut self, device: u32, get: Get, sheet: &mut Sheet<'_>) {
+    fn read_ended(&mut self, device: u32, get: Get, context: &mut SweepContext<'_>) {
         let of = &mut self.devices[device as usize];
         of.reads_out -= u32::from(get.block == Block::Data);
         if of.reads_out == 0 && !of.moved.is_empty() {
             let moved = std::mem::take(&mut of.moved);
-            self.submit_reads(device, Block::Errors, moved, sheet);
+            self.submit_reads(device, Block::Errors, moved, context);
         }
     }
 
     #[cold]
-    pub fn failed(&mut self, ask: Ask, failure: Failure, sheet: &mut Sheet<'_>) {
+    pub fn failed(&mut self, ask: Ask, failure: Failure, context: &mut SweepContext<'_>) {
         use header::Status as S;
-        sheet.notes.troubled.push(ask.device);
+        context.notes.troubled.push(ask.device);
         match (self.requests[ask.request as usize], failure) {
             (Request::Read(get), _) => {
                 // One port can spoil a request for all, so each half of them is asked again.
@@ -317,16 +325,16 @@ impl Reader {
                     for ports in
                         [get.ports.iter().take(half).collect(), get.ports.iter().skip(half).collect()]
                     {
-                        self.submit(ask.device, Request::Read(Get { ports, ..get }), sheet);
+                        self.submit(ask.device, Request::Read(Get { ports, ..get }), context);
                     }
                 }
-                self.read_ended(ask.device, get, sheet);
+                self.read_ended(ask.device, get, context);
             }
-            (Request::Knock(_), Failure::Refused(_)) => self.begin(ask.device, sheet),
+            (Request::Knock(_), Failure::Refused(_)) => self.begin(ask.device, context),
             (Request::Clear { row, clear }, _) => {
-                sheet.readings.ports[row as usize].clear_failed = true;
+                context.readings.ports[row as usize].clear_failed = true;
                 if failure == Failure::Silence {
-                    note_clear(row, clear, clear.counters, sheet);
+                    note_clear(row, clear, clear.counters, context);
                 }
             }
             _ => {}
@@ -358,7 +366,7 @@ fn near_limit(readings: &Readings, last: &Readings, row: usize) -> CounterSet {
 }
 
 /// Of the `unknown` counters it cannot be told whether the clear reached them.
-fn note_clear(row: u32, clear: Clear, unknown: CounterSet, sheet: &mut Sheet<'_>) {
-    let key = sheet.plan.topology.keys()[row as usize];
-    sheet.notes.clears.push(Restart { key, counters: clear.counters, unknown, unexpected: false });
+fn note_clear(row: u32, clear: Clear, unknown: CounterSet, context: &mut SweepContext<'_>) {
+    let key = context.plan.topology.keys()[row as usize];
+    context.notes.clears.push(Restart { key, counters: clear.counters, unknown, unexpected: false });
 }

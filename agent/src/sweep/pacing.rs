@@ -2,7 +2,7 @@
 
 use super::{Halt, Link, Sweeper};
 use crate::Nanos;
-use crate::engine::{Lane, Tally};
+use crate::engine::{QueuePair, Tally};
 
 impl Sweeper {
     /// The devices to ask in this sweep: those that answered last time, and those that were silent, the one
@@ -11,7 +11,7 @@ impl Sweeper {
         let device = |index: u32| &self.plan.devices[index as usize];
         let (healthy, mut silent): (Vec<u32>, Vec<u32>) =
             self.plan.order.iter().partition(|&&index| device(index).silent_sweeps == 0);
-        silent.retain(|&index| self.scout.is_reachable(device(index).end));
+        silent.retain(|&index| self.discovery.is_reachable(device(index).end));
         silent.sort_by_key(|&index| device(index).asked_at);
         (healthy, silent)
     }
@@ -26,36 +26,36 @@ impl Sweeper {
     ) -> Result<usize, Halt> {
         let mut begun = 0;
         let mut knocked = 0;
-        let mut checkpoint = self.engine.tally(Lane::General);
+        let mut checkpoint = self.engine.tally(QueuePair::General);
         self.timeouts_at_last_reply = checkpoint.timed_out;
         self.engine.forget_answers(link.transport.now());
         loop {
-            let tally = self.engine.tally(Lane::General);
+            let tally = self.engine.tally(QueuePair::General);
             let many = 3 * self.engine.window().max(64) as u64;
             if tally.timed_out - checkpoint.timed_out >= many {
                 if are_retries_futile(checkpoint, tally) {
-                    self.engine.abandon_silent(Lane::General);
+                    self.engine.abandon_silent(QueuePair::General);
                 }
                 checkpoint = tally;
             }
             // When nothing answers, the fault is near us, and asking on would take minutes.
             let hopeless = tally.timed_out - self.timeouts_at_last_reply >= many || !self.is_subnet_up();
-            self.with_sheet(link.transport.now(), |reader, _, sheet| {
-                while begun < healthy.len() && !hopeless && sheet.engine.wants_targets(Lane::General) {
-                    reader.begin(healthy[begun], sheet);
+            self.with_context(link.transport.now(), |reader, _, context| {
+                while begun < healthy.len() && !hopeless && context.engine.wants_targets(QueuePair::General) {
+                    reader.begin(healthy[begun], context);
                     begun += 1;
                 }
                 if begun == healthy.len() && !hopeless && knocked < silent.len() {
-                    let is_back = |&&device: &&u32| sheet.notes.alive[device as usize];
+                    let is_back = |&&device: &&u32| context.notes.alive[device as usize];
                     let returned = silent[..knocked].iter().filter(is_back).count();
-                    let allowed = silent.len().min(sheet.engine.limits().window.div_ceil(2) + 2 * returned);
+                    let allowed = silent.len().min(context.engine.limits().window.div_ceil(2) + 2 * returned);
                     for &device in &silent[knocked..allowed] {
-                        reader.knock(device, sheet);
+                        reader.knock(device, context);
                     }
                     knocked = allowed;
                 }
             });
-            if self.engine.unfinished(Lane::General) == 0 {
+            if self.engine.unfinished(QueuePair::General) == 0 {
                 return Ok(knocked);
             }
             self.exchange(link, Nanos::MAX)?;

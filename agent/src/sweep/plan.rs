@@ -9,8 +9,8 @@ use mad_codec::{Lid, NodeType};
 use model::{Reading, Readings, Status, Topology};
 
 use crate::Nanos;
-use crate::engine::{Engine, Lane, Target, Token};
-use crate::scout::{Chart, End, Scout};
+use crate::discovery::{BuiltTopology, Discovery, End};
+use crate::engine::{Engine, QueuePair, Target, Token};
 
 /// So many neighbouring rows share a cache line in each column.
 const NEIGHBOURS: usize = 8;
@@ -72,25 +72,25 @@ impl Plan {
 
     pub fn redraw<T: Token>(
         &mut self,
-        chart: Chart,
-        scout: &Scout,
+        built: BuiltTopology,
+        discovery: &Discovery,
         engine: &mut Engine<T>,
         skip_adapters: bool,
     ) {
         // Consumers tell a change by the pointer.
-        if *self.topology != chart.topology {
-            self.topology = Arc::new(chart.topology);
+        if *self.topology != built.topology {
+            self.topology = Arc::new(built.topology);
         }
-        self.ends = chart.ends;
+        self.ends = built.ends;
         let former: Vec<Option<Lid>> = self.devices.iter_mut().map(|device| device.lid.take()).collect();
         self.devices.iter_mut().for_each(|device| (device.rows, device.runs) = (0..0, 0..0));
         (self.device_of, self.blank, self.runs) = Default::default();
-        let subnet_is_up = scout.local_state() == Some(PortState::Active);
+        let subnet_is_up = discovery.local_state() == Some(PortState::Active);
         let (mut switches, mut adapters, mut contested) = (Vec::new(), Vec::new(), Vec::new());
-        for of_device in self.ends.chunk_by(|&a, &b| scout.device(a).0 == scout.device(b).0) {
-            let (end, info) = scout.device(of_device[0]);
+        for of_device in self.ends.chunk_by(|&a, &b| discovery.device(a).0 == discovery.device(b).0) {
+            let (end, info) = discovery.device(of_device[0]);
             let at = *self.index.entry(end).or_insert_with(|| {
-                let target = engine.add_target(Lane::General, Lid(0));
+                let target = engine.add_target(QueuePair::General, Lid(0));
                 self.devices.push(Device {
                     end,
                     target,
@@ -99,7 +99,7 @@ impl Plan {
                     rows: 0..0,
                     runs: 0..0,
                     // A node that is known only from the store is probably still gone.
-                    silent_sweeps: u32::from(scout.is_mute(end)),
+                    silent_sweeps: u32::from(discovery.is_mute(end)),
                     asked_at: 0,
                 });
                 self.devices.len() as u32 - 1
@@ -108,7 +108,7 @@ impl Plan {
             let wanted = subnet_is_up && !(skip_adapters && info.node_type == NodeType::Adapter);
             let rows = self.blank.len()..self.blank.len() + of_device.len();
             let ports = &self.topology.ports()[rows.clone()];
-            let lid = scout.sole_lid(end).filter(|_| wanted);
+            let lid = discovery.sole_lid(end).filter(|_| wanted);
             if wanted && lid.is_none() && ports.iter().any(|port| port.state == PortState::Active) {
                 contested.push(rows.start);
             }

@@ -4,10 +4,10 @@ use mad_codec::Mad;
 use mad_codec::link::{Rate, Technology};
 use model::Scoring;
 
-use super::sheet::Sheet;
+use super::context::SweepContext;
 use super::{Settings, Token, infiniband, omnipath};
+use crate::discovery::Discovery;
 use crate::engine::Failure;
-use crate::scout::Scout;
 
 pub(super) enum Reader {
     InfiniBand(infiniband::Reader),
@@ -38,7 +38,7 @@ impl Reader {
         }
     }
 
-    /// Where only the PMA can tell. On Omni-Path the scout knows.
+    /// Where only the PMA can tell. On Omni-Path discovery knows.
     pub fn tick_bytes(&self, device: usize, rate: Rate) -> Option<u32> {
         match self {
             Reader::InfiniBand(reader) => reader.tick_bytes(device, rate),
@@ -47,41 +47,41 @@ impl Reader {
     }
 
     /// Before a sweep's first request.
-    pub fn start(&mut self, scout: &Scout, sheet: &mut Sheet<'_>) {
+    pub fn start(&mut self, discovery: &Discovery, context: &mut SweepContext<'_>) {
         match self {
             Reader::InfiniBand(reader) => reader.start(),
-            Reader::OmniPath(reader) => reader.start(scout, sheet),
+            Reader::OmniPath(reader) => reader.start(discovery, context),
         }
     }
 
     #[inline]
-    pub fn begin(&mut self, device: u32, sheet: &mut Sheet<'_>) {
+    pub fn begin(&mut self, device: u32, context: &mut SweepContext<'_>) {
         match self {
-            Reader::InfiniBand(reader) => reader.begin(device, sheet),
-            Reader::OmniPath(reader) => reader.begin(device, sheet),
+            Reader::InfiniBand(reader) => reader.begin(device, context),
+            Reader::OmniPath(reader) => reader.begin(device, context),
         }
     }
 
     /// Asks a silent device one thing, and reads it if it answers.
-    pub fn knock(&mut self, device: u32, sheet: &mut Sheet<'_>) {
+    pub fn knock(&mut self, device: u32, context: &mut SweepContext<'_>) {
         match self {
-            Reader::InfiniBand(reader) => reader.knock(device, sheet),
-            Reader::OmniPath(reader) => reader.knock(device, sheet),
+            Reader::InfiniBand(reader) => reader.knock(device, context),
+            Reader::OmniPath(reader) => reader.knock(device, context),
         }
     }
 
     /// The first round of requests after every port has been read.
-    pub fn study_models(&mut self, scout: &Scout, turn: u64, sheet: &mut Sheet<'_>) {
+    pub fn study_models(&mut self, discovery: &Discovery, turn: u64, context: &mut SweepContext<'_>) {
         if let Reader::InfiniBand(reader) = self {
-            reader.study_models(scout, turn, sheet);
+            reader.study_models(discovery, turn, context);
         }
     }
 
     /// The second round, once every port's own counters are in.
-    pub fn read_details(&mut self, sheet: &mut Sheet<'_>) {
+    pub fn read_details(&mut self, context: &mut SweepContext<'_>) {
         if let Reader::InfiniBand(reader) = self {
-            reader.sort_out_planes(sheet);
-            reader.read_details(sheet);
+            reader.sort_out_planes(context);
+            reader.read_details(context);
         }
     }
 
@@ -95,29 +95,29 @@ impl Reader {
     }
 
     #[inline]
-    pub fn answered(&mut self, token: Token, mad: &[u8], sheet: &mut Sheet<'_>) {
+    pub fn answered(&mut self, token: Token, mad: &[u8], context: &mut SweepContext<'_>) {
         match (self, token) {
             (Reader::InfiniBand(reader), Token::Pma(ask)) => {
-                sheet.notes.alive[ask.device as usize] = true;
-                reader.answered(ask, mad, sheet);
+                context.notes.alive[ask.device as usize] = true;
+                reader.answered(ask, mad, context);
             }
             (Reader::OmniPath(reader), Token::OmniPath(ask)) => {
-                sheet.notes.alive[ask.device as usize] = true;
-                reader.answered(ask, mad, sheet);
+                context.notes.alive[ask.device as usize] = true;
+                reader.answered(ask, mad, context);
             }
             _ => {}
         }
     }
 
-    pub fn failed(&mut self, token: Token, failure: Failure, sheet: &mut Sheet<'_>) {
+    pub fn failed(&mut self, token: Token, failure: Failure, context: &mut SweepContext<'_>) {
         match (self, token) {
             (Reader::InfiniBand(reader), Token::Pma(ask)) => {
-                sheet.notes.alive[ask.device as usize] |= failure != Failure::Silence;
-                reader.failed(ask, failure, sheet);
+                context.notes.alive[ask.device as usize] |= failure != Failure::Silence;
+                reader.failed(ask, failure, context);
             }
             (Reader::OmniPath(reader), Token::OmniPath(ask)) => {
-                sheet.notes.alive[ask.device as usize] |= failure != Failure::Silence;
-                reader.failed(ask, failure, sheet);
+                context.notes.alive[ask.device as usize] |= failure != Failure::Silence;
+                reader.failed(ask, failure, context);
             }
             _ => {}
         }

@@ -1,7 +1,7 @@
 //! Discovery and sweeps on a simulated Omni-Path fabric, in virtual time.
 
 use agent::SECOND;
-use agent::scout::Labels;
+use agent::discovery::Labels;
 use agent::sweep::Settings;
 use mad_codec::Counter::{self, *};
 use mad_codec::header::class;

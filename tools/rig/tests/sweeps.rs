@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use agent::scout::Keys;
+use agent::discovery::Keys;
 use agent::sweep::Settings;
 use agent::{MILLISECOND, SECOND};
 use jiff::SignedDuration;

@@ -10,7 +10,7 @@ use rustix::thread::{sched_getaffinity, sched_setaffinity};
 use store::{Policy, StoreError};
 
 use crate::service::Config;
-use crate::service::chore::Chore;
+use crate::service::periodic::PeriodicTask;
 
 const PERIOD: Duration = Duration::from_secs(300);
 
@@ -23,14 +23,14 @@ struct Upkeep {
 }
 
 /// The work runs at a low priority, and on any CPU but `cpu`, which is the sweep's.
-pub(in crate::service) fn spawn(config: &Config, cpu: usize) -> io::Result<Chore> {
+pub(in crate::service) fn spawn(config: &Config, cpu: usize) -> io::Result<PeriodicTask> {
     let mut upkeep = Upkeep {
         dir: config.store.clone().unwrap_or_default(),
         fabric: config.name.clone(),
         policy: config.policy.clone(),
         counted_until: Instant::now(),
     };
-    Chore::spawn("upkeep", PERIOD, move |stop| {
+    PeriodicTask::spawn("upkeep", PERIOD, move |stop| {
         // With only one CPU this is refused, and the priority has to do.
         let _ = sched_getaffinity(None).and_then(|mut cpus| {
             cpus.unset(cpu);

@@ -15,7 +15,7 @@ use mad_codec::{Counter, CounterSet, Lid};
 use model::{Gains, PortKey, Readings, Restart, Status};
 
 use super::plan::{Device, Plan};
-use crate::scout::{Scout, Urgency};
+use crate::discovery::{Discovery, Urgency};
 use crate::{Nanos, SECOND};
 use link_ends::LinkEnds;
 use signs::Snapshot;
@@ -40,8 +40,8 @@ struct HeldReading {
 }
 
 impl Suspect {
-    fn is_confirmed(&self, device: &Device, scout: &Scout) -> bool {
-        self.since.is_some_and(|since| scout.confirmed_since(device.end, since))
+    fn is_confirmed(&self, device: &Device, discovery: &Discovery) -> bool {
+        self.since.is_some_and(|since| discovery.confirmed_since(device.end, since))
     }
 }
 
@@ -99,9 +99,9 @@ impl Identities {
     }
 
     /// Looks over a sweep's readings, and has the devices that gave cause confirmed. Says whether any did.
-    pub fn examine(&mut self, evidence: &Evidence<'_>, scout: &mut Scout) -> bool {
+    pub fn examine(&mut self, evidence: &Evidence<'_>, discovery: &mut Discovery) -> bool {
         let Evidence { plan, now, last, gains, time, .. } = *evidence;
-        let mut doubted = self.examine_rows(evidence, scout);
+        let mut doubted = self.examine_rows(evidence, discovery);
         for row in self.link_ends.disagreements(&plan.topology, now, last, gains, time) {
             self.to_read_again.insert(plan.device_of[row]);
         }
@@ -117,16 +117,16 @@ impl Identities {
         }
         for (index, suspect) in &self.suspects {
             let device = &plan.devices[*index as usize];
-            if was_read(device, now) && !suspect.is_confirmed(device, scout) {
+            if was_read(device, now) && !suspect.is_confirmed(device, discovery) {
                 let urgency = if doubted.contains(index) { Urgency::Held } else { Urgency::Trouble };
-                scout.confirm(device.end, urgency);
+                discovery.confirm(device.end, urgency);
             }
         }
         !doubted.is_empty()
     }
 
     /// Notes the devices whose own counters look wrong, and returns those with a first reading.
-    fn examine_rows(&mut self, evidence: &Evidence<'_>, scout: &mut Scout) -> BTreeSet<u32> {
+    fn examine_rows(&mut self, evidence: &Evidence<'_>, discovery: &mut Discovery) -> BTreeSet<u32> {
         let Evidence { plan, now, last, gains, slack, .. } = *evidence;
         let usual_gains = std::mem::take(&mut self.error_gains);
         let mut first_readings = BTreeSet::new();
@@ -154,7 +154,7 @@ impl Identities {
                 self.error_gains.insert((key, counter), gain.max(usual - usual / 4));
                 looks_wrong |= gain > 2 * usual;
                 if counter == Counter::LinkDowned {
-                    scout.link_went_down(plan.ends[row]);
+                    discovery.link_went_down(plan.ends[row]);
                     looks_wrong = true;
                 }
             }
@@ -166,23 +166,23 @@ impl Identities {
     }
 
     /// Has every device that was read confirmed, whatever its reading looks like.
-    pub fn suspect_all(&mut self, plan: &Plan, now: &Readings, time: Nanos, scout: &mut Scout) {
+    pub fn suspect_all(&mut self, plan: &Plan, now: &Readings, time: Nanos, discovery: &mut Discovery) {
         for &index in &plan.order {
             let device = &plan.devices[index as usize];
             let suspect = self.suspects.entry(index).or_default();
             suspect.since = was_read(device, now).then_some(time);
-            if suspect.since.is_some() && !suspect.is_confirmed(device, scout) {
-                scout.confirm(device.end, Urgency::Held);
+            if suspect.since.is_some() && !suspect.is_confirmed(device, discovery) {
+                discovery.confirm(device.end, Urgency::Held);
             }
         }
     }
 
     /// The devices whose reading looked wrong, and which have said that they are themselves.
-    pub fn take_devices_to_read_again(&mut self, plan: &Plan, scout: &Scout) -> Vec<u32> {
+    pub fn take_devices_to_read_again(&mut self, plan: &Plan, discovery: &Discovery) -> Vec<u32> {
         let is_itself = |index: &u32| {
             let device = &plan.devices[*index as usize];
-            scout.sole_lid(device.end) == device.lid
-                && self.suspects.get(index).is_some_and(|suspect| suspect.is_confirmed(device, scout))
+            discovery.sole_lid(device.end) == device.lid
+                && self.suspects.get(index).is_some_and(|suspect| suspect.is_confirmed(device, discovery))
         };
         std::mem::take(&mut self.to_read_again).into_iter().filter(is_itself).collect()
     }
@@ -238,13 +238,13 @@ impl Identities {
         &mut self,
         plan: &Plan,
         now: &mut Readings,
-        scout: &Scout,
+        discovery: &Discovery,
         started: Nanos,
         time: Nanos,
     ) {
         let noted_at = std::mem::replace(&mut self.moves_noted_at, time);
         for (index, device) in (0..).zip(&plan.devices) {
-            if let Some(changed_at) = scout.lid_changed_at(device.end).filter(|&at| at > noted_at) {
+            if let Some(changed_at) = discovery.lid_changed_at(device.end).filter(|&at| at > noted_at) {
                 self.forget_history(plan, index);
                 let suspect = self.suspects.entry(index).or_default();
                 suspect.identity_changed = true;
@@ -255,7 +255,7 @@ impl Identities {
                     skip_device(device, now);
                 }
             }
-            if device.lid.is_some() && scout.sole_lid(device.end) != device.lid {
+            if device.lid.is_some() && discovery.sole_lid(device.end) != device.lid {
                 skip_device(device, now);
             }
         }
@@ -268,7 +268,7 @@ impl Identities {
         plan: &Plan,
         now: &mut Readings,
         last: &Readings,
-        scout: &Scout,
+        discovery: &Discovery,
     ) -> Vec<Restart> {
         let mut restarts = Vec::new();
         self.suspects.retain(|&index, suspect| {
@@ -279,7 +279,7 @@ impl Identities {
             if std::mem::replace(&mut suspect.lid, device.lid) != device.lid {
                 suspect.held.clear();
             }
-            if suspect.is_confirmed(device, scout) {
+            if suspect.is_confirmed(device, discovery) {
                 restarts.extend(release(suspect, device, plan, now, last));
                 return false;
             }

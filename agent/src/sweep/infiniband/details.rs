@@ -11,31 +11,31 @@ use mad_codec::{Counter, CounterSet};
 use model::{Reading, Readings, Status};
 
 use super::{Reader, What};
-use crate::engine::Manner;
+use crate::engine::SilenceRule;
 use crate::sweep::Ask;
-use crate::sweep::sheet::{DATA, Sheet};
+use crate::sweep::context::{DATA, SweepContext};
 
 const DETAILS: CounterSet = CounterSet::span(Counter::SwitchLifetimeDiscards, Counter::HeadOfQueueDiscards);
 
 impl Reader {
     #[inline(never)]
-    pub(super) fn details_read(&mut self, ask: Ask, data: &pma::Data, sheet: &mut Sheet<'_>) {
+    pub(super) fn details_read(&mut self, ask: Ask, data: &pma::Data, context: &mut SweepContext<'_>) {
         let row = ask.row as usize;
         let mut values = [0; Counter::COUNT];
         Block::DiscardDetails.decode(data, DETAILS, &mut values);
         for counter in DETAILS.iter() {
-            sheet.readings.columns[counter.index()][row] = values[counter.index()];
+            context.readings.columns[counter.index()][row] = values[counter.index()];
         }
-        let never_discarded = sheet.readings.get(row, Counter::XmitDiscards) == Some(0);
+        let never_discarded = context.readings.get(row, Counter::XmitDiscards) == Some(0);
         let is_unchanged = |counter: Counter| {
-            sheet.last.get(row, counter).or(never_discarded.then_some(0)) == Some(values[counter.index()])
+            context.last.get(row, counter).or(never_discarded.then_some(0)) == Some(values[counter.index()])
         };
         if DETAILS.iter().all(is_unchanged) {
-            return accept(sheet.readings, row);
+            return accept(context.readings, row);
         }
         let has_wide_data = self.abilities[ask.device as usize].wide.contains(Counter::XmitBytes);
         let block = if has_wide_data { Block::Extended } else { Block::Basic };
-        sheet.submit(Ask { what: What::Vouch(block), ..ask }, Manner::Normal);
+        context.submit(Ask { what: What::Vouch(block), ..ask }, SilenceRule::Normal);
     }
 
     pub(super) fn vouch_for_details(
@@ -43,52 +43,52 @@ impl Reader {
         ask: Ask,
         block: Block,
         data: &pma::Data,
-        sheet: &mut Sheet<'_>,
+        context: &mut SweepContext<'_>,
     ) {
         let row = ask.row as usize;
         let mut values = [0; Counter::COUNT];
         block.decode(data, DATA, &mut values);
-        if DATA.iter().all(|counter| sheet.data_follows(row, counter, values[counter.index()])) {
-            accept(sheet.readings, row);
+        if DATA.iter().all(|counter| context.data_follows(row, counter, values[counter.index()])) {
+            accept(context.readings, row);
         } else {
             self.abilities[ask.device as usize].details_owed = true;
         }
     }
 
     /// Asks for the details that cannot be carried over from the last reading.
-    pub fn read_details(&mut self, sheet: &mut Sheet<'_>) {
+    pub fn read_details(&mut self, context: &mut SweepContext<'_>) {
         if !self.models.iter().any(|model| model.details.proven) {
             return;
         }
-        sheet.provide(DETAILS);
-        let (plan, last, now) = (sheet.plan, sheet.last, sheet.now);
+        context.provide(DETAILS);
+        let (plan, last, now) = (context.plan, context.last, context.now);
         for counter in DETAILS.iter().filter(|counter| !last.columns[counter.index()].is_empty()) {
-            sheet.readings.columns[counter.index()].copy_from_slice(&last.columns[counter.index()]);
+            context.readings.columns[counter.index()].copy_from_slice(&last.columns[counter.index()]);
         }
         let mut moved = Vec::new();
         for (device, abilities) in (0..).zip(&mut self.abilities) {
             let offered = abilities.model.is_some_and(|model| self.models[model as usize].details.proven);
-            if !(offered && abilities.details.wants_probe(now) && sheet.notes.alive[device as usize]) {
+            if !(offered && abilities.details.wants_probe(now) && context.notes.alive[device as usize]) {
                 continue;
             }
             let rows = &plan.devices[device as usize].rows;
             let rows = rows.start as usize..rows.end as usize;
             if !std::mem::take(&mut abilities.details_owed)
-                && carry_details(sheet.readings, last, rows.clone())
+                && carry_details(context.readings, last, rows.clone())
             {
                 continue;
             }
             let lacks =
                 |reading: &Reading| reading.status == Status::Ok && reading.known & DETAILS != DETAILS;
             moved.extend(
-                rows.filter(|&row| lacks(&sheet.readings.ports[row])).map(|row| (device, row as u32)),
+                rows.filter(|&row| lacks(&context.readings.ports[row])).map(|row| (device, row as u32)),
             );
         }
         for (device, row) in moved {
             if let port @ 1.. = plan.ends[row as usize].port {
-                sheet.submit(
+                context.submit(
                     Ask { device, row, port, what: What::Read(Block::DiscardDetails) },
-                    Manner::Normal,
+                    SilenceRule::Normal,
                 );
             }
         }

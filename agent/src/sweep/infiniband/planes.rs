@@ -12,7 +12,7 @@ use mad_codec::{Counter, CounterSet};
 use model::{Readings, Restart, Status};
 
 use super::{Reader, TRAFFIC};
-use crate::sweep::sheet::{DATA, Sheet};
+use crate::sweep::context::{DATA, SweepContext};
 
 /// Less traffic than this, in words, decides nothing.
 const MIN_WORDS: u64 = 1024;
@@ -49,27 +49,27 @@ pub(super) struct Planes {
 
 impl Reader {
     /// Leaves in the readings of each multi-plane adapter only what can be trusted.
-    pub fn sort_out_planes(&mut self, sheet: &mut Sheet<'_>) {
+    pub fn sort_out_planes(&mut self, context: &mut SweepContext<'_>) {
         for (&device, planes) in &mut self.planes {
-            let all = sheet.plan.devices[device as usize].rows.clone().map(|row| row as usize);
+            let all = context.plan.devices[device as usize].rows.clone().map(|row| row as usize);
             let rows: Vec<usize> =
-                all.clone().filter(|&row| sheet.readings.ports[row].status == Status::Ok).collect();
+                all.clone().filter(|&row| context.readings.ports[row].status == Status::Ok).collect();
             if rows.is_empty() || all.len() < 2 {
                 continue;
             }
             let summed = planes.summed();
             let former = planes.meaning;
-            if planes.errors_differ(&rows, sheet.readings) && former.is_none() {
+            if planes.errors_differ(&rows, context.readings) && former.is_none() {
                 planes.meaning = Some(Meaning::Plane);
             }
-            planes.meaning = planes.compare_with_switches(&rows, sheet).or(planes.meaning);
+            planes.meaning = planes.compare_with_switches(&rows, context).or(planes.meaning);
             self.version += u64::from(planes.summed() != summed);
             match (former, planes.meaning) {
-                (_, None) => hold_back_changes(&rows, sheet),
-                (_, Some(Meaning::Sum(_))) => planes.keep_sum_once(&rows, all, sheet),
+                (_, None) => hold_back_changes(&rows, context),
+                (_, Some(Meaning::Sum(_))) => planes.keep_sum_once(&rows, all, context),
                 (Some(Meaning::Sum(_)), Some(Meaning::Plane)) => {
                     for row in all {
-                        start_afresh(row, sheet);
+                        start_afresh(row, context);
                     }
                 }
                 (_, Some(Meaning::Plane)) => {}
@@ -88,25 +88,28 @@ impl Planes {
     }
 
     /// `None` while the traffic fits neither meaning, or is too little.
-    fn compare_with_switches(&mut self, rows: &[usize], sheet: &Sheet<'_>) -> Option<Meaning> {
+    fn compare_with_switches(&mut self, rows: &[usize], context: &SweepContext<'_>) -> Option<Meaning> {
         let words = |row: usize| -> Option<u128> {
-            let is_read = sheet.readings.ports[row].status == Status::Ok;
+            let is_read = context.readings.ports[row].status == Status::Ok;
             DATA.iter()
-                .map(|counter| sheet.readings.get(row, counter).filter(|_| is_read).map(u128::from))
+                .map(|counter| context.readings.get(row, counter).filter(|_| is_read).map(u128::from))
                 .sum()
         };
         // With a plane unread, its traffic would be missing from one side only.
         let is_whole = |device: u32| {
-            let all = sheet.plan.devices[device as usize].rows.clone();
-            all.filter(|&row| sheet.is_wanted(row)).count() == rows.len()
+            let all = context.plan.devices[device as usize].rows.clone();
+            all.filter(|&row| context.is_wanted(row)).count() == rows.len()
         };
-        if rows.len() < 2 || !is_whole(sheet.plan.device_of[rows[0]]) {
+        if rows.len() < 2 || !is_whole(context.plan.device_of[rows[0]]) {
             return None;
         }
         let now = Traffic {
-            ports: rows.iter().map(|&row| sheet.plan.ends[row].port).collect(),
+            ports: rows.iter().map(|&row| context.plan.ends[row].port).collect(),
             adapter: rows.iter().map(|&row| words(row)).sum::<Option<u128>>()?,
-            switches: rows.iter().map(|&row| words(sheet.plan.topology.peer(row)?)).sum::<Option<u128>>()?,
+            switches: rows
+                .iter()
+                .map(|&row| words(context.plan.topology.peer(row)?))
+                .sum::<Option<u128>>()?,
         };
         let gains = self.traffic.as_ref().filter(|before| before.ports == now.ports).and_then(|before| {
             Some((now.adapter.checked_sub(before.adapter)?, now.switches.checked_sub(before.switches)?))
@@ -148,22 +151,22 @@ impl Planes {
         &mut self,
         rows: &[usize],
         all: impl Iterator<Item = usize> + Clone,
-        sheet: &mut Sheet<'_>,
+        context: &mut SweepContext<'_>,
     ) {
         // A plane that merely lost a reply keeps the sum, and its next reading covers the gap.
-        let Some(carrier) = all.clone().find(|&row| sheet.is_wanted(row as u32)) else { return };
+        let Some(carrier) = all.clone().find(|&row| context.is_wanted(row as u32)) else { return };
         for &row in rows.iter().filter(|&&row| row != carrier) {
-            sheet.readings.discard(row, Status::Skipped);
+            context.readings.discard(row, Status::Skipped);
         }
-        let port = sheet.plan.ends[carrier].port;
+        let port = context.plan.ends[carrier].port;
         if self.carrier.replace(port) != Some(port) {
             // What another plane has held since this one's baseline must not count again.
-            let baseline_us = sheet.last.ports[carrier].at_us;
-            if all.into_iter().any(|row| sheet.last.ports[row].at_us > baseline_us + SAME_SWEEP_US) {
-                return start_afresh(carrier, sheet);
+            let baseline_us = context.last.ports[carrier].at_us;
+            if all.into_iter().any(|row| context.last.ports[row].at_us > baseline_us + SAME_SWEEP_US) {
+                return start_afresh(carrier, context);
             }
         }
-        let reading = &mut sheet.readings.ports[carrier];
+        let reading = &mut context.readings.ports[carrier];
         for set in [&mut reading.known, &mut reading.narrow, &mut reading.saturated] {
             *set = *set & !TRAFFIC;
         }
@@ -172,26 +175,26 @@ impl Planes {
 
 /// While the meaning is unknown, skips the rows whose deltas would depend on it. The first plane's errors
 /// are its own in either case.
-fn hold_back_changes(rows: &[usize], sheet: &mut Sheet<'_>) {
-    let first = sheet.plan.devices[sheet.plan.device_of[rows[0]] as usize].rows.start as usize;
+fn hold_back_changes(rows: &[usize], context: &mut SweepContext<'_>) {
+    let first = context.plan.devices[context.plan.device_of[rows[0]] as usize].rows.start as usize;
     for &row in rows {
         let counters = if row == first { TRAFFIC } else { CounterSet::ALL };
         let has_changed = |counter: Counter| {
-            sheet
+            context
                 .last
                 .get(row, counter)
-                .is_some_and(|before| sheet.readings.get(row, counter) != Some(before))
+                .is_some_and(|before| context.readings.get(row, counter) != Some(before))
         };
         if counters.iter().any(has_changed) {
-            sheet.readings.discard(row, Status::Skipped);
+            context.readings.discard(row, Status::Skipped);
         }
     }
 }
 
 /// Skips a row, and makes its next reading a new baseline.
-fn start_afresh(row: usize, sheet: &mut Sheet<'_>) {
-    if sheet.readings.ports[row].status == Status::Ok {
-        sheet.readings.discard(row, Status::Skipped);
+fn start_afresh(row: usize, context: &mut SweepContext<'_>) {
+    if context.readings.ports[row].status == Status::Ok {
+        context.readings.discard(row, Status::Skipped);
     }
-    sheet.notes.clears.push(Restart::void(sheet.plan.topology.keys()[row]));
+    context.notes.clears.push(Restart::void(context.plan.topology.keys()[row]));
 }

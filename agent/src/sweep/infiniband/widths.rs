@@ -12,24 +12,25 @@ use mad_codec::{Counter, CounterSet};
 use model::{Pair, Readings, Widths};
 
 use super::What;
-use crate::engine::Manner;
+use crate::engine::SilenceRule;
 use crate::sweep::Ask;
+use crate::sweep::context::SweepContext;
 use crate::sweep::plan::Run;
-use crate::sweep::sheet::Sheet;
 
 /// For a switch whose turn it is not: asks for the narrow counters only of the ports whose widths are not
 /// known to agree.
 #[inline]
-pub(super) fn compare_where_needed(device: u32, sheet: &mut Sheet<'_>) {
-    let plan = sheet.plan;
+pub(super) fn compare_where_needed(device: u32, context: &mut SweepContext<'_>) {
+    let plan = context.plan;
     for &Run { row, more, .. } in plan.runs(&plan.devices[device as usize]) {
         for row in row..=row + u32::from(more) {
-            let last = &sheet.last.ports[row as usize];
+            let last = &context.last.ports[row as usize];
             if matches!(last.widths, Widths::Both | Widths::Agreed) && last.narrow.is_empty() {
-                sheet.readings.ports[row as usize].widths = Widths::Agreed;
+                context.readings.ports[row as usize].widths = Widths::Agreed;
             } else {
                 let port = plan.ends[row as usize].port;
-                sheet.submit(Ask { device, row, port, what: What::Read(Block::Basic) }, Manner::Normal);
+                context
+                    .submit(Ask { device, row, port, what: What::Read(Block::Basic) }, SilenceRule::Normal);
             }
         }
     }
@@ -63,10 +64,10 @@ fn note_narrow_errors(data: &pma::Data, paired: CounterSet, row: usize, readings
 
 /// Once both replies are in, takes each counter from one width. Says whether any narrow one is ahead.
 #[inline]
-pub(super) fn choose(paired: CounterSet, row: usize, sheet: &mut Sheet<'_>) -> bool {
-    let has_errors = !sheet.readings.ports[row].narrow.is_empty();
-    (has_errors || !sheet.last.ports[row].narrow.is_empty())
-        && choose_each(paired, row, sheet.readings, sheet.last)
+pub(super) fn choose(paired: CounterSet, row: usize, context: &mut SweepContext<'_>) -> bool {
+    let has_errors = !context.readings.ports[row].narrow.is_empty();
+    (has_errors || !context.last.ports[row].narrow.is_empty())
+        && choose_each(paired, row, context.readings, context.last)
 }
 
 #[inline(never)]

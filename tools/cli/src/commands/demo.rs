@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use agent::scout::Labels;
+use agent::discovery::Labels;
 use agent::service::{self, Config};
 use agent::sweep::Settings;
 use agent::{MILLISECOND, engine::Limits};

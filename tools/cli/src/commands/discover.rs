@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use agent::scout::Labels;
+use agent::discovery::Labels;
 use agent::sweep::{Link, Sweeper};
 use analyzers::query;
 use anyhow::{Result, bail};

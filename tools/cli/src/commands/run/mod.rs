@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agent::Nanos;
+use agent::discovery::Labels;
 use agent::engine::Limits;
 use agent::query::acm;
-use agent::scout::Labels;
 use agent::service::{self, Config, Control, Report, StandbyOf};
 use agent::transport::Endpoint;
 use anyhow::Result;

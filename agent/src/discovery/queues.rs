@@ -8,9 +8,9 @@ use mad_codec::Lid;
 
 use super::map::End;
 use super::steps::{Job, Question, Step};
-use super::{Scout, Ticket, Urgency};
+use super::{Discovery, Ticket, Urgency};
 use crate::Nanos;
-use crate::engine::{Engine, Lane, Manner, Token};
+use crate::engine::{Engine, QueuePair, SilenceRule, Token};
 
 /// So many urgent jobs at once, or ports on new switches, are a mass change. The default budget has about
 /// this much saved up.
@@ -33,13 +33,13 @@ fn slots_for_silence(window: usize) -> usize {
     (window.div_ceil(2) - 1).max(1)
 }
 
-impl Scout {
+impl Discovery {
     /// Lifts the budget until the urgent work is done.
     pub fn hurry(&mut self) {
         self.hurried = true;
         self.patience = PATIENCE;
-        if let Some(census) = &mut self.census {
-            census.cut_rest_short();
+        if let Some(sa_discovery) = &mut self.sa_discovery {
+            sa_discovery.cut_rest_short();
         }
     }
 
@@ -51,15 +51,18 @@ impl Scout {
     /// Whether every job up to this urgency has ended.
     pub fn has_done(&self, urgency: Urgency) -> bool {
         let idle = |queue: usize| self.queues[queue].is_empty() && self.out_counts[queue] == 0;
-        (0..=urgency as usize).all(idle) && self.census.as_ref().is_none_or(|census| census.has_done(urgency))
+        (0..=urgency as usize).all(idle)
+            && self.sa_discovery.as_ref().is_none_or(|sa_discovery| sa_discovery.has_done(urgency))
     }
 
     pub(super) fn queue(&mut self, job: Job, end: End, urgency: Urgency) {
         let step = Step::start(job, end, urgency);
-        if let Some(census) = &mut self.census {
+        if let Some(sa_discovery) = &mut self.sa_discovery {
             match job {
-                Job::Confirm if urgency <= Urgency::Trouble && !self.map.is_local(end) => census.confirm(end),
-                _ => census.wanted = census.wanted.min(urgency),
+                Job::Confirm if urgency <= Urgency::Trouble && !self.map.is_local(end) => {
+                    sa_discovery.confirm(end)
+                }
+                _ => sa_discovery.wanted = sa_discovery.wanted.min(urgency),
             }
         } else if self.map[end].queued & step.queue_bit() == 0 {
             self.map[end].queued |= step.queue_bit();
@@ -69,9 +72,9 @@ impl Scout {
 
     /// Submits the steps that the window and the budget allow.
     pub fn feed<T: Token + From<Ticket>>(&mut self, engine: &mut Engine<T>, now: Nanos) {
-        if let Some(census) = &mut self.census {
-            census.attend(&mut self.map, now);
-            self.discovering &= !census.has_done(Urgency::Trouble);
+        if let Some(sa_discovery) = &mut self.sa_discovery {
+            sa_discovery.attend(&mut self.map, now);
+            self.discovering &= !sa_discovery.has_done(Urgency::Trouble);
         } else {
             self.feed_smps(engine, now);
         }
@@ -82,7 +85,7 @@ impl Scout {
     }
 
     fn feed_smps<T: Token + From<Ticket>>(&mut self, engine: &mut Engine<T>, now: Nanos) {
-        self.pay_for_retries(engine.tally(Lane::Smp).timed_out, now);
+        self.pay_for_retries(engine.tally(QueuePair::Smp).timed_out, now);
         if !self.discovering {
             self.watch(now);
         }
@@ -231,7 +234,7 @@ impl Scout {
             Question::Greet => &mut self.first_target,
             _ => &mut self.map.node_mut(step.end).target,
         };
-        let target = *target.get_or_insert_with(|| engine.add_target(Lane::Smp, Lid::PERMISSIVE));
+        let target = *target.get_or_insert_with(|| engine.add_target(QueuePair::Smp, Lid::PERMISSIVE));
         let attempts = self.attempts(&step);
         step.may_time_out = step.deferred || attempts.is_some();
         self.silent_out += usize::from(step.may_time_out);
@@ -240,8 +243,8 @@ impl Scout {
         let ticket = self.out.iter().position(Option::is_none).unwrap_or(self.out.len());
         self.out.resize(self.out.len().max(ticket + 1), None);
         self.out[ticket] = Some(step);
-        let manner = Manner::Tentative { attempts: attempts.unwrap_or(u8::MAX) };
-        engine.submit(target, Ticket(ticket as u16).into(), manner);
+        let silence_rule = SilenceRule::Tentative { attempts: attempts.unwrap_or(u8::MAX) };
+        engine.submit(target, Ticket(ticket as u16).into(), silence_rule);
     }
 
     /// The step that was out under this ticket.
@@ -255,7 +258,7 @@ impl Scout {
         Some(step)
     }
 
-    /// When [`Scout::feed`] has more to do if no SMP ends first.
+    /// When [`Discovery::feed`] has more to do if no SMP ends first.
     pub fn wake_at(&self, now: Nanos) -> Nanos {
         let waits = |urgency: Urgency| !self.queues[urgency as usize].is_empty();
         let background = self.cursor < self.map.nodes.len()

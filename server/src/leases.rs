@@ -13,25 +13,25 @@ pub(super) const DEFAULT_LEASE: Duration = Duration::from_secs(60);
 const LONGEST_LEASE: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug)]
-pub(super) struct Hold<I> {
+pub(super) struct Lease<I> {
     pub sweep: u64,
     pub image: I,
     pub lease: Duration,
     until: Instant,
 }
 
-pub(super) struct Freezer<I>(HashMap<FreezeId, Hold<I>>);
+pub(super) struct Leases<I>(HashMap<FreezeId, Lease<I>>);
 
-impl<I: Clone> Freezer<I> {
+impl<I: Clone> Leases<I> {
     pub fn new() -> Self {
-        Freezer(HashMap::new())
+        Leases(HashMap::new())
     }
 
     pub fn expire(&mut self, now: Instant) {
         self.0.retain(|_, hold| now < hold.until);
     }
 
-    pub fn find(&self, wanted: impl Fn(&Hold<I>) -> bool) -> Option<I> {
+    pub fn find(&self, wanted: impl Fn(&Lease<I>) -> bool) -> Option<I> {
         self.0.values().find(|hold| wanted(hold)).map(|hold| hold.image.clone())
     }
 
@@ -43,7 +43,7 @@ impl<I: Clone> Freezer<I> {
         image: I,
         lease: Duration,
         now: Instant,
-    ) -> Result<Hold<I>, ApiError> {
+    ) -> Result<Lease<I>, ApiError> {
         if lease > LONGEST_LEASE {
             let message = "a lease lasts at most 1h; renew it to keep the image for longer";
             return Err(QueryError::InvalidParameter(message.to_owned()).into());
@@ -61,12 +61,12 @@ impl<I: Clone> Freezer<I> {
         }
         // Two holders may each have read the image from the store. One copy will do.
         let image = self.find(|hold| hold.sweep == sweep).unwrap_or(image);
-        let hold = Hold { sweep, image, lease, until: now + lease };
+        let hold = Lease { sweep, image, lease, until: now + lease };
         self.0.insert(id, hold.clone());
         Ok(hold)
     }
 
-    pub fn renew(&mut self, id: FreezeId, now: Instant) -> Result<Hold<I>, QueryError> {
+    pub fn renew(&mut self, id: FreezeId, now: Instant) -> Result<Lease<I>, QueryError> {
         self.expire(now);
         let hold = self.0.get_mut(&id).ok_or_else(|| {
             QueryError::UnknownImage(format!(
@@ -77,10 +77,10 @@ impl<I: Clone> Freezer<I> {
         Ok(hold.clone())
     }
 
-    pub fn release(&mut self, id: FreezeId, now: Instant) -> Result<Hold<I>, QueryError> {
+    pub fn release(&mut self, id: FreezeId, now: Instant) -> Result<Lease<I>, QueryError> {
         let hold = self.renew(id, now)?;
         self.0.remove(&id);
-        Ok(Hold { lease: Duration::ZERO, ..hold })
+        Ok(Lease { lease: Duration::ZERO, ..hold })
     }
 }
 
@@ -88,33 +88,33 @@ impl<I: Clone> Freezer<I> {
 mod tests {
     use super::*;
 
-    fn hold(freezer: &mut Freezer<()>, id: u64, sweep: u64, now: Instant) -> Result<(), String> {
-        freezer.hold(FreezeId(id), sweep, (), DEFAULT_LEASE, now).map(|_| ()).map_err(|error| error.code)
+    fn hold(leases: &mut Leases<()>, id: u64, sweep: u64, now: Instant) -> Result<(), String> {
+        leases.hold(FreezeId(id), sweep, (), DEFAULT_LEASE, now).map(|_| ()).map_err(|error| error.code)
     }
 
     #[test]
     fn each_holder_has_its_own_lease() {
-        let (mut freezer, start) = (Freezer::new(), Instant::now());
+        let (mut leases, start) = (Leases::new(), Instant::now());
         let after = |seconds| start + Duration::from_secs(seconds);
-        (1..=3).for_each(|id| hold(&mut freezer, id, 7, start).unwrap());
-        freezer.release(FreezeId(3), start).unwrap();
-        assert!(freezer.renew(FreezeId(3), start).is_err());
-        assert!(freezer.renew(FreezeId(1), after(59)).is_ok());
-        assert!(freezer.renew(FreezeId(2), after(60)).is_err());
-        assert!(freezer.renew(FreezeId(1), after(118)).is_ok());
-        freezer.expire(after(178));
-        assert_eq!(freezer.find(|hold| hold.sweep == 7), None);
+        (1..=3).for_each(|id| hold(&mut leases, id, 7, start).unwrap());
+        leases.release(FreezeId(3), start).unwrap();
+        assert!(leases.renew(FreezeId(3), start).is_err());
+        assert!(leases.renew(FreezeId(1), after(59)).is_ok());
+        assert!(leases.renew(FreezeId(2), after(60)).is_err());
+        assert!(leases.renew(FreezeId(1), after(118)).is_ok());
+        leases.expire(after(178));
+        assert_eq!(leases.find(|hold| hold.sweep == 7), None);
     }
 
     #[test]
     fn a_move_neither_overruns_the_limits_nor_loses_its_image() {
-        let (mut freezer, now) = (Freezer::new(), Instant::now());
-        (1..=5).for_each(|id| hold(&mut freezer, id, id, now).unwrap());
-        assert_eq!(hold(&mut freezer, 6, 6, now), Err("freeze_limit".to_owned()));
-        assert_eq!(hold(&mut freezer, 5, 6, now), Ok(()), "the only holder frees a place by moving");
-        (100..163).for_each(|id| hold(&mut freezer, id, 1, now).unwrap());
-        assert!(hold(&mut freezer, 163, 1, now).is_err(), "a 65th holder");
-        assert!(hold(&mut freezer, 162, 9, now).is_err(), "a sixth image");
-        assert_eq!(freezer.renew(FreezeId(162), now).unwrap().sweep, 1);
+        let (mut leases, now) = (Leases::new(), Instant::now());
+        (1..=5).for_each(|id| hold(&mut leases, id, id, now).unwrap());
+        assert_eq!(hold(&mut leases, 6, 6, now), Err("freeze_limit".to_owned()));
+        assert_eq!(hold(&mut leases, 5, 6, now), Ok(()), "the only holder frees a place by moving");
+        (100..163).for_each(|id| hold(&mut leases, id, 1, now).unwrap());
+        assert!(hold(&mut leases, 163, 1, now).is_err(), "a 65th holder");
+        assert!(hold(&mut leases, 162, 9, now).is_err(), "a sixth image");
+        assert_eq!(leases.renew(FreezeId(162), now).unwrap().sweep, 1);
     }
 }

@@ -8,16 +8,16 @@ use mad_codec::{Counter, CounterSet};
 use model::{Image, Readings};
 
 /// Most raw counters never move. Kept apart from the image, they are shared with the one before.
-pub(super) struct Held {
+pub(super) struct KeptImage {
     /// Without its readings.
     pub image: Arc<Image>,
     raw: Raw,
 }
 
-impl Held {
-    pub fn new(image: &Image, readings: &Readings, before: Option<&Held>) -> Held {
+impl KeptImage {
+    pub fn new(image: &Image, readings: &Readings, before: Option<&KeptImage>) -> KeptImage {
         let bare = Image { readings: Arc::default(), restarts: Vec::new(), ..image.clone() };
-        Held { image: Arc::new(bare), raw: Raw::new(readings, before.map(|held| &held.raw)) }
+        KeptImage { image: Arc::new(bare), raw: Raw::new(readings, before.map(|held| &held.raw)) }
     }
 
     pub fn answer(&self, request: &Request) -> Result<RecordBatch, QueryError> {

@@ -7,12 +7,12 @@ use mad_codec::NodeType;
 use mad_codec::smp::NodeInfo;
 use model::{PortKey, Topology};
 
-use super::Scout;
+use super::Discovery;
 use super::map::{DOWN_LINK_MEMORY, End, Map};
 use super::wire::{Address, Link};
 use crate::Nanos;
 
-impl Scout {
+impl Discovery {
     /// Adds to a finished discovery. `down_for` says how long a stored port had been down by `now`.
     pub fn restore(&mut self, stored: &Topology, down_for: impl Fn(PortKey) -> Nanos, now: Nanos) {
         self.fastest_rates.remember(stored);

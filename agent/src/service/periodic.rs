@@ -7,18 +7,18 @@ use std::time::Duration;
 
 use super::worker::Worker;
 
-pub(super) struct Chore {
+pub(super) struct PeriodicTask {
     pub worker: Worker,
     stop: Arc<AtomicBool>,
 }
 
-impl Chore {
+impl PeriodicTask {
     /// Runs `work` at once, and again each `period`. Its failure is logged when it begins or changes.
     pub fn spawn(
         name: &'static str,
         period: Duration,
         mut work: impl FnMut(&AtomicBool) -> Result<(), String> + Send + 'static,
-    ) -> io::Result<Chore> {
+    ) -> io::Result<PeriodicTask> {
         let stop = Arc::new(AtomicBool::new(false));
         let (stopped, mut logged) = (Arc::clone(&stop), None);
         let worker = Worker::spawn(name, move || {
@@ -30,7 +30,7 @@ impl Chore {
             }
             Ok(())
         })?;
-        Ok(Chore { worker, stop })
+        Ok(PeriodicTask { worker, stop })
     }
 
     pub fn close(self) -> Worker {

@@ -10,7 +10,7 @@ use model::{At, Image, notes};
 use store::{Reader, StoreError};
 
 use super::ApiError;
-use super::past::{self, Archive};
+use super::span::{self, Archive};
 
 pub struct Stored(pub Reader);
 
@@ -35,13 +35,13 @@ impl Stored {
     }
 
     pub fn survey(&self, survey: &Survey) -> Result<RecordBatch, ApiError> {
-        past::answer(self, survey)
+        span::answer(self, survey)
     }
 
     /// Answers about the image that is `step` after the one at `at`.
     pub fn ask(&self, request: &Request, at: At, step: i64) -> Result<RecordBatch, ApiError> {
         let mut image = self.image(at)?;
-        let mut notes = Vec::from_iter(past::staleness(at, &image.info));
+        let mut notes = Vec::from_iter(span::staleness(at, &image.info));
         if step != 0 {
             let landing = super::step::step(self, &image.info, step)?;
             image = self.image(landing.at)?;

@@ -5,8 +5,8 @@
 //! wrong one. The first pass is limited only by the SMP window; all that follows has a budget, which
 //! only a mass change lifts.
 
-mod census;
-mod chart;
+mod build_topology;
+mod from_sa;
 mod lanes;
 mod map;
 mod queues;
@@ -23,8 +23,8 @@ use mad_codec::smp::Path;
 use mad_codec::{Guid, Lid, Mad};
 use model::FastestRates;
 
-use census::Census;
-pub use chart::{Chart, Labels};
+pub use build_topology::{BuiltTopology, Labels};
+use from_sa::SaDiscovery;
 pub use map::End;
 use map::Map;
 use steps::{Job, Step};
@@ -57,11 +57,11 @@ pub enum Urgency {
     Rolling,
 }
 
-pub struct Scout {
+pub struct Discovery {
     dialect: Dialect,
     map: Map,
     /// With this, the SA is asked for everything and no SMP is sent.
-    census: Option<Census>,
+    sa_discovery: Option<SaDiscovery>,
     fastest_rates: FastestRates,
     keys: Keys,
     /// The GUID of the port that we send from, as the host knows it without an SMP.
@@ -106,13 +106,13 @@ pub struct Scout {
     too_deep_logged: usize,
 }
 
-impl Scout {
+impl Discovery {
     /// `rate` is in SMPs a second. What is amiss is looked at once in a `period`, and all else at most that often.
-    pub fn new(technology: Technology, keys: Keys, rate: u32, period: Nanos) -> Scout {
-        Scout {
+    pub fn new(technology: Technology, keys: Keys, rate: u32, period: Nanos) -> Discovery {
+        Discovery {
             dialect: Dialect(technology),
             map: Map::default(),
-            census: None,
+            sa_discovery: None,
             fastest_rates: FastestRates::default(),
             keys,
             local_guid: None,
@@ -146,14 +146,14 @@ impl Scout {
     }
 
     pub fn use_sa(&mut self, endpoint: Endpoint, io: Option<Io>) {
-        self.census = Some(Census::start(endpoint, io, self.keys.clone()));
+        self.sa_discovery = Some(SaDiscovery::start(endpoint, io, self.keys.clone()));
     }
 
     /// Takes the port that was opened.
     pub fn attach(&mut self, port: &LocalPort) {
         self.local_guid = port.guid;
-        if let Some(census) = &mut self.census {
-            census.attach(port);
+        if let Some(sa_discovery) = &mut self.sa_discovery {
+            sa_discovery.attach(port);
         }
     }
 
@@ -180,8 +180,8 @@ impl Scout {
 
     /// Asks the local port who it is, as it may be another after it was opened again.
     pub fn greet(&mut self) {
-        match &mut self.census {
-            Some(census) => census.wanted = Urgency::Held,
+        match &mut self.sa_discovery {
+            Some(sa_discovery) => sa_discovery.wanted = Urgency::Held,
             None => self.queues[Urgency::Held as usize].push_front(Step::greeting()),
         }
     }

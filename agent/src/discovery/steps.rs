@@ -1,4 +1,4 @@
-//! Each question that the scout asks, what its answer means, and what follows from it.
+//! Each question that discovery asks, what its answer means, and what follows from it.
 
 use mad_codec::link::Speed;
 use mad_codec::smp::{self, MellanoxPortInfo, NodeInfo, Path, attribute};
@@ -6,7 +6,7 @@ use mad_codec::smp::{self, MellanoxPortInfo, NodeInfo, Path, attribute};
 use super::lanes::Table;
 use super::map::End;
 use super::wire::{Address, AnyPortInfo, Dialect};
-use super::{Scout, Urgency};
+use super::{Discovery, Urgency};
 use crate::Nanos;
 use crate::keys::Recipient;
 
@@ -120,7 +120,7 @@ impl Step {
     }
 }
 
-impl Scout {
+impl Discovery {
     /// Gives a step its route and key; `None` if it has become needless or impossible.
     pub(super) fn prepare(&mut self, mut step: Step, now: Nanos) -> Option<Step> {
         if step.question == Question::Start {

@@ -9,7 +9,7 @@ use mad_codec::smp::{NodeInfo, SmState};
 use mad_codec::{Guid, NodeType, opa};
 use model::{PortKey, SubnetManager, Topology};
 
-use super::Scout;
+use super::Discovery;
 use super::map::{DOWN_LINK_MEMORY, End, Map};
 use super::steps::Job;
 use crate::Nanos;
@@ -26,7 +26,7 @@ pub struct Labels {
 }
 
 /// A topology, and each row's place in the map.
-pub struct Chart {
+pub struct BuiltTopology {
     pub topology: Topology,
     pub ends: Vec<End>,
 }
@@ -54,14 +54,14 @@ impl PortTables for Tables<'_> {
     }
 }
 
-impl Scout {
+impl Discovery {
     /// `tick_bytes` gives what a tick of transmit wait is worth on an InfiniBand port that runs at some rate.
-    pub fn chart(
+    pub fn build_topology(
         &mut self,
         labels: &Labels,
         now: Nanos,
         tick_bytes: impl Fn(End, Rate) -> Option<u32>,
-    ) -> Chart {
+    ) -> BuiltTopology {
         self.map.reroute(now);
         self.log_links_too_far_away();
         let map = &self.map;
@@ -126,7 +126,7 @@ impl Scout {
         self.fastest_rates.apply(&nodes, &mut ports);
         let (topology, order) = Topology::new(nodes, ports);
         let topology = labels.definitions.apply(topology, &tables);
-        Chart { topology, ends: order.into_iter().map(|at| ends[at as usize]).collect() }
+        BuiltTopology { topology, ends: order.into_iter().map(|at| ends[at as usize]).collect() }
     }
 
     /// The port that stands for `end`'s device, and what its node says of itself.
@@ -192,9 +192,9 @@ impl Scout {
 
     /// Why a discovery found nothing at all.
     pub fn failure(&self) -> String {
-        match &self.census {
-            Some(census) => {
-                let reason = census.failure.as_deref().unwrap_or("its records lack the local port");
+        match &self.sa_discovery {
+            Some(sa_discovery) => {
+                let reason = sa_discovery.failure.as_deref().unwrap_or("its records lack the local port");
                 format!("cannot get the topology from the SA: {reason}")
             }
             None => format!(

@@ -26,7 +26,7 @@ pub(super) fn superseded(url: &str, epoch: u64) -> String {
     )
 }
 
-pub(super) struct Vigil {
+pub(super) struct FailureDetector {
     /// The primary's, once it has been heard.
     interval: Duration,
     worked_at: Instant,
@@ -36,9 +36,14 @@ pub(super) struct Vigil {
     doubted: bool,
 }
 
-impl Vigil {
-    pub fn new(interval: Duration, now: Instant) -> Vigil {
-        Vigil { interval: interval.clamp(SHORTEST, LONGEST), worked_at: now, last: None, doubted: false }
+impl FailureDetector {
+    pub fn new(interval: Duration, now: Instant) -> FailureDetector {
+        FailureDetector {
+            interval: interval.clamp(SHORTEST, LONGEST),
+            worked_at: now,
+            last: None,
+            doubted: false,
+        }
     }
 
     fn deadline(&self) -> Instant {
@@ -112,13 +117,13 @@ mod tests {
     /// process, its progress, and whether it has swept.
     fn deadline(answers: impl IntoIterator<Item = (i64, u64, bool)>) -> u64 {
         let start = Instant::now();
-        let mut vigil = Vigil::new(SECOND, start);
+        let mut failure_detector = FailureDetector::new(SECOND, start);
         for (second, answer) in (0..).zip(answers) {
             let mut state = State::default();
             ((state.run, state.progress, state.swept), state.interval_us) = (answer, 10_000_000);
-            vigil.note(&state, start + second * SECOND);
+            failure_detector.note(&state, start + second * SECOND);
         }
-        (vigil.deadline() - start).as_secs()
+        (failure_detector.deadline() - start).as_secs()
     }
 
     #[test]
@@ -138,11 +143,14 @@ mod tests {
     fn a_primary_that_swallows_requests_is_given_up_within_three_intervals() {
         for interval in [SHORTEST, 10 * SECOND, 600 * SECOND] {
             let start = Instant::now();
-            let (vigil, mut now) = (Vigil::new(interval, start), start);
-            while now < vigil.deadline() {
-                now += vigil.timeout(now) + pause(interval);
+            let (failure_detector, mut now) = (FailureDetector::new(interval, start), start);
+            while now < failure_detector.deadline() {
+                now += failure_detector.timeout(now) + pause(interval);
             }
-            assert!(now + vigil.timeout(now) + pause(interval) < start + 3 * interval, "{interval:?}");
+            assert!(
+                now + failure_detector.timeout(now) + pause(interval) < start + 3 * interval,
+                "{interval:?}"
+            );
         }
     }
 }

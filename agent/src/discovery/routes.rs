@@ -4,14 +4,14 @@ use std::collections::VecDeque;
 
 use mad_codec::smp::Path;
 
-use super::Scout;
+use super::Discovery;
 use super::map::{End, Map};
 use crate::{MILLISECOND, Nanos};
 
 /// Routes to nodes that are probably dead are looked for no more often.
 const REROUTE_SPACING: Nanos = 100 * MILLISECOND;
 
-impl Scout {
+impl Discovery {
     /// Warns when links are found whose other ends no directed route can reach.
     pub(super) fn log_links_too_far_away(&mut self) {
         let map = &self.map;

@@ -6,7 +6,7 @@
 
 use super::map::End;
 use super::steps::Job;
-use super::{Scout, Urgency};
+use super::{Discovery, Urgency};
 use crate::{Nanos, SECOND};
 
 const SAMPLES_A_SECOND: usize = 8;
@@ -65,7 +65,7 @@ impl Watchlist {
     }
 }
 
-impl Scout {
+impl Discovery {
     /// Queues the looks that are due.
     pub(super) fn watch(&mut self, now: Nanos) {
         if now < self.watchlist.wake_at() {

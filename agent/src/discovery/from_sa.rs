@@ -21,7 +21,7 @@ use crate::{Nanos, SECOND};
 /// The records are read this often when nothing calls for it, and when something is amiss.
 const ROUTINE: Nanos = 300 * SECOND;
 const WATCHFUL: Nanos = 30 * SECOND;
-/// After a census the SA is left alone for this many times as long as that took.
+/// After a SA discovery the SA is left alone for this many times as long as that took.
 const REST: Nanos = 10;
 
 /// With more devices to confirm than this, all records are read instead.
@@ -39,7 +39,7 @@ enum Answer {
 
 type Outcome = Result<Answer, String>;
 
-pub(super) struct Census {
+pub(super) struct SaDiscovery {
     endpoint: Endpoint,
     requests: Sender<(Endpoint, Request)>,
     outcomes: Receiver<Outcome>,
@@ -55,8 +55,8 @@ pub(super) struct Census {
     pub failure: Option<String>,
 }
 
-impl Census {
-    pub fn start(endpoint: Endpoint, io: Option<Io>, keys: Keys) -> Census {
+impl SaDiscovery {
+    pub fn start(endpoint: Endpoint, io: Option<Io>, keys: Keys) -> SaDiscovery {
         let (requests, asked) = crossbeam_channel::bounded(1);
         let (done, outcomes) = crossbeam_channel::bounded(1);
         let take = move |(endpoint, request): (Endpoint, Request)| -> Result<_, Box<dyn std::error::Error>> {
@@ -74,7 +74,7 @@ impl Census {
                 .iter()
                 .try_for_each(|request| done.send(take(request).map_err(|error| error.to_string())).ok())
         });
-        Census {
+        SaDiscovery {
             endpoint,
             requests,
             outcomes,

@@ -6,12 +6,12 @@ use model::{Readings, Restart, Status};
 use super::plan::Plan;
 use super::{Ask, Token};
 use crate::Nanos;
-use crate::engine::{Engine, Manner};
+use crate::engine::{Engine, SilenceRule};
 
 pub(super) const DATA: CounterSet = CounterSet::of(&[Counter::XmitBytes, Counter::RcvBytes]);
 
 /// What a reader works on.
-pub(super) struct Sheet<'a> {
+pub(super) struct SweepContext<'a> {
     pub plan: &'a Plan,
     pub engine: &'a mut Engine<Token>,
     pub readings: &'a mut Readings,
@@ -33,10 +33,10 @@ pub(super) struct Notes {
     pub provided: CounterSet,
 }
 
-impl Sheet<'_> {
+impl SweepContext<'_> {
     #[inline]
-    pub fn submit(&mut self, ask: Ask, manner: Manner) {
-        self.engine.submit(self.plan.devices[ask.device as usize].target, Token::Pma(ask), manner);
+    pub fn submit(&mut self, ask: Ask, silence_rule: SilenceRule) {
+        self.engine.submit(self.plan.devices[ask.device as usize].target, Token::Pma(ask), silence_rule);
     }
 
     #[inline]
