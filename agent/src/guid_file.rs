@@ -18,20 +18,38 @@ pub fn names(text: &str) -> Parsed<String> {
 
 fn name(text: &str) -> Result<String, String> {
     let name = match text.strip_prefix(['"', '“']) {
-        Some(quoted) => quoted.split_once(['"', '”']).ok_or("the name's closing quote is missing")?.0,
+        Some(quoted) => {
+            quoted
+                .split_once(['"', '”'])
+                .ok_or("the name's closing quote is missing")?
+                .0
+        }
         None => text.split('#').next().unwrap_or_default().trim(),
     };
-    if name.trim().is_empty() { Err("the GUID has no name after it".to_owned()) } else { Ok(name.to_owned()) }
+    if name.trim().is_empty() {
+        Err("the GUID has no name after it".to_owned())
+    } else {
+        Ok(name.to_owned())
+    }
 }
 
 fn by_guid<T>(text: &str, value: fn(&str) -> Result<T, String>) -> Parsed<T> {
-    let mut parsed = Parsed { values: HashMap::new(), problems: Vec::new() };
-    for (number, line) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r']).map(str::trim)) {
+    let mut parsed = Parsed {
+        values: HashMap::new(),
+        problems: Vec::new(),
+    };
+    for (number, line) in (1..).zip(
+        text.replace("\r\n", "\n")
+            .split(['\n', '\r'])
+            .map(str::trim),
+    ) {
         if line.is_empty() || line.starts_with('#') {
             continue;
         }
         let (guid, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-        let guid = guid.parse::<Guid>().map_err(|error| format!("{error}, or start a comment with #"));
+        let guid = guid
+            .parse::<Guid>()
+            .map_err(|error| format!("{error}, or start a comment with #"));
         match guid.and_then(|guid| Ok((guid, value(rest.trim())?))) {
             Ok((guid, value)) => _ = parsed.values.entry(guid).or_insert(value),
             Err(problem) => parsed.problems.push(format!("line {number}: {problem}")),
@@ -46,7 +64,10 @@ mod tests {
 
     #[test]
     fn a_name_map_as_people_save_it() {
-        let expected = HashMap::from([(Guid(0xa1), "leaf #1".to_owned()), (Guid(0xb2), "core 2".to_owned())]);
+        let expected = HashMap::from([
+            (Guid(0xa1), "leaf #1".to_owned()),
+            (Guid(0xb2), "core 2".to_owned()),
+        ]);
         for text in [
             "# row 4\n0x00a1 \"leaf #1\" # new\n\n0xb2 core 2 # old\n",
             "0X00A1\t\"leaf #1\"\r\n  0xB2\tcore 2\r\n0xa1 again",
@@ -67,8 +88,14 @@ mod tests {
         ];
         for (line, problem) in cases {
             let parsed = names(&format!("0xa1 first\n{line}\n0xc3 last\n"));
-            assert_eq!(parsed.values, [(Guid(0xa1), "first".into()), (Guid(0xc3), "last".into())].into());
-            assert!(parsed.problems.len() == 1 && parsed.problems[0].starts_with(problem), "{parsed:?}");
+            assert_eq!(
+                parsed.values,
+                [(Guid(0xa1), "first".into()), (Guid(0xc3), "last".into())].into()
+            );
+            assert!(
+                parsed.problems.len() == 1 && parsed.problems[0].starts_with(problem),
+                "{parsed:?}"
+            );
         }
     }
 }

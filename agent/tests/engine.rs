@@ -33,7 +33,11 @@ struct Run {
 }
 
 fn queue_pair(device: u32) -> QueuePair {
-    if device.is_multiple_of(5) { QueuePair::Smp } else { QueuePair::General }
+    if device.is_multiple_of(5) {
+        QueuePair::Smp
+    } else {
+        QueuePair::General
+    }
 }
 
 impl Run {
@@ -58,15 +62,21 @@ impl Run {
             let mut left = each;
             while left > 0 {
                 let (more, tentative) = (self.random.u8(..left.min(3)), self.random.u8(..8) == 0);
-                let silence_rule =
-                    if tentative { SilenceRule::Tentative { attempts: 4 } } else { SilenceRule::Normal };
-                self.engine.submit_run(target, self.submitted, more, silence_rule);
+                let silence_rule = if tentative {
+                    SilenceRule::Tentative { attempts: 4 }
+                } else {
+                    SilenceRule::Normal
+                };
+                self.engine
+                    .submit_run(target, self.submitted, more, silence_rule);
                 device_of.extend((0..=more).map(|nth| (self.submitted + usize::from(nth), device)));
                 (self.submitted, left) = (self.submitted + usize::from(more) + 1, left - more - 1);
             }
         }
         let (limits, mut outbox) = (*self.engine.limits(), Outbox::new(1));
-        while self.engine.unfinished(QueuePair::General) + self.engine.unfinished(QueuePair::Smp) > 0 {
+        while self.engine.unfinished(QueuePair::General) + self.engine.unfinished(QueuePair::Smp)
+            > 0
+        {
             self.engine.transmit(self.now, &mut outbox, |token, mad| {
                 let class = if queue_pair(device_of[token]) == QueuePair::Smp {
                     class::SMP_LID_ROUTED
@@ -78,30 +88,52 @@ impl Run {
             assert!(self.engine.outstanding(QueuePair::General) <= limits.window);
             assert!(self.engine.outstanding(QueuePair::Smp) <= limits.smp_window);
             self.smallest_window = self.smallest_window.min(self.engine.window());
-            outbox
-                .drain()
-                .for_each(|record| self.carry(Lid(record.header.lid.get().into()), record.mad, weather));
+            outbox.drain().for_each(|record| {
+                self.carry(Lid(record.header.lid.get().into()), record.mad, weather)
+            });
             self.check_the_wire(weather, limits);
 
-            let arrival = self.wire.first_key_value().map_or(Nanos::MAX, |(key, _)| key.0);
+            let arrival = self
+                .wire
+                .first_key_value()
+                .map_or(Nanos::MAX, |(key, _)| key.0);
             let next = arrival.min(self.engine.wake_at());
-            assert_ne!(next, Nanos::MAX, "requests wait, and nothing would wake the engine");
+            assert_ne!(
+                next,
+                Nanos::MAX,
+                "requests wait, and nothing would wake the engine"
+            );
             self.now = self.now.max(next);
-            while let Some(entry) = self.wire.first_entry().filter(|entry| entry.key().0 <= self.now) {
+            while let Some(entry) = self
+                .wire
+                .first_entry()
+                .filter(|entry| entry.key().0 <= self.now)
+            {
                 let (lid, mad) = entry.remove();
-                if let Some(token) =
-                    self.engine.receive(&Frame { at: self.now, lid, timed_out: false, mad: &mad })
-                {
+                if let Some(token) = self.engine.receive(&Frame {
+                    at: self.now,
+                    lid,
+                    timed_out: false,
+                    mad: &mad,
+                }) {
                     assert_eq!(
                         (Header::decode(&mad).unwrap().modifier, lid),
                         (token as u32, Lid(device_of[&token]))
                     );
-                    assert_eq!(self.outcomes.insert(token, Ok(())), None, "request {token} ended twice");
+                    assert_eq!(
+                        self.outcomes.insert(token, Ok(())),
+                        None,
+                        "request {token} ended twice"
+                    );
                 }
             }
             self.engine.expire(self.now);
             while let Some((token, failure)) = self.engine.failure() {
-                assert_eq!(self.outcomes.insert(token, Err(failure)), None, "request {token} ended twice");
+                assert_eq!(
+                    self.outcomes.insert(token, Err(failure)),
+                    None,
+                    "request {token} ended twice"
+                );
             }
         }
         assert_eq!(self.outcomes.len(), self.submitted);
@@ -111,9 +143,17 @@ impl Run {
     fn check_the_wire(&self, weather: Weather, limits: Limits) {
         if weather.late + weather.repeat == 0.0 && self.sent < 2000 {
             let mut by_device: HashMap<Lid, u8> = HashMap::new();
-            self.wire.values().for_each(|(lid, _)| *by_device.entry(*lid).or_default() += 1);
-            assert!(weather.wrong > 0.0 || by_device.values().all(|&count| count <= limits.per_target));
-            let smps = self.wire.values().filter(|(_, mad)| mad[1] != class::PMA).count();
+            self.wire
+                .values()
+                .for_each(|(lid, _)| *by_device.entry(*lid).or_default() += 1);
+            assert!(
+                weather.wrong > 0.0 || by_device.values().all(|&count| count <= limits.per_target)
+            );
+            let smps = self
+                .wire
+                .values()
+                .filter(|(_, mad)| mad[1] != class::PMA)
+                .count();
             assert!(smps <= limits.smp_window && self.wire.len() - smps <= limits.window);
         }
     }
@@ -121,16 +161,34 @@ impl Run {
     fn carry(&mut self, lid: Lid, mut mad: Mad, weather: Weather) {
         self.sent += 1;
         if self.random.f64() < weather.loss
-            || weather.dead_every.is_some_and(|every| lid.0.is_multiple_of(every))
+            || weather
+                .dead_every
+                .is_some_and(|every| lid.0.is_multiple_of(every))
         {
             return;
         }
-        let status = if self.random.f64() < weather.busy { Status::BUSY } else { Status::OK };
-        Header { method: method::GET_RESPONSE, status, ..Header::decode(&mad).unwrap() }.encode(&mut mad);
+        let status = if self.random.f64() < weather.busy {
+            Status::BUSY
+        } else {
+            Status::OK
+        };
+        Header {
+            method: method::GET_RESPONSE,
+            status,
+            ..Header::decode(&mad).unwrap()
+        }
+        .encode(&mut mad);
         let source = Lid(lid.0 + u32::from(self.random.f64() < weather.wrong));
         for copy in 0..=u64::from(self.random.f64() < weather.repeat) {
-            let longest = if self.random.f64() < weather.late { SECOND } else { MILLISECOND / 5 };
-            self.wire.insert((self.now + self.random.u64(1..longest), 2 * self.sent + copy), (source, mad));
+            let longest = if self.random.f64() < weather.late {
+                SECOND
+            } else {
+                MILLISECOND / 5
+            };
+            self.wire.insert(
+                (self.now + self.random.u64(1..longest), 2 * self.sent + copy),
+                (source, mad),
+            );
         }
     }
 }
@@ -168,9 +226,23 @@ fn general(devices: std::ops::Range<u32>) -> impl Iterator<Item = u32> {
 #[test]
 fn sustained_loss_shrinks_the_window_isolated_loss_does_not_and_it_recovers() {
     let mut run = Run::new(Limits::default(), 1);
-    run.round(general(1..1000), 40, Weather { loss: 0.01, ..Weather::default() });
+    run.round(
+        general(1..1000),
+        40,
+        Weather {
+            loss: 0.01,
+            ..Weather::default()
+        },
+    );
     assert_eq!(run.smallest_window, 256);
-    run.round(general(1000..1500), 40, Weather { loss: 0.2, ..Weather::default() });
+    run.round(
+        general(1000..1500),
+        40,
+        Weather {
+            loss: 0.2,
+            ..Weather::default()
+        },
+    );
     assert!(run.engine.window() <= 64, "{}", run.engine.window());
     run.round(general(2000..5000), 40, Weather::default());
     assert_eq!(run.engine.window(), 256);
@@ -178,8 +250,17 @@ fn sustained_loss_shrinks_the_window_isolated_loss_does_not_and_it_recovers() {
 
 #[test]
 fn the_rate_cap_holds() {
-    let mut run = Run::new(Limits { max_rate: Some(2000), ..Limits::default() }, 1);
+    let mut run = Run::new(
+        Limits {
+            max_rate: Some(2000),
+            ..Limits::default()
+        },
+        1,
+    );
     run.round(1..101, 100, Weather::default());
     let seconds = (run.now - SECOND) as f64 / SECOND as f64;
-    assert!((4.95..5.1).contains(&seconds), "10,000 MADs took {seconds} s");
+    assert!(
+        (4.95..5.1).contains(&seconds),
+        "10,000 MADs took {seconds} s"
+    );
 }

@@ -14,8 +14,15 @@ pub struct HostList(HashSet<String>);
 impl HostList {
     /// Whether a node's name begins with one of the hosts, as `cn007 mlx5_0` and `CN007.site HCA-1` do.
     pub fn matches(&self, node_name: &str) -> bool {
-        let word = node_name.split_whitespace().next().unwrap_or("").to_ascii_lowercase();
-        self.0.contains(&word) || word.split_once('.').is_some_and(|(host, _)| self.0.contains(host))
+        let word = node_name
+            .split_whitespace()
+            .next()
+            .unwrap_or("")
+            .to_ascii_lowercase();
+        self.0.contains(&word)
+            || word
+                .split_once('.')
+                .is_some_and(|(host, _)| self.0.contains(host))
     }
 }
 
@@ -24,8 +31,9 @@ impl FromStr for HostList {
 
     fn from_str(text: &str) -> Result<HostList, String> {
         let shown: String = text.trim().chars().take(60).collect();
-        let bad =
-            |why: String| format!("the host list {shown:?} {why}; write it as in cn[001-064,100],login1");
+        let bad = |why: String| {
+            format!("the host list {shown:?} {why}; write it as in cn[001-064,100],login1")
+        };
         let mut in_brackets = false;
         let entries = text.split(|character: char| {
             in_brackets = character == '[' || in_brackets && character != ']';
@@ -33,7 +41,9 @@ impl FromStr for HostList {
         });
         let mut hosts = Vec::new();
         for entry in entries.filter(|entry| !entry.is_empty()) {
-            hosts.extend(expand(&entry.to_ascii_lowercase(), MOST_HOSTS - hosts.len()).map_err(bad)?);
+            hosts.extend(
+                expand(&entry.to_ascii_lowercase(), MOST_HOSTS - hosts.len()).map_err(bad)?,
+            );
         }
         if hosts.is_empty() {
             return Err(bad("is empty".to_owned()));
@@ -58,9 +68,10 @@ fn expand(entry: &str, room: usize) -> Result<Vec<String>, String> {
             return Err(format!("has a stray {stray}"));
         }
         let count = ranges.as_ref().map_or(1, |ranges| {
-            ranges
-                .iter()
-                .fold(0u64, |sum, range| sum.saturating_add(range.last - range.first).saturating_add(1))
+            ranges.iter().fold(0u64, |sum, range| {
+                sum.saturating_add(range.last - range.first)
+                    .saturating_add(1)
+            })
         });
         if count.saturating_mul(hosts.len() as u64) > room as u64 {
             return Err(format!("has more than {MOST_HOSTS} hosts"));
@@ -72,7 +83,11 @@ fn expand(entry: &str, room: usize) -> Result<Vec<String>, String> {
             Some(ranges) => ranges.iter().flat_map(NumberRange::texts).collect(),
             None => vec![String::new()],
         };
-        let longer = |host| numbers.iter().map(move |number| format!("{host}{literal}{number}"));
+        let longer = |host| {
+            numbers
+                .iter()
+                .map(move |number| format!("{host}{literal}{number}"))
+        };
         hosts = hosts.iter().flat_map(longer).collect();
     }
     Ok(hosts)
@@ -92,7 +107,8 @@ impl NumberRange {
     /// Reads `1-4,07`. An error reads on from the name of what was being read.
     pub fn list(text: &str) -> Result<Vec<NumberRange>, String> {
         let number = |text: &str| {
-            let plain = text.len() <= Self::MOST_DIGITS && text.bytes().all(|byte| byte.is_ascii_digit());
+            let plain =
+                text.len() <= Self::MOST_DIGITS && text.bytes().all(|byte| byte.is_ascii_digit());
             text.parse()
                 .ok()
                 .filter(|_| plain)
@@ -102,8 +118,14 @@ impl NumberRange {
             let (from, to) = text.split_once('-').unwrap_or((text, text));
             let (first, last) = (number(from.trim())?, number(to.trim())?);
             match first <= last {
-                true => Ok(NumberRange { first, last, digits: from.trim().len() }),
-                false => Err(format!("has the range {first}-{last}, which runs backwards")),
+                true => Ok(NumberRange {
+                    first,
+                    last,
+                    digits: from.trim().len(),
+                }),
+                false => Err(format!(
+                    "has the range {first}-{last}, which runs backwards"
+                )),
             }
         };
         text.split(',').map(range).collect()
@@ -115,8 +137,12 @@ impl NumberRange {
 
     /// Whether `digits` is one of the numbers, with the right leading zeros.
     pub fn spells(&self, digits: &str) -> bool {
-        let padded = digits.len() == self.digits || digits.len() > self.digits && !digits.starts_with('0');
-        padded && digits.parse().is_ok_and(|number| (self.first..=self.last).contains(&number))
+        let padded =
+            digits.len() == self.digits || digits.len() > self.digits && !digits.starts_with('0');
+        padded
+            && digits
+                .parse()
+                .is_ok_and(|number| (self.first..=self.last).contains(&number))
     }
 }
 
@@ -129,7 +155,12 @@ mod tests {
         let list: HostList = "cn[008-010,100],r[1-2]n[9-10] Login1\r\n".parse().unwrap();
         let mut hosts: Vec<_> = list.0.iter().map(String::as_str).collect();
         hosts.sort_unstable();
-        assert_eq!(hosts, ["cn008", "cn009", "cn010", "cn100", "login1", "r1n10", "r1n9", "r2n10", "r2n9"]);
+        assert_eq!(
+            hosts,
+            [
+                "cn008", "cn009", "cn010", "cn100", "login1", "r1n10", "r1n9", "r2n10", "r2n9"
+            ]
+        );
     }
 
     #[test]

@@ -50,19 +50,31 @@ struct Sums {
 
 impl Sums {
     fn get(&self, slot: usize, counter: Counter) -> i64 {
-        self.columns.get(&counter).and_then(|column| column.get(slot)).copied().unwrap_or(0)
+        self.columns
+            .get(&counter)
+            .and_then(|column| column.get(slot))
+            .copied()
+            .unwrap_or(0)
     }
 
     fn add(&mut self, slots: &[u32], slot_count: usize, samples: &Samples, readings: &Readings) {
         self.notes.resize(slot_count, Notes::default());
         for (row, &slot) in slots.iter().enumerate() {
-            let (notes, cleared) =
-                (&mut self.notes[slot as usize], CounterSet(samples.cleared.value(row) as u64));
+            let (notes, cleared) = (
+                &mut self.notes[slot as usize],
+                CounterSet(samples.cleared.value(row) as u64),
+            );
             notes.known |= readings.ports[row].known;
             notes.cleared |= cleared;
             notes.saturated |= readings.ports[row].saturated;
-            notes.unexpected |= if samples.unexpected_clear.value(row) { cleared } else { CounterSet::NONE };
-            notes.interval_us = notes.interval_us.saturating_add(samples.interval_us.value(row));
+            notes.unexpected |= if samples.unexpected_clear.value(row) {
+                cleared
+            } else {
+                CounterSet::NONE
+            };
+            notes.interval_us = notes
+                .interval_us
+                .saturating_add(samples.interval_us.value(row));
         }
         for counter in Counter::ALL {
             let column = self.columns.entry(counter).or_default();
@@ -77,16 +89,27 @@ impl Sums {
     }
 
     fn clear(&mut self, slot: usize, counters: CounterSet) {
-        let Some(notes) = self.notes.get_mut(slot) else { return };
-        for flags in [&mut notes.cleared, &mut notes.saturated, &mut notes.unexpected, &mut notes.incomplete]
-        {
+        let Some(notes) = self.notes.get_mut(slot) else {
+            return;
+        };
+        for flags in [
+            &mut notes.cleared,
+            &mut notes.saturated,
+            &mut notes.unexpected,
+            &mut notes.incomplete,
+        ] {
             *flags = *flags & !counters;
         }
         if (notes.known & !counters).is_empty() {
             notes.interval_us = 0;
         }
-        let columns = self.columns.iter_mut().filter(|(counter, _)| counters.contains(**counter));
-        columns.filter_map(|(_, column)| column.get_mut(slot)).for_each(|sum| *sum = 0);
+        let columns = self
+            .columns
+            .iter_mut()
+            .filter(|(counter, _)| counters.contains(**counter));
+        columns
+            .filter_map(|(_, column)| column.get_mut(slot))
+            .for_each(|sum| *sum = 0);
     }
 }
 
@@ -100,7 +123,12 @@ impl Totals {
     pub fn add(&mut self, image: &Image) {
         if !Arc::ptr_eq(&self.topology, &image.topology) {
             self.topology = Arc::clone(&image.topology);
-            self.slot_of_row = image.topology.keys().iter().map(|&key| self.slot(key)).collect();
+            self.slot_of_row = image
+                .topology
+                .keys()
+                .iter()
+                .map(|&key| self.slot(key))
+                .collect();
         }
         let samples = self.ledger.follow(image).samples;
         let lanes = samples
@@ -108,8 +136,14 @@ impl Totals {
             .iter()
             .zip(&image.readings.vls)
             .map(|((vl, gains), (_, now))| (Some(*vl), gains, now));
-        for (vl, gains, now) in [(None, &samples, &*image.readings)].into_iter().chain(lanes) {
-            self.sums.entry(vl).or_default().add(&self.slot_of_row, self.slots.len(), gains, now);
+        for (vl, gains, now) in [(None, &samples, &*image.readings)]
+            .into_iter()
+            .chain(lanes)
+        {
+            self.sums
+                .entry(vl)
+                .or_default()
+                .add(&self.slot_of_row, self.slots.len(), gains, now);
         }
         // Totals are each agent's own. These lack what the other counted before this one followed it, and
         // know nothing of the clears that were sent there.
@@ -130,9 +164,13 @@ impl Totals {
     /// Clears the ports that are not in the fabric now.
     pub(crate) fn clear_absent(&mut self, counters: CounterSet) {
         let mut present = vec![false; self.slots.len()];
-        self.slot_of_row.iter().for_each(|&slot| present[slot as usize] = true);
+        self.slot_of_row
+            .iter()
+            .for_each(|&slot| present[slot as usize] = true);
         if let Some(sums) = self.sums.get_mut(&None) {
-            (0..present.len()).filter(|&slot| !present[slot]).for_each(|slot| sums.clear(slot, counters));
+            (0..present.len())
+                .filter(|&slot| !present[slot])
+                .for_each(|slot| sums.clear(slot, counters));
         }
     }
 
@@ -168,7 +206,9 @@ impl Totals {
                 .column("interval_us", |(_, notes, ..)| notes.interval_us);
             for counter in known.iter() {
                 table
-                    .column(format!("last_{}", counter.name()), |(last, ..)| last.values[counter.index()])
+                    .column(format!("last_{}", counter.name()), |(last, ..)| {
+                        last.values[counter.index()]
+                    })
                     .column(counter.name(), |(.., sums, slot)| sums.get(*slot, counter));
             }
             (!rows.is_empty()).then(|| table.finish())
@@ -176,24 +216,43 @@ impl Totals {
     }
 
     /// Goes on from saved totals. What the counters gained meanwhile is added with the next image.
-    pub fn restore(batches: impl Iterator<Item = Result<RecordBatch, String>>) -> Result<Totals, String> {
+    pub fn restore(
+        batches: impl Iterator<Item = Result<RecordBatch, String>>,
+    ) -> Result<Totals, String> {
         let (mut totals, mut baselines) = (Totals::default(), Vec::new());
         for batch in batches {
             totals.read(&batch?, &mut baselines)?;
         }
-        Ok(Totals { ledger: Ledger::resume(baselines), ..totals })
+        Ok(Totals {
+            ledger: Ledger::resume(baselines),
+            ..totals
+        })
     }
 
     fn read(&mut self, batch: &RecordBatch, baselines: &mut Vec<Baseline>) -> Result<(), String> {
-        let (bits, wholes) =
-            (|name: &str| column::<UInt64Type>(batch, name), |name: &str| column::<Int64Type>(batch, name));
-        let (guids, ports, vls) =
-            (bits("guid")?, column::<UInt8Type>(batch, "port")?, column::<UInt8Type>(batch, "vl")?);
+        let (bits, wholes) = (
+            |name: &str| column::<UInt64Type>(batch, name),
+            |name: &str| column::<Int64Type>(batch, name),
+        );
+        let (guids, ports, vls) = (
+            bits("guid")?,
+            column::<UInt8Type>(batch, "port")?,
+            column::<UInt8Type>(batch, "vl")?,
+        );
         let (times, intervals) = (wholes("at_us")?, wholes("interval_us")?);
-        let sets =
-            [bits("known")?, bits("narrow")?, bits("cleared")?, bits("saturated")?, bits("unexpected")?];
+        let sets = [
+            bits("known")?,
+            bits("narrow")?,
+            bits("cleared")?,
+            bits("saturated")?,
+            bits("unexpected")?,
+        ];
         let saved = |counter: Counter| {
-            Some((counter, bits(&format!("last_{}", counter.name())).ok()?, wholes(counter.name()).ok()?))
+            Some((
+                counter,
+                bits(&format!("last_{}", counter.name())).ok()?,
+                wholes(counter.name()).ok()?,
+            ))
         };
         let saved: Vec<_> = Counter::ALL.into_iter().filter_map(saved).collect();
         let readable: CounterSet = saved.iter().map(|&(counter, ..)| counter).collect();
@@ -203,8 +262,14 @@ impl Totals {
         for row in 0..batch.num_rows() {
             self.epoch = epochs.map_or(0, |epochs| epochs.value(row));
             let incomplete = CounterSet(incompletes.map_or(0, |sets| sets.value(row))) & readable;
-            let key = PortKey { guid: Guid(guids.value(row)), port: ports.value(row) };
-            let (vl, slot) = (vls.is_valid(row).then(|| vls.value(row)), self.slot(key) as usize);
+            let key = PortKey {
+                guid: Guid(guids.value(row)),
+                port: ports.value(row),
+            };
+            let (vl, slot) = (
+                vls.is_valid(row).then(|| vls.value(row)),
+                self.slot(key) as usize,
+            );
             let [known, narrow, cleared, saturated, unexpected] =
                 sets.map(|set| CounterSet(set.value(row)) & readable);
             let sums = self.sums.entry(vl).or_default();
@@ -227,7 +292,15 @@ impl Totals {
                 }
             }
             let notes = BaselineNotes::from_bits(sets[1].value(row));
-            baselines.push(Baseline { key, vl, at_us: times.value(row), known, narrow, notes, values });
+            baselines.push(Baseline {
+                key,
+                vl,
+                at_us: times.value(row),
+                known,
+                narrow,
+                notes,
+                values,
+            });
         }
         Ok(())
     }
@@ -237,7 +310,9 @@ fn column<'b, T: ArrowPrimitiveType>(
     batch: &'b RecordBatch,
     name: &str,
 ) -> Result<&'b PrimitiveArray<T>, String> {
-    let column = batch.column_by_name(name).and_then(|column| column.as_primitive_opt());
+    let column = batch
+        .column_by_name(name)
+        .and_then(|column| column.as_primitive_opt());
     column.ok_or_else(|| format!("it lacks the column {name}"))
 }
 
@@ -245,7 +320,10 @@ impl Counts for Totals {
     fn count(&self, vl: Option<u8>, row: usize, counter: Counter) -> Option<u64> {
         let slot = *self.slot_of_row.get(row)?;
         let (sums, notes) = self.of(vl, slot)?;
-        notes.known.contains(counter).then(|| sums.get(slot as usize, counter) as u64)
+        notes
+            .known
+            .contains(counter)
+            .then(|| sums.get(slot as usize, counter) as u64)
     }
 
     fn flags(&self, vl: Option<u8>, row: usize) -> Option<Flags> {

@@ -52,20 +52,29 @@ fn instructions(count: u32) -> (f64, f64) {
     );
     command
         .current_dir(&dir)
-        .args(["--tool=callgrind", "--separate-threads=yes", "--callgrind-out-file=out"])
+        .args([
+            "--tool=callgrind",
+            "--separate-threads=yes",
+            "--callgrind-out-file=out",
+        ])
         .arg(built("madsweep"));
     let flags = format!(
         "run --fabric sim:{FABRIC} --io poll --cpu 0 --interval 0 --timeout 30s --smp-rate 2 --format json --count {count}"
     );
     let report = output_of(command.args(flags.split(' ')));
     let profile = fs::read_to_string(dir.path().join("out-01")).unwrap();
-    let total = profile.lines().find_map(|line| line.strip_prefix("totals: ")).unwrap();
+    let total = profile
+        .lines()
+        .find_map(|line| line.strip_prefix("totals: "))
+        .unwrap();
     (total.parse().unwrap(), mads_sent(&report))
 }
 
 fn allocations() -> u64 {
-    let ((ours, theirs), fabric) =
-        (UnixStream::pair().unwrap(), Fabric::new(&Scenario::load(FABRIC).unwrap()));
+    let ((ours, theirs), fabric) = (
+        UnixStream::pair().unwrap(),
+        Fabric::new(&Scenario::load(FABRIC).unwrap()),
+    );
     std::thread::spawn(move || sim::serve_stream(fabric, theirs));
     let (endpoint, settings) = (
         Endpoint::Stream {
@@ -77,8 +86,16 @@ fn allocations() -> u64 {
         Settings::default(),
     );
     let (mut transport, _) = endpoint.open(Some(Io::Uring), &settings.limits).unwrap();
-    let mut sweeper = Sweeper::new(transport.as_ref(), settings, Labels::default(), Ledger::default());
-    let link = &mut Link { transport: transport.as_mut(), go_on: &mut |_| true };
+    let mut sweeper = Sweeper::new(
+        transport.as_ref(),
+        settings,
+        Labels::default(),
+        Ledger::default(),
+    );
+    let link = &mut Link {
+        transport: transport.as_mut(),
+        go_on: &mut |_| true,
+    };
     sweeper.discover(link).unwrap();
     let mut sweep = |id: u64| {
         ALLOCATIONS.set(0);
@@ -94,5 +111,9 @@ pub fn run() {
     let (long_run, more_mads) = instructions(13);
     let mads = more_mads - few_mads;
     println!("{:.0} instructions a MAD", (long_run - short_run) / mads);
-    println!("{} allocations in a sweep of {:.0} MADs", allocations(), mads / 10.0);
+    println!(
+        "{} allocations in a sweep of {:.0} MADs",
+        allocations(),
+        mads / 10.0
+    );
 }

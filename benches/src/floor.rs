@@ -22,12 +22,28 @@ pub struct Floor {
 impl Floor {
     /// Prepares a request for each of `blocks` on each port.
     pub fn new(endpoint: &Endpoint, io: Io, window: usize, blocks: &[Block]) -> Floor {
-        let limits = Limits { window, timeout: 20 * SECOND, ..Limits::default() };
+        let limits = Limits {
+            window,
+            timeout: 20 * SECOND,
+            ..Limits::default()
+        };
         let (mut transport, _) = endpoint.open(Some(io), &limits).unwrap();
-        let settings = Settings { limits, ..Settings::default() };
-        let mut sweeper = Sweeper::new(transport.as_ref(), settings, Labels::default(), Ledger::default());
-        let topology =
-            sweeper.discover(&mut Link { transport: transport.as_mut(), go_on: &mut |_| true }).unwrap();
+        let settings = Settings {
+            limits,
+            ..Settings::default()
+        };
+        let mut sweeper = Sweeper::new(
+            transport.as_ref(),
+            settings,
+            Labels::default(),
+            Ledger::default(),
+        );
+        let topology = sweeper
+            .discover(&mut Link {
+                transport: transport.as_mut(),
+                go_on: &mut |_| true,
+            })
+            .unwrap();
         let request = |(port, block): (&model::Port, &Block)| {
             let mut mad = [0; 256];
             pma::encode_request(&mut mad, method::GET, block.attribute(), port.number);
@@ -38,7 +54,11 @@ impl Floor {
             .iter()
             .flat_map(|port| blocks.iter().map(move |block| (port, block)))
             .map(request);
-        Floor { transport, requests: requests.collect(), window }
+        Floor {
+            transport,
+            requests: requests.collect(),
+            window,
+        }
     }
 
     pub fn sweep_ms(&mut self) -> f64 {
@@ -46,8 +66,12 @@ impl Floor {
         let (mut sent, mut answered) = (0, 0);
         wall_ms(|| {
             while answered < self.requests.len() {
-                for (lid, request) in self.requests[sent..].iter().take(self.window + answered - sent) {
-                    let mad = outbox.push(Queue::general(sent % self.window), Address::gsi(*lid, 0));
+                for (lid, request) in self.requests[sent..]
+                    .iter()
+                    .take(self.window + answered - sent)
+                {
+                    let mad =
+                        outbox.push(Queue::general(sent % self.window), Address::gsi(*lid, 0));
                     *mad = *request;
                     header::set_tid(mad, sent as u32);
                     sent += 1;

@@ -19,8 +19,14 @@ const COUNTS: [u32; 2] = [3, 9];
 pub fn run() {
     let this = std::env::current_exe().unwrap();
     let guest = Guest::new("fat-tree:16").receive_queue(8192).icount();
-    let guest = guest.program(built("madsweep")).program(&this).program("strace");
-    print!("{}", guest.run(&format!("{} {INSIDE}", this.file_name().unwrap().display())));
+    let guest = guest
+        .program(built("madsweep"))
+        .program(&this)
+        .program("strace");
+    print!(
+        "{}",
+        guest.run(&format!("{} {INSIDE}", this.file_name().unwrap().display()))
+    );
 }
 
 /// What `measure` gives for each MAD of a steady sweep. It gets the words of the command to run,
@@ -42,14 +48,24 @@ fn instructions(words: &[&str]) -> (f64, String) {
     let mut output = String::new();
     let ms = wall_ms(|| output = output_of(Command::new(words[0]).args(&words[1..])));
     let report = first_row(&output);
-    assert!(report["mads_timed_out"] == 0 && report["images_dropped"] == 0, "{report}");
+    assert!(
+        report["mads_timed_out"] == 0 && report["images_dropped"] == 0,
+        "{report}"
+    );
     (1e6 * ms, output)
 }
 
 fn syscalls(words: &[&str]) -> (f64, String) {
-    let output = output_of(Command::new("strace").args(["-f", "-c", "-o", "calls"]).args(words));
+    let output = output_of(
+        Command::new("strace")
+            .args(["-f", "-c", "-o", "calls"])
+            .args(words),
+    );
     let table = std::fs::read_to_string("calls").unwrap();
-    let calls = table.lines().last().and_then(|total| total.split_whitespace().nth(3)?.parse().ok());
+    let calls = table
+        .lines()
+        .last()
+        .and_then(|total| total.split_whitespace().nth(3)?.parse().ok());
     (calls.unwrap(), output)
 }
 

@@ -32,28 +32,40 @@ fn store() {
         print!(
             "{}",
             rig::output_of(
-                Command::new(measure::built("examples/store_load")).arg(dir.path()).args([ports, sweeps])
+                Command::new(measure::built("examples/store_load"))
+                    .arg(dir.path())
+                    .args([ports, sweeps])
             )
         );
     }
 }
 
 fn main() -> ExitCode {
-    let names: Vec<String> = std::env::args().skip(1).filter(|name| name != "--bench").collect();
+    let names: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|name| name != "--bench")
+        .collect();
     if names == [guest::INSIDE] {
         guest::inside();
         return ExitCode::SUCCESS;
     }
-    if let Some(unknown) = names.iter().find(|name| ALL.iter().all(|(known, _)| known != name)) {
-        eprintln!("there is no benchmark {unknown:?}; choose among {}", ALL.map(|(name, _)| name).join(", "));
+    if let Some(unknown) = names
+        .iter()
+        .find(|name| ALL.iter().all(|(known, _)| known != name))
+    {
+        eprintln!(
+            "there is no benchmark {unknown:?}; choose among {}",
+            ALL.map(|(name, _)| name).join(", ")
+        );
         return ExitCode::from(2);
     }
     println!(
         "Simulated trees have three ConnectX-7 for each ConnectX-5, Quantum-2 cores, and Quantum leaves \
          and spines. Each adapter takes two MADs a sweep. ibsim's devices are its own."
     );
-    for (name, run) in
-        ALL.into_iter().filter(|(name, _)| names.is_empty() || names.iter().any(|each| each == name))
+    for (name, run) in ALL
+        .into_iter()
+        .filter(|(name, _)| names.is_empty() || names.iter().any(|each| each == name))
     {
         println!("\n== {name}");
         run();

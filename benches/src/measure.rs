@@ -22,7 +22,8 @@ impl Runs {
     }
 
     pub fn push(&mut self, value: f64) {
-        self.0.insert(self.0.partition_point(|&other| other < value), value);
+        self.0
+            .insert(self.0.partition_point(|&other| other < value), value);
     }
 
     pub fn median(&self) -> f64 {
@@ -45,7 +46,13 @@ impl FromIterator<f64> for Runs {
 impl fmt::Display for Runs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let digits = usize::from(self.median() < 100.0) + usize::from(self.median() < 10.0);
-        write!(f, "{:.digits$} ({:.digits$}–{:.digits$})", self.median(), self.0[0], self.0[self.0.len() - 1])
+        write!(
+            f,
+            "{:.digits$} ({:.digits$}–{:.digits$})",
+            self.median(),
+            self.0[0],
+            self.0[self.0.len() - 1]
+        )
     }
 }
 
@@ -69,18 +76,36 @@ pub fn threads(pid: u32) -> Vec<(String, f64)> {
         let nanoseconds: f64 = read("schedstat")?.split(' ').next()?.parse().ok()?;
         Some((read("comm")?.trim().to_owned(), nanoseconds / 1e6))
     };
-    fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten().filter_map(thread).collect()
+    fs::read_dir(format!("/proc/{pid}/task"))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(thread)
+        .collect()
 }
 
 /// The CPU time of the children that have ended.
 fn children_ms() -> f64 {
     let stat = fs::read_to_string("/proc/self/stat").unwrap();
-    let ticks = stat.rsplit(") ").next().unwrap().split(' ').skip(13).take(2);
-    ticks.map(|ticks| ticks.parse::<f64>().unwrap() * 10.0).sum()
+    let ticks = stat
+        .rsplit(") ")
+        .next()
+        .unwrap()
+        .split(' ')
+        .skip(13)
+        .take(2);
+    ticks
+        .map(|ticks| ticks.parse::<f64>().unwrap() * 10.0)
+        .sum()
 }
 
 pub fn built(name: &str) -> PathBuf {
-    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name)
+    std::env::current_exe()
+        .unwrap()
+        .ancestors()
+        .nth(2)
+        .unwrap()
+        .join(name)
 }
 
 /// On the disk that the build is on, as /tmp may be memory.
@@ -104,8 +129,9 @@ pub fn start(command: &mut Command, text: &str) -> (Process, String) {
     let process = Process::spawn(command.stdout(writer.try_clone().unwrap()).stderr(writer));
     command.stdout(Stdio::null()).stderr(Stdio::null());
     let mut lines = BufReader::new(reader).lines().map_while(Result::ok);
-    let line =
-        lines.find(|line| line.contains(text)).unwrap_or_else(|| panic!("{command:?} never said {text:?}"));
+    let line = lines
+        .find(|line| line.contains(text))
+        .unwrap_or_else(|| panic!("{command:?} never said {text:?}"));
     std::thread::spawn(move || lines.count());
     (process, line)
 }
@@ -125,21 +151,36 @@ impl Sweeps {
     pub fn add(&mut self, flags: &str, count: u64) {
         let run = |count: u64| {
             let (store, before) = (scratch(), children_ms());
-            let mut command = madsweep(&format!("run --format json --count {count} {flags} --store"));
+            let mut command = madsweep(&format!(
+                "run --format json --count {count} {flags} --store"
+            ));
             let report = first_row(&output_of(command.arg(store.path())));
-            assert!(report["ok_ports"] == report["ports"] && report["images_dropped"] == 0, "{report}");
+            assert!(
+                report["ok_ports"] == report["ports"] && report["images_dropped"] == 0,
+                "{report}"
+            );
             (report, children_ms() - before)
         };
         let ((start, start_ms), (report, ms)) = (run(2), run(2 + count));
-        let more =
-            |column: &str| report[column].as_u64().unwrap().saturating_sub(start[column].as_u64().unwrap());
-        self.wall_ms.push(report["duration_us_median"].as_f64().unwrap() / 1e3);
+        let more = |column: &str| {
+            report[column]
+                .as_u64()
+                .unwrap()
+                .saturating_sub(start[column].as_u64().unwrap())
+        };
+        self.wall_ms
+            .push(report["duration_us_median"].as_f64().unwrap() / 1e3);
         self.cpu_ms.push((ms - start_ms) / count as f64);
-        (self.mads, self.timed_out) = (more("mads_sent") / count, self.timed_out + more("mads_timed_out"));
+        (self.mads, self.timed_out) = (
+            more("mads_sent") / count,
+            self.timed_out + more("mads_timed_out"),
+        );
     }
 }
 
 /// The MADs that a run sent, from what it prints with `--format json`.
 pub fn mads_sent(report: &str) -> f64 {
-    first_row(report)["mads_sent"].as_f64().expect("the report has a count")
+    first_row(report)["mads_sent"]
+        .as_f64()
+        .expect("the report has a count")
 }

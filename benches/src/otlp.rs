@@ -15,7 +15,9 @@ use opentelemetry_proto::tonic::metrics::v1::{Gauge, Sum, metric, number_data_po
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::metrics::data::ResourceMetrics;
 use opentelemetry_sdk::metrics::exporter::PushMetricExporter;
-use opentelemetry_sdk::metrics::{Instrument, PeriodicReader, SdkMeterProvider, Stream, Temporality};
+use opentelemetry_sdk::metrics::{
+    Instrument, PeriodicReader, SdkMeterProvider, Stream, Temporality,
+};
 use prost::Message;
 use rig::virtual_time::Bench;
 
@@ -34,7 +36,12 @@ impl PushMetricExporter for Encoder {
         let request = ExportMetricsServiceRequest::from(metrics);
         let bytes = request.encode_to_vec();
         std::hint::black_box(if self.compress { gzip(&bytes) } else { bytes });
-        assert_eq!(series(request).map(|(_, points)| points.len()).sum::<usize>(), self.points);
+        assert_eq!(
+            series(request)
+                .map(|(_, points)| points.len())
+                .sum::<usize>(),
+            self.points
+        );
         Ok(())
     }
 
@@ -53,14 +60,23 @@ impl PushMetricExporter for Encoder {
 
 fn series(
     request: ExportMetricsServiceRequest,
-) -> impl Iterator<Item = (String, Vec<opentelemetry_proto::tonic::metrics::v1::NumberDataPoint>)> {
-    let scopes = request.resource_metrics.into_iter().flat_map(|resource| resource.scope_metrics);
-    scopes.flat_map(|scope| scope.metrics).filter_map(|each| match each.data? {
-        metric::Data::Sum(Sum { data_points, .. }) | metric::Data::Gauge(Gauge { data_points }) => {
-            Some((each.name, data_points))
-        }
-        _ => None,
-    })
+) -> impl Iterator<
+    Item = (
+        String,
+        Vec<opentelemetry_proto::tonic::metrics::v1::NumberDataPoint>,
+    ),
+> {
+    let scopes = request
+        .resource_metrics
+        .into_iter()
+        .flat_map(|resource| resource.scope_metrics);
+    scopes
+        .flat_map(|scope| scope.metrics)
+        .filter_map(|each| match each.data? {
+            metric::Data::Sum(Sum { data_points, .. })
+            | metric::Data::Gauge(Gauge { data_points }) => Some((each.name, data_points)),
+            _ => None,
+        })
 }
 
 /// Our own export, decoded, so that the SDK gets the same points with their attributes ready made.
@@ -68,22 +84,26 @@ fn points(metrics: &Metrics) -> BTreeMap<String, Points> {
     let mut all: BTreeMap<String, Points> = BTreeMap::new();
     let Ok(()) = encode(metrics, &[], |chunk| {
         for (name, points) in series(ExportMetricsServiceRequest::decode(chunk).unwrap()) {
-            all.entry(name).or_default().extend(points.into_iter().map(|point| {
-                let attributes =
-                    point.attributes.into_iter().map(|pair| match pair.value.and_then(|value| value.value) {
-                        Some(any_value::Value::StringValue(text)) => {
-                            KeyValue::new(Arc::<str>::from(pair.key), Arc::<str>::from(text))
-                        }
-                        other => {
-                            KeyValue::new(Arc::<str>::from(pair.key), Arc::<str>::from(format!("{other:?}")))
+            all.entry(name)
+                .or_default()
+                .extend(points.into_iter().map(|point| {
+                    let attributes = point.attributes.into_iter().map(|pair| {
+                        match pair.value.and_then(|value| value.value) {
+                            Some(any_value::Value::StringValue(text)) => {
+                                KeyValue::new(Arc::<str>::from(pair.key), Arc::<str>::from(text))
+                            }
+                            other => KeyValue::new(
+                                Arc::<str>::from(pair.key),
+                                Arc::<str>::from(format!("{other:?}")),
+                            ),
                         }
                     });
-                let value = match point.value.unwrap() {
-                    number_data_point::Value::AsInt(value) => value as f64,
-                    number_data_point::Value::AsDouble(value) => value,
-                };
-                (value, attributes.collect())
-            }));
+                    let value = match point.value.unwrap() {
+                        number_data_point::Value::AsInt(value) => value as f64,
+                        number_data_point::Value::AsDouble(value) => value,
+                    };
+                    (value, attributes.collect())
+                }));
         }
         Ok::<(), Infallible>(())
     });
@@ -91,17 +111,31 @@ fn points(metrics: &Metrics) -> BTreeMap<String, Points> {
 }
 
 fn with_the_sdk(all: BTreeMap<String, Points>, compress: bool) -> Runs {
-    let encoder = Encoder { compress, points: all.values().map(Vec::len).sum() };
+    let encoder = Encoder {
+        compress,
+        points: all.values().map(Vec::len).sum(),
+    };
     let provider = SdkMeterProvider::builder()
-        .with_reader(PeriodicReader::builder(encoder).with_interval(Duration::from_hours(1)).build())
-        .with_view(|_: &Instrument| Stream::builder().with_cardinality_limit(200_000).build().ok())
+        .with_reader(
+            PeriodicReader::builder(encoder)
+                .with_interval(Duration::from_hours(1))
+                .build(),
+        )
+        .with_view(|_: &Instrument| {
+            Stream::builder()
+                .with_cardinality_limit(200_000)
+                .build()
+                .ok()
+        })
         .build();
     let meter = provider.meter("madsweep");
     for (name, points) in all {
         let counter = meter.f64_observable_counter(name);
         counter
             .with_callback(move |to| {
-                points.iter().for_each(|(value, attributes)| to.observe(*value, attributes))
+                points
+                    .iter()
+                    .for_each(|(value, attributes)| to.observe(*value, attributes))
             })
             .build();
     }
@@ -109,8 +143,10 @@ fn with_the_sdk(all: BTreeMap<String, Points>, compress: bool) -> Runs {
 }
 
 pub fn run() {
-    let (mut fabric, metrics) =
-        (Bench::new("topology = 'fat-tree:20'"), Metrics::new("default", PortSeries::All));
+    let (mut fabric, metrics) = (
+        Bench::new("topology = 'fat-tree:20'"),
+        Metrics::new("default", PortSeries::All),
+    );
     (0..3).for_each(|_| metrics.observe(&fabric.sweep()));
     let all = points(&metrics);
     println!("{} points", all.values().map(Vec::len).sum::<usize>());
@@ -122,13 +158,21 @@ pub fn run() {
             cpu_ms(|| {
                 metrics.observe(&image);
                 encode(&metrics, &[], |chunk| {
-                    bytes += if compress { gzip(chunk).len() } else { std::hint::black_box(chunk).len() };
+                    bytes += if compress {
+                        gzip(chunk).len()
+                    } else {
+                        std::hint::black_box(chunk).len()
+                    };
                     Ok::<(), Infallible>(())
                 })
             })
         });
         let theirs = with_the_sdk(all.clone(), compress);
-        let how = if compress { "with gzip" } else { "without gzip" };
+        let how = if compress {
+            "with gzip"
+        } else {
+            "without gzip"
+        };
         println!(
             "{how}, {:.1} MB: the SDK {theirs} ms of CPU, madsweep {ours} ms: {:.1}× less",
             bytes as f64 / 1e6,

@@ -36,30 +36,54 @@ fn perfmgr(opensm: &OpenSm) -> (Runs, Runs) {
             }
         }
         if last - before > 20.0 {
-            return ((active_at - began.unwrap()).as_secs_f64() * 1e3, last - before);
+            return (
+                (active_at - began.unwrap()).as_secs_f64() * 1e3,
+                last - before,
+            );
         }
     };
-    let sweeps: Vec<(f64, f64)> = std::iter::repeat_with(&mut burst).take(2 + ROUNDS).collect();
-    (sweeps[2..].iter().map(|sweep| sweep.0).collect(), sweeps[2..].iter().map(|sweep| sweep.1).collect())
+    let sweeps: Vec<(f64, f64)> = std::iter::repeat_with(&mut burst)
+        .take(2 + ROUNDS)
+        .collect();
+    (
+        sweeps[2..].iter().map(|sweep| sweep.0).collect(),
+        sweeps[2..].iter().map(|sweep| sweep.1).collect(),
+    )
 }
 
 pub fn on_ibsim() {
     let dir = scratch();
     let ibsim = Ibsim::start_with(
         &rig::fat_tree_dump(RADIX, dir.path()),
-        IbsimOptions { without_sm: true, ..IbsimOptions::default() },
+        IbsimOptions {
+            without_sm: true,
+            ..IbsimOptions::default()
+        },
     );
     // With more than 128 outstanding it deadlocks ibsim. The fabric stays up when OpenSM ends.
     let (their_wall, their_cpu) = perfmgr(&ibsim.preload().opensm(&perfmgr_conf(128, 3)));
     println!("PerfMgr: {their_wall} ms, {their_cpu} ms of CPU");
 
-    let endpoint = Endpoint::Ibsim { sockname: ibsim.sockname().to_owned(), host: String::new() };
+    let endpoint = Endpoint::Ibsim {
+        sockname: ibsim.sockname().to_owned(),
+        host: String::new(),
+    };
     for (io, name) in [(Io::Uring, "uring"), (Io::Poll, "poll")] {
         let (mut ours, mut floor) = (Sweeps::default(), Runs::default());
         for _ in 0..ROUNDS {
-            ours.add(&format!("--fabric ibsim:{} --io {name} --interval 500ms", ibsim.sockname()), 8);
-            let mut bare =
-                Floor::new(&endpoint, io, endpoint.default_window(), &[Block::Extended, Block::Basic]);
+            ours.add(
+                &format!(
+                    "--fabric ibsim:{} --io {name} --interval 500ms",
+                    ibsim.sockname()
+                ),
+                8,
+            );
+            let mut bare = Floor::new(
+                &endpoint,
+                io,
+                endpoint.default_window(),
+                &[Block::Extended, Block::Basic],
+            );
             floor.push(Runs::of(7, || bare.sweep_ms()).median());
         }
         println!(
@@ -79,8 +103,10 @@ pub fn discovery() {
     let dir = scratch();
     let ibsim = Ibsim::start(&rig::fat_tree_dump(RADIX, dir.path()));
     for window in ["8", "64"] {
-        let mut ours =
-            madsweep(&format!("discover --fabric ibsim:{} --smp-window {window}", ibsim.sockname()));
+        let mut ours = madsweep(&format!(
+            "discover --fabric ibsim:{} --smp-window {window}",
+            ibsim.sockname()
+        ));
         let mut theirs = ibsim.tool("ibnetdiscover");
         theirs.args(["-m", "-o", window]);
         let (mut our_ms, mut their_ms) = (Runs::default(), Runs::default());
@@ -89,10 +115,19 @@ pub fn discovery() {
             our_ms.push(wall_ms(|| output_of(&mut ours)));
         }
         let word_after = |text: &str, words: &str| {
-            text.split(words).nth(1).unwrap().split_whitespace().next().unwrap().to_owned()
+            text.split(words)
+                .nth(1)
+                .unwrap()
+                .split_whitespace()
+                .next()
+                .unwrap()
+                .to_owned()
         };
         let their_mads = word_after(&output_of(&mut theirs), "Total MADs used:");
-        let our_mads = word_after(&String::from_utf8_lossy(&ours.output().unwrap().stderr), "nodes with");
+        let our_mads = word_after(
+            &String::from_utf8_lossy(&ours.output().unwrap().stderr),
+            "nodes with",
+        );
         println!(
             "window {window}: ibnetdiscover {their_ms} ms and {their_mads} MADs; madsweep {our_ms} ms and {our_mads}: {:.2}× as fast",
             their_ms.over(&our_ms)
@@ -109,22 +144,40 @@ pub fn on_the_model() {
             format!("topology = 'fat-tree:{RADIX}'\n[timing]\nservice_time = '{service}'\n"),
         )
         .unwrap();
-        let _server =
-            start(madsweep(&format!("sim serve --sockname {}", preload.sockname())).arg(scenario), "ready");
+        let _server = start(
+            madsweep(&format!("sim serve --sockname {}", preload.sockname())).arg(scenario),
+            "ready",
+        );
 
         let mut ours = Sweeps::default();
-        (0..ROUNDS)
-            .for_each(|_| ours.add(&format!("--fabric ibsim:{} --interval 300ms", preload.sockname()), 6));
+        (0..ROUNDS).for_each(|_| {
+            ours.add(
+                &format!("--fabric ibsim:{} --interval 300ms", preload.sockname()),
+                6,
+            )
+        });
         println!(
             "{service} a MAD: madsweep {} ms, {} ms of CPU, {} MADs, {} lost",
             ours.wall_ms, ours.cpu_ms, ours.mads, ours.timed_out
         );
 
-        output_of(preload.tool("ibnetdiscover").args(["-o", "64", "--cache"]).arg(&cache));
+        output_of(
+            preload
+                .tool("ibnetdiscover")
+                .args(["-o", "64", "--cache"])
+                .arg(&cache),
+        );
         let mut query = preload.tool("ibqueryerrors");
-        query.args(["--data", "--counters", "--skip-sl", "--load-cache"]).arg(&cache);
-        let theirs = Runs::of(if service == "70us" { 3 } else { 1 }, || wall_ms(|| output_of(&mut query)));
-        println!("  ibqueryerrors: {theirs} ms, {:.1}× ours", theirs.over(&ours.wall_ms));
+        query
+            .args(["--data", "--counters", "--skip-sl", "--load-cache"])
+            .arg(&cache);
+        let theirs = Runs::of(if service == "70us" { 3 } else { 1 }, || {
+            wall_ms(|| output_of(&mut query))
+        });
+        println!(
+            "  ibqueryerrors: {theirs} ms, {:.1}× ours",
+            theirs.over(&ours.wall_ms)
+        );
 
         for window in [128, 500] {
             let opensm = preload.opensm(&perfmgr_conf(window, period_s));

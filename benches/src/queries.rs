@@ -24,7 +24,11 @@ fn scenario() -> String {
         "rcv_switch_relay_errors",
     ];
     for (at, counter) in (0..1500).zip(counters.iter().cycle()) {
-        let rate = if *counter == "xmit_wait" { 1_000_000 * at } else { at };
+        let rate = if *counter == "xmit_wait" {
+            1_000_000 * at
+        } else {
+            at
+        };
         text += &format!(
             "[[fault]]\nkind = 'counter-rate'\nnode = 'leaf-{:02}-{:02}'\nport = {}\ncounter = '{counter}'\nper_second = {rate}\n",
             at % 56,
@@ -39,10 +43,14 @@ pub fn run() {
     let dir = scratch();
     std::fs::write(dir.path().join("fabric.toml"), scenario()).unwrap();
     output_of(
-        madsweep("run --fabric sim:fabric.toml --count 3 --interval 1s --store store").current_dir(&dir),
+        madsweep("run --fabric sim:fabric.toml --count 3 --interval 1s --store store")
+            .current_dir(&dir),
     );
     let store = dir.path().join("store");
-    let image = Reader::open(&store, None).unwrap().image(At::NEWEST, Timestamp::now()).unwrap();
+    let image = Reader::open(&store, None)
+        .unwrap()
+        .image(At::NEWEST, Timestamp::now())
+        .unwrap();
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/duckdb_queries.py");
     let duckdb: Value =
         serde_json::from_str(&output_of(Command::new("python3").arg(script).arg(&store))).unwrap();
@@ -50,7 +58,10 @@ pub fn run() {
     let queries = [
         ("traffic", Query::Traffic),
         ("errors", Query::Errors),
-        ("focus integrity", Query::Focus(Select::Category(Category::Integrity))),
+        (
+            "focus integrity",
+            Query::Focus(Select::Category(Category::Integrity)),
+        ),
         ("focus utilization", Query::Focus(Select::Utilization)),
     ];
     for (name, query) in queries {
@@ -71,8 +82,12 @@ pub fn run() {
             }
         }
         let our_ms = Runs::of(21, || wall_ms(|| request.answer(&image)));
-        let their_ms: Runs =
-            duckdb[name]["ms"].as_array().unwrap().iter().filter_map(Value::as_f64).collect();
+        let their_ms: Runs = duckdb[name]["ms"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter_map(Value::as_f64)
+            .collect();
         println!(
             "{name}: DuckDB {their_ms} ms, madsweep {our_ms} ms: {:.1}× as fast",
             their_ms.over(&our_ms)

@@ -17,7 +17,10 @@ pub fn time() {
         let per_port = [(26, "100ms", 40), (56, "1s", 8)].map(|(radix, interval, count)| {
             let mut sweeps = Sweeps::default();
             (0..3).for_each(|_| {
-                sweeps.add(&format!("--fabric sim:fat-tree:{radix} --io {io} --interval {interval}"), count)
+                sweeps.add(
+                    &format!("--fabric sim:fat-tree:{radix} --io {io} --interval {interval}"),
+                    count,
+                )
             });
             println!(
                 "fat-tree:{radix}, {io}: {} ms, and {} ms of CPU with the simulator's",
@@ -49,7 +52,11 @@ impl Agent {
             "run --fabric sim:fat-tree:{radix} --interval {interval} --listen 127.0.0.1:0 --token-file token --store store"
         );
         let (process, line) = start(madsweep(&flags).current_dir(&dir), "listening on");
-        Agent { process, url: line.rsplit(' ').next().unwrap().to_owned(), _dir: dir }
+        Agent {
+            process,
+            url: line.rsplit(' ').next().unwrap().to_owned(),
+            _dir: dir,
+        }
     }
 
     fn get(&self, route: &str) -> Option<Value> {
@@ -86,7 +93,10 @@ fn status_kib(process: &Process, label: &str) -> f64 {
 
 pub fn memory() {
     let server = start(
-        &mut madsweep(&format!("sim serve fat-tree:56 --sockname {}", Preload::default().sockname())),
+        &mut madsweep(&format!(
+            "sim serve fat-tree:56 --sockname {}",
+            Preload::default().sockname()
+        )),
         "ready",
     )
     .0;
@@ -111,8 +121,12 @@ pub fn memory() {
 }
 
 pub fn clients() {
-    const ROUTES: [&str; 4] =
-        ["traffic", "errors", "focus?select=integrity&limit=20", "focus?select=utilization&limit=20"];
+    const ROUTES: [&str; 4] = [
+        "traffic",
+        "errors",
+        "focus?select=integrity&limit=20",
+        "focus?select=utilization&limit=20",
+    ];
     let agent = Agent::start(24, "250ms");
     let sweep_thread_ms = || {
         let used = || threads(agent.process.0.id())[0].1;
@@ -137,7 +151,10 @@ pub fn clients() {
             let clients: Vec<_> = (0..16).map(|_| scope.spawn(client)).collect();
             busy.push(sweep_thread_ms());
             done.store(true, Ordering::Relaxed);
-            answers += clients.into_iter().map(|client| client.join().unwrap()).sum::<usize>();
+            answers += clients
+                .into_iter()
+                .map(|client| client.join().unwrap())
+                .sum::<usize>();
         });
     }
     println!(

@@ -50,7 +50,12 @@ pub enum Request<'a> {
 impl Request<'_> {
     /// `None` if the address is too long to be one.
     pub fn encode(self, tid: u64) -> Option<Vec<u8>> {
-        let mut header = Header { version: VERSION, opcode: COUNTERS, tid, ..Header::default() };
+        let mut header = Header {
+            version: VERSION,
+            opcode: COUNTERS,
+            tid,
+            ..Header::default()
+        };
         let mut message = vec![0; Header::BYTES];
         match self {
             Request::Totals => {}
@@ -66,7 +71,15 @@ impl Request<'_> {
                 };
                 bytes.resize(TEXT_BYTES, 0);
                 // These two alone are in host order. A server that misreads the flag sends its totals.
-                message.extend([&SOURCE.to_ne_bytes()[..], &kind.to_ne_bytes(), &[0; 2], &bytes].concat());
+                message.extend(
+                    [
+                        &SOURCE.to_ne_bytes()[..],
+                        &kind.to_ne_bytes(),
+                        &[0; 2],
+                        &bytes,
+                    ]
+                    .concat(),
+                );
             }
         }
         header.length = message.len() as u16;
@@ -86,10 +99,19 @@ pub fn counters(header: &Header, body: &[u8]) -> Option<Vec<(String, u64)>> {
         "route_query_count",
         "route_cache_count",
     ];
-    let name =
-        |at: usize| NAMES.get(at).map_or_else(|| format!("counter_{}", at + 1), |&name| name.to_owned());
+    let name = |at: usize| {
+        NAMES
+            .get(at)
+            .map_or_else(|| format!("counter_{}", at + 1), |&name| name.to_owned())
+    };
     let values = body.as_chunks().0.get(..header.first.into())?;
-    Some(values.iter().enumerate().map(|(at, &value)| (name(at), u64::from_be_bytes(value))).collect())
+    Some(
+        values
+            .iter()
+            .enumerate()
+            .map(|(at, &value)| (name(at), u64::from_be_bytes(value)))
+            .collect(),
+    )
 }
 
 /// One partition on one active port.
@@ -112,7 +134,11 @@ impl Endpoint {
             port: fixed[8],
             pkey: word(12),
             provider: smp::description(provider),
-            addresses: addresses.get(..word(14).into())?.iter().map(|text| smp::description(text)).collect(),
+            addresses: addresses
+                .get(..word(14).into())?
+                .iter()
+                .map(|text| smp::description(text))
+                .collect(),
         })
     }
 }
@@ -126,14 +152,20 @@ mod tests {
         let start = |request: Request<'_>| request.encode(9).unwrap()[..8].to_vec();
         assert_eq!(start(Request::Totals), [1, 2, 0, 0, 0, 0, 0, 0x10]);
         assert_eq!(start(Request::CountersAt(1)), [1, 2, 0, 0, 1, 0, 0, 0x10]);
-        assert_eq!(start(Request::CountersOf("10.0.0.1")), [1, 2, 0, 0, 0, 0, 0, 0x58]);
+        assert_eq!(
+            start(Request::CountersOf("10.0.0.1")),
+            [1, 2, 0, 0, 0, 0, 0, 0x58]
+        );
         assert_eq!(start(Request::Endpoint(1)), [1, 3, 0, 1, 0, 0, 0, 0x10]);
         assert_eq!(Request::CountersOf(&"x".repeat(65)).encode(9), None);
     }
 
     #[test]
     fn a_reply_must_hold_what_it_announces() {
-        let header = Header { first: 8, ..Header::default() };
+        let header = Header {
+            first: 8,
+            ..Header::default()
+        };
         assert_eq!(counters(&header, &[0; 56]), None);
         assert_eq!(counters(&header, &[0; 64]).unwrap()[7].0, "counter_8");
         assert_eq!(Endpoint::decode(&[1; 144]), None);

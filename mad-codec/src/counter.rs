@@ -69,22 +69,38 @@ pub struct Declaration {
 }
 
 const fn counter(name: &'static str, metric: Metric) -> Declaration {
-    Declaration { name, metric, unit: metric.unit(), basic: None, extended: None, discard_details: None }
+    Declaration {
+        name,
+        metric,
+        unit: metric.unit(),
+        basic: None,
+        extended: None,
+        discard_details: None,
+    }
 }
 
 impl Declaration {
     const fn basic(mut self, byte: u16, bit: u16, bits: u8, select: u8) -> Self {
-        self.basic = Some(Position { field: Field::at(byte, bit, bits), select });
+        self.basic = Some(Position {
+            field: Field::at(byte, bit, bits),
+            select,
+        });
         self
     }
 
     const fn extended(mut self, byte: u16, select: u8) -> Self {
-        self.extended = Some(Position { field: Field::at(byte, 0, 64), select });
+        self.extended = Some(Position {
+            field: Field::at(byte, 0, 64),
+            select,
+        });
         self
     }
 
     const fn discard_details(mut self, byte: u16, select: u8) -> Self {
-        self.discard_details = Some(Position { field: Field::at(byte, 0, 16), select });
+        self.discard_details = Some(Position {
+            field: Field::at(byte, 0, 16),
+            select,
+        });
         self
     }
 }
@@ -185,7 +201,9 @@ impl Counter {
     }
 
     pub fn from_name(name: &str) -> Option<Counter> {
-        Self::ALL.into_iter().find(|counter| counter.name().eq_ignore_ascii_case(name))
+        Self::ALL
+            .into_iter()
+            .find(|counter| counter.name().eq_ignore_ascii_case(name))
     }
 }
 
@@ -243,7 +261,9 @@ impl std::fmt::Debug for CounterSet {
 
 impl FromIterator<Counter> for CounterSet {
     fn from_iter<I: IntoIterator<Item = Counter>>(counters: I) -> Self {
-        counters.into_iter().fold(Self::NONE, |set, counter| CounterSet(set.0 | 1 << counter as u64))
+        counters.into_iter().fold(Self::NONE, |set, counter| {
+            CounterSet(set.0 | 1 << counter as u64)
+        })
     }
 }
 

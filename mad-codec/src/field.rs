@@ -13,7 +13,10 @@ impl Field {
     #[inline(always)]
     pub const fn at(byte: u16, bit: u16, bits: u8) -> Field {
         assert!(bits >= 1 && bit % 8 + bits as u16 <= 64);
-        Field { offset: byte * 8 + bit, bits }
+        Field {
+            offset: byte * 8 + bit,
+            bits,
+        }
     }
 
     /// The value with every bit set.
@@ -39,7 +42,8 @@ impl Field {
     #[inline(always)]
     pub fn get(self, data: &[u8]) -> u64 {
         let (start, end, after) = self.span();
-        data.get(start..end).map_or(0, |bytes| (word(bytes) >> after) & self.max())
+        data.get(start..end)
+            .map_or(0, |bytes| (word(bytes) >> after) & self.max())
     }
 
     /// Writes the low bits of `value` and leaves the neighbouring fields alone.

@@ -45,7 +45,15 @@ impl Header {
     #[inline]
     pub fn request(class: u8, method: u8, attribute: u16, modifier: u32) -> Header {
         let class_version = if class == class::SA { 2 } else { 1 };
-        Header { base_version: 1, class, class_version, method, attribute, modifier, ..Header::default() }
+        Header {
+            base_version: 1,
+            class,
+            class_version,
+            method,
+            attribute,
+            modifier,
+            ..Header::default()
+        }
     }
 
     #[inline]
@@ -120,11 +128,16 @@ mod tests {
 
     #[test]
     fn a_directed_reply_on_literal_bytes() {
-        let bytes = [1, 0x81, 1, 0x81, 0x80, 0x0c, 1, 2, 0, 0, 0, 9, 1, 2, 3, 4, 0, 0x15, 0, 0, 0, 0, 0, 7];
+        let bytes = [
+            1, 0x81, 1, 0x81, 0x80, 0x0c, 1, 2, 0, 0, 0, 9, 1, 2, 3, 4, 0, 0x15, 0, 0, 0, 0, 0, 7,
+        ];
         let header = Header::decode(&bytes).unwrap();
         assert!(header.is_response());
         assert_eq!(header.outcome(), Status::BAD_ATTRIBUTE);
-        assert_eq!((header.tid, header.attribute, header.modifier), (0x0102_0304, 0x15, 7));
+        assert_eq!(
+            (header.tid, header.attribute, header.modifier),
+            (0x0102_0304, 0x15, 7)
+        );
         let mut again = [0; 24];
         header.encode(&mut again);
         assert_eq!(again, bytes);

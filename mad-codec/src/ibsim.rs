@@ -43,8 +43,12 @@ pub struct Control {
 impl Control {
     /// A message with the first 64 bytes of `payload`.
     pub fn new(kind: u32, slot: u32, payload: &[u8]) -> Control {
-        let mut message =
-            Control { magic: MAGIC.into(), slot: slot.into(), kind: kind.into(), ..Self::new_zeroed() };
+        let mut message = Control {
+            magic: MAGIC.into(),
+            slot: slot.into(),
+            kind: kind.into(),
+            ..Self::new_zeroed()
+        };
         let length = payload.len().min(message.payload.len());
         message.payload[..length].copy_from_slice(&payload[..length]);
         message.length.set(length as u32);

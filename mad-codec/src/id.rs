@@ -26,7 +26,11 @@ pub struct ParseGuidError(String);
 
 impl fmt::Display for ParseGuidError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} is not a GUID; write up to 16 hex digits, as in 0x0002c90300a00010", self.0)
+        write!(
+            f,
+            "{:?} is not a GUID; write up to 16 hex digits, as in 0x0002c90300a00010",
+            self.0
+        )
     }
 }
 
@@ -39,7 +43,9 @@ impl FromStr for Guid {
     fn from_str(text: &str) -> Result<Self, ParseGuidError> {
         let lower = text.trim().to_ascii_lowercase().replace(':', "");
         let digits = lower.strip_prefix("0x").unwrap_or(&lower);
-        u64::from_str_radix(digits, 16).map(Guid).map_err(|_| ParseGuidError(text.to_owned()))
+        u64::from_str_radix(digits, 16)
+            .map(Guid)
+            .map_err(|_| ParseGuidError(text.to_owned()))
     }
 }
 
@@ -80,7 +86,11 @@ mod tests {
 
     #[test]
     fn guids_read_as_people_and_sysfs_write_them() {
-        for text in ["0x0002c90300a00010", "0X2C90300A00010", "0002:c903:00a0:0010\n"] {
+        for text in [
+            "0x0002c90300a00010",
+            "0X2C90300A00010",
+            "0002:c903:00a0:0010\n",
+        ] {
             assert_eq!(text.parse(), Ok(Guid(0x0002_c903_00a0_0010)));
         }
         assert!("leaf-1".parse::<Guid>().is_err());

@@ -88,7 +88,11 @@ impl Speed {
     }
 
     pub fn technology(self) -> Technology {
-        if opa::smp::SPEEDS.contains(&self) { Technology::OmniPath } else { Technology::InfiniBand }
+        if opa::smp::SPEEDS.contains(&self) {
+            Technology::OmniPath
+        } else {
+            Technology::InfiniBand
+        }
     }
 
     pub fn name(self) -> &'static str {
@@ -96,7 +100,9 @@ impl Speed {
     }
 
     pub fn from_name(name: &str) -> Option<Speed> {
-        Self::ALL.into_iter().find(|speed| speed.name().eq_ignore_ascii_case(name))
+        Self::ALL
+            .into_iter()
+            .find(|speed| speed.name().eq_ignore_ascii_case(name))
     }
 }
 
@@ -132,7 +138,9 @@ impl FromStr for Rate {
             };
             exists.then_some(Rate { lanes, speed })
         });
-        rate.ok_or_else(|| format!("{text:?} is not a link rate; write a width and a speed, as in 4xHDR"))
+        rate.ok_or_else(|| {
+            format!("{text:?} is not a link rate; write a width and a speed, as in 4xHDR")
+        })
     }
 }
 
@@ -141,12 +149,19 @@ const WIDTHS: [(u8, u8); 5] = [(1, 1), (16, 2), (2, 4), (4, 8), (8, 12)];
 
 /// The most lanes among the widths in a PortInfo width field.
 pub(crate) fn widest(codes: u8) -> Option<u8> {
-    WIDTHS.iter().rev().find(|(code, _)| codes & code != 0).map(|&(_, lanes)| lanes)
+    WIDTHS
+        .iter()
+        .rev()
+        .find(|(code, _)| codes & code != 0)
+        .map(|&(_, lanes)| lanes)
 }
 
 /// The PortInfo code of a width, or 0 if InfiniBand has none.
 pub fn width_code(lanes: u8) -> u8 {
-    WIDTHS.iter().find(|&&(_, known)| known == lanes).map_or(0, |&(code, _)| code)
+    WIDTHS
+        .iter()
+        .find(|&&(_, known)| known == lanes)
+        .map_or(0, |&(code, _)| code)
 }
 
 /// The bytes that an MTU code stands for. Codes 6 and 7 are Omni-Path's.
@@ -200,7 +215,11 @@ mod tests {
             assert_eq!(rate.bytes_per_second() / 1_000_000, megabytes, "{text}");
             assert_eq!(rate.to_string(), text);
         }
-        assert!(["5xHDR", "3xHDR", "8x25G"].iter().all(|text| text.parse::<Rate>().is_err()));
+        assert!(
+            ["5xHDR", "3xHDR", "8x25G"]
+                .iter()
+                .all(|text| text.parse::<Rate>().is_err())
+        );
     }
 
     #[test]

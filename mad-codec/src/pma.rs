@@ -31,8 +31,15 @@ pub const TICK: Field = Field::at(2, 0, 8);
 /// The Quantum chips count 8 bytes whatever the link's width, also under another vendor's name.
 pub fn tick_bytes(vendor_id: u32, device_id: u16, tick: u8, lanes: u8) -> u32 {
     const BULL: u32 = 0x119f;
-    let is_quantum = matches!((vendor_id, device_id), (_, 0xd2f0 | 0xd2f2 | 0xd2f4) | (BULL, 0x1bf0));
-    if is_quantum && tick == 7 { 8 } else { (u32::from(tick) + 1) * u32::from(lanes) }
+    let is_quantum = matches!(
+        (vendor_id, device_id),
+        (_, 0xd2f0 | 0xd2f2 | 0xd2f4) | (BULL, 0x1bf0)
+    );
+    if is_quantum && tick == 7 {
+        8
+    } else {
+        (u32::from(tick) + 1) * u32::from(lanes)
+    }
 }
 
 /// Bits of [`ClassPortInfo::capabilities`].
@@ -73,8 +80,14 @@ impl ClassPortInfo {
         let has = |bit: u16| self.capabilities & bit != 0;
         let traffic = CounterSet::span(XmitBytes, RcvPackets);
         let errors = CounterSet::span(SymbolErrors, Vl15Dropped)
-            | when(has(capability::XMIT_WAIT), const { CounterSet::of(&[XmitWait]) })
-            | when(has(capability::QP1_DROPPED), const { CounterSet::of(&[Qp1Dropped]) });
+            | when(
+                has(capability::XMIT_WAIT),
+                const { CounterSet::of(&[XmitWait]) },
+            )
+            | when(
+                has(capability::QP1_DROPPED),
+                const { CounterSet::of(&[Qp1Dropped]) },
+            );
         let casts = CounterSet::span(UnicastXmitPackets, MulticastRcvPackets);
         match block {
             Block::Basic => traffic | errors,
@@ -82,7 +95,10 @@ impl ClassPortInfo {
                 has(capability::EXTENDED | capability::EXTENDED_NO_IETF),
                 traffic
                     | when(has(capability::EXTENDED), casts)
-                    | when(self.capabilities2 & capability::EXTENDED_ERRORS != 0, errors),
+                    | when(
+                        self.capabilities2 & capability::EXTENDED_ERRORS != 0,
+                        errors,
+                    ),
             ),
             Block::DiscardDetails => CounterSet::span(SwitchLifetimeDiscards, HeadOfQueueDiscards),
         }
@@ -197,7 +213,9 @@ impl Block {
         match self {
             Block::Basic => Counter::unrolled(&mut Encoder(Block::Basic, data, values)),
             Block::Extended => Counter::unrolled(&mut Encoder(Block::Extended, data, values)),
-            Block::DiscardDetails => Counter::unrolled(&mut Encoder(Block::DiscardDetails, data, values)),
+            Block::DiscardDetails => {
+                Counter::unrolled(&mut Encoder(Block::DiscardDetails, data, values))
+            }
         }
     }
 
@@ -211,9 +229,12 @@ impl Block {
 
     /// The counters that a Set with this data clears.
     pub fn selected(self, data: &Data) -> CounterSet {
-        let selects = COUNTER_SELECT.get(data) | self.select2().map_or(0, |field| field.get(data)) << 16;
-        let chosen =
-            |counter: &Counter| self.position(*counter).is_some_and(|at| selects >> at.select & 1 == 1);
+        let selects =
+            COUNTER_SELECT.get(data) | self.select2().map_or(0, |field| field.get(data)) << 16;
+        let chosen = |counter: &Counter| {
+            self.position(*counter)
+                .is_some_and(|at| selects >> at.select & 1 == 1)
+        };
         Counter::ALL.into_iter().filter(chosen).collect()
     }
 
@@ -221,7 +242,10 @@ impl Block {
     pub fn encode_clear(self, mad: &mut Mad, port: u8, counters: CounterSet) {
         encode_request(mad, method::SET, self.attribute(), port);
         let selects = counters.iter().filter_map(|counter| self.position(counter));
-        self.put_selects(&mut mad[DATA_OFFSET..], selects.fold(0, |mask, at| mask | 1 << at.select));
+        self.put_selects(
+            &mut mad[DATA_OFFSET..],
+            selects.fold(0, |mask, at| mask | 1 << at.select),
+        );
     }
 }
 
@@ -260,7 +284,9 @@ mod tests {
             (Vl15Dropped, 9),
             (XmitBytes, 0xdead_beef),
         ];
-        expected.iter().for_each(|&(counter, value)| assert_eq!(values[counter.index()], value));
+        expected
+            .iter()
+            .for_each(|&(counter, value)| assert_eq!(values[counter.index()], value));
         let mut again = [0; DATA_BYTES];
         Block::Basic.encode(&mut again, &values);
         assert_eq!(again, data);
@@ -271,7 +297,11 @@ mod tests {
         let valid = |bytes: [u8; 6], block| {
             let mut data = [0; 40];
             data[2..8].copy_from_slice(&bytes);
-            ClassPortInfo::decode(&data).unwrap().valid(block).iter().count()
+            ClassPortInfo::decode(&data)
+                .unwrap()
+                .valid(block)
+                .iter()
+                .count()
         };
         assert_eq!(valid([0x00, 0, 0, 0, 0, 0x52], Block::Extended), 0);
         assert_eq!(valid([0x04, 0, 0, 0, 0, 0x12], Block::Extended), 4);
@@ -283,7 +313,12 @@ mod tests {
 
     #[test]
     fn the_tick_goes_by_chip() {
-        for (vendor, quantum) in [(0x2c9, 0xd2f0), (0x2c9, 0xd2f2), (0x2c9, 0xd2f4), (0x119f, 0x1bf0)] {
+        for (vendor, quantum) in [
+            (0x2c9, 0xd2f0),
+            (0x2c9, 0xd2f2),
+            (0x2c9, 0xd2f4),
+            (0x119f, 0x1bf0),
+        ] {
             assert_eq!(tick_bytes(vendor, quantum, 7, 4), 8);
         }
         assert_eq!(tick_bytes(0x2c9, 0x1021, 7, 4), 32, "ConnectX-7");
@@ -295,7 +330,10 @@ mod tests {
         let mut mad = [0; 256];
         let counters = CounterSet::of(&[SymbolErrors, XmitBytes, XmitWait]);
         Block::Basic.encode_clear(&mut mad, 3, counters);
-        assert_eq!((mad[3], &mad[64..68], mad[82]), (2, &[0, 3, 0x10, 0x01][..], 1));
+        assert_eq!(
+            (mad[3], &mad[64..68], mad[82]),
+            (2, &[0, 3, 0x10, 0x01][..], 1)
+        );
         assert_eq!(Block::Basic.selected(data(&mad).unwrap()), counters);
     }
 }

@@ -77,7 +77,8 @@ impl Query {
     /// The ports that have all of `bits` in their capability mask. Without the modifier's top bit the
     /// whole mask would have to be equal.
     pub fn ports_capable_of(bits: u32) -> Query {
-        Query::modified(attribute::PORT_INFO, 1 << 31).with(Component(7, Field::at(24, 0, 32)), bits)
+        Query::modified(attribute::PORT_INFO, 1 << 31)
+            .with(Component(7, Field::at(24, 0, 32)), bits)
     }
 
     /// The nodes with this description; `None` if it is too long to be one.
@@ -246,7 +247,10 @@ mod tests {
         let mad = Query::ports_capable_of(smp::capability::IS_SM).mad(0x0102);
         assert_eq!(mad[..4], [1, 3, 2, 0x12]);
         assert_eq!(mad[16..24], [0, 0x12, 0, 0, 0x80, 0, 0, 0]);
-        assert_eq!((&mad[42..44], mad[55], &mad[80..84]), (&[1, 2][..], 0x80, &[0, 0, 0, 2][..]));
+        assert_eq!(
+            (&mad[42..44], mad[55], &mad[80..84]),
+            (&[1, 2][..], 0x80, &[0, 0, 0, 2][..])
+        );
     }
 
     fn table(length: usize, stride: u8, flags: u8) -> Table {
@@ -257,7 +261,13 @@ mod tests {
 
     #[test]
     fn records_are_as_far_apart_as_the_sa_says() {
-        assert_eq!(table(56 + 3 * 120, 15, 3).decode::<NodeRecord>().unwrap().len(), 3);
+        assert_eq!(
+            table(56 + 3 * 120, 15, 3)
+                .decode::<NodeRecord>()
+                .unwrap()
+                .len(),
+            3
+        );
         assert_eq!(table(256, 0, 1).records().len(), 0);
         assert_eq!(table(256, 1, 7).decode::<NodeRecord>(), None);
         assert_eq!(Table(vec![0xff; 50]).records().len(), 0);
@@ -266,8 +276,14 @@ mod tests {
     #[test]
     fn only_a_full_mad_without_both_marks_may_be_cut_short() {
         assert!(table(256, 14, 1).may_be_cut_short(), "as ibsim delivers it");
-        assert!(table(256, 14, 3).may_be_cut_short(), "a first segment alone");
-        assert!(!table(256, 1, 7).may_be_cut_short(), "25 links, from the kernel");
+        assert!(
+            table(256, 14, 3).may_be_cut_short(),
+            "a first segment alone"
+        );
+        assert!(
+            !table(256, 1, 7).may_be_cut_short(),
+            "25 links, from the kernel"
+        );
         assert!(!table(168, 14, 1).may_be_cut_short());
         assert!(!table(280, 14, 3).may_be_cut_short());
     }

@@ -38,7 +38,10 @@ pub struct Path {
 impl Path {
     pub const MAX_HOPS: usize = 63;
     /// The local node.
-    pub const LOCAL: Path = Path { hops: 0, ports: [0; Path::MAX_HOPS] };
+    pub const LOCAL: Path = Path {
+        hops: 0,
+        ports: [0; Path::MAX_HOPS],
+    };
 
     /// One hop further; `None` past the limit.
     pub fn then(mut self, port: u8) -> Option<Path> {
@@ -48,7 +51,9 @@ impl Path {
     }
 
     pub fn from_ports(ports: &[u8]) -> Option<Path> {
-        ports.iter().try_fold(Path::LOCAL, |path, &port| path.then(port))
+        ports
+            .iter()
+            .try_fold(Path::LOCAL, |path, &port| path.then(port))
     }
 
     pub fn ports(&self) -> &[u8] {
@@ -59,7 +64,9 @@ impl Path {
 impl fmt::Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("0")?;
-        self.ports().iter().try_for_each(|port| write!(f, ",{port}"))
+        self.ports()
+            .iter()
+            .try_for_each(|port| write!(f, ",{port}"))
     }
 }
 
@@ -105,7 +112,10 @@ pub fn data(mad: &[u8]) -> Option<&[u8]> {
 
 /// A NodeDescription's text. It may fill all 64 bytes, and may hold anything.
 pub fn description(data: &[u8]) -> String {
-    let text = data[..data.len().min(64)].split(|&byte| byte == 0).next().unwrap_or_default();
+    let text = data[..data.len().min(64)]
+        .split(|&byte| byte == 0)
+        .next()
+        .unwrap_or_default();
     String::from_utf8_lossy(text).into_owned()
 }
 
@@ -207,7 +217,8 @@ impl PortInfo {
     /// Which of the three speed fields are valid, slowest first. `self` holds the capabilities.
     fn speed_fields(&self) -> [(&'static [Speed], bool); 3] {
         let has = |bit: u32| self.capabilities & bit != 0;
-        let second = has(capability::MASK2) && self.capabilities2 & capability::EXTENDED_SPEEDS2 != 0;
+        let second =
+            has(capability::MASK2) && self.capabilities2 & capability::EXTENDED_SPEEDS2 != 0;
         [
             (&BASE_SPEEDS, true),
             (&EXTENDED_SPEEDS, has(capability::EXTENDED_SPEEDS)),
@@ -218,30 +229,55 @@ impl PortInfo {
     /// The link's rate; `None` if it is down or its codes are unknown. `owner` holds the capabilities:
     /// a switch's port 0, or this port itself. FDR10 reads as QDR here.
     pub fn rate(&self, owner: &PortInfo) -> Option<Rate> {
-        let codes = [self.speed_active, self.speed_ext_active, self.speed_ext2_active];
+        let codes = [
+            self.speed_active,
+            self.speed_ext_active,
+            self.speed_ext2_active,
+        ];
         let mut fields = owner.speed_fields().into_iter().zip(codes);
         let ((speeds, _), code) = fields.rfind(|&((_, valid), code)| valid && code != 0)?;
-        let known = self.state.is_linked() && code.is_power_of_two() && self.width_active.is_power_of_two();
-        let speed = *speeds.get(code.trailing_zeros() as usize).filter(|_| known)?;
-        Some(Rate { lanes: widest(self.width_active)?, speed })
+        let known =
+            self.state.is_linked() && code.is_power_of_two() && self.width_active.is_power_of_two();
+        let speed = *speeds
+            .get(code.trailing_zeros() as usize)
+            .filter(|_| known)?;
+        Some(Rate {
+            lanes: widest(self.width_active)?,
+            speed,
+        })
     }
 
     /// The speeds that the port may train at, a bit for each by [`Speed`]'s order.
     pub fn enabled_speeds(&self, owner: &PortInfo) -> u16 {
-        let codes = [self.speed_enabled, self.speed_ext_enabled, self.speed_ext2_enabled];
-        let fields = owner.speed_fields().into_iter().zip(codes).filter(|((_, valid), _)| *valid);
+        let codes = [
+            self.speed_enabled,
+            self.speed_ext_enabled,
+            self.speed_ext2_enabled,
+        ];
+        let fields = owner
+            .speed_fields()
+            .into_iter()
+            .zip(codes)
+            .filter(|((_, valid), _)| *valid);
         fields
-            .flat_map(|((speeds, _), code)| (0..).zip(speeds).filter(move |(bit, _)| code >> bit & 1 == 1))
+            .flat_map(|((speeds, _), code)| {
+                (0..)
+                    .zip(speeds)
+                    .filter(move |(bit, _)| code >> bit & 1 == 1)
+            })
             .fold(0, |mask, (_, &speed)| mask | 1 << speed as u16)
     }
 
     /// Describes a port that can do anything up to `best` and runs at `active`. FDR10 also needs
     /// [`MellanoxPortInfo`].
     pub fn set_rates(&mut self, active: Rate, best: Rate) {
-        let up_to = |speeds: &[Speed], top: Speed| (1u8 << speeds.partition_point(|&s| s <= top)) - 1;
+        let up_to =
+            |speeds: &[Speed], top: Speed| (1u8 << speeds.partition_point(|&s| s <= top)) - 1;
         let highest = |codes: u8| codes ^ codes >> 1;
         self.width_active = width_code(active.lanes);
-        self.width_supported = (1..=best.lanes).map(width_code).fold(0, |codes, code| codes | code);
+        self.width_supported = (1..=best.lanes)
+            .map(width_code)
+            .fold(0, |codes, code| codes | code);
         self.speed_active = highest(up_to(&BASE_SPEEDS, active.speed));
         self.speed_supported = up_to(&BASE_SPEEDS, best.speed);
         self.speed_ext_active = highest(up_to(&EXTENDED_SPEEDS, active.speed));
@@ -294,7 +330,9 @@ mod tests {
         assert_eq!(mad[..8], [1, 0x81, 1, 1, 0, 0, 0, 2]);
         assert_eq!(
             mad[16..36],
-            [0, 0x15, 0, 0, 0, 0, 0, 7, 0, 0, 0, 0, 0, 0, 0xab, 0xcd, 255, 255, 255, 255]
+            [
+                0, 0x15, 0, 0, 0, 0, 0, 7, 0, 0, 0, 0, 0, 0, 0xab, 0xcd, 255, 255, 255, 255
+            ]
         );
         assert_eq!(mad[128..132], [0, 1, 33, 0]);
     }
@@ -314,12 +352,23 @@ mod tests {
 
     #[test]
     fn speed_fields_count_only_with_their_capability() {
-        let rate = |edits: &[(usize, u8)]| port(edits).rate(&port(edits)).map(|rate| rate.to_string());
+        let rate =
+            |edits: &[(usize, u8)]| port(edits).rate(&port(edits)).map(|rate| rate.to_string());
         assert_eq!(rate(&[(62, 0x40)]).unwrap(), "4xQDR");
         assert_eq!(rate(&[(62, 0x40), (22, 0x40), (31, 16)]).unwrap(), "2xHDR");
-        assert_eq!(rate(&[(62, 0x80), (56, 0x20), (22, 0xc0)]).unwrap(), "4xNDR");
-        assert_eq!(rate(&[(62, 0x80), (56, 0x20), (22, 0xc0), (60, 0x08)]).unwrap(), "4xXDR");
-        assert_eq!(rate(&[(56, 0x40), (22, 0xc0), (60, 0x08)]), None, "a speed from the future");
+        assert_eq!(
+            rate(&[(62, 0x80), (56, 0x20), (22, 0xc0)]).unwrap(),
+            "4xNDR"
+        );
+        assert_eq!(
+            rate(&[(62, 0x80), (56, 0x20), (22, 0xc0), (60, 0x08)]).unwrap(),
+            "4xXDR"
+        );
+        assert_eq!(
+            rate(&[(56, 0x40), (22, 0xc0), (60, 0x08)]),
+            None,
+            "a speed from the future"
+        );
         assert_eq!(rate(&[(32, 1)]), None, "a down port's speed means nothing");
     }
 

@@ -70,13 +70,25 @@ impl Address {
     /// A port's subnet management agent.
     #[inline]
     pub fn smi(lid: Lid, pkey_index: u16) -> Address {
-        Address { lid, qp: 0, qkey: 0, sl: 0, pkey_index }
+        Address {
+            lid,
+            qp: 0,
+            qkey: 0,
+            sl: 0,
+            pkey_index,
+        }
     }
 
     /// A port's general services: its PMA, or the SA.
     #[inline]
     pub fn gsi(lid: Lid, pkey_index: u16) -> Address {
-        Address { lid, qp: 1, qkey: GSI_QKEY, sl: 0, pkey_index }
+        Address {
+            lid,
+            qp: 1,
+            qkey: GSI_QKEY,
+            sl: 0,
+            pkey_index,
+        }
     }
 }
 
@@ -111,7 +123,11 @@ impl RecordHeader {
     #[inline]
     pub fn address(&self) -> Address {
         let id = INTERFACE_ID.get(&self.global_route);
-        let lid = Lid(if id >> 40 == LID_IN_GID { id as u32 } else { self.lid.get().into() });
+        let lid = Lid(if id >> 40 == LID_IN_GID {
+            id as u32
+        } else {
+            self.lid.get().into()
+        });
         Address {
             lid,
             qp: self.qp.get(),

@@ -65,10 +65,17 @@ fn every_width_and_speed_survives_port_info() {
         capabilities2: capability::EXTENDED_SPEEDS2,
         ..PortInfo::default()
     };
-    for speed in Speed::ALL.into_iter().filter(|speed| speed.technology() == Technology::InfiniBand) {
+    for speed in Speed::ALL
+        .into_iter()
+        .filter(|speed| speed.technology() == Technology::InfiniBand)
+    {
         for lanes in [1, 2, 4, 8, 12] {
             port.set_rates(Rate { lanes, speed }, Rate { lanes, speed });
-            let seen = if speed == Speed::Fdr10 { Speed::Qdr } else { speed };
+            let seen = if speed == Speed::Fdr10 {
+                Speed::Qdr
+            } else {
+                speed
+            };
             assert_eq!(port.rate(&port), Some(Rate { lanes, speed: seen }));
             assert_eq!(port.enabled_speeds(&port).ilog2(), seen as u32);
         }

@@ -36,10 +36,12 @@ impl At {
     pub fn staleness(self, now: Timestamp, started: Timestamp, period_us: i64) -> Option<String> {
         let asked = self.time(now)?;
         let gap = asked.duration_since(started);
-        let usual = SignedDuration::from_micros(period_us) * STALE_PERIODS + SignedDuration::from_secs(1);
+        let usual =
+            SignedDuration::from_micros(period_us) * STALE_PERIODS + SignedDuration::from_secs(1);
         let shown = SignedDuration::from_secs(gap.as_secs());
-        (gap > usual)
-            .then(|| format!("the last sweep before {asked:.0} is {shown:#} older, from {started:.0}"))
+        (gap > usual).then(|| {
+            format!("the last sweep before {asked:.0} is {shown:#} older, from {started:.0}")
+        })
     }
 
     /// The zone of local times. On a host that has none set it is UTC, as in the C library.
@@ -54,7 +56,11 @@ impl At {
     }
 
     /// `zone` is called only for a local time.
-    fn parse(text: &str, now: Timestamp, zone: impl Fn() -> Result<TimeZone, String>) -> Result<At, String> {
+    fn parse(
+        text: &str,
+        now: Timestamp,
+        zone: impl Fn() -> Result<TimeZone, String>,
+    ) -> Result<At, String> {
         let text = text.trim();
         if text.starts_with('+') {
             return Err(format!(
@@ -64,7 +70,9 @@ impl At {
         }
         let at = match Local::parse(text) {
             Some(local) => local.resolve(now, &zone()?).map(At::Time),
-            None => count(text).or_else(|| instant(text).map(At::Time)).or_else(|| age(text).map(At::Age)),
+            None => count(text)
+                .or_else(|| instant(text).map(At::Time))
+                .or_else(|| age(text).map(At::Age)),
         };
         at.ok_or_else(|| {
             format!(
@@ -79,17 +87,28 @@ impl At {
 fn count(text: &str) -> Option<At> {
     let digits = text.strip_prefix('-').unwrap_or(text);
     let number = digits.parse().ok().filter(|_| !digits.starts_with('+'))?;
-    Some(if number == 0 || text.starts_with('-') { At::Back(number) } else { At::Sweep(number) })
+    Some(if number == 0 || text.starts_with('-') {
+        At::Back(number)
+    } else {
+        At::Sweep(number)
+    })
 }
 
 /// A time that means the same in every zone.
 fn instant(text: &str) -> Option<Timestamp> {
     match text.strip_prefix('@') {
-        Some(seconds) if seconds.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') => {
+        Some(seconds)
+            if seconds
+                .bytes()
+                .all(|byte| byte.is_ascii_digit() || byte == b'.') =>
+        {
             Timestamp::from_duration(format!("{seconds}s").parse().ok()?).ok()
         }
         Some(_) => None,
-        None => text.parse().ok().or_else(|| text.parse::<Zoned>().ok().map(Into::into)),
+        None => text
+            .parse()
+            .ok()
+            .or_else(|| text.parse::<Zoned>().ok().map(Into::into)),
     }
 }
 
@@ -102,7 +121,9 @@ fn age(text: &str) -> Option<SignedDuration> {
         return None;
     }
     let span: Span = text.parse().ok()?;
-    span.to_duration(SpanRelativeTo::days_are_24_hours()).ok().map(SignedDuration::abs)
+    span.to_duration(SpanRelativeTo::days_are_24_hours())
+        .ok()
+        .map(SignedDuration::abs)
 }
 
 /// A time without a zone.
@@ -150,12 +171,18 @@ impl Local {
 }
 
 fn time_of_day(text: &str) -> Option<civil::Time> {
-    ["%H:%M", "%H:%M:%S%.f"].into_iter().find_map(|format| civil::Time::strptime(format, text).ok())
+    ["%H:%M", "%H:%M:%S%.f"]
+        .into_iter()
+        .find_map(|format| civil::Time::strptime(format, text).ok())
 }
 
 /// When clocks change, a day can have a time twice or not at all.
 fn latest(time: civil::Time, now: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
-    let days = zone.to_datetime(now).date().series(Span::new().days(-1)).take(3);
+    let days = zone
+        .to_datetime(now)
+        .date()
+        .series(Span::new().days(-1))
+        .take(3);
     days.map(|day| zone.to_ambiguous_timestamp(day.to_datetime(time)))
         .filter(|local| !matches!(local.offset(), AmbiguousOffset::Gap { .. }))
         .flat_map(|local| [local.later(), local.earlier()])
@@ -193,7 +220,9 @@ mod tests {
     }
 
     fn in_berlin(text: &str, now: &str) -> Result<At, String> {
-        At::parse(text, time(now), || Ok(TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap()))
+        At::parse(text, time(now), || {
+            Ok(TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap())
+        })
     }
 
     #[test]
@@ -207,7 +236,10 @@ mod tests {
             ("15m", At::Age(SignedDuration::from_mins(15))),
             ("2d ago", At::Age(SignedDuration::from_hours(48))),
             ("01:30:00 ago", At::Age(SignedDuration::from_mins(90))),
-            ("2026-03-01 13:00+03:00", At::Time(time("2026-03-01T10:00Z"))),
+            (
+                "2026-03-01 13:00+03:00",
+                At::Time(time("2026-03-01T10:00Z")),
+            ),
             ("2026-03-01 13:00", At::Time(time("2026-03-01T12:00Z"))),
             ("03:34:35", At::Time(time("2026-03-10T02:34:35Z"))),
             ("3:34:35.5", At::Time(time("2026-03-10T02:34:35.5Z"))),
@@ -226,9 +258,21 @@ mod tests {
 
     #[test]
     fn what_could_be_misread_is_refused() {
-        let texts =
-            ["01/03/2026", "+1", "+5m", "-+1", "25:00:00", "03:38+01:00", "@", "@5m", "@1767000000000"];
-        for text in texts.into_iter().chain(["2026-03-01 12:00[Nowhere/Town]", "yesterday noon"]) {
+        let texts = [
+            "01/03/2026",
+            "+1",
+            "+5m",
+            "-+1",
+            "25:00:00",
+            "03:38+01:00",
+            "@",
+            "@5m",
+            "@1767000000000",
+        ];
+        for text in texts
+            .into_iter()
+            .chain(["2026-03-01 12:00[Nowhere/Town]", "yesterday noon"])
+        {
             assert!(text.parse::<At>().is_err(), "{text}");
         }
     }
@@ -241,15 +285,22 @@ mod tests {
             ("2026-03-29T12:00Z", "2026-03-28T01:30Z"),
         ];
         for (now, expected) in cases {
-            assert_eq!(in_berlin("02:30", now), Ok(At::Time(time(expected))), "{now}");
+            assert_eq!(
+                in_berlin("02:30", now),
+                Ok(At::Time(time(expected))),
+                "{now}"
+            );
         }
     }
 
     #[test]
     fn only_a_sweep_that_is_periods_older_than_a_time_is_stale() {
         let now = time("2026-03-01T12:00Z");
-        let note =
-            |at: &str, started: &str| at.parse::<At>().unwrap().staleness(now, time(started), 10_000_000);
+        let note = |at: &str, started: &str| {
+            at.parse::<At>()
+                .unwrap()
+                .staleness(now, time(started), 10_000_000)
+        };
         assert_eq!(note("1h", "2026-03-01T10:59:30Z"), None);
         assert_eq!(note("-1", "2026-02-01T00:00Z"), None);
         assert_eq!(

@@ -19,7 +19,14 @@ impl FastestRates {
     pub fn remember(&mut self, topology: &Topology) {
         for port in topology.ports() {
             let node = &topology.nodes()[port.node as usize];
-            self.note(node, if port.best_rate_seen { port.best_rate } else { port.rate });
+            self.note(
+                node,
+                if port.best_rate_seen {
+                    port.best_rate
+                } else {
+                    port.rate
+                },
+            );
         }
     }
 
@@ -32,10 +39,12 @@ impl FastestRates {
         for at in 0..ports.len() {
             let port = ports[at];
             let fastest = model(&nodes[port.node as usize]).and_then(|model| self.0.get(&model));
-            let (Some(&fastest), Some(rate), Some(best)) = (fastest, port.rate, port.best_rate) else {
+            let (Some(&fastest), Some(rate), Some(best)) = (fastest, port.rate, port.best_rate)
+            else {
                 continue;
             };
-            let has_half_rate_models = best.lanes == 4 && matches!(best.speed, Speed::Hdr | Speed::Ndr);
+            let has_half_rate_models =
+                best.lanes == 4 && matches!(best.speed, Speed::Hdr | Speed::Ndr);
             if has_half_rate_models && 2 * fastest.bytes_per_second() == best.bytes_per_second() {
                 // Two lanes at the faster speed are as good as four at the slower.
                 let is_at_best = rate.bytes_per_second() == fastest.bytes_per_second();
@@ -51,7 +60,9 @@ impl FastestRates {
     }
 
     fn note(&mut self, node: &Node, rate: Option<Rate>) {
-        let (Some(model), Some(rate)) = (model(node), rate) else { return };
+        let (Some(model), Some(rate)) = (model(node), rate) else {
+            return;
+        };
         let fastest = self.0.entry(model).or_insert(rate);
         if rate.bytes_per_second() > fastest.bytes_per_second() {
             *fastest = rate;

@@ -22,7 +22,12 @@ pub enum Status {
 }
 
 impl Status {
-    pub const ALL: [Status; 4] = [Status::Ok, Status::NoResponse, Status::Skipped, Status::Down];
+    pub const ALL: [Status; 4] = [
+        Status::Ok,
+        Status::NoResponse,
+        Status::Skipped,
+        Status::Down,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -132,6 +137,8 @@ impl Image {
     /// The ports that may belong to any virtual fabric, and are counted in none yet.
     pub fn unresolved_ports(&self) -> usize {
         let ports = self.topology.ports().iter().zip(&self.samples.status);
-        ports.filter(|(port, status)| port.is_unresolved && **status != Status::Down).count()
+        ports
+            .filter(|(port, status)| port.is_unresolved && **status != Status::Down)
+            .count()
     }
 }

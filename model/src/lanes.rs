@@ -22,10 +22,17 @@ pub fn narrowed(image: &Image, mask: impl Fn(usize) -> u32) -> Option<Image> {
     }
     let masks: Vec<u32> = (0..rows).map(mask).collect();
     let used = masks.iter().fold(0, |any, mask| any | mask);
-    let lanes: Vec<_> = whole.vls.iter().filter(|(vl, _)| *vl < 32 && used >> vl & 1 == 1).collect();
+    let lanes: Vec<_> = whole
+        .vls
+        .iter()
+        .filter(|(vl, _)| *vl < 32 && used >> vl & 1 == 1)
+        .collect();
     let unknown = Int64Array::new_null(rows);
     let combine = |column: &dyn Fn(&Samples) -> &Int64Array, merge: fn(i64, i64) -> i64| {
-        if lanes.iter().all(|(_, lane)| column(lane).null_count() == rows) {
+        if lanes
+            .iter()
+            .all(|(_, lane)| column(lane).null_count() == rows)
+        {
             return unknown.clone();
         }
         let (mut values, mut missing) = (vec![0; rows], masks.clone());
@@ -36,7 +43,11 @@ pub fn narrowed(image: &Image, mask: impl Fn(usize) -> u32) -> Option<Image> {
                 missing[row] &= !(1 << vl);
             }
         }
-        values.iter_mut().zip(&missing).filter(|(_, missing)| **missing != 0).for_each(|(sum, _)| *sum = 0);
+        values
+            .iter_mut()
+            .zip(&missing)
+            .filter(|(_, missing)| **missing != 0)
+            .for_each(|(sum, _)| *sum = 0);
         let known = BooleanBuffer::collect_bool(rows, |row| masks[row] != 0 && missing[row] == 0);
         Int64Array::new(values.into(), Some(known.into()))
     };
@@ -48,7 +59,9 @@ pub fn narrowed(image: &Image, mask: impl Fn(usize) -> u32) -> Option<Image> {
         unexpected_clear: whole.unexpected_clear.clone(),
         clear_failed: whole.clear_failed.clone(),
         link_quality: UInt8Array::new_null(rows),
-        deltas: Counter::ALL.map(|counter| combine(&|lane| lane.column(counter), i64::saturating_add)).into(),
+        deltas: Counter::ALL
+            .map(|counter| combine(&|lane| lane.column(counter), i64::saturating_add))
+            .into(),
         vls: Vec::new(),
     };
     Some(Image {

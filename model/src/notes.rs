@@ -8,14 +8,22 @@ use arrow::array::RecordBatch;
 const KEY: &str = "notes";
 
 pub fn of(answer: &RecordBatch) -> impl Iterator<Item = &str> {
-    answer.schema_ref().metadata().get(KEY).into_iter().flat_map(|notes| notes.lines())
+    answer
+        .schema_ref()
+        .metadata()
+        .get(KEY)
+        .into_iter()
+        .flat_map(|notes| notes.lines())
 }
 
 /// `answer` with `notes` after those that it has.
 pub fn add(mut answer: RecordBatch, notes: impl IntoIterator<Item = String>) -> RecordBatch {
     for note in notes {
         let note = note.replace('\n', " ");
-        let lines = of(&answer).chain([note.as_str()]).collect::<Vec<_>>().join("\n");
+        let lines = of(&answer)
+            .chain([note.as_str()])
+            .collect::<Vec<_>>()
+            .join("\n");
         answer.schema_metadata_mut().insert(KEY.to_owned(), lines);
     }
     answer

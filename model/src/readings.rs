@@ -93,7 +93,11 @@ impl Default for Readings {
 impl Readings {
     /// `rows` ports, none of them read yet.
     pub fn new(rows: usize, clock: Clock) -> Readings {
-        Readings { clock, ports: vec![Reading::default(); rows], ..Readings::default() }
+        Readings {
+            clock,
+            ports: vec![Reading::default(); rows],
+            ..Readings::default()
+        }
     }
 
     /// Makes room for `counters`.
@@ -108,23 +112,37 @@ impl Readings {
 
     #[inline]
     pub fn get(&self, row: usize, counter: Counter) -> Option<u64> {
-        self.ports[row].known.contains(counter).then(|| self.columns[counter.index()][row])
+        self.ports[row]
+            .known
+            .contains(counter)
+            .then(|| self.columns[counter.index()][row])
     }
 
     /// Both widths of an error counter, where they are known.
     pub fn pair(&self, row: usize, counter: Counter) -> Option<Pair> {
-        let value = self.get(row, counter).filter(|_| counter.unit() == Unit::Errors)?;
+        let value = self
+            .get(row, counter)
+            .filter(|_| counter.unit() == Unit::Errors)?;
         let limit = Block::Basic.position(counter)?.field.max();
         let reading = &self.ports[row];
-        let equal = Pair { narrow: value.min(limit), wide: value, wide_moved: false };
+        let equal = Pair {
+            narrow: value.min(limit),
+            wide: value,
+            wide_moved: false,
+        };
         match (reading.widths, self.pairs.get(&(row, counter))) {
             (Widths::One, _) => None,
-            (Widths::Stored, _) => (value == 0 && !reading.narrow.contains(counter)).then_some(equal),
+            (Widths::Stored, _) => {
+                (value == 0 && !reading.narrow.contains(counter)).then_some(equal)
+            }
             (_, None) => Some(equal),
             (Widths::Both, Some(&pair)) => Some(pair),
             // The narrow counter is taken to have kept pace since it was read.
             (Widths::Agreed, Some(pair)) => Some(Pair {
-                narrow: pair.narrow.saturating_add(value.saturating_sub(pair.wide)).min(limit),
+                narrow: pair
+                    .narrow
+                    .saturating_add(value.saturating_sub(pair.wide))
+                    .min(limit),
                 wide: value,
                 wide_moved: pair.wide_moved || value != pair.wide,
             }),
@@ -133,7 +151,12 @@ impl Readings {
 
     /// Forgets what a row read, and says why it has no reading.
     pub fn discard(&mut self, row: usize, status: Status) {
-        self.ports[row] = Reading { status, ..Reading::default() };
-        self.vls.iter_mut().for_each(|(_, lane)| lane.discard(row, status));
+        self.ports[row] = Reading {
+            status,
+            ..Reading::default()
+        };
+        self.vls
+            .iter_mut()
+            .for_each(|(_, lane)| lane.discard(row, status));
     }
 }

@@ -77,10 +77,18 @@ impl Default for Scoring {
                 RcvFecn => 5,
                 LinkErrorRecovery | LinkDowned | XmitTimeCongestion | MarkFecn => 25,
                 LinkQuality => 40,
-                RcvErrors | LocalLinkIntegrityErrors | ExcessiveBufferOverruns | FmConfigErrors => 100,
+                RcvErrors | LocalLinkIntegrityErrors | ExcessiveBufferOverruns | FmConfigErrors => {
+                    100
+                }
                 UncorrectableErrors | LanesDown | CongestionDiscards => 100,
             }),
-            thresholds: Category::ALL.map(|category| if category == Category::Security { 10 } else { 100 }),
+            thresholds: Category::ALL.map(|category| {
+                if category == Category::Security {
+                    10
+                } else {
+                    100
+                }
+            }),
         }
     }
 }
@@ -89,7 +97,11 @@ impl Scoring {
     /// The Omni-Path Fabric Manager's defaults.
     pub fn omni_path() -> Scoring {
         let mut scoring = Scoring::default();
-        for unweighted in [Weight::LocalLinkIntegrityErrors, Weight::LinkErrorRecovery, Weight::XmitWait] {
+        for unweighted in [
+            Weight::LocalLinkIntegrityErrors,
+            Weight::LinkErrorRecovery,
+            Weight::XmitWait,
+        ] {
             scoring.weights[unweighted as usize] = 0;
         }
         scoring
@@ -106,9 +118,10 @@ impl Scoring {
 
 impl fmt::Display for Scoring {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let weights = Weight::ALL.map(|weight| format!("{}={}", weight.name(), self.weight(weight)));
-        let thresholds =
-            Category::ALL.map(|category| format!("{}={}", category.name(), self.threshold(category)));
+        let weights =
+            Weight::ALL.map(|weight| format!("{}={}", weight.name(), self.weight(weight)));
+        let thresholds = Category::ALL
+            .map(|category| format!("{}={}", category.name(), self.threshold(category)));
         write!(f, "{},{}", weights.join(","), thresholds.join(","))
     }
 }

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch, RecordBatchOptions,
-    StringArray, TimestampMicrosecondArray, UInt8Array, UInt64Array,
+    Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch,
+    RecordBatchOptions, StringArray, TimestampMicrosecondArray, UInt8Array, UInt64Array,
 };
 use arrow::datatypes::{
-    DataType, Field, Float64Type, Int64Type, Schema, TimestampMicrosecondType, UInt8Type, UInt64Type,
+    DataType, Field, Float64Type, Int64Type, Schema, TimestampMicrosecondType, UInt8Type,
+    UInt64Type,
 };
 use jiff::Timestamp;
 use mad_codec::{Guid, Lid};
@@ -56,7 +57,11 @@ impl Cell for Timestamp {
         Some(self.as_microsecond())
     }
     fn array(values: impl Iterator<Item = Option<i64>>) -> ArrayRef {
-        Arc::new(values.collect::<TimestampMicrosecondArray>().with_timezone("UTC"))
+        Arc::new(
+            values
+                .collect::<TimestampMicrosecondArray>()
+                .with_timezone("UTC"),
+        )
     }
 }
 
@@ -83,17 +88,26 @@ pub struct Table<'r, R> {
 
 impl<'r, R> Table<'r, R> {
     pub fn new(rows: &'r [R]) -> Self {
-        Table { rows, fields: Vec::new(), arrays: Vec::new() }
+        Table {
+            rows,
+            fields: Vec::new(),
+            arrays: Vec::new(),
+        }
     }
 
-    pub fn column<C: Cell>(&mut self, name: impl Into<String>, cell: impl Fn(&'r R) -> C) -> &mut Self {
+    pub fn column<C: Cell>(
+        &mut self,
+        name: impl Into<String>,
+        cell: impl Fn(&'r R) -> C,
+    ) -> &mut Self {
         let array = C::array(self.rows.iter().map(|row| cell(row).value()));
         self.array(name, array)
     }
 
     /// Adds a column that already exists. It must have an entry for each row.
     pub fn array(&mut self, name: impl Into<String>, array: ArrayRef) -> &mut Self {
-        self.fields.push(Field::new(name, array.data_type().clone(), true));
+        self.fields
+            .push(Field::new(name, array.data_type().clone(), true));
         self.arrays.push(array);
         self
     }
@@ -131,7 +145,8 @@ impl<'a> Value<'a> {
             DataType::Utf8 => Value::Text(column.as_string::<i32>().value(row)),
             _ => {
                 let time = column.as_primitive_opt::<TimestampMicrosecondType>();
-                let time = time.and_then(|times| Timestamp::from_microsecond(times.value(row)).ok());
+                let time =
+                    time.and_then(|times| Timestamp::from_microsecond(times.value(row)).ok());
                 time.map_or(Value::Null, Value::Time)
             }
         }
@@ -164,7 +179,9 @@ pub fn write_json(batch: &RecordBatch, out: &mut impl io::Write) -> io::Result<(
     impl serde::Serialize for Row<'_> {
         fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
             let columns = self.0.schema_ref().fields().iter().zip(self.0.columns());
-            serializer.collect_map(columns.map(|(field, column)| (field.name(), Value::of(column, self.1))))
+            serializer.collect_map(
+                columns.map(|(field, column)| (field.name(), Value::of(column, self.1))),
+            )
         }
     }
     out.write_all(b"[")?;
@@ -172,5 +189,9 @@ pub fn write_json(batch: &RecordBatch, out: &mut impl io::Write) -> io::Result<(
         out.write_all(if row == 0 { b"\n" } else { b",\n" })?;
         serde_json::to_writer(&mut *out, &Row(batch, row))?;
     }
-    out.write_all(if batch.num_rows() == 0 { b"]\n" } else { b"\n]\n" })
+    out.write_all(if batch.num_rows() == 0 {
+        b"]\n"
+    } else {
+        b"\n]\n"
+    })
 }

@@ -107,16 +107,27 @@ impl Topology {
     /// Puts `ports`, whose peers are positions in that list, into natural order. Also returns where in
     /// the list each row came from.
     pub fn new(nodes: Vec<Node>, ports: Vec<Port>) -> (Topology, Vec<u32>) {
-        let key = |port: &Port| PortKey { guid: nodes[port.node as usize].guid, port: port.number };
+        let key = |port: &Port| PortKey {
+            guid: nodes[port.node as usize].guid,
+            port: port.number,
+        };
         let mut order: Vec<_> = (0u32..)
             .zip(&ports)
             .map(|(at, port)| (port.lid.unwrap_or(Lid(u32::MAX)), key(port), at))
             .collect();
         order.sort_unstable();
         let mut row_of = vec![0; ports.len()];
-        (0..).zip(&order).for_each(|(row, &(_, _, at))| row_of[at as usize] = row);
-        let renumber = |port: Port| Port { peer: port.peer.map(|at| row_of[at as usize]), ..port };
-        let ports: Vec<Port> = order.iter().map(|&(_, _, at)| renumber(ports[at as usize])).collect();
+        (0..)
+            .zip(&order)
+            .for_each(|(row, &(_, _, at))| row_of[at as usize] = row);
+        let renumber = |port: Port| Port {
+            peer: port.peer.map(|at| row_of[at as usize]),
+            ..port
+        };
+        let ports: Vec<Port> = order
+            .iter()
+            .map(|&(_, _, at)| renumber(ports[at as usize]))
+            .collect();
 
         let group = |name: &str, member: &dyn Fn(&Port) -> bool| Group {
             name: name.to_owned(),
@@ -127,16 +138,24 @@ impl Topology {
             groups: vec![
                 group("All", &|_| true),
                 group("HFIs", &|port| port.is_host),
-                group("SWs", &|port| nodes[port.node as usize].kind == NodeType::Switch),
+                group("SWs", &|port| {
+                    nodes[port.node as usize].kind == NodeType::Switch
+                }),
             ],
             vfs: Vec::new(),
             keys: order.iter().map(|&(_, key, _)| key).collect(),
-            peers: ports.iter().map(|port| port.peer.unwrap_or(u32::MAX)).collect(),
+            peers: ports
+                .iter()
+                .map(|port| port.peer.unwrap_or(u32::MAX))
+                .collect(),
             capacities: ports
                 .iter()
                 .map(|port| port.capacity().map_or(f64::NAN, |bytes| bytes as f64))
                 .collect(),
-            lanes_down: ports.iter().map(|port| lanes_down(port).unwrap_or(0)).collect(),
+            lanes_down: ports
+                .iter()
+                .map(|port| lanes_down(port).unwrap_or(0))
+                .collect(),
             nodes,
             ports,
         };
@@ -199,13 +218,18 @@ impl Topology {
     /// The rows of the planes of one cable, given the row of either end of any of them. The rows are the
     /// adapter's, whose planes share a port GUID and a LID. `None` for a cable that is one link.
     pub fn planes(&self, row: usize) -> Option<std::ops::Range<usize>> {
-        let row = if self.node_of(row).kind == NodeType::Switch { self.peer(row)? } else { row };
+        let row = if self.node_of(row).kind == NodeType::Switch {
+            self.peer(row)?
+        } else {
+            row
+        };
         let port = &self.ports[row];
         if self.node_of(row).kind != NodeType::Adapter || port.port_guid == Guid(0) {
             return None;
         }
-        let is_plane =
-            |other: &&Port| (other.node, other.port_guid, other.lid) == (port.node, port.port_guid, port.lid);
+        let is_plane = |other: &&Port| {
+            (other.node, other.port_guid, other.lid) == (port.node, port.port_guid, port.lid)
+        };
         let first = row - self.ports[..row].iter().rev().take_while(is_plane).count();
         let end = row + self.ports[row..].iter().take_while(is_plane).count();
         (end - first > 1).then_some(first..end)

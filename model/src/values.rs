@@ -50,13 +50,22 @@ fn send_rates(image: &Image, sent: Counter, received: Counter) -> Vec<f64> {
     let per_second = |counter: Counter| {
         let (column, intervals) = (image.samples.column(counter), &image.samples.interval_us);
         let rate = |(&delta, &us): (&i64, &i64)| delta as f64 * 1e6 / us as f64;
-        let mut rates: Vec<f64> = column.values().iter().zip(intervals.values()).map(rate).collect();
+        let mut rates: Vec<f64> = column
+            .values()
+            .iter()
+            .zip(intervals.values())
+            .map(rate)
+            .collect();
         blank_nulls(&mut rates, column);
         blank_nulls(&mut rates, intervals);
         rates
     };
     let (mut rates, received) = (per_second(sent), per_second(received));
-    for ((rate, &peer), status) in rates.iter_mut().zip(image.topology.peers()).zip(&image.samples.status) {
+    for ((rate, &peer), status) in rates
+        .iter_mut()
+        .zip(image.topology.peers())
+        .zip(&image.samples.status)
+    {
         // A port that is down remembers a neighbour that may since have found another.
         if let Some(&other) = received.get(peer as usize)
             && *status != Status::Down
@@ -70,9 +79,9 @@ fn send_rates(image: &Image, sent: Counter, received: Counter) -> Vec<f64> {
 fn blank_nulls(values: &mut [f64], column: &dyn Array) {
     match column.nulls() {
         Some(nulls) if nulls.null_count() == values.len() => values.fill(f64::NAN),
-        Some(nulls) if nulls.null_count() > 0 => {
-            (!nulls.inner()).set_indices().for_each(|row| values[row] = f64::NAN)
-        }
+        Some(nulls) if nulls.null_count() > 0 => (!nulls.inner())
+            .set_indices()
+            .for_each(|row| values[row] = f64::NAN),
         _ => {}
     }
 }
@@ -82,7 +91,11 @@ pub fn has(image: &Image, category: Category) -> bool {
     match category {
         Category::SmaCongestion => !image.samples.vls.is_empty(),
         Category::Bubble => {
-            image.samples.column(Counter::XmitWastedBandwidth).null_count() < image.topology.len()
+            image
+                .samples
+                .column(Counter::XmitWastedBandwidth)
+                .null_count()
+                < image.topology.len()
         }
         _ => true,
     }
@@ -122,7 +135,9 @@ fn integrity(image: &Image) -> Vec<f64> {
         (UncorrectableErrors, Weight::UncorrectableErrors),
     ];
     let mut score = Score::over(image, &terms.map(|(counter, _)| counter));
-    terms.into_iter().for_each(|(counter, term)| score.add(counter, weight(term)));
+    terms
+        .into_iter()
+        .for_each(|(counter, term)| score.add(counter, weight(term)));
     let lane = f64::from(weight(Weight::LanesDown));
     score
         .values
@@ -137,52 +152,87 @@ fn integrity(image: &Image) -> Vec<f64> {
         }
     }
     let overrun = f64::from(weight(Weight::ExcessiveBufferOverruns));
-    score.add_to_peer(ExcessiveBufferOverruns, |_, overruns| overruns as f64 * overrun);
+    score.add_to_peer(ExcessiveBufferOverruns, |_, overruns| {
+        overruns as f64 * overrun
+    });
     score.finish()
 }
 
 fn congestion(image: &Image) -> Vec<f64> {
     use Counter::*;
     let weight = |weight: Weight| u64::from(image.scoring.weight(weight));
-    let per_packet =
-        |row: usize, count: i64, packets: Counter, term: Weight| match image.samples.delta(row, packets) {
-            Some(packets) if packets > 0 => {
-                (count as u128 * u128::from(1000 * weight(term)) / packets as u128) as f64
-            }
-            _ => 0.0,
-        };
+    let per_packet = |row: usize, count: i64, packets: Counter, term: Weight| match image
+        .samples
+        .delta(row, packets)
+    {
+        Some(packets) if packets > 0 => {
+            (count as u128 * u128::from(1000 * weight(term)) / packets as u128) as f64
+        }
+        _ => 0.0,
+    };
     let mut score = Score::over(image, &[XmitWait]);
     score.add_each(XmitWait, |row, ticks| {
         let wait = concentrated_wait(&image.samples, row, ticks);
-        stalled(image, row, wait, XmitBytes, 10_000 * weight(Weight::XmitWait))
+        stalled(
+            image,
+            row,
+            wait,
+            XmitBytes,
+            10_000 * weight(Weight::XmitWait),
+        )
     });
     score.add_each(XmitTimeCongestion, |row, ticks| {
-        stalled(image, row, ticks, XmitBytes, 1000 * weight(Weight::XmitTimeCongestion))
+        stalled(
+            image,
+            row,
+            ticks,
+            XmitBytes,
+            1000 * weight(Weight::XmitTimeCongestion),
+        )
     });
-    score.add_each(MarkFecn, |row, marks| per_packet(row, marks, XmitPackets, Weight::MarkFecn));
-    score.add_each(RcvBecn, |row, notices| match image.topology.node_of(row).kind {
-        NodeType::Switch => 0.0,
-        _ => per_packet(row, notices, RcvPackets, Weight::RcvBecn),
+    score.add_each(MarkFecn, |row, marks| {
+        per_packet(row, marks, XmitPackets, Weight::MarkFecn)
     });
-    for discards in [CongestionDiscards, SwitchLifetimeDiscards, HeadOfQueueDiscards] {
+    score.add_each(RcvBecn, |row, notices| {
+        match image.topology.node_of(row).kind {
+            NodeType::Switch => 0.0,
+            _ => per_packet(row, notices, RcvPackets, Weight::RcvBecn),
+        }
+    });
+    for discards in [
+        CongestionDiscards,
+        SwitchLifetimeDiscards,
+        HeadOfQueueDiscards,
+    ] {
         score.add(discards, image.scoring.weight(Weight::CongestionDiscards));
     }
-    score.add_to_peer(RcvFecn, |row, notices| per_packet(row, notices, XmitPackets, Weight::RcvFecn));
+    score.add_to_peer(RcvFecn, |row, notices| {
+        per_packet(row, notices, XmitPackets, Weight::RcvFecn)
+    });
     score.finish()
 }
 
 /// Lanes that merely take turns wait about equally, which is no congestion. So where the lanes' waits are
 /// known, the port's counts as the square of the largest over its own.
 fn concentrated_wait(samples: &Samples, row: usize, ticks: i64) -> i64 {
-    let largest = samples.vls.iter().filter_map(|(_, lane)| lane.delta(row, Counter::XmitWait)).max();
-    largest
-        .map_or(ticks, |most| i64::try_from(i128::from(most).pow(2) / i128::from(ticks)).unwrap_or(i64::MAX))
+    let largest = samples
+        .vls
+        .iter()
+        .filter_map(|(_, lane)| lane.delta(row, Counter::XmitWait))
+        .max();
+    largest.map_or(ticks, |most| {
+        i64::try_from(i128::from(most).pow(2) / i128::from(ticks)).unwrap_or(i64::MAX)
+    })
 }
 
 fn bubble(image: &Image) -> Vec<f64> {
     use Counter::*;
     let mut values = counter(image, XmitWastedBandwidth);
-    for (row, value) in values.iter_mut().enumerate().filter(|(_, value)| !value.is_nan()) {
+    for (row, value) in values
+        .iter_mut()
+        .enumerate()
+        .filter(|(_, value)| !value.is_nan())
+    {
         let ticks = |counter: Counter| image.samples.delta(row, counter).unwrap_or(0);
         let idle = ticks(XmitWastedBandwidth).saturating_add(ticks(XmitWaitData));
         *value = stalled(image, row, idle, XmitBytes, 10_000);
@@ -204,7 +254,9 @@ fn merge_into_peers(
     merge: fn(f64, f64) -> f64,
 ) {
     for_each_gain(image.samples.column(counter), |row, delta| {
-        let Some(peer) = image.topology.peer(row) else { return };
+        let Some(peer) = image.topology.peer(row) else {
+            return;
+        };
         let term = term(row, delta);
         if !values[peer].is_nan() {
             values[peer] = merge(values[peer], term);
@@ -218,7 +270,11 @@ fn merge_into_peers(
 fn stalled(image: &Image, row: usize, ticks: i64, moved: Counter, scale: u64) -> f64 {
     match image.topology.ports()[row].tick_bytes {
         _ if ticks == 0 || scale == 0 => 0.0,
-        Some(bytes) => share(ticks.saturating_mul(bytes.into()), image.samples.delta(row, moved), scale),
+        Some(bytes) => share(
+            ticks.saturating_mul(bytes.into()),
+            image.samples.delta(row, moved),
+            scale,
+        ),
         None => f64::NAN,
     }
 }
@@ -243,12 +299,21 @@ impl<'a> Score<'a> {
     /// Zero for each port that has any of `own`, unknown for the rest.
     fn over(image: &'a Image, own: &[Counter]) -> Score<'a> {
         let mut values = vec![0.0; image.topology.len()];
-        let nulls =
-            own.iter().map(|&counter| image.samples.column(counter).nulls().map(|nulls| !nulls.inner()));
+        let nulls = own.iter().map(|&counter| {
+            image
+                .samples
+                .column(counter)
+                .nulls()
+                .map(|nulls| !nulls.inner())
+        });
         if let Some(unknown) = nulls.reduce(|a, b| Some(&a? & &b?)).flatten() {
             unknown.set_indices().for_each(|row| values[row] = f64::NAN);
         }
-        Score { image, values, own: CounterSet::of(own) }
+        Score {
+            image,
+            values,
+            own: CounterSet::of(own),
+        }
     }
 
     fn add(&mut self, counter: Counter, weight: u32) {
@@ -256,12 +321,16 @@ impl<'a> Score<'a> {
     }
 
     fn add_each(&mut self, counter: Counter, term: impl Fn(usize, i64) -> f64) {
-        for_each_gain(self.image.samples.column(counter), |row, delta| self.values[row] += term(row, delta));
+        for_each_gain(self.image.samples.column(counter), |row, delta| {
+            self.values[row] += term(row, delta)
+        });
     }
 
     /// Adds what a port counted to its neighbour's score. It must come after the port's own terms.
     fn add_to_peer(&mut self, counter: Counter, term: impl Fn(usize, i64) -> f64) {
-        merge_into_peers(self.image, &mut self.values, counter, term, |sum, term| sum + term);
+        merge_into_peers(self.image, &mut self.values, counter, term, |sum, term| {
+            sum + term
+        });
     }
 
     /// A counter that is stuck at all ones may hide anything, so a score of 0 beside it is unknown.
@@ -283,7 +352,9 @@ pub fn for_each_gain(column: &arrow::array::Int64Array, mut visit: impl FnMut(us
     }
     for (chunk, deltas) in column.values().chunks(STRIDE).enumerate() {
         if deltas.iter().fold(0, |any, delta| any | delta) != 0 {
-            let gains = (chunk * STRIDE..).zip(deltas).filter(|(_, delta)| **delta != 0);
+            let gains = (chunk * STRIDE..)
+                .zip(deltas)
+                .filter(|(_, delta)| **delta != 0);
             gains.for_each(|(row, &delta)| visit(row, delta));
         }
     }

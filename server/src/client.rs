@@ -26,7 +26,8 @@ impl Client {
     pub fn new(url: &str, token_file: Option<&Path>) -> Result<Client, ApiError> {
         let scheme = if url.contains("://") { "" } else { "http://" };
         let url = format!("{scheme}{}", url.trim().trim_end_matches('/'));
-        let plain = |uri: &Uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.query().is_none();
+        let plain =
+            |uri: &Uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.query().is_none();
         let uri = url.parse().ok().filter(plain).ok_or_else(|| {
             QueryError::InvalidParameter(format!(
                 "{url:?} is not an agent's URL; write it as in http://127.0.0.1:9315"
@@ -40,10 +41,15 @@ impl Client {
             }
             _ => None,
         };
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is far lighter to build")]
+        #[allow(
+            deprecated,
+            reason = "ring has no post-quantum key exchange, but is far lighter to build"
+        )]
         let crypto = Arc::new(rustls::crypto::ring::default_provider());
         let roots = metrics::otlp::system_roots(&uri).map_err(ApiError::failed)?;
-        let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(crypto).root_certs(roots);
+        let tls = TlsConfig::builder()
+            .unversioned_rustls_crypto_provider(crypto)
+            .root_certs(roots);
         // Neither a site's web proxy nor a redirect is to see the token.
         let config = ureq::Agent::config_builder()
             .proxy(None)
@@ -52,11 +58,19 @@ impl Client {
             .timeout_connect(Some(Duration::from_secs(10)))
             .timeout_global(Some(Duration::from_secs(120)))
             .tls_config(tls.build());
-        Ok(Client { http: config.build().into(), url, token })
+        Ok(Client {
+            http: config.build().into(),
+            url,
+            token,
+        })
     }
 
     /// The answer to a query, named and with parameters as for [`Call::parse`].
-    pub fn pa(&self, query: &str, parameters: &[(String, String)]) -> Result<RecordBatch, ApiError> {
+    pub fn pa(
+        &self,
+        query: &str,
+        parameters: &[(String, String)],
+    ) -> Result<RecordBatch, ApiError> {
         let url = format!("{}/api/v1/pa/{query}", self.url);
         let sent = match Call::parse(query, parameters)?.changes_state() {
             true => self.prepare(self.http.post(url), parameters).send_empty(),
@@ -66,11 +80,24 @@ impl Client {
     }
 
     /// The same for [`analyzers::query::Survey::parse`].
-    pub fn survey(&self, name: &str, parameters: &[(String, String)]) -> Result<RecordBatch, ApiError> {
-        self.rows(self.prepare(self.http.get(format!("{}/api/v1/{name}", self.url)), parameters).call())
+    pub fn survey(
+        &self,
+        name: &str,
+        parameters: &[(String, String)],
+    ) -> Result<RecordBatch, ApiError> {
+        self.rows(
+            self.prepare(
+                self.http.get(format!("{}/api/v1/{name}", self.url)),
+                parameters,
+            )
+            .call(),
+        )
     }
 
-    fn rows(&self, sent: Result<Response<ureq::Body>, ureq::Error>) -> Result<RecordBatch, ApiError> {
+    fn rows(
+        &self,
+        sent: Result<Response<ureq::Body>, ureq::Error>,
+    ) -> Result<RecordBatch, ApiError> {
         let mut response = sent.map_err(|error| {
             ApiError::failed(format!(
                 "cannot reach an agent at {}: {error}; is `madsweep run --listen` running there?",
@@ -92,9 +119,14 @@ impl Client {
             return Err(foreign());
         }
         // Reading to the end lets the connection be used again.
-        let body = response.body_mut().with_config().limit(u32::MAX.into()).read_to_vec();
-        let body = body
-            .map_err(|error| ApiError::failed(format!("the answer from {} broke off: {error}", self.url)))?;
+        let body = response
+            .body_mut()
+            .with_config()
+            .limit(u32::MAX.into())
+            .read_to_vec();
+        let body = body.map_err(|error| {
+            ApiError::failed(format!("the answer from {} broke off: {error}", self.url))
+        })?;
         StreamReader::try_new(&body[..], None)
             .ok()
             .and_then(|mut batches| batches.next()?.ok())
@@ -109,7 +141,11 @@ impl Client {
         timeout: Duration,
     ) -> Result<Response<ureq::Body>, ureq::Error> {
         let request = self.http.get(format!("{}/api/v1/{route}", self.url));
-        self.prepare(request.config().timeout_global(Some(timeout)).build(), parameters).call()
+        self.prepare(
+            request.config().timeout_global(Some(timeout)).build(),
+            parameters,
+        )
+        .call()
     }
 
     fn prepare<B>(
@@ -120,6 +156,8 @@ impl Client {
         let request = request
             .header("Accept", ARROW_STREAM)
             .query_pairs(parameters.iter().map(|(key, value)| (key, value)));
-        self.token.iter().fold(request, |request, token| request.header("Authorization", token.header()))
+        self.token.iter().fold(request, |request, token| {
+            request.header("Authorization", token.header())
+        })
     }
 }

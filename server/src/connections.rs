@@ -40,7 +40,10 @@ pub(super) struct Connections<T> {
 
 impl<T> Connections<T> {
     pub fn new(pool_size: usize) -> Connections<T> {
-        Connections { open: HashMap::new(), pool_size }
+        Connections {
+            open: HashMap::new(),
+            pool_size,
+        }
     }
 
     /// When the connection that the next one would displace began to wait for a request.
@@ -64,7 +67,9 @@ impl<T> Connections<T> {
     }
 
     pub fn requested(&mut self, id: ConnectionId, has_token: bool, now: Instant) {
-        let Some(mut connection) = self.open.remove(&id) else { return };
+        let Some(mut connection) = self.open.remove(&id) else {
+            return;
+        };
         connection.has_token = has_token;
         connection.requests += 1;
         if connection.phase != Phase::Answering {
@@ -79,23 +84,32 @@ impl<T> Connections<T> {
 
     /// An answer has been made. Its client is not closed for it, but those who left older ones unread may be.
     pub fn answered(&mut self, id: ConnectionId, bytes: usize) {
-        let Some(connection) = self.open.get_mut(&id) else { return };
+        let Some(connection) = self.open.get_mut(&id) else {
+            return;
+        };
         connection.unsent_bytes += bytes;
         let has_token = connection.has_token;
         loop {
-            let readers = self.open.iter().filter(|(_, it)| it.has_token == has_token && it.unsent_bytes > 0);
+            let readers = self
+                .open
+                .iter()
+                .filter(|(_, it)| it.has_token == has_token && it.unsent_bytes > 0);
             let sizes = readers.clone().map(|(_, reader)| reader.unsent_bytes);
             if sizes.clone().sum::<usize>() - sizes.max().unwrap_or(0) <= UNSENT_BYTES {
                 return;
             }
             let others = readers.filter(|(other, _)| **other != id);
-            let Some((&oldest, _)) = others.min_by_key(|(_, reader)| reader.since) else { return };
+            let Some((&oldest, _)) = others.min_by_key(|(_, reader)| reader.since) else {
+                return;
+            };
             self.open.remove(&oldest);
         }
     }
 
     pub fn sent(&mut self, id: ConnectionId, bytes: usize, now: Instant) {
-        let Some(connection) = self.open.get_mut(&id) else { return };
+        let Some(connection) = self.open.get_mut(&id) else {
+            return;
+        };
         connection.unsent_bytes -= bytes;
         connection.requests -= 1;
         if connection.requests == 0 {
@@ -116,7 +130,10 @@ impl<T> Connections<T> {
 
     /// `None` if the pool is not full.
     fn oldest_of_busiest_peer(&self, phase: Phase) -> Option<ConnectionId> {
-        let pool = self.open.iter().filter(|(_, it)| !it.has_token && it.phase == phase);
+        let pool = self
+            .open
+            .iter()
+            .filter(|(_, it)| !it.has_token && it.phase == phase);
         if pool.clone().count() < self.pool_size {
             return None;
         }
@@ -124,7 +141,8 @@ impl<T> Connections<T> {
         for (_, connection) in pool.clone() {
             *counts.entry(connection.peer).or_default() += 1;
         }
-        pool.min_by_key(|&(id, it)| (Reverse(counts[&it.peer]), it.since, *id)).map(|(id, _)| *id)
+        pool.min_by_key(|&(id, it)| (Reverse(counts[&it.peer]), it.since, *id))
+            .map(|(id, _)| *id)
     }
 }
 
@@ -142,16 +160,25 @@ mod tests {
 
     impl Table {
         fn new() -> Table {
-            Table { connections: Connections::new(3), start: Instant::now() }
+            Table {
+                connections: Connections::new(3),
+                start: Instant::now(),
+            }
         }
 
         fn connect(&mut self, id: ConnectionId, host: u8) {
-            self.connections.opened(id, [192, 0, 2, host].into(), (), self.start + Duration::from_secs(id));
+            self.connections.opened(
+                id,
+                [192, 0, 2, host].into(),
+                (),
+                self.start + Duration::from_secs(id),
+            );
         }
 
         fn leave_unread(&mut self, id: ConnectionId, has_token: bool, bytes: usize) {
             self.connect(id, 1);
-            self.connections.requested(id, has_token, self.start + Duration::from_secs(id));
+            self.connections
+                .requested(id, has_token, self.start + Duration::from_secs(id));
             self.connections.answered(id, bytes);
         }
 

@@ -14,7 +14,10 @@ pub struct ApiError {
 
 impl ApiError {
     pub fn new(code: &str, message: impl Into<String>) -> ApiError {
-        ApiError { code: code.to_owned(), message: message.into() }
+        ApiError {
+            code: code.to_owned(),
+            message: message.into(),
+        }
     }
 
     /// A fault that is not the request's.
@@ -23,7 +26,10 @@ impl ApiError {
     }
 
     pub(super) fn not_ready() -> ApiError {
-        ApiError::new("not_ready", "the agent has not finished its first sweep; try again shortly")
+        ApiError::new(
+            "not_ready",
+            "the agent has not finished its first sweep; try again shortly",
+        )
     }
 
     pub fn is_invalid_parameter(&self) -> bool {

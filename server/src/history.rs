@@ -94,15 +94,21 @@ impl History {
             );
             ApiError::from(QueryError::UnknownImage(message))
         };
-        let Some(dir) = &self.store else { return Err(missing(", and would keep more with --store")) };
+        let Some(dir) = &self.store else {
+            return Err(missing(", and would keep more with --store"));
+        };
         self.await_commit(dir, at, &oldest, evicted)?;
-        let Some(reader) = self.reader(dir)? else { return Err(missing(", and none in its store")) };
+        let Some(reader) = self.reader(dir)? else {
+            return Err(missing(", and none in its store"));
+        };
         let image = match at {
             At::Back(count) => before(&reader, &oldest, count - in_memory),
             _ => reader.image(at, Timestamp::now()),
         };
         match image {
-            Err(StoreError::NoImage { holds, .. }) => Err(missing(&format!("; as for its store, {holds}"))),
+            Err(StoreError::NoImage { holds, .. }) => {
+                Err(missing(&format!("; as for its store, {holds}")))
+            }
             image => Ok(Found::OnDisk(Box::new((Stored(reader), image?)))),
         }
     }
@@ -122,13 +128,20 @@ impl History {
         until: Timestamp,
     ) -> Result<(Option<Reader>, Vec<Arc<Image>>), ApiError> {
         let ring = lock(&self.ring);
-        let images: Vec<_> = ring.images.iter().rev().map(|held| Arc::clone(&held.image)).collect();
+        let images: Vec<_> = ring
+            .images
+            .iter()
+            .rev()
+            .map(|held| Arc::clone(&held.image))
+            .collect();
         let evicted = ring.evicted;
         drop(ring);
         let oldest = &images.first().ok_or_else(ApiError::not_ready)?.info;
-        let reaches_back =
-            oldest.started.duration_since(since) > SignedDuration::from_micros(oldest.period_us / 2);
-        let Some(dir) = self.store.as_ref().filter(|_| reaches_back) else { return Ok((None, images)) };
+        let reaches_back = oldest.started.duration_since(since)
+            > SignedDuration::from_micros(oldest.period_us / 2);
+        let Some(dir) = self.store.as_ref().filter(|_| reaches_back) else {
+            return Ok((None, images));
+        };
         self.await_commit(dir, At::Time(until), oldest, evicted)?;
         Ok((self.reader(dir)?, images))
     }
@@ -142,11 +155,16 @@ impl History {
         oldest: &SweepInfo,
         evicted: Option<u64>,
     ) -> Result<(), ApiError> {
-        let Some(evicted) = evicted else { return Ok(()) };
+        let Some(evicted) = evicted else {
+            return Ok(());
+        };
         let deadline = Instant::now() + COMMIT_WAIT;
         loop {
-            let extent = self.reader(dir)?.map_or(Ok(None), |reader| reader.extent())?;
-            let (last, until) = extent.map_or((0, Timestamp::MIN), |all| (all.last_sweep, all.until));
+            let extent = self
+                .reader(dir)?
+                .map_or(Ok(None), |reader| reader.extent())?;
+            let (last, until) =
+                extent.map_or((0, Timestamp::MIN), |all| (all.last_sweep, all.until));
             let is_current = match at {
                 At::Sweep(id) => id <= last || id >= oldest.id,
                 At::Time(time) => time <= until || evicted <= last,
@@ -156,7 +174,8 @@ impl History {
                 return Ok(());
             }
             if Instant::now() > deadline {
-                let message = "that image has left memory and is not in the store yet; try again in a minute";
+                let message =
+                    "that image has left memory and is not in the store yet; try again in a minute";
                 return Err(ApiError::new("not_ready", message));
             }
             self.commit_wanted.store(true, Ordering::Relaxed);

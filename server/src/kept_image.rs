@@ -16,8 +16,15 @@ pub(super) struct KeptImage {
 
 impl KeptImage {
     pub fn new(image: &Image, readings: &Readings, before: Option<&KeptImage>) -> KeptImage {
-        let bare = Image { readings: Arc::default(), restarts: Vec::new(), ..image.clone() };
-        KeptImage { image: Arc::new(bare), raw: Raw::new(readings, before.map(|held| &held.raw)) }
+        let bare = Image {
+            readings: Arc::default(),
+            restarts: Vec::new(),
+            ..image.clone()
+        };
+        KeptImage {
+            image: Arc::new(bare),
+            raw: Raw::new(readings, before.map(|held| &held.raw)),
+        }
     }
 
     pub fn answer(&self, request: &Request) -> Result<RecordBatch, QueryError> {
@@ -38,7 +45,13 @@ impl Raw {
     fn new(readings: &Readings, before: Option<&Raw>) -> Raw {
         let known: Vec<CounterSet> = readings.ports.iter().map(|port| port.known).collect();
         let lane = |(vl, lane): &(u8, Readings)| {
-            (*vl, Raw::new(lane, before.and_then(|raw| lane_of(raw, &raw.vls, Some(*vl)))))
+            (
+                *vl,
+                Raw::new(
+                    lane,
+                    before.and_then(|raw| lane_of(raw, &raw.vls, Some(*vl))),
+                ),
+            )
         };
         Raw {
             known: shared(&known, before.map(|raw| &raw.known)),
@@ -51,13 +64,18 @@ impl Raw {
 }
 
 fn shared<T: Copy + PartialEq>(values: &[T], before: Option<&Arc<[T]>>) -> Arc<[T]> {
-    before.filter(|before| before[..] == *values).map_or_else(|| values.into(), Arc::clone)
+    before
+        .filter(|before| before[..] == *values)
+        .map_or_else(|| values.into(), Arc::clone)
 }
 
 impl Counts for Raw {
     fn count(&self, vl: Option<u8>, row: usize, counter: Counter) -> Option<u64> {
         let lane = lane_of(self, &self.vls, vl)?;
-        lane.known.get(row)?.contains(counter).then(|| lane.columns[counter.index()][row])
+        lane.known
+            .get(row)?
+            .contains(counter)
+            .then(|| lane.columns[counter.index()][row])
     }
 }
 
@@ -75,10 +93,17 @@ mod tests {
         readings.columns[Counter::XmitBytes.index()][1] = 7;
         let second = Raw::new(&readings, Some(&first));
 
-        let is_shared =
-            |counter: Counter| Arc::ptr_eq(&first.columns[counter.index()], &second.columns[counter.index()]);
+        let is_shared = |counter: Counter| {
+            Arc::ptr_eq(
+                &first.columns[counter.index()],
+                &second.columns[counter.index()],
+            )
+        };
         assert!(is_shared(Counter::SymbolErrors) && !is_shared(Counter::XmitBytes));
-        assert_eq!([0, 1].map(|row| second.count(None, row, Counter::XmitBytes)), [None, Some(7)]);
+        assert_eq!(
+            [0, 1].map(|row| second.count(None, row, Counter::XmitBytes)),
+            [None, Some(7)]
+        );
         assert_eq!(first.count(None, 1, Counter::XmitBytes), Some(0));
     }
 }

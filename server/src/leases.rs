@@ -32,7 +32,10 @@ impl<I: Clone> Leases<I> {
     }
 
     pub fn find(&self, wanted: impl Fn(&Lease<I>) -> bool) -> Option<I> {
-        self.0.values().find(|hold| wanted(hold)).map(|hold| hold.image.clone())
+        self.0
+            .values()
+            .find(|hold| wanted(hold))
+            .map(|hold| hold.image.clone())
     }
 
     /// Gives `id` a hold on an image, in place of any that it has. On failure it keeps the old one.
@@ -49,19 +52,34 @@ impl<I: Clone> Leases<I> {
             return Err(QueryError::InvalidParameter(message.to_owned()).into());
         }
         self.expire(now);
-        let others = || self.0.iter().filter(|(other, _)| **other != id).map(|(_, hold)| hold.sweep);
+        let others = || {
+            self.0
+                .iter()
+                .filter(|(other, _)| **other != id)
+                .map(|(_, hold)| hold.sweep)
+        };
         let limit = |what: String| {
-            ApiError::new("freeze_limit", format!("{what}; release one, or wait for a lease to end"))
+            ApiError::new(
+                "freeze_limit",
+                format!("{what}; release one, or wait for a lease to end"),
+            )
         };
         if others().chain([sweep]).collect::<HashSet<_>>().len() > MOST_IMAGES {
             return Err(limit(format!("{MOST_IMAGES} images are frozen already")));
         }
         if others().filter(|&other| other == sweep).count() >= MOST_HOLDERS {
-            return Err(limit(format!("sweep {sweep} has {MOST_HOLDERS} holders already")));
+            return Err(limit(format!(
+                "sweep {sweep} has {MOST_HOLDERS} holders already"
+            )));
         }
         // Two holders may each have read the image from the store. One copy will do.
         let image = self.find(|hold| hold.sweep == sweep).unwrap_or(image);
-        let hold = Lease { sweep, image, lease, until: now + lease };
+        let hold = Lease {
+            sweep,
+            image,
+            lease,
+            until: now + lease,
+        };
         self.0.insert(id, hold.clone());
         Ok(hold)
     }
@@ -80,7 +98,10 @@ impl<I: Clone> Leases<I> {
     pub fn release(&mut self, id: FreezeId, now: Instant) -> Result<Lease<I>, QueryError> {
         let hold = self.renew(id, now)?;
         self.0.remove(&id);
-        Ok(Lease { lease: Duration::ZERO, ..hold })
+        Ok(Lease {
+            lease: Duration::ZERO,
+            ..hold
+        })
     }
 }
 
@@ -89,7 +110,10 @@ mod tests {
     use super::*;
 
     fn hold(leases: &mut Leases<()>, id: u64, sweep: u64, now: Instant) -> Result<(), String> {
-        leases.hold(FreezeId(id), sweep, (), DEFAULT_LEASE, now).map(|_| ()).map_err(|error| error.code)
+        leases
+            .hold(FreezeId(id), sweep, (), DEFAULT_LEASE, now)
+            .map(|_| ())
+            .map_err(|error| error.code)
     }
 
     #[test]
@@ -111,7 +135,11 @@ mod tests {
         let (mut leases, now) = (Leases::new(), Instant::now());
         (1..=5).for_each(|id| hold(&mut leases, id, id, now).unwrap());
         assert_eq!(hold(&mut leases, 6, 6, now), Err("freeze_limit".to_owned()));
-        assert_eq!(hold(&mut leases, 5, 6, now), Ok(()), "the only holder frees a place by moving");
+        assert_eq!(
+            hold(&mut leases, 5, 6, now),
+            Ok(()),
+            "the only holder frees a place by moving"
+        );
         (100..163).for_each(|id| hold(&mut leases, id, 1, now).unwrap());
         assert!(hold(&mut leases, 163, 1, now).is_err(), "a 65th holder");
         assert!(hold(&mut leases, 162, 9, now).is_err(), "a sixth image");

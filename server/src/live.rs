@@ -41,7 +41,11 @@ pub struct LiveSettings {
 
 impl Default for LiveSettings {
     fn default() -> LiveSettings {
-        LiveSettings { fabric: "default".to_owned(), store: None, images: 10 }
+        LiveSettings {
+            fabric: "default".to_owned(),
+            store: None,
+            images: 10,
+        }
     }
 }
 
@@ -64,12 +68,23 @@ pub struct Live {
 impl Live {
     /// Resumes the totals that are saved in the store. Open the store's writer first: its lock is theirs too.
     pub fn new(settings: LiveSettings) -> Result<Live, ApiError> {
-        let totals_file = settings.store.as_ref().map(|dir| state_dir(dir, &settings.fabric).join("totals"));
-        let totals = totals_file.as_deref().map(totals::load).transpose()?.unwrap_or_default();
+        let totals_file = settings
+            .store
+            .as_ref()
+            .map(|dir| state_dir(dir, &settings.fabric).join("totals"));
+        let totals = totals_file
+            .as_deref()
+            .map(totals::load)
+            .transpose()?
+            .unwrap_or_default();
         Ok(Live {
             history: History::new(&settings),
             leases: Mutex::new(Leases::new()),
-            account: Mutex::new(Account { totals, image: None, saved_at: None }),
+            account: Mutex::new(Account {
+                totals,
+                image: None,
+                saved_at: None,
+            }),
             totals_file,
             pulse: Mutex::new(None),
         })
@@ -77,16 +92,27 @@ impl Live {
 
     /// Takes a sweep's image. This can wait for a query or for the disk, so it is not for the sweep's thread.
     pub fn push(&self, image: Arc<Image>) {
-        let (now, period) = (Instant::now(), image.info.period_us.max(image.info.duration_us));
-        let held = Arc::new(KeptImage::new(&image, &image.readings, self.history.newest().as_deref()));
+        let (now, period) = (
+            Instant::now(),
+            image.info.period_us.max(image.info.duration_us),
+        );
+        let held = Arc::new(KeptImage::new(
+            &image,
+            &image.readings,
+            self.history.newest().as_deref(),
+        ));
         let mut account = lock(&self.account);
         account.totals.add(&image);
         account.image = Some(Arc::clone(&held.image));
         self.history.push(held);
-        *lock(&self.pulse) = Some((now, Duration::from_micros(period.unsigned_abs()) * 3 + GRACE));
+        *lock(&self.pulse) = Some((
+            now,
+            Duration::from_micros(period.unsigned_abs()) * 3 + GRACE,
+        ));
         lock(&self.leases).expire(now);
         if account.saved_at.is_none_or(|at| now > at + SAVE_EVERY) {
-            self.write(&mut account).unwrap_or_else(|error| tracing::warn!("{error}"));
+            self.write(&mut account)
+                .unwrap_or_else(|error| tracing::warn!("{error}"));
         }
     }
 
@@ -97,7 +123,9 @@ impl Live {
 
     fn write(&self, account: &mut Account) -> Result<(), ApiError> {
         account.saved_at = Some(Instant::now());
-        self.totals_file.as_ref().map_or(Ok(()), |file| totals::save(file, &account.totals))
+        self.totals_file
+            .as_ref()
+            .map_or(Ok(()), |file| totals::save(file, &account.totals))
     }
 
     /// True, once, when a query is waiting for sweeps that have left memory and that the store has not
@@ -111,7 +139,10 @@ impl Live {
             None => Err(ApiError::not_ready()),
             Some((age, patience)) if age > patience => Err(ApiError::new(
                 "stalled",
-                format!("the last sweep ended {} s ago; see the agent's log", age.as_secs()),
+                format!(
+                    "the last sweep ended {} s ago; see the agent's log",
+                    age.as_secs()
+                ),
             )),
             Some(_) => Ok(()),
         }
@@ -126,7 +157,9 @@ impl Live {
     fn pick(&self, pick: Pick) -> Result<(Found, Vec<String>), ApiError> {
         let mut notes = Vec::new();
         let mut found = match pick.from {
-            Origin::Frozen(id) => Found::InMemory(lock(&self.leases).renew(id, Instant::now())?.image),
+            Origin::Frozen(id) => {
+                Found::InMemory(lock(&self.leases).renew(id, Instant::now())?.image)
+            }
             Origin::At(at) => {
                 let found = self.find(at)?;
                 notes.extend(span::staleness(at, found.info()));
@@ -146,8 +179,10 @@ impl Live {
         match *call {
             Call::Ask(ref request, _) if request.mode() == Some(Mode::Totals) => {
                 let account = lock(&self.account);
-                Ok(request
-                    .answer_from(account.image.as_ref().ok_or_else(ApiError::not_ready)?, &account.totals)?)
+                Ok(request.answer_from(
+                    account.image.as_ref().ok_or_else(ApiError::not_ready)?,
+                    &account.totals,
+                )?)
             }
             Call::Ask(ref request, pick) => {
                 let (found, notes) = self.pick(pick)?;
@@ -165,11 +200,15 @@ impl Live {
                 let (found, notes) = self.pick(pick)?;
                 let held = whole(found)?;
                 let lease = lease.map_or(DEFAULT_LEASE, |lease| lease.unsigned_abs());
-                let hold = lock(&self.leases).hold(id, held.image.info.id, held, lease, Instant::now())?;
+                let hold =
+                    lock(&self.leases).hold(id, held.image.info.id, held, lease, Instant::now())?;
                 Ok(notes::add(receipt(id, &hold), notes))
             }
             Call::Renew(id) => Ok(receipt(id, &renew(id)?)),
-            Call::Release(id) => Ok(receipt(id, &lock(&self.leases).release(id, Instant::now())?)),
+            Call::Release(id) => Ok(receipt(
+                id,
+                &lock(&self.leases).release(id, Instant::now())?,
+            )),
             Call::Move(id, pick) => {
                 renew(id)?;
                 let (found, notes) = self.pick(pick)?;
@@ -185,10 +224,13 @@ impl Live {
 
     fn clear(&self, request: &Request) -> Result<RecordBatch, ApiError> {
         let account = &mut *lock(&self.account);
-        let done =
-            request.clear(account.image.as_ref().ok_or_else(ApiError::not_ready)?, &mut account.totals)?;
-        self.write(account)
-            .map_err(|error| ApiError::failed(format!("cleared, but a restart may undo it: {error}")))?;
+        let done = request.clear(
+            account.image.as_ref().ok_or_else(ApiError::not_ready)?,
+            &mut account.totals,
+        )?;
+        self.write(account).map_err(|error| {
+            ApiError::failed(format!("cleared, but a restart may undo it: {error}"))
+        })?;
         Ok(done)
     }
 }
@@ -196,7 +238,10 @@ impl Live {
 impl Archive for Live {
     fn reach(&self) -> Result<(Timestamp, usize), ApiError> {
         let newest = self.image(At::NEWEST)?;
-        Ok((newest.info.started, MOST_SWEEPS.min(MOST_PORT_SAMPLES / newest.topology.len().max(1))))
+        Ok((
+            newest.info.started,
+            MOST_SWEEPS.min(MOST_PORT_SAMPLES / newest.topology.len().max(1)),
+        ))
     }
 
     fn image(&self, at: At) -> Result<Arc<Image>, ApiError> {
@@ -253,6 +298,9 @@ mod tests {
         let earlier = Instant::now() - Duration::from_secs(1);
         assert_eq!(health(None), Err("not_ready".to_owned()));
         assert_eq!(health(Some((earlier, Duration::MAX))), Ok(()));
-        assert_eq!(health(Some((earlier, Duration::ZERO))), Err("stalled".to_owned()));
+        assert_eq!(
+            health(Some((earlier, Duration::ZERO))),
+            Err("stalled".to_owned())
+        );
     }
 }

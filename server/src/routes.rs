@@ -58,7 +58,15 @@ struct Shared {
 pub(super) fn router(live: Arc<Live>, hooks: Hooks, access: Access) -> Router {
     let [queries, scrapes, diagnoses, unread] =
         [QUERIES_AT_ONCE, 1, 1, UNREAD_MEBIBYTES].map(|count| Arc::new(Semaphore::new(count)));
-    let shared = Arc::new(Shared { live, hooks, access, queries, scrapes, diagnoses, unread });
+    let shared = Arc::new(Shared {
+        live,
+        hooks,
+        access,
+        queries,
+        scrapes,
+        diagnoses,
+        unread,
+    });
     Router::new()
         .route("/metrics", get(scrape))
         .route("/api/v1/pa/{query}", get(pa).post(pa))
@@ -87,7 +95,9 @@ pub(super) fn is_local(host: &str) -> bool {
     host.parse::<Authority>().is_ok_and(|authority| {
         let host = authority.host().trim_matches(['[', ']']);
         host.eq_ignore_ascii_case("localhost")
-            || host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback())
+            || host
+                .parse::<IpAddr>()
+                .is_ok_and(|ip| ip.to_canonical().is_loopback())
     })
 }
 
@@ -96,7 +106,10 @@ impl Access {
         let offered = token::offered(headers);
         let holds = |token: &Token| offered.is_some_and(|offered| token.is(offered));
         let reads = matches!(*method, Method::GET | Method::HEAD);
-        match (holds(&self.full), self.read_only.as_ref().is_some_and(holds)) {
+        match (
+            holds(&self.full),
+            self.read_only.as_ref().is_some_and(holds),
+        ) {
             (true, _) => Ok(()),
             (_, true) if reads => Ok(()),
             (_, true) => Err(ApiError::new(
@@ -113,7 +126,11 @@ impl Access {
                 format!(
                     "{}; the agent logs its token's file at start: pass it with --token-file, $MADSWEEP_TOKEN or \
                      `Authorization: Bearer`",
-                    if offered.is_some() { "that is not this agent's token" } else { "this needs a token" }
+                    if offered.is_some() {
+                        "that is not this agent's token"
+                    } else {
+                        "this needs a token"
+                    }
                 ),
             )),
         }
@@ -127,7 +144,10 @@ async fn guard(
 ) -> Result<Response, ApiError> {
     shared.access.check(request.method(), request.headers())?;
     if !request.body().is_end_stream() {
-        return Err(ApiError::new("too_large", "a request has no body; put its parameters in the URL"));
+        return Err(ApiError::new(
+            "too_large",
+            "a request has no body; put its parameters in the URL",
+        ));
     }
     Ok(next.run(request).await)
 }
@@ -143,7 +163,11 @@ async fn scrape(State(shared): State<Arc<Shared>>) -> Result<Response, ApiError>
     let made = tokio::task::spawn_blocking(move || (metrics(), place).0).await;
     // Unlike a query, a scrape is never refused because of what others leave unread.
     let text = made.map_err(|error| ApiError::failed(format!("the scrape failed: {error}")))?;
-    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
+    Ok((
+        [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
+        text,
+    )
+        .into_response())
 }
 
 /// A request's parameters, and the form that its answer is to take.
@@ -163,7 +187,9 @@ impl Asked {
             Some("json") => false,
             Some("arrow") => true,
             Some(other) => {
-                return Err(invalid(format!("{other:?} is not a format of the API; use json or arrow")));
+                return Err(invalid(format!(
+                    "{other:?} is not a format of the API; use json or arrow"
+                )));
             }
         };
         Ok(Asked { parameters, arrow })
@@ -185,7 +211,9 @@ impl Asked {
             };
             Ok((body, note_headers(&batch)))
         };
-        shared.work(places, if arrow { ARROW_STREAM } else { JSON }, answer).await
+        shared
+            .work(places, if arrow { ARROW_STREAM } else { JSON }, answer)
+            .await
     }
 }
 
@@ -215,14 +243,22 @@ async fn pa(
 ) -> Result<Response, ApiError> {
     let name = query_name(&uri);
     if !Call::NAMES.contains(&name) {
-        return Err(ApiError::new("unknown_route", format!("the queries are {}", Call::NAMES.join(", "))));
+        return Err(ApiError::new(
+            "unknown_route",
+            format!("the queries are {}", Call::NAMES.join(", ")),
+        ));
     }
     let asked = Asked::of(&uri, &headers)?;
     let call = Call::parse(name, &asked.parameters)?;
     if call.changes_state() && method != Method::POST {
-        return Err(ApiError::new("wrong_method", format!("{name} changes the agent's state; use POST")));
+        return Err(ApiError::new(
+            "wrong_method",
+            format!("{name} changes the agent's state; use POST"),
+        ));
     }
-    asked.answer(&shared, &shared.queries, move |live| live.call(&call)).await
+    asked
+        .answer(&shared, &shared.queries, move |live| live.call(&call))
+        .await
 }
 
 async fn survey(
@@ -232,8 +268,14 @@ async fn survey(
 ) -> Result<Response, ApiError> {
     let asked = Asked::of(&uri, &headers)?;
     let survey = Survey::parse(query_name(&uri), &asked.parameters)?;
-    let places = if matches!(survey, Survey::Diagnose(..)) { &shared.diagnoses } else { &shared.queries };
-    asked.answer(&shared, places, move |live| span::answer(live, &survey)).await
+    let places = if matches!(survey, Survey::Diagnose(..)) {
+        &shared.diagnoses
+    } else {
+        &shared.queries
+    };
+    asked
+        .answer(&shared, places, move |live| span::answer(live, &survey))
+        .await
 }
 
 fn stream(batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
@@ -267,31 +309,43 @@ impl Shared {
         let made = tokio::task::spawn_blocking(move || (make(), place).0).await;
         let (bytes, headers) =
             made.map_err(|error| ApiError::failed(format!("the query failed: {error}")))??;
-        let share =
-            Arc::clone(&self.unread).try_acquire_many_owned((bytes.len() >> 20).min(UNREAD_MEBIBYTES) as u32);
+        let share = Arc::clone(&self.unread)
+            .try_acquire_many_owned((bytes.len() >> 20).min(UNREAD_MEBIBYTES) as u32);
         let share = share.map_err(|_| {
             ApiError::new(
                 "busy",
                 "other large answers are still being read; try again, or ask for less with limit",
             )
         })?;
-        Ok(([(CONTENT_TYPE, content_type)], headers, Bytes::from_owner(Unread { bytes, _share: share }))
+        Ok((
+            [(CONTENT_TYPE, content_type)],
+            headers,
+            Bytes::from_owner(Unread {
+                bytes,
+                _share: share,
+            }),
+        )
             .into_response())
     }
 }
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let status = StatusCode::from_u16(self.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let mut response =
-            (status, [(CONTENT_TYPE, JSON)], format!("{}\n", serde_json::json!(self))).into_response();
+        let status =
+            StatusCode::from_u16(self.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let mut response = (
+            status,
+            [(CONTENT_TYPE, JSON)],
+            format!("{}\n", serde_json::json!(self)),
+        )
+            .into_response();
         match status {
-            StatusCode::UNAUTHORIZED => {
-                response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
-            }
-            StatusCode::METHOD_NOT_ALLOWED => {
-                response.headers_mut().insert(ALLOW, HeaderValue::from_static("POST"))
-            }
+            StatusCode::UNAUTHORIZED => response
+                .headers_mut()
+                .insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
+            StatusCode::METHOD_NOT_ALLOWED => response
+                .headers_mut()
+                .insert(ALLOW, HeaderValue::from_static("POST")),
             _ => None,
         };
         response
@@ -307,21 +361,45 @@ mod tests {
     #[test]
     fn each_note_is_one_header_whatever_it_holds() {
         let rows = model::table::Table::new(&[()]).finish();
-        let headers = note_headers(&model::notes::add(rows, ["né\r\t5%".to_owned(), "two".to_owned()]));
-        assert_eq!(Vec::from_iter(headers.get_all(NOTE)), ["n%C3%A9%0D%095%25", "two"]);
+        let headers = note_headers(&model::notes::add(
+            rows,
+            ["né\r\t5%".to_owned(), "two".to_owned()],
+        ));
+        assert_eq!(
+            Vec::from_iter(headers.get_all(NOTE)),
+            ["n%C3%A9%0D%095%25", "two"]
+        );
     }
 
     #[test]
     fn beyond_loopback_even_a_read_needs_a_token() {
         let (full, read_only) = ("f".repeat(16), "r".repeat(16));
         let token = |text: &str| Token::parse(text, "it").unwrap();
-        let access = Access { full: token(&full), read_only: Some(token(&read_only)), loopback: false };
-        let status = |method: Method, offered: &str| {
-            let headers = [(HOST, "localhost".to_owned()), (AUTHORIZATION, format!("bearer {offered}"))];
-            let headers = headers.into_iter().map(|(name, value)| (name, value.parse().unwrap())).collect();
-            access.check(&method, &headers).map_or_else(|error| error.status(), |()| 200)
+        let access = Access {
+            full: token(&full),
+            read_only: Some(token(&read_only)),
+            loopback: false,
         };
-        assert_eq!(["", &read_only, &full].map(|offered| status(Method::GET, offered)), [401, 200, 200]);
-        assert_eq!(["", &read_only, &full].map(|offered| status(Method::POST, offered)), [401, 403, 200]);
+        let status = |method: Method, offered: &str| {
+            let headers = [
+                (HOST, "localhost".to_owned()),
+                (AUTHORIZATION, format!("bearer {offered}")),
+            ];
+            let headers = headers
+                .into_iter()
+                .map(|(name, value)| (name, value.parse().unwrap()))
+                .collect();
+            access
+                .check(&method, &headers)
+                .map_or_else(|error| error.status(), |()| 200)
+        };
+        assert_eq!(
+            ["", &read_only, &full].map(|offered| status(Method::GET, offered)),
+            [401, 200, 200]
+        );
+        assert_eq!(
+            ["", &read_only, &full].map(|offered| status(Method::POST, offered)),
+            [401, 403, 200]
+        );
     }
 }

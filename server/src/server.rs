@@ -62,15 +62,28 @@ impl Settings {
     }
 
     fn access(&self) -> Result<Access, ApiError> {
-        let path = self.token_file.clone().or_else(token::default_path).ok_or_else(|| {
-            ApiError::failed("there is no home directory for the API's token; name a file with --token-file")
-        })?;
+        let path = self
+            .token_file
+            .clone()
+            .or_else(token::default_path)
+            .ok_or_else(|| {
+                ApiError::failed(
+                    "there is no home directory for the API's token; name a file with --token-file",
+                )
+            })?;
         let loopback = self.listen.ip().to_canonical().is_loopback();
-        let read_path =
-            self.read_token_file.clone().or_else(|| (!loopback).then(|| path.with_file_name("read-token")));
-        let (full, read_only) =
-            (Token::provide(&path)?, read_path.as_deref().map(Token::provide).transpose()?);
-        if read_only.as_ref().is_some_and(|token| token.header() == full.header()) {
+        let read_path = self
+            .read_token_file
+            .clone()
+            .or_else(|| (!loopback).then(|| path.with_file_name("read-token")));
+        let (full, read_only) = (
+            Token::provide(&path)?,
+            read_path.as_deref().map(Token::provide).transpose()?,
+        );
+        if read_only
+            .as_ref()
+            .is_some_and(|token| token.header() == full.header())
+        {
             return Err(ApiError::failed(
                 "the read-only token is the same as the full one; give it a file of its own",
             ));
@@ -79,7 +92,11 @@ impl Settings {
         if let Some(path) = read_path {
             tracing::info!("the API's read-only token is in {}", path.display());
         }
-        Ok(Access { full, read_only, loopback })
+        Ok(Access {
+            full,
+            read_only,
+            loopback,
+        })
     }
 }
 
@@ -108,7 +125,11 @@ impl Server {
         let address = listener.local_addr().map_err(cannot)?;
         let access = settings.access()?;
         let shared = Arc::new(Shared {
-            tokens: [&access.full].into_iter().chain(&access.read_only).cloned().collect(),
+            tokens: [&access.full]
+                .into_iter()
+                .chain(&access.read_only)
+                .cloned()
+                .collect(),
             router: TowerToHyperService::new(routes::router(live, hooks, access)),
             connections: Mutex::new(Connections::new(settings.connections)),
         });
@@ -118,8 +139,14 @@ impl Server {
             _ = runtime.block_on(stopped);
             runtime.shutdown_timeout(Duration::from_secs(1));
         };
-        let thread = std::thread::Builder::new().name("api".to_owned()).spawn(serve).map_err(cannot)?;
-        Ok(Server { address, running: Some((stop, thread)) })
+        let thread = std::thread::Builder::new()
+            .name("api".to_owned())
+            .spawn(serve)
+            .map_err(cannot)?;
+        Ok(Server {
+            address,
+            running: Some((stop, thread)),
+        })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -137,7 +164,11 @@ impl Drop for Server {
 }
 
 fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()?
+    } else {
+        TcpSocket::new_v6()?
+    };
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
@@ -162,7 +193,9 @@ async fn accept(listener: TcpListener, shared: Arc<Shared>, settings: Settings) 
     // The two pools cannot take all of these, so only clients with a token can make others wait.
     let places = Arc::new(Semaphore::new(4 * settings.connections));
     for id in 0.. {
-        let Ok(place) = Arc::clone(&places).acquire_owned().await else { return };
+        let Ok(place) = Arc::clone(&places).acquire_owned().await else {
+            return;
+        };
         let (stream, peer) = match listener.accept().await {
             Ok(accepted) => accepted,
             Err(error) => {
@@ -182,7 +215,12 @@ async fn accept(listener: TcpListener, shared: Arc<Shared>, settings: Settings) 
             lock(&theirs.connections).closed(id);
             drop(place);
         });
-        lock(&shared.connections).opened(id, peer.ip(), CloseOnDrop(task.abort_handle()), Instant::now());
+        lock(&shared.connections).opened(
+            id,
+            peer.ip(),
+            CloseOnDrop(task.abort_handle()),
+            Instant::now(),
+        );
         // Requests that have arrived are read before more connections are let in.
         tokio::task::yield_now().await;
     }
@@ -212,14 +250,22 @@ async fn answer(
     shared: Arc<Shared>,
 ) -> Result<Response<Body>, axum::Error> {
     let offered = token::offered(request.headers());
-    let has_token = offered.is_some_and(|offered| shared.tokens.iter().any(|token| token.is(offered)));
+    let has_token =
+        offered.is_some_and(|offered| shared.tokens.iter().any(|token| token.is(offered)));
     lock(&shared.connections).requested(id, has_token, Instant::now());
-    let response = shared.router.call(request).await.unwrap_or_else(|never: Infallible| match never {});
+    let response = shared
+        .router
+        .call(request)
+        .await
+        .unwrap_or_else(|never: Infallible| match never {});
     let (head, body) = response.into_parts();
     // Every answer is in memory already, so this copies nothing.
     let bytes = axum::body::to_bytes(body, usize::MAX).await?;
     lock(&shared.connections).answered(id, bytes.len());
-    Ok(Response::from_parts(head, Bytes::from_owner(Unsent { bytes, id, shared }).into()))
+    Ok(Response::from_parts(
+        head,
+        Bytes::from_owner(Unsent { bytes, id, shared }).into(),
+    ))
 }
 
 /// An answer's body, which is dropped when its last byte has gone to the kernel.

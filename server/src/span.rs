@@ -121,10 +121,9 @@ fn read<A: Archive>(
 impl Past<'_> {
     fn diagnose(mut self, hosts: Option<HostList>) -> Result<RecordBatch, ApiError> {
         let (mut diagnosis, mut told_at) = (Diagnosis::new(hosts), Instant::now());
-        let stored = self
-            .store
-            .into_iter()
-            .flat_map(|(reader, since, until)| reader.span(since, until).only(Diagnosis::counters()));
+        let stored = self.store.into_iter().flat_map(|(reader, since, until)| {
+            reader.span(since, until).only(Diagnosis::counters())
+        });
         let (mut read, mut failures) = (self.in_memory.len(), Vec::new());
         for (done, image) in stored.enumerate() {
             match image {
@@ -149,11 +148,15 @@ impl Past<'_> {
         self.in_memory.iter().for_each(|image| diagnosis.add(image));
         match failures.first() {
             Some(error) if read == 0 => return Err(ApiError::failed(error.to_string())),
-            Some(error) => self.notes.push(format!("{} file(s) were passed over: {error}", failures.len())),
+            Some(error) => self.notes.push(format!(
+                "{} file(s) were passed over: {error}",
+                failures.len()
+            )),
             None => {}
         }
         if diagnosis.missed_the_hosts() {
-            let message = "no adapter's name begins with one of those hosts; `pa nodes` lists the names";
+            let message =
+                "no adapter's name begins with one of those hosts; `pa nodes` lists the names";
             return Err(ApiError::new("unknown_port", message));
         }
         Ok(diagnosis.table(self.notes))
@@ -164,15 +167,23 @@ impl Past<'_> {
         let whole = match self.store {
             Some((reader, since, until)) => {
                 let (stored, schema) = (reader.port_history(port, since, until)?, recent.schema());
-                let columns = schema.fields().iter().map(|field| stored.schema_ref().index_of(field.name()));
+                let columns = schema
+                    .fields()
+                    .iter()
+                    .map(|field| stored.schema_ref().index_of(field.name()));
                 (columns.collect::<Result<Vec<_>, _>>())
-                    .and_then(|columns| concat_batches(&schema, [&stored.project(&columns)?, &recent]))
+                    .and_then(|columns| {
+                        concat_batches(&schema, [&stored.project(&columns)?, &recent])
+                    })
                     .map_err(|error| ApiError::failed(error.to_string()))?
             }
             None => recent,
         };
         match whole.num_rows() {
-            0 => Err(ApiError::new("unknown_port", format!("no sweep of the span has the port {port}"))),
+            0 => Err(ApiError::new(
+                "unknown_port",
+                format!("no sweep of the span has the port {port}"),
+            )),
             _ => Ok(notes::add(whole, self.notes)),
         }
     }

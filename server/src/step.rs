@@ -17,7 +17,11 @@ pub(super) struct Landing {
 }
 
 /// `step` is not 0. It counts the images that are kept, so it crosses a restart, and a rollup is one step.
-pub(super) fn step(archive: &impl Archive, from: &SweepInfo, step: i64) -> Result<Landing, ApiError> {
+pub(super) fn step(
+    archive: &impl Archive,
+    from: &SweepInfo,
+    step: i64,
+) -> Result<Landing, ApiError> {
     let count = usize::try_from(step.unsigned_abs()).unwrap_or(usize::MAX);
     // Listing all of a large store is slow, so the search starts with the span that most likely has it.
     let mut reach = SignedDuration::from_micros(from.period_us.max(1000).saturating_mul(step)) * 2;
@@ -39,7 +43,10 @@ pub(super) fn step(archive: &impl Archive, from: &SweepInfo, step: i64) -> Resul
                     from.id
                 )
             });
-            return Ok(Landing { at: At::Sweep(id), note });
+            return Ok(Landing {
+                at: At::Sweep(id),
+                note,
+            });
         }
         if edge.is_none() {
             let side = if step > 0 { "after" } else { "before" };
@@ -55,10 +62,21 @@ pub(super) fn step(archive: &impl Archive, from: &SweepInfo, step: i64) -> Resul
 }
 
 /// In no order, and some of them twice.
-fn ids_between(archive: &impl Archive, since: Timestamp, until: Timestamp) -> Result<Vec<u64>, ApiError> {
+fn ids_between(
+    archive: &impl Archive,
+    since: Timestamp,
+    until: Timestamp,
+) -> Result<Vec<u64>, ApiError> {
     archive.span(since, until, |reader, in_memory| {
-        let mut index = reader.map(|reader| reader.index(since, until)).transpose()?.unwrap_or_default();
-        index.extend(in_memory.iter().map(|image| (image.info.id, image.info.started)));
+        let mut index = reader
+            .map(|reader| reader.index(since, until))
+            .transpose()?
+            .unwrap_or_default();
+        index.extend(
+            in_memory
+                .iter()
+                .map(|image| (image.info.id, image.info.started)),
+        );
         index.retain(|(_, started)| (since..=until).contains(started));
         Ok(index.into_iter().map(|(id, _)| id).collect())
     })

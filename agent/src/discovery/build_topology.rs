@@ -41,11 +41,18 @@ struct Tables<'a> {
 
 impl PortTables for Tables<'_> {
     fn pkeys(&self, key: PortKey) -> Option<&[u16]> {
-        self.map[*self.ends.get(&key)?].own.as_ref()?.pkeys.as_deref()
+        self.map[*self.ends.get(&key)?]
+            .own
+            .as_ref()?
+            .pkeys
+            .as_deref()
     }
 
     fn vl_mask(&self, key: PortKey, sls: &[u8]) -> Option<u32> {
-        let end = self.ends.get(&key).filter(|&&end| self.map[end].tables.is_some())?;
+        let end = self
+            .ends
+            .get(&key)
+            .filter(|&&end| self.map[end].tables.is_some())?;
         let mut masks = self.masks.borrow_mut();
         if masks.0 != sls {
             *masks = (sls.to_vec(), self.map.vl_masks(sls));
@@ -66,11 +73,16 @@ impl Discovery {
         self.log_links_too_far_away();
         let map = &self.map;
         let ends: Vec<End> = map.ends().filter(|&end| map.has_row(end, now)).collect();
-        let position =
-            |end: End| ends.binary_search_by_key(&(end.node, end.port), |each| (each.node, each.port)).ok();
+        let position = |end: End| {
+            ends.binary_search_by_key(&(end.node, end.port), |each| (each.node, each.port))
+                .ok()
+        };
         // A table that was asked for in vain is empty.
-        let has_pkeys =
-            |end: End| map.own(end).and_then(|own| own.pkeys.as_ref()).is_some_and(|table| !table.is_empty());
+        let has_pkeys = |end: End| {
+            map.own(end)
+                .and_then(|own| own.pkeys.as_ref())
+                .is_some_and(|table| !table.is_empty())
+        };
         let (mut nodes, mut ports) = (Vec::new(), Vec::with_capacity(ends.len()));
         for of_node in ends.chunk_by(|a, b| a.node == b.node) {
             let node = map.node(of_node[0]);
@@ -85,7 +97,11 @@ impl Discovery {
                     port_guid: map.own(end).map(|own| own.guid).unwrap_or_default(),
                     lid: address.and_then(|address| address.lid),
                     lmc: address.map_or(0, |address| address.lmc),
-                    state: if end.port == 0 { PortState::Active } else { map[end].state() },
+                    state: if end.port == 0 {
+                        PortState::Active
+                    } else {
+                        map[end].state()
+                    },
                     rate,
                     best_rate: map.best_rate(end),
                     best_rate_seen: false,
@@ -115,9 +131,18 @@ impl Discovery {
             });
         }
         let has_table = |&&end: &&End| {
-            map[end].tables.is_some() || map[end].own.as_ref().is_some_and(|own| own.pkeys.is_some())
+            map[end].tables.is_some()
+                || map[end].own.as_ref().is_some_and(|own| own.pkeys.is_some())
         };
-        let keyed = |&end: &End| (PortKey { guid: map.node(end).info.guid, port: end.port }, end);
+        let keyed = |&end: &End| {
+            (
+                PortKey {
+                    guid: map.node(end).info.guid,
+                    port: end.port,
+                },
+                end,
+            )
+        };
         let tables = Tables {
             map,
             ends: ends.iter().filter(has_table).map(keyed).collect(),
@@ -126,23 +151,38 @@ impl Discovery {
         self.fastest_rates.apply(&nodes, &mut ports);
         let (topology, order) = Topology::new(nodes, ports);
         let topology = labels.definitions.apply(topology, &tables);
-        BuiltTopology { topology, ends: order.into_iter().map(|at| ends[at as usize]).collect() }
+        BuiltTopology {
+            topology,
+            ends: order.into_iter().map(|at| ends[at as usize]).collect(),
+        }
     }
 
     /// The port that stands for `end`'s device, and what its node says of itself.
     pub fn device(&self, end: End) -> (End, &NodeInfo) {
-        (self.map.planes(end).next().unwrap_or(end), &self.map.node(end).info)
+        (
+            self.map.planes(end).next().unwrap_or(end),
+            &self.map.node(end).info,
+        )
     }
 
     /// The port that we send from.
     pub fn local_port(&self) -> Option<PortKey> {
-        self.map.local.map(|end| PortKey { guid: self.map.node(end).info.guid, port: end.port })
+        self.map.local.map(|end| PortKey {
+            guid: self.map.node(end).info.guid,
+            port: end.port,
+        })
     }
 
     /// Those of every port that was read, with or without a link.
     pub fn port_codes(&self) -> HashMap<PortKey, super::PortCodes> {
-        let key = |end: End| PortKey { guid: self.map.node(end).info.guid, port: end.port };
-        self.map.ends().filter_map(|end| Some((key(end), self.map[end].codes?))).collect()
+        let key = |end: End| PortKey {
+            guid: self.map.node(end).info.guid,
+            port: end.port,
+        };
+        self.map
+            .ends()
+            .filter_map(|end| Some((key(end), self.map[end].codes?)))
+            .collect()
     }
 
     pub fn hosts_manager(&self, end: End) -> bool {
@@ -151,8 +191,13 @@ impl Discovery {
 
     /// The ports that say that they are subnet managers. This changes only with the version.
     pub fn manager_ports(&self) -> Vec<End> {
-        let owners = self.map.ends().filter(|&end| self.map[end].own.is_some() && self.hosts_manager(end));
-        owners.filter(|&end| !self.map.is_mute(end) && self.map.is_reachable(end)).collect()
+        let owners = self
+            .map
+            .ends()
+            .filter(|&end| self.map[end].own.is_some() && self.hosts_manager(end));
+        owners
+            .filter(|&end| !self.map.is_mute(end) && self.map.is_reachable(end))
+            .collect()
     }
 
     /// The master first, then the others by priority.
@@ -168,10 +213,15 @@ impl Discovery {
                 state: own.manager.map(|info| info.state),
             })
         };
-        let ours = self.map.local.and_then(|local| self.map.address(local)?.sm_lid);
+        let ours = self
+            .map
+            .local
+            .and_then(|local| self.map.address(local)?.sm_lid);
         let mut managers: Vec<SubnetManager> = ports.iter().filter_map(describe).collect();
         managers.sort_by_key(|sm| {
-            let is_master = sm.state.map_or(sm.lid == ours, |state| state == SmState::Master);
+            let is_master = sm
+                .state
+                .map_or(sm.lid == ours, |state| state == SmState::Master);
             (!is_master, std::cmp::Reverse(sm.priority), sm.guid)
         });
         managers
@@ -179,7 +229,10 @@ impl Discovery {
 
     /// Words for the log on the links behind which nobody has ever answered, if there are any.
     pub fn strangers(&self) -> Option<String> {
-        let mut ends = self.map.ends().filter(|&end| self.map[end].blocked && self.map[end].peer.is_none());
+        let mut ends = self
+            .map
+            .ends()
+            .filter(|&end| self.map[end].blocked && self.map[end].peer.is_none());
         let first = ends.next()?;
         Some(format!(
             "{} link(s) lead to nodes that do not answer SMPs, the first from {}/{}; {}",
@@ -194,7 +247,10 @@ impl Discovery {
     pub fn failure(&self) -> String {
         match &self.sa_discovery {
             Some(sa_discovery) => {
-                let reason = sa_discovery.failure.as_deref().unwrap_or("its records lack the local port");
+                let reason = sa_discovery
+                    .failure
+                    .as_deref()
+                    .unwrap_or("its records lack the local port");
                 format!("cannot get the topology from the SA: {reason}")
             }
             None => format!(
@@ -208,7 +264,12 @@ impl Discovery {
 impl Map {
     fn name(&self, end: End, labels: &Labels) -> String {
         let node = self.node(end);
-        labels.names.get(&node.info.guid).or(node.description.as_ref()).cloned().unwrap_or_default()
+        labels
+            .names
+            .get(&node.info.guid)
+            .or(node.description.as_ref())
+            .cloned()
+            .unwrap_or_default()
     }
 
     pub(super) fn has_row(&self, end: End, now: Nanos) -> bool {
@@ -227,24 +288,45 @@ impl Map {
     fn rate(&self, end: End) -> Option<Rate> {
         let rate = self[end].link?.rate?;
         let fdr10 = self[end].fdr10.1 || self[end].peer.is_some_and(|peer| self[peer].fdr10.1);
-        Some(if fdr10 && rate.speed == Speed::Qdr { Rate { speed: Speed::Fdr10, ..rate } } else { rate })
+        Some(if fdr10 && rate.speed == Speed::Qdr {
+            Rate {
+                speed: Speed::Fdr10,
+                ..rate
+            }
+        } else {
+            rate
+        })
     }
 
     fn best_rate(&self, end: End) -> Option<Rate> {
         let enabled = |end: End| {
             let link = self[end].link?;
-            Some((link.widths, link.speeds | u16::from(self[end].fdr10.0) << Speed::Fdr10 as u16))
+            Some((
+                link.widths,
+                link.speeds | u16::from(self[end].fdr10.0) << Speed::Fdr10 as u16,
+            ))
         };
         let (rate, near, far) = (self.rate(end)?, enabled(end)?, enabled(self[end].peer?)?);
         let lanes = (near.0 & far.0).checked_ilog2()? as u8;
-        let speed = Speed::ALL.into_iter().rfind(|&speed| (near.1 & far.1) >> speed as u16 & 1 == 1)?;
-        Some(Rate { lanes: lanes.max(rate.lanes), speed: speed.max(rate.speed) })
+        let speed = Speed::ALL
+            .into_iter()
+            .rfind(|&speed| (near.1 & far.1) >> speed as u16 & 1 == 1)?;
+        Some(Rate {
+            lanes: lanes.max(rate.lanes),
+            speed: speed.max(rate.speed),
+        })
     }
 
     /// What is worth a look in each period, as it is likely to change.
-    pub(super) fn amiss(&self, now: Nanos, wants_pkeys: bool, wants_lane_maps: bool) -> Vec<(Job, End)> {
-        let unmapped =
-            |port: &super::map::Port| wants_lane_maps && port.state().is_linked() && port.tables.is_none();
+    pub(super) fn amiss(
+        &self,
+        now: Nanos,
+        wants_pkeys: bool,
+        wants_lane_maps: bool,
+    ) -> Vec<(Job, End)> {
+        let unmapped = |port: &super::map::Port| {
+            wants_lane_maps && port.state().is_linked() && port.tables.is_none()
+        };
         let job = |end: End| {
             let (node, port) = (self.node(end), &self[end]);
             if let Some(own) = &port.own {
@@ -256,10 +338,17 @@ impl Map {
                 let sketchy = node.description.is_none()
                     || node.is_switch() && (node.enhanced_port0.is_none() || unread(&node.ports));
                 let unsettled = own.address.is_none_or(|address| {
-                    address.is_sm() || address.lid.is_none_or(|lid| self.rivals(end, lid).next().is_some())
+                    address.is_sm()
+                        || address
+                            .lid
+                            .is_none_or(|lid| self.rivals(end, lid).next().is_some())
                 });
                 if sketchy && !own.mute {
-                    return Some(if self.forwards(end) { Job::Survey } else { Job::Link });
+                    return Some(if self.forwards(end) {
+                        Job::Survey
+                    } else {
+                        Job::Link
+                    });
                 } else if own.mute && end.port != 0 {
                     return Some(Job::Link);
                 } else if own.mute
@@ -271,8 +360,11 @@ impl Map {
                 }
             }
             let settled = port.state() == PortState::Active && port.peer.is_some();
-            (!settled && end.port != 0 && self.forwards(end) && self.has_row(end, now)).then_some(Job::Link)
+            (!settled && end.port != 0 && self.forwards(end) && self.has_row(end, now))
+                .then_some(Job::Link)
         };
-        self.ends().filter_map(|end| Some((job(end)?, end))).collect()
+        self.ends()
+            .filter_map(|end| Some((job(end)?, end)))
+            .collect()
     }
 }

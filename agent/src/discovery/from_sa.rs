@@ -70,9 +70,10 @@ impl SaDiscovery {
             })
         };
         std::thread::spawn(move || {
-            asked
-                .iter()
-                .try_for_each(|request| done.send(take(request).map_err(|error| error.to_string())).ok())
+            asked.iter().try_for_each(|request| {
+                done.send(take(request).map_err(|error| error.to_string()))
+                    .ok()
+            })
         });
         SaDiscovery {
             endpoint,
@@ -91,12 +92,17 @@ impl SaDiscovery {
     /// Keeps to the port that is swept, since the host's others may be on other subnets.
     pub fn attach(&mut self, port: &LocalPort) {
         if let Some((device, number)) = &port.device {
-            self.endpoint = Endpoint::Umad { device: Some(device.clone()), port: Some(*number) };
+            self.endpoint = Endpoint::Umad {
+                device: Some(device.clone()),
+                port: Some(*number),
+            };
         }
     }
 
     pub fn has_done(&self, urgency: Urgency) -> bool {
-        self.asked_at.is_none() && self.to_confirm.is_empty() && self.wanted > urgency.min(Urgency::Trouble)
+        self.asked_at.is_none()
+            && self.to_confirm.is_empty()
+            && self.wanted > urgency.min(Urgency::Trouble)
     }
 
     /// Asks the SA whether the device at `end` still has its LID.
@@ -136,11 +142,20 @@ impl SaDiscovery {
             Request::Everything
         } else if !self.to_confirm.is_empty() {
             self.confirming = std::mem::take(&mut self.to_confirm);
-            Request::NodesAt(self.confirming.iter().filter_map(|&end| map.address(end)?.lid).collect())
+            Request::NodesAt(
+                self.confirming
+                    .iter()
+                    .filter_map(|&end| map.address(end)?.lid)
+                    .collect(),
+            )
         } else {
             return;
         };
-        if self.requests.try_send((self.endpoint.clone(), request)).is_ok() {
+        if self
+            .requests
+            .try_send((self.endpoint.clone(), request))
+            .is_ok()
+        {
             self.asked_at = Some(now);
         }
     }
@@ -169,7 +184,10 @@ impl SaDiscovery {
         for end in std::mem::take(&mut self.confirming) {
             let lid = map.address(end).and_then(|address| address.lid);
             let own = map.own_mut(end);
-            if records.iter().any(|record| Some(record.lid) == lid && record.info.port_guid == own.guid) {
+            if records
+                .iter()
+                .any(|record| Some(record.lid) == lid && record.info.port_guid == own.guid)
+            {
                 own.confirmed_at = since;
             } else {
                 self.wanted = Urgency::Held;
@@ -190,11 +208,14 @@ impl Map {
         let port = |map: &Map, lid: Lid, number: u8| {
             let owner = *owners.get(&lid)?;
             let end = owner.at(number);
-            (map.owner(end) == owner && usize::from(number) < map.node(end).ports.len()).then_some(end)
+            (map.owner(end) == owner && usize::from(number) < map.node(end).ports.len())
+                .then_some(end)
         };
         // A switch's port 0 sorts before its other ports, which need its capabilities.
         for record in &survey.ports {
-            let Some(end) = port(self, record.lid, record.port) else { continue };
+            let Some(end) = port(self, record.lid, record.port) else {
+                continue;
+            };
             if self.owner(end) == end {
                 self.set_address(end, Address::of(&record.info), now);
                 self.own_mut(end).confirmed_at = since;
@@ -205,7 +226,11 @@ impl Map {
             }
         }
         for link in &survey.links {
-            let ends = port(self, link.from_lid, link.from_port).zip(port(self, link.to_lid, link.to_port));
+            let ends = port(self, link.from_lid, link.from_port).zip(port(
+                self,
+                link.to_lid,
+                link.to_port,
+            ));
             if let Some((near, far)) =
                 ends.filter(|(near, far)| near.port != 0 && far.port != 0 && near != far)
             {
@@ -214,15 +239,23 @@ impl Map {
         }
         let known: Vec<End> = self.ends().filter(|&end| self[end].own.is_some()).collect();
         for end in known {
-            self.set_mute(end, self.own(end).is_some_and(|own| own.confirmed_at != since));
+            self.set_mute(
+                end,
+                self.own(end).is_some_and(|own| own.confirmed_at != since),
+            );
             self.own_mut(end).manager = None;
         }
-        for (record, &end) in
-            survey.switches.iter().filter_map(|record| Some((record, owners.get(&record.lid)?)))
+        for (record, &end) in survey
+            .switches
+            .iter()
+            .filter_map(|record| Some((record, owners.get(&record.lid)?)))
         {
             self.node_mut(end).enhanced_port0 = Some(record.info.enhanced_port0);
         }
-        for (record, &end) in survey.sms.iter().filter_map(|record| Some((record, owners.get(&record.lid)?)))
+        for (record, &end) in survey
+            .sms
+            .iter()
+            .filter_map(|record| Some((record, owners.get(&record.lid)?)))
         {
             self.own_mut(end).manager = Some(record.info);
         }

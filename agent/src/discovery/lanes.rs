@@ -28,7 +28,9 @@ impl Table {
         match self {
             Table::ScToVl => (attribute::SC_TO_VL_TRANSMIT, modifier::port(port)),
             Table::SlToSc => (attribute::SL_TO_SC, 0),
-            Table::ScToSc { first, count } => (attribute::SC_TO_SC, modifier::sc_to_sc(port, first, count)),
+            Table::ScToSc { first, count } => {
+                (attribute::SC_TO_SC, modifier::sc_to_sc(port, first, count))
+            }
         }
     }
 }
@@ -45,7 +47,11 @@ pub(super) struct Tables {
 impl Map {
     /// Takes the answer about `table`; `None` if it is cut short.
     pub fn set_table(&mut self, end: End, table: Table, data: &[u8]) -> Option<()> {
-        let count = if let Table::ScToSc { count, .. } = table { count.into() } else { 1 };
+        let count = if let Table::ScToSc { count, .. } = table {
+            count.into()
+        } else {
+            1
+        };
         let mut share =
             |map: smp::Map| Arc::clone(self.lane_maps.entry(map).or_insert_with(|| Arc::new(map)));
         let maps = smp::Map::decode_all(data.get(..count * smp::Map::BYTES)?);
@@ -56,7 +62,9 @@ impl Map {
             Table::SlToSc => std::slice::from_mut(&mut tables.sl_to_sc),
             Table::ScToSc { first, .. } => {
                 let egress = usize::from(first)..usize::from(first) + count;
-                tables.sc_to_sc.resize(tables.sc_to_sc.len().max(egress.end), None);
+                tables
+                    .sc_to_sc
+                    .resize(tables.sc_to_sc.len().max(egress.end), None);
                 &mut tables.sc_to_sc[egress]
             }
         };
@@ -77,7 +85,10 @@ impl Map {
             Table::ScToSc { first, count } => first + (count - 1),
         };
         let count = node.info.ports.saturating_sub(done).min(smp::Map::PER_SMP);
-        (count > 0).then(|| Table::ScToSc { first: done + 1, count })
+        (count > 0).then(|| Table::ScToSc {
+            first: done + 1,
+            count,
+        })
     }
 
     /// A bit for each lane that carries any of `sls`, for each port whose map to lanes is known.
@@ -85,7 +96,11 @@ impl Map {
         let sls = sls.iter().fold(0, |mask, sl| mask | 1 << (sl % 32));
         let tables = |end: End| self[end].tables.as_deref();
         // The SCs that leave each port, by node and number.
-        let mut sent: Vec<Vec<u32>> = self.nodes.iter().map(|node| vec![0; node.ports.len()]).collect();
+        let mut sent: Vec<Vec<u32>> = self
+            .nodes
+            .iter()
+            .map(|node| vec![0; node.ports.len()])
+            .collect();
         let mut grown = VecDeque::new();
         for end in self.ends() {
             if let Some(map) = tables(end).and_then(|tables| tables.sl_to_sc.as_ref()) {
@@ -95,12 +110,21 @@ impl Map {
         }
         // A port's set only grows, so it is queued at most 32 times.
         while let Some(sender) = grown.pop_front() {
-            let Some(ingress) = self[sender].peer else { continue };
+            let Some(ingress) = self[sender].peer else {
+                continue;
+            };
             let channels = sent[sender.node as usize][usize::from(sender.port)];
-            let maps = tables(ingress).into_iter().flat_map(|tables| &tables.sc_to_sc);
-            for ((egress, map), leaving) in (0..=u8::MAX).zip(maps).zip(&mut sent[ingress.node as usize]) {
-                let onward =
-                    map.as_ref().filter(|_| egress != ingress.port).map_or(0, |map| map.image(channels));
+            let maps = tables(ingress)
+                .into_iter()
+                .flat_map(|tables| &tables.sc_to_sc);
+            for ((egress, map), leaving) in (0..=u8::MAX)
+                .zip(maps)
+                .zip(&mut sent[ingress.node as usize])
+            {
+                let onward = map
+                    .as_ref()
+                    .filter(|_| egress != ingress.port)
+                    .map_or(0, |map| map.image(channels));
                 if onward & !*leaving != 0 {
                     *leaving |= onward;
                     grown.push_back(ingress.at(egress));

@@ -154,14 +154,21 @@ impl Map {
     }
 
     pub fn ends(&self) -> impl Iterator<Item = End> {
-        (0..)
-            .zip(&self.nodes)
-            .flat_map(|(node, of)| (0..of.ports.len()).map(move |port| End { node, port: port as u8 }))
+        (0..).zip(&self.nodes).flat_map(|(node, of)| {
+            (0..of.ports.len()).map(move |port| End {
+                node,
+                port: port as u8,
+            })
+        })
     }
 
     /// The port whose LID `end` goes by.
     pub fn owner(&self, end: End) -> End {
-        if self.node(end).is_switch() { end.at(0) } else { end }
+        if self.node(end).is_switch() {
+            end.at(0)
+        } else {
+            end
+        }
     }
 
     pub fn own(&self, end: End) -> Option<&Own> {
@@ -200,8 +207,17 @@ impl Map {
     pub fn planes(&self, end: End) -> impl Iterator<Item = End> + use<'_> {
         let owner = self.owner(end);
         let node = self.node(end);
-        let identity = |end: End| self[end].own.as_ref().map(|own| (own.guid, own.address.map(|at| at.lid)));
-        let last_port = if node.is_switch() { 0 } else { node.ports.len() - 1 };
+        let identity = |end: End| {
+            self[end]
+                .own
+                .as_ref()
+                .map(|own| (own.guid, own.address.map(|at| at.lid)))
+        };
+        let last_port = if node.is_switch() {
+            0
+        } else {
+            node.ports.len() - 1
+        };
         let ports = (0..=last_port).map(move |port| end.at(port as u8));
         ports.filter(move |&port| {
             port == owner || identity(port).is_some() && identity(port) == identity(owner)
@@ -209,13 +225,19 @@ impl Map {
     }
 
     pub fn end_of(&self, key: PortKey) -> Option<End> {
-        let end = End { node: *self.by_guid.get(&key.guid)?, port: key.port };
+        let end = End {
+            node: *self.by_guid.get(&key.guid)?,
+            port: key.port,
+        };
         (usize::from(end.port) < self.node(end).ports.len()).then_some(end)
     }
 
     /// The port that a NodeInfo came from, if it is known already.
     pub fn find(&self, info: &NodeInfo) -> Option<End> {
-        self.end_of(PortKey { guid: info.guid, port: info.local_port })
+        self.end_of(PortKey {
+            guid: info.guid,
+            port: info.local_port,
+        })
     }
 
     /// The port that a NodeInfo came from, added if it is new. `None` for one that cannot be true.
@@ -242,7 +264,10 @@ impl Map {
                 ports: Vec::new(),
             });
         }
-        let end = End { node: *self.by_guid.get(&info.guid)?, port: info.local_port };
+        let end = End {
+            node: *self.by_guid.get(&info.guid)?,
+            port: info.local_port,
+        };
         let node = self.node_mut(end);
         if node.info.node_type != info.node_type {
             return None;
@@ -283,7 +308,11 @@ impl Map {
 
     /// Takes what a port says of its link, and says whether that is news.
     pub fn set_link(&mut self, end: End, link: Link, now: Nanos) -> bool {
-        let link = if link.state.is_linked() { link } else { Link::DOWN };
+        let link = if link.state.is_linked() {
+            link
+        } else {
+            Link::DOWN
+        };
         if let Some(peer) = self[end].peer {
             self[peer].may_be_down = false;
         }
@@ -328,7 +357,10 @@ impl Map {
         let planes: Vec<End> = self.planes(end).collect();
         for &plane in &planes {
             for lid in self.address(plane).into_iter().flat_map(Address::lids) {
-                self.claims.entry(lid).or_default().retain(|&claimant| claimant != plane);
+                self.claims
+                    .entry(lid)
+                    .or_default()
+                    .retain(|&claimant| claimant != plane);
             }
             for lid in address.lids() {
                 self.claims.entry(lid).or_default().push(plane);
@@ -341,7 +373,10 @@ impl Map {
             }
         }
 
-        let rivals: Vec<End> = address.lids().flat_map(|lid| self.rivals(end, lid).take(4)).collect();
+        let rivals: Vec<End> = address
+            .lids()
+            .flat_map(|lid| self.rivals(end, lid).take(4))
+            .collect();
         for &rival in &rivals {
             self.own_mut(rival).lid_changed_at = Some(now);
         }
@@ -350,9 +385,13 @@ impl Map {
 
     /// The ports of other devices than `end`'s that are thought to have `lid`.
     pub fn rivals(&self, end: End, lid: Lid) -> impl Iterator<Item = End> + use<'_> {
-        let is_ours =
-            move |claimant: End| claimant.node == end.node && self.planes(end).any(|it| it == claimant);
-        self.claimants(lid).iter().copied().filter(move |&claimant| !is_ours(claimant))
+        let is_ours = move |claimant: End| {
+            claimant.node == end.node && self.planes(end).any(|it| it == claimant)
+        };
+        self.claimants(lid)
+            .iter()
+            .copied()
+            .filter(move |&claimant| !is_ours(claimant))
     }
 
     pub fn claimants(&self, lid: Lid) -> &[End] {
@@ -363,7 +402,12 @@ impl Map {
     /// that can: the subnet manager has given it away.
     pub fn sole_lid(&self, end: End) -> Option<Lid> {
         let lid = self.address(end)?.lid?;
-        let alive = |end: End| self.planes(end).any(|plane| !self.is_mute(plane) && self.is_reachable(plane));
-        self.rivals(end, lid).all(|rival| alive(end) && !alive(rival)).then_some(lid)
+        let alive = |end: End| {
+            self.planes(end)
+                .any(|plane| !self.is_mute(plane) && self.is_reachable(plane))
+        };
+        self.rivals(end, lid)
+            .all(|rival| alive(end) && !alive(rival))
+            .then_some(lid)
     }
 }

@@ -170,7 +170,11 @@ impl Discovery {
     pub fn discover(&mut self) {
         self.discovering = true;
         self.start_pass();
-        self.cursor = if self.map.local.is_some() { 0 } else { usize::MAX };
+        self.cursor = if self.map.local.is_some() {
+            0
+        } else {
+            usize::MAX
+        };
         self.greet();
     }
 
@@ -218,7 +222,9 @@ impl Discovery {
     }
 
     pub fn is_reachable(&self, end: End) -> bool {
-        self.map.planes(end).any(|plane| self.map.is_reachable(plane))
+        self.map
+            .planes(end)
+            .any(|plane| self.map.is_reachable(plane))
     }
 
     /// Whether the device did not answer when last asked who it is.
@@ -228,7 +234,10 @@ impl Discovery {
 
     /// Whether the device has given its GUID and its LID since `time`.
     pub fn confirmed_since(&self, end: End, time: Nanos) -> bool {
-        self.map.planes(end).filter_map(|plane| self.map.own(plane)).any(|own| own.confirmed_at >= time)
+        self.map
+            .planes(end)
+            .filter_map(|plane| self.map.own(plane))
+            .any(|own| own.confirmed_at >= time)
     }
 
     /// When the device's LID was last found to have changed, or to have been given to another port too.
@@ -248,7 +257,11 @@ impl Discovery {
     /// Asks a device for its GUID and LID.
     pub fn confirm(&mut self, end: End, urgency: Urgency) {
         let answers = |&plane: &End| self.map.is_reachable(plane) && !self.map.is_mute(plane);
-        let plane = self.map.planes(end).find(answers).unwrap_or(self.map.owner(end));
+        let plane = self
+            .map
+            .planes(end)
+            .find(answers)
+            .unwrap_or(self.map.owner(end));
         self.queue(Job::Confirm, plane, urgency);
     }
 
@@ -266,7 +279,11 @@ impl Discovery {
 
     /// A port has counted LinkDowned. SMPs go around its link until that has been looked at.
     pub fn link_went_down(&mut self, end: End) {
-        if self.map.forwards(end) && self.map[end].peer.is_some_and(|peer| self.map.forwards(peer)) {
+        if self.map.forwards(end)
+            && self.map[end]
+                .peer
+                .is_some_and(|peer| self.map.forwards(peer))
+        {
             self.map[end].may_be_down = true;
             self.map.prefer_other_routes();
         }
@@ -275,11 +292,22 @@ impl Discovery {
 
     /// Looks at a port's link from both ends, or for port 0 at the switch.
     pub fn check(&mut self, end: End, urgency: Urgency) {
-        self.queue(if end.port == 0 { Job::Confirm } else { Job::Link }, end, urgency);
+        self.queue(
+            if end.port == 0 {
+                Job::Confirm
+            } else {
+                Job::Link
+            },
+            end,
+            urgency,
+        );
     }
 
     pub fn check_local(&mut self) {
-        self.map.local.into_iter().for_each(|local| self.confirm(local, Urgency::Held));
+        self.map
+            .local
+            .into_iter()
+            .for_each(|local| self.confirm(local, Urgency::Held));
     }
 
     fn start_pass(&mut self) {
@@ -300,11 +328,15 @@ impl Discovery {
 
     /// Takes a step's outcome, and queues what follows from it.
     pub fn ended(&mut self, ticket: Ticket, outcome: Result<&[u8], Failure>, now: Nanos) {
-        let Some(step) = self.take_step(ticket) else { return };
+        let Some(step) = self.take_step(ticket) else {
+            return;
+        };
         match outcome.map(|mad| self.dialect.data(mad)) {
             Ok(Some(data)) if self.answered(step, data, now).is_some() => {}
             Err(Failure::Silence) => {
-                self.patience = self.patience.saturating_sub(u8::from(step.urgency == Urgency::Held));
+                self.patience = self
+                    .patience
+                    .saturating_sub(u8::from(step.urgency == Urgency::Held));
                 self.unanswered(step, true)
             }
             _ => self.unanswered(step, false),

@@ -25,8 +25,11 @@ enum Source {
     Deferred,
 }
 
-const BACKGROUND: [Source; 3] =
-    [Source::Queue(Urgency::Rolling), Source::Queue(Urgency::Watch), Source::Deferred];
+const BACKGROUND: [Source; 3] = [
+    Source::Queue(Urgency::Rolling),
+    Source::Queue(Urgency::Watch),
+    Source::Deferred,
+];
 
 /// Fewer than the background's share of the window, so that one slot is left for what will be answered.
 fn slots_for_silence(window: usize) -> usize {
@@ -52,7 +55,10 @@ impl Discovery {
     pub fn has_done(&self, urgency: Urgency) -> bool {
         let idle = |queue: usize| self.queues[queue].is_empty() && self.out_counts[queue] == 0;
         (0..=urgency as usize).all(idle)
-            && self.sa_discovery.as_ref().is_none_or(|sa_discovery| sa_discovery.has_done(urgency))
+            && self
+                .sa_discovery
+                .as_ref()
+                .is_none_or(|sa_discovery| sa_discovery.has_done(urgency))
     }
 
     pub(super) fn queue(&mut self, job: Job, end: End, urgency: Urgency) {
@@ -89,8 +95,8 @@ impl Discovery {
         if !self.discovering {
             self.watch(now);
         }
-        let backlog =
-            self.queues[Urgency::Held as usize].len() + self.queues[Urgency::Trouble as usize].len();
+        let backlog = self.queues[Urgency::Held as usize].len()
+            + self.queues[Urgency::Trouble as usize].len();
         if backlog.max(self.new_ports) >= MASS_CHANGE && !self.hurried {
             self.hurry();
         }
@@ -102,13 +108,16 @@ impl Discovery {
                 Source::Deferred => &mut self.deferred,
             };
             let Some(step) = queue.pop_front() else { break };
-            let Some(step) = self.prepare(step, now) else { continue };
+            let Some(step) = self.prepare(step, now) else {
+                continue;
+            };
             if self.silent_out >= slots_for_silence(window) && self.postpone(step) {
                 continue;
             }
             if !(self.discovering || self.hurried && step.urgency <= Urgency::Trouble) {
                 self.budget.spend(now, 1);
-                self.background.spend(now, usize::from(step.urgency >= Urgency::Watch));
+                self.background
+                    .spend(now, usize::from(step.urgency >= Urgency::Watch));
             }
             self.submit(engine, step);
         }
@@ -142,9 +151,14 @@ impl Discovery {
             (Urgency::Held, _) | (_, Job::Survey) => return false,
             // A switch whose PMA is silent too is hardly alive, and other links to it are being tried.
             (_, Job::Approach)
-                if self.map[step.subject].peer.is_some_and(|to| self.map.is_pma_silent(to)) => {}
+                if self.map[step.subject]
+                    .peer
+                    .is_some_and(|to| self.map.is_pma_silent(to)) => {}
             _ => {
-                let again = Step { deferred: true, ..Step::start(step.job, step.subject, Urgency::Watch) };
+                let again = Step {
+                    deferred: true,
+                    ..Step::start(step.job, step.subject, Urgency::Watch)
+                };
                 if self.map[again.end].queued & again.queue_bit() == 0 {
                     self.map[again.end].queued |= again.queue_bit();
                     self.deferred.push_back(again);
@@ -175,7 +189,8 @@ impl Discovery {
             return Some(Source::Queue(Urgency::Trouble));
         }
         let background: usize = self.out_counts[Urgency::Watch as usize..].iter().sum();
-        let has_room = background < window.div_ceil(2) && has_budget && self.background.available(now) > 0;
+        let has_room =
+            background < window.div_ceil(2) && has_budget && self.background.available(now) > 0;
         if !(self.discovering || has_room) {
             return None;
         }
@@ -196,7 +211,9 @@ impl Discovery {
             Source::Queue(urgency) => !self.queues[urgency as usize].is_empty(),
             Source::Deferred => {
                 // A deferred job that is between two of its steps still has its slot.
-                let between = self.queues[Urgency::Watch as usize].front().is_some_and(|step| step.deferred);
+                let between = self.queues[Urgency::Watch as usize]
+                    .front()
+                    .is_some_and(|step| step.deferred);
                 !self.deferred.is_empty() && !between && self.silent_out < slots_for_silence(window)
             }
         }
@@ -216,7 +233,10 @@ impl Discovery {
             self.start_pass();
         }
         while self.queues[rolling].is_empty() && self.cursor < self.map.nodes.len() {
-            let node = End { node: self.cursor as u32, port: 0 };
+            let node = End {
+                node: self.cursor as u32,
+                port: 0,
+            };
             let local = self.map.local.filter(|local| local.node == node.node);
             if let Some(end) = local.or(self.map.forwards(node).then_some(node)) {
                 self.queue(Job::Survey, end, Urgency::Rolling);
@@ -234,16 +254,23 @@ impl Discovery {
             Question::Greet => &mut self.first_target,
             _ => &mut self.map.node_mut(step.end).target,
         };
-        let target = *target.get_or_insert_with(|| engine.add_target(QueuePair::Smp, Lid::PERMISSIVE));
+        let target =
+            *target.get_or_insert_with(|| engine.add_target(QueuePair::Smp, Lid::PERMISSIVE));
         let attempts = self.attempts(&step);
         step.may_time_out = step.deferred || attempts.is_some();
         self.silent_out += usize::from(step.may_time_out);
         self.out_counts[step.urgency as usize] += 1;
 
-        let ticket = self.out.iter().position(Option::is_none).unwrap_or(self.out.len());
+        let ticket = self
+            .out
+            .iter()
+            .position(Option::is_none)
+            .unwrap_or(self.out.len());
         self.out.resize(self.out.len().max(ticket + 1), None);
         self.out[ticket] = Some(step);
-        let silence_rule = SilenceRule::Tentative { attempts: attempts.unwrap_or(u8::MAX) };
+        let silence_rule = SilenceRule::Tentative {
+            attempts: attempts.unwrap_or(u8::MAX),
+        };
         engine.submit(target, Ticket(ticket as u16).into(), silence_rule);
     }
 
@@ -270,8 +297,16 @@ impl Discovery {
             self.watchlist.wake_at(),
             self.next_pass_at,
             if any { self.budget.next_at() } else { 0 },
-            if background { self.background.next_at() } else { 0 },
+            if background {
+                self.background.next_at()
+            } else {
+                0
+            },
         ];
-        times.into_iter().filter(|&time| time > now).min().unwrap_or(Nanos::MAX)
+        times
+            .into_iter()
+            .filter(|&time| time > now)
+            .min()
+            .unwrap_or(Nanos::MAX)
     }
 }

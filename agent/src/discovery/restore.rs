@@ -22,26 +22,36 @@ impl Discovery {
             rows_of_node[port.node as usize].push(row);
         }
         // Outwards from the ports that were discovered, so that what no link leads to any more stays away.
-        let was_discovered =
-            |&row: &usize| map.end_of(stored.keys()[row]).is_some_and(|end| map[end].link.is_some());
+        let was_discovered = |&row: &usize| {
+            map.end_of(stored.keys()[row])
+                .is_some_and(|end| map[end].link.is_some())
+        };
         let mut open: VecDeque<usize> = (0..stored.len()).filter(was_discovered).collect();
         while let Some(row) = open.pop_front() {
             let key = stored.keys()[row];
-            let Some(near) = map.end_of(key).filter(|&near| near.port != 0 && map[near].peer.is_none())
+            let Some(near) = map
+                .end_of(key)
+                .filter(|&near| near.port != 0 && map[near].peer.is_none())
             else {
                 continue;
             };
-            let link = *map[near].link.get_or_insert_with(|| Link::from_store(&stored.ports()[row]));
-            let forget_at =
-                (!link.state.is_linked()).then(|| now + DOWN_LINK_MEMORY.saturating_sub(down_for(key)));
+            let link = *map[near]
+                .link
+                .get_or_insert_with(|| Link::from_store(&stored.ports()[row]));
+            let forget_at = (!link.state.is_linked())
+                .then(|| now + DOWN_LINK_MEMORY.saturating_sub(down_for(key)));
             if forget_at == Some(now) {
                 continue;
             }
             map[near].forget_at = forget_at;
 
-            let Some(peer) = stored.peer(row) else { continue };
+            let Some(peer) = stored.peer(row) else {
+                continue;
+            };
             let is_new_node = map.end_of(stored.keys()[peer]).is_none();
-            let Some(far) = map.restore_port(stored, peer, now) else { continue };
+            let Some(far) = map.restore_port(stored, peer, now) else {
+                continue;
+            };
             if is_new_node {
                 let rows = &rows_of_node[stored.ports()[peer].node as usize];
                 map.node_mut(far).enhanced_port0 =
@@ -50,7 +60,9 @@ impl Discovery {
             }
             // The cable may lead elsewhere by now.
             let is_free = map[far].peer.is_none()
-                && map[far].link.is_none_or(|far| !far.state.is_linked() && !link.state.is_linked());
+                && map[far]
+                    .link
+                    .is_none_or(|far| !far.state.is_linked() && !link.state.is_linked());
             if is_free {
                 map[near].peer = Some(far);
                 map[far].peer = Some(near);
@@ -59,7 +71,10 @@ impl Discovery {
             }
         }
         for row in 0..stored.len() {
-            if map.end_of(stored.keys()[row]).is_some_and(|end| map[end].link.is_some()) {
+            if map
+                .end_of(stored.keys()[row])
+                .is_some_and(|end| map[end].link.is_some())
+            {
                 map.restore_port(stored, row, now);
             }
         }
@@ -89,10 +104,20 @@ impl Map {
                 ..NodeInfo::default()
             },
         };
-        let end = self.admit(NodeInfo { port_guid: port.port_guid, local_port: port.number, ..info })?;
-        self.node_mut(end).description.get_or_insert_with(|| node.name.clone());
+        let end = self.admit(NodeInfo {
+            port_guid: port.port_guid,
+            local_port: port.number,
+            ..info
+        })?;
+        self.node_mut(end)
+            .description
+            .get_or_insert_with(|| node.name.clone());
         self.set_mute(end, true);
-        self.set_address(self.owner(end), Address::from_store(port, node.kind == NodeType::Adapter), now);
+        self.set_address(
+            self.owner(end),
+            Address::from_store(port, node.kind == NodeType::Adapter),
+            now,
+        );
         Some(end)
     }
 }

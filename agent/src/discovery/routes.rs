@@ -16,7 +16,9 @@ impl Discovery {
     pub(super) fn log_links_too_far_away(&mut self) {
         let map = &self.map;
         let is_too_far = |&end: &End| {
-            map[end].peer.is_none() && map[end].state().is_linked() && map.hops(end).count() == Path::MAX_HOPS
+            map[end].peer.is_none()
+                && map[end].state().is_linked()
+                && map.hops(end).count() == Path::MAX_HOPS
         };
         let ends: Vec<End> = map.ends().filter(is_too_far).collect();
         if std::mem::replace(&mut self.too_deep_logged, ends.len()) != ends.len()
@@ -50,7 +52,9 @@ impl Map {
         match self.node(end).is_switch() {
             _ if self.is_local(end) => None,
             true => self.node(end).via,
-            false => self[end].live_peer().filter(|&peer| self.forwards(peer) && !self.is_mute(peer)),
+            false => self[end]
+                .live_peer()
+                .filter(|&peer| self.forwards(peer) && !self.is_mute(peer)),
         }
     }
 
@@ -73,7 +77,9 @@ impl Map {
     pub fn has_working_route(&self, end: End) -> bool {
         let mut next = end;
         for hop in self.hops(end) {
-            let leads_on = self[hop].live_peer().is_some_and(|peer| peer.node == next.node);
+            let leads_on = self[hop]
+                .live_peer()
+                .is_some_and(|peer| peer.node == next.node);
             if !leads_on || self[hop].blocked || self.is_mute(hop) {
                 return false;
             }
@@ -106,12 +112,17 @@ impl Map {
     /// Finds each switch's shortest route anew, if anything has changed. A mute switch gets one but
     /// carries none. A doubtful link, or a switch whose PMA is silent, is the last resort.
     pub fn reroute(&mut self, now: Nanos) {
-        let Some(local) = self.local.filter(|_| self.routes_stale) else { return };
+        let Some(local) = self.local.filter(|_| self.routes_stale) else {
+            return;
+        };
         self.nodes.iter_mut().for_each(|node| node.via = None);
         let (mut open, mut doubtful) = (VecDeque::new(), VecDeque::new());
         let mut reached = Some(local);
         loop {
-            if let Some(end) = reached.take().filter(|&end| end == local || !self.is_mute(end)) {
+            if let Some(end) = reached
+                .take()
+                .filter(|&end| end == local || !self.is_mute(end))
+            {
                 let node = self.node(end);
                 let exits = if node.is_switch() {
                     1..node.ports.len()
@@ -120,13 +131,22 @@ impl Map {
                 };
                 let is_silent = self.is_pma_silent(end);
                 for exit in exits.map(|port| end.at(port as u8)) {
-                    let queue = if is_silent || self.is_doubtful(exit) { &mut doubtful } else { &mut open };
+                    let queue = if is_silent || self.is_doubtful(exit) {
+                        &mut doubtful
+                    } else {
+                        &mut open
+                    };
                     queue.push_back(exit);
                 }
             }
-            let Some(exit) = open.pop_front().or_else(|| doubtful.pop_front()) else { break };
-            let unrouted = |&peer: &End| self.node(peer).is_switch() && self.node(peer).via.is_none();
-            reached = self[exit].live_peer().filter(|peer| unrouted(peer) && !self.is_local(*peer));
+            let Some(exit) = open.pop_front().or_else(|| doubtful.pop_front()) else {
+                break;
+            };
+            let unrouted =
+                |&peer: &End| self.node(peer).is_switch() && self.node(peer).via.is_none();
+            reached = self[exit]
+                .live_peer()
+                .filter(|peer| unrouted(peer) && !self.is_local(*peer));
             if let Some(peer) = reached {
                 self.node_mut(peer).via = Some(exit);
             }
@@ -144,7 +164,12 @@ impl Map {
         let mut open = vec![local];
         while let Some(end) = open.pop() {
             if !std::mem::replace(&mut cabled[end.node as usize], true) {
-                open.extend(self.node(end).ports.iter().filter_map(|port| port.live_peer()));
+                open.extend(
+                    self.node(end)
+                        .ports
+                        .iter()
+                        .filter_map(|port| port.live_peer()),
+                );
             }
         }
         for (node, cabled) in self.nodes.iter_mut().zip(cabled) {

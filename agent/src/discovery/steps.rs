@@ -91,7 +91,11 @@ impl Step {
 
     /// Its bit in a port's `queued`: one for each job in each of the five queues.
     pub fn queue_bit(&self) -> u32 {
-        let queue = if self.deferred { 4 } else { self.urgency as u32 };
+        let queue = if self.deferred {
+            4
+        } else {
+            self.urgency as u32
+        };
         1 << (5 * self.job as u32 + queue)
     }
 
@@ -112,9 +116,10 @@ impl Step {
             Question::Switch => (attribute::SWITCH_INFO, 0),
             Question::Fdr10 => (attribute::MELLANOX_PORT_INFO, self.end.port.into()),
             Question::Manager => (attribute::SM_INFO, 0),
-            Question::Pkeys { block } => {
-                (attribute::PKEY_TABLE, dialect.pkeys_modifier(self.end.port, block))
-            }
+            Question::Pkeys { block } => (
+                attribute::PKEY_TABLE,
+                dialect.pkeys_modifier(self.end.port, block),
+            ),
             Question::Lanes(table) => table.attribute(self.end.port),
         }
     }
@@ -125,11 +130,14 @@ impl Discovery {
     pub(super) fn prepare(&mut self, mut step: Step, now: Nanos) -> Option<Step> {
         if step.question == Question::Start {
             self.map[step.end].queued &= !step.queue_bit();
-            self.map.update_route_to(self.ports_to_ask(&step).next()?, now);
+            self.map
+                .update_route_to(self.ports_to_ask(&step).next()?, now);
             step = self.first_step(step)?;
         }
         let expected = match step.question {
-            Question::Cross if step.job == Job::Survey && self.was_crossed(step.end) => return None,
+            Question::Cross if step.job == Job::Survey && self.was_crossed(step.end) => {
+                return None;
+            }
             Question::Cross => self.map[step.end].peer,
             Question::Identify => Some(step.end),
             Question::Greet => self.map.local,
@@ -138,7 +146,9 @@ impl Discovery {
         let recipient = Recipient {
             local: self.local_guid,
             path: step.path.unwrap_or(Path::LOCAL),
-            last: expected.and_then(|end| self.map.own(end)).map(|own| (own.guid, own.key)),
+            last: expected
+                .and_then(|end| self.map.own(end))
+                .map(|own| (own.guid, own.key)),
         };
         let Some(key) = self.keys.pick(recipient, step.misses) else {
             // Without its key the port would only count a violation, so it is not asked.
@@ -147,13 +157,19 @@ impl Discovery {
             }
             return None;
         };
-        Some(Step { key, since: now, ..step })
+        Some(Step {
+            key,
+            since: now,
+            ..step
+        })
     }
 
     /// Whether this pass has been across the link, and the node there has answered since.
     fn was_crossed(&self, end: End) -> bool {
         self.map[end].crossed_in == self.pass
-            && !self.map[end].peer.is_some_and(|peer| self.map.is_mute(peer))
+            && !self.map[end]
+                .peer
+                .is_some_and(|peer| self.map.is_mute(peer))
     }
 
     /// The ports at which a job can begin, the most promising first.
@@ -173,12 +189,24 @@ impl Discovery {
     }
 
     fn first_step(&self, step: Step) -> Option<Step> {
-        let (end, path) = self.ports_to_ask(&step).find_map(|end| Some((end, self.map.path(end)?)))?;
+        let (end, path) = self
+            .ports_to_ask(&step)
+            .find_map(|end| Some((end, self.map.path(end)?)))?;
         // An adapter is asked who it is through the port of its switch.
         if matches!(step.job, Job::Confirm | Job::Survey) && end != step.end {
-            return Some(Step { question: Question::Cross, end, path: Some(path.then(end.port)?), ..step });
+            return Some(Step {
+                question: Question::Cross,
+                end,
+                path: Some(path.then(end.port)?),
+                ..step
+            });
         }
-        Some(Step { question: Question::Identify, end, path: Some(path), ..step })
+        Some(Step {
+            question: Question::Identify,
+            end,
+            path: Some(path),
+            ..step
+        })
     }
 
     /// How often to send a step that will probably get no answer; `None` for one that should get one.
@@ -198,15 +226,31 @@ impl Discovery {
     /// Surveys the switch that `step` has reached, which is new or back after who knows what.
     fn survey_arrival(&mut self, step: Step, switch: End) {
         self.new_ports += usize::from(self.map.node(switch).info.ports);
-        let survey = Step { job: Job::Survey, urgency: self.urgency_of_news(), deferred: false, ..step };
+        let survey = Step {
+            job: Job::Survey,
+            urgency: self.urgency_of_news(),
+            deferred: false,
+            ..step
+        };
         self.follow(survey, Question::Port { near: true }, switch.at(0));
     }
 
     /// Queues a further step of the same job. A survey takes its turn, and a short job ends first.
     fn follow(&mut self, step: Step, question: Question, end: End) {
-        let (next, queue) =
-            (Step { question, end, misses: 0, ..step }, &mut self.queues[step.urgency as usize]);
-        if step.job == Job::Survey { queue.push_back(next) } else { queue.push_front(next) }
+        let (next, queue) = (
+            Step {
+                question,
+                end,
+                misses: 0,
+                ..step
+            },
+            &mut self.queues[step.urgency as usize],
+        );
+        if step.job == Job::Survey {
+            queue.push_back(next)
+        } else {
+            queue.push_front(next)
+        }
     }
 
     /// `None` if the answer cannot be true.
@@ -220,19 +264,29 @@ impl Discovery {
             Question::Port { near } => self.port_read(step, near, dialect.port_info(data)?, now)?,
             Question::Description => {
                 let description = Some(smp::description(data.get(..64)?));
-                self.map.version += u64::from(replace(&mut self.map.node_mut(end).description, description));
+                self.map.version += u64::from(replace(
+                    &mut self.map.node_mut(end).description,
+                    description,
+                ));
             }
             Question::Switch => {
                 let enhanced = Some(dialect.enhanced_port0(data)?);
-                self.map.version += u64::from(replace(&mut self.map.node_mut(end).enhanced_port0, enhanced));
+                self.map.version += u64::from(replace(
+                    &mut self.map.node_mut(end).enhanced_port0,
+                    enhanced,
+                ));
             }
             Question::Fdr10 => {
                 let info = MellanoxPortInfo::decode(data)?;
-                self.map.version +=
-                    u64::from(replace(&mut self.map[end].fdr10, (info.fdr10_enabled, info.fdr10_active)));
+                self.map.version += u64::from(replace(
+                    &mut self.map[end].fdr10,
+                    (info.fdr10_enabled, info.fdr10_active),
+                ));
             }
             Question::Manager => self.map.own_mut(end).manager = Some(dialect.sm_info(data)?),
-            Question::Pkeys { block } => self.pkeys_read(step, block, data.get(..2 * PKEYS_PER_BLOCK)?),
+            Question::Pkeys { block } => {
+                self.pkeys_read(step, block, data.get(..2 * PKEYS_PER_BLOCK)?)
+            }
             Question::Lanes(table) => {
                 self.map.set_table(end, table, data)?;
                 if let Some(next) = self.map.table_after(end, table) {
@@ -248,7 +302,11 @@ impl Discovery {
         self.map.set_mute(local, false);
         if replace(&mut self.map.local, Some(local)) {
             self.map.routes_stale = true;
-            let survey = Step { job: Job::Survey, urgency: self.urgency_of_news(), ..step };
+            let survey = Step {
+                job: Job::Survey,
+                urgency: self.urgency_of_news(),
+                ..step
+            };
             self.follow(survey, Question::Port { near: true }, local);
         } else {
             self.follow(step, Question::Port { near: true }, local);
@@ -257,7 +315,10 @@ impl Discovery {
     }
 
     fn identified(&mut self, step: Step, info: NodeInfo) -> Option<()> {
-        let found = self.map.find(&info).filter(|&found| self.map.owner(found) == self.map.owner(step.end));
+        let found = self
+            .map
+            .find(&info)
+            .filter(|&found| self.map.owner(found) == self.map.owner(step.end));
         if found.is_none() && self.map.is_local(step.end) {
             return self.greeted(step, info);
         }
@@ -271,7 +332,11 @@ impl Discovery {
     }
 
     fn urgency_of_news(&self) -> Urgency {
-        if self.discovering { Urgency::Rolling } else { Urgency::Trouble }
+        if self.discovering {
+            Urgency::Rolling
+        } else {
+            Urgency::Trouble
+        }
     }
 
     fn crossed(&mut self, step: Step, info: NodeInfo, now: Nanos) -> Option<()> {
@@ -281,7 +346,10 @@ impl Discovery {
             self.check(near, Urgency::Held);
             return Some(());
         }
-        let far = self.map.admit(info).filter(|&far| far.port != 0 && far != near)?;
+        let far = self
+            .map
+            .admit(info)
+            .filter(|&far| far.port != 0 && far != near)?;
         if self.map.node(far).is_switch() && !self.map.has_working_route(far) {
             self.map.reroute(now);
         }
@@ -341,19 +409,29 @@ impl Discovery {
         }
         let wants_tables = self.map[end].tables.is_none() || step.job == Job::Survey;
         if self.reads_lane_maps() && wants_tables && link.state.is_linked() && !self.discovering {
-            let later = Step { urgency: step.urgency.max(Urgency::Watch), ..step };
+            let later = Step {
+                urgency: step.urgency.max(Urgency::Watch),
+                ..step
+            };
             self.follow(later, Question::Lanes(Table::ScToVl), end);
         }
         let beyond = step.path.unwrap_or(Path::LOCAL).then(end.port);
         match step.job {
             // The other end has changed too.
-            Job::Confirm | Job::Survey if changed && link.state.is_linked() && !self.discovering => {
+            Job::Confirm | Job::Survey
+                if changed && link.state.is_linked() && !self.discovering =>
+            {
                 self.check(end, Urgency::Trouble)
             }
             Job::Confirm => {}
-            _ if near && link.state.is_linked() && beyond.is_some() => {
-                self.follow(Step { path: beyond, ..step }, Question::Cross, end)
-            }
+            _ if near && link.state.is_linked() && beyond.is_some() => self.follow(
+                Step {
+                    path: beyond,
+                    ..step
+                },
+                Question::Cross,
+                end,
+            ),
             _ => {}
         }
         match self.map.node(end).is_switch() {
@@ -366,7 +444,11 @@ impl Discovery {
 
     fn next_port(&mut self, step: Step, misses: u8) {
         if step.end.port < self.map.node(step.end).info.ports && misses < MAX_MISSES {
-            let next = Step { end: step.end.at(step.end.port + 1), misses, ..step };
+            let next = Step {
+                end: step.end.at(step.end.port + 1),
+                misses,
+                ..step
+            };
             self.queues[step.urgency as usize].push_back(next);
         }
     }
@@ -376,16 +458,27 @@ impl Discovery {
         // Whoever had this LID has lost it, or shares it; and a new master may be anywhere.
         let mut others = self.map.set_address(end, address, now);
         if self.map.is_local(end) && before.is_some_and(|before| before.sm_lid != address.sm_lid) {
-            others.extend(address.sm_lid.into_iter().flat_map(|lid| self.map.claimants(lid)).take(4));
+            others.extend(
+                address
+                    .sm_lid
+                    .into_iter()
+                    .flat_map(|lid| self.map.claimants(lid))
+                    .take(4),
+            );
         }
         if !self.discovering {
-            others.into_iter().for_each(|other| self.confirm(other, Urgency::Held));
+            others
+                .into_iter()
+                .for_each(|other| self.confirm(other, Urgency::Held));
         }
         let own = self.map.own_mut(end);
         (own.confirmed_at, own.key) = (own.confirmed_at.max(step.since), step.key);
         let wants_pkeys = own.pkeys.is_none() || step.job == Job::Survey;
         // No sample waits for these.
-        let later = Step { urgency: step.urgency.max(Urgency::Watch), ..step };
+        let later = Step {
+            urgency: step.urgency.max(Urgency::Watch),
+            ..step
+        };
         match address.is_sm() {
             true => self.follow(later, Question::Manager, end),
             false => self.map.own_mut(end).manager = None,
@@ -401,8 +494,16 @@ impl Discovery {
         let table = self.map.own_mut(step.end).pkeys.get_or_insert_default();
         table.resize(capacity, 0);
         let slots = table.iter_mut().skip(usize::from(block) * PKEYS_PER_BLOCK);
-        let keys = data.as_chunks().0.iter().take(PKEYS_PER_BLOCK).map(|&bytes| u16::from_be_bytes(bytes));
-        let changes = slots.zip(keys).map(|(slot, key)| u64::from(replace(slot, key))).sum::<u64>();
+        let keys = data
+            .as_chunks()
+            .0
+            .iter()
+            .take(PKEYS_PER_BLOCK)
+            .map(|&bytes| u16::from_be_bytes(bytes));
+        let changes = slots
+            .zip(keys)
+            .map(|(slot, key)| u64::from(replace(slot, key)))
+            .sum::<u64>();
         self.map.version += changes;
         if (usize::from(block) + 1) * PKEYS_PER_BLOCK < capacity {
             self.follow(step, Question::Pkeys { block: block + 1 }, step.end);
@@ -412,15 +513,23 @@ impl Discovery {
     /// A step got no answer, or with `silent` false one that is of no use.
     pub(super) fn unanswered(&mut self, step: Step, silent: bool) {
         let end = step.end;
-        let asks_who = matches!(step.question, Question::Greet | Question::Identify | Question::Cross);
+        let asks_who = matches!(
+            step.question,
+            Question::Greet | Question::Identify | Question::Cross
+        );
         if asks_who && silent && self.keys.has_guess_after(step.misses) {
-            self.queues[step.urgency as usize].push_back(Step { misses: step.misses + 1, ..step });
+            self.queues[step.urgency as usize].push_back(Step {
+                misses: step.misses + 1,
+                ..step
+            });
         }
         match step.question {
             Question::Identify if !self.map.is_local(end) => self.lost(end),
             Question::Cross => {
-                let (was_blocked, peer) =
-                    (std::mem::replace(&mut self.map[end].blocked, true), self.map[end].peer);
+                let (was_blocked, peer) = (
+                    std::mem::replace(&mut self.map[end].blocked, true),
+                    self.map[end].peer,
+                );
                 match peer {
                     _ if was_blocked => {}
                     _ if step.job == Job::Confirm => self.check(end, Urgency::Trouble),
@@ -456,7 +565,9 @@ impl Discovery {
             return;
         }
         let hops: Vec<End> = self.map.hops(end).collect();
-        hops.into_iter().rev().for_each(|hop| self.check(hop, Urgency::Trouble));
+        hops.into_iter()
+            .rev()
+            .for_each(|hop| self.check(hop, Urgency::Trouble));
         self.map.set_mute(end, true);
         if !self.map.is_pma_silent(end) {
             self.approach(end);
@@ -465,7 +576,13 @@ impl Discovery {
 
     /// Looks at each link of a silent switch from its other end.
     pub(super) fn approach(&mut self, end: End) {
-        let peers: Vec<End> = self.map.node(end).ports.iter().filter_map(|port| port.live_peer()).collect();
+        let peers: Vec<End> = self
+            .map
+            .node(end)
+            .ports
+            .iter()
+            .filter_map(|port| port.live_peer())
+            .collect();
         for peer in peers {
             if self.map.forwards(peer) {
                 self.queue(Job::Approach, peer, Urgency::Trouble);

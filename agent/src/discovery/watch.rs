@@ -87,13 +87,19 @@ impl Discovery {
             self.watchlist.sample_at = Some(now + SECOND);
         }
         for list in [&mut self.watchlist.amiss, &mut self.watchlist.unused] {
-            list.left = if list.jobs.len() < SHORTEST_SAMPLED { 0 } else { list.jobs.len() };
+            list.left = if list.jobs.len() < SHORTEST_SAMPLED {
+                0
+            } else {
+                list.jobs.len()
+            };
             if is_sample_due {
                 jobs.extend(list.take(SAMPLES_A_SECOND));
             }
         }
         // Where the budget cannot even pay for the samples, they would crowd out what is amiss.
-        if jobs.len() <= 2 * SAMPLES_A_SECOND && self.queues[Urgency::Watch as usize].len() > jobs.len() {
+        if jobs.len() <= 2 * SAMPLES_A_SECOND
+            && self.queues[Urgency::Watch as usize].len() > jobs.len()
+        {
             return;
         }
         for (job, end) in jobs {
@@ -109,14 +115,25 @@ impl Discovery {
         let map = &self.map;
         self.watchlist.amiss.jobs = map.amiss(now, self.reads_pkeys, self.reads_lane_maps());
         let is_unused = |&end: &End| {
-            end.port != 0 && map.node(end).is_switch() && map[end].link.is_some() && !map.has_row(end, now)
+            end.port != 0
+                && map.node(end).is_switch()
+                && map[end].link.is_some()
+                && !map.has_row(end, now)
         };
-        self.watchlist.unused.jobs = map.ends().filter(is_unused).map(|end| (Job::Link, end)).collect();
+        self.watchlist.unused.jobs = map
+            .ends()
+            .filter(is_unused)
+            .map(|end| (Job::Link, end))
+            .collect();
     }
 
     /// A link was found to have come up, so others like it may have too.
     pub(super) fn link_came_up(&mut self, was_unused: bool) {
-        let list = if was_unused { &mut self.watchlist.unused } else { &mut self.watchlist.amiss };
+        let list = if was_unused {
+            &mut self.watchlist.unused
+        } else {
+            &mut self.watchlist.amiss
+        };
         for (job, end) in list.take(LOOKS_PER_FIND) {
             self.queue(job, end, Urgency::Trouble);
         }

@@ -13,22 +13,44 @@ impl Dialect {
         self.0 == Technology::OmniPath
     }
 
-    pub fn encode_get(self, mad: &mut Mad, path: Path, (attribute, modifier): (u16, u32), m_key: u64) {
-        let encode = if self.is_omni_path() { opa::smp::encode_get } else { smp::encode_get };
+    pub fn encode_get(
+        self,
+        mad: &mut Mad,
+        path: Path,
+        (attribute, modifier): (u16, u32),
+        m_key: u64,
+    ) {
+        let encode = if self.is_omni_path() {
+            opa::smp::encode_get
+        } else {
+            smp::encode_get
+        };
         encode(mad, &Route::Directed(path), attribute, modifier, m_key);
     }
 
     pub fn port_modifier(self, port: u8) -> u32 {
-        if self.is_omni_path() { opa::smp::modifier::port(port) } else { port.into() }
+        if self.is_omni_path() {
+            opa::smp::modifier::port(port)
+        } else {
+            port.into()
+        }
     }
 
     /// For a block of an adapter's table.
     pub fn pkeys_modifier(self, port: u8, block: u8) -> u32 {
-        if self.is_omni_path() { opa::smp::modifier::pkeys(port, block.into()) } else { block.into() }
+        if self.is_omni_path() {
+            opa::smp::modifier::pkeys(port, block.into())
+        } else {
+            block.into()
+        }
     }
 
     pub fn data(self, mad: &[u8]) -> Option<&[u8]> {
-        if self.is_omni_path() { opa::smp::data(mad) } else { smp::data(mad) }
+        if self.is_omni_path() {
+            opa::smp::data(mad)
+        } else {
+            smp::data(mad)
+        }
     }
 
     pub fn node_info(self, data: &[u8]) -> Option<NodeInfo> {
@@ -59,7 +81,10 @@ impl Dialect {
             Technology::InfiniBand => PortInfo::decode(data).map(AnyPortInfo::InfiniBand),
             Technology::OmniPath => {
                 let mtu = mtu_bytes(opa::smp::vl_mtu(0).get(data) as u8);
-                Some(AnyPortInfo::OmniPath { info: opa::smp::PortInfo::decode(data)?, mtu })
+                Some(AnyPortInfo::OmniPath {
+                    info: opa::smp::PortInfo::decode(data)?,
+                    mtu,
+                })
             }
         }
     }
@@ -91,8 +116,9 @@ impl AnyPortInfo {
         match *self {
             AnyPortInfo::InfiniBand(ref info) => Link::of(info, owner),
             AnyPortInfo::OmniPath { info, mtu } => {
-                let enabled =
-                    (0..).zip(opa::smp::SPEEDS).filter(|(bit, _)| info.speed_enabled >> bit & 1 == 1);
+                let enabled = (0..)
+                    .zip(opa::smp::SPEEDS)
+                    .filter(|(bit, _)| info.speed_enabled >> bit & 1 == 1);
                 Link {
                     state: info.state,
                     rate: info.rate(),
@@ -136,8 +162,14 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub const DOWN: Link =
-        Link { state: PortState::Down, rate: None, widths: 0, speeds: 0, mtu: None, transmit_lanes: None };
+    pub const DOWN: Link = Link {
+        state: PortState::Down,
+        rate: None,
+        widths: 0,
+        speeds: 0,
+        mtu: None,
+        transmit_lanes: None,
+    };
 
     /// What a stored topology says of a port that cannot be asked.
     pub fn from_store(port: &model::Port) -> Link {
@@ -157,7 +189,11 @@ impl Link {
     /// `owner` is the switch's port 0, or the adapter's port itself.
     pub fn of(info: &PortInfo, owner: &Address) -> Link {
         let (capabilities, capabilities2) = owner.capabilities;
-        let owner = PortInfo { capabilities, capabilities2, ..PortInfo::default() };
+        let owner = PortInfo {
+            capabilities,
+            capabilities2,
+            ..PortInfo::default()
+        };
         let enabled = (1..=12).filter(|&lanes| info.width_enabled & width_code(lanes) != 0);
         Link {
             state: info.state,
@@ -185,7 +221,11 @@ pub struct PortCodes {
 
 impl PortCodes {
     pub(super) fn of(info: &PortInfo, owner: &Address) -> PortCodes {
-        let as_if_linked = PortInfo { state: PortState::Active, width_active: width_code(1), ..*info };
+        let as_if_linked = PortInfo {
+            state: PortState::Active,
+            width_active: width_code(1),
+            ..*info
+        };
         PortCodes {
             width: info.width_active,
             speed: info.speed_active,
@@ -216,13 +256,24 @@ impl Address {
 
     /// What a stored topology says of a port that cannot be asked.
     pub fn from_store(port: &model::Port, is_adapter: bool) -> Address {
-        let capabilities = if is_adapter && !port.is_host { capability::DEVICE_MANAGEMENT } else { 0 };
-        Address { lid: port.lid, lmc: port.lmc, sm_lid: None, capabilities: (capabilities, 0) }
+        let capabilities = if is_adapter && !port.is_host {
+            capability::DEVICE_MANAGEMENT
+        } else {
+            0
+        };
+        Address {
+            lid: port.lid,
+            lmc: port.lmc,
+            sm_lid: None,
+            capabilities: (capabilities, 0),
+        }
     }
 
     /// Every LID that the port answers at.
     pub fn lids(self) -> impl Iterator<Item = Lid> {
-        self.lid.into_iter().flat_map(move |base| (0..1 << self.lmc).map(move |offset| Lid(base.0 + offset)))
+        self.lid
+            .into_iter()
+            .flat_map(move |base| (0..1 << self.lmc).map(move |offset| Lid(base.0 + offset)))
     }
 
     pub fn is_sm(&self) -> bool {

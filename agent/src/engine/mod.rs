@@ -67,7 +67,10 @@ impl Limits {
 
 impl From<&Limits> for Capacity {
     fn from(limits: &Limits) -> Capacity {
-        Capacity { window: limits.window, timeout: limits.timeout }
+        Capacity {
+            window: limits.window,
+            timeout: limits.timeout,
+        }
     }
 }
 
@@ -160,24 +163,41 @@ pub struct Engine<T> {
 
 impl<T: Token> Engine<T> {
     pub fn new(limits: Limits, port: LocalPort) -> Engine<T> {
-        assert!((1..=Limits::MAX_WINDOW).contains(&limits.window), "the window is checked where it is read");
-        assert!((1..=Limits::MAX_SMP_WINDOW).contains(&limits.smp_window), "likewise the SMP window");
-        let (general, all) = (limits.window as u16, (limits.window + limits.smp_window) as u16);
+        assert!(
+            (1..=Limits::MAX_WINDOW).contains(&limits.window),
+            "the window is checked where it is read"
+        );
+        assert!(
+            (1..=Limits::MAX_SMP_WINDOW).contains(&limits.smp_window),
+            "likewise the SMP window"
+        );
+        let (general, all) = (
+            limits.window as u16,
+            (limits.window + limits.smp_window) as u16,
+        );
         Engine {
             limits,
             port,
             schedule: Schedule::new(limits.per_target),
-            slots: (0..all).map(|slot| Slot { tid: slot.into(), flight: None }).collect(),
+            slots: (0..all)
+                .map(|slot| Slot {
+                    tid: slot.into(),
+                    flight: None,
+                })
+                .collect(),
             free: [(general..all).rev().collect(), (0..general).rev().collect()],
             window: Window::new(limits.window, 2 * limits.timeout),
-            pace: limits.max_rate.map(|rate| Pace::new(rate, 10 * MILLISECOND)),
+            pace: limits
+                .max_rate
+                .map(|rate| Pace::new(rate, 10 * MILLISECOND)),
             failures: VecDeque::new(),
             next_check: Nanos::MAX,
             newest_answered: 0,
             tallies: Default::default(),
             peak_outstanding: 0,
             latest_round_trips: (0, 0),
-            round_trips_us: Histogram::new_with_bounds(1, 60_000_000, 2).expect("the bounds are valid"),
+            round_trips_us: Histogram::new_with_bounds(1, 60_000_000, 2)
+                .expect("the bounds are valid"),
         }
     }
 
@@ -213,7 +233,13 @@ impl<T: Token> Engine<T> {
         };
         self.schedule.push(
             target,
-            Request { token, tentative, attempts_left, deferrals: 0, retry: false },
+            Request {
+                token,
+                tentative,
+                attempts_left,
+                deferrals: 0,
+                retry: false,
+            },
             more,
         );
     }
@@ -229,7 +255,11 @@ impl<T: Token> Engine<T> {
     }
 
     pub fn outstanding(&self, queue_pair: QueuePair) -> usize {
-        let slots = if queue_pair == QueuePair::Smp { self.limits.smp_window } else { self.limits.window };
+        let slots = if queue_pair == QueuePair::Smp {
+            self.limits.smp_window
+        } else {
+            self.limits.window
+        };
         slots - self.free[queue_pair as usize].len()
     }
 
@@ -241,16 +271,26 @@ impl<T: Token> Engine<T> {
     fn room(&self, queue_pair: QueuePair) -> usize {
         match queue_pair {
             QueuePair::Smp => self.free[queue_pair as usize].len(),
-            QueuePair::General => self.window.size().saturating_sub(self.outstanding(queue_pair)),
+            QueuePair::General => self
+                .window
+                .size()
+                .saturating_sub(self.outstanding(queue_pair)),
         }
     }
 
     /// Puts all that may leave now into `outbox`. `encode` writes a request into a zeroed MAD.
     #[inline]
-    pub fn transmit(&mut self, now: Nanos, outbox: &mut Outbox, mut encode: impl FnMut(&T, &mut Mad)) {
+    pub fn transmit(
+        &mut self,
+        now: Nanos,
+        outbox: &mut Outbox,
+        mut encode: impl FnMut(&T, &mut Mad),
+    ) {
         self.transmit_lane(QueuePair::Smp, now, outbox, &mut encode);
         self.transmit_lane(QueuePair::General, now, outbox, &mut encode);
-        self.peak_outstanding = self.peak_outstanding.max(self.outstanding(QueuePair::General));
+        self.peak_outstanding = self
+            .peak_outstanding
+            .max(self.outstanding(QueuePair::General));
     }
 
     #[inline(always)]
@@ -261,10 +301,15 @@ impl<T: Token> Engine<T> {
         outbox: &mut Outbox,
         encode: &mut impl FnMut(&T, &mut Mad),
     ) {
-        let allowed = self.pace.as_ref().map_or(usize::MAX, |pace| pace.available(now));
+        let allowed = self
+            .pace
+            .as_ref()
+            .map_or(usize::MAX, |pace| pace.available(now));
         let mut sent = 0;
         for _ in 0..self.room(queue_pair).min(allowed) {
-            let Some((target, request)) = self.schedule.pop(queue_pair) else { break };
+            let Some((target, request)) = self.schedule.pop(queue_pair) else {
+                break;
+            };
             self.launch(now, queue_pair, target, request, outbox, encode);
             sent += 1;
         }
@@ -289,10 +334,18 @@ impl<T: Token> Engine<T> {
         let peer = self.schedule.peer(target);
         let doubtful = peer.misses > 0 || request.tentative;
         let (queue, address) = match queue_pair {
-            QueuePair::Smp => (Queue::SMP, Address::smi(peer.lid, self.port.management_pkey)),
+            QueuePair::Smp => (
+                Queue::SMP,
+                Address::smi(peer.lid, self.port.management_pkey),
+            ),
             QueuePair::General => (
-                if doubtful { Queue::DOUBTFUL } else { Queue::general(index) },
-                peer.redirect.unwrap_or(Address::gsi(peer.lid, self.port.management_pkey)),
+                if doubtful {
+                    Queue::DOUBTFUL
+                } else {
+                    Queue::general(index)
+                },
+                peer.redirect
+                    .unwrap_or(Address::gsi(peer.lid, self.port.management_pkey)),
             ),
         };
         let slot = &mut self.slots[index];
@@ -328,7 +381,12 @@ impl<T: Token> Engine<T> {
     pub fn receive(&mut self, frame: &Frame<'_>) -> Option<T> {
         let header = Header::decode(frame.mad)?;
         let index = (header.tid & ((1 << SLOT_BITS) - 1)) as usize;
-        let flight = self.slots.get(index).filter(|slot| slot.tid == header.tid)?.flight.as_ref()?;
+        let flight = self
+            .slots
+            .get(index)
+            .filter(|slot| slot.tid == header.tid)?
+            .flight
+            .as_ref()?;
         if flight.state == State::BackingOff {
             return None;
         }
@@ -338,20 +396,26 @@ impl<T: Token> Engine<T> {
         }
         // The kernel matches by transaction id alone, so a reply from elsewhere would get this far.
         // It gives only the low half of a longer LID.
-        let source = frame.lid.0 as u16 == flight.lid.0 as u16 || flight.class == class::SMP_DIRECTED;
+        let source =
+            frame.lid.0 as u16 == flight.lid.0 as u16 || flight.class == class::SMP_DIRECTED;
         let whole = frame.mad.len() >= self.port.shortest_reply || flight.class == class::SA;
         let fitting = whole && (header.class, header.attribute) == (flight.class, flight.attribute);
         if !(source && header.is_response() && (fitting || header.outcome().is_redirect())) {
             return None;
         }
-        let Flight { target, sent_at, .. } = *flight;
+        let Flight {
+            target, sent_at, ..
+        } = *flight;
         let round_trip = frame.at.saturating_sub(sent_at);
         if round_trip != self.latest_round_trips.0 {
             self.round_trips_us();
         }
         self.latest_round_trips = (round_trip, self.latest_round_trips.1 + 1);
         self.newest_answered = self.newest_answered.max(sent_at);
-        if let Some(round) = self.schedule.answered(target, frame.at, round_trip < self.haste() / 4) {
+        if let Some(round) = self
+            .schedule
+            .answered(target, frame.at, round_trip < self.haste() / 4)
+        {
             self.window.lost(frame.at, round);
         }
         if header.status != Status::OK && header.outcome() != Status::OK {
@@ -367,8 +431,13 @@ impl<T: Token> Engine<T> {
         flight.request.deferrals += 1;
         let patient = flight.request.deferrals <= MAX_DEFERRALS;
         if status.is_busy() && patient {
-            let until = frame.at + (self.limits.timeout << flight.request.deferrals >> MAX_DEFERRALS);
-            self.slots[index].flight = Some(Flight { state: State::BackingOff, sent_at: until, ..flight });
+            let until =
+                frame.at + (self.limits.timeout << flight.request.deferrals >> MAX_DEFERRALS);
+            self.slots[index].flight = Some(Flight {
+                state: State::BackingOff,
+                sent_at: until,
+                ..flight
+            });
             self.next_check = self.next_check.min(until);
             return;
         }
@@ -381,7 +450,9 @@ impl<T: Token> Engine<T> {
                 self.schedule.redirect(flight.target, Some(address));
                 self.schedule.push(flight.target, flight.request, 0);
             }
-            None => self.failures.push_back((flight.request.token, Failure::Refused(status))),
+            None => self
+                .failures
+                .push_back((flight.request.token, Failure::Refused(status))),
         }
     }
 
@@ -407,7 +478,14 @@ impl<T: Token> Engine<T> {
 
     #[cold]
     fn time_out(&mut self, now: Nanos, index: usize) {
-        let Flight { mut request, target, queue_pair, sent_at, round, .. } = self.release(index);
+        let Flight {
+            mut request,
+            target,
+            queue_pair,
+            sent_at,
+            round,
+            ..
+        } = self.release(index);
         self.tallies[queue_pair as usize].timed_out += 1;
         match round {
             Some(round) if self.schedule.is_alive(target) => self.window.lost(now, round),
@@ -424,8 +502,14 @@ impl<T: Token> Engine<T> {
             }
             _ => self.schedule.push(target, request, 0),
         }
-        if !request.tentative && self.schedule.missed(target, sent_at, now, self.limits.attempts) {
-            self.schedule.drain(target, |token| self.failures.push_back((token, Failure::Silence)));
+        if !request.tentative
+            && self
+                .schedule
+                .missed(target, sent_at, now, self.limits.attempts)
+        {
+            self.schedule.drain(target, |token| {
+                self.failures.push_back((token, Failure::Silence))
+            });
         }
     }
 
@@ -436,10 +520,14 @@ impl<T: Token> Engine<T> {
         }
         let mut next = Nanos::MAX;
         for index in 0..self.slots.len() {
-            let Some(flight) = self.slots[index].flight else { continue };
+            let Some(flight) = self.slots[index].flight else {
+                continue;
+            };
             let due = match flight.state {
                 State::BackingOff => flight.sent_at,
-                State::Hasty if self.newest_answered > flight.sent_at => flight.sent_at + self.haste(),
+                State::Hasty if self.newest_answered > flight.sent_at => {
+                    flight.sent_at + self.haste()
+                }
                 _ => flight.sent_at + self.limits.timeout,
             };
             match flight.state {
@@ -458,7 +546,9 @@ impl<T: Token> Engine<T> {
 
     /// Fails all that is queued in `queue pair`, and retries nothing that is out.
     pub fn abandon(&mut self, queue_pair: QueuePair) {
-        self.schedule.drain_lane(queue_pair, |token| self.failures.push_back((token, Failure::Silence)));
+        self.schedule.drain_lane(queue_pair, |token| {
+            self.failures.push_back((token, Failure::Silence))
+        });
         for flight in self
             .slots
             .iter_mut()
@@ -476,7 +566,9 @@ impl<T: Token> Engine<T> {
 
     /// Fails all that is queued in `queue pair` for targets that have timed out and are not known to be alive.
     pub fn abandon_silent(&mut self, queue_pair: QueuePair) {
-        self.schedule.drain_silent(queue_pair, |token| self.failures.push_back((token, Failure::Silence)));
+        self.schedule.drain_silent(queue_pair, |token| {
+            self.failures.push_back((token, Failure::Silence))
+        });
     }
 
     /// The next request that has ended without an answer.
@@ -489,7 +581,12 @@ impl<T: Token> Engine<T> {
         let held_back = [QueuePair::Smp, QueuePair::General]
             .into_iter()
             .any(|queue_pair| self.room(queue_pair) > 0 && self.schedule.ready(queue_pair));
-        self.next_check.min(self.pace.as_ref().filter(|_| held_back).map_or(Nanos::MAX, Pace::next_at))
+        self.next_check.min(
+            self.pace
+                .as_ref()
+                .filter(|_| held_back)
+                .map_or(Nanos::MAX, Pace::next_at),
+        )
     }
 
     /// What `queue pair` has done since the engine was made.

@@ -13,7 +13,11 @@ pub struct Pace {
 
 impl Pace {
     pub fn new(rate: u32, burst: Nanos) -> Pace {
-        Pace { spacing: SECOND.div_ceil(rate.max(1).into()), burst, due: 0 }
+        Pace {
+            spacing: SECOND.div_ceil(rate.max(1).into()),
+            burst,
+            due: 0,
+        }
     }
 
     fn earliest(&self, now: Nanos) -> Nanos {
@@ -21,7 +25,8 @@ impl Pace {
     }
 
     pub fn available(&self, now: Nanos) -> usize {
-        now.checked_sub(self.earliest(now)).map_or(0, |saved| (saved / self.spacing) as usize + 1)
+        now.checked_sub(self.earliest(now))
+            .map_or(0, |saved| (saved / self.spacing) as usize + 1)
     }
 
     pub fn spend(&mut self, now: Nanos, sends: usize) {

@@ -157,13 +157,19 @@ impl<T: Token> Schedule<T> {
     /// Whether [`Schedule::pop`] may have something.
     pub fn ready(&self, queue_pair: QueuePair) -> bool {
         self.idle_targets(queue_pair) > 0
-            || self.lists[queue_pair as usize].iter().any(|list| !list.is_empty())
+            || self.lists[queue_pair as usize]
+                .iter()
+                .any(|list| !list.is_empty())
     }
 
     /// Queues `request` and `more` of its successors.
     #[inline]
     pub fn push(&mut self, target: Target, request: Request<T>, more: u8) {
-        let run = Run { request, more, next: END };
+        let run = Run {
+            request,
+            more,
+            next: END,
+        };
         let at = match self.runs.get_mut(self.free as usize) {
             Some(unused) => std::mem::replace(&mut self.free, std::mem::replace(unused, run).next),
             None => {
@@ -186,7 +192,10 @@ impl<T: Token> Schedule<T> {
     #[inline(always)]
     fn list(&mut self, target: Target, first: bool) {
         let peer = &mut self.peers[target.0 as usize];
-        let Some(tier) = peer.tier(self.per_target).filter(|&tier| !peer.listed[tier as usize]) else {
+        let Some(tier) = peer
+            .tier(self.per_target)
+            .filter(|&tier| !peer.listed[tier as usize])
+        else {
             return;
         };
         peer.listed[tier as usize] = true;
@@ -201,7 +210,11 @@ impl<T: Token> Schedule<T> {
 
     #[inline(always)]
     fn unlist(&mut self, queue_pair: QueuePair, tier: Tier) -> Option<Target> {
-        let first = if tier == Tier::Idle { self.just_answered[queue_pair as usize].pop() } else { None };
+        let first = if tier == Tier::Idle {
+            self.just_answered[queue_pair as usize].pop()
+        } else {
+            None
+        };
         first.or_else(|| self.lists[queue_pair as usize][tier as usize].pop_front())
     }
 
@@ -303,7 +316,9 @@ impl<T: Token> Schedule<T> {
     pub fn drain_silent(&mut self, queue_pair: QueuePair, mut each: impl FnMut(T)) {
         for target in (0..self.peers.len() as u32).map(Target) {
             let peer = self.peer(target);
-            let Some(next) = self.runs.get(peer.head as usize) else { continue };
+            let Some(next) = self.runs.get(peer.head as usize) else {
+                continue;
+            };
             if peer.queue_pair == queue_pair
                 && (peer.misses > 0 || next.request.retry)
                 && !self.is_alive(target)

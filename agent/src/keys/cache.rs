@@ -25,10 +25,14 @@ pub fn number(text: &str) -> Option<u64> {
 
 /// Reads `guid2mkey`.
 pub fn m_keys(text: &str) -> Result<HashMap<Guid, u64>, String> {
-    entries(text, "a port GUID and its M_Key, as in 0x0002c90300a00011 0x1234", |fields| match fields {
-        [guid, key] => Some((guid.parse().ok()?, number(key)?)),
-        _ => None,
-    })
+    entries(
+        text,
+        "a port GUID and its M_Key, as in 0x0002c90300a00011 0x1234",
+        |fields| match fields {
+            [guid, key] => Some((guid.parse().ok()?, number(key)?)),
+            _ => None,
+        },
+    )
 }
 
 /// Reads `neighbors`.
@@ -67,7 +71,12 @@ fn entries<K: Eq + Hash, V>(
 ) -> Result<HashMap<K, V>, String> {
     let mut entries = HashMap::new();
     for (number, line) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {
-        let fields: Vec<&str> = line.split('#').next().unwrap_or_default().split_whitespace().collect();
+        let fields: Vec<&str> = line
+            .split('#')
+            .next()
+            .unwrap_or_default()
+            .split_whitespace()
+            .collect();
         if fields.is_empty() {
             continue;
         }
@@ -85,16 +94,36 @@ mod tests {
 
     #[test]
     fn files_read_as_opensm_writes_them_and_as_people_save_them() {
-        let cables = Ok([((Guid(0xa1), 1), Guid(0xb2)), ((Guid(0xb2), 17), Guid(0xa1))].into());
-        assert_eq!(neighbors("0x00a1:1 0x00b2:17\n\n0x00b2:17 0x00a1:1\n\n"), cables);
-        assert_eq!(neighbors("# row 4\r\n 0X00A1:1\t0XB2:17 \r\n0xb2:17 0xa1:1"), cables);
-        assert_eq!(lids("0xa1 0x0004 0x0005\n"), Ok([(Lid(4), Guid(0xa1)), (Lid(5), Guid(0xa1))].into()));
-        assert!(m_keys("0xa1 0x10 # new\n0xb2 16\n") == Ok([(Guid(0xa1), 16), (Guid(0xb2), 16)].into()));
+        let cables = Ok([
+            ((Guid(0xa1), 1), Guid(0xb2)),
+            ((Guid(0xb2), 17), Guid(0xa1)),
+        ]
+        .into());
+        assert_eq!(
+            neighbors("0x00a1:1 0x00b2:17\n\n0x00b2:17 0x00a1:1\n\n"),
+            cables
+        );
+        assert_eq!(
+            neighbors("# row 4\r\n 0X00A1:1\t0XB2:17 \r\n0xb2:17 0xa1:1"),
+            cables
+        );
+        assert_eq!(
+            lids("0xa1 0x0004 0x0005\n"),
+            Ok([(Lid(4), Guid(0xa1)), (Lid(5), Guid(0xa1))].into())
+        );
+        assert!(
+            m_keys("0xa1 0x10 # new\n0xb2 16\n") == Ok([(Guid(0xa1), 16), (Guid(0xb2), 16)].into())
+        );
     }
 
     #[test]
     fn an_error_names_the_line_and_not_the_key() {
-        for line in ["0xa1,0x5ec2e7", "0xa1 0x5ec2e7z", "0x5ec2e7", "0xa1 0x5ec2e7 0x5ec2e7"] {
+        for line in [
+            "0xa1,0x5ec2e7",
+            "0xa1 0x5ec2e7z",
+            "0x5ec2e7",
+            "0xa1 0x5ec2e7 0x5ec2e7",
+        ] {
             let error = m_keys(&format!("0xb2 1\n{line}\n")).err().unwrap();
             assert!(
                 error.starts_with("line 2: expected a port GUID") && !error.contains("5ec2e7"),

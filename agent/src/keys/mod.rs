@@ -55,7 +55,11 @@ impl Table {
         for &key in given.by_port.values() {
             *uses.entry(key).or_default() += 1;
         }
-        let mut guesses: Vec<u64> = uses.keys().copied().filter(|&key| Some(key) != given.subnet).collect();
+        let mut guesses: Vec<u64> = uses
+            .keys()
+            .copied()
+            .filter(|&key| Some(key) != given.subnet)
+            .collect();
         guesses.sort_by_key(|key| (Reverse(uses[key]), *key));
         let mut most = MAX_GUESSES;
         if given.neighbors.is_some() {
@@ -84,7 +88,11 @@ impl Table {
         if self.guesses.is_empty() {
             return (attempt == 0 && self.given.by_port.is_empty()).then_some(0);
         }
-        let first = self.guesses.iter().position(|&key| Some(key) == last_key).unwrap_or(0);
+        let first = self
+            .guesses
+            .iter()
+            .position(|&key| Some(key) == last_key)
+            .unwrap_or(0);
         (attempt < self.guesses.len()).then(|| self.guesses[(first + attempt) % self.guesses.len()])
     }
 }
@@ -98,14 +106,21 @@ impl From<Given> for Keys {
 impl Keys {
     /// A key for the whole subnet, and keys by port GUID as OpenSM's `guid2mkey` has them.
     pub fn new(subnet: Option<u64>, by_port: HashMap<Guid, u64>) -> Keys {
-        Keys::from(Given { subnet, by_port, ..Given::default() })
+        Keys::from(Given {
+            subnet,
+            by_port,
+            ..Given::default()
+        })
     }
 
     /// These count from the next request.
     pub fn replace(&self, given: Given) {
         let mut table = Arc::new(Table::new(given));
         // The old table is freed after the lock is released.
-        std::mem::swap(&mut *self.0.write().unwrap_or_else(PoisonError::into_inner), &mut table);
+        std::mem::swap(
+            &mut *self.0.write().unwrap_or_else(PoisonError::into_inner),
+            &mut table,
+        );
     }
 
     fn table(&self) -> Arc<Table> {

@@ -63,7 +63,9 @@ impl From<io::Error> for Error {
     fn from(error: io::Error) -> Error {
         match error.kind() {
             ErrorKind::WouldBlock | ErrorKind::TimedOut => Error::Silent,
-            ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => Error::Closed,
+            ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
+                Error::Closed
+            }
             _ => Error::Lost(error),
         }
     }
@@ -81,19 +83,22 @@ impl Server {
                 Ok(Box::new(stream))
             }
             Server::Port(port) => {
-                let stream = TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, *port).into(), TIMEOUT)?;
+                let stream =
+                    TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, *port).into(), TIMEOUT)?;
                 stream.set_read_timeout(Some(TIMEOUT))?;
                 Ok(Box::new(stream))
             }
-            Server::Local => Server::Socket(SOCKETS[0].into()).connect().or_else(|error| {
-                let port = |file: &&str| fs::read_to_string(file).ok()?.trim().parse().ok();
-                let mut others = PORT_FILES
-                    .iter()
-                    .filter_map(port)
-                    .map(Server::Port)
-                    .chain([Server::Socket(SOCKETS[1].into())]);
-                others.find_map(|server| server.connect().ok()).ok_or(error)
-            }),
+            Server::Local => Server::Socket(SOCKETS[0].into())
+                .connect()
+                .or_else(|error| {
+                    let port = |file: &&str| fs::read_to_string(file).ok()?.trim().parse().ok();
+                    let mut others = PORT_FILES
+                        .iter()
+                        .filter_map(port)
+                        .map(Server::Port)
+                        .chain([Server::Socket(SOCKETS[1].into())]);
+                    others.find_map(|server| server.connect().ok()).ok_or(error)
+                }),
         }
     }
 }
@@ -107,7 +112,9 @@ pub struct Client {
 impl Client {
     pub fn connect(server: &Server) -> Result<Client, Error> {
         Ok(Client {
-            stream: server.connect().map_err(|error| Error::Unreachable(server.clone(), error))?,
+            stream: server
+                .connect()
+                .map_err(|error| Error::Unreachable(server.clone(), error))?,
             tid: 0,
         })
     }
@@ -115,17 +122,23 @@ impl Client {
     /// The reply's header and body; `None` if there is no such endpoint.
     fn ask(&mut self, request: Request<'_>) -> Result<Option<(Header, Vec<u8>)>, Error> {
         self.tid += 1;
-        let Some(message) = request.encode(self.tid) else { return Ok(None) };
+        let Some(message) = request.encode(self.tid) else {
+            return Ok(None);
+        };
         // ibacm hangs up unless one read gives it the whole request.
         self.stream.write_all(&message)?;
         let mut start = [0; Header::BYTES];
         self.stream.read_exact(&mut start)?;
         let expected = (acm::VERSION, message[1] | acm::REPLY, self.tid);
-        let header =
-            Header::decode(&start).filter(|header| (header.version, header.opcode, header.tid) == expected);
+        let header = Header::decode(&start)
+            .filter(|header| (header.version, header.opcode, header.tid) == expected);
         let header = header.ok_or(Error::Malformed)?;
-        let mut body =
-            vec![0; usize::from(header.length).checked_sub(Header::BYTES).ok_or(Error::Malformed)?];
+        let mut body = vec![
+            0;
+            usize::from(header.length)
+                .checked_sub(Header::BYTES)
+                .ok_or(Error::Malformed)?
+        ];
         self.stream.read_exact(&mut body)?;
         match header.status {
             status::OK => Ok(Some((header, body))),
@@ -134,54 +147,82 @@ impl Client {
         }
     }
 
-    fn readings(&mut self, index: Option<u32>, request: Request<'_>) -> Result<Option<Vec<Reading>>, Error> {
-        let Some((header, body)) = self.ask(request)? else { return Ok(None) };
+    fn readings(
+        &mut self,
+        index: Option<u32>,
+        request: Request<'_>,
+    ) -> Result<Option<Vec<Reading>>, Error> {
+        let Some((header, body)) = self.ask(request)? else {
+            return Ok(None);
+        };
         let counters = acm::counters(&header, &body).ok_or(Error::Malformed)?;
-        Ok(Some(counters.into_iter().map(|(name, value)| (index, name, value)).collect()))
+        Ok(Some(
+            counters
+                .into_iter()
+                .map(|(name, value)| (index, name, value))
+                .collect(),
+        ))
     }
 
     /// In the order of their indices.
     pub fn endpoints(&mut self) -> Result<Vec<Endpoint>, Error> {
         let mut endpoints = Vec::new();
         for index in 1..=u8::MAX {
-            let Some((_, body)) = self.ask(Request::Endpoint(index))? else { break };
+            let Some((_, body)) = self.ask(Request::Endpoint(index))? else {
+                break;
+            };
             endpoints.push(Endpoint::decode(&body).ok_or(Error::Malformed)?);
         }
         Ok(endpoints)
     }
 
     pub fn totals(&mut self) -> Result<Vec<Reading>, Error> {
-        self.readings(None, Request::Totals)?.ok_or(Error::Refused(status::INVALID))
+        self.readings(None, Request::Totals)?
+            .ok_or(Error::Refused(status::INVALID))
     }
 
     /// The counters of the last of `endpoints`. By index, today's servers answer with another endpoint's
     /// or with none, so we ask by an address that no earlier endpoint has.
     fn of_last(&mut self, endpoints: &[Endpoint]) -> Result<Vec<Reading>, Error> {
         let index = endpoints.len() as u32;
-        let (last, earlier) = endpoints.split_last().ok_or(Error::NoEndpoint(index.to_string()))?;
-        let request =
-            match last.addresses.iter().find(|address| !earlier.iter().any(|other| has(other, address))) {
-                Some(address) => Request::CountersOf(address),
-                // Here servers with and without that fault agree.
-                None if endpoints.iter().all(|each| u32::from(each.port) == index) => {
-                    Request::CountersAt(index as u8)
-                }
-                None => return Err(Error::NoAddress(index)),
-            };
-        self.readings(Some(index), request)?.ok_or(Error::NoEndpoint(index.to_string()))
+        let (last, earlier) = endpoints
+            .split_last()
+            .ok_or(Error::NoEndpoint(index.to_string()))?;
+        let request = match last
+            .addresses
+            .iter()
+            .find(|address| !earlier.iter().any(|other| has(other, address)))
+        {
+            Some(address) => Request::CountersOf(address),
+            // Here servers with and without that fault agree.
+            None if endpoints.iter().all(|each| u32::from(each.port) == index) => {
+                Request::CountersAt(index as u8)
+            }
+            None => return Err(Error::NoAddress(index)),
+        };
+        self.readings(Some(index), request)?
+            .ok_or(Error::NoEndpoint(index.to_string()))
     }
 
     pub fn by_index(&mut self, index: u32) -> Result<Vec<Reading>, Error> {
         let endpoints = self.endpoints()?;
-        self.of_last(endpoints.get(..index as usize).ok_or(Error::NoEndpoint(index.to_string()))?)
+        self.of_last(
+            endpoints
+                .get(..index as usize)
+                .ok_or(Error::NoEndpoint(index.to_string()))?,
+        )
     }
 
     /// The counters of the first endpoint that has this name or IP address.
     pub fn by_source(&mut self, address: &str) -> Result<Vec<Reading>, Error> {
         let missing = || Error::NoEndpoint(format!("with the address {address:?}"));
-        let index =
-            (1..).zip(self.endpoints()?).find(|(_, endpoint)| has(endpoint, address)).ok_or_else(missing)?.0;
-        self.readings(Some(index), Request::CountersOf(address))?.ok_or_else(missing)
+        let index = (1..)
+            .zip(self.endpoints()?)
+            .find(|(_, endpoint)| has(endpoint, address))
+            .ok_or_else(missing)?
+            .0;
+        self.readings(Some(index), Request::CountersOf(address))?
+            .ok_or_else(missing)
     }
 
     /// Every endpoint's counters, and why any endpoint is left out.

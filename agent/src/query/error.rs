@@ -33,7 +33,11 @@ pub enum Error {
     #[error("{}", failed(peer, failure))]
     Failed { peer: Peer, failure: Failure },
     #[error("the path ends at {reached}: {}", dead_end(node, reached, *port))]
-    DeadEnd { reached: Path, node: NodeInfo, port: u8 },
+    DeadEnd {
+        reached: Path,
+        node: NodeInfo,
+        port: u8,
+    },
     #[error("{0} sent a reply that is too short to read")]
     Malformed(Peer),
     #[error("no subnet manager has set up the local port; start one, such as opensm")]
@@ -42,7 +46,9 @@ pub enum Error {
         "madsweep cannot ask an Omni-Path SA; address nodes by LID and discover with SMPs, or use opasaquery"
     )]
     OmniPathSa,
-    #[error("the SA knows no port or node with the GUID {0}; `madsweep discover` lists those that exist")]
+    #[error(
+        "the SA knows no port or node with the GUID {0}; `madsweep discover` lists those that exist"
+    )]
     NoSuchGuid(Guid),
     #[error("the SA knows no port with LID {0}; `madsweep discover` lists those that exist")]
     NoSuchLid(Lid),
@@ -73,9 +79,13 @@ fn failed(peer: &Peer, failure: &Failure) -> String {
             return format!("{peer} refused: {words} (MAD status {:#06x})", status.0);
         }
         (_, Failure::Refused(status)) => return format!("{peer} refused: {status}"),
-        (Peer::Sma(Route::Lid(_)), _) => "check that a port has this LID, and give its M_Key if it has one",
+        (Peer::Sma(Route::Lid(_)), _) => {
+            "check that a port has this LID, and give its M_Key if it has one"
+        }
         (Peer::Sma(_), _) => "check the path, and give the node's M_Key if it has one",
-        (Peer::Pma(_), _) => "check that an active port has this LID, and shares a partition with ours",
+        (Peer::Pma(_), _) => {
+            "check that an active port has this LID, and shares a partition with ours"
+        }
         (Peer::Sa(_), _) => {
             "check that the subnet manager runs, and give the right --sa-key if it wants one; a large \
              table may need a longer timeout"
@@ -87,15 +97,27 @@ fn failed(peer: &Peer, failure: &Failure) -> String {
 fn dead_end(node: &NodeInfo, reached: &Path, port: u8) -> String {
     match node.node_type {
         _ if !(1..=node.ports).contains(&port) => {
-            format!("that node has ports 1 to {}, and no port {port}", node.ports)
+            format!(
+                "that node has ports 1 to {}, and no port {port}",
+                node.ports
+            )
         }
         NodeType::Switch => {
-            format!("nothing answers beyond its port {port}; the link is down, or an M_Key is needed")
+            format!(
+                "nothing answers beyond its port {port}; the link is down, or an M_Key is needed"
+            )
         }
-        _ if *reached != Path::LOCAL => "that node is not a switch, so it forwards nothing".to_owned(),
+        _ if *reached != Path::LOCAL => {
+            "that node is not a switch, so it forwards nothing".to_owned()
+        }
         _ if port != node.local_port => {
-            format!("we send from port {}, so a path must leave by it", node.local_port)
+            format!(
+                "we send from port {}, so a path must leave by it",
+                node.local_port
+            )
         }
-        _ => format!("nothing answers beyond our port {port}; the link is down, or an M_Key is needed"),
+        _ => format!(
+            "nothing answers beyond our port {port}; the link is down, or an M_Key is needed"
+        ),
     }
 }

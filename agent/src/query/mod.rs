@@ -19,7 +19,13 @@ use crate::{Nanos, SECOND};
 
 /// The limits to open a transport with for single queries. Without a choice, each attempt gets a second.
 pub fn limits(timeout: Option<Nanos>) -> Limits {
-    Limits { window: 4, smp_window: 2, timeout: timeout.unwrap_or(SECOND), attempts: 3, ..Limits::default() }
+    Limits {
+        window: 4,
+        smp_window: 2,
+        timeout: timeout.unwrap_or(SECOND),
+        attempts: 3,
+        ..Limits::default()
+    }
 }
 
 /// An engine, run until a batch of requests has ended.
@@ -33,12 +39,24 @@ struct Asker {
 impl Asker {
     fn new(transport: &dyn Transport, limits: Limits) -> Asker {
         let engine = Engine::new(limits, transport.port().clone());
-        Asker { engine, outbox: Outbox::new(transport.queues()), targets: Vec::new() }
+        Asker {
+            engine,
+            outbox: Outbox::new(transport.queues()),
+            targets: Vec::new(),
+        }
     }
 
     fn target(&mut self, lane: QueuePair, lid: Lid) -> Target {
-        let known = self.targets.iter().find(|(key, _)| *key == (lane, lid)).map(|&(_, target)| target);
-        known.unwrap_or_else(|| self.targets.push_mut(((lane, lid), self.engine.add_target(lane, lid))).1)
+        let known = self
+            .targets
+            .iter()
+            .find(|(key, _)| *key == (lane, lid))
+            .map(|&(_, target)| target);
+        known.unwrap_or_else(|| {
+            self.targets
+                .push_mut(((lane, lid), self.engine.add_target(lane, lid)))
+                .1
+        })
     }
 
     /// The reply to each request, in order, or the first failure.
@@ -57,7 +75,9 @@ impl Asker {
         (0..requests.len()).for_each(|index| engine.submit(target, index, SilenceRule::Normal));
         let (mut replies, mut first_failure) = (vec![Vec::new(); requests.len()], None);
         while engine.unfinished(lane) > 0 {
-            engine.transmit(transport.now(), outbox, |&index, mad| *mad = requests[index]);
+            engine.transmit(transport.now(), outbox, |&index, mad| {
+                *mad = requests[index]
+            });
             if sl != 0 {
                 outbox.set_sl(sl);
             }
@@ -100,7 +120,12 @@ pub struct Client<'t> {
 impl<'t> Client<'t> {
     pub fn new(transport: &'t mut dyn Transport, limits: Limits, m_key: u64) -> Client<'t> {
         let keys = Keys::new(Some(m_key), HashMap::new());
-        Client { asker: Asker::new(transport, limits), transport, keys, introduced: HashSet::new() }
+        Client {
+            asker: Asker::new(transport, limits),
+            transport,
+            keys,
+            introduced: HashSet::new(),
+        }
     }
 
     /// Sends each port its own M_Key from now on, and the SA its key.
@@ -111,9 +136,14 @@ impl<'t> Client<'t> {
     fn m_key(&self, route: Route) -> Result<u64, Error> {
         let key = match route {
             Route::Lid(lid) => self.keys.at_lid(lid),
-            Route::Directed(path) => {
-                self.keys.pick(Recipient { local: self.transport.port().guid, path, last: None }, 0)
-            }
+            Route::Directed(path) => self.keys.pick(
+                Recipient {
+                    local: self.transport.port().guid,
+                    path,
+                    last: None,
+                },
+                0,
+            ),
         };
         key.ok_or(Error::NoKey(Peer::Sma(route)))
     }
@@ -121,7 +151,8 @@ impl<'t> Client<'t> {
     /// Tells which port has `lid`. Where a GRH is required, that saves asking the SA.
     pub fn introduce(&mut self, lid: Lid, guid: Guid) {
         self.introduced.insert(lid);
-        self.transport.learn_guids(&mut std::iter::once((lid, guid)));
+        self.transport
+            .learn_guids(&mut std::iter::once((lid, guid)));
     }
 
     pub fn technology(&self) -> Technology {
@@ -130,7 +161,10 @@ impl<'t> Client<'t> {
 
     /// An Omni-Path PMA's whole reply.
     pub fn omni_path_pma(&mut self, to: Destination, request: Mad) -> Result<Vec<u8>, Error> {
-        Ok(self.asker.ask(self.transport, Peer::Pma(to), &[request])?.remove(0))
+        Ok(self
+            .asker
+            .ask(self.transport, Peer::Pma(to), &[request])?
+            .remove(0))
     }
 
     /// Gets an attribute once for each modifier, in this fabric's format, and has `decode` read each.
@@ -142,17 +176,31 @@ impl<'t> Client<'t> {
         decode: impl Fn(&[u8]) -> Option<T>,
     ) -> Result<Vec<T>, Error> {
         let is_omni_path = self.technology() == Technology::OmniPath;
-        let encode = if is_omni_path { opa::smp::encode_get } else { smp::encode_get };
-        let data = if is_omni_path { opa::smp::data } else { smp::data };
+        let encode = if is_omni_path {
+            opa::smp::encode_get
+        } else {
+            smp::encode_get
+        };
+        let data = if is_omni_path {
+            opa::smp::data
+        } else {
+            smp::data
+        };
         let m_key = self.m_key(route)?;
         let request = |modifier: u32| {
             let mut mad = [0; MAD_BYTES];
             encode(&mut mad, &route, attribute, modifier, m_key);
             mad
         };
-        let (peer, requests) = (Peer::Sma(route), Vec::from_iter(modifiers.into_iter().map(request)));
+        let (peer, requests) = (
+            Peer::Sma(route),
+            Vec::from_iter(modifiers.into_iter().map(request)),
+        );
         let replies = self.asker.ask(self.transport, peer, &requests)?;
-        replies.iter().map(|reply| data(reply).and_then(&decode).ok_or(Error::Malformed(peer))).collect()
+        replies
+            .iter()
+            .map(|reply| data(reply).and_then(&decode).ok_or(Error::Malformed(peer)))
+            .collect()
     }
 
     pub fn smp<T>(
@@ -174,9 +222,15 @@ impl<'t> Client<'t> {
         };
         let mut ask = |route: Route| self.smp(route, attribute::NODE_INFO, 0, decode);
         let (error, path) = match (ask(route), route) {
-            (Err(error @ Error::Failed { failure: Failure::Silence, .. }), Route::Directed(path)) => {
-                (error, path)
-            }
+            (
+                Err(
+                    error @ Error::Failed {
+                        failure: Failure::Silence,
+                        ..
+                    },
+                ),
+                Route::Directed(path),
+            ) => (error, path),
             (Err(Error::Unsent(refusal)), Route::Directed(path)) if refusal.may_be_the_route() => {
                 (Error::Unsent(refusal), path)
             }
@@ -184,9 +238,17 @@ impl<'t> Client<'t> {
         };
         let mut dead_end = error;
         for (hops, &port) in path.ports().iter().enumerate() {
-            let Some(reached) = Path::from_ports(&path.ports()[..hops]) else { break };
-            let Ok(node) = ask(Route::Directed(reached)) else { break };
-            dead_end = Error::DeadEnd { reached, node, port };
+            let Some(reached) = Path::from_ports(&path.ports()[..hops]) else {
+                break;
+            };
+            let Ok(node) = ask(Route::Directed(reached)) else {
+                break;
+            };
+            dead_end = Error::DeadEnd {
+                reached,
+                node,
+                port,
+            };
         }
         Err(dead_end)
     }
@@ -200,7 +262,8 @@ impl<'t> Client<'t> {
         }
         let replies = self.asker.ask(self.transport, Peer::Pma(to), requests)?;
         let data = replies.iter().map(|reply| pma::data(reply).copied());
-        data.collect::<Option<_>>().ok_or(Error::Malformed(Peer::Pma(to)))
+        data.collect::<Option<_>>()
+            .ok_or(Error::Malformed(Peer::Pma(to)))
     }
 
     /// The local port's place in the subnet. It takes an SMP only where the transport cannot tell.
@@ -210,15 +273,33 @@ impl<'t> Client<'t> {
         }
         let here = Route::Directed(Path::LOCAL);
         if self.technology() == Technology::OmniPath {
-            let opa::smp::PortInfo { local_port: number, lid, subnet_prefix, sm_lid, sm_sl, .. } = self.smp(
+            let opa::smp::PortInfo {
+                local_port: number,
+                lid,
+                subnet_prefix,
+                sm_lid,
+                sm_sl,
+                ..
+            } = self.smp(
                 here,
                 attribute::PORT_INFO,
                 opa::smp::modifier::port(0),
                 opa::smp::PortInfo::decode,
             )?;
-            return Ok(Standing { number, lid, subnet_prefix, sm_lid, sm_sl });
+            return Ok(Standing {
+                number,
+                lid,
+                subnet_prefix,
+                sm_lid,
+                sm_sl,
+            });
         }
-        Ok(Standing::of(&self.smp(here, attribute::PORT_INFO, 0, PortInfo::decode)?))
+        Ok(Standing::of(&self.smp(
+            here,
+            attribute::PORT_INFO,
+            0,
+            PortInfo::decode,
+        )?))
     }
 
     /// A client of the SA, whose requests may each take `timeout`. An `sm_key` of 0 stands for the
@@ -229,8 +310,10 @@ impl<'t> Client<'t> {
         }
         let sm_key = if sm_key == 0 { self.keys.sa() } else { sm_key };
         let own = self.transport.open_sa(timeout)?;
-        let standing =
-            own.as_ref().and_then(|own| own.port().standing).map_or_else(|| self.standing(), Ok)?;
+        let standing = own
+            .as_ref()
+            .and_then(|own| own.port().standing)
+            .map_or_else(|| self.standing(), Ok)?;
         sa::Client::new(self.transport, own, standing, timeout, sm_key)
     }
 }

@@ -90,7 +90,10 @@ impl Feed {
             );
         }
         for restart in &image.restarts {
-            self.restarts.entry(restart.key).or_insert(*restart).absorb(restart);
+            self.restarts
+                .entry(restart.key)
+                .or_insert(*restart)
+                .absorb(restart);
         }
         self.missed = Some(Arc::clone(image));
         false
@@ -98,7 +101,9 @@ impl Feed {
 
     fn send(&mut self, mut image: Arc<Image>) {
         if !self.restarts.is_empty() {
-            Arc::make_mut(&mut image).restarts.extend(self.restarts.drain().map(|(_, restart)| restart));
+            Arc::make_mut(&mut image)
+                .restarts
+                .extend(self.restarts.drain().map(|(_, restart)| restart));
         }
         self.missed = None;
         self.sent += 1;
@@ -164,7 +169,12 @@ mod tests {
     fn gains(images: impl Iterator<Item = Arc<Image>>) -> Vec<(u64, Option<i64>)> {
         let mut ledger = Ledger::default();
         images
-            .map(|image| (image.info.id, ledger.follow(&image).samples.delta(0, Counter::RcvErrors)))
+            .map(|image| {
+                (
+                    image.info.id,
+                    ledger.follow(&image).samples.delta(0, Counter::RcvErrors),
+                )
+            })
             .collect()
     }
 
@@ -182,7 +192,10 @@ mod tests {
         assert_eq!(feed.dropped, 2);
         let worker = feed.close();
         seen.extend(&taken);
-        assert_eq!(gains(seen.into_iter())[2..], [(3, Some(10)), (6, Some(45)), (7, Some(5))]);
+        assert_eq!(
+            gains(seen.into_iter())[2..],
+            [(3, Some(10)), (6, Some(45)), (7, Some(5))]
+        );
         worker.wait(in_a_minute()).unwrap();
     }
 
@@ -190,7 +203,10 @@ mod tests {
     fn a_stalled_consumer_holds_up_nobody_and_still_gets_the_last_image() {
         let (feed, taken, _begun) = stalled(&sweeps(&[10, 20, 30, 5, 45]));
         let worker = feed.close();
-        assert!(matches!(worker.wait(Instant::now()), Err(Error::Stalled("relay"))));
+        assert!(matches!(
+            worker.wait(Instant::now()),
+            Err(Error::Stalled("relay"))
+        ));
         assert_eq!(gains(taken.iter())[2..], [(3, Some(10)), (5, Some(45))]);
         worker.wait(in_a_minute()).unwrap();
     }
@@ -198,7 +214,10 @@ mod tests {
     #[test]
     fn the_room_follows_the_fabrics_size_both_ways() {
         let large = sweeps(&[1]).remove(0);
-        let small = Arc::new(Image { topology: Arc::default(), ..Image::clone(&large) });
+        let small = Arc::new(Image {
+            topology: Arc::default(),
+            ..Image::clone(&large)
+        });
         let (mut feed, taken, _begun) =
             stalled(&[Arc::clone(&large), Arc::clone(&small), Arc::clone(&small)]);
         assert!(!feed.offer(&large));
@@ -224,6 +243,9 @@ mod tests {
             assert!(Instant::now() < deadline);
             std::thread::yield_now();
         }
-        assert!(matches!(feed.close().wait(deadline), Err(Error::Crashed("relay"))));
+        assert!(matches!(
+            feed.close().wait(deadline),
+            Err(Error::Crashed("relay"))
+        ));
     }
 }

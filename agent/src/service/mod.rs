@@ -93,7 +93,10 @@ impl Control {
 
     /// These count from the next sweep.
     pub fn relabel(&self, labels: Labels) {
-        self.labels.lock().into_iter().for_each(|mut slot| *slot = Some(labels.clone()));
+        self.labels
+            .lock()
+            .into_iter()
+            .for_each(|mut slot| *slot = Some(labels.clone()));
     }
 }
 
@@ -137,20 +140,27 @@ pub fn run(config: &Config, control: &Control) -> Result<Report, Error> {
         let mut port = Port::new(config, control, opened, ledger, stored);
         notify(NotifyState::Ready);
         let pulse = outputs.replica().filter(|_| matches!(role, Role::Lead(_)));
-        let Some(mut topology) = port.discover(pulse)? else { return Ok(()) };
+        let Some(mut topology) = port.discover(pulse)? else {
+            return Ok(());
+        };
         // Threads inherit their parent's CPUs, so the others start before this one is pinned.
         outputs.start(cpu)?;
         let all_cpus = sched_getaffinity(None).map_err(io::Error::from)?;
         loop {
-            let Some(term) = role.await_term(&mut port, &outputs, topology)? else { return Ok(()) };
+            let Some(term) = role.await_term(&mut port, &outputs, topology)? else {
+                return Ok(());
+            };
             outputs.export()?;
             let watch = PeerWatch::spawn(config, &outputs, term.epoch)?;
             port.pin(cpu);
             let ended = term.sweep(config, &mut port, &mut outputs, &mut report, watch)?;
-            let End::Superseded { epoch } = ended else { return Ok(()) };
+            let End::Superseded { epoch } = ended else {
+                return Ok(());
+            };
             sched_setaffinity(None, &all_cpus).map_err(io::Error::from)?;
             let last = report.last.as_deref();
-            let Some(standby) = Role::stand_down(config, &mut port, &mut outputs, epoch, last)? else {
+            let Some(standby) = Role::stand_down(config, &mut port, &mut outputs, epoch, last)?
+            else {
                 return Ok(());
             };
             role = standby;
@@ -165,8 +175,11 @@ pub fn run(config: &Config, control: &Control) -> Result<Report, Error> {
 
 /// The CPU that the user wants, or else the one that the scheduler has found free.
 fn choose_cpu(wanted: Option<usize>) -> Result<usize, Error> {
-    let allowed: Vec<usize> =
-        core_affinity::get_core_ids().into_iter().flatten().map(|core| core.id).collect();
+    let allowed: Vec<usize> = core_affinity::get_core_ids()
+        .into_iter()
+        .flatten()
+        .map(|core| core.id)
+        .collect();
     match wanted {
         Some(wanted) if !allowed.contains(&wanted) => Err(Error::Cpu { wanted, allowed }),
         _ => Ok(wanted.unwrap_or_else(rustix::thread::sched_getcpu)),

@@ -75,27 +75,51 @@ pub(crate) struct Outputs<'a> {
 impl<'a> Outputs<'a> {
     /// Comes before the first discovery, so that a locked store or a taken address is noticed at once.
     pub fn open(config: &'a Config) -> Result<(Outputs<'a>, Resume), Error> {
-        let writer = config.store.as_deref().map(|dir| Writer::open(dir, &config.name)).transpose()?;
-        let (resume, metrics) =
-            (writer.as_ref().map_or_else(Resume::default, Writer::resume), Arc::default());
+        let writer = config
+            .store
+            .as_deref()
+            .map(|dir| Writer::open(dir, &config.name))
+            .transpose()?;
+        let (resume, metrics) = (
+            writer.as_ref().map_or_else(Resume::default, Writer::resume),
+            Arc::default(),
+        );
         let (served, _server) = match listen(config, Arc::clone(&metrics)) {
             Ok(front) => front.unzip(),
             Err(error) => {
-                return Err(writer.map_or(Ok(()), Writer::close).map_or_else(Error::from, |()| error));
+                return Err(writer
+                    .map_or(Ok(()), Writer::close)
+                    .map_or_else(Error::from, |()| error));
             }
         };
-        let store = writer.map(|writer| Store::new(config, writer, Arc::clone(&metrics), served.clone()));
+        let store =
+            writer.map(|writer| Store::new(config, writer, Arc::clone(&metrics), served.clone()));
         let (feeds, tasks) = Default::default();
-        Ok((Outputs { config, store, served, metrics, dropped_earlier: 0, feeds, tasks, _server }, resume))
+        Ok((
+            Outputs {
+                config,
+                store,
+                served,
+                metrics,
+                dropped_earlier: 0,
+                feeds,
+                tasks,
+                _server,
+            },
+            resume,
+        ))
     }
 
     pub fn replica(&self) -> Option<Arc<Replica>> {
-        self.served.as_ref().map(|served| Arc::clone(&served.replica))
+        self.served
+            .as_ref()
+            .map(|served| Arc::clone(&served.replica))
     }
 
     pub fn metrics(&self) -> &Arc<Metrics> {
         let series = self.config.port_series.unwrap_or(PortSeries::BySize);
-        self.metrics.get_or_init(|| Arc::new(Metrics::new(&self.config.name, series)))
+        self.metrics
+            .get_or_init(|| Arc::new(Metrics::new(&self.config.name, series)))
     }
 
     fn feed(&mut self, name: &'static str, consumer: impl Consumer) -> Result<(), Error> {
@@ -110,7 +134,9 @@ impl<'a> Outputs<'a> {
             self.feed("store", store)?;
             self.tasks.push(upkeep::spawn(self.config, cpu)?);
         }
-        self.served.clone().map_or(Ok(()), |served| self.feed("history", served))
+        self.served
+            .clone()
+            .map_or(Ok(()), |served| self.feed("history", served))
     }
 
     /// Starts the fabric's metrics. Only the agent that sweeps has them, or the traffic would count twice.
@@ -120,9 +146,17 @@ impl<'a> Outputs<'a> {
             return Ok(());
         }
         if let Some(server) = config.acm.clone() {
-            self.tasks.push(PeriodicTask::spawn(ACM, ACM_PERIOD, read_acm(server, Arc::clone(&metrics)))?);
+            self.tasks.push(PeriodicTask::spawn(
+                ACM,
+                ACM_PERIOD,
+                read_acm(server, Arc::clone(&metrics)),
+            )?);
         }
-        let otlp = config.otlp.clone().map(|otlp| Exporter::spawn(otlp, Arc::clone(&metrics))).transpose()?;
+        let otlp = config
+            .otlp
+            .clone()
+            .map(|otlp| Exporter::spawn(otlp, Arc::clone(&metrics)))
+            .transpose()?;
         self.feed(EXPORTER, Export { metrics, otlp })
     }
 
@@ -130,11 +164,18 @@ impl<'a> Outputs<'a> {
     /// about to end.
     pub fn stop_exporting(&mut self) -> Vec<Worker> {
         let mut ending = Vec::new();
-        for feed in self.feeds.extract_if(.., |feed| feed.worker.name == EXPORTER) {
+        for feed in self
+            .feeds
+            .extract_if(.., |feed| feed.worker.name == EXPORTER)
+        {
             self.dropped_earlier += feed.dropped;
             ending.push(feed.close());
         }
-        ending.extend(self.tasks.extract_if(.., |task| task.worker.name == ACM).map(PeriodicTask::close));
+        ending.extend(
+            self.tasks
+                .extract_if(.., |task| task.worker.name == ACM)
+                .map(PeriodicTask::close),
+        );
         for feed in &mut self.feeds {
             feed.flush();
         }
@@ -157,7 +198,9 @@ impl<'a> Outputs<'a> {
     /// An agent that went on without one of its threads would look healthy, and nobody would restart it.
     pub fn check(&self) -> Result<(), Error> {
         let feeds = self.feeds.iter().map(|feed| &feed.worker);
-        let ended = feeds.chain(self.tasks.iter().map(|task| &task.worker)).find(|each| each.has_ended());
+        let ended = feeds
+            .chain(self.tasks.iter().map(|task| &task.worker))
+            .find(|each| each.has_ended());
         ended.map_or(Ok(()), |worker| Err(Error::Crashed(worker.name)))
     }
 
@@ -170,29 +213,55 @@ impl<'a> Outputs<'a> {
         if self.feeds.is_empty() {
             return self.store.map_or(Ok(()), Store::finish);
         }
-        let (tasks, deadline) =
-            (self.tasks.into_iter().map(PeriodicTask::close), Instant::now() + FLUSH_WAIT);
-        let workers: Vec<_> = self.feeds.into_iter().map(Feed::close).chain(tasks).collect();
-        let mut errors = workers.into_iter().filter_map(|worker| worker.wait(deadline).err());
+        let (tasks, deadline) = (
+            self.tasks.into_iter().map(PeriodicTask::close),
+            Instant::now() + FLUSH_WAIT,
+        );
+        let workers: Vec<_> = self
+            .feeds
+            .into_iter()
+            .map(Feed::close)
+            .chain(tasks)
+            .collect();
+        let mut errors = workers
+            .into_iter()
+            .filter_map(|worker| worker.wait(deadline).err());
         let first = errors.next();
         errors.for_each(|error| tracing::error!("{error}"));
         first.map_or(Ok(()), Err)
     }
 }
 
-fn listen(config: &Config, metrics: Arc<OnceLock<Arc<Metrics>>>) -> Result<Option<(Served, Server)>, Error> {
-    let Some(settings) = config.api.clone() else { return Ok(None) };
+fn listen(
+    config: &Config,
+    metrics: Arc<OnceLock<Arc<Metrics>>>,
+) -> Result<Option<(Served, Server)>, Error> {
+    let Some(settings) = config.api.clone() else {
+        return Ok(None);
+    };
     let (fabric, store) = (config.name.clone(), config.store.clone());
-    let live_settings = LiveSettings { fabric, store, images: config.images };
+    let live_settings = LiveSettings {
+        fabric,
+        store,
+        images: config.images,
+    };
     let replica = Arc::new(Replica::new(&live_settings));
     let live = Arc::new(Live::new(live_settings)?);
-    let text = move || metrics.get().map(|metrics| metrics.prometheus()).unwrap_or_default();
+    let text = move || {
+        metrics
+            .get()
+            .map(|metrics| metrics.prometheus())
+            .unwrap_or_default()
+    };
     let server = Server::spawn(settings, Arc::clone(&live), replica.hooks(text))?;
     tracing::info!("listening on http://{}", server.address());
     Ok(Some((Served { live, replica }, server)))
 }
 
-fn read_acm(server: acm::Server, metrics: Arc<Metrics>) -> impl FnMut(&AtomicBool) -> Result<(), String> {
+fn read_acm(
+    server: acm::Server,
+    metrics: Arc<Metrics>,
+) -> impl FnMut(&AtomicBool) -> Result<(), String> {
     move |_| {
         let readings = acm::Client::connect(&server).and_then(|mut client| client.all_counters());
         for (endpoint, counter, value) in readings.map_err(|error| error.to_string())? {

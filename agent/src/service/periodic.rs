@@ -24,7 +24,10 @@ impl PeriodicTask {
         let worker = Worker::spawn(name, move || {
             while !stopped.load(Ordering::Relaxed) {
                 let failure = work(&stopped).err();
-                failure.iter().filter(|_| failure != logged).for_each(|failure| tracing::warn!("{failure}"));
+                failure
+                    .iter()
+                    .filter(|_| failure != logged)
+                    .for_each(|failure| tracing::warn!("{failure}"));
                 logged = failure;
                 std::thread::park_timeout(period);
             }

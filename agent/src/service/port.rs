@@ -18,7 +18,9 @@ use super::{Config, Control, Error};
 use crate::standby::replica::Replica;
 use crate::sweep::{Halt, Link, Sweeper};
 use crate::transport::sysfs::{self, Change, Host, HostPort, Watch};
-use crate::transport::{Endpoint, Frame, LocalPort, OpenError, Outbox, Refusal, Transport, monotonic};
+use crate::transport::{
+    Endpoint, Frame, LocalPort, OpenError, Outbox, Refusal, Transport, monotonic,
+};
 use crate::{MILLISECOND, Nanos, SECOND};
 use choice::{Choice, Chooser};
 use subnet::Reach;
@@ -41,7 +43,10 @@ pub(crate) struct Stored {
 
 impl Stored {
     pub fn of(resume: &Resume) -> Option<Stored> {
-        let topology = resume.topology.clone().filter(|topology| subnet::is_a_subnet(topology))?;
+        let topology = resume
+            .topology
+            .clone()
+            .filter(|topology| subnet::is_a_subnet(topology))?;
         Some(Stored { topology })
     }
 }
@@ -79,7 +84,12 @@ impl Transport for Closed {
         &self.0
     }
 
-    fn exchange(&mut self, _: &mut Outbox, _: Nanos, _: &mut dyn FnMut(Frame<'_>)) -> io::Result<()> {
+    fn exchange(
+        &mut self,
+        _: &mut Outbox,
+        _: Nanos,
+        _: &mut dyn FnMut(Frame<'_>),
+    ) -> io::Result<()> {
         Err(io::ErrorKind::NotConnected.into())
     }
 }
@@ -95,11 +105,16 @@ fn candidates(endpoint: &Endpoint) -> Vec<HostPort> {
 impl<'a> Port<'a> {
     /// Opens the best port, so that a fault of the host ends the agent before anything else has started.
     pub fn try_open(config: &Config) -> Result<Opened, OpenError> {
-        let has_link = || candidates(&config.endpoint).iter().any(|port| port.state.is_linked());
+        let has_link = || {
+            candidates(&config.endpoint)
+                .iter()
+                .any(|port| port.state.is_linked())
+        };
         match config.endpoint.open(config.io, &config.sweep.limits) {
-            Err(OpenError::NotManagement(words)) if !has_link() => {
-                Ok((Box::new(Closed(LocalPort::usual(Technology::OmniPath))), words))
-            }
+            Err(OpenError::NotManagement(words)) if !has_link() => Ok((
+                Box::new(Closed(LocalPort::usual(Technology::OmniPath))),
+                words,
+            )),
             opened => opened,
         }
     }
@@ -111,7 +126,12 @@ impl<'a> Port<'a> {
         ledger: Ledger,
         stored: Option<Stored>,
     ) -> Port<'a> {
-        let sweeper = Sweeper::new(transport.as_ref(), config.sweep.clone(), config.labels.clone(), ledger);
+        let sweeper = Sweeper::new(
+            transport.as_ref(),
+            config.sweep.clone(),
+            config.labels.clone(),
+            ledger,
+        );
         let is_simulated = !matches!(config.endpoint, Endpoint::Umad { .. });
         Port {
             config,
@@ -123,7 +143,11 @@ impl<'a> Port<'a> {
             known: stored.as_ref().map(|stored| Arc::clone(&stored.topology)),
             stored,
             discovered: false,
-            words: if is_simulated { words } else { "once there is a port".to_owned() },
+            words: if is_simulated {
+                words
+            } else {
+                "once there is a port".to_owned()
+            },
             state: PortState::Active,
             warning: String::new(),
             refusals: 0,
@@ -134,13 +158,22 @@ impl<'a> Port<'a> {
     /// Pins the calling thread.
     pub fn pin(&self, cpu: usize) {
         let pinned = core_affinity::set_for_current(core_affinity::CoreId { id: cpu });
-        let (not, window) = (if pinned { "" } else { "not " }, self.config.sweep.limits.window);
-        tracing::info!("sweeping {}, {not}pinned to CPU {cpu}, with a window of {window}", self.words);
+        let (not, window) = (
+            if pinned { "" } else { "not " },
+            self.config.sweep.limits.window,
+        );
+        tracing::info!(
+            "sweeping {}, {not}pinned to CPU {cpu}, with a window of {window}",
+            self.words
+        );
     }
 
     /// The topology is empty if there is no port to use yet; [`Port::idle`] then discovers once there is.
     /// `pulse` shows standbys that the work is getting on.
-    pub fn discover(&mut self, pulse: Option<Arc<Replica>>) -> Result<Option<Arc<Topology>>, Error> {
+    pub fn discover(
+        &mut self,
+        pulse: Option<Arc<Replica>>,
+    ) -> Result<Option<Arc<Topology>>, Error> {
         let beat = || pulse.iter().for_each(|pulse| pulse.beat(0));
         let verified = self.transport.is_none() && self.find_port(&beat)?;
         if self.transport.is_none() {
@@ -150,7 +183,9 @@ impl<'a> Port<'a> {
             let settings = &self.config.sweep;
             let reach = match verified {
                 true => Some(Reach::Known),
-                false => self.persist(beat, |_, link| subnet::reach(link, settings, &stored.topology))?,
+                false => self.persist(beat, |_, link| {
+                    subnet::reach(link, settings, &stored.topology)
+                })?,
             };
             match reach {
                 None => return Ok(None),
@@ -164,9 +199,14 @@ impl<'a> Port<'a> {
             }
         }
         let started = Instant::now();
-        let Some(found) = self.persist(beat, Sweeper::discover)? else { return Ok(None) };
+        let Some(found) = self.persist(beat, Sweeper::discover)? else {
+            return Ok(None);
+        };
         let (nodes, ports) = (found.nodes().len(), found.len());
-        tracing::info!("found {nodes} nodes and {ports} ports in {:.1?}", started.elapsed());
+        tracing::info!(
+            "found {nodes} nodes and {ports} ports in {:.1?}",
+            started.elapsed()
+        );
         self.discovered = true;
         self.note_subnet(&found);
         Ok(Some(found))
@@ -184,12 +224,22 @@ impl<'a> Port<'a> {
                 self.discover(None)?;
             }
         }
-        let until = if self.watch.is_some() { until.min(monotonic() + IDLE_STALENESS) } else { until };
+        let until = if self.watch.is_some() {
+            until.min(monotonic() + IDLE_STALENESS)
+        } else {
+            until
+        };
         let idle = |sweeper: &mut Sweeper, link: &mut Link<'_>| {
             sweeper.idle(link, until).map(|()| link.transport.now())
         };
         let now = self.attempt(&|| {}, idle)?.unwrap_or_else(monotonic);
-        if let Some(labels) = self.control.labels.lock().ok().and_then(|mut labels| labels.take()) {
+        if let Some(labels) = self
+            .control
+            .labels
+            .lock()
+            .ok()
+            .and_then(|mut labels| labels.take())
+        {
             self.sweeper.relabel(labels);
         }
         Ok(Some(now).filter(|_| !self.control.is_stopped()))
@@ -239,11 +289,24 @@ impl<'a> Port<'a> {
         beat: &dyn Fn(),
         work: impl FnOnce(&mut Sweeper, &mut Link<'_>) -> Result<T, Halt>,
     ) -> Result<Option<T>, Error> {
-        let Port { control, heartbeat_at, transport: Some(transport), sweeper, .. } = self else {
+        let Port {
+            control,
+            heartbeat_at,
+            transport: Some(transport),
+            sweeper,
+            ..
+        } = self
+        else {
             return Ok(None);
         };
         let go_on = &mut |now| keep_alive(control, heartbeat_at, beat, now);
-        match work(sweeper, &mut Link { transport: transport.as_mut(), go_on }) {
+        match work(
+            sweeper,
+            &mut Link {
+                transport: transport.as_mut(),
+                go_on,
+            },
+        ) {
             Ok(result) => return Ok(Some(result)),
             Err(Halt::Stopped) => {}
             Err(lost @ Halt::Lost(_)) => {
@@ -265,7 +328,11 @@ impl<'a> Port<'a> {
         }
         self.close();
         self.refusals += 1;
-        if self.refusals >= MAX_REFUSALS { Err(Halt::Refused(refusal)) } else { Ok(()) }
+        if self.refusals >= MAX_REFUSALS {
+            Err(Halt::Refused(refusal))
+        } else {
+            Ok(())
+        }
     }
 
     /// Does not repeat itself.
@@ -288,11 +355,17 @@ impl<'a> Port<'a> {
 
     /// Acts on what sysfs says has become of the port.
     fn follow_host(&mut self, staleness: Nanos) {
-        match self.watch.as_mut().and_then(|watch| watch.look(monotonic(), staleness)) {
+        match self
+            .watch
+            .as_mut()
+            .and_then(|watch| watch.look(monotonic(), staleness))
+        {
             None => {}
             Some(Change::Down) => self.close(),
             Some(Change::Reconfigured(port)) => {
-                tracing::info!("the state, GID or P_Key table of {port} has changed; opening it again");
+                tracing::info!(
+                    "the state, GID or P_Key table of {port} has changed; opening it again"
+                );
                 self.close();
                 self.open(Some(&port));
             }
@@ -307,8 +380,18 @@ impl<'a> Port<'a> {
         };
         let ports = candidates(&self.config.endpoint);
         let is_named = device.is_some() || port.is_some();
-        let known = self.known.clone().filter(|_| !(is_named && ports.len() == 1));
-        let Port { config, control, heartbeat_at, chooser, discovered, .. } = self;
+        let known = self
+            .known
+            .clone()
+            .filter(|_| !(is_named && ports.len() == 1));
+        let Port {
+            config,
+            control,
+            heartbeat_at,
+            chooser,
+            discovered,
+            ..
+        } = self;
         let choice = match &known {
             None => chooser.first(&ports, monotonic()),
             Some(known) => chooser.same_subnet(&ports, &config.name, monotonic(), |port| {
@@ -395,5 +478,12 @@ fn try_port(
     go_on: &mut dyn FnMut(Nanos) -> bool,
 ) -> Result<Reach, Error> {
     let (mut transport, _) = port.endpoint().open(config.io, &config.sweep.limits)?;
-    Ok(subnet::reach(&mut Link { transport: transport.as_mut(), go_on }, &config.sweep, known)?)
+    Ok(subnet::reach(
+        &mut Link {
+            transport: transport.as_mut(),
+            go_on,
+        },
+        &config.sweep,
+        known,
+    )?)
 }

@@ -38,7 +38,11 @@ impl Term {
         if let Some(replica) = outputs.replica() {
             replica.lead(epoch, first_sweep, interval, config.standby_of.is_some());
         }
-        Term { first_sweep, epoch, inherited: None }
+        Term {
+            first_sweep,
+            epoch,
+            inherited: None,
+        }
     }
 
     pub fn sweep(
@@ -58,13 +62,17 @@ impl Term {
         let mut rival = None;
         outputs.metrics().has_rival(false);
         while config.count.is_none_or(|count| report.sweeps < count) {
-            let Some(now) = port.idle(due.min(next_check))? else { break };
+            let Some(now) = port.idle(due.min(next_check))? else {
+                break;
+            };
             next_check = now + RIVAL_CHECK;
             outputs.check()?;
             let seen = match watch.as_ref().map(PeerWatch::verdict).transpose()? {
                 Some(Verdict::StandDown { epoch }) => return Ok(End::Superseded { epoch }),
                 Some(Verdict::Rival { epoch }) => Some(epoch),
-                Some(Verdict::Alone) | None => outputs.replica().and_then(|replica| replica.rival_epoch()),
+                Some(Verdict::Alone) | None => {
+                    outputs.replica().and_then(|replica| replica.rival_epoch())
+                }
             };
             if seen != rival {
                 rival = seen;
@@ -86,7 +94,9 @@ impl Term {
             next_sweep += 1;
             image.info.epoch = self.epoch;
             let image = Arc::new(image);
-            outputs.metrics().round_trips(&port.sweeper.take_round_trips(&ROUND_TRIP_QUANTILES));
+            outputs
+                .metrics()
+                .round_trips(&port.sweeper.take_round_trips(&ROUND_TRIP_QUANTILES));
             outputs.offer(&image);
             report.add(image);
         }
@@ -100,9 +110,15 @@ fn log_rival(own: u64, rival: Option<u64>) {
         return;
     };
     let remedy = match epoch.cmp(&own) {
-        Ordering::Greater => "unless this one stands down, restart it with --standby-of and the other's URL",
-        Ordering::Less => "unless the other stands down, restart it with --standby-of and this one's URL",
-        Ordering::Equal => "unless one stands down, restart it with --standby-of and the other's URL",
+        Ordering::Greater => {
+            "unless this one stands down, restart it with --standby-of and the other's URL"
+        }
+        Ordering::Less => {
+            "unless the other stands down, restart it with --standby-of and this one's URL"
+        }
+        Ordering::Equal => {
+            "unless one stands down, restart it with --standby-of and the other's URL"
+        }
     };
     tracing::warn!(
         "two agents sweep this fabric, this one under epoch {own} and another under epoch {epoch}; {remedy}"

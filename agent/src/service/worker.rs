@@ -20,8 +20,14 @@ impl Worker {
         work: impl FnOnce() -> Result<(), Error> + Send + 'static,
     ) -> io::Result<Worker> {
         let (report, outcome) = crossbeam_channel::bounded(1);
-        let thread = thread::Builder::new().name(name.to_owned()).spawn(move || _ = report.send(work()))?;
-        Ok(Worker { name, thread, outcome })
+        let thread = thread::Builder::new()
+            .name(name.to_owned())
+            .spawn(move || _ = report.send(work()))?;
+        Ok(Worker {
+            name,
+            thread,
+            outcome,
+        })
     }
 
     pub fn wake(&self) {
@@ -33,9 +39,11 @@ impl Worker {
     }
 
     pub fn wait(&self, deadline: Instant) -> Result<(), Error> {
-        self.outcome.recv_deadline(deadline).map_err(|error| match error {
-            RecvTimeoutError::Timeout => Error::Stalled(self.name),
-            RecvTimeoutError::Disconnected => Error::Crashed(self.name),
-        })?
+        self.outcome
+            .recv_deadline(deadline)
+            .map_err(|error| match error {
+                RecvTimeoutError::Timeout => Error::Stalled(self.name),
+                RecvTimeoutError::Disconnected => Error::Crashed(self.name),
+            })?
     }
 }

@@ -53,7 +53,10 @@ impl FailureDetector {
     /// A request that begins before the deadline ends at it. Only one that begins later can find the primary
     /// silent, so a stall of this host does not.
     fn timeout(&self, now: Instant) -> Duration {
-        self.deadline().checked_duration_since(now).unwrap_or(self.interval / 2).min(LONGEST_WAIT)
+        self.deadline()
+            .checked_duration_since(now)
+            .unwrap_or(self.interval / 2)
+            .min(LONGEST_WAIT)
     }
 
     fn note(&mut self, state: &State, now: Instant) {
@@ -79,9 +82,10 @@ impl FailureDetector {
                 _ if shared.ended => return Ok(()),
                 Err(Fault::Refused(reason)) => return Err(of.refusal(reason)),
                 Err(Fault::Failed(reason)) => Some(format!("cannot reach {}: {reason}", of.url)),
-                Ok(state) if !state.leads => {
-                    Some(format!("{} is not sweeping; it may be a standby too", of.url))
-                }
+                Ok(state) if !state.leads => Some(format!(
+                    "{} is not sweeping; it may be a standby too",
+                    of.url
+                )),
                 Ok(state) if state.epoch < shared.epoch => Some(superseded(&of.url, state.epoch)),
                 Ok(state) => {
                     self.note(&state, Instant::now());
@@ -91,13 +95,18 @@ impl FailureDetector {
             };
             // With nothing to continue, a mistyped URL is likelier than a dead primary.
             let may_succeed = shared.heard.is_some() || shared.newest.is_some();
-            (shared.answers, shared.silent) = (trouble.is_none(), may_succeed && asked_at >= self.deadline());
+            (shared.answers, shared.silent) = (
+                trouble.is_none(),
+                may_succeed && asked_at >= self.deadline(),
+            );
             drop(shared);
             match &trouble {
                 _ if trouble == logged => {}
                 Some(trouble) if may_succeed => tracing::warn!("{trouble}"),
                 Some(trouble) => {
-                    tracing::warn!("{trouble}; waiting for it, as this store has nothing to continue")
+                    tracing::warn!(
+                        "{trouble}; waiting for it, as this store has nothing to continue"
+                    )
                 }
                 None => tracing::info!("{} answers", of.url),
             }
@@ -128,13 +137,23 @@ mod tests {
 
     #[test]
     fn work_counts_as_life_however_long_it_takes_and_answers_do_not() {
-        assert_eq!(deadline((0..=100).map(|progress| (1, progress, false))), 120);
-        assert_eq!(deadline((0..=100).map(|progress| (1, progress.min(5), true))), 25);
+        assert_eq!(
+            deadline((0..=100).map(|progress| (1, progress, false))),
+            120
+        );
+        assert_eq!(
+            deadline((0..=100).map(|progress| (1, progress.min(5), true))),
+            25
+        );
     }
 
     #[test]
     fn a_restart_counts_as_life_and_a_crash_loop_does_not() {
-        let looping = || [(1, 50, true)].into_iter().chain((2..12).map(|run| (run, 1, false)));
+        let looping = || {
+            [(1, 50, true)]
+                .into_iter()
+                .chain((2..12).map(|run| (run, 1, false)))
+        };
         assert_eq!(deadline(looping()), 21);
         assert_eq!(deadline(looping().chain([(11, 1, true)])), 31);
     }

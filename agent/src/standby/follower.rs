@@ -70,8 +70,14 @@ impl Follower {
             shared: Arc::clone(&standby.shared),
             store: standby.store.clone(),
             reader: Reader::open(standby.dir, Some(&standby.config.name))?,
-            live: outputs.served.as_ref().map(|served| Arc::clone(&served.live)),
-            copy: standby.state.join(COPY).join(Timestamp::now().as_microsecond().to_string()),
+            live: outputs
+                .served
+                .as_ref()
+                .map(|served| Arc::clone(&served.live)),
+            copy: standby
+                .state
+                .join(COPY)
+                .join(Timestamp::now().as_microsecond().to_string()),
             // A port without a link finds only its own node.
             unmatched: (nodes.len() > 1).then_some(nodes),
             last: None,
@@ -86,10 +92,15 @@ impl Follower {
         let mut logged = None;
         let ended = loop {
             let shared = lock(&self.shared);
-            let interval = Duration::from_micros(shared.heard.as_ref().map_or(0, |heard| heard.interval_us));
+            let interval =
+                Duration::from_micros(shared.heard.as_ref().map_or(0, |heard| heard.interval_us));
             let (ended, answers) = (shared.ended, shared.answers);
             drop(shared);
-            match if answers && !ended { self.step() } else { Ok(false) } {
+            match if answers && !ended {
+                self.step()
+            } else {
+                Ok(false)
+            } {
                 _ if self.has_ended() => break Ok(()),
                 Err(Fault::Refused(reason)) => break Err(self.of.refusal(reason)),
                 Err(Fault::Failed(reason)) => {
@@ -119,8 +130,15 @@ impl Follower {
     /// Says whether there was something to do.
     fn step(&mut self) -> Result<bool, Fault> {
         if let Some(nodes) = &self.unmatched {
-            let Next::Frame(frame) = self.of.primary.next(None, None, true)? else { return Ok(false) };
-            if !frame.topology.nodes().iter().any(|node| nodes.contains(&node.guid)) {
+            let Next::Frame(frame) = self.of.primary.next(None, None, true)? else {
+                return Ok(false);
+            };
+            if !frame
+                .topology
+                .nodes()
+                .iter()
+                .any(|node| nodes.contains(&node.guid))
+            {
                 let reason = "its fabric has none of this one's nodes; check the URL and --fabric";
                 return Err(Fault::Refused(reason.to_owned()));
             }
@@ -130,7 +148,11 @@ impl Follower {
             return self.rejoin(rejoin);
         }
         let after = lock(&self.shared).newest.map(|newest| newest.started);
-        match self.of.primary.next(after, self.last.as_ref(), self.rounds >= MOST_ROUNDS)? {
+        match self
+            .of
+            .primary
+            .next(after, self.last.as_ref(), self.rounds >= MOST_ROUNDS)?
+        {
             Next::Nothing => Ok(false),
             Next::Frame(frame) => self.take(*frame).map(|()| true),
             Next::Gap => {
@@ -148,21 +170,32 @@ impl Follower {
     fn rejoin(&mut self, rejoin: Rejoin) -> Result<bool, Fault> {
         let shared = lock(&self.shared);
         let newest = shared.newest;
-        let Some(begun) = shared.heard.as_ref().map(|heard| heard.sweep) else { return Ok(false) };
+        let Some(begun) = shared.heard.as_ref().map(|heard| heard.sweep) else {
+            return Ok(false);
+        };
         drop(shared);
         let Rejoin::After(passed) = rejoin else {
             let own = newest.map_or(0, |newest| newest.sweep);
-            let passed = if own <= begun + MOST_ID_LAG { own.max(begun) } else { begun };
+            let passed = if own <= begun + MOST_ID_LAG {
+                own.max(begun)
+            } else {
+                begun
+            };
             self.rejoin = Some(Rejoin::After(passed));
             return Ok(false);
         };
         if begun <= passed {
             return Ok(false);
         }
-        let mut frame = match self.of.primary.next(newest.map(|newest| newest.started), None, true)? {
-            Next::Frame(frame) if frame.info.id > passed => frame,
-            _ => return Ok(false),
-        };
+        let mut frame =
+            match self
+                .of
+                .primary
+                .next(newest.map(|newest| newest.started), None, true)?
+            {
+                Next::Frame(frame) if frame.info.id > passed => frame,
+                _ => return Ok(false),
+            };
         // Either agent may have seen these clears first, so this one may have counted some of what followed.
         for restart in &mut frame.restarts {
             restart.unknown |= restart.counters;
@@ -176,17 +209,35 @@ impl Follower {
         let mut shared = lock(&self.shared);
         let own = renumbered(&frame, self.last.as_ref(), shared.newest)
             .filter(|_| frame.info.epoch >= shared.epoch && !shared.ended)
-            .ok_or_else(|| Fault::Failed("ignoring sweeps that are no newer than this store's".to_owned()))?;
-        if self.last.as_ref().is_none_or(|last| last.readings.clock.run != frame.readings.clock.run) {
-            let here =
-                if own.info.id == frame.info.id { String::new() } else { format!(", here {}", own.info.id) };
-            tracing::info!("following {} from sweep {}{here}", self.of.url, frame.info.id);
+            .ok_or_else(|| {
+                Fault::Failed("ignoring sweeps that are no newer than this store's".to_owned())
+            })?;
+        if self
+            .last
+            .as_ref()
+            .is_none_or(|last| last.readings.clock.run != frame.readings.clock.run)
+        {
+            let here = if own.info.id == frame.info.id {
+                String::new()
+            } else {
+                format!(", here {}", own.info.id)
+            };
+            tracing::info!(
+                "following {} from sweep {}{here}",
+                self.of.url,
+                frame.info.id
+            );
         }
         let image = Arc::new(own.image(&mut shared.ledger));
-        shared.newest = Some(Mark { sweep: image.info.id, started: image.info.started });
+        shared.newest = Some(Mark {
+            sweep: image.info.id,
+            started: image.info.started,
+        });
         // Under the lock, so that it cannot come after this agent's own first sweep. The store sees to that
         // itself.
-        self.live.iter().for_each(|live| live.push(Arc::clone(&image)));
+        self.live
+            .iter()
+            .for_each(|live| live.push(Arc::clone(&image)));
         drop(shared);
         self.store.append(&image);
         (self.last, self.rounds) = (Some(frame), 0);
@@ -200,26 +251,39 @@ impl Follower {
         let ledger = match primary.copy(before, &self.copy, &|| !self.has_ended())? {
             Some(0) => return Ok(false),
             Some(_) => {
-                let adopted =
-                    self.store.with_writer(|writer| writer.adopt(&self.copy).map(|_| writer.resume()));
+                let adopted = self
+                    .store
+                    .with_writer(|writer| writer.adopt(&self.copy).map(|_| writer.resume()));
                 self.discard_copy();
                 adopted?.ledger
             }
             None => {
-                let Some(frame) = primary.bridge(before)? else { return Ok(false) };
+                let Some(frame) = primary.bridge(before)? else {
+                    return Ok(false);
+                };
                 // The store takes its own differences.
                 let image = frame.image(&mut Ledger::default());
                 self.store.with_writer(|writer| {
-                    writer.append(&image).and_then(|()| writer.commit()).map(|()| writer.resume().ledger)
+                    writer
+                        .append(&image)
+                        .and_then(|()| writer.commit())
+                        .map(|()| writer.resume().ledger)
                 })?
             }
         };
         let Some(stored) = newest_in(&self.reader)?.filter(|&stored| Some(stored) != before) else {
             return Ok(false);
         };
-        tracing::info!("copied the history of {} up to sweep {}", self.of.url, stored.sweep);
+        tracing::info!(
+            "copied the history of {} up to sweep {}",
+            self.of.url,
+            stored.sweep
+        );
         let mut shared = lock(&self.shared);
-        if shared.newest.is_none_or(|newest| newest.sweep < stored.sweep) {
+        if shared
+            .newest
+            .is_none_or(|newest| newest.sweep < stored.sweep)
+        {
             (shared.newest, shared.ledger) = (Some(stored), ledger);
         }
         Ok(true)
@@ -229,7 +293,9 @@ impl Follower {
 /// `frame` as it is to follow `newest`, or `None` if it is stale. `last` is the frame that came before.
 fn renumbered(frame: &Frame, last: Option<&Frame>, newest: Option<Mark>) -> Option<Frame> {
     let mut own = frame.clone();
-    let Some(newest) = newest else { return Some(own) };
+    let Some(newest) = newest else {
+        return Some(own);
+    };
     let same_run = last.filter(|last| last.readings.clock.run == frame.readings.clock.run);
     // Within one run ids tell, whatever the wall clock does. Across runs they may start again.
     let is_new = match same_run {
@@ -255,8 +321,13 @@ mod tests {
     #[test]
     fn only_new_sweeps_are_taken_and_their_ids_always_rise() {
         // Each is a run, an id and a second.
-        let id = |came: (i64, u64, i64), last: Option<(i64, u64, i64)>, (sweep, second): (u64, i64)| {
-            let newest = Mark { sweep, started: Timestamp::from_second(second).unwrap() };
+        let id = |came: (i64, u64, i64),
+                  last: Option<(i64, u64, i64)>,
+                  (sweep, second): (u64, i64)| {
+            let newest = Mark {
+                sweep,
+                started: Timestamp::from_second(second).unwrap(),
+            };
             renumbered(&frame(came), last.map(frame).as_ref(), Some(newest)).map(|own| own.info.id)
         };
         let last = Some((1, 7, 70));
@@ -264,10 +335,22 @@ mod tests {
         assert_eq!(id((1, 7, 70), last, (7, 70)), None, "repeated");
         assert_eq!(id((1, 6, 60), last, (7, 70)), None, "stale");
         assert_eq!(id((1, 8, 80), last, (9, 90)), None, "copied meanwhile");
-        assert_eq!(id((1, 7, 70), None, (7, 70)), None, "stored before a restart");
+        assert_eq!(
+            id((1, 7, 70), None, (7, 70)),
+            None,
+            "stored before a restart"
+        );
         assert_eq!(id((0, 9, 60), last, (7, 70)), None, "of an earlier run");
-        assert_eq!(id((1, 8, 10), last, (7, 70)), Some(8), "the clock was set back");
-        assert_eq!(id((2, 1, 80), last, (7, 70)), Some(8), "the ids start again");
+        assert_eq!(
+            id((1, 8, 10), last, (7, 70)),
+            Some(8),
+            "the clock was set back"
+        );
+        assert_eq!(
+            id((2, 1, 80), last, (7, 70)),
+            Some(8),
+            "the ids start again"
+        );
         assert_eq!(id((2, 2, 90), Some((2, 1, 80)), (8, 80)), Some(9));
     }
 }

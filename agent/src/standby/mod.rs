@@ -43,11 +43,17 @@ pub struct StandbyOf {
 
 impl StandbyOf {
     pub fn new(url: &str, token_file: Option<&Path>, fabric: &str) -> Result<StandbyOf, ApiError> {
-        Ok(StandbyOf { url: url.to_owned(), primary: Primary::new(url, token_file, fabric)?.into() })
+        Ok(StandbyOf {
+            url: url.to_owned(),
+            primary: Primary::new(url, token_file, fabric)?.into(),
+        })
     }
 
     fn refusal(&self, reason: String) -> Error {
-        Error::Standby { url: self.url.clone(), reason }
+        Error::Standby {
+            url: self.url.clone(),
+            reason,
+        }
     }
 }
 
@@ -79,9 +85,15 @@ impl<'a> Role<'a> {
         outputs: &Outputs<'_>,
         resume: Resume,
     ) -> Result<(Role<'a>, Ledger), Error> {
-        let Resume { next_sweep, epoch, ledger, .. } = resume;
+        let Resume {
+            next_sweep,
+            epoch,
+            ledger,
+            ..
+        } = resume;
         let lead = |epoch: u64| Role::Lead(Term::begin(config, outputs, next_sweep, epoch));
-        let (Some(of), Some(dir), Some(store)) = (&config.standby_of, &config.store, outputs.store.clone())
+        let (Some(of), Some(dir), Some(store)) =
+            (&config.standby_of, &config.store, outputs.store.clone())
         else {
             return Ok((lead(epoch), ledger));
         };
@@ -89,21 +101,43 @@ impl<'a> Role<'a> {
             Err(Fault::Refused(reason)) => return Err(of.refusal(reason)),
             answer => answer.ok().filter(|state| state.leads),
         };
-        let (reader, state) = (Reader::open(dir, Some(&config.name))?, state_dir(dir, &config.name));
-        let own_epoch =
-            fs::read_to_string(state.join(OWN_EPOCH)).ok().and_then(|text| text.trim().parse().ok());
+        let (reader, state) = (
+            Reader::open(dir, Some(&config.name))?,
+            state_dir(dir, &config.name),
+        );
+        let own_epoch = fs::read_to_string(state.join(OWN_EPOCH))
+            .ok()
+            .and_then(|text| text.trim().parse().ok());
         if let Some(own) =
             own_epoch.filter(|&own| own >= epoch && leader.as_ref().is_none_or(|it| it.epoch < own))
         {
             tracing::info!("going on under epoch {own}, which this agent began when it took over");
-            leader.inspect(|it| tracing::warn!("{}", failure_detector::superseded(&of.url, it.epoch)));
+            leader.inspect(|it| {
+                tracing::warn!("{}", failure_detector::superseded(&of.url, it.epoch))
+            });
             return Ok((lead(own), ledger));
         }
         let newest = newest_in(&reader)?;
-        let shared =
-            Shared { heard: None, answers: false, silent: false, epoch, newest, ledger, ended: false };
+        let shared = Shared {
+            heard: None,
+            answers: false,
+            silent: false,
+            epoch,
+            newest,
+            ledger,
+            ended: false,
+        };
         let shared = Arc::new(shared.into());
-        let standby = Standby { config, of, store, dir, state, next_sweep, shared, has_stood_down: false };
+        let standby = Standby {
+            config,
+            of,
+            store,
+            dir,
+            state,
+            next_sweep,
+            shared,
+            has_stood_down: false,
+        };
         Ok((Role::Follow(standby.into()), Ledger::default()))
     }
 
@@ -116,11 +150,15 @@ impl<'a> Role<'a> {
         epoch: u64,
         last: Option<&Image>,
     ) -> Result<Option<Role<'a>>, Error> {
-        let (Some(of), Some(dir), Some(store)) = (&config.standby_of, &config.store, outputs.store.clone())
+        let (Some(of), Some(dir), Some(store)) =
+            (&config.standby_of, &config.store, outputs.store.clone())
         else {
             unreachable!("only an agent with a peer and a store watches that peer");
         };
-        tracing::warn!("two agents sweep this fabric; standing down for {}, under epoch {epoch}", of.url);
+        tracing::warn!(
+            "two agents sweep this fabric; standing down for {}, under epoch {epoch}",
+            of.url
+        );
         let state = state_dir(dir, &config.name);
         // If the note stays, a restarted agent sweeps until it has reached its peer again.
         _ = fs::remove_file(state.join(OWN_EPOCH));
@@ -129,11 +167,16 @@ impl<'a> Role<'a> {
         let ending = outputs.stop_exporting();
         let mut until = 0;
         while !(outputs.is_drained() && ending.iter().all(Worker::has_ended)) {
-            let Some(now) = port.idle(until)? else { return Ok(None) };
+            let Some(now) = port.idle(until)? else {
+                return Ok(None);
+            };
             until = now + GLANCE;
             outputs.check()?;
         }
-        for error in ending.iter().filter_map(|worker| worker.wait(Instant::now()).err()) {
+        for error in ending
+            .iter()
+            .filter_map(|worker| worker.wait(Instant::now()).err())
+        {
             tracing::warn!("{error}");
         }
         outputs.metrics().withdraw();
@@ -144,14 +187,38 @@ impl<'a> Role<'a> {
             tracing::error!("{error}; what is stored next will cover the gap");
         }
 
-        let Resume { next_sweep, ledger, .. } = store.with_writer(|writer| Ok(writer.resume()))?;
+        let Resume {
+            next_sweep, ledger, ..
+        } = store.with_writer(|writer| Ok(writer.resume()))?;
         let stored = newest_in(&Reader::open(dir, Some(&config.name))?)?;
-        let swept = last.map(|image| Mark { sweep: image.info.id, started: image.info.started });
-        let newest = stored.into_iter().chain(swept).max_by_key(|mark| mark.sweep);
-        let shared =
-            Shared { heard: None, answers: false, silent: false, epoch, newest, ledger, ended: false };
+        let swept = last.map(|image| Mark {
+            sweep: image.info.id,
+            started: image.info.started,
+        });
+        let newest = stored
+            .into_iter()
+            .chain(swept)
+            .max_by_key(|mark| mark.sweep);
+        let shared = Shared {
+            heard: None,
+            answers: false,
+            silent: false,
+            epoch,
+            newest,
+            ledger,
+            ended: false,
+        };
         let shared = Arc::new(shared.into());
-        let standby = Standby { config, of, store, dir, state, next_sweep, shared, has_stood_down: true };
+        let standby = Standby {
+            config,
+            of,
+            store,
+            dir,
+            state,
+            next_sweep,
+            shared,
+            has_stood_down: true,
+        };
         Ok(Some(Role::Follow(standby.into())))
     }
 
@@ -174,7 +241,10 @@ const OWN_EPOCH: &str = "own-epoch";
 const COPY: &str = "copy";
 
 fn newest_in(reader: &Reader) -> Result<Option<Mark>, StoreError> {
-    Ok(reader.extent()?.map(|extent| Mark { sweep: extent.last_sweep, started: extent.until }))
+    Ok(reader.extent()?.map(|extent| Mark {
+        sweep: extent.last_sweep,
+        started: extent.until,
+    }))
 }
 
 pub(crate) struct Standby<'a> {
@@ -198,12 +268,19 @@ impl Standby<'_> {
         topology: Arc<Topology>,
     ) -> Result<Option<Term>, Error> {
         tracing::info!("standing by for {}", self.of.url);
-        let failure_detector =
-            FailureDetector::new(Duration::from_nanos(self.config.sweep.interval), Instant::now());
-        let (of, shared, follower) =
-            (self.of.clone(), Arc::clone(&self.shared), Follower::new(self, outputs, topology)?);
+        let failure_detector = FailureDetector::new(
+            Duration::from_nanos(self.config.sweep.interval),
+            Instant::now(),
+        );
+        let (of, shared, follower) = (
+            self.of.clone(),
+            Arc::clone(&self.shared),
+            Follower::new(self, outputs, topology)?,
+        );
         let workers = [
-            Worker::spawn("failure_detector", move || failure_detector.keep(&of, &shared))?,
+            Worker::spawn("failure_detector", move || {
+                failure_detector.keep(&of, &shared)
+            })?,
             Worker::spawn("follower", move || follower.run())?,
         ];
         let mut until = 0;
@@ -224,15 +301,26 @@ impl Standby<'_> {
     fn take_over(&self, outputs: &Outputs<'_>) -> Term {
         let mut shared = lock(&self.shared);
         shared.ended = true;
-        let after = |heard: &State| heard.sweep.max(shared.newest.map_or(0, |newest| newest.sweep)) + 1;
-        let (first, epoch) = (shared.heard.as_ref().map_or(self.next_sweep, after), shared.epoch + 1);
+        let after = |heard: &State| {
+            heard
+                .sweep
+                .max(shared.newest.map_or(0, |newest| newest.sweep))
+                + 1
+        };
+        let (first, epoch) = (
+            shared.heard.as_ref().map_or(self.next_sweep, after),
+            shared.epoch + 1,
+        );
         tracing::warn!(
             "{} has fallen silent; taking over with sweep {first}, under epoch {epoch}",
             self.of.url
         );
         // Without the note, a restart takes over anew.
         if let Err(error) = fs::write(self.state.join(OWN_EPOCH), format!("{epoch}\n")) {
-            tracing::warn!("cannot note the takeover in {}: {error}", self.state.display());
+            tracing::warn!(
+                "cannot note the takeover in {}: {error}",
+                self.state.display()
+            );
         }
         let mut term = Term::begin(self.config, outputs, first, epoch);
         term.inherited = Some(std::mem::take(&mut shared.ledger).into());

@@ -34,8 +34,18 @@ pub(crate) struct PeerWatch {
 
 impl PeerWatch {
     /// `None` if the agent has no peer. `epoch` is its own.
-    pub fn spawn(config: &Config, outputs: &Outputs<'_>, epoch: u64) -> Result<Option<PeerWatch>, Error> {
-        let Some(of) = config.standby_of.clone().filter(|_| outputs.store.is_some()) else { return Ok(None) };
+    pub fn spawn(
+        config: &Config,
+        outputs: &Outputs<'_>,
+        epoch: u64,
+    ) -> Result<Option<PeerWatch>, Error> {
+        let Some(of) = config
+            .standby_of
+            .clone()
+            .filter(|_| outputs.store.is_some())
+        else {
+            return Ok(None);
+        };
         let own_run = outputs.replica().map(|replica| replica.state().run);
         let verdict = Arc::new(Mutex::new(Verdict::Alone));
         let published = Arc::clone(&verdict);
@@ -70,7 +80,11 @@ impl PeerWatch {
                 }
             }
         })?;
-        Ok(Some(PeerWatch { verdict, worker, _running: running }))
+        Ok(Some(PeerWatch {
+            verdict,
+            worker,
+            _running: running,
+        }))
     }
 
     pub fn verdict(&self) -> Result<Verdict, Error> {
@@ -94,7 +108,11 @@ fn judge(own_epoch: u64, own_run: Option<i64>, peer: &State) -> Verdict {
         Ordering::Less => false,
         Ordering::Equal => !peer.yields || own_run.is_none_or(|own| peer.run < own),
     };
-    if peer_wins { Verdict::StandDown { epoch: peer.epoch } } else { Verdict::Rival { epoch: peer.epoch } }
+    if peer_wins {
+        Verdict::StandDown { epoch: peer.epoch }
+    } else {
+        Verdict::Rival { epoch: peer.epoch }
+    }
 }
 
 #[cfg(test)]
@@ -118,14 +136,24 @@ mod tests {
                 judge(second, Some(20), &sweeping(first, 10, true)),
             ];
             let stands_down = verdicts.map(|verdict| matches!(verdict, Verdict::StandDown { .. }));
-            assert_eq!(stands_down, [first_stands_down, !first_stands_down], "{first} and {second}");
+            assert_eq!(
+                stands_down,
+                [first_stands_down, !first_stands_down],
+                "{first} and {second}"
+            );
         }
     }
 
     #[test]
     fn a_peer_that_never_stands_down_wins_a_tie_but_not_with_a_lower_epoch() {
-        assert_eq!(judge(1, Some(10), &sweeping(1, 20, false)), Verdict::StandDown { epoch: 1 });
-        assert_eq!(judge(1, Some(10), &sweeping(0, 20, false)), Verdict::Rival { epoch: 0 });
+        assert_eq!(
+            judge(1, Some(10), &sweeping(1, 20, false)),
+            Verdict::StandDown { epoch: 1 }
+        );
+        assert_eq!(
+            judge(1, Some(10), &sweeping(0, 20, false)),
+            Verdict::Rival { epoch: 0 }
+        );
         assert_eq!(judge(1, Some(10), &sweeping(1, 10, true)), Verdict::Alone);
         assert_eq!(judge(1, Some(10), &State::default()), Verdict::Alone);
     }

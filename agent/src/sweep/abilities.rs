@@ -37,14 +37,24 @@ impl Support {
     }
 
     pub fn answered(&mut self) {
-        *self = Support { proven: true, ever_proven: true, ..Support::default() };
+        *self = Support {
+            proven: true,
+            ever_proven: true,
+            ..Support::default()
+        };
     }
 
     /// It said nothing while the device answered otherwise, or it was `refused`.
     pub fn failed(&mut self, now: Nanos, refused: bool) {
         let strikes = self.strikes.saturating_add(1);
-        (self.proven, self.strikes) =
-            (false, if refused || !self.ever_proven { strikes.max(STRIKES) } else { strikes });
+        (self.proven, self.strikes) = (
+            false,
+            if refused || !self.ever_proven {
+                strikes.max(STRIKES)
+            } else {
+                strikes
+            },
+        );
         if let Some(retries) = self.strikes.checked_sub(STRIKES) {
             self.lacking_until = now + (FIRST_RETRY << retries.min(MAX_DOUBLINGS));
         }
@@ -98,8 +108,16 @@ impl Abilities {
     pub fn doubt(&mut self) {
         for support in self.support.iter_mut().chain([&mut self.details]) {
             // A count of strikes that is under way goes on, as each one makes the device look silent.
-            let strikes = if support.is_lacking() { 0 } else { support.strikes };
-            *support = Support { ever_proven: support.ever_proven, strikes, ..Support::default() };
+            let strikes = if support.is_lacking() {
+                0
+            } else {
+                support.strikes
+            };
+            *support = Support {
+                ever_proven: support.ever_proven,
+                strikes,
+                ..Support::default()
+            };
         }
     }
 
@@ -124,13 +142,22 @@ impl Abilities {
 
     fn offered(&self, block: Block) -> CounterSet {
         let (capabilities, capabilities2) = self.capabilities;
-        ClassPortInfo { capabilities, capabilities2, ..ClassPortInfo::default() }.valid(block)
+        ClassPortInfo {
+            capabilities,
+            capabilities2,
+            ..ClassPortInfo::default()
+        }
+        .valid(block)
     }
 
     /// Works out `wide`, `narrow` and `paired` after a probe.
     pub fn settle(&mut self) {
         let usable = |need: Need, block: Block| {
-            if self.support[need as usize].is_lacking() { CounterSet::NONE } else { self.offered(block) }
+            if self.support[need as usize].is_lacking() {
+                CounterSet::NONE
+            } else {
+                self.offered(block)
+            }
         };
         let wide = usable(Need::Extended, Block::Extended);
         let basic = usable(Need::Basic, Block::Basic);
@@ -193,6 +220,11 @@ impl Model {
     /// The bytes that one tick of PortXmitWait could have carried.
     pub fn tick_bytes(&self, rate: Rate, configured: Option<u8>) -> Option<u32> {
         let tick = self.tick.or(configured)?;
-        Some(pma::tick_bytes(self.key.vendor_id, self.key.device_id, tick, rate.lanes))
+        Some(pma::tick_bytes(
+            self.key.vendor_id,
+            self.key.device_id,
+            tick,
+            rate.lanes,
+        ))
     }
 }

@@ -36,7 +36,11 @@ pub(super) struct Notes {
 impl SweepContext<'_> {
     #[inline]
     pub fn submit(&mut self, ask: Ask, silence_rule: SilenceRule) {
-        self.engine.submit(self.plan.devices[ask.device as usize].target, Token::Pma(ask), silence_rule);
+        self.engine.submit(
+            self.plan.devices[ask.device as usize].target,
+            Token::Pma(ask),
+            silence_rule,
+        );
     }
 
     #[inline]
@@ -50,14 +54,19 @@ impl SweepContext<'_> {
     /// Whether a data counter that holds `words` now can be the one that `row` read earlier in this sweep.
     /// If not, the LID has moved in between, or the counter was cleared.
     pub fn data_follows(&self, row: usize, counter: Counter, words: u64) -> bool {
-        let Some(before) = self.readings.get(row, counter) else { return false };
-        let Some(gain) = words.checked_sub(before) else { return false };
+        let Some(before) = self.readings.get(row, counter) else {
+            return false;
+        };
+        let Some(gain) = words.checked_sub(before) else {
+            return false;
+        };
         let port = &self.plan.topology.ports()[row];
         // The earlier reply may have taken up to a timeout to arrive.
         let until_us = ((self.now + self.engine.limits().timeout) / 1000) as i64;
         let seconds = (until_us - self.readings.ports[row].at_us) as f64 / 1e6;
         let bytes = gain as f64 * f64::from(port.word_bytes);
-        port.capacity().is_none_or(|capacity| bytes <= capacity as f64 * seconds)
+        port.capacity()
+            .is_none_or(|capacity| bytes <= capacity as f64 * seconds)
     }
 
     /// A device's rows that are to be read.

@@ -64,7 +64,11 @@ fn decode(
     columns: &mut Columns,
     row: usize,
 ) -> CounterSet {
-    let mut sink = Row { columns, row, saturated: CounterSet::NONE };
+    let mut sink = Row {
+        columns,
+        row,
+        saturated: CounterSet::NONE,
+    };
     match block {
         // The usual reply gets code of its own, without a question for each counter.
         Block::Extended if counters & TRAFFIC == TRAFFIC && !Block::Extended.has_errors(data) => {
@@ -80,17 +84,27 @@ fn decode(
 #[cold]
 fn read_data_again(ask: Ask, wide: CounterSet, context: &mut SweepContext<'_>) {
     let (row, readings) = (ask.row as usize, &mut *context.readings);
-    wide.iter().for_each(|counter| readings.columns[counter.index()][row] = 0);
+    wide.iter()
+        .for_each(|counter| readings.columns[counter.index()][row] = 0);
     let reading = &mut readings.ports[row];
     (reading.known, reading.saturated) = (reading.known & !wide, reading.saturated & !wide);
-    context.submit(Ask { what: What::Read(Block::Extended), ..ask }, SilenceRule::Normal);
+    context.submit(
+        Ask {
+            what: What::Read(Block::Extended),
+            ..ask
+        },
+        SilenceRule::Normal,
+    );
 }
 
 /// Whether a reply answers `ask` although it does not echo the port's number. The PMA in the mlx5 driver
 /// answers with 0, which on an adapter with one port can mean no other.
 #[cold]
 fn may_select_another(ask: Ask, selected: u64, context: &SweepContext<'_>) -> bool {
-    if matches!(ask.what, What::Probe(Need::Class) | What::Knock(_) | What::Tick) {
+    if matches!(
+        ask.what,
+        What::Probe(Need::Class) | What::Knock(_) | What::Tick
+    ) {
         return true;
     }
     let node = context.plan.topology.node_of(ask.row as usize);
@@ -98,7 +112,9 @@ fn may_select_another(ask: Ask, selected: u64, context: &SweepContext<'_>) -> bo
 }
 
 fn warn_of_pm_key(ask: Ask, context: &SweepContext<'_>) {
-    let lid = context.plan.devices[ask.device as usize].lid.unwrap_or_default();
+    let lid = context.plan.devices[ask.device as usize]
+        .lid
+        .unwrap_or_default();
     tracing::warn!(
         "the PMA at LID {lid} advertises PM_Key and does not answer requests for counters; PM_Key protection \
          is the likely cause, and madsweep cannot send that key, so turn it off in the subnet manager"
@@ -143,8 +159,8 @@ impl Reader {
     }
 
     pub fn tick_bytes(&self, device: usize, rate: Rate) -> Option<u32> {
-        let bytes =
-            self.models[self.abilities.get(device)?.model? as usize].tick_bytes(rate, self.wait_tick)?;
+        let bytes = self.models[self.abilities.get(device)?.model? as usize]
+            .tick_bytes(rate, self.wait_tick)?;
         // A wait that is the sum over several planes is spread over them.
         let planes = self.planes.get(&(device as u32)).map_or(1, Planes::summed);
         Some(bytes.div_ceil(planes))
@@ -167,7 +183,9 @@ impl Reader {
         let attribute = match ask.what {
             What::Read(block) | What::Vouch(block) => block.attribute(),
             What::Probe(need) | What::Knock(need) => match need {
-                Need::Class => return pma::encode_request(mad, method::GET, attribute::CLASS_PORT_INFO, 0),
+                Need::Class => {
+                    return pma::encode_request(mad, method::GET, attribute::CLASS_PORT_INFO, 0);
+                }
                 Need::Extended => attribute::COUNTERS_EXTENDED,
                 Need::Basic => attribute::COUNTERS,
             },
@@ -187,19 +205,30 @@ impl Reader {
     /// A question about the device as a whole. It avoids port 0, which is often odd, and names another
     /// port each second in case one is at fault.
     fn about_device(device: u32, what: What, context: &SweepContext<'_>) -> Ask {
-        let (rows, ends) = (context.plan.devices[device as usize].rows.clone(), &context.plan.ends);
+        let (rows, ends) = (
+            context.plan.devices[device as usize].rows.clone(),
+            &context.plan.ends,
+        );
         let turn = (context.now / SECOND) as usize % rows.len().max(1);
         let mut turned = rows.clone().cycle().skip(turn).take(rows.len());
-        let row =
-            turned.find(|&row| context.is_wanted(row) && ends[row as usize].port != 0).unwrap_or(rows.start);
-        Ask { device, row, port: ends[row as usize].port, what }
+        let row = turned
+            .find(|&row| context.is_wanted(row) && ends[row as usize].port != 0)
+            .unwrap_or(rows.start);
+        Ask {
+            device,
+            row,
+            port: ends[row as usize].port,
+            what,
+        }
     }
 
     /// Asks a silent device one thing, and another each time in case it lacks the one.
     pub fn knock(&mut self, device: u32, context: &mut SweepContext<'_>) {
         let turn = context.plan.devices[device as usize].silent_sweeps % 3;
-        let has_wide =
-            self.abilities.get(device as usize).is_some_and(|abilities| !abilities.wide.is_empty());
+        let has_wide = self
+            .abilities
+            .get(device as usize)
+            .is_some_and(|abilities| !abilities.wide.is_empty());
         let need = match turn {
             2 => Need::Class,
             1 if has_wide => Need::Extended,
@@ -215,7 +244,8 @@ impl Reader {
     #[inline]
     pub fn begin(&mut self, device: u32, context: &mut SweepContext<'_>) {
         if self.abilities.len() < context.plan.devices.len() {
-            self.abilities.resize(context.plan.devices.len(), Abilities::default());
+            self.abilities
+                .resize(context.plan.devices.len(), Abilities::default());
         }
         let abilities = &mut self.abilities[device as usize];
         let moves = context.plan.devices[device as usize].moves;
@@ -233,17 +263,27 @@ impl Reader {
         let (plan, of) = (context.plan, &context.plan.devices[device as usize]);
         let submit_all = |block: Block, context: &mut SweepContext<'_>| {
             for &Run { row, port, more } in plan.runs(of) {
-                let first = Token::Pma(Ask { device, row, port, what: What::Read(block) });
-                context.engine.submit_run(of.target, first, more, SilenceRule::Normal);
+                let first = Token::Pma(Ask {
+                    device,
+                    row,
+                    port,
+                    what: What::Read(block),
+                });
+                context
+                    .engine
+                    .submit_run(of.target, first, more, SilenceRule::Normal);
             }
         };
-        let is_switch =
-            !of.rows.is_empty() && plan.topology.node_of(of.rows.start as usize).kind == NodeType::Switch;
+        let is_switch = !of.rows.is_empty()
+            && plan.topology.node_of(of.rows.start as usize).kind == NodeType::Switch;
         if !is_switch && of.rows.len() > 1 {
             self.planes.entry(device).or_default();
         }
-        let model_disagrees =
-            || abilities.model.is_some_and(|model| self.models[model as usize].widths_disagree);
+        let model_disagrees = || {
+            abilities
+                .model
+                .is_some_and(|model| self.models[model as usize].widths_disagree)
+        };
         let compares_all = !is_switch
             || abilities.widths_disagree
             || model_disagrees()
@@ -266,7 +306,9 @@ impl Reader {
             selected == u64::from(ask.port) || may_select_another(ask, selected, context)
         });
         match (ask.what, data) {
-            (What::Read(Block::DiscardDetails), Some(data)) => self.details_read(ask, data, context),
+            (What::Read(Block::DiscardDetails), Some(data)) => {
+                self.details_read(ask, data, context)
+            }
             (What::Read(block), Some(data)) => self.read(ask, block, data, context),
             (_, Some(data)) => self.learned(ask, data, context),
             (_, None) => self.failed(ask, Failure::Refused(header::Status::BAD_FIELD), context),
@@ -276,8 +318,17 @@ impl Reader {
     #[inline]
     fn read(&mut self, ask: Ask, block: Block, data: &pma::Data, context: &mut SweepContext<'_>) {
         let row = ask.row as usize;
-        let Abilities { wide, narrow, paired, .. } = self.abilities[ask.device as usize];
-        let counters = if block == Block::Extended { wide } else { narrow };
+        let Abilities {
+            wide,
+            narrow,
+            paired,
+            ..
+        } = self.abilities[ask.device as usize];
+        let counters = if block == Block::Extended {
+            wide
+        } else {
+            narrow
+        };
         if !counters.is_empty() {
             let saturated = decode(block, data, counters, &mut context.readings.columns, row);
             context.readings.ports[row].known |= counters;
@@ -316,21 +367,38 @@ impl Reader {
     #[inline(never)]
     fn clear_if_near_limit(&mut self, ask: Ask, context: &mut SweepContext<'_>) {
         let row = ask.row as usize;
-        let just_cleared = self.just_cleared.remove(&context.plan.topology.keys()[row]).unwrap_or_default();
+        let just_cleared = self
+            .just_cleared
+            .remove(&context.plan.topology.keys()[row])
+            .unwrap_or_default();
         let is_near = |&counter: &Counter| {
-            let (Some(value), Some(at)) =
-                (context.readings.get(row, counter), Block::Basic.position(counter))
-            else {
+            let (Some(value), Some(at)) = (
+                context.readings.get(row, counter),
+                Block::Basic.position(counter),
+            ) else {
                 return false;
             };
-            let before =
-                if just_cleared.contains(counter) { Some(0) } else { context.last.get(row, counter) };
+            let before = if just_cleared.contains(counter) {
+                Some(0)
+            } else {
+                context.last.get(row, counter)
+            };
             may_fill(value, before, at.field.max())
         };
-        let counters: CounterSet = context.readings.ports[row].narrow.iter().filter(is_near).collect();
+        let counters: CounterSet = context.readings.ports[row]
+            .narrow
+            .iter()
+            .filter(is_near)
+            .collect();
         if !counters.is_empty() {
             self.clearing.insert(ask.row, counters);
-            context.submit(Ask { what: What::Clear, ..ask }, SilenceRule::Tentative { attempts: 1 });
+            context.submit(
+                Ask {
+                    what: What::Clear,
+                    ..ask
+                },
+                SilenceRule::Tentative { attempts: 1 },
+            );
         }
     }
 
@@ -342,11 +410,17 @@ impl Reader {
         );
         let unknown = if certain { CounterSet::NONE } else { counters };
         self.just_cleared.insert(key, counters);
-        context.notes.clears.push(Restart { key, counters, unknown, unexpected: false });
+        context.notes.clears.push(Restart {
+            key,
+            counters,
+            unknown,
+            unexpected: false,
+        });
     }
 
     fn model(&mut self, ask: Ask) -> Option<&mut Model> {
-        self.models.get_mut(self.abilities[ask.device as usize].model? as usize)
+        self.models
+            .get_mut(self.abilities[ask.device as usize].model? as usize)
     }
 
     #[cold]
@@ -363,7 +437,10 @@ impl Reader {
                 abilities.settle();
                 self.begin(ask.device, context);
             }
-            What::TryDetails => self.model(ask).into_iter().for_each(|model| model.details.answered()),
+            What::TryDetails => self
+                .model(ask)
+                .into_iter()
+                .for_each(|model| model.details.answered()),
             What::Tick => {
                 self.version += 1;
                 if let Some(model) = self.model(ask) {
@@ -379,7 +456,10 @@ impl Reader {
 
     /// It may have other firmware now, so all is asked again.
     fn returned(&mut self, device: u32, context: &mut SweepContext<'_>) {
-        self.abilities.get_mut(device as usize).into_iter().for_each(Abilities::doubt);
+        self.abilities
+            .get_mut(device as usize)
+            .into_iter()
+            .for_each(Abilities::doubt);
         self.begin(device, context);
     }
 
@@ -389,7 +469,8 @@ impl Reader {
         let lacks = matches!(failure, Failure::Refused(status) if [S::BAD_VERSION, S::BAD_METHOD, S::BAD_ATTRIBUTE].contains(&status.code()));
         let (now, alive) = (context.now, context.notes.alive[ask.device as usize]);
         context.notes.troubled.push(ask.device);
-        let this_port_only = matches!(failure, Failure::Refused(status) if status.code() == S::BAD_FIELD);
+        let this_port_only =
+            matches!(failure, Failure::Refused(status) if status.code() == S::BAD_FIELD);
         match ask.what {
             What::Knock(_) if alive => self.returned(ask.device, context),
             What::Probe(need) => {
@@ -427,13 +508,21 @@ impl Reader {
             What::Vouch(_) => self.abilities[ask.device as usize].details_owed = true,
             // One port's failure may be the whole attribute's. The next sweep's probe will tell.
             What::Read(block) if lacks || failure == Failure::Silence => {
-                let need = if block == Block::Extended { Need::Extended } else { Need::Basic };
+                let need = if block == Block::Extended {
+                    Need::Extended
+                } else {
+                    Need::Basic
+                };
                 self.abilities[ask.device as usize].of(need).proven = false;
             }
-            What::TryDetails => {
-                self.model(ask).into_iter().for_each(|model| model.details.failed(now, lacks))
-            }
-            What::Tick => self.model(ask).into_iter().for_each(|model| model.tick_support.failed(now, lacks)),
+            What::TryDetails => self
+                .model(ask)
+                .into_iter()
+                .for_each(|model| model.details.failed(now, lacks)),
+            What::Tick => self
+                .model(ask)
+                .into_iter()
+                .for_each(|model| model.tick_support.failed(now, lacks)),
             What::Clear => {
                 context.readings.ports[ask.row as usize].clear_failed = true;
                 match failure {
@@ -448,12 +537,23 @@ impl Reader {
     /// Once every port is read: tries the optional attributes on one device of each kind that has
     /// not shown them yet. A different one each `turn`, in case that one is at fault. Never the subnet
     /// manager's: ibsim passes what it cannot answer to the OpenSM there, which crashes.
-    pub fn study_models(&mut self, discovery: &Discovery, turn: u64, context: &mut SweepContext<'_>) {
+    pub fn study_models(
+        &mut self,
+        discovery: &Discovery,
+        turn: u64,
+        context: &mut SweepContext<'_>,
+    ) {
         let (order, now) = (&context.plan.order, context.now);
         for &device in order {
-            let Some(abilities) = self.abilities.get_mut(device as usize) else { continue };
+            let Some(abilities) = self.abilities.get_mut(device as usize) else {
+                continue;
+            };
             if abilities.model.is_none() && abilities.is_settled(now) {
-                let key = abilities.model_key(discovery.device(context.plan.devices[device as usize].end).1);
+                let key = abilities.model_key(
+                    discovery
+                        .device(context.plan.devices[device as usize].end)
+                        .1,
+                );
                 abilities.model = Some(*self.model_index.entry(key).or_insert_with(|| {
                     self.models.push(Model::new(key));
                     self.models.len() as u32 - 1
@@ -469,19 +569,25 @@ impl Reader {
                 (What::Tick, model.tick_support, model.counts_wait()),
                 (What::TryDetails, model.details, model.is_switch()),
             ];
-            for (what, support, _) in
-                tries.into_iter().filter(|(_, support, useful)| *useful && support.wants_probe(now))
+            for (what, support, _) in tries
+                .into_iter()
+                .filter(|(_, support, useful)| *useful && support.wants_probe(now))
             {
                 let of_model = |&&device: &&u32| {
                     context.notes.alive[device as usize]
-                        && self.abilities.get(device as usize).is_some_and(|of| of.model == Some(index))
+                        && self
+                            .abilities
+                            .get(device as usize)
+                            .is_some_and(|of| of.model == Some(index))
                         && !discovery.hosts_manager(context.plan.devices[device as usize].end)
                 };
                 let (before, after) = order.split_at(turn as usize % order.len().max(1));
                 if let Some(&device) = after.iter().chain(before).find(of_model) {
                     context.submit(
                         Self::about_device(device, what, context),
-                        SilenceRule::Tentative { attempts: support.attempts() },
+                        SilenceRule::Tentative {
+                            attempts: support.attempts(),
+                        },
                     );
                 }
             }

@@ -183,12 +183,24 @@ pub struct Sweeper {
 
 impl Sweeper {
     /// `ledger` has the baselines that an earlier run left, if any.
-    pub fn new(transport: &dyn Transport, settings: Settings, labels: Labels, ledger: Ledger) -> Sweeper {
+    pub fn new(
+        transport: &dyn Transport,
+        settings: Settings,
+        labels: Labels,
+        ledger: Ledger,
+    ) -> Sweeper {
         let technology = transport.port().technology;
-        let mut discovery =
-            Discovery::new(technology, settings.keys.clone(), settings.smp_rate, settings.interval);
+        let mut discovery = Discovery::new(
+            technology,
+            settings.keys.clone(),
+            settings.smp_rate,
+            settings.interval,
+        );
         discovery.read_pkeys(labels.definitions.has_vfs());
-        settings.sa.iter().for_each(|(endpoint, io)| discovery.use_sa(endpoint.clone(), *io));
+        settings
+            .sa
+            .iter()
+            .for_each(|(endpoint, io)| discovery.use_sa(endpoint.clone(), *io));
         discovery.attach(transport.port());
         Sweeper {
             engine: Engine::new(settings.limits_on(technology), transport.port().clone()),
@@ -221,7 +233,10 @@ impl Sweeper {
 
     /// Has the next discovery keep the links and nodes of an earlier run's `topology` that it cannot see.
     pub fn remember(&mut self, topology: Arc<Topology>, down_since: HashMap<PortKey, Timestamp>) {
-        self.remembered = Some(Remembered { topology, down_since });
+        self.remembered = Some(Remembered {
+            topology,
+            down_since,
+        });
     }
 
     pub fn relabel(&mut self, labels: Labels) {
@@ -234,7 +249,12 @@ impl Sweeper {
         // On a host with both fabrics, the port that is back may be the other's.
         if transport.port().technology != self.discovery.technology() {
             let (settings, labels) = (self.settings.clone(), self.labels.clone());
-            *self = Sweeper::new(transport, settings, labels, std::mem::take(&mut self.ledger));
+            *self = Sweeper::new(
+                transport,
+                settings,
+                labels,
+                std::mem::take(&mut self.ledger),
+            );
         }
         self.engine.set_port(transport.port().clone());
         self.outbox = Outbox::new(transport.queues());
@@ -258,20 +278,28 @@ impl Sweeper {
     /// Walks the whole fabric, at the pace of the SMP window alone.
     pub fn discover(&mut self, link: &mut Link<'_>) -> Result<Arc<Topology>, Halt> {
         self.discovery.discover();
-        self.work(link, Nanos::MAX, |sweeper| !sweeper.discovery.is_discovering())?;
-        self.discovered =
-            self.discovery.local_state().ok_or_else(|| Halt::Undiscovered(self.discovery.failure()))?
-                == PortState::Active;
+        self.work(link, Nanos::MAX, |sweeper| {
+            !sweeper.discovery.is_discovering()
+        })?;
+        self.discovered = self
+            .discovery
+            .local_state()
+            .ok_or_else(|| Halt::Undiscovered(self.discovery.failure()))?
+            == PortState::Active;
         self.awaits_first_readings = true;
         if self.local_state().is_linked()
-            && let Some(Remembered { topology, down_since }) = self.remembered.take()
+            && let Some(Remembered {
+                topology,
+                down_since,
+            }) = self.remembered.take()
         {
             let wall = link.transport.wall();
             let down_for = |key: PortKey| {
                 let since = down_since.get(&key).copied().unwrap_or(wall);
                 Nanos::try_from(wall.duration_since(since).as_nanos()).unwrap_or(0)
             };
-            self.discovery.restore(&topology, down_for, link.transport.now());
+            self.discovery
+                .restore(&topology, down_for, link.transport.now());
         }
         if let Some(warning) = self.discovery.strangers() {
             tracing::warn!("{warning}");
@@ -297,15 +325,31 @@ impl Sweeper {
 
         self.replan(link.transport.now());
         let ports = self.plan.topology.ports().iter();
-        link.transport.learn_guids(&mut ports.filter_map(|port| Some((port.lid?, port.port_guid))));
-        let (started, wall, before) =
-            (link.transport.now(), link.transport.wall(), self.engine.tally(QueuePair::General));
-        let clock = Clock { run: self.run, wall_offset_us: wall.as_microsecond() - (started / 1000) as i64 };
+        link.transport
+            .learn_guids(&mut ports.filter_map(|port| Some((port.lid?, port.port_guid))));
+        let (started, wall, before) = (
+            link.transport.now(),
+            link.transport.wall(),
+            self.engine.tally(QueuePair::General),
+        );
+        let clock = Clock {
+            run: self.run,
+            wall_offset_us: wall.as_microsecond() - (started / 1000) as i64,
+        };
         self.ledger.align(&self.plan.topology, clock);
-        self.readings = Readings { clock, ports: self.plan.blank.clone(), ..Readings::default() };
-        self.notes = Notes { alive: vec![false; self.plan.devices.len()], ..Notes::default() };
+        self.readings = Readings {
+            clock,
+            ports: self.plan.blank.clone(),
+            ..Readings::default()
+        };
+        self.notes = Notes {
+            alive: vec![false; self.plan.devices.len()],
+            ..Notes::default()
+        };
 
-        self.with_context(started, |reader, discovery, context| reader.start(discovery, context));
+        self.with_context(started, |reader, discovery, context| {
+            reader.start(discovery, context)
+        });
         let (healthy, silent) = self.devices_to_ask();
         let knocked = self.read_devices(link, &healthy, &silent)?;
         let fell_silent = self.note_silence(&silent[..knocked], link.transport.now());
@@ -313,16 +357,22 @@ impl Sweeper {
             reader.study_models(discovery, id, context)
         });
         self.finish_requests(link)?;
-        self.with_context(link.transport.now(), |reader, _, context| reader.read_details(context));
+        self.with_context(link.transport.now(), |reader, _, context| {
+            reader.read_details(context)
+        });
         self.finish_requests(link)?;
         let gains = self.ledger.gains(&self.readings);
         self.confirm(link, &gains, started, fell_silent)?;
 
         let readings = Arc::new(std::mem::take(&mut self.readings));
         let (samples, restarts) = self.ledger.book(&readings, gains);
-        self.identities.expect(&mut self.notes.clears, &self.plan, &readings);
+        self.identities
+            .expect(&mut self.notes.clears, &self.plan, &readings);
         self.ledger.expect(&self.notes.clears);
-        let (duration, after) = (link.transport.now() - started, self.engine.tally(QueuePair::General));
+        let (duration, after) = (
+            link.transport.now() - started,
+            self.engine.tally(QueuePair::General),
+        );
         let smps = self.smps_sent();
         let mut managers = self.discovery.managers(&self.managers, &self.labels);
         let manager_count = managers.len();
@@ -341,7 +391,14 @@ impl Sweeper {
             managers,
         };
         let scoring = self.labels.definitions.scoring(self.reader.scoring());
-        Ok(Image { info, topology: Arc::clone(&self.plan.topology), scoring, samples, readings, restarts })
+        Ok(Image {
+            info,
+            topology: Arc::clone(&self.plan.topology),
+            scoring,
+            samples,
+            readings,
+            restarts,
+        })
     }
 
     pub fn smps_sent(&self) -> u64 {
@@ -351,8 +408,17 @@ impl Sweeper {
     /// The round-trip times at these quantiles since the last call.
     pub fn take_round_trips(&mut self, quantiles: &[f64]) -> Vec<(f64, Duration)> {
         let histogram = self.engine.round_trips_us();
-        let at = |&quantile: &f64| (quantile, Duration::from_micros(histogram.value_at_quantile(quantile)));
-        let times = quantiles.iter().filter(|_| !histogram.is_empty()).map(at).collect();
+        let at = |&quantile: &f64| {
+            (
+                quantile,
+                Duration::from_micros(histogram.value_at_quantile(quantile)),
+            )
+        };
+        let times = quantiles
+            .iter()
+            .filter(|_| !histogram.is_empty())
+            .map(at)
+            .collect();
         histogram.reset();
         times
     }
@@ -363,7 +429,12 @@ impl Sweeper {
         }
         let tick_bytes = |end: End, rate| self.reader.tick_bytes(self.plan.device_at(end)?, rate);
         let built = self.discovery.build_topology(&self.labels, now, tick_bytes);
-        self.plan.redraw(built, &self.discovery, &mut self.engine, self.settings.skip_adapters);
+        self.plan.redraw(
+            built,
+            &self.discovery,
+            &mut self.engine,
+            self.settings.skip_adapters,
+        );
         self.managers = self.discovery.manager_ports();
         self.planned = Some((self.discovery.version(), self.reader.version()));
     }
@@ -373,16 +444,34 @@ impl Sweeper {
         now: Nanos,
         work: impl FnOnce(&mut Reader, &Discovery, &mut SweepContext<'_>),
     ) {
-        let Sweeper { plan, engine, readings, notes, reader, discovery, ledger, .. } = self;
+        let Sweeper {
+            plan,
+            engine,
+            readings,
+            notes,
+            reader,
+            discovery,
+            ledger,
+            ..
+        } = self;
         work(
             reader,
             discovery,
-            &mut SweepContext { plan, engine, readings, last: ledger.last(), notes, now },
+            &mut SweepContext {
+                plan,
+                engine,
+                readings,
+                last: ledger.last(),
+                notes,
+                now,
+            },
         );
     }
 
     fn finish_requests(&mut self, link: &mut Link<'_>) -> Result<(), Halt> {
-        self.work(link, Nanos::MAX, |sweeper| sweeper.engine.unfinished(QueuePair::General) == 0)
+        self.work(link, Nanos::MAX, |sweeper| {
+            sweeper.engine.unfinished(QueuePair::General) == 0
+        })
     }
 
     /// Exchanges MADs until `done` holds or `until` has come.
@@ -405,24 +494,48 @@ impl Sweeper {
         if !(link.go_on)(now) {
             return Err(Halt::Stopped);
         }
-        let Sweeper { plan, engine, readings, notes, reader, discovery, ledger, outbox, .. } = self;
+        let Sweeper {
+            plan,
+            engine,
+            readings,
+            notes,
+            reader,
+            discovery,
+            ledger,
+            outbox,
+            ..
+        } = self;
         engine.transmit(now, outbox, |token, mad| match token {
             Token::Discovery(ticket) => discovery.encode(*ticket, mad),
             _ => reader.encode(token, mad),
         });
-        let wake = until.min(now + MAX_WAIT).min(engine.wake_at()).min(discovery.wake_at(now));
+        let wake = until
+            .min(now + MAX_WAIT)
+            .min(engine.wake_at())
+            .min(discovery.wake_at(now));
 
         let sweeping = !readings.ports.is_empty();
-        let mut context = SweepContext { plan, engine, readings, last: ledger.last(), notes, now };
+        let mut context = SweepContext {
+            plan,
+            engine,
+            readings,
+            last: ledger.last(),
+            notes,
+            now,
+        };
         let mut replied = false;
-        link.transport.exchange(outbox, wake, &mut |frame| match context.engine.receive(&frame) {
-            Some(Token::Discovery(ticket)) => discovery.ended(ticket, Ok(frame.mad), frame.at),
-            Some(token) if sweeping => {
-                (context.now, replied) = (frame.at, true);
-                reader.answered(token, frame.mad, &mut context);
-            }
-            _ => {}
-        })?;
+        link.transport.exchange(
+            outbox,
+            wake,
+            &mut |frame| match context.engine.receive(&frame) {
+                Some(Token::Discovery(ticket)) => discovery.ended(ticket, Ok(frame.mad), frame.at),
+                Some(token) if sweeping => {
+                    (context.now, replied) = (frame.at, true);
+                    reader.answered(token, frame.mad, &mut context);
+                }
+                _ => {}
+            },
+        )?;
 
         context.now = link.transport.now();
         context.engine.expire(context.now);

@@ -21,8 +21,11 @@ use crate::engine::{Failure, SilenceRule};
 /// A device's errors are read once in so many sweeps whatever their sums say, since one counter can
 /// rise by as much as others are reset. Devices take turns.
 const FULL_READ_SWEEPS: u32 = 60;
-const NARROW: CounterSet =
-    CounterSet::of(&[Counter::LinkErrorRecovery, Counter::LinkDowned, Counter::UncorrectableErrors]);
+const NARROW: CounterSet = CounterSet::of(&[
+    Counter::LinkErrorRecovery,
+    Counter::LinkDowned,
+    Counter::UncorrectableErrors,
+]);
 const MAX_LANES: usize = opa::ALL_VLS.count_ones() as usize;
 
 #[derive(Clone, Copy, Debug)]
@@ -92,24 +95,44 @@ impl Reader {
     pub fn start(&mut self, discovery: &Discovery, context: &mut SweepContext<'_>) {
         self.sweeps = (self.sweeps + 1) % FULL_READ_SWEEPS;
         self.requests.clear();
-        self.devices.resize(context.plan.devices.len(), Device::default());
+        self.devices
+            .resize(context.plan.devices.len(), Device::default());
         context.provide(Block::Status.counters());
         if !self.reads_vls {
             return;
         }
-        self.vl_masks = context.plan.ends.iter().map(|&end| discovery.vls(end)).collect();
+        self.vl_masks = context
+            .plan
+            .ends
+            .iter()
+            .map(|&end| discovery.vls(end))
+            .collect();
         let lane = |vl: u8| {
             let blank = |(blank, mask): (&Reading, &u32)| match mask >> vl & 1 {
                 1 => *blank,
-                _ => Reading { status: Status::Skipped, ..Reading::default() },
+                _ => Reading {
+                    status: Status::Skipped,
+                    ..Reading::default()
+                },
             };
-            let ports = context.plan.blank.iter().zip(&self.vl_masks).map(blank).collect();
-            let mut lane = Readings { clock: context.readings.clock, ports, ..Readings::default() };
+            let ports = context
+                .plan
+                .blank
+                .iter()
+                .zip(&self.vl_masks)
+                .map(blank)
+                .collect();
+            let mut lane = Readings {
+                clock: context.readings.clock,
+                ports,
+                ..Readings::default()
+            };
             lane.provide(Block::Status.lane_counters());
             (vl, lane)
         };
-        context.readings.vls =
-            opa::vls(self.vl_masks.iter().fold(0, |any, mask| any | mask)).map(lane).collect();
+        context.readings.vls = opa::vls(self.vl_masks.iter().fold(0, |any, mask| any | mask))
+            .map(lane)
+            .collect();
     }
 
     #[inline(never)]
@@ -122,7 +145,10 @@ impl Reader {
 
     fn submit(&mut self, device: u32, request: Request, context: &mut SweepContext<'_>) {
         let (ask, target) = (
-            Ask { device, request: self.requests.len() as u32 },
+            Ask {
+                device,
+                request: self.requests.len() as u32,
+            },
             context.plan.devices[device as usize].target,
         );
         let silence_rule = match request {
@@ -134,7 +160,9 @@ impl Reader {
             _ => SilenceRule::Tentative { attempts: 1 },
         };
         self.requests.push(request);
-        context.engine.submit(target, Token::OmniPath(ask), silence_rule);
+        context
+            .engine
+            .submit(target, Token::OmniPath(ask), silence_rule);
     }
 
     /// Asks for `rows` in as few MADs as can be. The ports of one MAD all have the same lanes.
@@ -145,36 +173,71 @@ impl Reader {
         mut rows: Vec<u32>,
         context: &mut SweepContext<'_>,
     ) {
-        let mask = |reader: &Reader, row: u32| reader.vl_masks.get(row as usize).copied().unwrap_or(0);
+        let mask =
+            |reader: &Reader, row: u32| reader.vl_masks.get(row as usize).copied().unwrap_or(0);
         rows.sort_by_key(|&row| mask(self, row));
         let mut rest = &rows[..];
         while let Some(&first) = rest.first() {
             let vl_mask = mask(self, first);
-            let alike =
-                rest.iter().take(block.ports_per_mad(vl_mask)).take_while(|&&row| mask(self, row) == vl_mask);
-            let ports: Ports = alike.map(|&row| context.plan.ends[row as usize].port).collect();
+            let alike = rest
+                .iter()
+                .take(block.ports_per_mad(vl_mask))
+                .take_while(|&&row| mask(self, row) == vl_mask);
+            let ports: Ports = alike
+                .map(|&row| context.plan.ends[row as usize].port)
+                .collect();
             rest = &rest[ports.count()..];
-            self.submit(device, Request::Read(Get { block, ports, vl_mask }), context);
+            self.submit(
+                device,
+                Request::Read(Get {
+                    block,
+                    ports,
+                    vl_mask,
+                }),
+                context,
+            );
         }
     }
 
     fn wanted_rows(device: u32, context: &SweepContext<'_>) -> Vec<u32> {
-        context.plan.devices[device as usize].rows.clone().filter(|&row| context.is_wanted(row)).collect()
+        context.plan.devices[device as usize]
+            .rows
+            .clone()
+            .filter(|&row| context.is_wanted(row))
+            .collect()
     }
 
     pub fn begin(&mut self, device: u32, context: &mut SweepContext<'_>) {
         let of = &mut self.devices[device as usize];
         (of.reads_out, of.moved) = (0, Vec::new());
-        self.submit_reads(device, Block::Data, Self::wanted_rows(device, context), context);
+        self.submit_reads(
+            device,
+            Block::Data,
+            Self::wanted_rows(device, context),
+            context,
+        );
     }
 
     /// It names another port each time, in case one is at fault.
     pub fn knock(&mut self, device: u32, context: &mut SweepContext<'_>) {
-        let (rows, turn) =
-            (Self::wanted_rows(device, context), context.plan.devices[device as usize].silent_sweeps);
+        let (rows, turn) = (
+            Self::wanted_rows(device, context),
+            context.plan.devices[device as usize].silent_sweeps,
+        );
         let row = rows.get(turn as usize % rows.len().max(1));
-        let ports = row.map(|&row| context.plan.ends[row as usize].port).into_iter().collect();
-        self.submit(device, Request::Knock(Get { block: Block::Data, ports, vl_mask: 0 }), context);
+        let ports = row
+            .map(|&row| context.plan.ends[row as usize].port)
+            .into_iter()
+            .collect();
+        self.submit(
+            device,
+            Request::Knock(Get {
+                block: Block::Data,
+                ports,
+                vl_mask: 0,
+            }),
+            context,
+        );
     }
 
     pub fn answered(&mut self, ask: Ask, mad: &[u8], context: &mut SweepContext<'_>) {
@@ -182,29 +245,44 @@ impl Reader {
             Request::Read(get) => get,
             Request::Knock(_) => return self.begin(ask.device, context),
             Request::Vouch(get) => return self.vouch_for_errors(ask.device, get, mad, context),
-            Request::Clear { row, clear } => return note_clear(row, clear, CounterSet::NONE, context),
+            Request::Clear { row, clear } => {
+                return note_clear(row, clear, CounterSet::NONE, context);
+            }
         };
         let Some(ports) = get.read(mad) else {
             return self.failed(ask, Failure::Refused(header::Status::BAD_FIELD), context);
         };
         // Both are in the order of the ports' numbers.
         let (plan, device) = (context.plan, ask.device);
-        let mut rows = plan.devices[device as usize].rows.clone().map(|row| row as usize);
+        let mut rows = plan.devices[device as usize]
+            .rows
+            .clone()
+            .map(|row| row as usize);
         let mut changed = Vec::new();
         for port in ports {
-            let Some(row) = rows.find(|&row| plan.ends[row].port == port.number()) else { break };
+            let Some(row) = rows.find(|&row| plan.ends[row].port == port.number()) else {
+                break;
+            };
             write(context.readings, row, port.values().iter());
             port.lanes().for_each(|(vl, values)| {
-                lane(context.readings, vl).into_iter().for_each(|lane| write(lane, row, values.iter()))
+                lane(context.readings, vl)
+                    .into_iter()
+                    .for_each(|lane| write(lane, row, values.iter()))
             });
             match get.block {
                 Block::Data => self.traffic_read(device, row, &port, get.vl_mask, context),
                 _ => {
-                    let discards = port.lanes().flat_map(|(_, values)| values.iter()).map(|(_, value)| value);
-                    let kept =
-                        &mut self.devices[device as usize].ports[usize::from(port.number())].lane_discards;
-                    kept.iter_mut().zip(discards).for_each(|(kept, value)| *kept = value);
-                    let is_unchanged = |(counter, value)| context.last.get(row, counter) == Some(value);
+                    let discards = port
+                        .lanes()
+                        .flat_map(|(_, values)| values.iter())
+                        .map(|(_, value)| value);
+                    let kept = &mut self.devices[device as usize].ports[usize::from(port.number())]
+                        .lane_discards;
+                    kept.iter_mut()
+                        .zip(discards)
+                        .for_each(|(kept, value)| *kept = value);
+                    let is_unchanged =
+                        |(counter, value)| context.last.get(row, counter) == Some(value);
                     if port.values().iter().all(is_unchanged) {
                         self.complete(device, row, context);
                     } else {
@@ -214,21 +292,37 @@ impl Reader {
             }
         }
         for numbers in changed.chunks(Block::Data.ports_per_mad(0)) {
-            let get = Get { block: Block::Data, ports: numbers.iter().copied().collect(), vl_mask: 0 };
+            let get = Get {
+                block: Block::Data,
+                ports: numbers.iter().copied().collect(),
+                vl_mask: 0,
+            };
             self.submit(device, Request::Vouch(get), context);
         }
         self.read_ended(device, get, context);
     }
 
     /// Completes the rows whose traffic follows from their first reading. The others stay unread.
-    fn vouch_for_errors(&mut self, device: u32, get: Get, mad: &[u8], context: &mut SweepContext<'_>) {
+    fn vouch_for_errors(
+        &mut self,
+        device: u32,
+        get: Get,
+        mad: &[u8],
+        context: &mut SweepContext<'_>,
+    ) {
         let plan = context.plan;
-        let mut rows = plan.devices[device as usize].rows.clone().map(|row| row as usize);
+        let mut rows = plan.devices[device as usize]
+            .rows
+            .clone()
+            .map(|row| row as usize);
         let mut completed = 0;
         for port in get.read(mad).into_iter().flatten() {
-            let Some(row) = rows.find(|&row| plan.ends[row].port == port.number()) else { break };
-            let follows =
-                |(counter, words)| !DATA.contains(counter) || context.data_follows(row, counter, words);
+            let Some(row) = rows.find(|&row| plan.ends[row].port == port.number()) else {
+                break;
+            };
+            let follows = |(counter, words)| {
+                !DATA.contains(counter) || context.data_follows(row, counter, words)
+            };
             if port.values().iter().all(follows) {
                 self.complete(device, row, context);
                 completed += 1;
@@ -251,18 +345,25 @@ impl Reader {
         let (at_us, number) = ((context.now / 1000) as i64, usize::from(block.number()));
         let reading = &mut context.readings.ports[row];
         // Port 0 has no link to judge.
-        (reading.at_us, reading.link_quality) = (at_us, block.link_quality().filter(|_| number != 0));
+        (reading.at_us, reading.link_quality) =
+            (at_us, block.link_quality().filter(|_| number != 0));
 
         let Device { ports, moved, .. } = &mut self.devices[device as usize];
         ports.resize(ports.len().max(number + 1), Port::default());
         let error_summary = block.error_summary().unwrap_or(u64::MAX);
         let before = ports[number];
-        ports[number] = Port { at_us: Some(at_us), error_summary, vl_mask, ..before };
+        ports[number] = Port {
+            at_us: Some(at_us),
+            error_summary,
+            vl_mask,
+            ..before
+        };
 
         let (last, errors) = (context.last, Block::Errors.counters());
-        let unbroken = before.at_us == Some(last.ports[row].at_us) && last.ports[row].status == Status::Ok;
-        let still =
-            (before.error_summary, before.vl_mask) == (error_summary, vl_mask) && error_summary != u64::MAX;
+        let unbroken =
+            before.at_us == Some(last.ports[row].at_us) && last.ports[row].status == Status::Ok;
+        let still = (before.error_summary, before.vl_mask) == (error_summary, vl_mask)
+            && error_summary != u64::MAX;
         let may_be_cleared = self.clears_saturating && !near_limit(last, last, row).is_empty();
         if !(unbroken && still) || may_be_cleared || device % FULL_READ_SWEEPS == self.sweeps {
             return moved.push(row as u32);
@@ -270,7 +371,9 @@ impl Reader {
         write(
             context.readings,
             row,
-            errors.iter().filter_map(|counter| Some((counter, last.get(row, counter)?))),
+            errors
+                .iter()
+                .filter_map(|counter| Some((counter, last.get(row, counter)?))),
         );
         for (vl, discards) in opa::vls(vl_mask).zip(before.lane_discards) {
             lane(context.readings, vl)
@@ -284,8 +387,10 @@ impl Reader {
     fn complete(&mut self, device: u32, row: usize, context: &mut SweepContext<'_>) {
         let Readings { ports, vls, .. } = context.readings;
         ports[row].status = Status::Ok;
-        for reading in
-            vls.iter_mut().map(|(_, lane)| &mut lane.ports[row]).filter(|lane| !lane.known.is_empty())
+        for reading in vls
+            .iter_mut()
+            .map(|(_, lane)| &mut lane.ports[row])
+            .filter(|lane| !lane.known.is_empty())
         {
             (reading.status, reading.at_us) = (Status::Ok, ports[row].at_us);
         }
@@ -295,8 +400,18 @@ impl Reader {
             CounterSet::NONE
         };
         if !counters.is_empty() {
-            let clear = Clear { ports: Ports::from_iter([context.plan.ends[row].port]), counters };
-            self.submit(device, Request::Clear { row: row as u32, clear }, context);
+            let clear = Clear {
+                ports: Ports::from_iter([context.plan.ends[row].port]),
+                counters,
+            };
+            self.submit(
+                device,
+                Request::Clear {
+                    row: row as u32,
+                    clear,
+                },
+                context,
+            );
         }
     }
 
@@ -319,12 +434,14 @@ impl Reader {
                 // One port can spoil a request for all, so each half of them is asked again.
                 let all_alike =
                     |status: S| status.is_busy() || ![S::OK, S::BAD_FIELD].contains(&status.code());
-                if matches!(failure, Failure::Refused(status) if !all_alike(status)) && get.ports.count() > 1
+                if matches!(failure, Failure::Refused(status) if !all_alike(status))
+                    && get.ports.count() > 1
                 {
                     let half = get.ports.count() / 2;
-                    for ports in
-                        [get.ports.iter().take(half).collect(), get.ports.iter().skip(half).collect()]
-                    {
+                    for ports in [
+                        get.ports.iter().take(half).collect(),
+                        get.ports.iter().skip(half).collect(),
+                    ] {
                         self.submit(ask.device, Request::Read(Get { ports, ..get }), context);
                     }
                 }
@@ -343,12 +460,20 @@ impl Reader {
 }
 
 fn lane(readings: &mut Readings, vl: u8) -> Option<&mut Readings> {
-    readings.vls.iter_mut().find(|(number, _)| *number == vl).map(|(_, lane)| lane)
+    readings
+        .vls
+        .iter_mut()
+        .find(|(number, _)| *number == vl)
+        .map(|(_, lane)| lane)
 }
 
 fn write(readings: &mut Readings, row: usize, values: impl IntoIterator<Item = (Counter, u64)>) {
     let reading = &mut readings.ports[row];
-    let mut sink = Row { columns: &mut readings.columns, row, saturated: reading.saturated };
+    let mut sink = Row {
+        columns: &mut readings.columns,
+        row,
+        saturated: reading.saturated,
+    };
     for (counter, value) in values {
         sink.put(counter, value, value == limit(counter));
         reading.known.insert(counter);
@@ -368,5 +493,10 @@ fn near_limit(readings: &Readings, last: &Readings, row: usize) -> CounterSet {
 /// Of the `unknown` counters it cannot be told whether the clear reached them.
 fn note_clear(row: u32, clear: Clear, unknown: CounterSet, context: &mut SweepContext<'_>) {
     let key = context.plan.topology.keys()[row as usize];
-    context.notes.clears.push(Restart { key, counters: clear.counters, unknown, unexpected: false });
+    context.notes.clears.push(Restart {
+        key,
+        counters: clear.counters,
+        unknown,
+        unexpected: false,
+    });
 }

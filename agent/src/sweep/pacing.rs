@@ -9,8 +9,11 @@ impl Sweeper {
     /// that has waited longest first. A silent device behind a dead switch is not asked.
     pub(super) fn devices_to_ask(&self) -> (Vec<u32>, Vec<u32>) {
         let device = |index: u32| &self.plan.devices[index as usize];
-        let (healthy, mut silent): (Vec<u32>, Vec<u32>) =
-            self.plan.order.iter().partition(|&&index| device(index).silent_sweeps == 0);
+        let (healthy, mut silent): (Vec<u32>, Vec<u32>) = self
+            .plan
+            .order
+            .iter()
+            .partition(|&&index| device(index).silent_sweeps == 0);
         silent.retain(|&index| self.discovery.is_reachable(device(index).end));
         silent.sort_by_key(|&index| device(index).asked_at);
         (healthy, silent)
@@ -39,16 +42,22 @@ impl Sweeper {
                 checkpoint = tally;
             }
             // When nothing answers, the fault is near us, and asking on would take minutes.
-            let hopeless = tally.timed_out - self.timeouts_at_last_reply >= many || !self.is_subnet_up();
+            let hopeless =
+                tally.timed_out - self.timeouts_at_last_reply >= many || !self.is_subnet_up();
             self.with_context(link.transport.now(), |reader, _, context| {
-                while begun < healthy.len() && !hopeless && context.engine.wants_targets(QueuePair::General) {
+                while begun < healthy.len()
+                    && !hopeless
+                    && context.engine.wants_targets(QueuePair::General)
+                {
                     reader.begin(healthy[begun], context);
                     begun += 1;
                 }
                 if begun == healthy.len() && !hopeless && knocked < silent.len() {
                     let is_back = |&&device: &&u32| context.notes.alive[device as usize];
                     let returned = silent[..knocked].iter().filter(is_back).count();
-                    let allowed = silent.len().min(context.engine.limits().window.div_ceil(2) + 2 * returned);
+                    let allowed = silent
+                        .len()
+                        .min(context.engine.limits().window.div_ceil(2) + 2 * returned);
                     for &device in &silent[knocked..allowed] {
                         reader.knock(device, context);
                     }

@@ -82,12 +82,21 @@ impl Plan {
             self.topology = Arc::new(built.topology);
         }
         self.ends = built.ends;
-        let former: Vec<Option<Lid>> = self.devices.iter_mut().map(|device| device.lid.take()).collect();
-        self.devices.iter_mut().for_each(|device| (device.rows, device.runs) = (0..0, 0..0));
+        let former: Vec<Option<Lid>> = self
+            .devices
+            .iter_mut()
+            .map(|device| device.lid.take())
+            .collect();
+        self.devices
+            .iter_mut()
+            .for_each(|device| (device.rows, device.runs) = (0..0, 0..0));
         (self.device_of, self.blank, self.runs) = Default::default();
         let subnet_is_up = discovery.local_state() == Some(PortState::Active);
         let (mut switches, mut adapters, mut contested) = (Vec::new(), Vec::new(), Vec::new());
-        for of_device in self.ends.chunk_by(|&a, &b| discovery.device(a).0 == discovery.device(b).0) {
+        for of_device in self
+            .ends
+            .chunk_by(|&a, &b| discovery.device(a).0 == discovery.device(b).0)
+        {
             let (end, info) = discovery.device(of_device[0]);
             let at = *self.index.entry(end).or_insert_with(|| {
                 let target = engine.add_target(QueuePair::General, Lid(0));
@@ -118,11 +127,17 @@ impl Plan {
                     state if state.is_linked() => Status::Skipped,
                     _ => Status::Down,
                 };
-                Reading { status, ..Reading::default() }
+                Reading {
+                    status,
+                    ..Reading::default()
+                }
             }));
             self.device_of.resize(rows.end, at);
             let first_run = self.runs.len();
-            for row in rows.clone().filter(|&row| self.blank[row].status == Status::NoResponse) {
+            for row in rows
+                .clone()
+                .filter(|&row| self.blank[row].status == Status::NoResponse)
+            {
                 let (row, port) = (row as u32, self.ends[row].port);
                 match self.runs[first_run..].last_mut() {
                     Some(run)
@@ -141,11 +156,18 @@ impl Plan {
             device.rows = rows.start as u32..rows.end as u32;
             if let Some(lid) = device.lid {
                 engine.set_lid(device.target, lid);
-                if is_switch { &mut switches } else { &mut adapters }.push(at);
+                if is_switch {
+                    &mut switches
+                } else {
+                    &mut adapters
+                }
+                .push(at);
             }
         }
         // Switches take longest, so they start first.
-        self.order = scatter(&switches, 1).chain(scatter(&adapters, NEIGHBOURS)).collect();
+        self.order = scatter(&switches, 1)
+            .chain(scatter(&adapters, NEIGHBOURS))
+            .collect();
         if let Some(&row) = contested.first() {
             let reason = match self.topology.ports()[row].lid {
                 Some(lid) => format!("LID {lid} belongs to another port too"),
@@ -162,5 +184,8 @@ impl Plan {
 /// `devices` in blocks, far-apart blocks in turn: neighbours share links, and tend to fail together.
 fn scatter(devices: &[u32], block: usize) -> impl Iterator<Item = u32> {
     let stride = devices.len().div_ceil(block).isqrt().max(1);
-    (0..stride).flat_map(move |first| devices.chunks(block).skip(first).step_by(stride)).flatten().copied()
+    (0..stride)
+        .flat_map(move |first| devices.chunks(block).skip(first).step_by(stride))
+        .flatten()
+        .copied()
 }

@@ -71,7 +71,12 @@ impl Reader {
     }
 
     /// The first round of requests after every port has been read.
-    pub fn study_models(&mut self, discovery: &Discovery, turn: u64, context: &mut SweepContext<'_>) {
+    pub fn study_models(
+        &mut self,
+        discovery: &Discovery,
+        turn: u64,
+        context: &mut SweepContext<'_>,
+    ) {
         if let Reader::InfiniBand(reader) = self {
             reader.study_models(discovery, turn, context);
         }

@@ -25,7 +25,11 @@ pub(super) enum Framing {
     /// One record for each iovec. `agents` pairs a class with its agent's id. The kernel ends a
     /// vectored read at the first record that does not fill its iovec, so replies of `any_length` are
     /// read one at a time. A port without QP0 has no agents for SMPs.
-    Umad { agents: Vec<(u8, u32)>, timeout_ms: u32, any_length: bool },
+    Umad {
+        agents: Vec<(u8, u32)>,
+        timeout_ms: u32,
+        any_length: bool,
+    },
     /// One message for each datagram. The session ends when the channel does.
     Ibsim { _session: super::ibsim::Session },
     /// Records back to back, split anywhere.
@@ -54,10 +58,19 @@ impl Channel {
         // Space for replies of any length grows when a table needs it. The kernel says how much is
         // needed only to a read with room for one whole MAD, which on Omni-Path can be a long one.
         let bytes = match framing {
-            Framing::Umad { any_length: true, .. } => HEADER_BYTES + opa::MAD_BYTES,
+            Framing::Umad {
+                any_length: true, ..
+            } => HEADER_BYTES + opa::MAD_BYTES,
             _ => BATCH * RECORD_BYTES,
         };
-        Channel { fd, framing, output: Vec::new(), written: 0, input: vec![0; bytes].into(), carried: 0 }
+        Channel {
+            fd,
+            framing,
+            output: Vec::new(),
+            written: 0,
+            input: vec![0; bytes].into(),
+            carried: 0,
+        }
     }
 
     /// Takes `queue`'s records if the last ones are gone. No write may be under way.
@@ -71,15 +84,25 @@ impl Channel {
         for record in &mut self.output {
             record.header.length.set(RECORD_BYTES as u32);
             match &self.framing {
-                Framing::Umad { agents, timeout_ms, .. } => {
+                Framing::Umad {
+                    agents, timeout_ms, ..
+                } => {
                     let agent = agents.iter().find(|(class, _)| *class == record.mad[1]);
-                    record.header.agent.set(agent.map_or(NO_AGENT, |&(_, id)| id));
+                    record
+                        .header
+                        .agent
+                        .set(agent.map_or(NO_AGENT, |&(_, id)| id));
                     record.header.timeout_ms.set(*timeout_ms);
                 }
                 Framing::Ibsim { .. } => {
                     let header = DataHeader {
                         destination: record.header.lid,
-                        source: if record.mad[1] == class::SMP_DIRECTED { 0xffff } else { 0 }.into(),
+                        source: if record.mad[1] == class::SMP_DIRECTED {
+                            0xffff
+                        } else {
+                            0
+                        }
+                        .into(),
                         destination_qp: record.header.qp,
                         source_qp: record.header.qp.get().min(1).into(),
                         length: (record.mad.len() as u64).into(),
@@ -103,8 +126,15 @@ impl Channel {
 
     /// The next batch to write: an iovec's or a datagram's bytes for each record.
     pub fn messages(&self) -> impl ExactSizeIterator<Item = &[u8]> {
-        let start = if matches!(self.framing, Framing::Ibsim { .. }) { IBSIM_START } else { 0 };
-        self.unwritten().chunks_exact(RECORD_BYTES).take(BATCH).map(move |record| &record[start..])
+        let start = if matches!(self.framing, Framing::Ibsim { .. }) {
+            IBSIM_START
+        } else {
+            0
+        };
+        self.unwritten()
+            .chunks_exact(RECORD_BYTES)
+            .take(BATCH)
+            .map(move |record| &record[start..])
     }
 
     /// Takes a write's result, with each whole datagram counted as a record's bytes.
@@ -115,7 +145,11 @@ impl Channel {
             // Any error but those of a removed device is about the first record that is left.
             (Err(errno), Framing::Umad { .. }) if ![Errno::IO, Errno::NODEV].contains(&errno) => {
                 let record = &self.output[self.written / RECORD_BYTES];
-                let errno = if record.header.agent.get() == NO_AGENT { Errno::PROTONOSUPPORT } else { errno };
+                let errno = if record.header.agent.get() == NO_AGENT {
+                    Errno::PROTONOSUPPORT
+                } else {
+                    errno
+                };
                 self.written += RECORD_BYTES;
                 return Err(Refusal::of(record, errno).into());
             }
@@ -126,7 +160,14 @@ impl Channel {
 
     /// Whether a read takes its space in pieces of one InfiniBand record.
     pub fn reads_in_pieces(&self) -> bool {
-        !matches!(self.framing, Framing::Stream | Framing::Umad { any_length: true, .. })
+        !matches!(
+            self.framing,
+            Framing::Stream
+                | Framing::Umad {
+                    any_length: true,
+                    ..
+                }
+        )
     }
 
     /// The descriptor, and where its next read goes.
@@ -149,17 +190,25 @@ impl Channel {
             Err(Errno::NOSPC) if !self.reads_in_pieces() => {
                 let needed = RecordHeader::ref_from_prefix(&self.input)
                     .map(|(header, _)| header.length.get() as usize);
-                let needed = needed.ok().filter(|&needed| needed > self.input.len()).ok_or(Errno::NOSPC)?;
+                let needed = needed
+                    .ok()
+                    .filter(|&needed| needed > self.input.len())
+                    .ok_or(Errno::NOSPC)?;
                 self.input = vec![0; needed].into();
                 return Ok(());
             }
             Err(error) => return Err(error.into()),
         };
-        let (mut rest, stream) = (&self.input[..filled], matches!(self.framing, Framing::Stream));
+        let (mut rest, stream) = (
+            &self.input[..filled],
+            matches!(self.framing, Framing::Stream),
+        );
         while let Ok((header, _)) = RecordHeader::ref_from_prefix(rest) {
             let stated = header.length.get() as usize;
             if !(HEADER_BYTES..=self.input.len()).contains(&stated) {
-                return Err(io::Error::other(format!("a record claims to be {stated} bytes long")));
+                return Err(io::Error::other(format!(
+                    "a record claims to be {stated} bytes long"
+                )));
             }
             if stream && stated > rest.len() {
                 break;
@@ -167,7 +216,12 @@ impl Channel {
             // A timeout still states the request's length, but is shorter, and so ends its read.
             let (record, after) = rest.split_at(stated.min(rest.len()));
             let (lid, timed_out) = (Lid(header.lid.get().into()), header.status.get() != 0);
-            receive(Frame { at, lid, timed_out, mad: &record[HEADER_BYTES..] });
+            receive(Frame {
+                at,
+                lid,
+                timed_out,
+                mad: &record[HEADER_BYTES..],
+            });
             rest = after;
         }
         self.carried = if stream { rest.len() } else { 0 };
@@ -176,7 +230,13 @@ impl Channel {
     }
 
     /// Takes a datagram that was read into piece `index` of the space.
-    pub fn read_datagram(&self, index: usize, bytes: usize, at: Nanos, receive: &mut dyn FnMut(Frame<'_>)) {
+    pub fn read_datagram(
+        &self,
+        index: usize,
+        bytes: usize,
+        at: Nanos,
+        receive: &mut dyn FnMut(Frame<'_>),
+    ) {
         let message = &self.input[index * RECORD_BYTES..][..bytes.min(RECORD_BYTES)];
         if let Ok((header, mad)) = DataHeader::ref_from_prefix(message) {
             receive(Frame {

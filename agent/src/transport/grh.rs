@@ -21,7 +21,11 @@ pub(super) struct WithGrh {
 impl WithGrh {
     pub fn new(inner: Box<dyn Transport>) -> WithGrh {
         let subnet_prefix = inner.port().standing.unwrap_or_default().subnet_prefix;
-        WithGrh { inner, subnet_prefix, guids: HashMap::new() }
+        WithGrh {
+            inner,
+            subnet_prefix,
+            guids: HashMap::new(),
+        }
     }
 }
 
@@ -54,7 +58,11 @@ impl Transport for WithGrh {
                 class::SA => SA_WELL_KNOWN_GUID,
                 // Only a redirect leads to a LID that is not known. That request is lost like any
                 // other to a wrong address, and does not end the sweep with a refusal.
-                _ => self.guids.get(&record.header.address().lid).copied().unwrap_or_default(),
+                _ => self
+                    .guids
+                    .get(&record.header.address().lid)
+                    .copied()
+                    .unwrap_or_default(),
             };
             record.header.set_gid(self.subnet_prefix, guid);
         }

@@ -21,7 +21,10 @@ pub(super) struct Session {
 impl Drop for Session {
     fn drop(&mut self) {
         // ibsim may be gone already. If not, it complains unless its answer finds our socket.
-        let _ = ask(&self.control, Control::new(control::DISCONNECT, self.slot, &[]));
+        let _ = ask(
+            &self.control,
+            Control::new(control::DISCONNECT, self.slot, &[]),
+        );
     }
 }
 
@@ -33,7 +36,10 @@ fn ask(socket: &UnixDatagram, request: Control) -> io::Result<Control> {
 }
 
 pub(super) fn open(sockname: &str, host: &str) -> Result<(Channel, LocalPort), OpenError> {
-    let unreachable = |source: io::Error| OpenError::NoSimulator { sockname: sockname.to_owned(), source };
+    let unreachable = |source: io::Error| OpenError::NoSimulator {
+        sockname: sockname.to_owned(),
+        source,
+    };
     let address = |role: std::fmt::Arguments<'_>| {
         SocketAddr::from_abstract_name(socket_name(sockname, role)).map_err(unreachable)
     };
@@ -42,27 +48,54 @@ pub(super) fn open(sockname: &str, host: &str) -> Result<(Channel, LocalPort), O
     let control = UnixDatagram::bind_addr(&address(format_args!("ctl{key}"))?)?;
     let data = UnixDatagram::bind_addr(&address(format_args!("in{key}"))?)?;
     control.set_read_timeout(Some(Duration::from_secs(5)))?;
-    control.connect_addr(&address(format_args!("ctl"))?).map_err(unreachable)?;
+    control
+        .connect_addr(&address(format_args!("ctl"))?)
+        .map_err(unreachable)?;
 
-    let mut connect = Connect { id: key.into(), ..Connect::default() };
-    connect.node.iter_mut().zip(host.bytes().take(31)).for_each(|(slot, byte)| *slot = byte);
-    let reply = ask(&control, Control::new(control::CONNECT, 0, connect.as_bytes())).map_err(unreachable)?;
-    let accepted =
-        Connect::ref_from_prefix(&reply.payload).ok().filter(|_| reply.kind.get() == control::CONNECT);
-    let session = Session { slot: accepted.ok_or(OpenError::Refused)?.0.id.get(), control };
-    data.connect_addr(&address(format_args!("out{}", session.slot))?).map_err(unreachable)?;
+    let mut connect = Connect {
+        id: key.into(),
+        ..Connect::default()
+    };
+    connect
+        .node
+        .iter_mut()
+        .zip(host.bytes().take(31))
+        .for_each(|(slot, byte)| *slot = byte);
+    let reply = ask(
+        &control,
+        Control::new(control::CONNECT, 0, connect.as_bytes()),
+    )
+    .map_err(unreachable)?;
+    let accepted = Connect::ref_from_prefix(&reply.payload)
+        .ok()
+        .filter(|_| reply.kind.get() == control::CONNECT);
+    let session = Session {
+        slot: accepted.ok_or(OpenError::Refused)?.0.id.get(),
+        control,
+    };
+    data.connect_addr(&address(format_args!("out{}", session.slot))?)
+        .map_err(unreachable)?;
     data.set_nonblocking(true)?;
     // Port 0 stands for the one that we are attached to.
-    let reply =
-        ask(&session.control, Control::new(control::PORT_INFO, session.slot, &[0])).map_err(unreachable)?;
+    let reply = ask(
+        &session.control,
+        Control::new(control::PORT_INFO, session.slot, &[0]),
+    )
+    .map_err(unreachable)?;
     let info = PortInfo::decode(&reply.payload).filter(|_| reply.kind.get() == control::PORT_INFO);
-    let reply =
-        ask(&session.control, Control::new(control::NODE_INFO, session.slot, &[])).map_err(unreachable)?;
+    let reply = ask(
+        &session.control,
+        Control::new(control::NODE_INFO, session.slot, &[]),
+    )
+    .map_err(unreachable)?;
     let node = NodeInfo::decode(&reply.payload).filter(|_| reply.kind.get() == control::NODE_INFO);
     let port = LocalPort {
         standing: info.as_ref().map(Standing::of),
         guid: node.map(|node| node.port_guid),
         ..LocalPort::default()
     };
-    Ok((Channel::new(data.into(), Framing::Ibsim { _session: session }), port))
+    Ok((
+        Channel::new(data.into(), Framing::Ibsim { _session: session }),
+        port,
+    ))
 }

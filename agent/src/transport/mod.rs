@@ -126,14 +126,31 @@ pub struct Standing {
 
 impl Standing {
     pub(crate) fn of(info: &PortInfo) -> Standing {
-        let &PortInfo { local_port: number, lid, subnet_prefix, sm_lid, sm_sl, .. } = info;
-        Standing { number, lid, subnet_prefix, sm_lid, sm_sl }
+        let &PortInfo {
+            local_port: number,
+            lid,
+            subnet_prefix,
+            sm_lid,
+            sm_sl,
+            ..
+        } = info;
+        Standing {
+            number,
+            lid,
+            subnet_prefix,
+            sm_lid,
+            sm_sl,
+        }
     }
 }
 
 impl LocalPort {
     pub fn new(technology: Technology, pkeys: Vec<u16>) -> LocalPort {
-        let shortest_reply = if technology == Technology::OmniPath { Header::BYTES } else { MAD_BYTES };
+        let shortest_reply = if technology == Technology::OmniPath {
+            Header::BYTES
+        } else {
+            MAD_BYTES
+        };
         let port = LocalPort {
             technology,
             pkeys,
@@ -144,7 +161,10 @@ impl LocalPort {
             guid: None,
             requires_grh: false,
         };
-        LocalPort { management_pkey: port.pkey_index(0xffff).unwrap_or(0), ..port }
+        LocalPort {
+            management_pkey: port.pkey_index(0xffff).unwrap_or(0),
+            ..port
+        }
     }
 
     /// A simulated fabric's.
@@ -155,7 +175,10 @@ impl LocalPort {
     /// Where the table has `key`'s partition, as a full member if possible.
     pub fn pkey_index(&self, key: u16) -> Option<u16> {
         let find = |key: u16| self.pkeys.iter().position(|&each| each == key);
-        find(key | 0x8000).or(find(key & 0x7fff)).filter(|_| key & 0x7fff != 0).map(|index| index as u16)
+        find(key | 0x8000)
+            .or(find(key & 0x7fff))
+            .filter(|_| key & 0x7fff != 0)
+            .map(|index| index as u16)
     }
 }
 
@@ -190,7 +213,9 @@ pub struct Outbox {
 
 impl Outbox {
     pub fn new(queues: usize) -> Outbox {
-        Outbox { queues: vec![Vec::new(); queues.max(1)] }
+        Outbox {
+            queues: vec![Vec::new(); queues.max(1)],
+        }
     }
 
     /// Adds a record, and returns its MAD, zeroed.
@@ -204,7 +229,10 @@ impl Outbox {
 
     /// Moves all that is waiting to another service level.
     pub(crate) fn set_sl(&mut self, sl: u8) {
-        self.queues.iter_mut().flatten().for_each(|record| record.header.sl = sl);
+        self.queues
+            .iter_mut()
+            .flatten()
+            .for_each(|record| record.header.sl = sl);
     }
 
     /// Takes every record, for a transport that has no use for the queues.
@@ -217,11 +245,19 @@ impl Outbox {
 #[derive(Clone, Debug)]
 pub enum Endpoint {
     /// A local adapter's port; the first active one that fits.
-    Umad { device: Option<String>, port: Option<u8> },
+    Umad {
+        device: Option<String>,
+        port: Option<u8>,
+    },
     /// ibsim, or anything that speaks its protocol, attached at the node `host`.
     Ibsim { sockname: String, host: String },
     /// Our simulator, behind a stream of umad records.
-    Stream { socket: Arc<UnixStream>, receive_queue: usize, technology: Technology, guid: Guid },
+    Stream {
+        socket: Arc<UnixStream>,
+        receive_queue: usize,
+        technology: Technology,
+        guid: Guid,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -267,7 +303,10 @@ impl Endpoint {
     pub fn technology(&self) -> Result<Technology, OpenError> {
         Ok(match self {
             Endpoint::Umad { device, port } => {
-                sysfs::Host::system().choose(device.as_deref(), *port)?.general.technology
+                sysfs::Host::system()
+                    .choose(device.as_deref(), *port)?
+                    .general
+                    .technology
             }
             Endpoint::Ibsim { .. } => Technology::InfiniBand,
             Endpoint::Stream { technology, .. } => *technology,
@@ -276,7 +315,13 @@ impl Endpoint {
 
     /// Says which port [`Endpoint::open`] takes, if several are active and the user has named none.
     pub fn choice_note(&self) -> Option<String> {
-        let Endpoint::Umad { device: None, port: None } = self else { return None };
+        let Endpoint::Umad {
+            device: None,
+            port: None,
+        } = self
+        else {
+            return None;
+        };
         let ports = sysfs::Host::system().candidates(None, None);
         sysfs::choice_note(ports.first()?, &ports)
     }
@@ -305,22 +350,37 @@ impl Endpoint {
                 let chosen = sysfs::Host::system().choose(device.as_deref(), *port)?;
                 let channels = umad::open(&chosen, Queue::general(window - 1).0 + 1, timeout)?;
                 let requires_grh = umad::requires_grh(&chosen.general)?;
-                let port = LocalPort { requires_grh, ..chosen.general.local_port() };
+                let port = LocalPort {
+                    requires_grh,
+                    ..chosen.general.local_port()
+                };
                 (channels, port, chosen.general.to_string())
             }
             Endpoint::Ibsim { sockname, host } => {
                 let (channel, port) = ibsim::open(sockname, host)?;
                 (vec![channel], port, format!("ibsim socket {sockname:?}"))
             }
-            Endpoint::Stream { socket, technology, guid, .. } => {
+            Endpoint::Stream {
+                socket,
+                technology,
+                guid,
+                ..
+            } => {
                 socket.set_nonblocking(true)?;
                 let channel = Channel::new(socket.try_clone()?.into(), Framing::Stream);
-                let port = LocalPort { guid: Some(*guid), ..LocalPort::usual(*technology) };
+                let port = LocalPort {
+                    guid: Some(*guid),
+                    ..LocalPort::usual(*technology)
+                };
                 (vec![channel], port, "the simulator".to_owned())
             }
         };
         let (transport, back_end) = drive(io, channels, port)?;
-        let grh = if transport.port().requires_grh { ", with a GRH" } else { "" };
+        let grh = if transport.port().requires_grh {
+            ", with a GRH"
+        } else {
+            ""
+        };
         Ok((transport, format!("{name} over {back_end}{grh}")))
     }
 }
@@ -336,11 +396,16 @@ fn drive(
         Some(Io::Uring) => Some(uring::Ring::new(&channels).map_err(OpenError::Uring)?),
         None => uring::check_release()
             .and_then(|()| uring::Ring::new(&channels))
-            .inspect_err(|error| TOLD.call_once(|| tracing::info!("using poll, not io_uring: {error}")))
+            .inspect_err(|error| {
+                TOLD.call_once(|| tracing::info!("using poll, not io_uring: {error}"))
+            })
             .ok(),
     };
     let (transport, back_end): (Box<dyn Transport>, _) = match ring {
-        Some(ring) => (Box::new(uring::Uring::new(ring, channels, port)), "io_uring"),
+        Some(ring) => (
+            Box::new(uring::Uring::new(ring, channels, port)),
+            "io_uring",
+        ),
         None => (Box::new(poll::Poll::new(channels, port)), "poll"),
     };
     if transport.port().requires_grh {
@@ -350,9 +415,22 @@ fn drive(
 }
 
 /// Both back ends' [`Transport::open_sa`]. It reads sysfs again, as another SM may have taken over.
-fn open_sa(io: Io, port: &LocalPort, timeout: Nanos) -> Result<Option<Box<dyn Transport>>, OpenError> {
-    let Some((device, number)) = &port.device else { return Ok(None) };
-    let current = sysfs::Host::system().choose(Some(device), Some(*number))?.general;
-    let port = LocalPort { requires_grh: port.requires_grh, ..current.local_port() };
-    Ok(Some(drive(Some(io), vec![umad::open_sa(&current, timeout)?], port)?.0))
+fn open_sa(
+    io: Io,
+    port: &LocalPort,
+    timeout: Nanos,
+) -> Result<Option<Box<dyn Transport>>, OpenError> {
+    let Some((device, number)) = &port.device else {
+        return Ok(None);
+    };
+    let current = sysfs::Host::system()
+        .choose(Some(device), Some(*number))?
+        .general;
+    let port = LocalPort {
+        requires_grh: port.requires_grh,
+        ..current.local_port()
+    };
+    Ok(Some(
+        drive(Some(io), vec![umad::open_sa(&current, timeout)?], port)?.0,
+    ))
 }

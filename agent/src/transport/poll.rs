@@ -55,18 +55,32 @@ impl Transport for Poll {
             }
         }
         let interest = |channel: &Channel| {
-            if channel.has_output() { PollFlags::IN | PollFlags::OUT } else { PollFlags::IN }
+            if channel.has_output() {
+                PollFlags::IN | PollFlags::OUT
+            } else {
+                PollFlags::IN
+            }
         };
-        let mut fds: Vec<PollFd<'_>> =
-            self.channels.iter().map(|channel| PollFd::new(channel, interest(channel))).collect();
+        let mut fds: Vec<PollFd<'_>> = self
+            .channels
+            .iter()
+            .map(|channel| PollFd::new(channel, interest(channel)))
+            .collect();
         let wait = Timespec::try_from(Duration::from_nanos(until.saturating_sub(monotonic()))).ok();
         match poll(&mut fds, wait.as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
         let readable = |fd: &PollFd<'_>| !(fd.revents() - PollFlags::OUT).is_empty();
-        let ready = fds.iter().rev().fold(0u64, |bits, fd| bits << 1 | u64::from(readable(fd)));
-        for (_, channel) in self.channels.iter_mut().enumerate().filter(|(index, _)| ready >> index & 1 == 1)
+        let ready = fds
+            .iter()
+            .rev()
+            .fold(0u64, |bits, fd| bits << 1 | u64::from(readable(fd)));
+        for (_, channel) in self
+            .channels
+            .iter_mut()
+            .enumerate()
+            .filter(|(index, _)| ready >> index & 1 == 1)
         {
             read(channel, receive)?;
         }
@@ -81,24 +95,39 @@ fn write(channel: &Channel) -> Result<usize, Errno> {
     let mut slices: Vec<IoSlice<'_>> = channel.messages().map(IoSlice::new).collect();
     match channel.framing {
         Framing::Ibsim { .. } => {
-            let iovecs = slices.iter_mut().map(|slice| std::ptr::from_mut(slice).cast());
-            datagrams(channel.as_fd().as_raw_fd(), iovecs, true).map(|sent| sent.len() * RECORD_BYTES)
+            let iovecs = slices
+                .iter_mut()
+                .map(|slice| std::ptr::from_mut(slice).cast());
+            datagrams(channel.as_fd().as_raw_fd(), iovecs, true)
+                .map(|sent| sent.len() * RECORD_BYTES)
         }
         _ => rustix::io::writev(channel, &slices),
     }
 }
 
 fn read(channel: &mut Channel, receive: &mut dyn FnMut(Frame<'_>)) -> io::Result<()> {
-    let (datagram, in_pieces) = (matches!(channel.framing, Framing::Ibsim { .. }), channel.reads_in_pieces());
+    let (datagram, in_pieces) = (
+        matches!(channel.framing, Framing::Ibsim { .. }),
+        channel.reads_in_pieces(),
+    );
     let (fd, space) = channel.fd_and_space();
     let piece = if in_pieces { RECORD_BYTES } else { space.len() };
-    let mut slices: Vec<IoSliceMut<'_>> =
-        space.chunks_exact_mut(piece).take(BATCH).map(IoSliceMut::new).collect();
+    let mut slices: Vec<IoSliceMut<'_>> = space
+        .chunks_exact_mut(piece)
+        .take(BATCH)
+        .map(IoSliceMut::new)
+        .collect();
     if !datagram {
         let result = rustix::io::readv(fd, &mut slices);
         return channel.read(result, monotonic(), receive);
     }
-    match datagrams(fd.as_raw_fd(), slices.iter_mut().map(|slice| std::ptr::from_mut(slice).cast()), false) {
+    match datagrams(
+        fd.as_raw_fd(),
+        slices
+            .iter_mut()
+            .map(|slice| std::ptr::from_mut(slice).cast()),
+        false,
+    ) {
         Ok(messages) => {
             let at = monotonic();
             (0..).zip(messages).for_each(|(index, message)| {

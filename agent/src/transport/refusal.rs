@@ -16,7 +16,11 @@ pub struct Refusal {
 
 impl Refusal {
     pub(super) fn of(record: &Record, errno: Errno) -> Refusal {
-        Refusal { errno, class: record.mad[1], lid: record.header.address().lid }
+        Refusal {
+            errno,
+            class: record.mad[1],
+            lid: record.header.address().lid,
+        }
     }
 
     /// Whether only the route may be at fault, as when its first hop is not the local port.

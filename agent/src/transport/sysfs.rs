@@ -57,10 +57,24 @@ impl HostPort {
     }
 
     pub(super) fn local_port(&self) -> LocalPort {
-        let &HostPort { number, subnet_prefix, sm_sl, .. } = self;
-        let (lid, sm_lid) = (self.lid.unwrap_or_default(), self.sm_lid.unwrap_or_default());
+        let &HostPort {
+            number,
+            subnet_prefix,
+            sm_sl,
+            ..
+        } = self;
+        let (lid, sm_lid) = (
+            self.lid.unwrap_or_default(),
+            self.sm_lid.unwrap_or_default(),
+        );
         LocalPort {
-            standing: Some(Standing { number, lid, subnet_prefix, sm_lid, sm_sl }),
+            standing: Some(Standing {
+                number,
+                lid,
+                subnet_prefix,
+                sm_lid,
+                sm_sl,
+            }),
             device: Some((self.device.clone(), number)),
             guid: Some(self.guid),
             ..LocalPort::new(self.technology, self.pkeys.clone())
@@ -69,11 +83,15 @@ impl HostPort {
 
     /// Names this port and no other.
     pub fn endpoint(&self) -> Endpoint {
-        Endpoint::Umad { device: Some(self.device.clone()), port: Some(self.number) }
+        Endpoint::Umad {
+            device: Some(self.device.clone()),
+            port: Some(self.number),
+        }
     }
 
     fn is_named(&self, device: Option<&str>, number: Option<u8>) -> bool {
-        device.is_none_or(|name| name == self.device) && number.is_none_or(|number| number == self.number)
+        device.is_none_or(|name| name == self.device)
+            && number.is_none_or(|number| number == self.number)
     }
 
     /// Sorts an active port first, and then one with a link.
@@ -113,11 +131,15 @@ fn state(folder: &Path) -> PortState {
 
 /// Says that `chosen` is used, if others of `ports` are active too.
 pub fn choice_note(chosen: &HostPort, ports: &[HostPort]) -> Option<String> {
-    let others = ports.iter().filter(|port| port.state == PortState::Active && port.guid != chosen.guid);
+    let others = ports
+        .iter()
+        .filter(|port| port.state == PortState::Active && port.guid != chosen.guid);
     let others: Vec<String> = others.map(HostPort::to_string).collect();
     (!others.is_empty()).then(|| {
         let others = others.join(", ");
-        format!("using {chosen}, and not {others}, which may be on other subnets; choose with -C and -P")
+        format!(
+            "using {chosen}, and not {others}, which may be on other subnets; choose with -C and -P"
+        )
     })
 }
 
@@ -132,14 +154,19 @@ impl Host {
 
     /// The receive slots that each port has for QP1.
     pub fn receive_queue(&self) -> usize {
-        let size = text(self.root.join("sys/module/ib_core/parameters/recv_queue_size"));
+        let size = text(
+            self.root
+                .join("sys/module/ib_core/parameters/recv_queue_size"),
+        );
         size.and_then(|size| size.parse().ok()).unwrap_or(512)
     }
 
     /// Every port that has a umad device, by device name and number.
     pub fn ports(&self) -> Vec<HostPort> {
-        let entries =
-            fs::read_dir(self.root.join("sys/class/infiniband_mad")).into_iter().flatten().flatten();
+        let entries = fs::read_dir(self.root.join("sys/class/infiniband_mad"))
+            .into_iter()
+            .flatten()
+            .flatten();
         let umads = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("umad"));
         let mut ports: Vec<HostPort> = umads.filter_map(|entry| self.port(&entry.path())).collect();
         ports.sort_by(|a, b| (&a.device, a.number).cmp(&(&b.device, b.number)));
@@ -147,17 +174,26 @@ impl Host {
     }
 
     fn folder(&self, device: &str, number: u8) -> PathBuf {
-        self.root.join(format!("sys/class/infiniband/{device}/ports/{number}"))
+        self.root
+            .join(format!("sys/class/infiniband/{device}/ports/{number}"))
     }
 
     fn port(&self, umad: &Path) -> Option<HostPort> {
-        let (device, number) = (text(umad.join("ibdev"))?, text(umad.join("port"))?.parse().ok()?);
+        let (device, number) = (
+            text(umad.join("ibdev"))?,
+            text(umad.join("port"))?.parse().ok()?,
+        );
         let folder = self.folder(&device, number);
         // A GID is the subnet's prefix and then the port's GUID, written as an IPv6 address.
-        let gid = text(folder.join("gids/0")).and_then(|gid| gid.parse().ok()).map_or(0, Ipv6Addr::to_bits);
+        let gid = text(folder.join("gids/0"))
+            .and_then(|gid| gid.parse().ok())
+            .map_or(0, Ipv6Addr::to_bits);
         // Only Omni-Path has service channels. The kernel's stable ABI lists this map to them.
-        let technology =
-            if folder.join("sl2sc").is_dir() { Technology::OmniPath } else { Technology::InfiniBand };
+        let technology = if folder.join("sl2sc").is_dir() {
+            Technology::OmniPath
+        } else {
+            Technology::InfiniBand
+        };
         let lid = |name: &str| hex(folder.join(name)).and_then(|lid| technology.unicast(Lid(lid)));
         Some(HostPort {
             node: self.root.join("dev/infiniband").join(umad.file_name()?),
@@ -167,7 +203,9 @@ impl Host {
             subnet_prefix: (gid >> 64) as u64,
             lid: lid("lid"),
             sm_lid: lid("sm_lid"),
-            sm_sl: text(folder.join("sm_sl")).and_then(|sl| sl.parse().ok()).unwrap_or(0),
+            sm_sl: text(folder.join("sm_sl"))
+                .and_then(|sl| sl.parse().ok())
+                .unwrap_or(0),
             capabilities: hex(folder.join("cap_mask")).unwrap_or(0),
             pkeys: (0..)
                 .map_while(|index| hex(folder.join(format!("pkeys/{index}"))))
@@ -197,20 +235,35 @@ impl Host {
         let fit = || ports.iter().filter(|port| port.unfit().is_none());
         let rank = |port: &&HostPort| port.rank();
         let Some(best) = fit().filter(asked).min_by_key(rank) else {
-            let reasons: Vec<String> = ports.iter().filter(asked).filter_map(HostPort::unfit).collect();
+            let reasons: Vec<String> = ports
+                .iter()
+                .filter(asked)
+                .filter_map(HostPort::unfit)
+                .collect();
             return Err(OpenError::NoPort(self.why_none(&ports, &reasons)));
         };
         let twin = |smps: bool| {
             let twins = fit().filter(|port| port.guid == best.guid && port.sends_smps() == smps);
-            if best.sends_smps() == smps { best } else { twins.min_by_key(rank).unwrap_or(best) }
+            if best.sends_smps() == smps {
+                best
+            } else {
+                twins.min_by_key(rank).unwrap_or(best)
+            }
         };
-        Ok(Chosen { general: twin(false).clone(), smp: twin(true).clone() })
+        Ok(Chosen {
+            general: twin(false).clone(),
+            smp: twin(true).clone(),
+        })
     }
 
     fn why_none(&self, ports: &[HostPort], reasons: &[String]) -> String {
         let has_adapter = fs::read_dir(self.root.join("sys/class/infiniband"))
             .is_ok_and(|mut devices| devices.next().is_some());
-        let names = ports.iter().map(HostPort::to_string).collect::<Vec<_>>().join(", ");
+        let names = ports
+            .iter()
+            .map(HostPort::to_string)
+            .collect::<Vec<_>>()
+            .join(", ");
         match (ports, reasons) {
             ([], _) if has_adapter => {
                 "this host has an RDMA adapter but no umad device; run `modprobe ib_umad`".to_owned()

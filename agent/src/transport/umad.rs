@@ -21,12 +21,21 @@ use crate::{MILLISECOND, Nanos};
 const REGISTER_AGENT2: Opcode = opcode::read_write::<Registration>(0x1b, 4);
 
 /// Opens a descriptor for each of the outbox's queues.
-pub(super) fn open(port: &Chosen, queues: usize, timeout: Nanos) -> Result<Vec<Channel>, OpenError> {
+pub(super) fn open(
+    port: &Chosen,
+    queues: usize,
+    timeout: Nanos,
+) -> Result<Vec<Channel>, OpenError> {
     if port.general.lacks_management_key() {
         return Err(OpenError::NotManagement(port.general.to_string()));
     }
     let open = |queue: usize| match Queue(queue) {
-        Queue::SMP => channel(&port.smp, 0, &[class::SMP_DIRECTED, class::SMP_LID_ROUTED], timeout),
+        Queue::SMP => channel(
+            &port.smp,
+            0,
+            &[class::SMP_DIRECTED, class::SMP_LID_ROUTED],
+            timeout,
+        ),
         _ => channel(&port.general, 1, &[class::PMA], timeout),
     };
     (0..queues).map(open).collect()
@@ -45,10 +54,21 @@ pub(super) fn requires_grh(port: &HostPort) -> Result<bool, OpenError> {
     }
     let fd = open_device(port)?;
     let mut record = Record::new_zeroed();
-    record.header.agent.set(register(&fd, 1, class::PMA).map_err(|error| explain(port, error))?);
+    record
+        .header
+        .agent
+        .set(register(&fd, 1, class::PMA).map_err(|error| explain(port, error))?);
     record.header.length.set(RECORD_BYTES as u32);
-    record.header.set_address(Address::gsi(port.lid.unwrap_or_default(), port.local_port().management_pkey));
-    pma::encode_request(&mut record.mad, method::GET, pma::attribute::CLASS_PORT_INFO, 0);
+    record.header.set_address(Address::gsi(
+        port.lid.unwrap_or_default(),
+        port.local_port().management_pkey,
+    ));
+    pma::encode_request(
+        &mut record.mad,
+        method::GET,
+        pma::attribute::CLASS_PORT_INFO,
+        0,
+    );
     if rustix::io::write(&fd, record.as_bytes()) != Err(Errno::INVAL) {
         return Ok(false);
     }
@@ -59,13 +79,20 @@ pub(super) fn requires_grh(port: &HostPort) -> Result<bool, OpenError> {
 fn explain(port: &HostPort, source: io::Error) -> OpenError {
     match source.kind() {
         io::ErrorKind::PermissionDenied => OpenError::Permission(port.node.clone()),
-        _ => OpenError::Device { path: port.node.clone(), source },
+        _ => OpenError::Device {
+            path: port.node.clone(),
+            source,
+        },
     }
 }
 
 fn open_device(port: &HostPort) -> Result<OwnedFd, OpenError> {
     // With a blocking descriptor io_uring starts worker threads, and a partly filled read hangs.
-    let file = OpenOptions::new().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(&port.node);
+    let file = OpenOptions::new()
+        .read(true)
+        .write(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(&port.node);
     Ok(file.map_err(|error| explain(port, error))?.into())
 }
 
@@ -83,15 +110,33 @@ fn channel(port: &HostPort, qp: u32, classes: &[u8], timeout: Nanos) -> Result<C
     // The kernel drops the reply to a request that has no timeout. Retries are the engine's.
     let timeout_ms = timeout.div_ceil(MILLISECOND) as u32;
     let any_length = classes.contains(&class::SA) || port.technology == Technology::OmniPath;
-    Ok(Channel::new(fd, Framing::Umad { agents, timeout_ms, any_length }))
+    Ok(Channel::new(
+        fd,
+        Framing::Umad {
+            agents,
+            timeout_ms,
+            any_length,
+        },
+    ))
 }
 
 #[allow(unsafe_code)]
 fn register(fd: &OwnedFd, qp: u32, class: u8) -> io::Result<u32> {
     // The class version only routes requests to an agent, and ours get only replies.
     let (class_version, rmpp_version) = if class == class::SA { (2, 1) } else { (1, 0) };
-    let mut registration = Registration { qp, class, class_version, rmpp_version, ..Registration::default() };
+    let mut registration = Registration {
+        qp,
+        class,
+        class_version,
+        rmpp_version,
+        ..Registration::default()
+    };
     // SAFETY: this request reads and writes one `struct ib_user_mad_reg_req2`, which `Registration` mirrors.
-    unsafe { ioctl(fd, Updater::<REGISTER_AGENT2, Registration>::new(&mut registration))? };
+    unsafe {
+        ioctl(
+            fd,
+            Updater::<REGISTER_AGENT2, Registration>::new(&mut registration),
+        )?
+    };
     Ok(registration.agent)
 }

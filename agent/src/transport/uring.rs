@@ -44,7 +44,9 @@ pub(super) fn check_release() -> io::Result<()> {
     let release = unsafe {
         let mut system: libc::utsname = std::mem::zeroed();
         libc::uname(&raw mut system);
-        CStr::from_ptr(system.release.as_ptr()).to_string_lossy().into_owned()
+        CStr::from_ptr(system.release.as_ptr())
+            .to_string_lossy()
+            .into_owned()
     };
     if works_inline(&release) {
         return Ok(());
@@ -56,10 +58,14 @@ pub(super) fn check_release() -> io::Result<()> {
 }
 
 fn works_inline(release: &str) -> bool {
-    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse::<u32>().ok());
+    let mut numbers = release
+        .split(|c: char| !c.is_ascii_digit())
+        .map(|number| number.parse::<u32>().ok());
     let major = numbers.next().flatten();
     let minor = numbers.next().flatten();
-    major.zip(minor).is_some_and(|version| version >= INLINE_SINCE)
+    major
+        .zip(minor)
+        .is_some_and(|version| version >= INLINE_SINCE)
 }
 
 /// The buffers that a multishot receive picks from, as a page that the kernel reads.
@@ -79,14 +85,24 @@ pub(super) struct Ring {
 impl Ring {
     pub fn new(channels: &[Channel]) -> io::Result<Ring> {
         // Since Linux 6.1 completions can wait for our next call, which batches them.
-        let deferred = IoUring::builder().setup_single_issuer().setup_defer_taskrun().build(ENTRIES);
-        let datagrams = channels.iter().any(|channel| matches!(channel.framing, Framing::Ibsim { .. }));
-        let ring = if datagrams { deferred? } else { deferred.or_else(|_| IoUring::new(ENTRIES))? };
+        let deferred = IoUring::builder()
+            .setup_single_issuer()
+            .setup_defer_taskrun()
+            .build(ENTRIES);
+        let datagrams = channels
+            .iter()
+            .any(|channel| matches!(channel.framing, Framing::Ibsim { .. }));
+        let ring = if datagrams {
+            deferred?
+        } else {
+            deferred.or_else(|_| IoUring::new(ENTRIES))?
+        };
         if !ring.params().is_feature_ext_arg() {
             return Err(io::Error::other("it needs Linux 5.11 or later"));
         }
         // SAFETY: an entry is integers, for which zero is a value.
-        let mut buffers = datagrams.then(|| unsafe { Box::<BufferRing>::new_zeroed().assume_init() });
+        let mut buffers =
+            datagrams.then(|| unsafe { Box::<BufferRing>::new_zeroed().assume_init() });
         if let Some(buffers) = &mut buffers {
             // SAFETY: the box is page-aligned and outlives the ring, which is dropped first.
             unsafe {
@@ -98,12 +114,18 @@ impl Ring {
                 )?
             };
         }
-        Ok(Ring { ring, buffers, buffers_offered: 0 })
+        Ok(Ring {
+            ring,
+            buffers,
+            buffers_offered: 0,
+        })
     }
 
     /// Hands piece `index` of `space` to the multishot receive.
     fn offer(&mut self, space: &mut [u8], index: u16) {
-        let Some(buffers) = &mut self.buffers else { return };
+        let Some(buffers) = &mut self.buffers else {
+            return;
+        };
         let entry = &mut buffers.0[usize::from(self.buffers_offered) % BATCH];
         entry.set_addr(space[usize::from(index) * RECORD_BYTES..].as_mut_ptr() as u64);
         entry.set_len(RECORD_BYTES as u32);
@@ -111,7 +133,8 @@ impl Ring {
         self.buffers_offered = self.buffers_offered.wrapping_add(1);
         // SAFETY: the tail is an aligned u16 inside the first entry, which the kernel only reads. The
         // pointer to it comes from a mutable borrow of the entries, so it may be written through.
-        let tail = unsafe { AtomicU16::from_ptr(buffers.0.as_mut_ptr().byte_add(TAIL_OFFSET).cast()) };
+        let tail =
+            unsafe { AtomicU16::from_ptr(buffers.0.as_mut_ptr().byte_add(TAIL_OFFSET).cast()) };
         tail.store(self.buffers_offered, Ordering::Release);
     }
 
@@ -119,15 +142,28 @@ impl Ring {
     /// What `entry` points to must stay in place, untouched, until it completes.
     unsafe fn push(&mut self, entry: squeue::Entry, channel: usize, kind: u64) -> io::Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.ring.submission().push(&entry.user_data((channel as u64) << 2 | kind)) }
-            .map_err(io::Error::other)
+        unsafe {
+            self.ring
+                .submission()
+                .push(&entry.user_data((channel as u64) << 2 | kind))
+        }
+        .map_err(io::Error::other)
     }
 
     /// Submits, and waits for `completions` or until `until`.
     fn enter(&mut self, completions: usize, until: Nanos) -> io::Result<()> {
         let wait = Timespec::from(Duration::from_nanos(until.saturating_sub(monotonic())));
-        match self.ring.submitter().submit_with_args(completions, &SubmitArgs::new().timespec(&wait)) {
-            Err(error) if !matches!(error.raw_os_error(), Some(libc::ETIME | libc::EINTR | libc::EBUSY)) => {
+        match self
+            .ring
+            .submitter()
+            .submit_with_args(completions, &SubmitArgs::new().timespec(&wait))
+        {
+            Err(error)
+                if !matches!(
+                    error.raw_os_error(),
+                    Some(libc::ETIME | libc::EINTR | libc::EBUSY)
+                ) =>
+            {
                 Err(error)
             }
             _ => Ok(()),
@@ -155,7 +191,10 @@ pub(super) struct Uring {
 }
 
 fn iovec(bytes: *const [u8]) -> libc::iovec {
-    libc::iovec { iov_base: bytes.cast_mut().cast(), iov_len: bytes.len() }
+    libc::iovec {
+        iov_base: bytes.cast_mut().cast(),
+        iov_len: bytes.len(),
+    }
 }
 
 impl Uring {
@@ -163,8 +202,10 @@ impl Uring {
         let drive = |mut channel: Channel| {
             let (_, space) = channel.fd_and_space();
             (0..BATCH as u16).for_each(|index| ring.offer(space, index));
-            let read_iovecs =
-                space.chunks_exact_mut(RECORD_BYTES).map(|piece| iovec(std::ptr::from_mut(piece))).collect();
+            let read_iovecs = space
+                .chunks_exact_mut(RECORD_BYTES)
+                .map(|piece| iovec(std::ptr::from_mut(piece)))
+                .collect();
             Driven {
                 channel,
                 reads: 0,
@@ -176,32 +217,53 @@ impl Uring {
             }
         };
         let channels = channels.into_iter().map(drive).collect();
-        Uring { ring, channels, port, completions: Vec::new() }
+        Uring {
+            ring,
+            channels,
+            port,
+            completions: Vec::new(),
+        }
     }
 
     /// Queues a channel's next write, and returns how many completions will come of it at once.
     fn start_write(&mut self, index: usize) -> io::Result<usize> {
         const FLAGS: i32 = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
-        let Driven { channel, writes, write_blocked, write_iovecs, .. } = &mut self.channels[index];
+        let Driven {
+            channel,
+            writes,
+            write_blocked,
+            write_iovecs,
+            ..
+        } = &mut self.channels[index];
         let fd = Fd(channel.as_fd().as_raw_fd());
-        let send =
-            |bytes: &[u8]| opcode::Send::new(fd, bytes.as_ptr(), bytes.len() as u32).flags(FLAGS).build();
+        let send = |bytes: &[u8]| {
+            opcode::Send::new(fd, bytes.as_ptr(), bytes.len() as u32)
+                .flags(FLAGS)
+                .build()
+        };
         let mut push = |entry: squeue::Entry, kind: u64| {
             *writes += 1;
             // SAFETY: the output and its iovecs change only while `writes` is 0.
             unsafe { self.ring.push(entry, index, kind) }
         };
         if std::mem::take(write_blocked) {
-            return push(opcode::PollAdd::new(fd, libc::POLLOUT as u32).build(), WRITABLE).map(|()| 0);
+            return push(
+                opcode::PollAdd::new(fd, libc::POLLOUT as u32).build(),
+                WRITABLE,
+            )
+            .map(|()| 0);
         }
         match channel.framing {
             Framing::Stream => push(send(channel.unwritten()), WRITE)?,
-            Framing::Ibsim { .. } => channel.messages().try_for_each(|message| push(send(message), WRITE))?,
+            Framing::Ibsim { .. } => channel
+                .messages()
+                .try_for_each(|message| push(send(message), WRITE))?,
             Framing::Umad { .. } => {
                 write_iovecs.clear();
                 write_iovecs.extend(channel.messages().map(|message| iovec(message)));
                 push(
-                    opcode::Writev::new(fd, write_iovecs.as_ptr(), write_iovecs.len() as u32).build(),
+                    opcode::Writev::new(fd, write_iovecs.as_ptr(), write_iovecs.len() as u32)
+                        .build(),
                     WRITE,
                 )?;
             }
@@ -210,23 +272,39 @@ impl Uring {
     }
 
     fn start_read(&mut self, index: usize) -> io::Result<()> {
-        let Driven { channel, reads, read_blocked, read_iovecs, .. } = &mut self.channels[index];
+        let Driven {
+            channel,
+            reads,
+            read_blocked,
+            read_iovecs,
+            ..
+        } = &mut self.channels[index];
         let fd = Fd(channel.as_fd().as_raw_fd());
         let (entry, kind) = match channel.framing {
-            _ if std::mem::take(read_blocked) => {
-                (opcode::PollAdd::new(fd, libc::POLLIN as u32).build(), READABLE)
-            }
-            Framing::Umad { any_length: true, .. } => {
+            _ if std::mem::take(read_blocked) => (
+                opcode::PollAdd::new(fd, libc::POLLIN as u32).build(),
+                READABLE,
+            ),
+            Framing::Umad {
+                any_length: true, ..
+            } => {
                 let (_, space) = channel.fd_and_space();
-                (opcode::Read::new(fd, space.as_mut_ptr(), space.len() as u32).build(), READ)
+                (
+                    opcode::Read::new(fd, space.as_mut_ptr(), space.len() as u32).build(),
+                    READ,
+                )
             }
-            Framing::Umad { .. } => {
-                (opcode::Readv::new(fd, read_iovecs.as_ptr(), read_iovecs.len() as u32).build(), READ)
-            }
+            Framing::Umad { .. } => (
+                opcode::Readv::new(fd, read_iovecs.as_ptr(), read_iovecs.len() as u32).build(),
+                READ,
+            ),
             Framing::Ibsim { .. } => (opcode::RecvMulti::new(fd, 0).build(), READ),
             Framing::Stream => {
                 let (_, space) = channel.fd_and_space();
-                (opcode::Recv::new(fd, space.as_mut_ptr(), space.len() as u32).build(), READ)
+                (
+                    opcode::Recv::new(fd, space.as_mut_ptr(), space.len() as u32).build(),
+                    READ,
+                )
             }
         };
         *reads = 1;
@@ -240,17 +318,24 @@ impl Uring {
         at: Nanos,
         receive: &mut dyn FnMut(Frame<'_>),
     ) -> io::Result<()> {
-        let Some(driven) = self.channels.get_mut((entry.user_data() >> 2) as usize) else { return Ok(()) };
-        let result = usize::try_from(entry.result()).map_err(|_| Errno::from_raw_os_error(-entry.result()));
-        let (kind, datagrams) =
-            (entry.user_data() & 3, matches!(driven.channel.framing, Framing::Ibsim { .. }));
+        let Some(driven) = self.channels.get_mut((entry.user_data() >> 2) as usize) else {
+            return Ok(());
+        };
+        let result =
+            usize::try_from(entry.result()).map_err(|_| Errno::from_raw_os_error(-entry.result()));
+        let (kind, datagrams) = (
+            entry.user_data() & 3,
+            matches!(driven.channel.framing, Framing::Ibsim { .. }),
+        );
         match kind {
             WRITE | WRITABLE => driven.writes -= 1,
             _ => driven.reads = usize::from(cqueue::more(entry.flags())),
         }
         match (kind, result) {
             // A datagram that found no room is lost, as on a wire.
-            (WRITE, Ok(_) | Err(Errno::AGAIN)) if datagrams => driven.channel.wrote(Ok(RECORD_BYTES)),
+            (WRITE, Ok(_) | Err(Errno::AGAIN)) if datagrams => {
+                driven.channel.wrote(Ok(RECORD_BYTES))
+            }
             (WRITE, _) => {
                 driven.write_blocked = result == Err(Errno::AGAIN);
                 driven.channel.wrote(result)
@@ -258,7 +343,9 @@ impl Uring {
             (READ, Err(Errno::NOBUFS)) if datagrams => Ok(()),
             (READ, Ok(bytes)) if datagrams => {
                 if let Some(piece) = cqueue::buffer_select(entry.flags()) {
-                    driven.channel.read_datagram(piece.into(), bytes, at, receive);
+                    driven
+                        .channel
+                        .read_datagram(piece.into(), bytes, at, receive);
                     self.ring.offer(driven.channel.fd_and_space().1, piece);
                 }
                 Ok(())
@@ -275,8 +362,10 @@ impl Uring {
     fn reap(&mut self, receive: &mut dyn FnMut(Frame<'_>)) -> io::Result<()> {
         let (mut completions, at) = (std::mem::take(&mut self.completions), monotonic());
         completions.extend(self.ring.ring.completion());
-        let result =
-            completions.drain(..).map(|entry| self.complete(&entry, at, receive)).reduce(Result::and);
+        let result = completions
+            .drain(..)
+            .map(|entry| self.complete(&entry, at, receive))
+            .reduce(Result::and);
         self.completions = completions;
         result.unwrap_or(Ok(()))
     }
@@ -318,7 +407,8 @@ impl Transport for Uring {
                 self.start_read(index)?;
             }
         }
-        self.ring.enter(completions + usize::from(!more_to_write), until)?;
+        self.ring
+            .enter(completions + usize::from(!more_to_write), until)?;
         self.reap(receive)
     }
 }
@@ -326,14 +416,19 @@ impl Transport for Uring {
 impl Drop for Uring {
     /// Closing a ring does not wait for its operations, so they must end before their buffers do.
     fn drop(&mut self) {
-        let busy = |channels: &[Driven]| channels.iter().any(|driven| driven.reads + driven.writes > 0);
+        let busy = |channels: &[Driven]| {
+            channels
+                .iter()
+                .any(|driven| driven.reads + driven.writes > 0)
+        };
         for operation in 0..self.channels.len() as u64 * 4 {
             // SAFETY: a cancellation points to nothing.
             let _ = unsafe {
-                self.ring
-                    .ring
-                    .submission()
-                    .push(&opcode::AsyncCancel::new(operation).build().user_data(CANCEL))
+                self.ring.ring.submission().push(
+                    &opcode::AsyncCancel::new(operation)
+                        .build()
+                        .user_data(CANCEL),
+                )
             };
         }
         let until = monotonic() + SECOND;
@@ -352,8 +447,13 @@ mod tests {
 
     #[test]
     fn io_uring_is_the_default_from_linux_5_16() {
-        for release in ["4.18.0-553.el8_10.x86_64", "5.14.0-427.el9.x86_64", "5.15.0-105-generic", "5.9", ""]
-        {
+        for release in [
+            "4.18.0-553.el8_10.x86_64",
+            "5.14.0-427.el9.x86_64",
+            "5.15.0-105-generic",
+            "5.9",
+            "",
+        ] {
             assert!(!works_inline(release), "{release}");
         }
         for release in ["5.16.0", "5.19-rc1", "6.1.0-28-amd64", "10.0.1"] {

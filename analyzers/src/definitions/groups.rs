@@ -69,21 +69,51 @@ impl Definition {
         };
         let node_type = |text: &String| {
             let types = [NodeType::Adapter, NodeType::Switch, NodeType::Router];
-            let known = types.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(text.trim()));
-            known.ok_or_else(|| format!("{text:?} is not a node type; use adapter, switch or router"))
+            let known = types
+                .into_iter()
+                .find(|kind| kind.name().eq_ignore_ascii_case(text.trim()));
+            known.ok_or_else(|| {
+                format!("{text:?} is not a node type; use adapter, switch or router")
+            })
         };
         let (hosts, ports) = (written.hosts.texts(), written.ports.texts());
         let mut group = Definition {
             name: written.name,
-            names: written.names.texts().iter().map(|text| text.parse()).collect::<Result<_, _>>()?,
-            hosts: (!hosts.is_empty()).then(|| hosts.join(",").parse()).transpose()?,
-            guids: written.guids.items().into_iter().map(guid).collect::<Result<_, _>>()?,
-            node_types: written.node_types.texts().iter().map(node_type).collect::<Result<_, _>>()?,
+            names: written
+                .names
+                .texts()
+                .iter()
+                .map(|text| text.parse())
+                .collect::<Result<_, _>>()?,
+            hosts: (!hosts.is_empty())
+                .then(|| hosts.join(",").parse())
+                .transpose()?,
+            guids: written
+                .guids
+                .items()
+                .into_iter()
+                .map(guid)
+                .collect::<Result<_, _>>()?,
+            node_types: written
+                .node_types
+                .texts()
+                .iter()
+                .map(node_type)
+                .collect::<Result<_, _>>()?,
             groups: written.groups.texts(),
             peers_of: written.peers_of.texts(),
-            ports: if ports.is_empty() { PortSet::ALL } else { ports.join(",").parse()? },
+            ports: if ports.is_empty() {
+                PortSet::ALL
+            } else {
+                ports.join(",").parse()?
+            },
         };
-        let selectors = [group.names.len(), hosts.len(), group.guids.len(), group.node_types.len()];
+        let selectors = [
+            group.names.len(),
+            hosts.len(),
+            group.guids.len(),
+            group.node_types.len(),
+        ];
         if selectors == [0; 4] && group.references().next().is_none() {
             if ports.is_empty() {
                 return Err(
@@ -102,21 +132,42 @@ impl Definition {
 
     fn ports_of(&self, node: &Node) -> PortSet {
         let whole = self.node_types.contains(&node.kind)
-            || [node.guid, node.system_guid].iter().any(|guid| self.guids.contains(guid))
-            || self.hosts.as_ref().is_some_and(|hosts| hosts.matches(&node.name));
+            || [node.guid, node.system_guid]
+                .iter()
+                .any(|guid| self.guids.contains(guid))
+            || self
+                .hosts
+                .as_ref()
+                .is_some_and(|hosts| hosts.matches(&node.name));
         if whole {
             return PortSet::ALL;
         }
-        let matching = self.names.iter().filter(|pattern| pattern.matches(&node.name));
-        matching.fold(PortSet::default(), |ports, pattern| ports.union(pattern.ports))
+        let matching = self
+            .names
+            .iter()
+            .filter(|pattern| pattern.matches(&node.name));
+        matching.fold(PortSet::default(), |ports, pattern| {
+            ports.union(pattern.ports)
+        })
     }
 
-    fn members(&self, topology: &Topology, resolved: &HashMap<&str, BooleanBuffer>) -> BooleanBuffer {
+    fn members(
+        &self,
+        topology: &Topology,
+        resolved: &HashMap<&str, BooleanBuffer>,
+    ) -> BooleanBuffer {
         let union = |names: &[String]| {
-            names.iter().map(|name| resolved[name.as_str()].clone()).reduce(|a, b| &a | &b)
+            names
+                .iter()
+                .map(|name| resolved[name.as_str()].clone())
+                .reduce(|a, b| &a | &b)
         };
         let (included, facing) = (union(&self.groups), union(&self.peers_of));
-        let by_node: Vec<PortSet> = topology.nodes().iter().map(|node| self.ports_of(node)).collect();
+        let by_node: Vec<PortSet> = topology
+            .nodes()
+            .iter()
+            .map(|node| self.ports_of(node))
+            .collect();
         BooleanBuffer::collect_bool(topology.len(), |row| {
             let port = &topology.ports()[row];
             self.ports.contains(port.number)
@@ -144,9 +195,16 @@ impl TryFrom<Vec<Definition>> for GroupDefinitions {
     type Error = String;
 
     fn try_from(groups: Vec<Definition>) -> Result<GroupDefinitions, String> {
-        check_names("group", groups.iter().map(|group| group.name.as_str()), &BUILT_IN)?;
-        let position: HashMap<&str, usize> =
-            groups.iter().map(|group| group.name.as_str()).zip(0..).collect();
+        check_names(
+            "group",
+            groups.iter().map(|group| group.name.as_str()),
+            &BUILT_IN,
+        )?;
+        let position: HashMap<&str, usize> = groups
+            .iter()
+            .map(|group| group.name.as_str())
+            .zip(0..)
+            .collect();
         let (mut users, mut waiting) = (vec![Vec::new(); groups.len()], vec![0; groups.len()]);
         for (at, group) in groups.iter().enumerate() {
             for name in group.references().filter(|name| !BUILT_IN.contains(name)) {
@@ -172,12 +230,17 @@ impl TryFrom<Vec<Definition>> for GroupDefinitions {
         // Whatever still waits refers to another that does, so following those must come round.
         let mut seen = HashSet::new();
         let next = |&at: &usize| {
-            groups[at].references().filter_map(|name| position.get(name).copied()).find(|&at| waiting[at] > 0)
+            groups[at]
+                .references()
+                .filter_map(|name| position.get(name).copied())
+                .find(|&at| waiting[at] > 0)
         };
         let mut path = std::iter::successors(waiting.iter().position(|&count| count > 0), next);
         if let (Some(at), Some(through)) = (path.find(|&at| !seen.insert(at)), path.next()) {
             let (name, through) = (&groups[at].name, &groups[through].name);
-            return Err(format!("group {name:?} contains itself, through {through:?}; break the cycle"));
+            return Err(format!(
+                "group {name:?} contains itself, through {through:?}; break the cycle"
+            ));
         }
         Ok(GroupDefinitions { groups, order })
     }
@@ -186,11 +249,18 @@ impl TryFrom<Vec<Definition>> for GroupDefinitions {
 impl GroupDefinitions {
     pub(super) fn resolve(&self, topology: &Topology) -> Vec<Group> {
         let built_in = topology.groups().iter().map(|group| group.members.clone());
-        let mut resolved: HashMap<&str, BooleanBuffer> = BUILT_IN.into_iter().zip(built_in).collect();
+        let mut resolved: HashMap<&str, BooleanBuffer> =
+            BUILT_IN.into_iter().zip(built_in).collect();
         for group in self.order.iter().map(|&at| &self.groups[at]) {
             resolved.insert(&group.name, group.members(topology, &resolved));
         }
-        let group = |name: &str| Group { name: name.to_owned(), members: resolved[name].clone() };
-        self.groups.iter().map(|definition| group(&definition.name)).collect()
+        let group = |name: &str| Group {
+            name: name.to_owned(),
+            members: resolved[name].clone(),
+        };
+        self.groups
+            .iter()
+            .map(|definition| group(&definition.name))
+            .collect()
     }
 }

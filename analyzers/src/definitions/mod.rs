@@ -30,8 +30,14 @@ pub struct Definitions {
 impl Definitions {
     /// `base`, with the weights and thresholds that the user set.
     pub fn scoring(&self, mut base: Scoring) -> Scoring {
-        self.weights.0.iter().for_each(|&(weight, value)| base.weights[weight as usize] = value);
-        self.thresholds.0.iter().for_each(|&(category, value)| base.thresholds[category as usize] = value);
+        self.weights
+            .0
+            .iter()
+            .for_each(|&(weight, value)| base.weights[weight as usize] = value);
+        self.thresholds
+            .0
+            .iter()
+            .for_each(|&(category, value)| base.thresholds[category as usize] = value);
         base
     }
 
@@ -42,7 +48,10 @@ impl Definitions {
 
     /// `topology`, with the user's groups and virtual fabrics.
     pub fn apply(&self, topology: Topology, tables: &dyn PortTables) -> Topology {
-        let (groups, vfs) = (self.group.resolve(&topology), self.vf.resolve(&topology, tables));
+        let (groups, vfs) = (
+            self.group.resolve(&topology),
+            self.vf.resolve(&topology, tables),
+        );
         topology.with_groups(groups, vfs)
     }
 }
@@ -78,7 +87,9 @@ fn by_name<K: Copy>(
     name: fn(K) -> &'static str,
 ) -> Result<Vec<(K, u32)>, String> {
     let entry = |(given, value): (String, u32)| {
-        let key = keys.iter().find(|&&key| name(key) == given.replace('-', "_"));
+        let key = keys
+            .iter()
+            .find(|&&key| name(key) == given.replace('-', "_"));
         key.map(|&key| (key, value)).ok_or_else(|| {
             let known: Vec<_> = keys.iter().map(|&key| name(key)).collect();
             format!("there is no {what} {given:?}; use {}", known.join(", "))
@@ -105,7 +116,10 @@ impl Item {
 
 /// A list, whose brackets may be left out around a single item.
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "expected text in quotes, a whole number, or a list of those")]
+#[serde(
+    untagged,
+    expecting = "expected text in quotes, a whole number, or a list of those"
+)]
 enum List {
     One(Item),
     Many(Vec<Item>),
@@ -155,7 +169,11 @@ where
 }
 
 /// Refuses names that a store, a label or a command line could not tell apart.
-fn check_names<'a>(what: &str, names: impl Iterator<Item = &'a str>, taken: &[&str]) -> Result<(), String> {
+fn check_names<'a>(
+    what: &str,
+    names: impl Iterator<Item = &'a str>,
+    taken: &[&str],
+) -> Result<(), String> {
     let mut seen = HashSet::new();
     for name in names {
         let odd = name.trim() != name || name.contains(|c: char| c.is_control() || c == ',');
@@ -163,7 +181,9 @@ fn check_names<'a>(what: &str, names: impl Iterator<Item = &'a str>, taken: &[&s
             _ if taken.contains(&name) => "is built in; choose another name",
             _ if !seen.insert(name) => "is defined twice; rename or merge them",
             1..=64 if !odd => continue,
-            _ => "needs a name of 1 to 64 bytes, without commas, control characters or spaces at its ends",
+            _ => {
+                "needs a name of 1 to 64 bytes, without commas, control characters or spaces at its ends"
+            }
         };
         return Err(format!("{what} {name:?} {why}"));
     }

@@ -30,7 +30,8 @@ impl FromStr for PortSet {
             if range.last > 255 {
                 return Err(bad("goes past 255".to_owned()));
             }
-            (range.first..=range.last).for_each(|port| set.0[port as usize / 64] |= 1 << (port % 64));
+            (range.first..=range.last)
+                .for_each(|port| set.0[port as usize / 64] |= 1 << (port % 64));
         }
         Ok(set)
     }
@@ -55,8 +56,9 @@ impl FromStr for Pattern {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Pattern, String> {
-        let bad =
-            |why: String| format!("the name pattern {text:?} {why}; write it as in leaf[01-12]*:[1-18]");
+        let bad = |why: String| {
+            format!("the name pattern {text:?} {why}; write it as in leaf[01-12]*:[1-18]")
+        };
         let (name, ports) = match text.trim().rsplit_once(":[") {
             Some((name, ports)) if ports.find(']').is_some_and(|at| at + 1 == ports.len()) => {
                 (name, ports.parse()?)
@@ -73,8 +75,13 @@ impl FromStr for Pattern {
                 0 if rest.starts_with('*') => (Token::Run, 1),
                 0 if rest.starts_with('?') => (Token::Optional, 1),
                 0 => {
-                    let end = rest.find(']').ok_or_else(|| bad("has a [ without a ]".to_owned()))?;
-                    (Token::Number(NumberRange::list(&rest[1..end]).map_err(bad)?), end + 1)
+                    let end = rest
+                        .find(']')
+                        .ok_or_else(|| bad("has a [ without a ]".to_owned()))?;
+                    (
+                        Token::Number(NumberRange::list(&rest[1..end]).map_err(bad)?),
+                        end + 1,
+                    )
                 }
                 length => (Token::Literal(rest[..length].to_owned()), length),
             };
@@ -102,14 +109,25 @@ impl Pattern {
             for &at in &reached {
                 let rest = &name[at..];
                 match token {
-                    Token::Literal(text) => next.extend(rest.starts_with(text).then(|| at + text.len())),
-                    Token::Optional => next.extend([at, at + rest.chars().next().map_or(0, char::len_utf8)]),
+                    Token::Literal(text) => {
+                        next.extend(rest.starts_with(text).then(|| at + text.len()))
+                    }
+                    Token::Optional => {
+                        next.extend([at, at + rest.chars().next().map_or(0, char::len_utf8)])
+                    }
                     Token::Number(ranges) => {
-                        let digits =
-                            rest.bytes().take(NumberRange::MOST_DIGITS).take_while(u8::is_ascii_digit);
-                        let spelled =
-                            |length: &usize| ranges.iter().any(|range| range.spells(&rest[..*length]));
-                        next.extend((1..=digits.count()).filter(spelled).map(|length| at + length));
+                        let digits = rest
+                            .bytes()
+                            .take(NumberRange::MOST_DIGITS)
+                            .take_while(u8::is_ascii_digit);
+                        let spelled = |length: &usize| {
+                            ranges.iter().any(|range| range.spells(&rest[..*length]))
+                        };
+                        next.extend(
+                            (1..=digits.count())
+                                .filter(spelled)
+                                .map(|length| at + length),
+                        );
                     }
                     Token::Run => {
                         next.extend((at..=name.len()).filter(|&end| name.is_char_boundary(end)));
@@ -150,7 +168,11 @@ mod tests {
             ("*a*a*a*a*a*a*a*a*a*a*a*a*b", &"a".repeat(64), false),
         ];
         for (pattern, name, expected) in cases {
-            assert_eq!(pattern.parse::<Pattern>().unwrap().matches(name), expected, "{pattern} on {name}");
+            assert_eq!(
+                pattern.parse::<Pattern>().unwrap().matches(name),
+                expected,
+                "{pattern} on {name}"
+            );
         }
     }
 
@@ -159,7 +181,9 @@ mod tests {
         let pattern: Pattern = "leaf*:[2-4,200]".parse().unwrap();
         assert!(pattern.matches("leaf1"));
         assert_eq!(
-            (0..=255).filter(|&port| pattern.ports.contains(port)).collect::<Vec<_>>(),
+            (0..=255)
+                .filter(|&port| pattern.ports.contains(port))
+                .collect::<Vec<_>>(),
             [2, 3, 4, 200]
         );
         for bad in ["", ":[1]", "a:[1-256]", "a[1", "a[x]"] {

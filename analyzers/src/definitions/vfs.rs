@@ -52,19 +52,32 @@ impl TryFrom<Written> for Definition {
             Item::Number(number) => u16::try_from(number).ok(),
             Item::Text(text) => {
                 let lower = text.trim().to_ascii_lowercase();
-                lower.strip_prefix("0x").and_then(|digits| u16::from_str_radix(digits, 16).ok())
+                lower
+                    .strip_prefix("0x")
+                    .and_then(|digits| u16::from_str_radix(digits, 16).ok())
             }
         };
         let pkey = pkey.map(|pkey| pkey & PARTITION).filter(|&pkey| pkey != 0);
-        let pkey =
-            pkey.ok_or_else(|| bad("pkey must be from 0x0001 to 0x7fff, with or without bit 0x8000"))?;
+        let pkey = pkey
+            .ok_or_else(|| bad("pkey must be from 0x0001 to 0x7fff, with or without bit 0x8000"))?;
         let mut levels = Vec::new();
         for text in sls.texts() {
-            let ranges = NumberRange::list(&text).ok().filter(|all| all.iter().all(|range| range.last < 32));
-            let ranges = ranges.ok_or_else(|| bad("sls must be from 0 to 31, as in [0, 2] or \"0-3\""))?;
-            levels.extend(ranges.iter().flat_map(|range| range.first as u8..=range.last as u8));
+            let ranges = NumberRange::list(&text)
+                .ok()
+                .filter(|all| all.iter().all(|range| range.last < 32));
+            let ranges =
+                ranges.ok_or_else(|| bad("sls must be from 0 to 31, as in [0, 2] or \"0-3\""))?;
+            levels.extend(
+                ranges
+                    .iter()
+                    .flat_map(|range| range.first as u8..=range.last as u8),
+            );
         }
-        Ok(Definition { name, pkey, sls: levels })
+        Ok(Definition {
+            name,
+            pkey,
+            sls: levels,
+        })
     }
 }
 
@@ -93,7 +106,14 @@ impl Definition {
             Some(masks) => BooleanBuffer::collect_bool(keys.len(), |row| masks[row] != 0),
             None => members,
         };
-        VirtualFabric { group: Group { name: self.name.clone(), members }, pkey: self.pkey, vl_masks }
+        VirtualFabric {
+            group: Group {
+                name: self.name.clone(),
+                members,
+            },
+            pkey: self.pkey,
+            vl_masks,
+        }
     }
 }
 
@@ -106,7 +126,11 @@ impl TryFrom<Vec<Definition>> for VfDefinitions {
     type Error = String;
 
     fn try_from(vfs: Vec<Definition>) -> Result<VfDefinitions, String> {
-        check_names("virtual fabric", vfs.iter().map(|vf| vf.name.as_str()), &[VirtualFabric::HIDDEN_VL15])?;
+        check_names(
+            "virtual fabric",
+            vfs.iter().map(|vf| vf.name.as_str()),
+            &[VirtualFabric::HIDDEN_VL15],
+        )?;
         Ok(VfDefinitions(vfs))
     }
 }
@@ -116,7 +140,14 @@ impl VfDefinitions {
         self.0.is_empty()
     }
 
-    pub(super) fn resolve(&self, topology: &Topology, tables: &dyn PortTables) -> Vec<VirtualFabric> {
-        self.0.iter().map(|vf| vf.resolve(topology, tables)).collect()
+    pub(super) fn resolve(
+        &self,
+        topology: &Topology,
+        tables: &dyn PortTables,
+    ) -> Vec<VirtualFabric> {
+        self.0
+            .iter()
+            .map(|vf| vf.resolve(topology, tables))
+            .collect()
     }
 }

@@ -65,21 +65,35 @@ pub(super) struct Cables {
 impl Cables {
     pub fn add(&mut self, image: &Image, layout: &Layout, now: Moment) {
         for row in suspects(image, layout) {
-            let new = || Damage { link: layout.link(row), ..Damage::default() };
-            self.damaged.entry(layout.key(row)).or_insert_with(new).note(image, row, now);
+            let new = || Damage {
+                link: layout.link(row),
+                ..Damage::default()
+            };
+            self.damaged
+                .entry(layout.key(row))
+                .or_insert_with(new)
+                .note(image, row, now);
         }
         // Forgetting a port once its traffic has made up for its errors keeps a long quiet stretch from
         // watering down a fault that follows it.
         self.damaged.retain(|&key, damage| {
             damage.bits += layout.row(key).map_or(0.0, |row| bits_received(image, row));
-            damage.foreign_clears += u32::from(layout.row(key).is_some_and(|row| is_cleared(image, row)));
+            damage.foreign_clears +=
+                u32::from(layout.row(key).is_some_and(|row| is_cleared(image, row)));
             damage.judge(now)
         });
 
         for &row in &layout.slow {
             let port = &image.topology.ports()[row];
-            let (Some(rate), Some(best)) = (port.rate, port.best_rate) else { continue };
-            let new = || Slowness { link: layout.link(row), spell: Spell::default(), rate, best };
+            let (Some(rate), Some(best)) = (port.rate, port.best_rate) else {
+                continue;
+            };
+            let new = || Slowness {
+                link: layout.link(row),
+                spell: Spell::default(),
+                rate,
+                best,
+            };
             let slow = self.slow.entry(layout.key(row)).or_insert_with(new);
             (slow.rate, slow.best) = (rate, best);
             slow.spell.extend(now);
@@ -87,13 +101,23 @@ impl Cables {
     }
 
     pub fn findings(&self) -> impl Iterator<Item = Finding> {
-        let bad = self.damaged.values().filter(|damage| damage.is_bad).filter_map(|damage| {
-            let back = damage.link.1.as_ref().and_then(|peer| self.damaged.get(&peer.key));
-            let back =
-                back.filter(|back| back.is_bad && back.link.1.as_ref().map(|end| end.key) == damage.key());
-            let rank = |of: &Damage| (of.errors, of.key());
-            back.is_none_or(|back| rank(damage) > rank(back)).then(|| damage.finding(back))
-        });
+        let bad = self
+            .damaged
+            .values()
+            .filter(|damage| damage.is_bad)
+            .filter_map(|damage| {
+                let back = damage
+                    .link
+                    .1
+                    .as_ref()
+                    .and_then(|peer| self.damaged.get(&peer.key));
+                let back = back.filter(|back| {
+                    back.is_bad && back.link.1.as_ref().map(|end| end.key) == damage.key()
+                });
+                let rank = |of: &Damage| (of.errors, of.key());
+                back.is_none_or(|back| rank(damage) > rank(back))
+                    .then(|| damage.finding(back))
+            });
         bad.chain(self.slow.values().map(Slowness::finding))
     }
 }
@@ -101,15 +125,24 @@ impl Cables {
 /// The ports that counted damage. A link that trains counts some, which says nothing of its cable.
 fn suspects(image: &Image, layout: &Layout) -> Vec<usize> {
     let (samples, mut rows) = (&image.samples, Vec::new());
-    DAMAGE.iter().for_each(|&counter| for_each_gain(samples.column(counter), |row, _| rows.push(row)));
+    DAMAGE
+        .iter()
+        .for_each(|&counter| for_each_gain(samples.column(counter), |row, _| rows.push(row)));
     if samples.link_quality.null_count() < samples.link_quality.len() {
         rows.extend((0..samples.status.len()).filter(|&row| poor_quality(image, row).is_some()));
     }
     rows.sort_unstable();
     rows.dedup();
-    let trained = |row: usize| samples.delta(row, Counter::LinkDowned).is_some_and(|downs| downs > 0);
+    let trained = |row: usize| {
+        samples
+            .delta(row, Counter::LinkDowned)
+            .is_some_and(|downs| downs > 0)
+    };
     rows.retain(|&row| {
-        layout.is_wanted(row) && layout.peer(row).is_some_and(|peer| !trained(row) && !trained(peer))
+        layout.is_wanted(row)
+            && layout
+                .peer(row)
+                .is_some_and(|peer| !trained(row) && !trained(peer))
     });
     rows
 }
@@ -123,13 +156,19 @@ fn is_cleared(image: &Image, row: usize) -> bool {
 /// Quality 0 only says that the link is down.
 fn poor_quality(image: &Image, row: usize) -> Option<u8> {
     let quality = &image.samples.link_quality;
-    quality.is_valid(row).then(|| quality.value(row)).filter(|quality| (1..=POOR_QUALITY).contains(quality))
+    quality
+        .is_valid(row)
+        .then(|| quality.value(row))
+        .filter(|quality| (1..=POOR_QUALITY).contains(quality))
 }
 
 fn bits_received(image: &Image, row: usize) -> f64 {
     let samples = &image.samples;
     let sent = || samples.delta(image.topology.peer(row)?, Counter::XmitBytes);
-    let bytes = samples.delta(row, Counter::RcvBytes).or_else(sent).unwrap_or(0);
+    let bytes = samples
+        .delta(row, Counter::RcvBytes)
+        .or_else(sent)
+        .unwrap_or(0);
     let line_bytes = image.topology.capacities()[row] * samples.interval_us.value(row) as f64 / 1e6;
     8.0 * (bytes as f64).max(LEAST_LOAD * line_bytes)
 }
@@ -141,12 +180,17 @@ impl Damage {
 
     fn note(&mut self, image: &Image, row: usize, now: Moment) {
         let gains = DAMAGE.map(|counter| image.samples.delta(row, counter).unwrap_or(0));
-        self.counts.iter_mut().zip(gains).for_each(|(count, gain)| *count = count.saturating_add(gain));
+        self.counts
+            .iter_mut()
+            .zip(gains)
+            .for_each(|(count, gain)| *count = count.saturating_add(gain));
         // One flaw can move several counters.
         self.errors += gains.into_iter().max().unwrap_or(0) as f64;
         let stuck = CounterSet(image.samples.saturated.value(row) as u64);
-        self.saturated |=
-            DAMAGE.into_iter().zip(gains).any(|(counter, gain)| gain > 0 && stuck.contains(counter));
+        self.saturated |= DAMAGE
+            .into_iter()
+            .zip(gains)
+            .any(|(counter, gain)| gain > 0 && stuck.contains(counter));
         if let Some(quality) = poor_quality(image, row) {
             self.quality = Some(quality);
             self.poor.extend(now);
@@ -156,10 +200,14 @@ impl Damage {
 
     /// Says whether the port is worth remembering.
     fn judge(&mut self, now: Moment) -> bool {
-        let (excess, is_current) = (self.errors - ERRORS_PER_BIT * self.bits, self.spell.includes(now));
+        let (excess, is_current) = (
+            self.errors - ERRORS_PER_BIT * self.bits,
+            self.spell.includes(now),
+        );
         if is_current {
             // One burst is no pattern, unless it left the counter unable to show another.
-            let recurs = self.spell.images > 1 || self.spell.seconds >= LASTING_SECONDS || self.saturated;
+            let recurs =
+                self.spell.images > 1 || self.spell.seconds >= LASTING_SECONDS || self.saturated;
             self.is_bad |= recurs && excess >= EXCESS || self.poor.has_lasted();
             self.bits_then = self.bits;
         }
@@ -172,19 +220,43 @@ impl Damage {
     }
 
     fn words(&self) -> String {
-        let moved = DAMAGE.iter().zip(self.counts).filter(|(_, count)| *count > 0);
-        let counts: Vec<_> = moved.map(|(counter, count)| format!("{count} {}", counter.name())).collect();
-        let seconds =
-            self.spell.last.time.duration_since(self.spell.since).as_secs_f64() + self.spell.last.seconds;
+        let moved = DAMAGE
+            .iter()
+            .zip(self.counts)
+            .filter(|(_, count)| *count > 0);
+        let counts: Vec<_> = moved
+            .map(|(counter, count)| format!("{count} {}", counter.name()))
+            .collect();
+        let seconds = self
+            .spell
+            .last
+            .time
+            .duration_since(self.spell.since)
+            .as_secs_f64()
+            + self.spell.last.seconds;
         let errors = (!counts.is_empty()).then(|| {
-            let at_least = if self.saturated || self.foreign_clears > 0 { "at least " } else { "" };
-            format!("counted {at_least}{} in {}", counts.join(", "), duration(seconds))
+            let at_least = if self.saturated || self.foreign_clears > 0 {
+                "at least "
+            } else {
+                ""
+            };
+            format!(
+                "counted {at_least}{} in {}",
+                counts.join(", "),
+                duration(seconds)
+            )
         });
         let rate = (self.errors > 0.0 && self.bits_then > 0.0)
             .then(|| format!("{:.0e} errors a bit received", self.errors / self.bits_then));
-        let quality = self.quality.map(|quality| format!("rates the link's quality {quality} of 5"));
+        let quality = self
+            .quality
+            .map(|quality| format!("rates the link's quality {quality} of 5"));
         let clauses: Vec<String> = [errors, rate, quality].into_iter().flatten().collect();
-        let cleared = if self.foreign_clears > 1 { " Another tool keeps clearing its counters." } else { "" };
+        let cleared = if self.foreign_clears > 1 {
+            " Another tool keeps clearing its counters."
+        } else {
+            ""
+        };
         format!("{} {}.{cleared}", self.link.0, clauses.join(", "))
     }
 
@@ -193,9 +265,16 @@ impl Damage {
         let finding = Finding::new(Kind::BadCable, Harm::LosesPackets, &self.link, &self.spell);
         Finding {
             since: back.map_or(finding.since, |back| back.spell.since.min(finding.since)),
-            until: back.map_or(finding.until, |back| back.spell.last.time.max(finding.until)),
+            until: back.map_or(finding.until, |back| {
+                back.spell.last.time.max(finding.until)
+            }),
             direction: Some(if back.is_some() { "both" } else { "from-peer" }),
-            evidence: [self].into_iter().chain(back).map(Damage::words).collect::<Vec<_>>().join(" "),
+            evidence: [self]
+                .into_iter()
+                .chain(back)
+                .map(Damage::words)
+                .collect::<Vec<_>>()
+                .join(" "),
             next_step: "Reseat and clean both ends. If the errors go on, replace the cable.",
             size: self.errors / self.bits_then.max(1.0),
             ..finding
@@ -213,11 +292,20 @@ impl Slowness {
                 100.0 * share
             ),
             next_step: match rate.lanes < best.lanes {
-                true => "Reseat the cable and reset the port. If lanes are still missing, replace the cable.",
-                false => "Check that the cable is rated for the speed, then reseat it and reset the port.",
+                true => {
+                    "Reseat the cable and reset the port. If lanes are still missing, replace the cable."
+                }
+                false => {
+                    "Check that the cable is rated for the speed, then reseat it and reset the port."
+                }
             },
             size: 1.0 - share,
-            ..Finding::new(Kind::SlowLink, Harm::LosesBandwidth, &self.link, &self.spell)
+            ..Finding::new(
+                Kind::SlowLink,
+                Harm::LosesBandwidth,
+                &self.link,
+                &self.spell,
+            )
         }
     }
 }

@@ -41,12 +41,29 @@ impl Congestion {
             tree.victims.sort_by(|a, b| b.1.total_cmp(&a.1));
             let victims = &tree.victims;
             // A root elsewhere matters to the hosts that it holds back.
-            for &root in tree.roots.iter().filter(|root| layout.is_wanted(root.row) || !victims.is_empty()) {
-                let waiting = victims.iter().map(|victim| victim.1).sum::<f32>() + root.wait.max(0.0);
+            for &root in tree
+                .roots
+                .iter()
+                .filter(|root| layout.is_wanted(root.row) || !victims.is_empty())
+            {
+                let waiting =
+                    victims.iter().map(|victim| victim.1).sum::<f32>() + root.wait.max(0.0);
                 let worst = || {
-                    let worst = victims.iter().take(MOST_VICTIMS).map(|&(row, _)| layout.end(row)).collect();
+                    let worst = victims
+                        .iter()
+                        .take(MOST_VICTIMS)
+                        .map(|&(row, _)| layout.end(row))
+                        .collect();
                     let longest_wait = victims.first().map_or(0.0, |victim| victim.1);
-                    Worst { waiting, root, longest_wait, victims: Victims { count: victims.len(), worst } }
+                    Worst {
+                        waiting,
+                        root,
+                        longest_wait,
+                        victims: Victims {
+                            count: victims.len(),
+                            worst,
+                        },
+                    }
                 };
                 let new = || Jam {
                     link: layout.link(root.row),
@@ -68,11 +85,19 @@ impl Congestion {
 
     /// A slow link that is full is one fault and not two, so its finding gets the victims.
     pub fn add_findings(&self, findings: &mut Vec<Finding>) {
-        let slow = findings.iter().enumerate().filter(|(_, finding)| finding.kind == Kind::SlowLink);
-        let slow: HashMap<PortKey, usize> =
-            slow.flat_map(|(at, of)| of.keys().map(move |key| (key, at))).collect();
+        let slow = findings
+            .iter()
+            .enumerate()
+            .filter(|(_, finding)| finding.kind == Kind::SlowLink);
+        let slow: HashMap<PortKey, usize> = slow
+            .flat_map(|(at, of)| of.keys().map(move |key| (key, at)))
+            .collect();
         let mut jams: Vec<&Jam> = self.jams.values().filter(|jam| jam.is_certain()).collect();
-        jams.sort_by(|a, b| b.cost.total_cmp(&a.cost).then(a.link.0.key.cmp(&b.link.0.key)));
+        jams.sort_by(|a, b| {
+            b.cost
+                .total_cmp(&a.cost)
+                .then(a.link.0.key.cmp(&b.link.0.key))
+        });
         for jam in jams {
             let finding = jam.finding();
             let is_cause = |link: &&mut Finding| {
@@ -80,10 +105,15 @@ impl Congestion {
                     && link.since <= finding.until
                     && finding.since <= link.until
             };
-            match slow.get(&finding.end.key).map(|&at| &mut findings[at]).filter(is_cause) {
+            match slow
+                .get(&finding.end.key)
+                .map(|&at| &mut findings[at])
+                .filter(is_cause)
+            {
                 Some(link) if link.victims.is_none() => {
                     link.evidence = format!("{} {}", link.evidence, finding.evidence);
-                    (link.victims, link.harm, link.size) = (finding.victims, finding.harm, finding.size);
+                    (link.victims, link.harm, link.size) =
+                        (finding.victims, finding.harm, finding.size);
                 }
                 Some(_) => {}
                 None => findings.push(finding),
@@ -103,7 +133,12 @@ impl Jam {
     }
 
     fn finding(&self) -> Finding {
-        let Worst { root, longest_wait, victims, .. } = &self.worst;
+        let Worst {
+            root,
+            longest_wait,
+            victims,
+            ..
+        } = &self.worst;
         let percent = |share: f32| match share.is_nan() {
             true => "an unknown share".to_owned(),
             false => format!("{:.0}%", 100.0 * share.min(1.0)),
@@ -111,10 +146,15 @@ impl Jam {
         let (port, load, wait) = (&self.link.0, percent(root.load), percent(root.wait));
         let relieve = match self.is_between_switches {
             true => "Too many flows share this link: check the routing and the jobs' placement.",
-            false => "Find the job whose hosts all send to this one, and spread or pace its traffic.",
+            false => {
+                "Find the job whose hosts all send to this one, and spread or pace its traffic."
+            }
         };
         let (seen, next_step) = match root.sign {
-            Sign::Full => (format!("{port} was full, at {load} of its line rate"), relieve),
+            Sign::Full => (
+                format!("{port} was full, at {load} of its line rate"),
+                relieve,
+            ),
             Sign::Bursts => (
                 format!(
                     "{port} was its switch's busiest, at {load} of its line rate, and so likely full in bursts"
@@ -128,7 +168,9 @@ impl Jam {
                 "Check the receiving host: its adapter's PCIe width and speed, its memory and its load.",
             ),
             Sign::TrailEnds => (
-                format!("{port} waited {wait} of the time for a switch whose counters show no cause"),
+                format!(
+                    "{port} waited {wait} of the time for a switch whose counters show no cause"
+                ),
                 "The root is on or beyond that switch. Sweep faster, and clear any wait counters that are stuck.",
             ),
         };
@@ -142,7 +184,12 @@ impl Jam {
             next_step,
             victims: Some(victims.clone()).filter(|victims| victims.count > 0),
             size: self.cost,
-            ..Finding::new(Kind::Congestion, Harm::HoldsOthersBack, &self.link, &self.spell)
+            ..Finding::new(
+                Kind::Congestion,
+                Harm::HoldsOthersBack,
+                &self.link,
+                &self.spell,
+            )
         }
     }
 }

@@ -91,7 +91,12 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub(super) fn new(kind: Kind, harm: Harm, (end, peer): &(End, Option<End>), spell: &Spell) -> Finding {
+    pub(super) fn new(
+        kind: Kind,
+        harm: Harm,
+        (end, peer): &(End, Option<End>),
+        spell: &Spell,
+    ) -> Finding {
         Finding {
             kind,
             end: end.clone(),
@@ -109,7 +114,10 @@ impl Finding {
 
     pub(super) fn worst_first(&self, other: &Finding) -> Ordering {
         let by_size = other.size.total_cmp(&self.size);
-        self.harm.cmp(&other.harm).then(by_size).then(self.end.key.cmp(&other.end.key))
+        self.harm
+            .cmp(&other.harm)
+            .then(by_size)
+            .then(self.end.key.cmp(&other.end.key))
     }
 
     /// The ports at both ends.
@@ -119,9 +127,20 @@ impl Finding {
 }
 
 pub(super) fn table(findings: &[Finding]) -> RecordBatch {
-    let keys = |victims: &Victims| victims.worst.iter().map(|end| end.key.to_string()).collect::<Vec<_>>();
+    let keys = |victims: &Victims| {
+        victims
+            .worst
+            .iter()
+            .map(|end| end.key.to_string())
+            .collect::<Vec<_>>()
+    };
     let names = |victims: &Victims| {
-        let named: Vec<_> = victims.worst.iter().take(NAMED_VICTIMS).map(End::to_string).collect();
+        let named: Vec<_> = victims
+            .worst
+            .iter()
+            .take(NAMED_VICTIMS)
+            .map(End::to_string)
+            .collect();
         match victims.count - named.len() {
             0 => named.join(", "),
             more => format!("{} and {more} more", named.join(", ")),

@@ -49,25 +49,33 @@ impl Layout {
         };
         let listed = |&row: &usize| self.first_end(row) == row && self.is_wanted(row);
         let slow = (0..ports.len()).filter(is_slow).filter(listed).collect();
-        self.strangers =
-            (0..ports.len()).filter(|&row| ports[row].leads_to_a_stranger()).filter(listed).collect();
+        self.strangers = (0..ports.len())
+            .filter(|&row| ports[row].leads_to_a_stranger())
+            .filter(listed)
+            .collect();
         self.slow = slow;
     }
 
     /// Both ends of the hosts' links, and of their leaves' links to other switches.
     fn links_of(&self, hosts: &HostList) -> Vec<bool> {
         let nodes = self.topology.nodes();
-        let named =
-            (0..nodes.len()).filter(|&node| !self.is_switch(node) && hosts.matches(&nodes[node].name));
+        let named = (0..nodes.len())
+            .filter(|&node| !self.is_switch(node) && hosts.matches(&nodes[node].name));
         let own: Vec<usize> = named.flat_map(|node| self.rows_of(node)).collect();
-        let mut leaves: Vec<usize> = own.iter().filter_map(|&row| self.switch_behind(row)).collect();
+        let mut leaves: Vec<usize> = own
+            .iter()
+            .filter_map(|&row| self.switch_behind(row))
+            .collect();
         leaves.sort_unstable();
         leaves.dedup();
         let of_leaves = leaves.iter().flat_map(|&leaf| self.rows_of(leaf));
         let uplinks = of_leaves.filter(|&row| self.switch_behind(row).is_some());
         let mut wanted = vec![false; self.topology.len()];
         for row in own.iter().copied().chain(uplinks) {
-            [row].into_iter().chain(self.topology.peer(row)).for_each(|end| wanted[end] = true);
+            [row]
+                .into_iter()
+                .chain(self.topology.peer(row))
+                .for_each(|end| wanted[end] = true);
         }
         wanted
     }
@@ -86,7 +94,9 @@ impl Layout {
 
     pub fn rows_of(&self, node: usize) -> impl Iterator<Item = usize> + Clone + '_ {
         let (rows, starts) = &self.by_node;
-        rows[starts[node] as usize..starts[node + 1] as usize].iter().map(|&row| row as usize)
+        rows[starts[node] as usize..starts[node + 1] as usize]
+            .iter()
+            .map(|&row| row as usize)
     }
 
     pub fn is_switch(&self, node: usize) -> bool {
@@ -95,18 +105,23 @@ impl Layout {
 
     /// The cable's other end. A port that is down remembers one that may since have found another.
     pub fn peer(&self, row: usize) -> Option<usize> {
-        self.topology.peer(row).filter(|&peer| self.topology.peer(peer) == Some(row))
+        self.topology
+            .peer(row)
+            .filter(|&peer| self.topology.peer(peer) == Some(row))
     }
 
     /// The node at the cable's other end, if that is a switch.
     pub fn switch_behind(&self, row: usize) -> Option<usize> {
-        self.peer(row).map(|peer| self.node(peer)).filter(|&node| self.is_switch(node))
+        self.peer(row)
+            .map(|peer| self.node(peer))
+            .filter(|&node| self.is_switch(node))
     }
 
     /// The end that a link goes by: a switch's before an adapter's, and then the lower key.
     pub fn first_end(&self, row: usize) -> usize {
         let rank = |&end: &usize| (!self.is_switch(self.node(end)), self.topology.keys()[end]);
-        self.peer(row).map_or(row, |peer| std::cmp::min_by_key(row, peer, rank))
+        self.peer(row)
+            .map_or(row, |peer| std::cmp::min_by_key(row, peer, rank))
     }
 
     pub fn key(&self, row: usize) -> PortKey {
@@ -114,10 +129,16 @@ impl Layout {
     }
 
     pub fn end(&self, row: usize) -> End {
-        End { key: self.key(row), name: self.topology.node_of(row).name.clone() }
+        End {
+            key: self.key(row),
+            name: self.topology.node_of(row).name.clone(),
+        }
     }
 
     pub fn link(&self, row: usize) -> (End, Option<End>) {
-        (self.end(row), self.topology.peer(row).map(|peer| self.end(peer)))
+        (
+            self.end(row),
+            self.topology.peer(row).map(|peer| self.end(peer)),
+        )
     }
 }

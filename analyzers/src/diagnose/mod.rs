@@ -54,7 +54,8 @@ impl Spell {
             self.since = now.time;
         }
         if self.last.index != now.index {
-            (self.last, self.images, self.seconds) = (now, self.images + 1, self.seconds + now.seconds);
+            (self.last, self.images, self.seconds) =
+                (now, self.images + 1, self.seconds + now.seconds);
         }
     }
 
@@ -93,13 +94,20 @@ impl Diagnosis {
 
     /// With `hosts`, it keeps to what touches their links and their leaves' uplinks.
     pub fn new(hosts: Option<HostList>) -> Diagnosis {
-        Diagnosis { hosts, ..Diagnosis::default() }
+        Diagnosis {
+            hosts,
+            ..Diagnosis::default()
+        }
     }
 
     /// Takes the next image, which may be a composite.
     pub fn add(&mut self, image: &Image) {
         let seconds = image.info.period_us as f64 / 1e6;
-        let now = Moment { index: self.span.images + 1, time: image.info.started, seconds };
+        let now = Moment {
+            index: self.span.images + 1,
+            time: image.info.started,
+            seconds,
+        };
         self.span.extend(now);
         if !Arc::ptr_eq(&image.topology, &self.layout.topology) {
             self.layout.redraw(&image.topology, self.hosts.as_ref());
@@ -146,23 +154,42 @@ impl Diagnosis {
         let (samples, ports) = (&image.samples, image.topology.ports());
         let count = |test: &dyn Fn(usize) -> bool| {
             let linked = |&row: &usize| ports[row].peer.is_some() && self.layout.is_wanted(row);
-            (0..ports.len()).filter(linked).filter(|&row| test(row)).count()
+            (0..ports.len())
+                .filter(linked)
+                .filter(|&row| test(row))
+                .count()
         };
-        let stuck =
-            |row: usize| !(CounterSet(samples.saturated.value(row) as u64) & cables::ERRORS).is_empty();
+        let stuck = |row: usize| {
+            !(CounterSet(samples.saturated.value(row) as u64) & cables::ERRORS).is_empty()
+        };
         let cleared = |row: usize| {
             let flagged = CounterSet(samples.cleared.value(row) as u64) & cables::ERRORS;
-            flagged.iter().any(|counter| samples.delta(row, counter).is_some())
+            flagged
+                .iter()
+                .any(|counter| samples.delta(row, counter).is_some())
         };
         let lacks_wait = |row: usize| {
             samples.interval_us.is_valid(row)
-                && (samples.delta(row, Counter::XmitWait).is_none() || ports[row].tick_bytes.is_none())
+                && (samples.delta(row, Counter::XmitWait).is_none()
+                    || ports[row].tick_bytes.is_none())
         };
         let spots = [
-            (count(&stuck), "an error counter stuck at its maximum, which can hide a bad cable"),
-            (count(&cleared), "error counters that were cleared lately, which can hide a bad cable"),
-            (count(&lacks_wait), "a transmit wait that is missing, stuck or of unknown unit"),
-            (count(&|row| samples.status[row] == Status::Skipped), "no reading, having been skipped"),
+            (
+                count(&stuck),
+                "an error counter stuck at its maximum, which can hide a bad cable",
+            ),
+            (
+                count(&cleared),
+                "error counters that were cleared lately, which can hide a bad cable",
+            ),
+            (
+                count(&lacks_wait),
+                "a transmit wait that is missing, stuck or of unknown unit",
+            ),
+            (
+                count(&|row| samples.status[row] == Status::Skipped),
+                "no reading, having been skipped",
+            ),
         ];
         let words = |(ports, what): (usize, &str)| match ports {
             0 => None,

@@ -85,11 +85,17 @@ impl Outages {
         let down: Vec<usize> = unread.into_iter().filter(is_down).collect();
         self.note_drops(image, layout, &down, now);
         let answers = |row: usize| silent.binary_search(&layout.node(row)).is_err();
-        for &row in down.iter().filter(|&&row| answers(row) && layout.peer(row).is_some_and(answers)) {
+        for &row in down
+            .iter()
+            .filter(|&&row| answers(row) && layout.peer(row).is_some_and(answers))
+        {
             self.broken.entry(layout.key(row)).or_default().extend(now);
         }
         for &row in &layout.strangers {
-            self.strangers.entry(layout.key(row)).or_default().extend(now);
+            self.strangers
+                .entry(layout.key(row))
+                .or_default()
+                .extend(now);
         }
         for spells in [&mut self.broken, &mut self.strangers] {
             spells.retain(|_, spell| spell.includes(now));
@@ -104,10 +110,17 @@ impl Outages {
             covered.remove(&guid);
             if cause.is_wanted {
                 let is_aftermath = self.covered.contains(&guid);
-                let new =
-                    || Silence { link: layout.link(cause.row), spell: Spell::default(), cause, is_aftermath };
+                let new = || Silence {
+                    link: layout.link(cause.row),
+                    spell: Spell::default(),
+                    cause,
+                    is_aftermath,
+                };
                 let silence = self.silent.entry(guid).or_insert_with(new);
-                silence.cause = Cause { behind: cause.behind.max(silence.cause.behind), ..cause };
+                silence.cause = Cause {
+                    behind: cause.behind.max(silence.cause.behind),
+                    ..cause
+                };
                 silence.spell.extend(now);
             }
         }
@@ -119,7 +132,11 @@ impl Outages {
 
     fn note_drops(&mut self, image: &Image, layout: &Layout, down: &[usize], now: Moment) {
         let mut note = |row: usize, witness: usize, count: i64| {
-            let new = || Drops { link: layout.link(row), spell: Spell::default(), counts: [0; 3] };
+            let new = || Drops {
+                link: layout.link(row),
+                spell: Spell::default(),
+                counts: [0; 3],
+            };
             let drops = self.drops.entry(layout.key(row)).or_insert_with(new);
             drops.counts[witness] = drops.counts[witness].saturating_add(count);
             drops.spell.extend(now);
@@ -143,10 +160,21 @@ impl Outages {
         let flaps: HashSet<PortKey> = findings.iter().flat_map(Finding::keys).collect();
         // A host whose link flaps is out of reach for part of the time, which is no second fault.
         let is_own_fault = |of: &&Silence| of.cause.is_switch || !flaps.contains(&of.link.0.key);
-        let silent = self.silent.values().filter(|silence| silence.spell.has_lasted()).filter(is_own_fault);
-        findings.extend(silent.map(Silence::finding).chain(self.unknown_nodes(layout)));
+        let silent = self
+            .silent
+            .values()
+            .filter(|silence| silence.spell.has_lasted())
+            .filter(is_own_fault);
+        findings.extend(
+            silent
+                .map(Silence::finding)
+                .chain(self.unknown_nodes(layout)),
+        );
 
-        let broken = self.broken.iter().filter(|(key, spell)| spell.has_lasted() && !flaps.contains(key));
+        let broken = self
+            .broken
+            .iter()
+            .filter(|(key, spell)| spell.has_lasted() && !flaps.contains(key));
         findings.extend(broken.filter_map(|(&key, spell)| {
             Some(Finding {
                 evidence: format!(
@@ -163,41 +191,72 @@ impl Outages {
 
     /// Nothing tells whether these links lead to one node or to many, so they are one finding.
     fn unknown_nodes(&self, layout: &Layout) -> Option<Finding> {
-        let lasting = self.strangers.iter().filter(|(_, spell)| spell.has_lasted());
-        let (&key, spell) = lasting.clone().min_by_key(|(key, spell)| (spell.since, **key))?;
+        let lasting = self
+            .strangers
+            .iter()
+            .filter(|(_, spell)| spell.has_lasted());
+        let (&key, spell) = lasting
+            .clone()
+            .min_by_key(|(key, spell)| (spell.since, **key))?;
         let mut evidence =
-            "The node at this link's other end has never answered, so it has no name here.".to_owned();
+            "The node at this link's other end has never answered, so it has no name here."
+                .to_owned();
         if let more @ 1.. = lasting.count() - 1 {
             evidence += &format!(" The same goes for {}.", counted(more, "more link"));
         }
         Some(Finding {
             evidence,
             next_step: "Check whether that node hangs, or needs an M_Key that the agent was not given.",
-            ..Finding::new(Kind::SilentNode, Harm::LosesAHost, &layout.link(layout.row(key)?), spell)
+            ..Finding::new(
+                Kind::SilentNode,
+                Harm::LosesAHost,
+                &layout.link(layout.row(key)?),
+                spell,
+            )
         })
     }
 
     /// Where most of a switch's links flap, the switch is at fault, and that is one finding.
     fn flapping(&self, layout: &Layout) -> Vec<Finding> {
-        let mut flapping: Vec<&Drops> = self.drops.values().filter(|drops| drops.count() >= FLAPS).collect();
+        let mut flapping: Vec<&Drops> = self
+            .drops
+            .values()
+            .filter(|drops| drops.count() >= FLAPS)
+            .collect();
         flapping.sort_by_key(|drops| (-drops.count(), drops.link.0.key));
-        let keys = |drops: &Drops| [Some(drops.link.0.key), drops.link.1.as_ref().map(|end| end.key)];
+        let keys = |drops: &Drops| {
+            [
+                Some(drops.link.0.key),
+                drops.link.1.as_ref().map(|end| end.key),
+            ]
+        };
         let mut of_node: HashMap<Guid, usize> = HashMap::new();
         for key in flapping.iter().flat_map(|drops| keys(drops)).flatten() {
             *of_node.entry(key.guid).or_default() += 1;
         }
         let is_unsteady = |key: &PortKey| {
-            let ports = layout.row(*key).map_or(0, |row| layout.rows_of(layout.node(row)).count());
+            let ports = layout
+                .row(*key)
+                .map_or(0, |row| layout.rows_of(layout.node(row)).count());
             of_node[&key.guid] > (ports / 2).max(2)
         };
-        let mut named: HashSet<Guid> =
-            self.silent.iter().filter(|(_, of)| of.spell.has_lasted()).map(|(guid, _)| *guid).collect();
+        let mut named: HashSet<Guid> = self
+            .silent
+            .iter()
+            .filter(|(_, of)| of.spell.has_lasted())
+            .map(|(guid, _)| *guid)
+            .collect();
         let describe = |drops: &Drops| {
             let mut finding = Finding {
                 evidence: format!("It went down {} times.", drops.count()),
                 next_step: "Disable the port so that traffic avoids it, then reseat or replace the cable.",
                 size: drops.count() as f64,
-                ..Finding::new(Kind::FlappingLink, Harm::BreaksConnections, &drops.link, &drops.spell)
+                ..Finding::new(
+                    Kind::FlappingLink,
+                    Harm::BreaksConnections,
+                    &drops.link,
+                    &drops.spell,
+                )
             };
             let Some(switch) = keys(drops).into_iter().flatten().find(is_unsteady) else {
                 return Some(finding);
@@ -205,9 +264,16 @@ impl Outages {
             if let Some(peer) = finding.peer.as_mut().filter(|peer| peer.key == switch) {
                 std::mem::swap(peer, &mut finding.end);
             }
-            finding.evidence += &format!(" In all, {} links of this switch flap.", of_node[&switch.guid]);
-            finding.next_step = "Suspect the switch and not its cables: check its power, cooling and log.";
-            named.insert(switch.guid).then_some(Finding { harm: Harm::LosesASwitch, ..finding })
+            finding.evidence += &format!(
+                " In all, {} links of this switch flap.",
+                of_node[&switch.guid]
+            );
+            finding.next_step =
+                "Suspect the switch and not its cables: check its power, cooling and log.";
+            named.insert(switch.guid).then_some(Finding {
+                harm: Harm::LosesASwitch,
+                ..finding
+            })
         };
         flapping.into_iter().filter_map(describe).collect()
     }
@@ -217,10 +283,12 @@ impl Outages {
 fn is_silent(image: &Image, layout: &Layout, node: usize) -> bool {
     let (samples, mut rows) = (&image.samples, layout.rows_of(node));
     let is = |row: usize, status: Status| samples.status[row] == status;
-    let answered =
-        |row: usize| is(row, Status::Ok) || samples.interval_us.value(row) > image.info.period_us / 2;
+    let answered = |row: usize| {
+        is(row, Status::Ok) || samples.interval_us.value(row) > image.info.period_us / 2
+    };
     !rows.clone().any(answered)
-        && (rows.clone().any(|row| is(row, Status::NoResponse)) || rows.all(|row| is(row, Status::Down)))
+        && (rows.clone().any(|row| is(row, Status::NoResponse))
+            || rows.all(|row| is(row, Status::Down)))
 }
 
 /// The silent nodes next to one that answers, each with those that are cut off behind it. `silent` is sorted.
@@ -248,20 +316,30 @@ fn causes(image: &Image, layout: &Layout, silent: &[usize]) -> Vec<Cause> {
         }
     }
     // With no such node, the likeliest break is a link that is down.
-    let linked = silent.iter().flat_map(|&node| layout.rows_of(node)).filter(|&row| neighbour(row).is_some());
-    let mut adrift =
-        linked.clone().filter(|&row| is_down(row) && layout.is_switch(layout.node(row))).chain(linked);
+    let linked = silent
+        .iter()
+        .flat_map(|&node| layout.rows_of(node))
+        .filter(|&row| neighbour(row).is_some());
+    let mut adrift = linked
+        .clone()
+        .filter(|&row| is_down(row) && layout.is_switch(layout.node(row)))
+        .chain(linked);
     loop {
         while let Some((node, at)) = open.pop_front() {
             causes[at].is_wanted |= layout.rows_of(node).any(|row| layout.is_wanted(row));
             // Only a switch has anything behind it.
-            let onward = layout.rows_of(node).filter(|_| layout.is_switch(node)).filter_map(neighbour);
+            let onward = layout
+                .rows_of(node)
+                .filter(|_| layout.is_switch(node))
+                .filter_map(neighbour);
             for next in onward.filter(|next| unexplained.remove(next)) {
                 causes[at].behind += 1;
                 open.push_back((next, at));
             }
         }
-        let Some(row) = adrift.find(|&row| unexplained.remove(&layout.node(row))) else { return causes };
+        let Some(row) = adrift.find(|&row| unexplained.remove(&layout.node(row))) else {
+            return causes;
+        };
         open.push_back((layout.node(row), causes.len()));
         causes.push(cause(row, true));
     }
@@ -269,14 +347,23 @@ fn causes(image: &Image, layout: &Layout, silent: &[usize]) -> Vec<Cause> {
 
 impl Silence {
     fn finding(&self) -> Finding {
-        let Cause { is_switch, is_down, is_adrift, behind, .. } = self.cause;
+        let Cause {
+            is_switch,
+            is_down,
+            is_adrift,
+            behind,
+            ..
+        } = self.cause;
         let state = match (is_down, is_switch) {
             (true, true) => "its links are down",
             (true, false) => "its link is down",
             (false, true) => "its links were last seen up",
             (false, false) => "its link was last seen up",
         };
-        let mut evidence = format!("It gave no counters for {}, and {state}.", duration(self.spell.seconds));
+        let mut evidence = format!(
+            "It gave no counters for {}, and {state}.",
+            duration(self.spell.seconds)
+        );
         if behind > 0 {
             evidence += &format!(" {} behind it fell silent too.", counted(behind, "node"));
         }
@@ -287,10 +374,25 @@ impl Silence {
             (false, true) => {
                 "Check the switch's console and the subnet manager's log. It may need a restart."
             }
-            (false, false) => "Check whether the host hangs, and then its adapter's driver and firmware.",
+            (false, false) => {
+                "Check whether the host hangs, and then its adapter's driver and firmware."
+            }
         };
-        let harm = if is_switch { Harm::LosesASwitch } else { Harm::LosesAHost };
-        let size = if is_switch { behind as f64 } else { self.spell.seconds };
-        Finding { evidence, next_step, size, ..Finding::new(Kind::SilentNode, harm, &self.link, &self.spell) }
+        let harm = if is_switch {
+            Harm::LosesASwitch
+        } else {
+            Harm::LosesAHost
+        };
+        let size = if is_switch {
+            behind as f64
+        } else {
+            self.spell.seconds
+        };
+        Finding {
+            evidence,
+            next_step,
+            size,
+            ..Finding::new(Kind::SilentNode, harm, &self.link, &self.spell)
+        }
     }
 }

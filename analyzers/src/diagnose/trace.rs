@@ -54,10 +54,18 @@ pub(super) fn trees(image: &Image, layout: &Layout) -> Vec<Tree> {
         return Vec::new();
     }
     let nodes = image.topology.nodes().len();
-    let mut trace = Trace { image, layout, waits, claimed: vec![false; nodes], trees: Vec::new() };
+    let mut trace = Trace {
+        image,
+        layout,
+        waits,
+        claimed: vec![false; nodes],
+        trees: Vec::new(),
+    };
     let pressed = trace.pressed();
-    let rooted =
-        pressed.iter().map(|&node| (node, trace.roots_on(node))).filter(|(_, roots)| !roots.is_empty());
+    let rooted = pressed
+        .iter()
+        .map(|&node| (node, trace.roots_on(node)))
+        .filter(|(_, roots)| !roots.is_empty());
     trace.grow(rooted.collect());
     // What is left leads to no root. Trails that end come before those that run in a circle.
     for ends_only in [true, false] {
@@ -84,15 +92,24 @@ fn waits(image: &Image) -> Vec<f32> {
     let column = samples.column(Counter::XmitWait);
     let wait = |(row, port): (usize, &model::Port)| {
         let line_bytes = topology.capacities()[row] * samples.interval_us.value(row) as f64 / 1e6;
-        let share = |tick_bytes: u32| (column.value(row) as f64 * f64::from(tick_bytes) / line_bytes) as f32;
+        let share = |tick_bytes: u32| {
+            (column.value(row) as f64 * f64::from(tick_bytes) / line_bytes) as f32
+        };
         let is_stuck = samples.saturated.value(row) >> Counter::XmitWait.index() & 1 == 1;
         // No tick is shorter than a byte on each lane, so an unknown one still gives a lower bound.
         let (least, is_exact) = match port.tick_bytes {
             _ if column.is_null(row) || line_bytes <= 0.0 => return f32::NAN,
             Some(bytes) => (share(bytes), !is_stuck),
-            None => (share(port.rate.map_or(1, |rate| rate.lanes.into())), column.value(row) == 0),
+            None => (
+                share(port.rate.map_or(1, |rate| rate.lanes.into())),
+                column.value(row) == 0,
+            ),
         };
-        if is_exact || least >= HELD { least.clamp(0.0, 1.0) } else { f32::NAN }
+        if is_exact || least >= HELD {
+            least.clamp(0.0, 1.0)
+        } else {
+            f32::NAN
+        }
     };
     topology.ports().iter().enumerate().map(wait).collect()
 }
@@ -121,26 +138,39 @@ impl Trace<'_> {
         let samples = &self.image.samples;
         let rate = |row: usize, counter: Counter| match samples.interval_us.value(row) {
             ..=0 => f64::NAN,
-            us => samples.delta(row, counter).map_or(f64::NAN, |bytes| bytes as f64 * 1e6 / us as f64),
+            us => samples
+                .delta(row, counter)
+                .map_or(f64::NAN, |bytes| bytes as f64 * 1e6 / us as f64),
         };
-        let received = self.layout.peer(row).map_or(f64::NAN, |peer| rate(peer, Counter::RcvBytes));
+        let received = self
+            .layout
+            .peer(row)
+            .map_or(f64::NAN, |peer| rate(peer, Counter::RcvBytes));
         (rate(row, Counter::XmitBytes).max(received) / self.image.topology.capacities()[row]) as f32
     }
 
     fn root(&self, row: usize, sign: Sign) -> Root {
-        Root { row, sign, load: self.load(row), wait: self.waits[row] }
+        Root {
+            row,
+            sign,
+            load: self.load(row),
+            wait: self.waits[row],
+        }
     }
 
     /// The ports that send to a node.
     fn feeders(&self, node: usize) -> impl Iterator<Item = usize> {
-        self.layout.rows_of(node).filter_map(|row| self.layout.peer(row))
+        self.layout
+            .rows_of(node)
+            .filter_map(|row| self.layout.peer(row))
     }
 
     /// The nodes that may have a root: the switches that a port waits for, or may, and whatever waits
     /// for an adapter.
     fn pressed(&self) -> Vec<usize> {
         let layout = self.layout;
-        let held = (0..self.waits.len()).filter(|&row| self.is_held(row) && layout.peer(row).is_some());
+        let held =
+            (0..self.waits.len()).filter(|&row| self.is_held(row) && layout.peer(row).is_some());
         let mut is_listed = vec![false; self.claimed.len()];
         let mut is_new = |node: &usize| !std::mem::replace(&mut is_listed[*node], true);
         let mut nodes: Vec<usize> = held
@@ -150,7 +180,11 @@ impl Trace<'_> {
         let mut at = 0;
         while let Some(&node) = nodes.get(at) {
             let opaque = layout.rows_of(node).filter(|&row| self.is_opaque(row));
-            nodes.extend(opaque.filter_map(|row| layout.switch_behind(row)).filter(&mut is_new));
+            nodes.extend(
+                opaque
+                    .filter_map(|row| layout.switch_behind(row))
+                    .filter(&mut is_new),
+            );
             at += 1;
         }
         nodes
@@ -158,8 +192,12 @@ impl Trace<'_> {
 
     fn roots_on(&self, node: usize) -> Vec<Root> {
         let layout = self.layout;
-        let ports = layout.rows_of(node).filter(|&row| layout.peer(row).is_some());
-        let slow = ports.clone().filter(|&row| self.is_held(row) && layout.switch_behind(row).is_none());
+        let ports = layout
+            .rows_of(node)
+            .filter(|&row| layout.peer(row).is_some());
+        let slow = ports
+            .clone()
+            .filter(|&row| self.is_held(row) && layout.switch_behind(row).is_none());
         let mut roots: Vec<Root> = slow.map(|row| self.root(row, Sign::SlowReceiver)).collect();
         if !layout.is_switch(node) {
             return roots;
@@ -167,12 +205,19 @@ impl Trace<'_> {
         // A full port holds back only as much as comes in through ports that wait.
         let bytes = |row: usize| f64::from(self.load(row)) * self.image.topology.capacities()[row];
         let known = |bytes: f64| if bytes.is_nan() { f64::INFINITY } else { bytes };
-        let feeders = || self.feeders(node).filter(|&row| self.is_held(row) || self.is_opaque(row));
+        let feeders = || {
+            self.feeders(node)
+                .filter(|&row| self.is_held(row) || self.is_opaque(row))
+        };
         let is_sure = self.feeders(node).any(|row| self.is_held(row));
-        let is_explained = ports.clone().any(|row| self.is_held(row) || self.is_opaque(row));
+        let is_explained = ports
+            .clone()
+            .any(|row| self.is_held(row) || self.is_opaque(row));
         let unheld = ports.filter(|&row| !self.is_held(row));
-        let mut full: Vec<Root> =
-            unheld.map(|row| self.root(row, Sign::Full)).filter(|root| root.load >= FULL).collect();
+        let mut full: Vec<Root> = unheld
+            .map(|row| self.root(row, Sign::Full))
+            .filter(|root| root.load >= FULL)
+            .collect();
         full.sort_by(|a, b| b.load.total_cmp(&a.load));
         for (rank, root) in full.into_iter().enumerate() {
             let others = feeders().filter(|&row| Some(row) != layout.peer(root.row));
@@ -187,12 +232,20 @@ impl Trace<'_> {
     /// For a switch that ports wait for, though none of its own is full.
     fn best_guess(&self, node: usize) -> Option<Root> {
         let by_wait = |a: &usize, b: &usize| self.waits[*a].total_cmp(&self.waits[*b]);
-        let waiting = self.feeders(node).filter(|&row| self.is_held(row)).max_by(by_wait)?;
+        let waiting = self
+            .feeders(node)
+            .filter(|&row| self.is_held(row))
+            .max_by(by_wait)?;
         let ports = self.layout.rows_of(node);
-        let mut loads: Vec<Root> = ports.clone().map(|row| self.root(row, Sign::Bursts)).collect();
+        let mut loads: Vec<Root> = ports
+            .clone()
+            .map(|row| self.root(row, Sign::Bursts))
+            .collect();
         loads.retain(|root| !root.load.is_nan());
         loads.sort_by(|a, b| b.load.total_cmp(&a.load));
-        let is_clear = !ports.clone().any(|row| self.is_held(row) || self.is_opaque(row));
+        let is_clear = !ports
+            .clone()
+            .any(|row| self.is_held(row) || self.is_opaque(row));
         Some(match loads[..] {
             [first, second, ..]
                 if is_clear && first.load >= self.waits[waiting].max(STANDS_OUT * second.load) =>
@@ -210,7 +263,10 @@ impl Trace<'_> {
         for (node, roots) in rooted {
             self.claimed[node] = true;
             open.push_back((node, self.trees.len()));
-            self.trees.push(Tree { roots, victims: Vec::new() });
+            self.trees.push(Tree {
+                roots,
+                victims: Vec::new(),
+            });
         }
         let layout = self.layout;
         loop {

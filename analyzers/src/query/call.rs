@@ -27,8 +27,11 @@ impl FromStr for FreezeId {
     type Err = String;
 
     fn from_str(text: &str) -> Result<FreezeId, String> {
-        let id = text.strip_prefix('f').and_then(|digits| u64::from_str_radix(digits, 16).ok());
-        id.map(FreezeId).ok_or_else(|| format!("{text:?} is not an id that `pa freeze` gave"))
+        let id = text
+            .strip_prefix('f')
+            .and_then(|digits| u64::from_str_radix(digits, 16).ok());
+        id.map(FreezeId)
+            .ok_or_else(|| format!("{text:?} is not an id that `pa freeze` gave"))
     }
 }
 
@@ -42,7 +45,10 @@ pub struct Pick {
 
 impl Pick {
     pub fn at(at: At) -> Pick {
-        Pick { from: Origin::At(at), step: 0 }
+        Pick {
+            from: Origin::At(at),
+            step: 0,
+        }
     }
 }
 
@@ -68,8 +74,8 @@ pub enum Call {
 
 impl Call {
     pub const NAMES: [&str; 16] = [
-        "image", "groups", "vfs", "traffic", "errors", "ports", "nodes", "links", "focus", "filter",
-        "counters", "clear", "freeze", "renew", "release", "move",
+        "image", "groups", "vfs", "traffic", "errors", "ports", "nodes", "links", "focus",
+        "filter", "counters", "clear", "freeze", "renew", "release", "move",
     ];
 
     /// A parameter that the query has no use for is an error, so that none is ignored unnoticed.
@@ -95,9 +101,16 @@ impl<'a> Parameters<'a> {
         given: &'a [(String, String)],
         parse: impl FnOnce(&mut Self) -> Result<T, String>,
     ) -> Result<T, QueryError> {
-        let mut parameters = Parameters { query, given, asked: Vec::new() };
+        let mut parameters = Parameters {
+            query,
+            given,
+            asked: Vec::new(),
+        };
         let parsed = parse(&mut parameters).map_err(QueryError::InvalidParameter)?;
-        match given.iter().find(|(key, _)| !parameters.asked.contains(&key.as_str())) {
+        match given
+            .iter()
+            .find(|(key, _)| !parameters.asked.contains(&key.as_str()))
+        {
             Some((key, _)) => Err(QueryError::InvalidParameter(format!(
                 "{query} takes no {key:?}; it takes {}",
                 parameters.asked.join(", ")
@@ -108,7 +121,11 @@ impl<'a> Parameters<'a> {
 
     fn all(&mut self, key: &'static str) -> Vec<&'a str> {
         self.asked.push(key);
-        self.given.iter().filter(|(name, _)| name == key).map(|(_, value)| value.as_str()).collect()
+        self.given
+            .iter()
+            .filter(|(name, _)| name == key)
+            .map(|(_, value)| value.as_str())
+            .collect()
     }
 
     pub fn text(&mut self, key: &'static str) -> Result<Option<&'a str>, String> {
@@ -120,8 +137,17 @@ impl<'a> Parameters<'a> {
         }
     }
 
-    pub fn parsed<T: FromStr<Err: fmt::Display>>(&mut self, key: &'static str) -> Result<Option<T>, String> {
-        self.text(key)?.map(|text| text.trim().parse().map_err(|error: T::Err| error.to_string())).transpose()
+    pub fn parsed<T: FromStr<Err: fmt::Display>>(
+        &mut self,
+        key: &'static str,
+    ) -> Result<Option<T>, String> {
+        self.text(key)?
+            .map(|text| {
+                text.trim()
+                    .parse()
+                    .map_err(|error: T::Err| error.to_string())
+            })
+            .transpose()
     }
 
     pub fn number<T: TryFrom<u64>>(
@@ -132,9 +158,13 @@ impl<'a> Parameters<'a> {
     ) -> Result<Option<T>, String> {
         let number = |text: &str| {
             let lower = text.trim().to_ascii_lowercase();
-            let number = lower.strip_prefix("0x").map_or(lower.parse(), |hex| u64::from_str_radix(hex, 16));
-            let number =
-                number.ok().filter(|&number| number >= least).and_then(|number| number.try_into().ok());
+            let number = lower
+                .strip_prefix("0x")
+                .map_or(lower.parse(), |hex| u64::from_str_radix(hex, 16));
+            let number = number
+                .ok()
+                .filter(|&number| number >= least)
+                .and_then(|number| number.try_into().ok());
             number.ok_or_else(|| format!("{key} must be a whole number {range}, not {text:?}"))
         };
         self.text(key)?.map(number).transpose()
@@ -149,18 +179,27 @@ impl<'a> Parameters<'a> {
     }
 
     fn frozen(&mut self) -> Result<FreezeId, String> {
-        self.parsed("frozen")?.ok_or_else(|| format!("{} needs frozen, the id that freeze gave", self.query))
+        self.parsed("frozen")?
+            .ok_or_else(|| format!("{} needs frozen, the id that freeze gave", self.query))
     }
 
     pub fn page(&mut self) -> Result<Page, String> {
         let start = self.number("start", 0, "from 0")?.unwrap_or(0);
-        Ok(Page { start, limit: self.number("limit", 1, "from 1")? })
+        Ok(Page {
+            start,
+            limit: self.number("limit", 1, "from 1")?,
+        })
     }
 
     pub fn when(&mut self, key: &'static str) -> Result<Option<At>, String> {
-        let Some(text) = self.text(key)? else { return Ok(None) };
+        let Some(text) = self.text(key)? else {
+            return Ok(None);
+        };
         // In a URL, +1 arrives with a space for its sign, and must not pass for sweep 1.
-        match text.strip_prefix(' ').filter(|rest| rest.parse::<u64>().is_ok()) {
+        match text
+            .strip_prefix(' ')
+            .filter(|rest| rest.parse::<u64>().is_ok())
+        {
             Some(count) => format!("+{count}").parse().map(Some),
             None => text.parse().map(Some),
         }
@@ -169,7 +208,9 @@ impl<'a> Parameters<'a> {
     fn step(&mut self) -> Result<Option<i64>, String> {
         let number = |text: &str| {
             let step = text.trim().parse();
-            step.map_err(|_| format!("step must be a whole number of images, as in 1 or -1, not {text:?}"))
+            step.map_err(|_| {
+                format!("step must be a whole number of images, as in 1 or -1, not {text:?}")
+            })
         };
         self.text("step")?.map(number).transpose()
     }
@@ -178,21 +219,31 @@ impl<'a> Parameters<'a> {
         let from = match (self.when("at")?, self.parsed("frozen")?) {
             (Some(_), Some(_)) => {
                 return Err(
-                    "at and frozen each name an image; give one of them, and step to move from it".to_owned()
+                    "at and frozen each name an image; give one of them, and step to move from it"
+                        .to_owned(),
                 );
             }
             (_, Some(id)) => Origin::Frozen(id),
             (at, _) => Origin::At(at.unwrap_or(At::NEWEST)),
         };
-        Ok(Pick { from, step: self.step()?.unwrap_or(0) })
+        Ok(Pick {
+            from,
+            step: self.step()?.unwrap_or(0),
+        })
     }
 
     /// A step without `at` counts from the image that is being moved.
     fn moving(&mut self) -> Result<Call, String> {
         let id = self.frozen()?;
         let pick = match (self.when("at")?, self.step()?) {
-            (None, Some(step)) => Pick { from: Origin::Frozen(id), step },
-            (at, step) => Pick { from: Origin::At(at.unwrap_or(At::NEWEST)), step: step.unwrap_or(0) },
+            (None, Some(step)) => Pick {
+                from: Origin::Frozen(id),
+                step,
+            },
+            (at, step) => Pick {
+                from: Origin::At(at.unwrap_or(At::NEWEST)),
+                step: step.unwrap_or(0),
+            },
         };
         Ok(Call::Move(id, pick))
     }
@@ -207,17 +258,36 @@ impl<'a> Parameters<'a> {
             "ports" => Query::Ports,
             "nodes" => Query::Nodes,
             "links" => Query::Links,
-            "focus" => Query::Focus(self.parsed("select")?.ok_or("focus needs a select, such as integrity")?),
-            "filter" => Query::Filter { tests: self.tests()?, any: self.switch("any")? },
+            "focus" => Query::Focus(
+                self.parsed("select")?
+                    .ok_or("focus needs a select, such as integrity")?,
+            ),
+            "filter" => Query::Filter {
+                tests: self.tests()?,
+                any: self.switch("any")?,
+            },
             "counters" => Query::Counters(self.mode()?, self.counters()?),
             "clear" => return self.clear(),
-            "freeze" => return Ok(Call::Freeze { pick: self.pick()?, lease: self.lease()? }),
+            "freeze" => {
+                return Ok(Call::Freeze {
+                    pick: self.pick()?,
+                    lease: self.lease()?,
+                });
+            }
             "renew" => return self.frozen().map(Call::Renew),
             "release" => return self.frozen().map(Call::Release),
             "move" => return self.moving(),
-            other => return Err(format!("there is no query {other:?}; use {}", Call::NAMES.join(", "))),
+            other => {
+                return Err(format!(
+                    "there is no query {other:?}; use {}",
+                    Call::NAMES.join(", ")
+                ));
+            }
         };
-        let request = Request { page: self.page()?, ..self.request(query)? };
+        let request = Request {
+            page: self.page()?,
+            ..self.request(query)?
+        };
         let pick = self.pick()?;
         if request.mode() == Some(Mode::Totals) && pick != Pick::at(At::NEWEST) {
             return Err("totals belong to no past image; leave out at, frozen and step".to_owned());
@@ -239,12 +309,21 @@ impl<'a> Parameters<'a> {
             Query::Focus(select) => vec![*select],
             Query::Filter { tests, .. } => tests.iter().map(|test| test.select).collect(),
             Query::Traffic | Query::Errors => Vec::new(),
-            query => return Ok(Request { place: self.place(query)?, ..request }),
-        };
-        match selects.iter().find(|select| matches!(select, Select::Vf(_)) && request.vf.is_none()) {
-            Some(select) => {
-                Err(format!("{} needs a virtual fabric; name one with vf", select.name().replace('_', "-")))
+            query => {
+                return Ok(Request {
+                    place: self.place(query)?,
+                    ..request
+                });
             }
+        };
+        match selects
+            .iter()
+            .find(|select| matches!(select, Select::Vf(_)) && request.vf.is_none())
+        {
+            Some(select) => Err(format!(
+                "{} needs a virtual fabric; name one with vf",
+                select.name().replace('_', "-")
+            )),
             None => Ok(request),
         }
     }
@@ -260,21 +339,29 @@ impl<'a> Parameters<'a> {
             return Err("a port needs its node; give lid, guid or node too".to_owned());
         }
         // Port 0 has no link, so there it too means all.
-        place.port.take_if(|port| *port == ALL_PORTS || *port == 0 && *query == Query::Links);
+        place
+            .port
+            .take_if(|port| *port == ALL_PORTS || *port == 0 && *query == Query::Links);
         Ok(place)
     }
 
     fn tests(&mut self) -> Result<Vec<Test>, String> {
         let tests = self.all("test");
         if !(1..=MOST_TESTS).contains(&tests.len()) {
-            return Err(format!("filter needs from 1 to {MOST_TESTS} tests, such as 'integrity>=100'"));
+            return Err(format!(
+                "filter needs from 1 to {MOST_TESTS} tests, such as 'integrity>=100'"
+            ));
         }
         tests.into_iter().map(str::parse).collect()
     }
 
     fn mode(&mut self) -> Result<Mode, String> {
-        let Some(text) = self.text("mode")? else { return Ok(Mode::default()) };
-        let mode = Mode::ALL.into_iter().find(|mode| mode.name().eq_ignore_ascii_case(text.trim()));
+        let Some(text) = self.text("mode")? else {
+            return Ok(Mode::default());
+        };
+        let mode = Mode::ALL
+            .into_iter()
+            .find(|mode| mode.name().eq_ignore_ascii_case(text.trim()));
         mode.ok_or_else(|| format!("{text:?} is not a mode; use delta, raw or totals"))
     }
 
@@ -285,12 +372,19 @@ impl<'a> Parameters<'a> {
                 .into_iter()
                 .find(|counter| [counter.name(), counter.raw_name()].contains(&&*name));
             known.ok_or_else(|| {
-                format!("{text:?} is not a counter; use {}", Counter::ALL.map(Counter::name).join(", "))
+                format!(
+                    "{text:?} is not a counter; use {}",
+                    Counter::ALL.map(Counter::name).join(", ")
+                )
             })
         };
         match self.all("counter") {
             lists if lists.is_empty() => Ok(CounterSet::ALL),
-            lists => lists.iter().flat_map(|list| list.split(',')).map(counter).collect(),
+            lists => lists
+                .iter()
+                .flat_map(|list| list.split(','))
+                .map(counter)
+                .collect(),
         }
     }
 
@@ -299,7 +393,9 @@ impl<'a> Parameters<'a> {
         let request = self.request(query)?;
         let grouped = self.given.iter().any(|(key, _)| key == "group");
         match (self.switch("all")?, request.place.names_a_node() || grouped) {
-            (true, true) => Err("all means every port; leave it out to clear only those named".to_owned()),
+            (true, true) => {
+                Err("all means every port; leave it out to clear only those named".to_owned())
+            }
             (false, false) => {
                 Err("say what to clear: a node by lid, guid or node, a group, or all".to_owned())
             }
@@ -310,7 +406,8 @@ impl<'a> Parameters<'a> {
     fn lease(&mut self) -> Result<Option<SignedDuration>, String> {
         let lease = |text: &str| {
             let span = text.trim().parse::<Span>().ok();
-            let lease = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok());
+            let lease =
+                span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok());
             let lease = lease.filter(SignedDuration::is_positive);
             lease.ok_or_else(|| {
                 format!("{text:?} is not a lease; write a time with its unit, as in 90s or 5m")

@@ -55,18 +55,28 @@ pub trait Counts {
 
 /// `whole` itself, or one of its `lanes`.
 pub fn lane_of<'a, T>(whole: &'a T, lanes: &'a [(u8, T)], vl: Option<u8>) -> Option<&'a T> {
-    vl.map_or(Some(whole), |vl| lanes.iter().find(|(each, _)| *each == vl).map(|(_, lane)| lane))
+    vl.map_or(Some(whole), |vl| {
+        lanes
+            .iter()
+            .find(|(each, _)| *each == vl)
+            .map(|(_, lane)| lane)
+    })
 }
 
 impl Counts for Samples {
     fn count(&self, vl: Option<u8>, row: usize, counter: Counter) -> Option<u64> {
-        lane_of(self, &self.vls, vl)?.delta(row, counter).map(|delta| delta as u64)
+        lane_of(self, &self.vls, vl)?
+            .delta(row, counter)
+            .map(|delta| delta as u64)
     }
 
     fn flags(&self, vl: Option<u8>, row: usize) -> Option<Flags> {
         let lane = lane_of(self, &self.vls, vl)?;
         Some(Flags {
-            interval_us: lane.interval_us.is_valid(row).then(|| lane.interval_us.value(row)),
+            interval_us: lane
+                .interval_us
+                .is_valid(row)
+                .then(|| lane.interval_us.value(row)),
             cleared: CounterSet(lane.cleared.value(row) as u64),
             saturated: CounterSet(lane.saturated.value(row) as u64),
             unexpected_clear: lane.unexpected_clear.value(row),
@@ -77,7 +87,9 @@ impl Counts for Samples {
 
 impl Counts for Readings {
     fn count(&self, vl: Option<u8>, row: usize, counter: Counter) -> Option<u64> {
-        lane_of(self, &self.vls, vl).filter(|lane| row < lane.ports.len())?.get(row, counter)
+        lane_of(self, &self.vls, vl)
+            .filter(|lane| row < lane.ports.len())?
+            .get(row, counter)
     }
 }
 
@@ -100,15 +112,28 @@ impl Part<'_> {
     }
 
     pub(super) fn lanes(self, row: usize) -> Vec<Option<u8>> {
-        self.mask(row).map_or(vec![None], |mask| lanes::each(mask).map(Some).collect())
+        self.mask(row)
+            .map_or(vec![None], |mask| lanes::each(mask).map(Some).collect())
     }
 
     /// Whether another virtual fabric uses one of the same lanes on the port.
     fn is_shared(self, image: &Image, row: usize) -> Option<bool> {
         let mask = self.mask(row).filter(|&mask| mask != 0)?;
-        let own = if let Part::Vf(within) = self { Some(&within.group.name) } else { None };
-        let others = image.topology.vfs().iter().filter(|vf| Some(&vf.group.name) != own);
-        Some(others.filter_map(|vf| vf.vl_masks.as_ref()).any(|masks| masks[row] & mask != 0))
+        let own = if let Part::Vf(within) = self {
+            Some(&within.group.name)
+        } else {
+            None
+        };
+        let others = image
+            .topology
+            .vfs()
+            .iter()
+            .filter(|vf| Some(&vf.group.name) != own);
+        Some(
+            others
+                .filter_map(|vf| vf.vl_masks.as_ref())
+                .any(|masks| masks[row] & mask != 0),
+        )
     }
 }
 
@@ -127,8 +152,11 @@ pub(super) fn counters(
 ) -> RecordBatch {
     let row = |&row: &usize| {
         let lanes = part.lanes(row);
-        let flags =
-            lanes.iter().filter_map(|&vl| counts.flags(vl, row).or_else(|| image.samples.flags(vl, row)));
+        let flags = lanes.iter().filter_map(|&vl| {
+            counts
+                .flags(vl, row)
+                .or_else(|| image.samples.flags(vl, row))
+        });
         let flags = flags.fold(Flags::default(), |all, lane| Flags {
             interval_us: all.interval_us.max(lane.interval_us),
             cleared: all.cleared | lane.cleared,
@@ -139,7 +167,13 @@ pub(super) fn counters(
         Row { row, lanes, flags }
     };
     let rows: Vec<Row> = rows.iter().map(row).collect();
-    let names = |set: CounterSet| (set & chosen).iter().map(Counter::name).collect::<Vec<_>>().join(",");
+    let names = |set: CounterSet| {
+        (set & chosen)
+            .iter()
+            .map(Counter::name)
+            .collect::<Vec<_>>()
+            .join(",")
+    };
     let mut table = Table::new(&rows);
     table.column("sweep", |_| image.info.id as i64);
     end_columns(&mut table, &image.topology, "", |of| Some(of.row));
@@ -148,16 +182,22 @@ pub(super) fn counters(
         .column("mode", |_| mode.name())
         .column("interval_us", |of| of.flags.interval_us)
         .column("unexpected_clear", |of| of.flags.unexpected_clear)
-        .column("clear_failed", |of| image.samples.clear_failed.value(of.row))
+        .column("clear_failed", |of| {
+            image.samples.clear_failed.value(of.row)
+        })
         .column("cleared", |of| names(of.flags.cleared))
         .column("saturated", |of| names(of.flags.saturated));
     match part {
         Part::WholePort => {
             let quality = &image.samples.link_quality;
-            table.column("link_quality", |of| quality.is_valid(of.row).then(|| quality.value(of.row)))
+            table.column("link_quality", |of| {
+                quality.is_valid(of.row).then(|| quality.value(of.row))
+            })
         }
         _ => table
-            .column("vls", |of| part.mask(of.row).filter(|&mask| mask != 0).map(lane_list))
+            .column("vls", |of| {
+                part.mask(of.row).filter(|&mask| mask != 0).map(lane_list)
+            })
             .column("shared_vl", |of| part.is_shared(image, of.row)),
     };
     for counter in chosen.iter() {
@@ -167,7 +207,9 @@ pub(super) fn counters(
         };
         match mode {
             Mode::Raw => table.column(counter.raw_name(), sum),
-            _ => table.column(counter.name(), |of| sum(of).map(|sum| i64::try_from(sum).unwrap_or(i64::MAX))),
+            _ => table.column(counter.name(), |of| {
+                sum(of).map(|sum| i64::try_from(sum).unwrap_or(i64::MAX))
+            }),
         };
     }
     if mode != Mode::Totals {

@@ -23,8 +23,16 @@ pub(super) fn focus(image: &Image, within: Within<'_>, select: Select, page: Pag
     let (group, values) = (within.group, select.values(image, within));
     let rows = match select {
         Select::Status(status) => matching(image, group, |row| image.samples.status[row] == status),
-        Select::UnexpectedClear => matching(image, group, |row| image.samples.unexpected_clear.value(row)),
-        _ => ranked(image, group, &values, select.is_ascending(), page.of(values.len()).end),
+        Select::UnexpectedClear => matching(image, group, |row| {
+            image.samples.unexpected_clear.value(row)
+        }),
+        _ => ranked(
+            image,
+            group,
+            &values,
+            select.is_ascending(),
+            page.of(values.len()).end,
+        ),
     };
     let rows = &rows[page.of(rows.len())];
     let mut table = link_table(image, rows, |table, prefix, end| {
@@ -45,12 +53,19 @@ pub(super) fn filter(
     let mut columns: Vec<(Select, Vec<f64>)> = Vec::new();
     let mut passing = vec![!any; image.topology.len()];
     for test in tests {
-        let at = columns.iter().position(|(select, _)| *select == test.select).unwrap_or_else(|| {
-            columns.push((test.select, test.select.values(image, within)));
-            columns.len() - 1
-        });
+        let at = columns
+            .iter()
+            .position(|(select, _)| *select == test.select)
+            .unwrap_or_else(|| {
+                columns.push((test.select, test.select.values(image, within)));
+                columns.len() - 1
+            });
         for (passes, &value) in passing.iter_mut().zip(&columns[at].1) {
-            *passes = if any { *passes || test.holds(value) } else { *passes && test.holds(value) };
+            *passes = if any {
+                *passes || test.holds(value)
+            } else {
+                *passes && test.holds(value)
+            };
         }
     }
     let through_peer = |peer: usize| passing[peer] && within.group.members.value(peer);
@@ -59,25 +74,48 @@ pub(super) fn filter(
         .collect();
     let mut table = link_table(image, &rows[page.of(rows.len())], |table, prefix, end| {
         for (select, values) in &columns {
-            select.value_column(table, format!("{prefix}{}", select.name()), (image, values), end);
+            select.value_column(
+                table,
+                format!("{prefix}{}", select.name()),
+                (image, values),
+                end,
+            );
         }
     });
     finish_links(&mut table, image)
 }
 
 /// The members that match, in natural order; of a link whose two ends do, the first.
-pub(super) fn matching(image: &Image, group: &Group, matches: impl Fn(usize) -> bool) -> Vec<usize> {
+pub(super) fn matching(
+    image: &Image,
+    group: &Group,
+    matches: impl Fn(usize) -> bool,
+) -> Vec<usize> {
     let topology = &image.topology;
     // A port that is down remembers a neighbour that may since have found another.
     let lists = |peer: usize, row: usize| {
         group.members.value(peer) && matches(peer) && topology.peer(peer) == Some(row)
     };
-    let first = |row: usize| topology.peer(row).is_none_or(|peer| peer > row || !lists(peer, row));
-    group.members.set_indices().filter(|&row| matches(row) && first(row)).collect()
+    let first = |row: usize| {
+        topology
+            .peer(row)
+            .is_none_or(|peer| peer > row || !lists(peer, row))
+    };
+    group
+        .members
+        .set_indices()
+        .filter(|&row| matches(row) && first(row))
+        .collect()
 }
 
 /// The first `count` links by their larger end, or by their smaller if `ascending`. Unknown comes last.
-fn ranked(image: &Image, group: &Group, values: &[f64], ascending: bool, count: usize) -> Vec<usize> {
+fn ranked(
+    image: &Image,
+    group: &Group,
+    values: &[f64],
+    ascending: bool,
+    count: usize,
+) -> Vec<usize> {
     let peers = image.topology.peers();
     // The bits of a float that is not negative sort as it does.
     let rank = |row: usize| {
@@ -105,19 +143,30 @@ fn ranked(image: &Image, group: &Group, values: &[f64], ascending: bool, count: 
             *worst = link;
         }
     }
-    best.into_sorted_vec().into_iter().map(|(_, row)| row).collect()
+    best.into_sorted_vec()
+        .into_iter()
+        .map(|(_, row)| row)
+        .collect()
 }
 
 /// Ends a [`link_table`] with what befell the counters of each end.
 pub(super) fn finish_links(table: &mut Table<'_, usize>, image: &Image) -> RecordBatch {
     let samples = &image.samples;
     for (prefix, is_far) in [("", false), ("peer_", true)] {
-        let end = |&row: &usize| if is_far { image.topology.peer(row) } else { Some(row) };
+        let end = |&row: &usize| {
+            if is_far {
+                image.topology.peer(row)
+            } else {
+                Some(row)
+            }
+        };
         table
             .column(format!("{prefix}unexpected_clear"), |row| {
                 Some(samples.unexpected_clear.value(end(row)?))
             })
-            .column(format!("{prefix}clear_failed"), |row| Some(samples.clear_failed.value(end(row)?)));
+            .column(format!("{prefix}clear_failed"), |row| {
+                Some(samples.clear_failed.value(end(row)?))
+            });
     }
     table.finish()
 }

@@ -12,15 +12,18 @@ type End<'a> = &'a dyn Fn(&usize) -> Option<usize>;
 /// The rows of `discover`: each port that has a link.
 pub fn linked_ports(topology: &Topology) -> RecordBatch {
     let ports = topology.ports();
-    let rows: Vec<usize> =
-        (0..ports.len()).filter(|&row| ports[row].number != 0 && ports[row].state.is_linked()).collect();
+    let rows: Vec<usize> = (0..ports.len())
+        .filter(|&row| ports[row].number != 0 && ports[row].state.is_linked())
+        .collect();
     let mut table = Table::new(&rows);
     end_columns(&mut table, topology, "", |&row| Some(row));
     table
         .column("node_type", |&row| topology.node_of(row).kind.name())
         .column("state", |&row| ports[row].state.name());
     rate_columns(&mut table, topology, |&row| row);
-    table.column("capacity_bytes_per_second", |&row| ports[row].capacity().map(|bytes| bytes as i64));
+    table.column("capacity_bytes_per_second", |&row| {
+        ports[row].capacity().map(|bytes| bytes as i64)
+    });
     end_columns(&mut table, topology, "peer_", |&row| topology.peer(row));
     plane_columns(&mut table, topology);
     table.finish()
@@ -36,7 +39,9 @@ pub(super) fn ports(image: &Image, within: Within<'_>, rows: &[usize]) -> Record
         .column("status", |&row| image.samples.status[row].name());
     rate_columns(&mut table, topology, |&row| row);
     if let Some(vf) = within.vf {
-        table.column("vls", |&row| vf.vl_masks.as_ref().map(|masks| lane_list(masks[row])));
+        table.column("vls", |&row| {
+            vf.vl_masks.as_ref().map(|masks| lane_list(masks[row]))
+        });
     }
     plane_columns(&mut table, topology);
     table.finish()
@@ -57,7 +62,9 @@ pub(super) fn nodes(image: &Image, nodes: &[&[usize]]) -> RecordBatch {
         .column("name", |rows| topology.node_of(rows[0]).name.as_str())
         .column("node_type", |rows| topology.node_of(rows[0]).kind.name())
         .column("ports", |rows| rows.len())
-        .column("port_list", |rows| number_list(rows.iter().map(|&row| topology.ports()[row].number)))
+        .column("port_list", |rows| {
+            number_list(rows.iter().map(|&row| topology.ports()[row].number))
+        })
         .finish()
 }
 
@@ -72,7 +79,11 @@ fn number_list(numbers: impl Iterator<Item = u8>) -> String {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),
     };
-    numbers.chunk_by(|&a, &b| a.checked_add(1) == Some(b)).map(run).collect::<Vec<_>>().join(",")
+    numbers
+        .chunk_by(|&a, &b| a.checked_add(1) == Some(b))
+        .map(run)
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 /// Adds the columns that name one end of a link.
@@ -83,13 +94,25 @@ pub(super) fn end_columns<'r, R>(
     end: impl Fn(&R) -> Option<usize>,
 ) {
     table
-        .column(format!("{prefix}guid"), |row| end(row).map(|row| topology.keys()[row].guid))
-        .column(format!("{prefix}port"), |row| end(row).map(|row| topology.keys()[row].port))
-        .column(format!("{prefix}lid"), |row| end(row).and_then(|row| topology.ports()[row].lid))
-        .column(format!("{prefix}name"), |row| end(row).map(|row| topology.node_of(row).name.as_str()));
+        .column(format!("{prefix}guid"), |row| {
+            end(row).map(|row| topology.keys()[row].guid)
+        })
+        .column(format!("{prefix}port"), |row| {
+            end(row).map(|row| topology.keys()[row].port)
+        })
+        .column(format!("{prefix}lid"), |row| {
+            end(row).and_then(|row| topology.ports()[row].lid)
+        })
+        .column(format!("{prefix}name"), |row| {
+            end(row).map(|row| topology.node_of(row).name.as_str())
+        });
 }
 
-pub(super) fn rate_columns<R>(table: &mut Table<'_, R>, topology: &Topology, end: impl Fn(&R) -> usize) {
+pub(super) fn rate_columns<R>(
+    table: &mut Table<'_, R>,
+    topology: &Topology,
+    end: impl Fn(&R) -> usize,
+) {
     let port = |row: &R| &topology.ports()[end(row)];
     table
         .column("lanes", |row| port(row).rate.map(|rate| rate.lanes))
@@ -106,10 +129,15 @@ pub(super) fn link_table<'r>(
     let topology = &image.topology;
     let mut table = Table::new(rows);
     table.column("sweep", |_| image.info.id as i64);
-    let ends: [(&str, End<'_>); 2] = [("", &|&row| Some(row)), ("peer_", &|&row| topology.peer(row))];
+    let ends: [(&str, End<'_>); 2] = [
+        ("", &|&row| Some(row)),
+        ("peer_", &|&row| topology.peer(row)),
+    ];
     for (prefix, end) in ends {
         end_columns(&mut table, topology, prefix, end);
-        table.column(format!("{prefix}status"), |row| end(row).map(|row| image.samples.status[row].name()));
+        table.column(format!("{prefix}status"), |row| {
+            end(row).map(|row| image.samples.status[row].name())
+        });
         values(&mut table, prefix, end);
     }
     rate_columns(&mut table, topology, |&row| row);
@@ -128,7 +156,13 @@ fn plane_columns(table: &mut Table<'_, usize>, topology: &Topology) {
         Some(topology.planes(row)?.position(is_this)? + 1)
     };
     table
-        .column("cable", |&row| topology.planes(row).map(|planes| topology.ports()[planes.start].port_guid))
+        .column("cable", |&row| {
+            topology
+                .planes(row)
+                .map(|planes| topology.ports()[planes.start].port_guid)
+        })
         .column("plane", |&row| plane(row))
-        .column("planes", |&row| topology.planes(row).map(|planes| planes.len()));
+        .column("planes", |&row| {
+            topology.planes(row).map(|planes| planes.len())
+        });
 }

@@ -65,7 +65,11 @@ pub struct Page {
 impl Page {
     /// The page's rows in an answer of `rows` rows.
     fn of(self, rows: usize) -> std::ops::Range<usize> {
-        self.start.min(rows)..self.start.saturating_add(self.limit.unwrap_or(rows)).min(rows)
+        self.start.min(rows)
+            ..self
+                .start
+                .saturating_add(self.limit.unwrap_or(rows))
+                .min(rows)
     }
 
     fn take<T>(self, rows: &[T]) -> &[T] {
@@ -125,12 +129,22 @@ impl<'a> Within<'a> {
 impl Request {
     /// The whole answer for the group `All`.
     pub fn new(query: Query) -> Request {
-        Request { query, group: "All".to_owned(), vf: None, place: Place::default(), page: Page::default() }
+        Request {
+            query,
+            group: "All".to_owned(),
+            vf: None,
+            place: Place::default(),
+            page: Page::default(),
+        }
     }
 
     /// Which counts the query reads, if it is `counters`.
     pub fn mode(&self) -> Option<Mode> {
-        if let Query::Counters(mode, _) = self.query { Some(mode) } else { None }
+        if let Query::Counters(mode, _) = self.query {
+            Some(mode)
+        } else {
+            None
+        }
     }
 
     /// Answers from the image alone, which has no running totals.
@@ -145,11 +159,21 @@ impl Request {
     }
 
     /// As [`Request::answer`], with the `counts` of the request's mode.
-    pub fn answer_from(&self, image: &Image, counts: &dyn Counts) -> Result<RecordBatch, QueryError> {
+    pub fn answer_from(
+        &self,
+        image: &Image,
+        counts: &dyn Counts,
+    ) -> Result<RecordBatch, QueryError> {
         let (topology, page) = (&*image.topology, self.page);
-        let listed = |row: usize| image.samples.status[row] != Status::Down && self.place.has(topology, row);
+        let listed =
+            |row: usize| image.samples.status[row] != Status::Down && self.place.has(topology, row);
         let members = |within: Within<'_>| {
-            within.group.members.set_indices().filter(|&row| listed(row)).collect::<Vec<_>>()
+            within
+                .group
+                .members
+                .set_indices()
+                .filter(|&row| listed(row))
+                .collect::<Vec<_>>()
         };
         let within = || self.within(image);
         let rows = match &self.query {
@@ -162,14 +186,18 @@ impl Request {
                 let within = within()?;
                 listing::ports(image, within, page.take(&members(within)))
             }
-            Query::Nodes => {
-                listing::nodes(image, page.take(&listing::by_node(topology, &members(within()?))))
-            }
+            Query::Nodes => listing::nodes(
+                image,
+                page.take(&listing::by_node(topology, &members(within()?))),
+            ),
             Query::Links => {
                 let rows = focus::matching(image, within()?.group, |row| {
                     topology.peer(row).is_some() && listed(row)
                 });
-                focus::finish_links(&mut listing::link_table(image, page.take(&rows), |_, _, _| {}), image)
+                focus::finish_links(
+                    &mut listing::link_table(image, page.take(&rows), |_, _, _| {}),
+                    image,
+                )
             }
             Query::Focus(select) => focus::focus(image, within()?, *select, page),
             Query::Filter { tests, any } => focus::filter(image, within()?, tests, *any, page),
@@ -194,9 +222,15 @@ impl Request {
         if !of_vf && !of_vl15 {
             return None;
         }
-        let what = if of_vf { "a virtual fabric's own counters are" } else { "SMA congestion is" };
+        let what = if of_vf {
+            "a virtual fabric's own counters are"
+        } else {
+            "SMA congestion is"
+        };
         if image.topology.ports().first()?.word_bytes == Technology::InfiniBand.word_bytes() {
-            return Some(format!("{what} null on InfiniBand; only Omni-Path has the counters for that"));
+            return Some(format!(
+                "{what} null on InfiniBand; only Omni-Path has the counters for that"
+            ));
         }
         if image.samples.vls.is_empty() {
             return Some(format!(
@@ -207,16 +241,25 @@ impl Request {
         let vf = self.within(image).ok()?.vf.filter(|_| of_vf)?;
         let lacks_lanes = vf.vl_masks.is_none() && vf.group.members.count_set_bits() > 0;
         lacks_lanes.then(|| {
-            format!("{what} null, as no lanes of {:?} are known; give it sls in the config", vf.group.name)
+            format!(
+                "{what} null, as no lanes of {:?} are known; give it sls in the config",
+                vf.group.name
+            )
         })
     }
 
     /// Zeroes the totals that a `counters` request would show. `image` is the last that they were given.
     pub fn clear(&self, image: &Image, totals: &mut Totals) -> Result<RecordBatch, QueryError> {
-        let chosen = if let Query::Counters(_, chosen) = self.query { chosen } else { CounterSet::NONE };
+        let chosen = if let Query::Counters(_, chosen) = self.query {
+            chosen
+        } else {
+            CounterSet::NONE
+        };
         let (part, rows) = self.counted(image)?;
         for &row in &rows {
-            part.lanes(row).into_iter().for_each(|vl| totals.clear(vl, row, chosen));
+            part.lanes(row)
+                .into_iter()
+                .for_each(|vl| totals.clear(vl, row, chosen));
         }
         let everywhere = self.vf.is_none() && self.group == "All" && !self.place.names_a_node();
         if everywhere {
@@ -232,7 +275,12 @@ impl Request {
 
     /// The ports whose counters are meant.
     pub fn counted_ports(&self, image: &Image) -> Result<Vec<PortKey>, QueryError> {
-        Ok(self.page.take(&self.counted(image)?.1).iter().map(|&row| image.topology.keys()[row]).collect())
+        Ok(self
+            .page
+            .take(&self.counted(image)?.1)
+            .iter()
+            .map(|&row| image.topology.keys()[row])
+            .collect())
     }
 
     /// A port that is down counts too, since it still has its totals.
@@ -258,18 +306,30 @@ impl Request {
         let (groups, vfs) = (image.topology.groups(), image.topology.vfs());
         let within = match &self.vf {
             Some(name) => {
-                let found =
-                    vfs.iter().find(|vf| vf.group.name == *name).ok_or_else(|| QueryError::UnknownVf {
+                let found = vfs
+                    .iter()
+                    .find(|vf| vf.group.name == *name)
+                    .ok_or_else(|| QueryError::UnknownVf {
                         name: name.clone(),
                         known: some_names(vfs.iter().map(|vf| &vf.group)),
                     })?;
-                Within { group: &found.group, vf: Some(found) }
+                Within {
+                    group: &found.group,
+                    vf: Some(found),
+                }
             }
             None => {
-                let found = groups.iter().find(|group| group.name == self.group).ok_or_else(|| {
-                    QueryError::UnknownGroup { name: self.group.clone(), known: some_names(groups.iter()) }
-                })?;
-                Within { group: found, vf: None }
+                let found = groups
+                    .iter()
+                    .find(|group| group.name == self.group)
+                    .ok_or_else(|| QueryError::UnknownGroup {
+                        name: self.group.clone(),
+                        known: some_names(groups.iter()),
+                    })?;
+                Within {
+                    group: found,
+                    vf: None,
+                }
             }
         };
         self.place.check(&image.topology).map(|()| within)
@@ -279,7 +339,11 @@ impl Request {
 fn some_names<'a>(groups: impl ExactSizeIterator<Item = &'a Group>) -> String {
     const SHOWN: usize = 20;
     let count = groups.len();
-    let names = groups.take(SHOWN).map(|group| group.name.as_str()).collect::<Vec<_>>().join(", ");
+    let names = groups
+        .take(SHOWN)
+        .map(|group| group.name.as_str())
+        .collect::<Vec<_>>()
+        .join(", ");
     match count {
         0 => "none".to_owned(),
         1..=SHOWN => names,

@@ -23,15 +23,24 @@ impl Place {
 
     fn has_node_of(&self, topology: &Topology, row: usize) -> bool {
         let (port, node) = (&topology.ports()[row], topology.node_of(row));
-        let answers_to =
-            |lid: u32| port.lid.is_some_and(|base| lid.wrapping_sub(base.0) >> port.lmc.min(7) == 0);
+        let answers_to = |lid: u32| {
+            port.lid
+                .is_some_and(|base| lid.wrapping_sub(base.0) >> port.lmc.min(7) == 0)
+        };
         self.lid.is_none_or(answers_to)
-            && self.guid.is_none_or(|guid| guid == node.guid || guid == port.port_guid)
-            && self.node.as_ref().is_none_or(|name| name.trim() == node.name.trim())
+            && self
+                .guid
+                .is_none_or(|guid| guid == node.guid || guid == port.port_guid)
+            && self
+                .node
+                .as_ref()
+                .is_none_or(|name| name.trim() == node.name.trim())
     }
 
     pub(super) fn has(&self, topology: &Topology, row: usize) -> bool {
-        self.port.is_none_or(|port| port == topology.ports()[row].number) && self.has_node_of(topology, row)
+        self.port
+            .is_none_or(|port| port == topology.ports()[row].number)
+            && self.has_node_of(topology, row)
     }
 
     /// Fails if the image has no such port.
@@ -40,20 +49,25 @@ impl Place {
         if !self.names_a_node() || rows().any(|row| self.has(topology, row)) {
             return Ok(());
         }
-        let node = rows().find(|&row| self.has_node_of(topology, row)).map(|row| topology.node_of(row));
+        let node = rows()
+            .find(|&row| self.has_node_of(topology, row))
+            .map(|row| topology.node_of(row));
         Err(match node.zip(self.port) {
             Some((node, port)) if port > node.port_count => QueryError::InvalidParameter(format!(
                 "{:?} has no port {port}; its last is {}",
                 node.name, node.port_count
             )),
-            Some((node, port)) => {
-                QueryError::UnknownPort(format!("port {port} of {:?}, which has no link", node.name))
-            }
+            Some((node, port)) => QueryError::UnknownPort(format!(
+                "port {port} of {:?}, which has no link",
+                node.name
+            )),
             None => {
                 let conditions = [
                     self.lid.map(|lid| format!("LID {lid}")),
                     self.guid.map(|guid| format!("GUID {guid}")),
-                    self.node.as_ref().map(|name| format!("the node name {name:?}")),
+                    self.node
+                        .as_ref()
+                        .map(|name| format!("the node name {name:?}")),
                 ];
                 let conditions: Vec<_> = conditions.into_iter().flatten().collect();
                 QueryError::UnknownPort(format!("port with {}", conditions.join(" and ")))

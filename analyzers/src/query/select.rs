@@ -34,7 +34,10 @@ impl Select {
         ("vf_utilization", Select::Vf(&Select::Utilization)),
         ("vf_utilization_low", Select::Vf(&Select::UtilizationLow)),
         ("vf_packet_rate", Select::Vf(&Select::PacketRate)),
-        ("vf_congestion", Select::Vf(&Select::Category(Category::Congestion))),
+        (
+            "vf_congestion",
+            Select::Vf(&Select::Category(Category::Congestion)),
+        ),
         ("vf_bubble", Select::Vf(&Select::Category(Category::Bubble))),
     ];
 
@@ -43,12 +46,19 @@ impl Select {
         match self {
             Select::Category(category) => category.name(),
             Select::Counter(counter) => counter.name(),
-            _ => Self::NAMED.iter().find(|(_, select)| *select == self).map_or("value", |(name, _)| name),
+            _ => Self::NAMED
+                .iter()
+                .find(|(_, select)| *select == self)
+                .map_or("value", |(name, _)| name),
         }
     }
 
     fn of_whole_port(self) -> Select {
-        if let Select::Vf(select) = self { *select } else { self }
+        if let Select::Vf(select) = self {
+            *select
+        } else {
+            self
+        }
     }
 
     pub(super) fn is_ascending(self) -> bool {
@@ -60,7 +70,10 @@ impl Select {
         let unknown = || vec![f64::NAN; image.topology.len()];
         match self {
             Select::Utilization | Select::UtilizationLow => values::utilization(image),
-            Select::PacketRate => values::packet_rates(image).into_iter().map(|rate| rate / 1e3).collect(),
+            Select::PacketRate => values::packet_rates(image)
+                .into_iter()
+                .map(|rate| rate / 1e3)
+                .collect(),
             Select::Category(category) => values::category(image, category),
             Select::Counter(counter) => values::counter(image, counter),
             Select::Status(_) | Select::UnexpectedClear => unknown(),
@@ -97,7 +110,9 @@ impl Select {
     ) {
         match self.of_whole_port() {
             Select::Category(_) => table.column(name, |row| whole(values[end(row)?])),
-            Select::Counter(counter) => table.column(name, |row| image.samples.delta(end(row)?, counter)),
+            Select::Counter(counter) => {
+                table.column(name, |row| image.samples.delta(end(row)?, counter))
+            }
             _ => table.column(name, |row| end(row).map(|row| values[row])),
         };
     }
@@ -108,7 +123,10 @@ impl FromStr for Select {
 
     fn from_str(text: &str) -> Result<Select, String> {
         let name = text.trim().to_ascii_lowercase().replace('-', "_");
-        let named = Self::NAMED.iter().find(|(known, _)| *known == name).map(|&(_, select)| select);
+        let named = Self::NAMED
+            .iter()
+            .find(|(known, _)| *known == name)
+            .map(|&(_, select)| select);
         let select = named.or(Category::from_name(&name).map(Select::Category));
         select.or(Counter::from_name(&name).map(Select::Counter)).ok_or_else(|| {
             let names =
@@ -130,7 +148,11 @@ pub struct Test {
 
 impl Test {
     pub(super) fn holds(&self, value: f64) -> bool {
-        let beyond = if self.above { value > self.argument } else { value < self.argument };
+        let beyond = if self.above {
+            value > self.argument
+        } else {
+            value < self.argument
+        };
         beyond || self.or_equal && value == self.argument
     }
 }
@@ -147,7 +169,12 @@ impl FromStr for Test {
         };
         let (select, rest) = text.split_once(['<', '>']).ok_or_else(bad)?;
         let number = rest.strip_prefix('=');
-        let argument = number.unwrap_or(rest).trim().parse().ok().filter(|number: &f64| number.is_finite());
+        let argument = number
+            .unwrap_or(rest)
+            .trim()
+            .parse()
+            .ok()
+            .filter(|number: &f64| number.is_finite());
         let test = Test {
             select: select.parse()?,
             above: text[select.len()..].starts_with('>'),
@@ -156,7 +183,10 @@ impl FromStr for Test {
         };
         match test.select.unit() {
             Some(_) => Ok(test),
-            None => Err(format!("{0} has no value to test; ask for `focus {0}`", select.trim())),
+            None => Err(format!(
+                "{0} has no value to test; ask for `focus {0}`",
+                select.trim()
+            )),
         }
     }
 }

@@ -76,7 +76,11 @@ pub struct Spread {
 impl Spread {
     fn of(values: &[f64], rows: &[u32]) -> Spread {
         let (mut count, mut total, mut min, mut max) = (0, 0.0, f64::INFINITY, f64::NEG_INFINITY);
-        for value in rows.iter().map(|&row| values[row as usize]).filter(|value| !value.is_nan()) {
+        for value in rows
+            .iter()
+            .map(|&row| values[row as usize])
+            .filter(|value| !value.is_nan())
+        {
             count += 1;
             total += value;
             min = if value < min { value } else { min };
@@ -90,7 +94,12 @@ impl Spread {
                 min: f64::NAN,
                 max: f64::NAN,
             },
-            _ => Spread { count, total, min, max },
+            _ => Spread {
+                count,
+                total,
+                min,
+                max,
+            },
         }
     }
 }
@@ -108,15 +117,28 @@ impl Members {
         let (mut internal, mut external, mut neighbours) =
             (Vec::with_capacity(count), Vec::new(), Vec::new());
         let all_internal = vf.is_some() || count == peers.len();
-        for row in group.members.set_indices().filter(|&row| image.samples.status[row] != Status::Down) {
-            if all_internal || image.topology.peer(row).is_none_or(|peer| group.members.value(peer)) {
+        for row in group
+            .members
+            .set_indices()
+            .filter(|&row| image.samples.status[row] != Status::Down)
+        {
+            if all_internal
+                || image
+                    .topology
+                    .peer(row)
+                    .is_none_or(|peer| group.members.value(peer))
+            {
                 internal.push(row as u32);
             } else {
                 external.push(row as u32);
                 neighbours.push(peers[row]);
             }
         }
-        Members { internal, external, neighbours }
+        Members {
+            internal,
+            external,
+            neighbours,
+        }
     }
 
     fn rows(&self, scope: Scope) -> &[u32] {
@@ -130,7 +152,12 @@ impl Members {
 
 const TRAFFIC_SCOPES: [Scope; 3] = [Scope::Internal, Scope::Send, Scope::Receive];
 const ERROR_SCOPES: [Scope; 2] = [Scope::Internal, Scope::External];
-const ALL_SCOPES: [Scope; 4] = [Scope::Internal, Scope::Send, Scope::Receive, Scope::External];
+const ALL_SCOPES: [Scope; 4] = [
+    Scope::Internal,
+    Scope::Send,
+    Scope::Receive,
+    Scope::External,
+];
 
 /// Statistics being gathered for some scopes of some groups, so that each value is computed once.
 struct Gathering<'a> {
@@ -142,11 +169,16 @@ struct Gathering<'a> {
 
 impl<'a> Gathering<'a> {
     fn new(image: &'a Image, groups: &[Within<'a>], scopes: &[Scope]) -> Gathering<'a> {
-        let members: Vec<Members> = groups.iter().map(|&group| Members::of(image, group)).collect();
+        let members: Vec<Members> = groups
+            .iter()
+            .map(|&group| Members::of(image, group))
+            .collect();
         let topology = &image.topology;
         let counts = |at: usize, scope: Scope| {
             let rows = members[at].rows(scope);
-            let count = |test: &dyn Fn(usize) -> bool| rows.iter().filter(|&&row| test(row as usize)).count();
+            let count = |test: &dyn Fn(usize) -> bool| {
+                rows.iter().filter(|&&row| test(row as usize)).count()
+            };
             let unresolved = groups[at].vf.map_or(0, |_| image.unresolved_ports());
             GroupStats {
                 group: &groups[at].group.name,
@@ -163,16 +195,31 @@ impl<'a> Gathering<'a> {
         };
         let pairs = (0..groups.len()).flat_map(|at| scopes.iter().map(move |&scope| (at, scope)));
         let stats = pairs.map(|(at, scope)| (at, counts(at, scope))).collect();
-        Gathering { image, members, stats }
+        Gathering {
+            image,
+            members,
+            stats,
+        }
     }
 
     fn with_traffic(mut self) -> Self {
-        let (bytes, packets) = (values::byte_rates(self.image), values::packet_rates(self.image));
+        let (bytes, packets) = (
+            values::byte_rates(self.image),
+            values::packet_rates(self.image),
+        );
         let capacities = self.image.topology.capacities();
-        for (at, stats) in self.stats.iter_mut().filter(|(_, stats)| TRAFFIC_SCOPES.contains(&stats.scope)) {
+        for (at, stats) in self
+            .stats
+            .iter_mut()
+            .filter(|(_, stats)| TRAFFIC_SCOPES.contains(&stats.scope))
+        {
             let rows = self.members[*at].rows(stats.scope);
             let mut buckets = [0; UTILIZATION_BUCKETS];
-            for row in rows.iter().map(|&row| row as usize).filter(|&row| !bytes[row].is_nan()) {
+            for row in rows
+                .iter()
+                .map(|&row| row as usize)
+                .filter(|&row| !bytes[row].is_nan())
+            {
                 // Without a capacity, as on port 0, the quotient is NaN and falls in bucket 0.
                 buckets[usize::from((10.0 * bytes[row] / capacities[row]) as u8)
                     .min(UTILIZATION_BUCKETS - 1)] += 1;
@@ -188,14 +235,23 @@ impl<'a> Gathering<'a> {
 
     fn with_errors(mut self) -> Self {
         let image = self.image;
-        for category in Category::ALL.into_iter().filter(|&category| values::has(image, category)) {
+        for category in Category::ALL
+            .into_iter()
+            .filter(|&category| values::has(image, category))
+        {
             let threshold = image.scoring.threshold(category);
-            self.tally(&values::category(image, category), threshold, |errors, tally| {
-                errors.categories[category as usize] = tally
-            });
+            self.tally(
+                &values::category(image, category),
+                threshold,
+                |errors, tally| errors.categories[category as usize] = tally,
+            );
         }
-        self.tally(&values::utilization(image), 0, |errors, (max, _)| errors.utilization_max = max);
-        self.tally(&values::discards(image), 0, |errors, (max, _)| errors.discards_max = max);
+        self.tally(&values::utilization(image), 0, |errors, (max, _)| {
+            errors.utilization_max = max
+        });
+        self.tally(&values::discards(image), 0, |errors, (max, _)| {
+            errors.discards_max = max
+        });
         self
     }
 
@@ -206,12 +262,20 @@ impl<'a> Gathering<'a> {
         threshold: u32,
         keep: impl Fn(&mut Errors, (f64, [usize; ERROR_BUCKETS])),
     ) {
-        for (at, stats) in self.stats.iter_mut().filter(|(_, stats)| ERROR_SCOPES.contains(&stats.scope)) {
+        for (at, stats) in self
+            .stats
+            .iter_mut()
+            .filter(|(_, stats)| ERROR_SCOPES.contains(&stats.scope))
+        {
             let (members, value) = (&self.members[*at], |row: &u32| values[*row as usize]);
             let tally = match stats.scope {
                 Scope::Internal => tally(members.internal.iter().map(value), threshold),
                 _ => tally(
-                    members.external.iter().zip(&members.neighbours).map(|(a, b)| value(a).max(value(b))),
+                    members
+                        .external
+                        .iter()
+                        .zip(&members.neighbours)
+                        .map(|(a, b)| value(a).max(value(b))),
                     threshold,
                 ),
             };
@@ -231,7 +295,11 @@ impl<'a> Gathering<'a> {
 
 fn tally(values: impl Iterator<Item = f64>, threshold: u32) -> (f64, [usize; ERROR_BUCKETS]) {
     let (mut max, mut known, mut buckets) = (0.0, 0, [0; ERROR_BUCKETS]);
-    let quarter = if threshold == 0 { f64::INFINITY } else { f64::from(threshold) / 4.0 };
+    let quarter = if threshold == 0 {
+        f64::INFINITY
+    } else {
+        f64::from(threshold) / 4.0
+    };
     for value in values {
         known += usize::from(!value.is_nan());
         max = if value > max { value } else { max };
@@ -250,8 +318,14 @@ pub fn group_stats(image: &Image) -> Vec<GroupStats<'_>> {
 
 /// Every scope of some of the image's groups.
 pub fn stats_of_groups<'a>(image: &'a Image, groups: &'a [model::Group]) -> Vec<GroupStats<'a>> {
-    let groups: Vec<_> = groups.iter().map(|group| Within { group, vf: None }).collect();
-    Gathering::new(image, &groups, &ALL_SCOPES).with_traffic().with_errors().finish()
+    let groups: Vec<_> = groups
+        .iter()
+        .map(|group| Within { group, vf: None })
+        .collect();
+    Gathering::new(image, &groups, &ALL_SCOPES)
+        .with_traffic()
+        .with_errors()
+        .finish()
 }
 
 /// The rows of the store's `group_stats`.
@@ -266,7 +340,9 @@ pub fn group_stats_table(image: &Image) -> RecordBatch {
 }
 
 pub(super) fn traffic(image: &Image, within: Within<'_>) -> RecordBatch {
-    let stats = Gathering::new(image, &[within], scopes_of(within, &TRAFFIC_SCOPES)).with_traffic().finish();
+    let stats = Gathering::new(image, &[within], scopes_of(within, &TRAFFIC_SCOPES))
+        .with_traffic()
+        .finish();
     let mut table = Table::new(&stats);
     common_columns(&mut table, image);
     traffic_columns(&mut table);
@@ -274,7 +350,9 @@ pub(super) fn traffic(image: &Image, within: Within<'_>) -> RecordBatch {
 }
 
 pub(super) fn errors(image: &Image, within: Within<'_>) -> RecordBatch {
-    let stats = Gathering::new(image, &[within], scopes_of(within, &ERROR_SCOPES)).with_errors().finish();
+    let stats = Gathering::new(image, &[within], scopes_of(within, &ERROR_SCOPES))
+        .with_errors()
+        .finish();
     let mut table = Table::new(&stats);
     common_columns(&mut table, image);
     error_columns(&mut table);
@@ -283,12 +361,18 @@ pub(super) fn errors(image: &Image, within: Within<'_>) -> RecordBatch {
 
 /// All of a virtual fabric's ports are internal.
 fn scopes_of(within: Within<'_>, scopes: &'static [Scope]) -> &'static [Scope] {
-    if within.vf.is_some() { &[Scope::Internal] } else { scopes }
+    if within.vf.is_some() {
+        &[Scope::Internal]
+    } else {
+        scopes
+    }
 }
 
 /// `silent_ports` comes last, so that scripts which read CSV by position find the others in place.
 fn finish(mut table: Table<'_, GroupStats<'_>>) -> RecordBatch {
-    table.column("silent_ports", |stats| stats.silent_ports).finish()
+    table
+        .column("silent_ports", |stats| stats.silent_ports)
+        .finish()
 }
 
 fn common_columns(table: &mut Table<'_, GroupStats<'_>>, image: &Image) {
@@ -299,8 +383,12 @@ fn common_columns(table: &mut Table<'_, GroupStats<'_>>, image: &Image) {
         .column("ports", |stats| stats.ports)
         .column("no_response_ports", |stats| stats.no_response_ports)
         .column("incomplete_ports", |stats| stats.incomplete_ports)
-        .column("capacity_bytes_per_second_min", |stats| whole(stats.capacity.min))
-        .column("capacity_bytes_per_second_max", |stats| whole(stats.capacity.max));
+        .column("capacity_bytes_per_second_min", |stats| {
+            whole(stats.capacity.min)
+        })
+        .column("capacity_bytes_per_second_max", |stats| {
+            whole(stats.capacity.max)
+        });
 }
 
 fn traffic_columns(table: &mut Table<'_, GroupStats<'_>>) {
@@ -309,12 +397,18 @@ fn traffic_columns(table: &mut Table<'_, GroupStats<'_>>) {
     for (what, pick) in spreads {
         let spread = |stats: &GroupStats<'_>| stats.traffic.as_ref().map(pick);
         table
-            .column(format!("{what}_per_second_total"), |stats| Some(spread(stats)?.total))
+            .column(format!("{what}_per_second_total"), |stats| {
+                Some(spread(stats)?.total)
+            })
             .column(format!("{what}_per_second_avg"), |stats| {
                 spread(stats).map(|of| of.total / of.count as f64)
             })
-            .column(format!("{what}_per_second_min"), |stats| Some(spread(stats)?.min))
-            .column(format!("{what}_per_second_max"), |stats| Some(spread(stats)?.max));
+            .column(format!("{what}_per_second_min"), |stats| {
+                Some(spread(stats)?.min)
+            })
+            .column(format!("{what}_per_second_max"), |stats| {
+                Some(spread(stats)?.max)
+            });
     }
     for bucket in 0..UTILIZATION_BUCKETS {
         table.column(format!("utilization_bucket_{bucket}"), |stats| {
@@ -325,11 +419,18 @@ fn traffic_columns(table: &mut Table<'_, GroupStats<'_>>) {
 
 fn error_columns(table: &mut Table<'_, GroupStats<'_>>) {
     table
-        .column("utilization_max", |stats| Some(stats.errors.as_ref()?.utilization_max))
-        .column("discards_max", |stats| whole(stats.errors.as_ref()?.discards_max));
+        .column("utilization_max", |stats| {
+            Some(stats.errors.as_ref()?.utilization_max)
+        })
+        .column("discards_max", |stats| {
+            whole(stats.errors.as_ref()?.discards_max)
+        });
     for category in Category::ALL {
-        let tally = |stats: &GroupStats<'_>| Some(stats.errors.as_ref()?.categories[category as usize]);
-        table.column(format!("{}_max", category.name()), |stats| whole(tally(stats)?.0));
+        let tally =
+            |stats: &GroupStats<'_>| Some(stats.errors.as_ref()?.categories[category as usize]);
+        table.column(format!("{}_max", category.name()), |stats| {
+            whole(tally(stats)?.0)
+        });
         for bucket in 0..ERROR_BUCKETS {
             table.column(format!("{}_bucket_{bucket}", category.name()), |stats| {
                 Some(tally(stats)?.1[bucket])

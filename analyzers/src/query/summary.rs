@@ -22,7 +22,12 @@ pub fn sweep_columns<'r>(table: &mut Table<'r, ()>, image: &'r Image) {
             link_ends += usize::from(port.peer.is_some());
         }
     }
-    let nodes_with = |status: Status| statuses.iter().filter(|&&bits| bits >> status as u8 & 1 == 1).count();
+    let nodes_with = |status: Status| {
+        statuses
+            .iter()
+            .filter(|&&bits| bits >> status as u8 & 1 == 1)
+            .count()
+    };
     table
         .column("ts", |_| info.started)
         .column("sweep", |_| info.id as i64)
@@ -30,7 +35,13 @@ pub fn sweep_columns<'r>(table: &mut Table<'r, ()>, image: &'r Image) {
         .column("duration_us", |_| info.duration_us)
         .column("period_us", |_| info.period_us)
         .column("nodes", |_| topology.nodes().len())
-        .column("switches", |_| topology.nodes().iter().filter(|node| node.kind == NodeType::Switch).count())
+        .column("switches", |_| {
+            topology
+                .nodes()
+                .iter()
+                .filter(|node| node.kind == NodeType::Switch)
+                .count()
+        })
         .column("ports", |_| topology.len())
         .column("adapter_ports", |_| adapter_ports)
         .column("switch_ports", |_| switch_ports)
@@ -40,7 +51,9 @@ pub fn sweep_columns<'r>(table: &mut Table<'r, ()>, image: &'r Image) {
         .column("skipped_nodes", |_| nodes_with(Status::Skipped))
         .column("skipped_ports", |_| samples.count(Status::Skipped))
         .column("down_ports", |_| samples.count(Status::Down))
-        .column("unexpected_clear_ports", |_| samples.unexpected_clear.true_count())
+        .column("unexpected_clear_ports", |_| {
+            samples.unexpected_clear.true_count()
+        })
         .column("mads_sent", |_| info.mads_sent as i64)
         .column("mads_timed_out", |_| info.mads_timed_out as i64)
         .column("smps_sent", |_| info.smps_sent as i64)
@@ -52,9 +65,15 @@ pub fn sweep_columns<'r>(table: &mut Table<'r, ()>, image: &'r Image) {
             .column(format!("{prefix}guid"), |_| manager.map(|sm| sm.guid))
             .column(format!("{prefix}lid"), |_| manager.and_then(|sm| sm.lid))
             .column(format!("{prefix}port"), |_| manager.map(|sm| sm.port))
-            .column(format!("{prefix}name"), |_| manager.map(|sm| sm.name.as_str()))
-            .column(format!("{prefix}priority"), |_| manager.and_then(|sm| sm.priority))
-            .column(format!("{prefix}state"), |_| manager.and_then(|sm| Some(sm.state?.name())));
+            .column(format!("{prefix}name"), |_| {
+                manager.map(|sm| sm.name.as_str())
+            })
+            .column(format!("{prefix}priority"), |_| {
+                manager.and_then(|sm| sm.priority)
+            })
+            .column(format!("{prefix}state"), |_| {
+                manager.and_then(|sm| Some(sm.state?.name()))
+            });
     }
 }
 
@@ -65,7 +84,11 @@ pub(super) fn image(image: &Image) -> RecordBatch {
 }
 
 fn live_members(image: &Image, group: &Group) -> usize {
-    group.members.set_indices().filter(|&row| image.samples.status[row] != Status::Down).count()
+    group
+        .members
+        .set_indices()
+        .filter(|&row| image.samples.status[row] != Status::Down)
+        .count()
 }
 
 pub(super) fn groups(image: &Image) -> RecordBatch {

@@ -45,7 +45,10 @@ fn bad_parameters_are_refused() {
     ];
     for (text, why) in cases {
         let error = call(text).expect_err(text);
-        assert!(error.code() == "invalid_parameter" && error.to_string().contains(why), "{text}: {error}");
+        assert!(
+            error.code() == "invalid_parameter" && error.to_string().contains(why),
+            "{text}: {error}"
+        );
     }
 }
 
@@ -56,7 +59,11 @@ fn what_the_image_lacks_is_named() {
     let cases = [
         ("traffic group=all", "unknown_group", "All, HFIs, SWs"),
         ("traffic vf=HIDDEN_VL15_VF", "unknown_vf", "has empty"),
-        ("counters vf=empty lid=2", "unknown_vf", "not in the virtual fabric"),
+        (
+            "counters vf=empty lid=2",
+            "unknown_vf",
+            "not in the virtual fabric",
+        ),
         ("counters lid=9", "unknown_port", "LID 9"),
         ("nodes lid=1 guid=0x200", "unknown_port", "LID 1 and GUID"),
         ("counters lid=1 port=48", "unknown_port", "has no link"),
@@ -65,7 +72,10 @@ fn what_the_image_lacks_is_named() {
     ];
     for (text, code, why) in cases {
         let error = ask(&fabric.image(), text).expect_err(text);
-        assert!(error.code() == code && error.to_string().contains(why), "{text}: {error}");
+        assert!(
+            error.code() == code && error.to_string().contains(why),
+            "{text}: {error}"
+        );
     }
 }
 
@@ -73,9 +83,18 @@ fn what_the_image_lacks_is_named() {
 fn a_place_may_be_written_in_several_ways() {
     let mut fabric = Fabric::pair();
     fabric.end((2, 1)).port.lmc = 1;
-    for place in
-        ["lid=2", "lid=0x3", "guid=0x200", "guid=0000:0000:0000:0201", "lid=2 port=0", "lid=2 port=255"]
-    {
-        assert_eq!(pick(&fabric.ask(&format!("links {place}")), "lid peer_lid"), "2 1", "{place}");
+    for place in [
+        "lid=2",
+        "lid=0x3",
+        "guid=0x200",
+        "guid=0000:0000:0000:0201",
+        "lid=2 port=0",
+        "lid=2 port=255",
+    ] {
+        assert_eq!(
+            pick(&fabric.ask(&format!("links {place}")), "lid peer_lid"),
+            "2 1",
+            "{place}"
+        );
     }
 }

@@ -41,7 +41,10 @@ pub struct Fabric {
 
 impl Fabric {
     pub fn omni_path() -> Fabric {
-        Fabric { omni_path: true, ..Fabric::default() }
+        Fabric {
+            omni_path: true,
+            ..Fabric::default()
+        }
     }
 
     /// An Omni-Path switch at LID 1, whose port 1 leads to an adapter at LID 2.
@@ -79,7 +82,11 @@ impl Fabric {
 
     /// At first it is 100 Gb/s, and read after 10 s.
     pub fn end(&mut self, (lid, number): Address) -> &mut End {
-        let node = self.nodes.iter().position(|node| node.guid.0 >> 8 == u64::from(lid)).unwrap();
+        let node = self
+            .nodes
+            .iter()
+            .position(|node| node.guid.0 >> 8 == u64::from(lid))
+            .unwrap();
         let is_host = self.nodes[node].kind == NodeType::Adapter;
         let rate = (number != 0).then(|| "4xEDR".parse().unwrap());
         let port = Port {
@@ -100,7 +107,11 @@ impl Fabric {
             status: Status::Ok,
             at_us: 10_000_000,
             quality: self.omni_path.then_some(5),
-            known: if self.omni_path { CounterSet::ALL } else { INFINIBAND },
+            known: if self.omni_path {
+                CounterSet::ALL
+            } else {
+                INFINIBAND
+            },
             counts: BTreeMap::new(),
             pkeys: vec![0xffff],
             first_vl: 0,
@@ -108,7 +119,11 @@ impl Fabric {
     }
 
     pub fn count(&mut self, at: Address, counts: &[(Counter, u64)]) -> &mut Self {
-        self.end(at).counts.extend(counts.iter().map(|&(counter, count)| ((None, counter), count)));
+        self.end(at).counts.extend(
+            counts
+                .iter()
+                .map(|&(counter, count)| ((None, counter), count)),
+        );
         self
     }
 
@@ -116,13 +131,21 @@ impl Fabric {
         self.vls.push(vl);
         self.vls.sort_unstable();
         self.vls.dedup();
-        self.end(at).counts.extend(counts.iter().map(|&(counter, count)| ((Some(vl), counter), count)));
+        self.end(at).counts.extend(
+            counts
+                .iter()
+                .map(|&(counter, count)| ((Some(vl), counter), count)),
+        );
         self
     }
 
     fn readings(&self, vl: Option<u8>, at_start: bool) -> Readings {
         let mut readings = Readings::new(self.ends.len(), Clock::default());
-        readings.provide(self.ends.values().fold(CounterSet::NONE, |any, end| any | end.known));
+        readings.provide(
+            self.ends
+                .values()
+                .fold(CounterSet::NONE, |any, end| any | end.known),
+        );
         for (row, end) in self.ends.values().enumerate() {
             let good = Reading {
                 known: end.known,
@@ -132,16 +155,32 @@ impl Fabric {
             };
             readings.ports[row] = match end.status {
                 _ if at_start => good,
-                Status::Ok => Reading { at_us: end.at_us, ..good },
-                status => Reading { status, ..Reading::default() },
+                Status::Ok => Reading {
+                    at_us: end.at_us,
+                    ..good
+                },
+                status => Reading {
+                    status,
+                    ..Reading::default()
+                },
             };
-            for (&(_, counter), &count) in end.counts.iter().filter(|((lane, _), _)| *lane == vl && !at_start)
+            for (&(_, counter), &count) in end
+                .counts
+                .iter()
+                .filter(|((lane, _), _)| *lane == vl && !at_start)
             {
-                readings.columns[counter.index()].get_mut(row).into_iter().for_each(|value| *value = count);
+                readings.columns[counter.index()]
+                    .get_mut(row)
+                    .into_iter()
+                    .for_each(|value| *value = count);
             }
         }
         if vl.is_none() {
-            readings.vls = self.vls.iter().map(|&vl| (vl, self.readings(Some(vl), at_start))).collect();
+            readings.vls = self
+                .vls
+                .iter()
+                .map(|&vl| (vl, self.readings(Some(vl), at_start)))
+                .collect();
         }
         readings
     }
@@ -150,18 +189,34 @@ impl Fabric {
     pub fn images(&self) -> [Image; 2] {
         let addresses: Vec<&Address> = self.ends.keys().collect();
         let row = |address: &Address| addresses.binary_search(&address).unwrap() as u32;
-        let ports = self.ends.iter().map(|(at, end)| Port { peer: self.peers.get(at).map(row), ..end.port });
+        let ports = self.ends.iter().map(|(at, end)| Port {
+            peer: self.peers.get(at).map(row),
+            ..end.port
+        });
         let definitions: Definitions = toml::from_str(&self.config).unwrap();
         let topology =
             Arc::new(definitions.apply(Topology::new(self.nodes.clone(), ports.collect()).0, self));
-        let scoring =
-            definitions.scoring(if self.omni_path { Scoring::omni_path() } else { Scoring::default() });
+        let scoring = definitions.scoring(if self.omni_path {
+            Scoring::omni_path()
+        } else {
+            Scoring::default()
+        });
         let mut ledger = Ledger::default();
         [1, 2].map(|id| {
             let readings = Arc::new(self.readings(None, id == 1));
             let (samples, restarts) = ledger.advance(&topology, &readings);
-            let info = SweepInfo { id, ..SweepInfo::default() };
-            Image { info, topology: topology.clone(), scoring, samples, readings, restarts }
+            let info = SweepInfo {
+                id,
+                ..SweepInfo::default()
+            };
+            Image {
+                info,
+                topology: topology.clone(),
+                scoring,
+                samples,
+                readings,
+                restarts,
+            }
         })
     }
 
@@ -181,11 +236,16 @@ impl Fabric {
 
 impl PortTables for Fabric {
     fn pkeys(&self, key: PortKey) -> Option<&[u16]> {
-        Some(self.by_key(key)).filter(|end| end.port.is_host).map(|end| &end.pkeys[..])
+        Some(self.by_key(key))
+            .filter(|end| end.port.is_host)
+            .map(|end| &end.pkeys[..])
     }
 
     fn vl_mask(&self, key: PortKey, sls: &[u8]) -> Option<u32> {
-        self.omni_path.then(|| sls.iter().fold(0, |mask, sl| mask | 1 << (sl + self.by_key(key).first_vl)))
+        self.omni_path.then(|| {
+            sls.iter()
+                .fold(0, |mask, sl| mask | 1 << (sl + self.by_key(key).first_vl))
+        })
     }
 }
 
@@ -193,8 +253,11 @@ impl PortTables for Fabric {
 pub fn call(text: &str) -> Result<Call, QueryError> {
     let mut words = text.split(' ');
     let name = words.next().unwrap();
-    let pair =
-        |word: &str| word.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).unwrap();
+    let pair = |word: &str| {
+        word.split_once('=')
+            .map(|(key, value)| (key.to_owned(), value.to_owned()))
+            .unwrap()
+    };
     Call::parse(name, &words.map(pair).collect::<Vec<_>>())
 }
 
@@ -203,7 +266,9 @@ pub fn rows(batch: &arrow::array::RecordBatch) -> Vec<Value> {
 }
 
 pub fn ask(image: &Image, text: &str) -> Result<Vec<Value>, QueryError> {
-    let Call::Ask(request, _) = call(text)? else { panic!("{text} is no question") };
+    let Call::Ask(request, _) = call(text)? else {
+        panic!("{text} is no question")
+    };
     request.answer(image).map(|batch| rows(&batch))
 }
 
@@ -216,7 +281,11 @@ pub fn pick(rows: &[Value], columns: &str) -> String {
         other => other.to_string(),
     };
     let row = |row: &Value| {
-        columns.split(' ').map(|name| cell(row.get(name).expect(name))).collect::<Vec<_>>().join(" ")
+        columns
+            .split(' ')
+            .map(|name| cell(row.get(name).expect(name)))
+            .collect::<Vec<_>>()
+            .join(" ")
     };
     rows.iter().map(row).collect::<Vec<_>>().join("; ")
 }

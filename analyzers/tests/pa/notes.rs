@@ -8,7 +8,9 @@ use model::notes;
 use crate::fabric::{Fabric, ask, call, pick};
 
 fn notes_of(fabric: &Fabric, text: &str) -> String {
-    let Ok(Call::Ask(request, _)) = call(text) else { panic!("{text} is no question") };
+    let Ok(Call::Ask(request, _)) = call(text) else {
+        panic!("{text} is no question")
+    };
     notes::of(&request.answer(&fabric.image()).unwrap()).collect()
 }
 
@@ -23,9 +25,13 @@ fn a_query_that_needs_the_counters_of_lanes_says_why_it_has_none() {
     ];
     let mut fabric = Fabric::pair();
     fabric.config =
-        "vf = [{ name = 'v', pkey = 0x7fff, sls = 0 }, { name = 'bare', pkey = 0x7fff }]".to_owned();
+        "vf = [{ name = 'v', pkey = 0x7fff, sls = 0 }, { name = 'bare', pkey = 0x7fff }]"
+            .to_owned();
     for text in needy {
-        assert!(notes_of(&fabric, text).contains("run the agent with --vl-counters"), "{text}");
+        assert!(
+            notes_of(&fabric, text).contains("run the agent with --vl-counters"),
+            "{text}"
+        );
     }
     for text in ["counters", "traffic vf=v", "focus select=congestion vf=v"] {
         assert_eq!(notes_of(&fabric, text), "", "{text}");
@@ -49,6 +55,10 @@ fn every_row_of_a_link_shows_the_clears_at_each_end() {
     image.samples.clear_failed = BooleanArray::from(vec![true, false]);
     for text in ["links", "focus select=integrity", "filter test=routing>=0"] {
         let columns = "unexpected_clear clear_failed peer_unexpected_clear peer_clear_failed";
-        assert_eq!(pick(&ask(&image, text).unwrap(), columns), "false true true false", "{text}");
+        assert_eq!(
+            pick(&ask(&image, text).unwrap(), columns),
+            "false true true false",
+            "{text}"
+        );
     }
 }

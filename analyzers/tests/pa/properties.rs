@@ -31,13 +31,24 @@ const SELECTS: [&str; 15] = [
 /// Has self-cabled switches, ports without neighbours, silent ports and many ties. Also returns the
 /// members of the group `some`.
 fn random_fabric(rng: &mut Rng) -> (Fabric, Vec<Address>) {
-    let mut fabric = Fabric { omni_path: rng.bool(), ..Fabric::default() };
+    let mut fabric = Fabric {
+        omni_path: rng.bool(),
+        ..Fabric::default()
+    };
     let mut lids: Vec<u32> = (1..=rng.u32(2..16)).collect();
     rng.shuffle(&mut lids);
     let mut free = Vec::new();
     for lid in lids {
         let is_switch = rng.u8(..3) == 0;
-        fabric.node(lid, if is_switch { NodeType::Switch } else { NodeType::Adapter }, &format!("n{lid}"));
+        fabric.node(
+            lid,
+            if is_switch {
+                NodeType::Switch
+            } else {
+                NodeType::Adapter
+            },
+            &format!("n{lid}"),
+        );
         free.extend((1..=if is_switch { rng.u8(2..14) } else { 1 }).map(|port| (lid, port)));
         if is_switch && rng.bool() {
             fabric.end((lid, 0));
@@ -63,27 +74,53 @@ fn random_fabric(rng: &mut Rng) -> (Fabric, Vec<Address>) {
         end.quality = end.quality.map(|best| rng.u8(..20).min(best));
         end.first_vl = rng.u8(..3);
         end.pkeys.extend(rng.bool().then_some(PKEY));
-        end.port.rate.iter_mut().for_each(|rate| rate.lanes = rng.u8(1..20).min(4));
+        end.port
+            .rate
+            .iter_mut()
+            .for_each(|rate| rate.lanes = rng.u8(1..20).min(4));
         for vl in fabric.vls.iter().copied().map(Some).chain([None]) {
             for counter in Counter::ALL {
-                let (one_in, bits) =
-                    if counter <= XmitWait { (2, rng.u32(28..36)) } else { (12, rng.u32(1..24)) };
-                let bits = if counter == XmitWait && vl.is_some() { 20 } else { bits };
-                end.counts.extend((rng.u8(..one_in) == 0).then(|| ((vl, counter), rng.u64(..1 << bits))));
+                let (one_in, bits) = if counter <= XmitWait {
+                    (2, rng.u32(28..36))
+                } else {
+                    (12, rng.u32(1..24))
+                };
+                let bits = if counter == XmitWait && vl.is_some() {
+                    20
+                } else {
+                    bits
+                };
+                end.counts
+                    .extend((rng.u8(..one_in) == 0).then(|| ((vl, counter), rng.u64(..1 << bits))));
             }
         }
     }
     let chosen: Vec<u32> = (1..16).filter(|_| rng.bool()).chain([99]).collect();
-    let weights =
-        Weight::ALL.map(|weight| format!("weights.{} = {}\n", weight.name(), rng.u32(..4) * rng.u32(..50)));
-    let thresholds = Category::ALL
-        .map(|category| format!("thresholds.{} = {}\n", category.name(), rng.u32(..4) * rng.u32(..500)));
+    let weights = Weight::ALL.map(|weight| {
+        format!(
+            "weights.{} = {}\n",
+            weight.name(),
+            rng.u32(..4) * rng.u32(..50)
+        )
+    });
+    let thresholds = Category::ALL.map(|category| {
+        format!(
+            "thresholds.{} = {}\n",
+            category.name(),
+            rng.u32(..4) * rng.u32(..500)
+        )
+    });
     fabric.config = format!(
         "{}{}group = [{{ name = 'some', hosts = 'n{chosen:?}', ports = '0-6' }}]\nvf = [{{ name = 'v', pkey = {PKEY}, sls = [0, 1] }}]",
         weights.concat(),
         thresholds.concat()
     );
-    let some = fabric.ends.keys().copied().filter(|(lid, port)| chosen.contains(lid) && *port <= 6).collect();
+    let some = fabric
+        .ends
+        .keys()
+        .copied()
+        .filter(|(lid, port)| chosen.contains(lid) && *port <= 6)
+        .collect();
     (fabric, some)
 }
 
@@ -102,7 +139,10 @@ fn for_each_case(check: impl Fn(&Case<'_>, &mut Rng)) {
         let (fabric, some) = random_fabric(&mut rng);
         let image = fabric.image();
         for scope in ["group=All", "group=HFIs", "group=SWs", "group=some", "vf=v"] {
-            let reference = Reference { fabric: &fabric, scoring: image.scoring };
+            let reference = Reference {
+                fabric: &fabric,
+                scoring: image.scoring,
+            };
             let member = |at: &Address| match scope {
                 "group=HFIs" => reference.is_host(*at),
                 "group=SWs" => !reference.is_host(*at),
@@ -111,7 +151,16 @@ fn for_each_case(check: impl Fn(&Case<'_>, &mut Rng)) {
                 _ => true,
             };
             let members = fabric.ends.keys().copied().filter(member).collect();
-            check(&Case { seed, image: &image, reference, scope, members }, &mut rng);
+            check(
+                &Case {
+                    seed,
+                    image: &image,
+                    reference,
+                    scope,
+                    members,
+                },
+                &mut rng,
+            );
         }
     }
 }
@@ -126,19 +175,29 @@ impl Case<'_> {
     }
 
     fn live(&self) -> Vec<Address> {
-        self.members.iter().copied().filter(|&at| self.reference.status(at) != Status::Down).collect()
+        self.members
+            .iter()
+            .copied()
+            .filter(|&at| self.reference.status(at) != Status::Down)
+            .collect()
     }
 
     /// The internal members, and the external ones.
     fn sides(&self) -> (Vec<Address>, Vec<Address>) {
         let internal = |at: &Address| {
-            self.is_vf() || self.reference.peer(*at).is_none_or(|peer| self.members.contains(&peer))
+            self.is_vf()
+                || self
+                    .reference
+                    .peer(*at)
+                    .is_none_or(|peer| self.members.contains(&peer))
         };
         self.live().into_iter().partition(internal)
     }
 
     fn link(&self, at: Address) -> Value {
-        let (peer, status) = (self.reference.peer(at), |at| self.reference.status(at).name());
+        let (peer, status) = (self.reference.peer(at), |at| {
+            self.reference.status(at).name()
+        });
         json!({
             "lid": at.0, "port": at.1, "name": format!("n{}", at.0), "status": status(at),
             "peer_lid": peer.map(|peer| peer.0), "peer_port": peer.map(|peer| peer.1), "peer_status": peer.map(status),
@@ -147,8 +206,11 @@ impl Case<'_> {
 
     fn with_values(&self, mut row: Value, at: Address, select: &str, column: &str) -> Value {
         row[column] = json!(self.reference.value(at, select));
-        row[format!("peer_{column}")] =
-            json!(self.reference.peer(at).and_then(|peer| self.reference.value(peer, select)));
+        row[format!("peer_{column}")] = json!(
+            self.reference
+                .peer(at)
+                .and_then(|peer| self.reference.value(peer, select))
+        );
         row
     }
 
@@ -156,20 +218,26 @@ impl Case<'_> {
     fn expect(&self, call: &str, rng: &mut Rng, expected: impl IntoIterator<Item = Value>) {
         let expected: Vec<Value> = expected.into_iter().collect();
         let (start, limit) = (rng.usize(..expected.len() + 2), rng.usize(1..6));
-        for (paging, start, limit) in
-            [(String::new(), 0, usize::MAX), (format!(" start={start} limit={limit}"), start, limit)]
-        {
+        for (paging, start, limit) in [
+            (String::new(), 0, usize::MAX),
+            (format!(" start={start} limit={limit}"), start, limit),
+        ] {
             let call = format!("{call} {}{paging}", self.scope);
-            let (answer, expected): (_, Vec<_>) =
-                (ask(self.image, &call).unwrap(), expected.iter().skip(start).take(limit).collect());
+            let (answer, expected): (_, Vec<_>) = (
+                ask(self.image, &call).unwrap(),
+                expected.iter().skip(start).take(limit).collect(),
+            );
             assert_eq!(answer.len(), expected.len(), "seed {}: {call}", self.seed);
-            for (got, (column, want)) in answer
-                .iter()
-                .zip(expected)
-                .flat_map(|(got, want)| want.as_object().unwrap().iter().map(move |cell| (got, cell)))
-            {
-                let close =
-                    got[column].as_f64().zip(want.as_f64()).is_some_and(|(a, b)| (a - b).abs() <= b * 1e-12);
+            for (got, (column, want)) in answer.iter().zip(expected).flat_map(|(got, want)| {
+                want.as_object()
+                    .unwrap()
+                    .iter()
+                    .map(move |cell| (got, cell))
+            }) {
+                let close = got[column]
+                    .as_f64()
+                    .zip(want.as_f64())
+                    .is_some_and(|(a, b)| (a - b).abs() <= b * 1e-12);
                 assert!(
                     close || got.get(column) == Some(want),
                     "seed {}: {call}: {column} should be {want} in {got}",
@@ -197,16 +265,24 @@ impl Case<'_> {
 fn traffic() {
     for_each_case(|case, rng| {
         let (reference, (internal, external)) = (&case.reference, case.sides());
-        let neighbours = external.iter().filter_map(|&at| reference.peer(at)).collect();
+        let neighbours = external
+            .iter()
+            .filter_map(|&at| reference.peer(at))
+            .collect();
         let block = |(scope, ports): (&str, Vec<Address>)| {
             let mut row = case.block(scope, &ports);
-            for (what, sent, received) in
-                [("bytes", XmitBytes, RcvBytes), ("packets", XmitPackets, RcvPackets)]
-            {
-                let rates =
-                    || ports.iter().filter_map(|&at| reference.rate(at, sent, received, Lanes::Whole));
+            for (what, sent, received) in [
+                ("bytes", XmitBytes, RcvBytes),
+                ("packets", XmitPackets, RcvPackets),
+            ] {
+                let rates = || {
+                    ports
+                        .iter()
+                        .filter_map(|&at| reference.rate(at, sent, received, Lanes::Whole))
+                };
                 let total = rates().reduce(|a, b| a + b);
-                row[format!("{what}_per_second_total")] = json!(total.or(ports.is_empty().then_some(0.0)));
+                row[format!("{what}_per_second_total")] =
+                    json!(total.or(ports.is_empty().then_some(0.0)));
                 row[format!("{what}_per_second_avg")] =
                     json!(total.map(|total| total / rates().count() as f64));
                 row[format!("{what}_per_second_min")] = json!(rates().reduce(f64::min));
@@ -214,7 +290,12 @@ fn traffic() {
             }
             let bucket = |&at: &Address| {
                 let rate = reference.rate(at, XmitBytes, RcvBytes, Lanes::Whole)?;
-                Some(reference.capacity(at).map_or(0, |capacity| (10.0 * rate / capacity) as usize).min(9))
+                Some(
+                    reference
+                        .capacity(at)
+                        .map_or(0, |capacity| (10.0 * rate / capacity) as usize)
+                        .min(9),
+                )
             };
             for index in 0..10 {
                 row[format!("utilization_bucket_{index}")] =
@@ -222,8 +303,19 @@ fn traffic() {
             }
             row
         };
-        let scopes = [("internal", internal), ("send", external), ("receive", neighbours)];
-        case.expect("traffic", rng, scopes.map(block).into_iter().take(if case.is_vf() { 1 } else { 3 }));
+        let scopes = [
+            ("internal", internal),
+            ("send", external),
+            ("receive", neighbours),
+        ];
+        case.expect(
+            "traffic",
+            rng,
+            scopes
+                .map(block)
+                .into_iter()
+                .take(if case.is_vf() { 1 } else { 3 }),
+        );
     });
 }
 
@@ -233,27 +325,54 @@ fn errors() {
         let (reference, (internal, external)) = (&case.reference, case.sides());
         let block = |(scope, ports): (&str, Vec<Address>)| {
             let samples = |value: &dyn Fn(Address) -> Option<f64>| -> Vec<f64> {
-                let far = |at| reference.peer(at).filter(|_| scope == "external").and_then(value);
-                ports.iter().filter_map(|&at| larger(value(at), far(at))).collect()
+                let far = |at| {
+                    reference
+                        .peer(at)
+                        .filter(|_| scope == "external")
+                        .and_then(value)
+                };
+                ports
+                    .iter()
+                    .filter_map(|&at| larger(value(at), far(at)))
+                    .collect()
             };
             let max = |samples: Vec<f64>| json!(samples.into_iter().reduce(f64::max));
             let mut row = case.block(scope, &ports);
             row["utilization_max"] = max(samples(&|at| reference.value(at, "utilization")));
             row["discards_max"] = max(samples(&|at| reference.discards(at)));
             for category in Category::ALL {
-                let (name, threshold) = (category.name(), u64::from(reference.scoring.threshold(category)));
+                let (name, threshold) = (
+                    category.name(),
+                    u64::from(reference.scoring.threshold(category)),
+                );
                 let scores = samples(&|at| reference.value(at, name));
-                let bucket = |score: f64| (4 * score as u64).checked_div(threshold).unwrap_or(0).min(4);
+                let bucket = |score: f64| {
+                    (4 * score as u64)
+                        .checked_div(threshold)
+                        .unwrap_or(0)
+                        .min(4)
+                };
                 for index in 0..5 {
-                    row[format!("{name}_bucket_{index}")] =
-                        json!(scores.iter().filter(|&&score| bucket(score) == index).count());
+                    row[format!("{name}_bucket_{index}")] = json!(
+                        scores
+                            .iter()
+                            .filter(|&&score| bucket(score) == index)
+                            .count()
+                    );
                 }
                 row[format!("{name}_max")] = max(scores);
             }
             row
         };
         let scopes = [("internal", internal), ("external", external)];
-        case.expect("errors", rng, scopes.map(block).into_iter().take(if case.is_vf() { 1 } else { 2 }));
+        case.expect(
+            "errors",
+            rng,
+            scopes
+                .map(block)
+                .into_iter()
+                .take(if case.is_vf() { 1 } else { 2 }),
+        );
     });
 }
 
@@ -274,15 +393,24 @@ fn focus() {
                 };
                 key.unwrap_or(f64::INFINITY)
             };
-            let mut links: Vec<_> =
-                reference.once_per_link(case.live()).into_iter().map(|at| (key(at), at)).collect();
+            let mut links: Vec<_> = reference
+                .once_per_link(case.live())
+                .into_iter()
+                .map(|at| (key(at), at))
+                .collect();
             links.sort_by(|a, b| a.partial_cmp(b).unwrap());
-            let rows = links.into_iter().map(|(_, at)| case.with_values(case.link(at), at, select, "value"));
+            let rows = links
+                .into_iter()
+                .map(|(_, at)| case.with_values(case.link(at), at, select, "value"));
             case.expect(&format!("focus select={select}"), rng, rows);
         }
         for status in [Status::NoResponse, Status::Skipped, Status::Down] {
-            let ports = reference
-                .once_per_link(case.members.iter().copied().filter(|&at| reference.status(at) == status));
+            let ports = reference.once_per_link(
+                case.members
+                    .iter()
+                    .copied()
+                    .filter(|&at| reference.status(at) == status),
+            );
             case.expect(
                 &format!("focus select={}", status.name()),
                 rng,
@@ -298,29 +426,43 @@ fn filter() {
         let (reference, any) = (&case.reference, rng.bool());
         let random_test = |rng: &mut Rng| {
             let select = *rng.choice(case.selects()).unwrap();
-            let argument = rng.choice(&case.members).and_then(|&at| reference.value(at, select));
-            (select, rng.choice([">", ">=", "<", "<="]).unwrap(), argument.unwrap_or(1.0))
+            let argument = rng
+                .choice(&case.members)
+                .and_then(|&at| reference.value(at, select));
+            (
+                select,
+                rng.choice([">", ">=", "<", "<="]).unwrap(),
+                argument.unwrap_or(1.0),
+            )
         };
         let count = rng.usize(1..=8).min(rng.usize(1..=8));
         let tests: Vec<_> = (0..count).map(|_| random_test(rng)).collect();
         let passes = |at: Address| {
             let mut results = tests.iter().map(|&(select, comparator, argument)| {
-                reference.value(at, select).is_some_and(|value| match comparator {
-                    ">" => value > argument,
-                    ">=" => value >= argument,
-                    "<" => value < argument,
-                    _ => value <= argument,
-                })
+                reference
+                    .value(at, select)
+                    .is_some_and(|value| match comparator {
+                        ">" => value > argument,
+                        ">=" => value >= argument,
+                        "<" => value < argument,
+                        _ => value <= argument,
+                    })
             });
             case.members.contains(&at)
-                && if any { results.any(|holds| holds) } else { results.all(|holds| holds) }
+                && if any {
+                    results.any(|holds| holds)
+                } else {
+                    results.all(|holds| holds)
+                }
         };
         let links = reference
             .once_per_link(case.live())
             .into_iter()
             .filter(|&at| passes(at) || reference.peer(at).is_some_and(passes));
         let row = |at| {
-            tests.iter().fold(case.link(at), |row, (select, ..)| case.with_values(row, at, select, select))
+            tests.iter().fold(case.link(at), |row, (select, ..)| {
+                case.with_values(row, at, select, select)
+            })
         };
         let words: String = tests
             .iter()
@@ -335,9 +477,15 @@ fn listings_and_counters() {
     for_each_case(|case, rng| {
         let reference = &case.reference;
         let some_lid = rng.choice(reference.fabric.ends.keys()).unwrap().0;
-        for (place, lid) in [(String::new(), None), (format!(" node=n{some_lid}"), Some(some_lid))] {
-            let ports: Vec<Address> =
-                case.live().into_iter().filter(|at| lid.is_none_or(|lid| at.0 == lid)).collect();
+        for (place, lid) in [
+            (String::new(), None),
+            (format!(" node=n{some_lid}"), Some(some_lid)),
+        ] {
+            let ports: Vec<Address> = case
+                .live()
+                .into_iter()
+                .filter(|at| lid.is_none_or(|lid| at.0 == lid))
+                .collect();
             case.expect(
                 &format!("ports{place}"),
                 rng,
@@ -347,16 +495,36 @@ fn listings_and_counters() {
                 .chunk_by(|a, b| a.0 == b.0)
                 .map(|ports| json!({ "lid": ports[0].0, "ports": ports.len() }));
             case.expect(&format!("nodes{place}"), rng, nodes);
-            let links = reference.once_per_link(ports.into_iter().filter(|&at| reference.peer(at).is_some()));
-            case.expect(&format!("links{place}"), rng, links.into_iter().map(|at| case.link(at)));
+            let links = reference
+                .once_per_link(ports.into_iter().filter(|&at| reference.peer(at).is_some()));
+            case.expect(
+                &format!("links{place}"),
+                rng,
+                links.into_iter().map(|at| case.link(at)),
+            );
         }
-        let lanes = if case.is_vf() { Lanes::Vf } else { Lanes::Whole };
-        let delta = |at, counter| reference.delta(at, counter, lanes).map(|delta| delta as u64);
+        let lanes = if case.is_vf() {
+            Lanes::Vf
+        } else {
+            Lanes::Whole
+        };
+        let delta = |at, counter| {
+            reference
+                .delta(at, counter, lanes)
+                .map(|delta| delta as u64)
+        };
         let deltas = |&at: &Address| {
-            Counter::ALL.into_iter().map(|counter| (counter.name(), delta(at, counter))).collect()
+            Counter::ALL
+                .into_iter()
+                .map(|counter| (counter.name(), delta(at, counter)))
+                .collect()
         };
         case.expect("counters", rng, case.members.iter().map(deltas));
         let words = |&at: &Address| json!({ "rcv_data": delta(at, RcvBytes).map(|bytes| bytes / u64::from(reference.fabric.ends[&at].port.word_bytes)) });
-        case.expect("counters mode=raw counter=rcv_data", rng, case.members.iter().map(words));
+        case.expect(
+            "counters mode=raw counter=rcv_data",
+            rng,
+            case.members.iter().map(words),
+        );
     });
 }

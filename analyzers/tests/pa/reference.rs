@@ -43,13 +43,25 @@ impl Reference<'_> {
     }
 
     pub fn in_vf(&self, at: Address) -> bool {
-        let adapter = [Some(at), self.peer(at)].into_iter().flatten().find(|&end| self.is_host(end));
-        let is_held = self.fabric.ends.values().any(|end| end.port.is_host && end.pkeys.contains(&PKEY));
-        adapter.map_or(is_held && self.peer(at).is_some(), |end| self.fabric.ends[&end].pkeys.contains(&PKEY))
+        let adapter = [Some(at), self.peer(at)]
+            .into_iter()
+            .flatten()
+            .find(|&end| self.is_host(end));
+        let is_held = self
+            .fabric
+            .ends
+            .values()
+            .any(|end| end.port.is_host && end.pkeys.contains(&PKEY));
+        adapter.map_or(is_held && self.peer(at).is_some(), |end| {
+            self.fabric.ends[&end].pkeys.contains(&PKEY)
+        })
     }
 
     pub fn capacity(&self, at: Address) -> Option<f64> {
-        self.fabric.ends[&at].port.capacity().map(|bytes| bytes as f64)
+        self.fabric.ends[&at]
+            .port
+            .capacity()
+            .map(|bytes| bytes as f64)
     }
 
     /// Data is in bytes.
@@ -62,8 +74,15 @@ impl Reference<'_> {
             Lanes::Vf => return None,
         };
         let collected = vls.iter().flatten().all(|vl| self.fabric.vls.contains(vl));
-        let unit = if matches!(counter, XmitBytes | RcvBytes) { end.port.word_bytes } else { 1 };
-        let sum: u64 = vls.iter().filter_map(|&vl| end.counts.get(&(vl, counter))).sum();
+        let unit = if matches!(counter, XmitBytes | RcvBytes) {
+            end.port.word_bytes
+        } else {
+            1
+        };
+        let sum: u64 = vls
+            .iter()
+            .filter_map(|&vl| end.counts.get(&(vl, counter)))
+            .sum();
         (collected && end.status == Status::Ok && end.known.contains(counter))
             .then(|| u128::from(sum) * u128::from(unit))
     }
@@ -73,12 +92,19 @@ impl Reference<'_> {
             Some(self.delta(at, counter, lanes)? as f64 * 1e6 / self.fabric.ends[&at].at_us as f64)
         };
         let vouched_for = self.status(at) != Status::Down;
-        larger(rate(at, sent), self.peer(at).filter(|_| vouched_for).and_then(|peer| rate(peer, received)))
+        larger(
+            rate(at, sent),
+            self.peer(at)
+                .filter(|_| vouched_for)
+                .and_then(|peer| rate(peer, received)),
+        )
     }
 
     pub fn discards(&self, at: Address) -> Option<f64> {
-        let (lost, sent) =
-            (self.delta(at, XmitDiscards, Lanes::Whole)?, self.delta(at, XmitPackets, Lanes::Whole)?);
+        let (lost, sent) = (
+            self.delta(at, XmitDiscards, Lanes::Whole)?,
+            self.delta(at, XmitPackets, Lanes::Whole)?,
+        );
         Some(ratio(lost, lost + sent, 1000) as f64)
     }
 
@@ -86,7 +112,8 @@ impl Reference<'_> {
         if category == Category::SmaCongestion {
             return self.category(at, Category::Congestion, Lanes::Vl15);
         }
-        self.whole_score(at, category, lanes).or_else(|| self.neighbours_term(at, category, lanes))
+        self.whole_score(at, category, lanes)
+            .or_else(|| self.neighbours_term(at, category, lanes))
     }
 
     /// What the neighbour alone has against a port, if anything.
@@ -96,10 +123,17 @@ impl Reference<'_> {
         let weight = |weight| u128::from(self.scoring.weight(weight));
         let term = match category {
             Category::Security => far(RcvConstraintErrors),
-            Category::Integrity => far(ExcessiveBufferOverruns) * weight(Weight::ExcessiveBufferOverruns),
-            Category::Congestion => ratio(far(RcvFecn), far(XmitPackets), 1000 * weight(Weight::RcvFecn)),
+            Category::Integrity => {
+                far(ExcessiveBufferOverruns) * weight(Weight::ExcessiveBufferOverruns)
+            }
+            Category::Congestion => ratio(
+                far(RcvFecn),
+                far(XmitPackets),
+                1000 * weight(Weight::RcvFecn),
+            ),
             Category::Bubble => {
-                let lost = far(RcvBubble) * u128::from(self.fabric.ends[&peer].port.tick_bytes.unwrap());
+                let lost =
+                    far(RcvBubble) * u128::from(self.fabric.ends[&peer].port.tick_bytes.unwrap());
                 ratio(lost, lost + far(RcvBytes), 10_000)
             }
             Category::Routing | Category::SmaCongestion => 0,
@@ -110,7 +144,10 @@ impl Reference<'_> {
     fn whole_score(&self, at: Address, category: Category, lanes: Lanes) -> Option<f64> {
         let (end, peer) = (&self.fabric.ends[&at], self.peer(at));
         let own = |counter| self.delta(at, counter, lanes).unwrap_or(0);
-        let far = |counter| peer.and_then(|peer| self.delta(peer, counter, lanes)).unwrap_or(0);
+        let far = |counter| {
+            peer.and_then(|peer| self.delta(peer, counter, lanes))
+                .unwrap_or(0)
+        };
         let weight = |weight| u128::from(self.scoring.weight(weight));
         let stalled = |at: Address, ticks: u128, moved: u128, scale: u128| {
             let lost = ticks * u128::from(self.fabric.ends[&at].port.tick_bytes.unwrap());
@@ -118,10 +155,15 @@ impl Reference<'_> {
         };
         let score = match category {
             Category::Routing => self.delta(at, RcvSwitchRelayErrors, lanes)?,
-            Category::Security => self.delta(at, XmitConstraintErrors, lanes)? + far(RcvConstraintErrors),
+            Category::Security => {
+                self.delta(at, XmitConstraintErrors, lanes)? + far(RcvConstraintErrors)
+            }
             Category::Integrity => {
-                let lanes_down =
-                    end.port.best_rate.zip(end.port.rate).map_or(0, |(best, now)| best.lanes - now.lanes);
+                let lanes_down = end
+                    .port
+                    .best_rate
+                    .zip(end.port.rate)
+                    .map_or(0, |(best, now)| best.lanes - now.lanes);
                 self.delta(at, RcvErrors, lanes)? * weight(Weight::RcvErrors)
                     + own(SymbolErrors) * weight(Weight::SymbolErrors)
                     + own(LinkErrorRecovery) * weight(Weight::LinkErrorRecovery)
@@ -131,11 +173,14 @@ impl Reference<'_> {
                     + own(UncorrectableErrors) * weight(Weight::UncorrectableErrors)
                     + far(ExcessiveBufferOverruns) * weight(Weight::ExcessiveBufferOverruns)
                     + u128::from(lanes_down) * weight(Weight::LanesDown)
-                    + (2u128.pow(5 - u32::from(end.quality.unwrap_or(5))) - 1) * weight(Weight::LinkQuality)
+                    + (2u128.pow(5 - u32::from(end.quality.unwrap_or(5))) - 1)
+                        * weight(Weight::LinkQuality)
             }
             Category::Bubble => {
                 let idle = self.delta(at, XmitWastedBandwidth, lanes)? + own(XmitWaitData);
-                let received = peer.map_or(0, |peer| stalled(peer, far(RcvBubble), far(RcvBytes), 10_000));
+                let received = peer.map_or(0, |peer| {
+                    stalled(peer, far(RcvBubble), far(RcvBytes), 10_000)
+                });
                 stalled(at, idle, own(XmitBytes), 10_000).max(received)
             }
             Category::SmaCongestion => return self.category(at, Category::Congestion, Lanes::Vl15),
@@ -150,8 +195,9 @@ impl Reference<'_> {
                     wait = ratio(most.into(), wait, most.into());
                 }
                 let notices = if end.port.is_host { own(RcvBecn) } else { 0 };
-                let discards =
-                    own(CongestionDiscards) + own(SwitchLifetimeDiscards) + own(HeadOfQueueDiscards);
+                let discards = own(CongestionDiscards)
+                    + own(SwitchLifetimeDiscards)
+                    + own(HeadOfQueueDiscards);
                 stalled(at, wait, own(XmitBytes), 10_000 * weight(Weight::XmitWait))
                     + stalled(
                         at,
@@ -159,9 +205,17 @@ impl Reference<'_> {
                         own(XmitBytes),
                         1000 * weight(Weight::XmitTimeCongestion),
                     )
-                    + ratio(own(MarkFecn), own(XmitPackets), 1000 * weight(Weight::MarkFecn))
+                    + ratio(
+                        own(MarkFecn),
+                        own(XmitPackets),
+                        1000 * weight(Weight::MarkFecn),
+                    )
                     + ratio(notices, own(RcvPackets), 1000 * weight(Weight::RcvBecn))
-                    + ratio(far(RcvFecn), far(XmitPackets), 1000 * weight(Weight::RcvFecn))
+                    + ratio(
+                        far(RcvFecn),
+                        far(XmitPackets),
+                        1000 * weight(Weight::RcvFecn),
+                    )
                     + discards * weight(Weight::CongestionDiscards)
             }
         };
@@ -169,15 +223,18 @@ impl Reference<'_> {
     }
 
     pub fn value(&self, at: Address, select: &str) -> Option<f64> {
-        let (select, lanes) =
-            select.strip_prefix("vf_").map_or((select, Lanes::Whole), |rest| (rest, Lanes::Vf));
+        let (select, lanes) = select
+            .strip_prefix("vf_")
+            .map_or((select, Lanes::Whole), |rest| (rest, Lanes::Vf));
         match (select, Category::from_name(select)) {
             ("utilization" | "utilization_low", _) => {
                 Some(self.rate(at, XmitBytes, RcvBytes, lanes)? * 1e3 / self.capacity(at)?)
             }
             ("packet_rate", _) => Some(self.rate(at, XmitPackets, RcvPackets, lanes)? / 1e3),
             (_, Some(category)) => self.category(at, category, lanes),
-            _ => self.delta(at, Counter::from_name(select).unwrap(), lanes).map(|delta| delta as f64),
+            _ => self
+                .delta(at, Counter::from_name(select).unwrap(), lanes)
+                .map(|delta| delta as f64),
         }
     }
 

@@ -16,7 +16,9 @@ use super::reader::SharedReader;
 use super::series::{self, Series};
 use super::{Kind, Sink, host_name, lock};
 
-const DURATION_BOUNDS: [f64; 12] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
+const DURATION_BOUNDS: [f64; 12] = [
+    0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0,
+];
 
 pub(super) struct Instruments {
     /// Dropping it would shut the reader down.
@@ -52,20 +54,37 @@ pub(super) struct Instruments {
 impl Instruments {
     pub fn new() -> Instruments {
         let reader = SharedReader::default();
-        let provider = SdkMeterProvider::builder().with_reader(reader.clone()).build();
+        let provider = SdkMeterProvider::builder()
+            .with_reader(reader.clone())
+            .build();
         let meter = provider.meter("madsweep");
-        let counter =
-            |of: &Series| meter.u64_counter(of.name).with_unit(of.unit).with_description(of.help).build();
-        let gauge =
-            |of: &Series| meter.f64_gauge(of.name).with_unit(of.unit).with_description(of.help).build();
+        let counter = |of: &Series| {
+            meter
+                .u64_counter(of.name)
+                .with_unit(of.unit)
+                .with_description(of.help)
+                .build()
+        };
+        let gauge = |of: &Series| {
+            meter
+                .f64_gauge(of.name)
+                .with_unit(of.unit)
+                .with_description(of.help)
+                .build()
+        };
         // An alert on the first failure needs a 0 to rise from.
         let from_zero = |of: &Series| {
             let counter = counter(of);
             counter.add(0, &[]);
             counter
         };
-        let Series { name, unit, help, .. } = *series::SWEEP_DURATION;
-        let duration = meter.f64_histogram(name).with_unit(unit).with_description(help);
+        let Series {
+            name, unit, help, ..
+        } = *series::SWEEP_DURATION;
+        let duration = meter
+            .f64_histogram(name)
+            .with_unit(unit)
+            .with_description(help);
         Instruments {
             sweeps: from_zero(series::SWEEPS),
             duration: duration.with_boundaries(DURATION_BOUNDS.to_vec()).build(),
@@ -101,14 +120,23 @@ impl Instruments {
         let seconds = |us: i64| us as f64 / 1e6;
         self.sweeps.add(1, &[]);
         self.duration.record(seconds(info.duration_us), &[]);
-        self.time.record(seconds(info.started.as_microsecond()), &[]);
+        self.time
+            .record(seconds(info.started.as_microsecond()), &[]);
         self.period.record(seconds(info.period_us), &[]);
-        self.epoch.record(info.epoch as f64, std::slice::from_ref(&self.host));
+        self.epoch
+            .record(info.epoch as f64, std::slice::from_ref(&self.host));
         for status in Status::ALL {
-            self.ports
-                .record(samples.count(status) as f64, &[KeyValue::new("madsweep.status", status.name())]);
+            self.ports.record(
+                samples.count(status) as f64,
+                &[KeyValue::new("madsweep.status", status.name())],
+            );
         }
-        let saturated = samples.saturated.values().iter().filter(|&&counters| counters != 0).count();
+        let saturated = samples
+            .saturated
+            .values()
+            .iter()
+            .filter(|&&counters| counters != 0)
+            .count();
         self.saturated.record(saturated as f64, &[]);
         self.managers.record(info.manager_count as f64, &[]);
         self.mads_sent.add(info.mads_sent, &[]);
@@ -124,19 +152,23 @@ impl Instruments {
     }
 
     pub fn images_dropped(&self, consumer: &'static str, count: u64) {
-        self.dropped.add(count, &[KeyValue::new("madsweep.consumer", consumer)]);
+        self.dropped
+            .add(count, &[KeyValue::new("madsweep.consumer", consumer)]);
     }
 
     pub fn acm(&self, endpoint: Option<u32>, counter: &str, value: u64) {
-        let before = lock(&self.acm_readings).insert((endpoint, counter.to_owned()), value).unwrap_or(0);
+        let before = lock(&self.acm_readings)
+            .insert((endpoint, counter.to_owned()), value)
+            .unwrap_or(0);
         // A value that fell is from an ibacm that started again.
         let gain = value.checked_sub(before).unwrap_or(value);
         let counter = KeyValue::new(series::COUNTER, counter.to_owned());
         match endpoint {
             None => self.acm.add(gain, &[counter]),
-            Some(at) => {
-                self.acm_endpoint.add(gain, &[counter, KeyValue::new("madsweep.endpoint", at.to_string())])
-            }
+            Some(at) => self.acm_endpoint.add(
+                gain,
+                &[counter, KeyValue::new("madsweep.endpoint", at.to_string())],
+            ),
         }
     }
 

@@ -39,20 +39,29 @@ struct Total {
 impl Totals {
     pub fn add(&mut self, image: &Image) {
         let moved = |counter: &Counter| {
-            matches!(counter.unit(), Unit::Data | Unit::Errors) && has_moved(image.samples.column(*counter))
+            matches!(counter.unit(), Unit::Data | Unit::Errors)
+                && has_moved(image.samples.column(*counter))
         };
         let moved: CounterSet = Counter::ALL.into_iter().filter(moved).collect();
         let mut before = std::mem::take(&mut self.0);
         for group in exported(image) {
             let Some((name, mut total)) = before.remove_entry(&group.name) else {
-                let total = Total { start: unix_nanos(image), sums: [0; Counter::COUNT] };
+                let total = Total {
+                    start: unix_nanos(image),
+                    sums: [0; Counter::COUNT],
+                };
                 self.0.insert(group.name.clone(), total);
                 continue;
             };
             for counter in moved.iter() {
-                let (deltas, sum) =
-                    (image.samples.column(counter).values(), &mut total.sums[counter.index()]);
-                *sum = group.members.set_indices().fold(*sum, |sum, row| sum.saturating_add(deltas[row]));
+                let (deltas, sum) = (
+                    image.samples.column(counter).values(),
+                    &mut total.sums[counter.index()],
+                );
+                *sum = group
+                    .members
+                    .set_indices()
+                    .fold(*sum, |sum, row| sum.saturating_add(deltas[row]));
             }
             self.0.insert(name, total);
         }
@@ -67,15 +76,28 @@ impl Totals {
         let (time, readings) = (unix_nanos(image), &image.readings.ports);
         let groups = exported(image).iter().filter_map(|group| {
             let counting = |row: usize| readings[row].known & !readings[row].saturated;
-            let known = group.members.set_indices().fold(CounterSet::NONE, |any, row| any | counting(row));
-            Some((S::attributes(&[(GROUP, &group.name)]), known, self.0.get(&group.name)?))
+            let known = group
+                .members
+                .set_indices()
+                .fold(CounterSet::NONE, |any, row| any | counting(row));
+            Some((
+                S::attributes(&[(GROUP, &group.name)]),
+                known,
+                self.0.get(&group.name)?,
+            ))
         });
         let groups: Vec<_> = groups.collect();
-        for (series, of_ports) in [(series::GROUP_IO, series::IO), (series::GROUP_ERRORS, series::ERRORS)] {
+        for (series, of_ports) in [
+            (series::GROUP_IO, series::IO),
+            (series::GROUP_ERRORS, series::ERRORS),
+        ] {
             sink.begin(series);
             for (counter, attribute) in series::counters_in(of_ports) {
                 let own = S::attributes(&[attribute]);
-                for (group, _, total) in groups.iter().filter(|(_, known, _)| known.contains(counter)) {
+                for (group, _, total) in groups
+                    .iter()
+                    .filter(|(_, known, _)| known.contains(counter))
+                {
                     let value = Value::Int(total.sums[counter.index()]);
                     sink.point(Point {
                         attributes: [group, &own],
@@ -90,13 +112,20 @@ impl Totals {
 }
 
 fn write_stats<S: Sink>(image: &Image, sink: &mut S) {
-    let scope =
-        |of: &GroupStats<'_>| S::attributes(&[(GROUP, of.group), ("madsweep.scope", of.scope.name())]);
-    let scopes: Vec<_> =
-        stats_of_groups(image, exported(image)).into_iter().map(|stats| (scope(&stats), stats)).collect();
+    let scope = |of: &GroupStats<'_>| {
+        S::attributes(&[(GROUP, of.group), ("madsweep.scope", of.scope.name())])
+    };
+    let scopes: Vec<_> = stats_of_groups(image, exported(image))
+        .into_iter()
+        .map(|stats| (scope(&stats), stats))
+        .collect();
     let each = |sink: &mut S, own: &[u8], value: &dyn Fn(&GroupStats<'_>) -> Option<f64>| {
         for (scope, stats) in &scopes {
-            sink.gauge([scope, own], unix_nanos(image), value(stats).unwrap_or(f64::NAN));
+            sink.gauge(
+                [scope, own],
+                unix_nanos(image),
+                value(stats).unwrap_or(f64::NAN),
+            );
         }
     };
     let mut plain = |series: &'static Series, value: &dyn Fn(&GroupStats<'_>) -> Option<f64>| {
@@ -104,18 +133,30 @@ fn write_stats<S: Sink>(image: &Image, sink: &mut S) {
         each(sink, &[], value);
     };
     plain(series::GROUP_PORTS, &|stats| Some(stats.ports as f64));
-    plain(series::GROUP_UNREAD, &|stats| Some(stats.no_response_ports as f64));
-    plain(series::GROUP_THROUGHPUT, &|stats| Some(stats.traffic.as_ref()?.bytes.total));
-    plain(series::GROUP_PACKETS, &|stats| Some(stats.traffic.as_ref()?.packets.total));
-    plain(series::GROUP_UTILIZATION, &|stats| Some(stats.errors.as_ref()?.utilization_max / 1e3));
+    plain(series::GROUP_UNREAD, &|stats| {
+        Some(stats.no_response_ports as f64)
+    });
+    plain(series::GROUP_THROUGHPUT, &|stats| {
+        Some(stats.traffic.as_ref()?.bytes.total)
+    });
+    plain(series::GROUP_PACKETS, &|stats| {
+        Some(stats.traffic.as_ref()?.packets.total)
+    });
+    plain(series::GROUP_UTILIZATION, &|stats| {
+        Some(stats.errors.as_ref()?.utilization_max / 1e3)
+    });
 
     let mut by_category = |series: &'static Series, pick: fn(f64, usize) -> f64| {
         sink.begin(series);
         for category in Category::ALL {
-            each(sink, &S::attributes(&[(CATEGORY, category.name())]), &|stats| {
-                let (max, [.., failing]) = stats.errors.as_ref()?.categories[category as usize];
-                (!max.is_nan()).then(|| pick(max, failing))
-            });
+            each(
+                sink,
+                &S::attributes(&[(CATEGORY, category.name())]),
+                &|stats| {
+                    let (max, [.., failing]) = stats.errors.as_ref()?.categories[category as usize];
+                    (!max.is_nan()).then(|| pick(max, failing))
+                },
+            );
         }
     };
     by_category(series::GROUP_SCORE, |max, _| max);

@@ -82,7 +82,10 @@ impl Metrics {
         state.groups.add(&image);
         state.links.add(&image);
         let omitted = groups::omitted(&image);
-        let omitted_before = state.image.as_ref().map_or(0, |before| groups::omitted(before).len());
+        let omitted_before = state
+            .image
+            .as_ref()
+            .map_or(0, |before| groups::omitted(before).len());
         if let Some(first) = omitted.first().filter(|_| omitted.len() != omitted_before) {
             tracing::warn!(
                 "only {} groups get metrics, so {} from {:?} on have none; put those that matter first in the config",
@@ -92,7 +95,9 @@ impl Metrics {
             );
         }
         self.agent.omitted_groups.record(omitted.len() as f64, &[]);
-        self.agent.omitted_ports.record(state.ports.omitted() as f64, &[]);
+        self.agent
+            .omitted_ports
+            .record(state.ports.omitted() as f64, &[]);
         state.image = Some(image);
     }
 
@@ -122,7 +127,9 @@ impl Metrics {
     }
 
     pub fn store_paused(&self, is_paused: bool) {
-        self.agent.store_paused.record(f64::from(u8::from(is_paused)), &[]);
+        self.agent
+            .store_paused
+            .record(f64::from(u8::from(is_paused)), &[]);
     }
 
     /// Notes what one of ibacm's counters reads now: an endpoint's, or with `None` the service's.
@@ -155,7 +162,12 @@ impl Metrics {
 
     /// The few series that matter most come first, in case a collector gives out part of the way.
     pub(crate) fn write(&self, sink: &mut impl Sink) {
-        let State { image, ports, groups, links } = lock(&self.state).clone();
+        let State {
+            image,
+            ports,
+            groups,
+            links,
+        } = lock(&self.state).clone();
         self.agent.write(sink, image.is_some());
         let Some(image) = image else { return };
         groups.write(&image, sink);
@@ -165,7 +177,10 @@ impl Metrics {
 }
 
 pub(crate) fn host_name() -> String {
-    std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned()
+    std::fs::read_to_string("/proc/sys/kernel/hostname")
+        .unwrap_or_default()
+        .trim()
+        .to_owned()
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -174,7 +189,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// Whether any port gained. Without an early exit the loop is vectorised.
 fn has_moved(deltas: &Int64Array) -> bool {
-    deltas.null_count() < deltas.len() && deltas.values().iter().fold(0, |any, delta| any | delta) != 0
+    deltas.null_count() < deltas.len()
+        && deltas.values().iter().fold(0, |any, delta| any | delta) != 0
 }
 
 /// The sweep's start, which is the time of all its points.

@@ -58,23 +58,35 @@ impl Ranking {
         // So many ports are on enough links, even if both ends of each are among them.
         for row in highest(values, 2 * LINKS) {
             let key = topology.keys()[row];
-            let link = topology.peer(row).map_or(key, |peer| key.min(topology.keys()[peer]));
+            let link = topology
+                .peer(row)
+                .map_or(key, |peer| key.min(topology.keys()[peer]));
             let higher = |peak: &Peak| peak.value > values[row] || peak.time == time;
             if self.0.iter().any(|peak| peak.link == link && higher(peak)) {
                 continue;
             }
             self.0.retain(|peak| peak.link != link);
-            let attributes = port_attributes(topology, row).into_iter().map(|(key, text)| (key, text.into()));
-            self.0.push(Peak { value: values[row], time, link, attributes: attributes.collect() });
+            let attributes = port_attributes(topology, row)
+                .into_iter()
+                .map(|(key, text)| (key, text.into()));
+            self.0.push(Peak {
+                value: values[row],
+                time,
+                link,
+                attributes: attributes.collect(),
+            });
         }
-        self.0.sort_by(|a, b| b.value.total_cmp(&a.value).then(a.link.cmp(&b.link)));
+        self.0
+            .sort_by(|a, b| b.value.total_cmp(&a.value).then(a.link.cmp(&b.link)));
         self.0.truncate(LINKS);
     }
 
     fn write<S: Sink>(&self, image: &Image, own: &[u8], divisor: f64, sink: &mut S) {
         for peak in &self.0 {
             let mut port = Vec::new();
-            peak.attributes.iter().for_each(|(key, value)| S::attribute(&mut port, key, value));
+            peak.attributes
+                .iter()
+                .for_each(|(key, value)| S::attribute(&mut port, key, value));
             sink.gauge([&port, own], unix_nanos(image), peak.value / divisor);
         }
     }

@@ -42,7 +42,13 @@ struct Layout {
 impl Totals {
     pub fn new(wanted: PortSeries) -> Totals {
         let columns = std::array::from_fn(|_| Arc::default());
-        Totals { wanted, layout: Arc::default(), since: None, starts: Arc::default(), columns }
+        Totals {
+            wanted,
+            layout: Arc::default(),
+            since: None,
+            starts: Arc::default(),
+            columns,
+        }
     }
 
     /// The ports of the latest topology that have no series.
@@ -71,7 +77,10 @@ impl Totals {
             if has_moved(deltas) {
                 let (totals, deltas) = (Arc::make_mut(column), deltas.values());
                 totals.resize(rows.len(), 0);
-                totals.iter_mut().zip(rows).for_each(|(sum, &row)| *sum = sum.saturating_add(deltas[row]));
+                totals
+                    .iter_mut()
+                    .zip(rows)
+                    .for_each(|(sum, &row)| *sum = sum.saturating_add(deltas[row]));
             }
         }
     }
@@ -82,8 +91,11 @@ impl Totals {
         let fits = topology.len() <= MOST_PORTS_BY_DEFAULT;
         let did_fit = self.layout.topology.len() <= MOST_PORTS_BY_DEFAULT;
         if self.wanted == PortSeries::BySize && fits != did_fit {
-            let outcome =
-                if fits { "each has series of its own again" } else { "none has series of its own" };
+            let outcome = if fits {
+                "each has series of its own again"
+            } else {
+                "none has series of its own"
+            };
             tracing::info!(
                 "the fabric has {} ports, so {outcome}; --otlp-ports overrides the limit of {MOST_PORTS_BY_DEFAULT}",
                 topology.len()
@@ -97,8 +109,12 @@ impl Totals {
         };
         let rows: Vec<usize> = (0..topology.len()).filter(exported).collect();
         let old = &self.layout;
-        let positions: HashMap<PortKey, usize> =
-            old.rows.iter().map(|&row| old.topology.keys()[row]).zip(0..).collect();
+        let positions: HashMap<PortKey, usize> = old
+            .rows
+            .iter()
+            .map(|&row| old.topology.keys()[row])
+            .zip(0..)
+            .collect();
         let source = |&row: &usize| {
             let &at = positions.get(&topology.keys()[row])?;
             (naming(&old.topology, old.rows[at]) == naming(topology, row)).then_some(at)
@@ -106,17 +122,31 @@ impl Totals {
         let sources: Vec<Option<usize>> = rows.iter().map(source).collect();
         self.starts = Arc::new(sources.iter().map(|&at| self.starts[at?]).collect());
         for column in self.columns.iter_mut().filter(|column| !column.is_empty()) {
-            *column = Arc::new(sources.iter().map(|at| at.map_or(0, |at| column[at])).collect());
+            *column = Arc::new(
+                sources
+                    .iter()
+                    .map(|at| at.map_or(0, |at| column[at]))
+                    .collect(),
+            );
         }
-        self.layout = Arc::new(Layout { topology: Arc::clone(topology), rows, ..Layout::default() });
+        self.layout = Arc::new(Layout {
+            topology: Arc::clone(topology),
+            rows,
+            ..Layout::default()
+        });
     }
 
     pub fn write<S: Sink>(&self, image: &Image, sink: &mut S) {
-        let Layout { topology, rows, attributes } = &*self.layout;
+        let Layout {
+            topology,
+            rows,
+            attributes,
+        } = &*self.layout;
         if rows.is_empty() {
             return;
         }
-        let attributes = attributes[S::ENCODING as usize].get_or_init(|| encode::<S>(topology, rows));
+        let attributes =
+            attributes[S::ENCODING as usize].get_or_init(|| encode::<S>(topology, rows));
         self.write_counters(image, attributes, sink);
 
         let (time, status) = (unix_nanos(image), &image.samples.status);
@@ -125,14 +155,24 @@ impl Totals {
             sink.begin(series);
             for (&row, port) in rows.iter().zip(attributes) {
                 if let Some(level) = level(row) {
-                    sink.point(Point { attributes: [port, &[]], start, time, value: Value::Int(level) });
+                    sink.point(Point {
+                        attributes: [port, &[]],
+                        start,
+                        time,
+                        value: Value::Int(level),
+                    });
                 }
             }
         };
-        let linked = |row: usize| Some(&topology.ports()[row]).filter(|_| status[row] != Status::Down);
+        let linked =
+            |row: usize| Some(&topology.ports()[row]).filter(|_| status[row] != Status::Down);
         let bytes = |rate: Rate| rate.bytes_per_second() as i64;
         levels(series::UP, &|row| {
-            Some(linked(row).is_some_and(|port| port.state == PortState::Active).into())
+            Some(
+                linked(row)
+                    .is_some_and(|port| port.state == PortState::Active)
+                    .into(),
+            )
         });
         levels(series::LIMIT, &|row| linked(row)?.rate.map(bytes));
         levels(series::ENABLED, &|row| linked(row)?.best_rate.map(bytes));
@@ -153,7 +193,11 @@ impl Totals {
                 Gauge::LinkQuality => &image.samples.link_quality,
             };
             sink.begin(series::of_gauge(gauge));
-            for (&row, port) in rows.iter().zip(attributes).filter(|(row, _)| column.is_valid(**row)) {
+            for (&row, port) in rows
+                .iter()
+                .zip(attributes)
+                .filter(|(row, _)| column.is_valid(**row))
+            {
                 sink.gauge([port, &[]], time, column.value(row).into());
             }
         }
@@ -170,7 +214,8 @@ impl Totals {
                 };
                 let totals = &self.columns[counter.index()];
                 for (at, &row) in self.layout.rows.iter().enumerate() {
-                    if let (true, Some(start)) = (is_counting(image, row, counter), self.starts[at]) {
+                    if let (true, Some(start)) = (is_counting(image, row, counter), self.starts[at])
+                    {
                         sink.point(Point {
                             attributes: [&attributes[at], &own],
                             // The wall clock may have been set back.
@@ -196,7 +241,9 @@ fn is_counting(image: &Image, row: usize, counter: Counter) -> bool {
 /// All that [`port_attributes`] takes from a topology, but for the port's own key.
 fn naming(topology: &Topology, row: usize) -> (&str, NodeType, Option<(PortKey, &str)>) {
     let node = topology.node_of(row);
-    let peer = topology.peer(row).map(|peer| (topology.keys()[peer], topology.node_of(peer).name.as_str()));
+    let peer = topology
+        .peer(row)
+        .map(|peer| (topology.keys()[peer], topology.node_of(peer).name.as_str()));
     (node.name.as_str(), node.kind, peer)
 }
 
@@ -204,7 +251,9 @@ fn encode<S: Sink>(topology: &Topology, rows: &[usize]) -> Vec<Box<[u8]>> {
     let mut out = Vec::new();
     let one = |&row: &usize| {
         out.clear();
-        port_attributes(topology, row).iter().for_each(|(key, value)| S::attribute(&mut out, key, value));
+        port_attributes(topology, row)
+            .iter()
+            .for_each(|(key, value)| S::attribute(&mut out, key, value));
         out.as_slice().into()
     };
     rows.iter().map(one).collect()

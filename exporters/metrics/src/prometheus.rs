@@ -2,7 +2,9 @@
 
 use opentelemetry_proto::tonic::common::v1::{KeyValue, any_value};
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
-use opentelemetry_proto::tonic::metrics::v1::{Gauge, HistogramDataPoint, Metric, Sum, number_data_point};
+use opentelemetry_proto::tonic::metrics::v1::{
+    Gauge, HistogramDataPoint, Metric, Sum, number_data_point,
+};
 
 use super::{Encoding, FABRIC, Kind, Point, Series, Sink, Value};
 
@@ -34,7 +36,13 @@ impl Text {
         String::from_utf8(self.out).expect("only whole strings were appended")
     }
 
-    fn sample(&mut self, suffix: &str, [shared, own]: [&[u8]; 2], value: Value, millis: Option<u64>) {
+    fn sample(
+        &mut self,
+        suffix: &str,
+        [shared, own]: [&[u8]; 2],
+        value: Value,
+        millis: Option<u64>,
+    ) {
         let rest = match (value, millis) {
             (Value::Int(value), Some(millis)) => format!("}} {value} {millis}\n"),
             (Value::Int(value), None) => format!("}} {value}\n"),
@@ -42,18 +50,30 @@ impl Text {
         };
         let header = std::mem::take(&mut self.header);
         let name = [header.as_bytes(), self.name.as_bytes(), suffix.as_bytes()];
-        for part in name.into_iter().chain([b"{".as_slice(), &self.fabric, shared, own, rest.as_bytes()]) {
+        for part in
+            name.into_iter()
+                .chain([b"{".as_slice(), &self.fabric, shared, own, rest.as_bytes()])
+        {
             self.out.extend_from_slice(part);
         }
     }
 
     fn histogram(&mut self, point: &HistogramDataPoint) {
         let labels = labels(&point.attributes);
-        let bounds = point.explicit_bounds.iter().map(f64::to_string).chain(["+Inf".to_owned()]);
+        let bounds = point
+            .explicit_bounds
+            .iter()
+            .map(f64::to_string)
+            .chain(["+Inf".to_owned()]);
         let mut below = 0;
         for (bound, &count) in bounds.zip(&point.bucket_counts) {
             below += count as i64;
-            self.sample("_bucket", [&labels, &Text::attributes(&[("le", &bound)])], Value::Int(below), None);
+            self.sample(
+                "_bucket",
+                [&labels, &Text::attributes(&[("le", &bound)])],
+                Value::Int(below),
+                None,
+            );
         }
         self.sample("_sum", [&labels, &[]], Value::Double(point.sum()), None);
         self.sample("_count", [&labels, &[]], Value::Int(below), None);
@@ -64,7 +84,10 @@ impl Sink for Text {
     const ENCODING: Encoding = Encoding::Prometheus;
 
     fn attribute(out: &mut Vec<u8>, key: &str, value: &str) {
-        let value = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        let value = value
+            .replace('\\', r"\\")
+            .replace('"', "\\\"")
+            .replace('\n', r"\n");
         out.extend_from_slice(format!(",{}=\"{value}\"", key.replace('.', "_")).as_bytes());
     }
 
@@ -75,12 +98,20 @@ impl Sink for Text {
             Kind::Histogram => "histogram",
         };
         self.name = series.prometheus_name();
-        self.header = format!("# HELP {0} {1}\n# TYPE {0} {kind}\n", self.name, series.help);
+        self.header = format!(
+            "# HELP {0} {1}\n# TYPE {0} {kind}\n",
+            self.name, series.help
+        );
         self.timed = series.kind == Kind::Counter;
     }
 
     fn point(&mut self, point: Point<'_>) {
-        self.sample("", point.attributes, point.value, self.timed.then_some(point.time / 1_000_000));
+        self.sample(
+            "",
+            point.attributes,
+            point.value,
+            self.timed.then_some(point.time / 1_000_000),
+        );
     }
 
     fn collected(&mut self, series: &'static Series, metric: &Metric) {
@@ -96,7 +127,10 @@ impl Sink for Text {
                     self.sample("", [&labels(&point.attributes), &[]], value, None);
                 }
             }
-            Some(Data::Histogram(all)) => all.data_points.iter().for_each(|point| self.histogram(point)),
+            Some(Data::Histogram(all)) => all
+                .data_points
+                .iter()
+                .for_each(|point| self.histogram(point)),
             _ => {}
         }
     }
@@ -104,10 +138,12 @@ impl Sink for Text {
 
 /// The agent's instruments have only text attributes.
 fn labels(attributes: &[KeyValue]) -> Vec<u8> {
-    let pairs = attributes.iter().filter_map(|pair| match pair.value.as_ref()?.value.as_ref()? {
-        any_value::Value::StringValue(value) => Some((pair.key.as_str(), value.as_str())),
-        _ => None,
-    });
+    let pairs = attributes
+        .iter()
+        .filter_map(|pair| match pair.value.as_ref()?.value.as_ref()? {
+            any_value::Value::StringValue(value) => Some((pair.key.as_str(), value.as_str())),
+            _ => None,
+        });
     let mut pairs: Vec<_> = pairs.collect();
     pairs.sort_unstable();
     Text::attributes(&pairs)

@@ -107,14 +107,21 @@ pub(super) fn of_gauge(gauge: Gauge) -> &'static Series {
     static SERIES: LazyLock<[Series; Gauge::COUNT]> = LazyLock::new(|| {
         Gauge::ALL.map(|gauge| {
             let declared = gauge.declaration();
-            Series { name: declared.metric, kind: Kind::Gauge, unit: declared.unit, help: declared.help }
+            Series {
+                name: declared.metric,
+                kind: Kind::Gauge,
+                unit: declared.unit,
+                help: declared.help,
+            }
         })
     });
     &SERIES[gauge as usize]
 }
 
 /// The counters that a port series carries, each with its attribute.
-pub(super) fn counters_in(series: &Series) -> impl Iterator<Item = (Counter, (&'static str, &'static str))> {
+pub(super) fn counters_in(
+    series: &Series,
+) -> impl Iterator<Item = (Counter, (&'static str, &'static str))> {
     Counter::ALL.into_iter().filter_map(move |counter| {
         let (carrier, attribute) = of_counter(counter);
         (carrier == series).then_some((counter, attribute))
@@ -132,7 +139,11 @@ impl Series {
             unit if unit.ends_with("/s") => "_per_second",
             _ => "",
         };
-        let total = if self.kind == Kind::Counter { "_total" } else { "" };
+        let total = if self.kind == Kind::Counter {
+            "_total"
+        } else {
+            ""
+        };
         format!("{}{unit}{total}", self.name.replace('.', "_"))
     }
 }

@@ -44,20 +44,30 @@ pub(crate) trait Sink {
 
     fn attributes(pairs: &[(&str, &str)]) -> Vec<u8> {
         let mut out = Vec::new();
-        pairs.iter().for_each(|(key, value)| Self::attribute(&mut out, key, &printable(value)));
+        pairs
+            .iter()
+            .for_each(|(key, value)| Self::attribute(&mut out, key, &printable(value)));
         out
     }
 
     /// Writes a point, unless the value is unknown.
     fn gauge(&mut self, attributes: [&[u8]; 2], time: u64, value: f64) {
         if value.is_finite() {
-            self.point(Point { attributes, start: 0, time, value: Value::Double(value) });
+            self.point(Point {
+                attributes,
+                start: 0,
+                time,
+                value: Value::Double(value),
+            });
         }
     }
 }
 
 /// What identifies a port and names both ends of its cable.
-pub(super) fn port_attributes(topology: &Topology, row: usize) -> Vec<(&'static str, Cow<'_, str>)> {
+pub(super) fn port_attributes(
+    topology: &Topology,
+    row: usize,
+) -> Vec<(&'static str, Cow<'_, str>)> {
     let id = |row: usize| Cow::from(topology.keys()[row].to_string());
     let node = topology.node_of(row);
     let mut pairs = vec![
@@ -67,13 +77,26 @@ pub(super) fn port_attributes(topology: &Topology, row: usize) -> Vec<(&'static 
     ];
     if let Some(peer) = topology.peer(row) {
         pairs.push(("madsweep.peer.id", id(peer)));
-        pairs.push(("madsweep.peer.name", printable(&topology.node_of(peer).name)));
+        pairs.push((
+            "madsweep.peer.name",
+            printable(&topology.node_of(peer).name),
+        ));
     }
     pairs
 }
 
 /// Spells out control characters, since labels end up in terminals and alerts.
 fn printable(text: &str) -> Cow<'_, str> {
-    let spell = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
-    if text.contains(char::is_control) { text.chars().map(spell).collect() } else { text.into() }
+    let spell = |c: char| {
+        if c.is_control() {
+            c.escape_default().to_string()
+        } else {
+            c.to_string()
+        }
+    };
+    if text.contains(char::is_control) {
+        text.chars().map(spell).collect()
+    } else {
+        text.into()
+    }
 }

@@ -30,7 +30,10 @@ fn points(metrics: &Metrics) -> Vec<Point> {
 
 #[track_caller]
 fn find(metrics: &Metrics, name: &str, attributes: &[(&str, &str)]) -> Option<Point> {
-    let mut found: Vec<Point> = points(metrics).into_iter().filter(|p| p.is(name, attributes)).collect();
+    let mut found: Vec<Point> = points(metrics)
+        .into_iter()
+        .filter(|p| p.is(name, attributes))
+        .collect();
     assert!(found.len() <= 1, "{found:#?}");
     found.pop()
 }
@@ -42,7 +45,14 @@ fn value(metrics: &Metrics, name: &str, attributes: &[(&str, &str)]) -> Option<f
 
 /// The total of a port's symbol errors, with its start and its time.
 fn errors(metrics: &Metrics, port: PortKey) -> Option<(f64, u64, u64)> {
-    let point = find(metrics, "hw.errors", &[("hw.id", &port.to_string()), ("error.type", "symbol_errors")])?;
+    let point = find(
+        metrics,
+        "hw.errors",
+        &[
+            ("hw.id", &port.to_string()),
+            ("error.type", "symbol_errors"),
+        ],
+    )?;
     Some((point.value, point.start, point.time))
 }
 
@@ -53,7 +63,12 @@ fn everything() -> Metrics {
     fabric.counters = CounterSet::ALL;
     metrics.observe(&fabric.sweep());
     fabric.link_quality = Some(4);
-    metrics.observe(&fabric.set(host(0), SymbolErrors, 5).set(host(0), XmitBytes, 1000).sweep());
+    metrics.observe(
+        &fabric
+            .set(host(0), SymbolErrors, 5)
+            .set(host(0), XmitBytes, 1000)
+            .sweep(),
+    );
     metrics.has_rival(false);
     metrics.store_paused(false);
     metrics.round_trips(&[(0.99, Duration::from_micros(250))]);
@@ -67,30 +82,62 @@ fn everything() -> Metrics {
 fn a_port_has_bytes_from_words_both_ends_and_the_sweeps_time() {
     let (mut fabric, metrics) = (Fabric::new(2), Metrics::new("f", PortSeries::All));
     metrics.observe(&fabric.set(host(1), XmitBytes, 1 << 40).sweep());
-    metrics.observe(&fabric.set(host(1), XmitBytes, (1 << 40) + 781_250_000).sweep());
+    metrics.observe(
+        &fabric
+            .set(host(1), XmitBytes, (1 << 40) + 781_250_000)
+            .sweep(),
+    );
 
     let id = ("hw.id", "0x0000000000010001/1");
-    let sent = find(&metrics, "hw.network.io", &[id, ("network.io.direction", "transmit")]).unwrap();
-    assert_eq!((sent.value, sent.start, sent.time), (3_125e6, time_of(1), time_of(2)));
+    let sent = find(
+        &metrics,
+        "hw.network.io",
+        &[id, ("network.io.direction", "transmit")],
+    )
+    .unwrap();
+    assert_eq!(
+        (sent.value, sent.start, sent.time),
+        (3_125e6, time_of(1), time_of(2))
+    );
     let ends = [
         ("hw.name", "host-1"),
         ("madsweep.peer.id", "0x0000000000020001/1"),
         ("madsweep.peer.name", "leaf-1"),
     ];
     assert!(sent.is("hw.network.io", &ends), "{sent:?}");
-    assert_eq!(value(&metrics, "hw.network.bandwidth.utilization", &[id]), Some(0.25));
-    assert_eq!(value(&metrics, "hw.network.bandwidth.limit", &[id]), Some(12.5e9));
-    assert_eq!(value(&metrics, "madsweep.port.bandwidth.enabled", &[id]), Some(25e9));
-    assert_eq!(value(&metrics, "madsweep.link.utilization", &[id]), Some(0.25));
+    assert_eq!(
+        value(&metrics, "hw.network.bandwidth.utilization", &[id]),
+        Some(0.25)
+    );
+    assert_eq!(
+        value(&metrics, "hw.network.bandwidth.limit", &[id]),
+        Some(12.5e9)
+    );
+    assert_eq!(
+        value(&metrics, "madsweep.port.bandwidth.enabled", &[id]),
+        Some(25e9)
+    );
+    assert_eq!(
+        value(&metrics, "madsweep.link.utilization", &[id]),
+        Some(0.25)
+    );
     let hosts = [("madsweep.group", "HFIs"), ("madsweep.scope", "send")];
-    assert_eq!(value(&metrics, "madsweep.group.throughput", &hosts), Some(3_125e6));
+    assert_eq!(
+        value(&metrics, "madsweep.group.throughput", &hosts),
+        Some(3_125e6)
+    );
 }
 
 #[test]
 fn totals_keep_their_start_through_dropped_images_a_clear_and_a_reboot() {
     let (mut fabric, metrics, port) = (Fabric::new(1), Metrics::new("f", PortSeries::All), host(0));
-    metrics
-        .observe(&fabric.set(port, SymbolErrors, 100).set(port, XmitBytes, 9).set(port, RcvBytes, 9).sweep());
+    metrics.observe(
+        &fabric
+            .set(port, SymbolErrors, 100)
+            .set(port, XmitBytes, 9)
+            .set(port, RcvBytes, 9)
+            .sweep(),
+    );
     assert_eq!(errors(&metrics, port), Some((0.0, time_of(1), time_of(1))));
 
     fabric.set(port, SymbolErrors, 103).sweep();
@@ -105,71 +152,144 @@ fn totals_keep_their_start_through_dropped_images_a_clear_and_a_reboot() {
     fabric.status.insert(port, Status::NoResponse);
     metrics.observe(&fabric.sweep());
     fabric.status.clear();
-    metrics
-        .observe(&fabric.set(port, SymbolErrors, 50).set(port, XmitBytes, 1).set(port, RcvBytes, 1).sweep());
+    metrics.observe(
+        &fabric
+            .set(port, SymbolErrors, 50)
+            .set(port, XmitBytes, 1)
+            .set(port, RcvBytes, 1)
+            .sweep(),
+    );
     metrics.observe(&fabric.set(port, SymbolErrors, 51).sweep());
     assert_eq!(errors(&metrics, port), Some((15.0, time_of(1), time_of(8))));
 
     let restarted = Metrics::new("f", PortSeries::All);
     restarted.observe(&fabric.set(port, SymbolErrors, 60).sweep());
-    assert_eq!(errors(&restarted, port), Some((0.0, time_of(9), time_of(9))));
+    assert_eq!(
+        errors(&restarted, port),
+        Some((0.0, time_of(9), time_of(9)))
+    );
 }
 
 #[test]
 fn totals_follow_a_port_to_another_row_and_start_anew_under_another_name() {
     let (mut fabric, metrics) = (Fabric::new(2), Metrics::new("f", PortSeries::All));
     metrics.observe(&fabric.sweep());
-    metrics.observe(&fabric.set(host(0), SymbolErrors, 5).set(host(1), SymbolErrors, 7).sweep());
+    metrics.observe(
+        &fabric
+            .set(host(0), SymbolErrors, 5)
+            .set(host(1), SymbolErrors, 7)
+            .sweep(),
+    );
     fabric.cable([(2, "host-2"), (1, "renamed"), (0, "host-0")]);
-    metrics.observe(&fabric.set(host(2), SymbolErrors, 900).set(host(1), SymbolErrors, 8).sweep());
+    metrics.observe(
+        &fabric
+            .set(host(2), SymbolErrors, 900)
+            .set(host(1), SymbolErrors, 8)
+            .sweep(),
+    );
 
-    assert_eq!(errors(&metrics, host(0)), Some((5.0, time_of(1), time_of(3))));
-    assert_eq!(errors(&metrics, host(1)), Some((1.0, time_of(2), time_of(3))));
-    assert_eq!(errors(&metrics, host(2)), Some((0.0, time_of(3), time_of(3))));
-    assert_eq!(errors(&metrics, switch(1)), Some((0.0, time_of(2), time_of(3))));
+    assert_eq!(
+        errors(&metrics, host(0)),
+        Some((5.0, time_of(1), time_of(3)))
+    );
+    assert_eq!(
+        errors(&metrics, host(1)),
+        Some((1.0, time_of(2), time_of(3)))
+    );
+    assert_eq!(
+        errors(&metrics, host(2)),
+        Some((0.0, time_of(3), time_of(3)))
+    );
+    assert_eq!(
+        errors(&metrics, switch(1)),
+        Some((0.0, time_of(2), time_of(3)))
+    );
 }
 
 #[test]
 fn what_is_unknown_is_absent() {
     let (mut fabric, metrics) = (Fabric::new(3), Metrics::new("f", PortSeries::All));
-    fabric.set(host(2), SymbolErrors, 0xffff).saturated.insert(host(2), CounterSet::of(&[SymbolErrors]));
+    fabric
+        .set(host(2), SymbolErrors, 0xffff)
+        .saturated
+        .insert(host(2), CounterSet::of(&[SymbolErrors]));
     metrics.observe(&fabric.sweep());
-    let rates = ["hw.network.bandwidth.utilization", "madsweep.group.max_score"];
-    assert!(!points(&metrics).iter().any(|point| rates.contains(&point.name.as_str())));
-    fabric.status.extend([(host(0), Status::NoResponse), (host(1), Status::Down)]);
+    let rates = [
+        "hw.network.bandwidth.utilization",
+        "madsweep.group.max_score",
+    ];
+    assert!(
+        !points(&metrics)
+            .iter()
+            .any(|point| rates.contains(&point.name.as_str()))
+    );
+    fabric
+        .status
+        .extend([(host(0), Status::NoResponse), (host(1), Status::Down)]);
     metrics.observe(&fabric.sweep());
 
     let of = |name: &str, port: PortKey| value(&metrics, name, &[("hw.id", &port.to_string())]);
     assert_eq!([0, 1, 2].map(|n| errors(&metrics, host(n))), [None; 3]);
-    assert_eq!([0, 1, 2].map(|n| of("madsweep.port.responding", host(n))), [Some(0.0), None, Some(1.0)]);
-    assert_eq!([0, 1, 2].map(|n| of("hw.network.up", host(n))), [Some(1.0), Some(0.0), Some(1.0)]);
+    assert_eq!(
+        [0, 1, 2].map(|n| of("madsweep.port.responding", host(n))),
+        [Some(0.0), None, Some(1.0)]
+    );
+    assert_eq!(
+        [0, 1, 2].map(|n| of("hw.network.up", host(n))),
+        [Some(1.0), Some(0.0), Some(1.0)]
+    );
     assert_eq!(of("hw.network.bandwidth.limit", host(1)), None);
     assert_eq!(value(&metrics, "madsweep.saturated.ports", &[]), Some(1.0));
-    assert_eq!(value(&metrics, "madsweep.ports", &[("madsweep.status", "ok")]), Some(4.0));
-    assert_eq!(value(&metrics, "hw.errors", &[("error.type", "fm_config_errors")]), None);
+    assert_eq!(
+        value(&metrics, "madsweep.ports", &[("madsweep.status", "ok")]),
+        Some(4.0)
+    );
+    assert_eq!(
+        value(&metrics, "hw.errors", &[("error.type", "fm_config_errors")]),
+        None
+    );
 }
 
 #[test]
 fn a_burst_between_exports_shows_in_groups_and_worst_links_whatever_ports_are_exported() {
-    for (wanted, ports) in [(PortSeries::All, 30), (PortSeries::Adapters, 15), (PortSeries::None, 0)] {
+    for (wanted, ports) in [
+        (PortSeries::All, 30),
+        (PortSeries::Adapters, 15),
+        (PortSeries::None, 0),
+    ] {
         let (mut fabric, metrics) = (Fabric::new(15), Metrics::new("f", wanted));
         metrics.observe(&fabric.sweep());
         for n in 0..15 {
-            fabric.set(host(n), SymbolErrors, 10 + n).set(switch(n), SymbolErrors, 200 + n);
+            fabric
+                .set(host(n), SymbolErrors, 10 + n)
+                .set(switch(n), SymbolErrors, 200 + n);
         }
         (0..20).for_each(|_| metrics.observe(&fabric.sweep()));
 
-        let named = |name: &str| points(&metrics).into_iter().filter(|p| p.name == name).collect::<Vec<_>>();
+        let named = |name: &str| {
+            points(&metrics)
+                .into_iter()
+                .filter(|p| p.name == name)
+                .collect::<Vec<_>>()
+        };
         assert_eq!(named("hw.network.up").len(), ports);
         let worst = named("madsweep.link.score");
-        let worst: Vec<_> =
-            worst.iter().map(|link| (link.attributes["hw.name"].clone(), link.value)).collect();
+        let worst: Vec<_> = worst
+            .iter()
+            .map(|link| (link.attributes["hw.name"].clone(), link.value))
+            .collect();
         assert_eq!(
             worst,
-            (5..15).rev().map(|n| (format!("leaf-{n}"), f64::from(200 + n))).collect::<Vec<_>>()
+            (5..15)
+                .rev()
+                .map(|n| (format!("leaf-{n}"), f64::from(200 + n)))
+                .collect::<Vec<_>>()
         );
         let hosts = [("madsweep.group", "HFIs"), ("error.type", "symbol_errors")];
-        assert_eq!(value(&metrics, "madsweep.group.errors", &hosts), Some(255.0));
+        assert_eq!(
+            value(&metrics, "madsweep.group.errors", &hosts),
+            Some(255.0)
+        );
 
         (0..42).for_each(|_| metrics.observe(&fabric.sweep()));
         assert_eq!(named("madsweep.link.score"), []);
@@ -182,14 +302,31 @@ fn a_silent_host_is_scored_by_what_its_switch_counted() {
     let metrics = Metrics::new("f", PortSeries::None);
     metrics.observe(&fabric.sweep());
     fabric.status.insert(host(0), Status::NoResponse);
-    metrics.observe(&fabric.set(switch(0), RcvConstraintErrors, 30).set(switch(0), RcvBytes, 250).sweep());
+    metrics.observe(
+        &fabric
+            .set(switch(0), RcvConstraintErrors, 30)
+            .set(switch(0), RcvBytes, 250)
+            .sweep(),
+    );
 
-    let security =
-        [("madsweep.group", "All"), ("madsweep.scope", "internal"), ("madsweep.category", "security")];
-    assert_eq!(value(&metrics, "madsweep.group.max_score", &security), Some(30.0));
+    let security = [
+        ("madsweep.group", "All"),
+        ("madsweep.scope", "internal"),
+        ("madsweep.category", "security"),
+    ];
+    assert_eq!(
+        value(&metrics, "madsweep.group.max_score", &security),
+        Some(30.0)
+    );
     let sent = [("madsweep.group", "HFIs"), ("madsweep.scope", "send")];
-    assert_eq!(value(&metrics, "madsweep.group.throughput", &sent), Some(1000.0));
-    assert_eq!(value(&metrics, "madsweep.link.score", &security[2..]), Some(30.0));
+    assert_eq!(
+        value(&metrics, "madsweep.group.throughput", &sent),
+        Some(1000.0)
+    );
+    assert_eq!(
+        value(&metrics, "madsweep.link.score", &security[2..]),
+        Some(30.0)
+    );
 }
 
 #[test]
@@ -203,7 +340,11 @@ fn an_export_under_way_neither_blocks_sweeps_nor_mixes_them() {
         metrics.observe(&fabric.set(host(0), Qp1Dropped, 1 + requests).sweep());
         let wanted = [("hw.name", "host-0"), ("error.type", "qp1_dropped")];
         seen.extend(
-            decode(request).1.iter().filter(|p| p.is("hw.errors", &wanted)).map(|p| (p.value, p.time)),
+            decode(request)
+                .1
+                .iter()
+                .filter(|p| p.is("hw.errors", &wanted))
+                .map(|p| (p.value, p.time)),
         );
         Ok::<_, ()>(())
     };
@@ -215,7 +356,9 @@ fn an_export_under_way_neither_blocks_sweeps_nor_mixes_them() {
 #[test]
 fn the_agents_counters_add_up_and_ibacms_survive_its_restart() {
     let metrics = everything();
-    [10, 2, 6].into_iter().for_each(|reading| metrics.acm(None, "resolve", reading));
+    [10, 2, 6]
+        .into_iter()
+        .for_each(|reading| metrics.acm(None, "resolve", reading));
     metrics.images_dropped("store", 1);
     metrics.store_failed();
     let expected = [
@@ -227,7 +370,10 @@ fn the_agents_counters_add_up_and_ibacms_survive_its_restart() {
         ("madsweep.export.failures", 0.0),
         ("madsweep.mad.round_trip", 0.00025),
     ];
-    assert_eq!(expected.map(|(name, _)| (name, value(&metrics, name, &[]).unwrap())), expected);
+    assert_eq!(
+        expected.map(|(name, _)| (name, value(&metrics, name, &[]).unwrap())),
+        expected
+    );
 }
 
 #[test]
@@ -235,12 +381,21 @@ fn each_counter_and_gauge_of_a_port_has_a_series_of_its_own() {
     let mut all = points(&everything());
     all.retain(|point| point.attributes.get("hw.id") == Some(&host(0).to_string()));
     let counters = all.iter().filter(|point| point.kind == "Counter");
-    let distinct: BTreeSet<_> = counters.map(|point| (&point.name, &point.attributes)).collect();
+    let distinct: BTreeSet<_> = counters
+        .map(|point| (&point.name, &point.attributes))
+        .collect();
     assert_eq!(distinct.len(), mad_codec::Counter::COUNT);
-    let notices = all.iter().filter(|point| point.name == "madsweep.port.congestion.notices");
-    let notices: Vec<_> = notices.map(|point| point.attributes["madsweep.counter"].as_str()).collect();
+    let notices = all
+        .iter()
+        .filter(|point| point.name == "madsweep.port.congestion.notices");
+    let notices: Vec<_> = notices
+        .map(|point| point.attributes["madsweep.counter"].as_str())
+        .collect();
     assert_eq!(notices, ["rcv_fecn", "rcv_becn", "mark_fecn"]);
-    assert!(all.iter().any(|point| point.name == "madsweep.port.link_quality" && point.value == 4.0));
+    assert!(
+        all.iter()
+            .any(|point| point.name == "madsweep.port.link_quality" && point.value == 4.0)
+    );
 }
 
 #[test]
@@ -250,8 +405,14 @@ fn ports_have_series_while_the_fabric_is_small_whatever_it_was_at_the_start() {
     for (hosts, with_series, omitted) in [(1, 2, 0.0), (10_001, 0, 20_002.0), (3, 6, 0.0)] {
         fabric.cable((0..hosts).map(|n| (n, format!("host-{n}"))));
         metrics.observe(&fabric.set(host(0), SymbolErrors, 100 + hosts).sweep());
-        assert_eq!(metrics.prometheus().matches("\nhw_network_up{").count(), with_series);
-        assert_eq!(value(&metrics, "madsweep.omitted.ports", &[]), Some(omitted));
+        assert_eq!(
+            metrics.prometheus().matches("\nhw_network_up{").count(),
+            with_series
+        );
+        assert_eq!(
+            value(&metrics, "madsweep.omitted.ports", &[]),
+            Some(omitted)
+        );
     }
 }
 
@@ -262,11 +423,19 @@ fn only_the_first_thousand_groups_have_series_and_the_rest_are_counted() {
     fabric.add_groups(1500);
     let image = fabric.sweep();
     metrics.observe(&image);
-    let exported: BTreeSet<String> =
-        points(&metrics).iter().filter_map(|point| point.attributes.get("madsweep.group").cloned()).collect();
+    let exported: BTreeSet<String> = points(&metrics)
+        .iter()
+        .filter_map(|point| point.attributes.get("madsweep.group").cloned())
+        .collect();
     let (first, rest) = image.topology.groups().split_at(1000);
-    assert_eq!(exported, first.iter().map(|group| group.name.clone()).collect());
-    assert_eq!(value(&metrics, "madsweep.omitted.groups", &[]), Some(rest.len() as f64));
+    assert_eq!(
+        exported,
+        first.iter().map(|group| group.name.clone()).collect()
+    );
+    assert_eq!(
+        value(&metrics, "madsweep.omitted.groups", &[]),
+        Some(rest.len() as f64)
+    );
 }
 
 #[test]
@@ -275,19 +444,31 @@ fn an_agent_that_stops_sweeping_keeps_only_its_own_counters() {
     assert_eq!(value(&metrics, "madsweep.epoch", &[]), Some(0.0));
     metrics.withdraw();
     for point in points(&metrics) {
-        let is_own =
-            point.kind != "Gauge" && !point.name.contains(".group.") && !point.name.contains(".acm.");
-        assert!(is_own && !point.attributes.contains_key("hw.id"), "{point:?}");
+        let is_own = point.kind != "Gauge"
+            && !point.name.contains(".group.")
+            && !point.name.contains(".acm.");
+        assert!(
+            is_own && !point.attributes.contains_key("hw.id"),
+            "{point:?}"
+        );
     }
     assert_eq!(value(&metrics, "madsweep.sweeps", &[]), Some(2.0));
     metrics.observe(&Fabric::new(1).set(host(0), SymbolErrors, 90).sweep());
-    assert_eq!(errors(&metrics, host(0)), Some((0.0, time_of(1), time_of(1))));
+    assert_eq!(
+        errors(&metrics, host(0)),
+        Some((0.0, time_of(1), time_of(1)))
+    );
 }
 
 #[test]
 fn names_stay_text_in_both_encodings() {
     let metrics = everything();
-    let up = find(&metrics, "hw.network.up", &[("hw.id", &host(0).to_string())]).unwrap();
+    let up = find(
+        &metrics,
+        "hw.network.up",
+        &[("hw.id", &host(0).to_string())],
+    )
+    .unwrap();
     assert_eq!(up.attributes["hw.name"], r#"a"} 1\nb\ \u{1b}[2J#é"#);
     let (text, escaped) = (metrics.prometheus(), r#""a\"} 1\\nb\\ \\u{1b}[2J#é""#);
     let line = format!(
@@ -300,37 +481,75 @@ fn names_stay_text_in_both_encodings() {
 }
 
 fn repository(path: &str) -> std::path::PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../..")
+        .join(path)
 }
 
 #[test]
 fn the_manual_lists_exactly_the_series_of_both_encodings() {
-    const PORT: [&str; 5] =
-        ["hw.id", "hw.name", "madsweep.node.type", "madsweep.peer.id", "madsweep.peer.name"];
+    const PORT: [&str; 5] = [
+        "hw.id",
+        "hw.name",
+        "madsweep.node.type",
+        "madsweep.peer.id",
+        "madsweep.peer.name",
+    ];
     let metrics = everything();
     let (text, mut series) = (metrics.prometheus(), BTreeMap::<_, Vec<Point>>::new());
-    points(&metrics).into_iter().for_each(|point| series.entry(point.name.clone()).or_default().push(point));
+    points(&metrics)
+        .into_iter()
+        .for_each(|point| series.entry(point.name.clone()).or_default().push(point));
     let row = |points: &Vec<Point>| {
-        let Point { name, kind, unit, help, attributes, .. } = &points[0];
-        let heading =
-            text.lines().find_map(|line| line.strip_prefix("# HELP ")?.strip_suffix(&format!(" {help}")));
+        let Point {
+            name,
+            kind,
+            unit,
+            help,
+            attributes,
+            ..
+        } = &points[0];
+        let heading = text.lines().find_map(|line| {
+            line.strip_prefix("# HELP ")?
+                .strip_suffix(&format!(" {help}"))
+        });
         let prometheus = heading.unwrap_or_else(|| panic!("Prometheus' text lacks {name}"));
         let samples = [format!("{prometheus}{{"), format!("{prometheus}_count{{")];
-        let samples = text.lines().filter(|line| samples.iter().any(|start| line.starts_with(start)));
+        let samples = text
+            .lines()
+            .filter(|line| samples.iter().any(|start| line.starts_with(start)));
         assert_eq!(samples.count(), points.len(), "{name}");
-        let own = attributes.keys().filter(|key| !PORT.contains(&key.as_str())).map(|key| format!("`{key}`"));
+        let own = attributes
+            .keys()
+            .filter(|key| !PORT.contains(&key.as_str()))
+            .map(|key| format!("`{key}`"));
         let own = own.collect::<Vec<_>>().join(", ");
-        format!("| `{name}` | `{prometheus}` | {kind}, `{unit}` | {own} | {help} |").replace("|  |", "| |")
+        format!("| `{name}` | `{prometheus}` | {kind}, `{unit}` | {own} | {help} |")
+            .replace("|  |", "| |")
     };
     let exported: BTreeSet<String> = series.values().map(row).collect();
     assert_eq!(text.matches("# TYPE ").count(), exported.len());
 
     let manual = std::fs::read_to_string(repository("docs/metrics.md")).unwrap();
-    let is_series =
-        |line: &&str| ["Counter, `", "Gauge, `", "Histogram, `"].iter().any(|it| line.contains(it));
-    let listed: BTreeSet<String> = manual.lines().filter(is_series).map(str::to_owned).collect();
-    let differing: Vec<&str> = exported.symmetric_difference(&listed).map(String::as_str).collect();
-    assert!(differing.is_empty(), "only the code or only the manual has:\n{}", differing.join("\n"));
+    let is_series = |line: &&str| {
+        ["Counter, `", "Gauge, `", "Histogram, `"]
+            .iter()
+            .any(|it| line.contains(it))
+    };
+    let listed: BTreeSet<String> = manual
+        .lines()
+        .filter(is_series)
+        .map(str::to_owned)
+        .collect();
+    let differing: Vec<&str> = exported
+        .symmetric_difference(&listed)
+        .map(String::as_str)
+        .collect();
+    assert!(
+        differing.is_empty(),
+        "only the code or only the manual has:\n{}",
+        differing.join("\n")
+    );
 }
 
 #[test]
@@ -342,8 +561,9 @@ fn the_alert_rules_use_only_names_that_are_exported() {
             .map(Into::into)
             .collect()
     };
-    let used =
-        words(&std::fs::read_to_string(repository("packaging/prometheus/madsweep.rules.yml")).unwrap());
+    let used = words(
+        &std::fs::read_to_string(repository("packaging/prometheus/madsweep.rules.yml")).unwrap(),
+    );
     assert!(used.len() > 10);
     assert_eq!(&used - &words(&everything().prometheus()), BTreeSet::new());
 }
@@ -351,7 +571,11 @@ fn the_alert_rules_use_only_names_that_are_exported() {
 #[track_caller]
 fn assert_succeeds(command: &mut Command) {
     let output = command.output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
+    );
 }
 
 #[test]
@@ -359,7 +583,11 @@ fn assert_succeeds(command: &mut Command) {
 fn promtool_finds_no_fault_in_the_text() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, everything().prometheus()).unwrap();
-    assert_succeeds(Command::new("promtool").args(["check", "metrics"]).stdin(file.reopen().unwrap()));
+    assert_succeeds(
+        Command::new("promtool")
+            .args(["check", "metrics"])
+            .stdin(file.reopen().unwrap()),
+    );
 }
 
 #[test]

@@ -28,7 +28,10 @@ fn lognormal(random: &mut Rng, median: f64, sigma: f64) -> f64 {
 
 fn poisson(random: &mut Rng, mean: f64) -> u64 {
     let products = std::iter::successors(Some(1.0), |product| Some(product * random.f64()));
-    products.skip(1).take_while(|&product| product > (-mean).exp()).count() as u64
+    products
+        .skip(1)
+        .take_while(|&product| product > (-mean).exp())
+        .count() as u64
 }
 
 /// Half of the ports are hosts', and half are in switches.
@@ -98,12 +101,24 @@ impl Habit {
         for (way, &(rate, packet, has_multicast)) in self.ways.iter().enumerate() {
             let words = lognormal(random, rate, 0.25).min(1.24e10);
             let unicast = (words / lognormal(random, packet, 0.02)) as u64;
-            let multicast = if has_multicast { poisson(random, 2.0) } else { 0 };
+            let multicast = if has_multicast {
+                poisson(random, 2.0)
+            } else {
+                0
+            };
             let gains = [words as u64, unicast + multicast, unicast, multicast];
-            gains.into_iter().enumerate().for_each(|(pair, gain)| add(2 * pair + way, gain));
+            gains
+                .into_iter()
+                .enumerate()
+                .for_each(|(pair, gain)| add(2 * pair + way, gain));
         }
-        add(Counter::XmitWait.index(), lognormal(random, self.wait, 1.0) as u64);
-        self.errors.iter().for_each(|counter| add(counter.index(), poisson(random, 0.3)));
+        add(
+            Counter::XmitWait.index(),
+            lognormal(random, self.wait, 1.0) as u64,
+        );
+        self.errors
+            .iter()
+            .for_each(|counter| add(counter.index(), poisson(random, 0.3)));
     }
 }
 
@@ -111,12 +126,18 @@ impl Habit {
 fn timed<T>(work: impl FnOnce() -> T) -> (T, f64) {
     let now = || clock_gettime(ClockId::ThreadCPUTime);
     let (start, result, end) = (now(), work(), now());
-    (result, (end.tv_sec - start.tv_sec) as f64 * 1e3 + (end.tv_nsec - start.tv_nsec) as f64 / 1e6)
+    (
+        result,
+        (end.tv_sec - start.tv_sec) as f64 * 1e3 + (end.tv_nsec - start.tv_nsec) as f64 / 1e6,
+    )
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
     let mut args = std::env::args().skip(1);
-    let dir = PathBuf::from(args.next().ok_or("usage: store_load DIR [PORTS [SWEEPS]]")?);
+    let dir = PathBuf::from(
+        args.next()
+            .ok_or("usage: store_load DIR [PORTS [SWEEPS]]")?,
+    );
     let rows: usize = args.next().map_or(Ok(70_000), |text| text.parse())?;
     let sweeps: u64 = args.next().map_or(Ok(60), |text| text.parse())?;
     let random = &mut Rng::with_seed(1);
@@ -128,7 +149,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     // The first sweep has no deltas and would flatter the figures, so it is not counted.
     let (samples, _) = Ledger::default().advance(&topology, &readings);
     let mut image = Image {
-        info: SweepInfo { started: "2026-03-01T00:00:00Z".parse()?, ..SweepInfo::default() },
+        info: SweepInfo {
+            started: "2026-03-01T00:00:00Z".parse()?,
+            ..SweepInfo::default()
+        },
         topology,
         scoring: Default::default(),
         samples,
@@ -137,16 +161,27 @@ fn main() -> Result<(), Box<dyn Error>> {
     };
     let (mut writer, mut write_ms) = (Writer::open(&dir, "default")?, 0.0);
     for id in 1..=sweeps + 1 {
-        (image.info.id, image.info.started) = (id, image.info.started + SignedDuration::from_secs(1));
+        (image.info.id, image.info.started) =
+            (id, image.info.started + SignedDuration::from_secs(1));
         let readings = Arc::make_mut(&mut image.readings);
         for (row, habit) in habits.iter().enumerate() {
             let at_us = image.info.started.as_microsecond() + random.i64(0..200);
-            readings.ports[row] =
-                Reading { at_us, known: COUNTERS, status: Status::Ok, ..Reading::default() };
+            readings.ports[row] = Reading {
+                at_us,
+                known: COUNTERS,
+                status: Status::Ok,
+                ..Reading::default()
+            };
             habit.second(random, |column, gain| readings.columns[column][row] += gain);
         }
         let (written, ms) = timed(|| {
-            writer.append(&image).and_then(|()| if id % 60 == 1 { writer.commit() } else { Ok(()) })
+            writer.append(&image).and_then(|()| {
+                if id % 60 == 1 {
+                    writer.commit()
+                } else {
+                    Ok(())
+                }
+            })
         });
         written?;
         write_ms += if id > 1 { ms } else { 0.0 };
@@ -158,14 +193,24 @@ fn main() -> Result<(), Box<dyn Error>> {
     eager.eager = true;
     for order in ["sweep", "port"] {
         if order == "port" {
-            let (done, ms) =
-                timed(|| store::maintain(&dir, "default", &eager, Timestamp::MAX, &AtomicBool::new(false)));
+            let (done, ms) = timed(|| {
+                store::maintain(
+                    &dir,
+                    "default",
+                    &eager,
+                    Timestamp::MAX,
+                    &AtomicBool::new(false),
+                )
+            });
             done?;
             println!("compacting: {:.1} ms of CPU a sweep", ms / sweeps as f64);
         }
         let info = store::info(&dir, &["default".to_owned()])?;
-        let row = (0..info.num_rows()).find(|&row| Value::of(&info["table"], row) == Value::Text("samples"));
-        let bytes: f64 = Value::of(&info["bytes"], row.ok_or("no samples")?).to_string().parse()?;
+        let row = (0..info.num_rows())
+            .find(|&row| Value::of(&info["table"], row) == Value::Text("samples"));
+        let bytes: f64 = Value::of(&info["bytes"], row.ok_or("no samples")?)
+            .to_string()
+            .parse()?;
         let (until, key) = (image.info.started, image.topology.keys()[rows / 2]);
         let since = until - SignedDuration::from_secs(999);
         let (mut image_ms, mut history_ms) = (f64::MAX, f64::MAX);

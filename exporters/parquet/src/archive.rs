@@ -45,7 +45,10 @@ impl Layout {
 /// Brings the copy of one fabric in `to` up to the newest commit in `from`. It deletes no history.
 pub fn copy(from: &Path, fabric: &str, to: &Path) -> Result<Copied> {
     let source = Layout::existing(from, Some(fabric))?;
-    if to.canonicalize().is_ok_and(|to| from.canonicalize().is_ok_and(|from| from == to)) {
+    if to
+        .canonicalize()
+        .is_ok_and(|to| from.canonicalize().is_ok_and(|from| from == to))
+    {
         return Err(StoreError::CopyOntoItself(to.to_owned()));
     }
     let _upkeep = hold_upkeep(&source)?;
@@ -55,7 +58,13 @@ pub fn copy(from: &Path, fabric: &str, to: &Path) -> Result<Copied> {
     check_same_history(&source, &state.layout, had, last)?;
     state.recover()?;
 
-    let mut job = Job { source, state, had, last, done: Copied::default() };
+    let mut job = Job {
+        source,
+        state,
+        had,
+        last,
+        done: Copied::default(),
+    };
     let copied = job.copy_tables().and_then(|()| job.copy_state(checkpoint));
     // A file that did not fit must not keep the disk full.
     let emptied = disk::empty(&job.state.layout.staging());
@@ -100,9 +109,15 @@ fn newest_commit(source: &Layout) -> Result<(u64, Option<File>)> {
 
 /// The copy's newest sweep must be one of the source's, unless the source has deleted that far.
 fn check_same_history(source: &Layout, copy: &Layout, had: u64, last: u64) -> Result<()> {
-    let Some(newest) = copy.day_ends()?.pop() else { return Ok(()) };
+    let Some(newest) = copy.day_ends()?.pop() else {
+        return Ok(());
+    };
     let own = sweeps::find(copy, newest.date, had)?;
-    let oldest = source.all_parts(Table::Sweeps)?.iter().map(|part| part.first).min();
+    let oldest = source
+        .all_parts(Table::Sweeps)?
+        .iter()
+        .map(|part| part.first)
+        .min();
     if oldest.is_some_and(|oldest| had < oldest) {
         return Ok(());
     }
@@ -115,7 +130,11 @@ fn check_same_history(source: &Layout, copy: &Layout, had: u64, last: u64) -> Re
     if is_shared && had <= last {
         return Ok(());
     }
-    Err(StoreError::OtherHistory { dir: copy.dir.clone(), fabric: copy.fabric.clone(), sweep: had })
+    Err(StoreError::OtherHistory {
+        dir: copy.dir.clone(),
+        fabric: copy.fabric.clone(),
+        sweep: had,
+    })
 }
 
 struct Job {
@@ -145,7 +164,10 @@ impl Job {
             parts.retain(|part| part.last <= until);
             parts.sort_by_key(|part| part.first);
             if table == Table::Ports(None) {
-                self.note_gap(after, parts.first().map_or(self.last + 1, |oldest| oldest.first))?;
+                self.note_gap(
+                    after,
+                    parts.first().map_or(self.last + 1, |oldest| oldest.first),
+                )?;
             }
             for part in parts.iter().filter(|part| part.last > after) {
                 match self.copy_part(table, part, after) {
@@ -168,7 +190,11 @@ impl Job {
              copy more often than its limits delete",
             self.source.fabric
         );
-        let path = self.state.layout.state().join(format!("{GAP}{first}-{last}"));
+        let path = self
+            .state
+            .layout
+            .state()
+            .join(format!("{GAP}{first}-{last}"));
         disk::create(&path)?;
         disk::sync_entry(&path)
     }
@@ -181,7 +207,9 @@ impl Job {
             duplicate(&File::open(&part.path).reading(&part.path)?, &staged)?;
             part.first
         } else {
-            let Some(first) = write_rows_after(table, &source, after, staged.clone())? else { return Ok(()) };
+            let Some(first) = write_rows_after(table, &source, after, staged.clone())? else {
+                return Ok(());
+            };
             first
         };
         let new = self.state.layout.part(table, part.date, first, part.last);
@@ -203,18 +231,28 @@ impl Job {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             opened => Some(opened.reading(&path)?),
         };
-        for (file, place) in [(checkpoint, copy.checkpoint(self.last)), (totals, copy.totals())] {
+        for (file, place) in [
+            (checkpoint, copy.checkpoint(self.last)),
+            (totals, copy.totals()),
+        ] {
             let Some(file) = file else { continue };
             let staged = copy.staging().join("copy");
             duplicate(&file, &staged)?;
             disk::rename(&staged, &place)?;
             disk::sync_entry(&place)?;
         }
-        for sweep in copy.checkpoints()?.into_iter().filter(|&sweep| sweep != self.last) {
+        for sweep in copy
+            .checkpoints()?
+            .into_iter()
+            .filter(|&sweep| sweep != self.last)
+        {
             disk::remove(&copy.checkpoint(sweep))?;
         }
         // A copy of an archive lacks what the archive lacks.
-        for name in names(&self.source.state())?.iter().filter(|name| name.starts_with(GAP)) {
+        for name in names(&self.source.state())?
+            .iter()
+            .filter(|name| name.starts_with(GAP))
+        {
             let path = copy.state().join(name);
             fs::write(&path, "").writing(&path)?;
         }
@@ -223,27 +261,51 @@ impl Job {
 }
 
 fn last_in(layout: &Layout, table: Table) -> Result<u64> {
-    Ok(layout.all_parts(table)?.iter().map(|part| part.last).max().unwrap_or(0))
+    Ok(layout
+        .all_parts(table)?
+        .iter()
+        .map(|part| part.last)
+        .max()
+        .unwrap_or(0))
 }
 
 fn duplicate(mut file: &File, staged: &Path) -> Result<()> {
     let mut new = disk::create(staged)?;
-    io::copy(&mut file, &mut new).and_then(|_| disk::step()).and_then(|()| new.sync_all()).writing(staged)
+    io::copy(&mut file, &mut new)
+        .and_then(|_| disk::step())
+        .and_then(|()| new.sync_all())
+        .writing(staged)
 }
 
 /// Writes the rows of the sweeps that follow `after`, and returns the first of them if there is one.
-fn write_rows_after(table: Table, source: &Source, after: u64, staged: PathBuf) -> Result<Option<u64>> {
+fn write_rows_after(
+    table: Table,
+    source: &Source,
+    after: u64,
+    staged: PathBuf,
+) -> Result<Option<u64>> {
     let ids = after + 1..=u64::MAX;
     let mut file = BatchWriter::new(staged);
     let mut first = u64::MAX;
-    for group in source.groups().filter(|&group| source.may_hold(group, "sweep", &ids)) {
+    for group in source
+        .groups()
+        .filter(|&group| source.may_hold(group, "sweep", &ids))
+    {
         let columns = source.batch(group)?;
         let sweeps = columns.get::<Int64Array>("sweep")?;
-        first = sweeps.values().iter().map(|&id| id as u64).filter(|&id| id > after).fold(first, u64::min);
+        first = sweeps
+            .values()
+            .iter()
+            .map(|&id| id as u64)
+            .filter(|&id| id > after)
+            .fold(first, u64::min);
         let wanted = BooleanArray::from_unary(sweeps, |id| id as u64 > after);
-        file.write(&filter_record_batch(&columns.batch, &wanted).map_err(|error| source.damaged(error))?)?;
+        file.write(
+            &filter_record_batch(&columns.batch, &wanted).map_err(|error| source.damaged(error))?,
+        )?;
     }
-    let mut entries: Option<Vec<Entry>> = table.has_deltas().then(|| source.entries()).transpose()?;
+    let mut entries: Option<Vec<Entry>> =
+        table.has_deltas().then(|| source.entries()).transpose()?;
     if let Some(entries) = &mut entries {
         entries.retain(|entry| entry.first > after);
     }

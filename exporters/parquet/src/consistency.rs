@@ -23,7 +23,9 @@ pub(super) fn check(layout: &Layout, newest: u64) -> Result<Consistency> {
     let mut highest = newest.max(checkpoints.last().copied().unwrap_or(0));
     let mut can_resume = checkpoints.contains(&newest);
     if newest > 0 && !can_resume {
-        faults.push(format!("there is no checkpoint of the newest sweep, {newest}"));
+        faults.push(format!(
+            "there is no checkpoint of the newest sweep, {newest}"
+        ));
     }
 
     let mut repeated = 0;
@@ -35,29 +37,42 @@ pub(super) fn check(layout: &Layout, newest: u64) -> Result<Consistency> {
             last = parts.iter().map(|part| part.last).fold(last, u64::max);
         }
         if last > newest {
-            faults.push(format!("{} goes on to sweep {last}, and sweeps only to {newest}", table.name()));
+            faults.push(format!(
+                "{} goes on to sweep {last}, and sweeps only to {newest}",
+                table.name()
+            ));
             highest = highest.max(last);
             // Those rows already have the traffic that follows the checkpoint.
             can_resume &= !table.has_deltas();
         }
     }
     if repeated > 0 {
-        faults.push(format!("{repeated} file(s) repeat the rows of another, and will be removed"));
+        faults.push(format!(
+            "{repeated} file(s) repeat the rows of another, and will be removed"
+        ));
     }
 
     let mut samples = layout.all_parts(Table::Ports(None))?;
     samples.sort_by_key(|part| part.first);
     if let Some(oldest) = samples.first().map(|part| part.first) {
         let gaps = layout.gaps()?;
-        let is_lacking =
-            |id: &u64| *id >= oldest && !holds(&samples, *id) && !gaps.iter().any(|gap| gap.contains(id));
-        let ends = layout.all_parts(Table::Sweeps)?.into_iter().flat_map(|part| [part.first, part.last]);
+        let is_lacking = |id: &u64| {
+            *id >= oldest && !holds(&samples, *id) && !gaps.iter().any(|gap| gap.contains(id))
+        };
+        let ends = layout
+            .all_parts(Table::Sweeps)?
+            .into_iter()
+            .flat_map(|part| [part.first, part.last]);
         if let Some(id) = ends.filter(is_lacking).max() {
             faults.push(format!("the samples of sweep {id} are missing"));
             can_resume &= id != newest;
         }
     }
-    Ok(Consistency { faults, can_resume, highest })
+    Ok(Consistency {
+        faults,
+        can_resume,
+        highest,
+    })
 }
 
 impl Consistency {

@@ -23,12 +23,19 @@ use super::{Reader, Result, StoreError, Writer, disk, readings};
 /// own rollups.
 fn parts(layout: &Layout, ids: &Ids) -> Result<Vec<(Table, Part)>> {
     let mut all = Vec::new();
-    for table in
-        layout.tables()?.into_iter().filter(|table| table.resolution().is_none() || *ids.start() == 1)
+    for table in layout
+        .tables()?
+        .into_iter()
+        .filter(|table| table.resolution().is_none() || *ids.start() == 1)
     {
         let mut parts = layout.all_parts(table)?;
         parts.sort_by_key(|part| part.first);
-        all.extend(parts.into_iter().filter(|part| part.overlaps(ids)).map(|part| (table, part)));
+        all.extend(
+            parts
+                .into_iter()
+                .filter(|part| part.overlaps(ids))
+                .map(|part| (table, part)),
+        );
     }
     Ok(all)
 }
@@ -39,7 +46,8 @@ impl Reader {
         let date = date_of(started);
         let samples = self.layout.parts(Table::Ports(None), date)?;
         Ok(samples.iter().any(|part| part.overlaps(&(sweep..=sweep)))
-            && sweeps::find(&self.layout, date, sweep)?.is_some_and(|row| row.info.started == started))
+            && sweeps::find(&self.layout, date, sweep)?
+                .is_some_and(|row| row.info.started == started))
     }
 
     /// What [`Writer::adopt`] needs to go on from `sweep`, as paths within the store; none if nothing has
@@ -48,13 +56,26 @@ impl Reader {
     pub fn files_after(&self, sweep: u64) -> Result<Vec<PathBuf>> {
         let layout = &self.layout;
         let committed = layout.committed()?;
-        let Some(last) = layout.checkpoints()?.into_iter().rfind(|&last| sweep < last && last <= committed)
+        let Some(last) = layout
+            .checkpoints()?
+            .into_iter()
+            .rfind(|&last| sweep < last && last <= committed)
         else {
             return Ok(Vec::new());
         };
-        let files = parts(layout, &(sweep + 1..=last))?.into_iter().map(|(_, part)| part.path);
-        let within = |path: PathBuf| path.strip_prefix(&layout.dir).map(Path::to_owned).unwrap_or(path);
-        Ok([layout.checkpoint(last)].into_iter().chain(files).map(within).collect())
+        let files = parts(layout, &(sweep + 1..=last))?
+            .into_iter()
+            .map(|(_, part)| part.path);
+        let within = |path: PathBuf| {
+            path.strip_prefix(&layout.dir)
+                .map(Path::to_owned)
+                .unwrap_or(path)
+        };
+        Ok([layout.checkpoint(last)]
+            .into_iter()
+            .chain(files)
+            .map(within)
+            .collect())
     }
 }
 
@@ -68,25 +89,41 @@ impl Writer {
         let own = self.state.layout.clone();
         let (copy, newest) = (Layout::new(copy, &own.fabric)?, own.day_ends()?.pop());
         let after = newest.as_ref().map_or(0, |part| part.last);
-        let Some(last) = copy.checkpoints()?.pop().filter(|&last| last > after) else { return Ok(after) };
+        let Some(last) = copy.checkpoints()?.pop().filter(|&last| last > after) else {
+            return Ok(after);
+        };
         let theirs = readings::read_checkpoint(&copy.checkpoint(last))?;
         self.check_space(theirs.len())?;
-        let shared = newest.map(|part| sweeps::find(&own, part.date, part.last)).transpose()?.flatten();
-        let mut seam =
-            shared.as_ref().map(|row| Seam::new(&self.ledger, &row.info, &theirs)).unwrap_or_default();
-        let adoption =
-            Adoption { ids: after + 1..=last, anchors: shared.map(|row| row.anchors).unwrap_or_default() };
-        let published = adoption.stage(&copy, &own, &mut seam).and_then(|(mut moves, epoch)| {
-            let ledger = seam.close(theirs);
-            let checkpoint = readings::write_checkpoint(&own.staging().join("checkpoint"), last, &ledger)?;
-            moves.insert(0, (checkpoint, own.checkpoint(last)));
-            self.used(last);
-            self.reserve(epoch)?;
-            self.state.publish(after + 1, &moves).map(|()| (moves, ledger))
-        });
+        let shared = newest
+            .map(|part| sweeps::find(&own, part.date, part.last))
+            .transpose()?
+            .flatten();
+        let mut seam = shared
+            .as_ref()
+            .map(|row| Seam::new(&self.ledger, &row.info, &theirs))
+            .unwrap_or_default();
+        let adoption = Adoption {
+            ids: after + 1..=last,
+            anchors: shared.map(|row| row.anchors).unwrap_or_default(),
+        };
+        let published = adoption
+            .stage(&copy, &own, &mut seam)
+            .and_then(|(mut moves, epoch)| {
+                let ledger = seam.close(theirs);
+                let checkpoint =
+                    readings::write_checkpoint(&own.staging().join("checkpoint"), last, &ledger)?;
+                moves.insert(0, (checkpoint, own.checkpoint(last)));
+                self.used(last);
+                self.reserve(epoch)?;
+                self.state
+                    .publish(after + 1, &moves)
+                    .map(|()| (moves, ledger))
+            });
         let (moves, ledger) = published.inspect_err(|_| self.roll_back())?;
         self.go_on_from(last, ledger);
-        moves.last().map_or(Ok(()), |(_, place)| self.state.settle(place))?;
+        moves
+            .last()
+            .map_or(Ok(()), |(_, place)| self.state.settle(place))?;
         Ok(last)
     }
 }
@@ -99,15 +136,27 @@ struct Adoption {
 
 impl Adoption {
     /// The moves that publish the copy's tables, and its last sweep's epoch.
-    fn stage(&self, copy: &Layout, own: &Layout, seam: &mut Seam) -> Result<(Vec<(PathBuf, PathBuf)>, u64)> {
+    fn stage(
+        &self,
+        copy: &Layout,
+        own: &Layout,
+        seam: &mut Seam,
+    ) -> Result<(Vec<(PathBuf, PathBuf)>, u64)> {
         let (parts, last) = (parts(copy, &self.ids)?, *self.ids.end());
-        let row = parts.last().map(|(_, part)| sweeps::find(copy, part.date, last)).transpose()?.flatten();
+        let row = parts
+            .last()
+            .map(|(_, part)| sweeps::find(copy, part.date, last))
+            .transpose()?
+            .flatten();
         let row = row.ok_or_else(|| {
             StoreError::damaged(&copy.table(Table::Sweeps), format!("it lacks sweep {last}"))
         })?;
         let mut moves = Vec::new();
         for (number, (table, part)) in parts.into_iter().enumerate() {
-            let (source, staged) = (Source::open(&part.path)?, own.staging().join(format!("copy-{number}")));
+            let (source, staged) = (
+                Source::open(&part.path)?,
+                own.staging().join(format!("copy-{number}")),
+            );
             let (first, last) = (part.first.max(*self.ids.start()), part.last.min(last));
             let misfits = match table.has_deltas() {
                 true => seam.misfits(copy, &part, &source, first..=last)?,
@@ -120,7 +169,9 @@ impl Adoption {
                 true => Some(duplicate(&source, staged)?),
                 false => self.trim(table, &source, &misfits, staged)?,
             };
-            moves.extend(staged.map(|staged| (staged, own.part(table, part.date, first, last).path)));
+            moves.extend(
+                staged.map(|staged| (staged, own.part(table, part.date, first, last).path)),
+            );
         }
         Ok((moves, row.info.epoch))
     }
@@ -135,7 +186,10 @@ impl Adoption {
         staged: PathBuf,
     ) -> Result<Option<PathBuf>> {
         let mut file = BatchWriter::new(staged);
-        for group in source.groups().filter(|&group| source.may_hold(group, "sweep", &self.ids)) {
+        for group in source
+            .groups()
+            .filter(|&group| source.may_hold(group, "sweep", &self.ids))
+        {
             let columns = source.batch(group)?;
             let wanted = BooleanArray::from_unary(columns.get::<Int64Array>("sweep")?, |id| {
                 self.ids.contains(&(id as u64))
@@ -143,7 +197,13 @@ impl Adoption {
             let (schema, mut arrays) = (columns.batch.schema(), columns.batch.columns().to_vec());
             for (name, own) in Anchors::COLUMNS.into_iter().zip(self.anchors.values()) {
                 if let Ok(at) = schema.index_of(name) {
-                    let moved = |id: i64| if self.ids.contains(&(id as u64)) { id } else { own as i64 };
+                    let moved = |id: i64| {
+                        if self.ids.contains(&(id as u64)) {
+                            id
+                        } else {
+                            own as i64
+                        }
+                    };
                     let moved: Int64Array = columns.get::<Int64Array>(name)?.unary(moved);
                     arrays[at] = Arc::new(moved);
                 }
@@ -152,18 +212,26 @@ impl Adoption {
                 let rows = source.keys(group)?;
                 let is_misfit = |row: usize| misfits.contains(&(rows.sweep(row), rows.key(row)));
                 let unknown = BooleanBuffer::collect_bool(source.rows(group), is_misfit).into();
-                let gains = Counter::ALL.into_iter().map(Counter::name).chain(["interval_us"]);
+                let gains = Counter::ALL
+                    .into_iter()
+                    .map(Counter::name)
+                    .chain(["interval_us"]);
                 for at in gains.filter_map(|name| schema.index_of(name).ok()) {
-                    arrays[at] = nullif(&arrays[at], &unknown).map_err(|error| source.damaged(error))?;
+                    arrays[at] =
+                        nullif(&arrays[at], &unknown).map_err(|error| source.damaged(error))?;
                 }
             }
-            let batch =
-                RecordBatch::try_new(schema, arrays).and_then(|all| filter_record_batch(&all, &wanted));
+            let batch = RecordBatch::try_new(schema, arrays)
+                .and_then(|all| filter_record_batch(&all, &wanted));
             file.write(&batch.map_err(|error| source.damaged(error))?)?;
         }
         let entries = table.has_deltas().then(|| source.entries()).transpose()?;
         let adopted = |entry: &Entry| self.ids.contains(&entry.first);
-        file.finish(entries.map(|all| all.into_iter().filter(adopted).collect::<Vec<_>>()).as_deref())
+        file.finish(
+            entries
+                .map(|all| all.into_iter().filter(adopted).collect::<Vec<_>>())
+                .as_deref(),
+        )
     }
 }
 

@@ -30,7 +30,13 @@ pub(super) fn create(path: &Path) -> Result<File> {
 
 /// Opens a file for rewriting in place.
 pub(super) fn open_or_create(path: &Path) -> Result<File> {
-    File::options().read(true).write(true).create(true).truncate(false).open(path).writing(path)
+    File::options()
+        .read(true)
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .open(path)
+        .writing(path)
 }
 
 /// `None` if another holds the lock. It ends with its holder, however that ends.
@@ -54,8 +60,13 @@ pub(super) fn make_dir(dir: &Path) -> Result<()> {
 
 /// Makes a file's coming or going durable.
 pub(super) fn sync_entry(path: &Path) -> Result<()> {
-    let dir = path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    step().and_then(|()| File::open(dir)?.sync_all()).writing(dir)
+    let dir = path
+        .parent()
+        .filter(|dir| !dir.as_os_str().is_empty())
+        .unwrap_or(Path::new("."));
+    step()
+        .and_then(|()| File::open(dir)?.sync_all())
+        .writing(dir)
 }
 
 pub(super) fn rename(from: &Path, to: &Path) -> Result<()> {
@@ -71,7 +82,9 @@ pub(super) fn remove(path: &Path) -> Result<()> {
 }
 
 pub(super) fn empty(dir: &Path) -> Result<()> {
-    names(dir)?.iter().try_for_each(|name| remove(&dir.join(name)))
+    names(dir)?
+        .iter()
+        .try_for_each(|name| remove(&dir.join(name)))
 }
 
 pub(super) fn remove_tree(dir: &Path) -> Result<()> {
@@ -92,7 +105,11 @@ pub(super) fn remove_replaced(layout: &Layout, table: Table) -> Result<()> {
         for merged in &parts {
             let ids = merged.first..=merged.last;
             let within: Vec<_> = replaced.iter().filter(|part| part.overlaps(&ids)).collect();
-            if !within.is_empty() && Source::open(&merged.path).and_then(|file| file.check_all()).is_ok() {
+            if !within.is_empty()
+                && Source::open(&merged.path)
+                    .and_then(|file| file.check_all())
+                    .is_ok()
+            {
                 within.iter().try_for_each(|part| remove(&part.path))?;
             }
         }

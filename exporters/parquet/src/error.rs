@@ -18,7 +18,9 @@ pub enum StoreError {
     Read { path: PathBuf, source: io::Error },
     #[error("{path} is damaged: {reason}; `madsweep store verify` lists every such file")]
     Damaged { path: PathBuf, reason: String },
-    #[error("{path} is of store format {found}, and this madsweep knows only format {FORMAT}; upgrade it")]
+    #[error(
+        "{path} is of store format {found}, and this madsweep knows only format {FORMAT}; upgrade it"
+    )]
     NewerFormat { path: PathBuf, found: u32 },
     #[error(
         "another agent is writing the fabric {fabric:?} to {dir}; stop it, or give this one another --name"
@@ -36,10 +38,16 @@ pub enum StoreError {
     #[error("there is no store in {0}; `madsweep run --store` makes one")]
     NoStore(PathBuf),
     #[error("{dir} has no fabric {wanted:?}; give --name and one of: {}", known.join(", "))]
-    NoFabric { dir: PathBuf, wanted: String, known: Vec<String> },
+    NoFabric {
+        dir: PathBuf,
+        wanted: String,
+        known: Vec<String>,
+    },
     #[error("the store has no image at {at}; {holds}")]
     NoImage { at: At, holds: String },
-    #[error("the raw counters of sweep {0} cannot be rebuilt, since the samples before it are gone")]
+    #[error(
+        "the raw counters of sweep {0} cannot be rebuilt, since the samples before it are gone"
+    )]
     NoReadings(u64),
     #[error("sweep {sweep} does not follow sweep {newest}, which the store already has")]
     Stale { sweep: u64, newest: u64 },
@@ -49,23 +57,38 @@ pub enum StoreError {
         Bytes(*free),
         Bytes(*reserve)
     )]
-    Paused { dir: PathBuf, free: u64, reserve: u64 },
+    Paused {
+        dir: PathBuf,
+        free: u64,
+        reserve: u64,
+    },
     #[error("{dir} has no rollup of {wanted}; it has {}", if known.is_empty() { "none".to_owned() } else { known.join(", ") })]
-    NoRollup { dir: PathBuf, wanted: String, known: Vec<String> },
+    NoRollup {
+        dir: PathBuf,
+        wanted: String,
+        known: Vec<String>,
+    },
     #[error("{0} is the store itself; give --to another directory")]
     CopyOntoItself(PathBuf),
     #[error(
         "{dir} has another history of the fabric {fabric:?}: its newest sweep, {sweep}, is not one of the \
          source's; give --to a new directory"
     )]
-    OtherHistory { dir: PathBuf, fabric: String, sweep: u64 },
+    OtherHistory {
+        dir: PathBuf,
+        fabric: String,
+        sweep: u64,
+    },
     #[error("the work was stopped")]
     Stopped,
 }
 
 impl StoreError {
     pub(super) fn damaged(path: &Path, reason: impl Display) -> StoreError {
-        StoreError::Damaged { path: path.to_owned(), reason: reason.to_string() }
+        StoreError::Damaged {
+            path: path.to_owned(),
+            reason: reason.to_string(),
+        }
     }
 
     /// Whether a file that was listed has since been merged or removed.
@@ -82,11 +105,17 @@ pub(super) trait Context<T> {
 
 impl<T> Context<T> for io::Result<T> {
     fn writing(self, path: &Path) -> Result<T, StoreError> {
-        self.map_err(|source| StoreError::Write { path: path.to_owned(), source })
+        self.map_err(|source| StoreError::Write {
+            path: path.to_owned(),
+            source,
+        })
     }
 
     fn reading(self, path: &Path) -> Result<T, StoreError> {
-        self.map_err(|source| StoreError::Read { path: path.to_owned(), source })
+        self.map_err(|source| StoreError::Read {
+            path: path.to_owned(),
+            source,
+        })
     }
 }
 

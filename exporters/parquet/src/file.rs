@@ -47,18 +47,27 @@ pub(super) struct Sink {
 
 impl Sink {
     pub fn create(path: &Path) -> Result<Sink> {
-        Ok(Sink { file: disk::create(path)?, crc: Crc::new(), written: 0, checksums: Vec::new() })
+        Ok(Sink {
+            file: disk::create(path)?,
+            crc: Crc::new(),
+            written: 0,
+            checksums: Vec::new(),
+        })
     }
 
     /// The row group must have been flushed.
     pub fn end_group(&mut self) {
-        self.checksums.push(format!("{}:{}", self.written, self.crc.sum()));
+        self.checksums
+            .push(format!("{}:{}", self.written, self.crc.sum()));
         self.crc.reset();
     }
 
     pub fn footer(&self) -> [KeyValue; 2] {
-        [(FORMAT_KEY, FORMAT.to_string()), (CHECKSUMS_KEY, self.checksums.join(","))]
-            .map(|(key, value)| KeyValue::new(key.to_owned(), value))
+        [
+            (FORMAT_KEY, FORMAT.to_string()),
+            (CHECKSUMS_KEY, self.checksums.join(",")),
+        ]
+        .map(|(key, value)| KeyValue::new(key.to_owned(), value))
     }
 
     pub fn sync(&self) -> io::Result<()> {
@@ -106,17 +115,24 @@ impl BatchWriter {
                 _ => properties,
             };
         }
-        let options =
-            ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
-        ArrowWriter::try_new_with_options(Sink::create(&self.path)?, schema, options).writing(&self.path)
+        let options = ArrowWriterOptions::new()
+            .with_properties(properties.build())
+            .with_skip_arrow_metadata(true);
+        ArrowWriter::try_new_with_options(Sink::create(&self.path)?, schema, options)
+            .writing(&self.path)
     }
 
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         if self.writer.is_none() && batch.num_rows() > 0 {
             self.writer = Some(self.begin(batch.schema())?);
         }
-        let Some(writer) = &mut self.writer else { return Ok(()) };
-        writer.write(batch).and_then(|()| end_group(writer, Self::GROUP_ROWS)).writing(&self.path)
+        let Some(writer) = &mut self.writer else {
+            return Ok(());
+        };
+        writer
+            .write(batch)
+            .and_then(|()| end_group(writer, Self::GROUP_ROWS))
+            .writing(&self.path)
     }
 
     /// Completes the file, if there is one, and makes it durable.
@@ -126,11 +142,17 @@ impl BatchWriter {
 
     /// As [`Self::finish`], with any one more pair in the footer.
     pub fn finish_with(self, pair: Option<KeyValue>) -> Result<Option<PathBuf>> {
-        let Some(mut writer) = self.writer else { return Ok(None) };
+        let Some(mut writer) = self.writer else {
+            return Ok(None);
+        };
         end_group(&mut writer, 1).writing(&self.path)?;
         let footer = writer.inner().footer().into_iter().chain(pair);
         footer.for_each(|pair| writer.append_key_value_metadata(pair));
-        writer.into_inner().writing(&self.path)?.sync().writing(&self.path)?;
+        writer
+            .into_inner()
+            .writing(&self.path)?
+            .sync()
+            .writing(&self.path)?;
         Ok(Some(self.path))
     }
 }
@@ -155,19 +177,40 @@ pub(super) struct Source {
 impl Source {
     pub fn open(path: &Path) -> Result<Source> {
         let file = File::open(path).reading(path)?;
-        let metadata = Arc::new(decode(path, || ParquetMetaDataReader::new().parse_and_finish(&file))?);
-        let mut source = Source { path: path.to_owned(), file: file.into(), metadata, checksums: Vec::new() };
+        let metadata = Arc::new(decode(path, || {
+            ParquetMetaDataReader::new().parse_and_finish(&file)
+        })?);
+        let mut source = Source {
+            path: path.to_owned(),
+            file: file.into(),
+            metadata,
+            checksums: Vec::new(),
+        };
         match source.value(FORMAT_KEY).and_then(|text| text.parse().ok()) {
             Some(found) if found > FORMAT => {
-                return Err(StoreError::NewerFormat { path: source.path, found });
+                return Err(StoreError::NewerFormat {
+                    path: source.path,
+                    found,
+                });
             }
             Some(_) => {}
             None => return Err(source.damaged("it has no format version")),
         }
-        let pair =
-            |text: &str| text.split_once(':').and_then(|(end, crc)| end.parse().ok().zip(crc.parse().ok()));
-        source.checksums = source.value(CHECKSUMS_KEY).unwrap_or("").split(',').filter_map(pair).collect();
-        let rows = source.metadata.row_groups().iter().map(|group| i128::from(group.num_rows()));
+        let pair = |text: &str| {
+            text.split_once(':')
+                .and_then(|(end, crc)| end.parse().ok().zip(crc.parse().ok()))
+        };
+        source.checksums = source
+            .value(CHECKSUMS_KEY)
+            .unwrap_or("")
+            .split(',')
+            .filter_map(pair)
+            .collect();
+        let rows = source
+            .metadata
+            .row_groups()
+            .iter()
+            .map(|group| i128::from(group.num_rows()));
         let adds_up = rows.clone().all(|rows| (0..1 << 28).contains(&rows))
             && rows.sum::<i128>() == source.metadata.file_metadata().num_rows().into();
         match adds_up && source.checksums.len() == source.groups().len() {
@@ -194,12 +237,23 @@ impl Source {
     }
 
     pub fn position(&self, column: &str) -> Option<usize> {
-        self.metadata.file_metadata().schema_descr().columns().iter().position(|each| each.name() == column)
+        self.metadata
+            .file_metadata()
+            .schema_descr()
+            .columns()
+            .iter()
+            .position(|each| each.name() == column)
     }
 
     /// The least and the greatest value of a 64-bit column in one row group.
     pub fn bounds(&self, group: usize, column: &str) -> Option<(i64, i64)> {
-        match self.metadata.row_group(group).columns().get(self.position(column)?)?.statistics()? {
+        match self
+            .metadata
+            .row_group(group)
+            .columns()
+            .get(self.position(column)?)?
+            .statistics()?
+        {
             Statistics::Int64(values) => Some((*values.min_opt()?, *values.max_opt()?)),
             _ => None,
         }
@@ -220,11 +274,15 @@ impl Source {
     /// Compares a row group with its checksum.
     pub fn check(&self, group: usize) -> Result<()> {
         let (end, expected) = self.checksums[group];
-        let mut at = group.checked_sub(1).map_or(0, |before| self.checksums[before].0);
+        let mut at = group
+            .checked_sub(1)
+            .map_or(0, |before| self.checksums[before].0);
         let (mut crc, mut buffer) = (Crc::new(), vec![0; 1 << 16]);
         while at < end {
             let bytes = &mut buffer[..(end - at).min(1 << 16) as usize];
-            self.file.read_exact_at(bytes, at).map_err(|error| self.damaged(error))?;
+            self.file
+                .read_exact_at(bytes, at)
+                .map_err(|error| self.damaged(error))?;
             crc.update(bytes);
             at += bytes.len() as u64;
         }
@@ -242,14 +300,22 @@ impl Source {
     pub fn batch(&self, group: usize) -> Result<Columns<'_>> {
         self.check(group)?;
         let batch = decode(&self.path, || {
-            let metadata = ArrowReaderMetadata::try_new(Arc::clone(&self.metadata), Default::default())?;
-            let builder =
-                ParquetRecordBatchReaderBuilder::new_with_metadata(self.file.try_clone()?, metadata);
-            let mut batches =
-                builder.with_row_groups(vec![group]).with_batch_size(self.rows(group)).build()?;
+            let metadata =
+                ArrowReaderMetadata::try_new(Arc::clone(&self.metadata), Default::default())?;
+            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
+                self.file.try_clone()?,
+                metadata,
+            );
+            let mut batches = builder
+                .with_row_groups(vec![group])
+                .with_batch_size(self.rows(group))
+                .build()?;
             Ok(batches.next().transpose()?)
         })?;
-        Ok(Columns { source: self, batch: batch.ok_or_else(|| self.damaged("a row group is empty"))? })
+        Ok(Columns {
+            source: self,
+            batch: batch.ok_or_else(|| self.damaged("a row group is empty"))?,
+        })
     }
 }
 
@@ -261,13 +327,21 @@ pub(super) struct Columns<'s> {
 
 impl Columns<'_> {
     pub fn get<A: Array + 'static>(&self, name: &str) -> Result<&A> {
-        let column = self.batch.column_by_name(name).and_then(|column| column.as_any().downcast_ref());
-        column.ok_or_else(|| self.source.damaged(format!("its column {name} is missing or of another type")))
+        let column = self
+            .batch
+            .column_by_name(name)
+            .and_then(|column| column.as_any().downcast_ref());
+        column.ok_or_else(|| {
+            self.source
+                .damaged(format!("its column {name} is missing or of another type"))
+        })
     }
 }
 
 /// No checksum covers the footer, and the Parquet library trusts some of what it says.
 pub(super) fn decode<T>(path: &Path, read: impl FnOnce() -> Result<T, ParquetError>) -> Result<T> {
     let unreadable = |_| Err(ParquetError::General("it cannot be decoded".to_owned()));
-    catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(unreadable).reading(path)
+    catch_unwind(AssertUnwindSafe(read))
+        .unwrap_or_else(unreadable)
+        .reading(path)
 }

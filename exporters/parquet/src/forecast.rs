@@ -64,7 +64,9 @@ pub fn forecast(dir: &Path, fabric: &str, policy: &Policy, load: Load) -> Result
     let rows = load.ports * (1 + load.lanes);
     let sweeps_a_day = DAY_SECONDS / load.period.as_secs_f64().max(1e-6);
     let measured = bytes_a_sample(&layout)?;
-    let sweep_bytes = measured.map_or(rows as f64 * SAMPLE_BYTES + FOOTER_BYTES, |bytes| ports * bytes);
+    let sweep_bytes = measured.map_or(rows as f64 * SAMPLE_BYTES + FOOTER_BYTES, |bytes| {
+        ports * bytes
+    });
     let hours_a_day = sweeps_a_day.min(24.0);
     let shared_a_day = sweeps_a_day * SWEEP_BYTES + hours_a_day * ports * TOPOLOGY_BYTES;
 
@@ -72,27 +74,48 @@ pub fn forecast(dir: &Path, fabric: &str, policy: &Policy, load: Load) -> Result
     for (resolution, keep) in policy.levels() {
         let bytes_a_day = match resolution {
             None => {
-                sweeps_a_day * (sweep_bytes + GROUP_STATS_BYTES) + hours_a_day * rows as f64 * READING_BYTES
+                sweeps_a_day * (sweep_bytes + GROUP_STATS_BYTES)
+                    + hours_a_day * rows as f64 * READING_BYTES
             }
             Some(seconds) => {
-                sweeps_a_day.min(DAY_SECONDS / f64::from(seconds)) * sweep_bytes * ROLLUP_BYTES / SAMPLE_BYTES
+                sweeps_a_day.min(DAY_SECONDS / f64::from(seconds)) * sweep_bytes * ROLLUP_BYTES
+                    / SAMPLE_BYTES
             }
         };
         let finer_days = levels.iter().map(|level| level.days).fold(0.0, f64::max);
-        levels.push(Level::new(resolution, keep, bytes_a_day, shared_a_day, finer_days));
+        levels.push(Level::new(
+            resolution,
+            keep,
+            bytes_a_day,
+            shared_a_day,
+            finer_days,
+        ));
     }
 
     let space = Space::of(dir)?;
     let mut stored = 0;
     for table in layout.tables()? {
-        if levels.iter().any(|level| level.resolution == table.resolution()) {
-            stored += layout.all_parts(table)?.iter().map(Part::bytes).sum::<u64>();
+        if levels
+            .iter()
+            .any(|level| level.resolution == table.resolution())
+        {
+            stored += layout
+                .all_parts(table)?
+                .iter()
+                .map(Part::bytes)
+                .sum::<u64>();
         }
     }
     let room = space.free.saturating_sub(space.reserve(rows));
     let is_measured = measured.is_some();
-    let mut forecast =
-        Forecast { load, is_measured, levels, shared_a_day, free: space.free, days_left: None };
+    let mut forecast = Forecast {
+        load,
+        is_measured,
+        levels,
+        shared_a_day,
+        free: space.free,
+        days_left: None,
+    };
     if room == 0 {
         forecast.days_left = Some(0.0);
     } else if forecast.bytes_after(f64::INFINITY) > (stored + room) as f64 {
@@ -103,13 +126,28 @@ pub fn forecast(dir: &Path, fabric: &str, policy: &Policy, load: Load) -> Result
 
 /// The bytes of one port in one sweep, with its lanes.
 fn bytes_a_sample(layout: &Layout) -> Result<Option<f64>> {
-    let Some(newest) = layout.day_ends()?.pop() else { return Ok(None) };
+    let Some(newest) = layout.day_ends()?.pop() else {
+        return Ok(None);
+    };
     let lanes = layout.parts(Table::Lanes(None), newest.date)?;
-    for part in layout.parts(Table::Ports(None), newest.date)?.iter().rev().take(NEWEST_FILES_TO_TRY) {
-        let Ok(source) = Source::open(&part.path) else { continue };
+    for part in layout
+        .parts(Table::Ports(None), newest.date)?
+        .iter()
+        .rev()
+        .take(NEWEST_FILES_TO_TRY)
+    {
+        let Ok(source) = Source::open(&part.path) else {
+            continue;
+        };
         let rows = source.metadata.file_metadata().num_rows();
-        if rows > 0 && source.entries().is_ok_and(|entries| entries.len() >= LEAST_SWEEPS_TO_MEASURE) {
-            let own_lanes = lanes.iter().filter(|lane| lane.overlaps(&(part.first..=part.last)));
+        if rows > 0
+            && source
+                .entries()
+                .is_ok_and(|entries| entries.len() >= LEAST_SWEEPS_TO_MEASURE)
+        {
+            let own_lanes = lanes
+                .iter()
+                .filter(|lane| lane.overlaps(&(part.first..=part.last)));
             let bytes = part.bytes() + own_lanes.map(Part::bytes).sum::<u64>();
             return Ok(Some(bytes as f64 / rows as f64));
         }
@@ -126,26 +164,46 @@ impl Level {
         shared_a_day: f64,
         finer_days: f64,
     ) -> Level {
-        let by_age = keep.age.map_or(f64::INFINITY, |age| age.as_secs_f64() / DAY_SECONDS);
+        let by_age = keep
+            .age
+            .map_or(f64::INFINITY, |age| age.as_secs_f64() / DAY_SECONDS);
         let by_size = keep.bytes.map_or(f64::INFINITY, |most| {
             let alone = most as f64 / bytes_a_day;
             alone.min((most as f64 + finer_days * shared_a_day) / (bytes_a_day + shared_a_day))
         });
         let binding_size = keep.bytes.filter(|_| by_size < by_age);
-        Level { resolution, bytes_a_day, days: by_age.min(by_size), binding_size }
+        Level {
+            resolution,
+            bytes_a_day,
+            days: by_age.min(by_size),
+            binding_size,
+        }
     }
 }
 
 impl Forecast {
     /// The growth before any limit is reached.
     pub fn bytes_a_day(&self) -> f64 {
-        self.shared_a_day + self.levels.iter().map(|level| level.bytes_a_day).sum::<f64>()
+        self.shared_a_day
+            + self
+                .levels
+                .iter()
+                .map(|level| level.bytes_a_day)
+                .sum::<f64>()
     }
 
     /// The size of a store that began empty.
     fn bytes_after(&self, days: f64) -> f64 {
-        let longest = self.levels.iter().map(|level| level.days).fold(0.0, f64::max);
-        let own: f64 = self.levels.iter().map(|level| level.bytes_a_day * level.days.min(days)).sum();
+        let longest = self
+            .levels
+            .iter()
+            .map(|level| level.days)
+            .fold(0.0, f64::max);
+        let own: f64 = self
+            .levels
+            .iter()
+            .map(|level| level.bytes_a_day * level.days.min(days))
+            .sum();
         own + self.shared_a_day * longest.min(days)
     }
 
@@ -173,7 +231,11 @@ impl fmt::Display for Forecast {
             Bytes(self.bytes_a_day() as u64),
             self.load.ports,
             self.load.period,
-            if self.is_measured { "its newest samples" } else { "typical sizes" },
+            if self.is_measured {
+                "its newest samples"
+            } else {
+                "typical sizes"
+            },
         )?;
         for level in &self.levels {
             match level.resolution {
@@ -188,7 +250,11 @@ impl fmt::Display for Forecast {
         }
         let free = Bytes(self.free);
         match self.days_left {
-            Some(days) => write!(f, "; the disk's {free} last {}, and then storing pauses", Days(days)),
+            Some(days) => write!(
+                f,
+                "; the disk's {free} last {}, and then storing pauses",
+                Days(days)
+            ),
             None => {
                 let most = Bytes(self.bytes_after(f64::INFINITY) as u64);
                 write!(f, "; it levels off at {most}, and the disk has {free} free")

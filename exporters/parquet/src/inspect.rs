@@ -40,10 +40,16 @@ pub fn info(dir: &Path, fabrics: &[String]) -> Result<RecordBatch> {
         let mut tables = layout.tables()?;
         tables.sort_by_key(|table| (table.resolution(), table.name()));
         for table in tables {
-            let parts: Vec<Part> =
-                layout.all_parts(table)?.into_iter().filter(|part| part.last <= committed).collect();
-            let ends =
-                parts.iter().map(|part| part.first).min().zip(parts.iter().map(|part| part.last).max());
+            let parts: Vec<Part> = layout
+                .all_parts(table)?
+                .into_iter()
+                .filter(|part| part.last <= committed)
+                .collect();
+            let ends = parts
+                .iter()
+                .map(|part| part.first)
+                .min()
+                .zip(parts.iter().map(|part| part.last).max());
             let Some((first, last)) = ends else { continue };
             let mut totals = Totals {
                 fabric,
@@ -56,13 +62,16 @@ pub fn info(dir: &Path, fabrics: &[String]) -> Result<RecordBatch> {
             };
             for part in &parts {
                 totals.bytes += part.bytes() as i64;
-                let Ok(source) = Source::open(&part.path).inspect_err(|error| tracing::warn!("{error}"))
+                let Ok(source) =
+                    Source::open(&part.path).inspect_err(|error| tracing::warn!("{error}"))
                 else {
                     continue;
                 };
                 totals.rows += source.metadata.file_metadata().num_rows();
-                let times =
-                    source.groups().filter_map(|group| source.bounds(group, "ts")).chain(totals.times_us);
+                let times = source
+                    .groups()
+                    .filter_map(|group| source.bounds(group, "ts"))
+                    .chain(totals.times_us);
                 totals.times_us = times.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
             }
             rows.push(totals);
@@ -75,7 +84,9 @@ pub fn info(dir: &Path, fabrics: &[String]) -> Result<RecordBatch> {
         .column("files", |row| row.files)
         .column("rows", |row| row.rows)
         .column("bytes", |row| row.bytes)
-        .column("bytes_per_row", |row| (row.rows > 0).then(|| row.bytes as f64 / row.rows as f64))
+        .column("bytes_per_row", |row| {
+            (row.rows > 0).then(|| row.bytes as f64 / row.rows as f64)
+        })
         .column("first_sweep", |row| *row.ids.start() as i64)
         .column("last_sweep", |row| *row.ids.end() as i64)
         .column("since", |row| row.times_us.map(|times| time(times.0)))
@@ -122,16 +133,21 @@ pub fn verify(dir: &Path, fabrics: &[String]) -> Result<Verified> {
                     found.note(decode(&part.path, table.has_deltas()));
                 }
                 for part in replaced.into_iter().filter(|part| part.path.exists()) {
-                    let problem = "another file has its rows too; `madsweep store compact` removes it";
+                    let problem =
+                        "another file has its rows too; `madsweep store compact` removes it";
                     found.problems.insert(part.path, problem.to_owned());
                 }
             }
         }
-        layout.checkpoints()?.iter().for_each(|&sweep| found.note(decode(&layout.checkpoint(sweep), false)));
+        layout
+            .checkpoints()?
+            .iter()
+            .for_each(|&sweep| found.note(decode(&layout.checkpoint(sweep), false)));
         found.note(totals::read(&layout.totals()).map(drop));
         let set_aside = totals::set_aside(&layout.totals());
         if set_aside.exists() {
-            let problem = "the agent could not read these totals, and began again from zero; delete the file";
+            let problem =
+                "the agent could not read these totals, and began again from zero; delete the file";
             found.problems.insert(set_aside, problem.to_owned());
         }
         cross_check(&layout, committed, &mut found)?;
@@ -144,35 +160,54 @@ fn decode(path: &Path, has_images: bool) -> Result<()> {
     if has_images {
         source.entries()?;
     }
-    source.groups().try_for_each(|group| source.batch(group).map(drop))
+    source
+        .groups()
+        .try_for_each(|group| source.batch(group).map(drop))
 }
 
 /// Each sweep since the oldest sample must have its samples and its topology, and each sample its sweep.
 fn cross_check(layout: &Layout, committed: u64, found: &mut Verified) -> Result<()> {
     let samples = layout.all_parts(Table::Ports(None))?;
-    let oldest = samples.iter().map(|part| part.first).min().unwrap_or(u64::MAX);
+    let oldest = samples
+        .iter()
+        .map(|part| part.first)
+        .min()
+        .unwrap_or(u64::MAX);
     let gaps = layout.gaps()?;
     let lacking = |table: Table, date, id: u64| {
-        Err(StoreError::damaged(&layout.day(table, date), format!("a file is missing, with sweep {id}")))
+        Err(StoreError::damaged(
+            &layout.day(table, date),
+            format!("a file is missing, with sweep {id}"),
+        ))
     };
     for day in samples.chunk_by(|a, b| a.date == b.date) {
         let sweeps = layout.parts(Table::Sweeps, day[0].date)?;
-        let entries =
-            day.iter().flat_map(|part| Source::open(&part.path).and_then(|source| source.entries()));
+        let entries = day
+            .iter()
+            .flat_map(|part| Source::open(&part.path).and_then(|source| source.entries()));
         let ids = entries.flatten().map(|entry| entry.first);
-        if let Some(id) = ids.filter(|&id| id <= committed).find(|&id| !holds(&sweeps, id)) {
+        if let Some(id) = ids
+            .filter(|&id| id <= committed)
+            .find(|&id| !holds(&sweeps, id))
+        {
             found.note(lacking(Table::Sweeps, day[0].date, id));
         }
     }
     for date in layout.dates(Table::Sweeps)? {
-        let day: Vec<Part> = samples.iter().filter(|part| part.date == date).cloned().collect();
+        let day: Vec<Part> = samples
+            .iter()
+            .filter(|part| part.date == date)
+            .cloned()
+            .collect();
         let (mut replay, mut anchors) = (None, None);
         let visited = sweeps::visit(layout, date, oldest..=committed, |row| {
             if !holds(&day, row.info.id) && !gaps.iter().any(|gap| gap.contains(&row.info.id)) {
                 found.note(lacking(Table::Ports(None), date, row.info.id));
             }
             if anchors.replace(row.anchors) != Some(row.anchors) {
-                found.note(Replay::to(replay.take(), layout, date, &row).map(|next| replay = Some(next)));
+                found.note(
+                    Replay::to(replay.take(), layout, date, &row).map(|next| replay = Some(next)),
+                );
             }
         });
         found.note(visited);

@@ -38,7 +38,9 @@ impl Part {
 
 /// Whether a sweep is within one of some files, which are in the order of their ids.
 pub(super) fn holds(parts: &[Part], id: u64) -> bool {
-    parts.get(parts.partition_point(|part| part.last < id)).is_some_and(|part| part.first <= id)
+    parts
+        .get(parts.partition_point(|part| part.last < id))
+        .is_some_and(|part| part.first <= id)
 }
 
 /// One fabric's share of a store.
@@ -52,9 +54,14 @@ impl Layout {
     pub fn new(dir: &Path, fabric: &str) -> Result<Layout> {
         let fit = fabric.len() <= 64
             && fabric.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && fabric.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c));
+            && fabric
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c));
         match fit {
-            true => Ok(Layout { dir: dir.to_owned(), fabric: fabric.to_owned() }),
+            true => Ok(Layout {
+                dir: dir.to_owned(),
+                fabric: fabric.to_owned(),
+            }),
             false => Err(StoreError::BadName(fabric.to_owned())),
         }
     }
@@ -62,10 +69,20 @@ impl Layout {
     /// The fabric that is named, or else the only one, or else `default`.
     pub fn existing(dir: &Path, fabric: Option<&str>) -> Result<Layout> {
         let known = fabrics(dir)?;
-        let wanted = fabric.unwrap_or(if known.len() == 1 { &known[0] } else { "default" }).to_owned();
+        let wanted = fabric
+            .unwrap_or(if known.len() == 1 {
+                &known[0]
+            } else {
+                "default"
+            })
+            .to_owned();
         match known.contains(&wanted) {
             true => Layout::new(dir, &wanted),
-            false => Err(StoreError::NoFabric { dir: dir.to_owned(), wanted, known }),
+            false => Err(StoreError::NoFabric {
+                dir: dir.to_owned(),
+                wanted,
+                known,
+            }),
         }
     }
 
@@ -84,7 +101,9 @@ impl Layout {
 
     pub fn table(&self, table: Table) -> PathBuf {
         let dir = self.under(table.name());
-        table.resolution().map_or(dir.clone(), |seconds| dir.join(format!("resolution={seconds}")))
+        table.resolution().map_or(dir.clone(), |seconds| {
+            dir.join(format!("resolution={seconds}"))
+        })
     }
 
     pub fn day(&self, table: Table, date: Date) -> PathBuf {
@@ -92,14 +111,24 @@ impl Layout {
     }
 
     pub fn part(&self, table: Table, date: Date, first: u64, last: u64) -> Part {
-        let path = self.day(table, date).join(format!("{first:012}-{last:012}.parquet"));
-        Part { path, date, first, last }
+        let path = self
+            .day(table, date)
+            .join(format!("{first:012}-{last:012}.parquet"));
+        Part {
+            path,
+            date,
+            first,
+            last,
+        }
     }
 
     /// The resolutions that are present, finest first.
     pub fn resolutions(&self) -> Result<Vec<Resolution>> {
         let rollups = partitions(&self.under("rollups"), "resolution=")?;
-        Ok([None].into_iter().chain(rollups.into_iter().map(Some)).collect())
+        Ok([None]
+            .into_iter()
+            .chain(rollups.into_iter().map(Some))
+            .collect())
     }
 
     /// Every table that may have files, with `sweeps` last.
@@ -127,7 +156,12 @@ impl Layout {
         }
         let part = |name: &String| {
             let (first, last) = name.strip_suffix(".parquet")?.split_once('-')?;
-            Some(Part { path: dir.join(name), date, first: first.parse().ok()?, last: last.parse().ok()? })
+            Some(Part {
+                path: dir.join(name),
+                date,
+                first: first.parse().ok()?,
+                last: last.parse().ok()?,
+            })
         };
         let mut parts: Vec<Part> = listed.iter().filter_map(part).collect();
         parts.sort_by_key(|part| (part.first, Reverse(part.last)));
@@ -144,7 +178,10 @@ impl Layout {
     }
 
     pub fn all_parts(&self, table: Table) -> Result<Vec<Part>> {
-        let days = self.dates(table)?.into_iter().map(|date| self.parts(table, date));
+        let days = self
+            .dates(table)?
+            .into_iter()
+            .map(|date| self.parts(table, date));
         Ok(days.collect::<Result<Vec<_>>>()?.concat())
     }
 
@@ -168,7 +205,11 @@ pub fn state_dir(dir: &Path, fabric: &str) -> PathBuf {
 /// The fabrics in a store, of which there is at least one.
 pub(super) fn fabrics(dir: &Path) -> Result<Vec<String>> {
     let found: Vec<String> = partitions(&dir.join("sweeps"), "fabric=")?;
-    if found.is_empty() { Err(StoreError::NoStore(dir.to_owned())) } else { Ok(found) }
+    if found.is_empty() {
+        Err(StoreError::NoStore(dir.to_owned()))
+    } else {
+        Ok(found)
+    }
 }
 
 pub(super) fn date_of(time: Timestamp) -> Date {
@@ -177,15 +218,18 @@ pub(super) fn date_of(time: Timestamp) -> Date {
 
 /// The values that follow `prefix` in the names in `dir`, in rising order.
 pub(super) fn partitions<T: std::str::FromStr + Ord>(dir: &Path, prefix: &str) -> Result<Vec<T>> {
-    let mut values: Vec<T> =
-        names(dir)?.iter().filter_map(|name| name.strip_prefix(prefix)?.parse().ok()).collect();
+    let mut values: Vec<T> = names(dir)?
+        .iter()
+        .filter_map(|name| name.strip_prefix(prefix)?.parse().ok())
+        .collect();
     values.sort();
     Ok(values)
 }
 
 /// A directory that is missing has none.
 pub(super) fn names(dir: &Path) -> Result<Vec<String>> {
-    let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
+    let name =
+        |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
     match fs::read_dir(dir).and_then(|entries| entries.map(name).collect()) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
         listed => listed.reading(dir),

@@ -37,7 +37,8 @@ pub use reader::{Extent, Reader, Span};
 pub use resume::Resume;
 pub use totals::{load_totals, save_totals};
 pub use upkeep::{
-    Keep, Maintained, Policy, Rollup, drop_rollup, maintain, maintain_as_agent, record_run, rollup_seconds,
+    Keep, Maintained, Policy, Rollup, drop_rollup, maintain, maintain_as_agent, record_run,
+    rollup_seconds,
 };
 pub use writer::Writer;
 

@@ -20,11 +20,19 @@ pub(super) struct Listing<'l> {
 
 impl<'l> Listing<'l> {
     pub fn new(layout: &'l Layout, table: Table, date: Date) -> Result<Listing<'l>> {
-        Ok(Listing { layout, table, date, parts: layout.parts(table, date)? })
+        Ok(Listing {
+            layout,
+            table,
+            date,
+            parts: layout.parts(table, date)?,
+        })
     }
 
     /// Opens the file that `choose` picks. If that has gone, it picks again from what is there now.
-    pub fn open(&mut self, choose: impl Fn(&[Part]) -> Option<&Part>) -> Option<(Part, Result<Source>)> {
+    pub fn open(
+        &mut self,
+        choose: impl Fn(&[Part]) -> Option<&Part>,
+    ) -> Option<(Part, Result<Source>)> {
         loop {
             let part = choose(&self.parts)?.clone();
             let opened = Source::open(&part.path);
@@ -61,7 +69,9 @@ pub(super) fn visit_parts(
     let mut listing = Listing::new(layout, table, date)?;
     while let Some((part, source)) = listing.open_first(&ids) {
         each(&source?, ids.clone())?;
-        let Some(next) = part.last.checked_add(1) else { break };
+        let Some(next) = part.last.checked_add(1) else {
+            break;
+        };
         ids = next..=*ids.end();
     }
     Ok(())
@@ -91,15 +101,30 @@ impl<'l> Pieces<'l> {
         let mut dates = layout.dates(Table::Sweeps)?;
         dates.retain(|date| (date_of(since)..=date_of(until)).contains(date));
         let times_us = since.as_microsecond()..=until.as_microsecond();
-        Ok(Pieces { layout, times_us, dates: dates.into(), listings: Vec::new(), ids: 0..=0 })
+        Ok(Pieces {
+            layout,
+            times_us,
+            dates: dates.into(),
+            listings: Vec::new(),
+            ids: 0..=0,
+        })
     }
 
     fn begin(&mut self, date: Date) -> Result<()> {
         let before = sweeps::last_by(self.layout, date, self.times_us.start() - 1)?;
-        let last = self.layout.parts(Table::Sweeps, date)?.last().map_or(0, |part| part.last);
+        let last = self
+            .layout
+            .parts(Table::Sweeps, date)?
+            .last()
+            .map_or(0, |part| part.last);
         self.ids = before.map_or(0, |id| id + 1)..=last;
         let listing = |resolution| Listing::new(self.layout, Table::Ports(resolution), date);
-        self.listings = self.layout.resolutions()?.into_iter().map(listing).collect::<Result<_>>()?;
+        self.listings = self
+            .layout
+            .resolutions()?
+            .into_iter()
+            .map(listing)
+            .collect::<Result<_>>()?;
         Ok(())
     }
 
@@ -120,7 +145,15 @@ impl<'l> Pieces<'l> {
                         };
                         ids = *ids.start()..=next.first.saturating_sub(1);
                         let (resolution, date) = (listing.table.resolution(), listing.date);
-                        (best, failed) = (Some(Piece { resolution, date, source, entries }), None);
+                        (best, failed) = (
+                            Some(Piece {
+                                resolution,
+                                date,
+                                source,
+                                entries,
+                            }),
+                            None,
+                        );
                     }
                     Err(error) => {
                         ids = *ids.start()..=part.first.saturating_sub(1);
@@ -147,10 +180,16 @@ impl Iterator for Pieces<'_> {
             match self.step() {
                 Err(error) => return Some(Err(error)),
                 Ok(Some(mut piece)) => {
-                    if piece.entries.last().is_some_and(|entry| entry.ts_us > *self.times_us.end()) {
+                    if piece
+                        .entries
+                        .last()
+                        .is_some_and(|entry| entry.ts_us > *self.times_us.end())
+                    {
                         self.listings.clear();
                     }
-                    piece.entries.retain(|entry| self.times_us.contains(&entry.ts_us));
+                    piece
+                        .entries
+                        .retain(|entry| self.times_us.contains(&entry.ts_us));
                     if !piece.entries.is_empty() {
                         return Some(Ok(piece));
                     }

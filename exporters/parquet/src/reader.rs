@@ -40,7 +40,10 @@ pub struct Reader {
 impl Reader {
     /// Without a name, the fabric is the only one, or else `default`.
     pub fn open(dir: &Path, fabric: Option<&str>) -> Result<Reader> {
-        Ok(Reader { layout: Layout::existing(dir, fabric)?, replay: Mutex::default() })
+        Ok(Reader {
+            layout: Layout::existing(dir, fabric)?,
+            replay: Mutex::default(),
+        })
     }
 
     /// One sweep, or the composite that it went into if only that remains.
@@ -57,8 +60,15 @@ impl Reader {
             return Ok(image);
         }
         let holds = match self.extent()? {
-            Some(Extent { first_sweep, last_sweep, since, until }) => {
-                format!("it has sweeps {first_sweep} to {last_sweep}, from {since:.0} to {until:.0}")
+            Some(Extent {
+                first_sweep,
+                last_sweep,
+                since,
+                until,
+            }) => {
+                format!(
+                    "it has sweeps {first_sweep} to {last_sweep}, from {since:.0} to {until:.0}"
+                )
             }
             None => "it is empty, and an agent commits once a minute".to_owned(),
         };
@@ -67,20 +77,36 @@ impl Reader {
 
     /// `None` if the store has no image.
     pub fn extent(&self) -> Result<Option<Extent>> {
-        let oldest = Pieces::new(&self.layout, Timestamp::MIN, Timestamp::MAX)?.find_map(Result::ok);
-        let (Some(oldest), Some(newest)) = (oldest, self.back(0)?) else { return Ok(None) };
+        let oldest =
+            Pieces::new(&self.layout, Timestamp::MIN, Timestamp::MAX)?.find_map(Result::ok);
+        let (Some(oldest), Some(newest)) = (oldest, self.back(0)?) else {
+            return Ok(None);
+        };
         let (first, last) = (oldest.entries[0], newest.entries[0]);
         let (since, until) = (time(first.ts_us), time(last.ts_us));
-        Ok(Some(Extent { first_sweep: first.first, last_sweep: last.last, since, until }))
+        Ok(Some(Extent {
+            first_sweep: first.first,
+            last_sweep: last.last,
+            since,
+            until,
+        }))
     }
 
     /// The id and start of each image from `since` to `until`, both included. It reads only footers.
     pub fn index(&self, since: Timestamp, until: Timestamp) -> Result<Vec<(u64, Timestamp)>> {
-        let entries = self.sound_pieces(since, until)?.flat_map(|piece| piece.entries);
-        Ok(entries.map(|entry| (entry.first, time(entry.ts_us))).collect())
+        let entries = self
+            .sound_pieces(since, until)?
+            .flat_map(|piece| piece.entries);
+        Ok(entries
+            .map(|entry| (entry.first, time(entry.ts_us)))
+            .collect())
     }
 
-    fn sound_pieces(&self, since: Timestamp, until: Timestamp) -> Result<impl Iterator<Item = Piece>> {
+    fn sound_pieces(
+        &self,
+        since: Timestamp,
+        until: Timestamp,
+    ) -> Result<impl Iterator<Item = Piece>> {
         let pieces = Pieces::new(&self.layout, since, until)?;
         Ok(pieces.filter_map(|piece| piece.inspect_err(|error| tracing::warn!("{error}")).ok()))
     }
@@ -88,11 +114,18 @@ impl Reader {
     /// The images that started from `since` to `until`, both included, oldest first. A file that cannot be
     /// read gives an error in place of its images, and those after it still follow.
     pub fn span(&self, since: Timestamp, until: Timestamp) -> Span<'_> {
-        let pieces: Box<dyn Iterator<Item = _> + Send> = match Pieces::new(&self.layout, since, until) {
-            Ok(pieces) => Box::new(pieces),
-            Err(error) => Box::new([Err(error)].into_iter()),
-        };
-        Span { reader: self, counters: CounterSet::ALL, pieces, piece: None, ready: VecDeque::new() }
+        let pieces: Box<dyn Iterator<Item = _> + Send> =
+            match Pieces::new(&self.layout, since, until) {
+                Ok(pieces) => Box::new(pieces),
+                Err(error) => Box::new([Err(error)].into_iter()),
+            };
+        Span {
+            reader: self,
+            counters: CounterSet::ALL,
+            pieces,
+            piece: None,
+            ready: VecDeque::new(),
+        }
     }
 
     /// The raw values behind an image of this store. This adds up as much as an hour of samples.
@@ -107,19 +140,29 @@ impl Reader {
 
     /// One port's rows, oldest first, with the columns of `rollups` but for its key. Those that only a
     /// composite has are null for a single sweep. A damaged file is logged and passed over.
-    pub fn port_history(&self, port: PortKey, since: Timestamp, until: Timestamp) -> Result<RecordBatch> {
+    pub fn port_history(
+        &self,
+        port: PortKey,
+        since: Timestamp,
+        until: Timestamp,
+    ) -> Result<RecordBatch> {
         let mut columns = grid::columns(Table::Ports(Some(1)));
         columns.retain(|column| !["guid", "port"].contains(&column.name));
         let mut rows: Vec<Vec<Option<i64>>> = Vec::new();
         for piece in self.sound_pieces(since, until)? {
-            let read =
-                piece.source.select(Entry::ids(&piece.entries), Some(port)).try_for_each(|selection| {
+            let read = piece
+                .source
+                .select(Entry::ids(&piece.entries), Some(port))
+                .try_for_each(|selection| {
                     let selection = selection?;
                     if !selection.rows.is_empty() {
                         let cells = columns.iter().map(|column| selection.cells(column.name));
                         let cells = cells.collect::<Result<Vec<_>>>()?;
                         rows.extend(
-                            selection.rows.iter().map(|&row| cells.iter().map(|of| of.get(row)).collect()),
+                            selection
+                                .rows
+                                .iter()
+                                .map(|&row| cells.iter().map(|of| of.get(row)).collect()),
                         );
                     }
                     Ok(())
@@ -130,9 +173,9 @@ impl Reader {
         for (at, grid::Column { name, kind, .. }) in columns.into_iter().enumerate() {
             match kind {
                 Kind::Time => table.column(name, |row| row[at].map(time)),
-                Kind::Status => {
-                    table.column(name, |row| row[at].map(|code| Status::ALL[code as usize & 3].name()))
-                }
+                Kind::Status => table.column(name, |row| {
+                    row[at].map(|code| Status::ALL[code as usize & 3].name())
+                }),
                 Kind::Flag => table.column(name, |row| row[at].map(|flag| flag != 0)),
                 Kind::Byte => table.column(name, |row| row[at].map(|byte| byte as u8)),
                 Kind::Count | Kind::Unsigned => table.column(name, |row| row[at]),
@@ -143,7 +186,11 @@ impl Reader {
 
     fn by_id(&self, id: u64) -> Result<Option<Piece>> {
         for date in self.layout.dates(Table::Sweeps)?.into_iter().rev() {
-            if self.layout.parts(Table::Sweeps, date)?.iter().any(|part| part.overlaps(&(id..=id)))
+            if self
+                .layout
+                .parts(Table::Sweeps, date)?
+                .iter()
+                .any(|part| part.overlaps(&(id..=id)))
                 && let Some(piece) = self.on(date, id)?
             {
                 return Ok(Some(piece));
@@ -153,7 +200,12 @@ impl Reader {
     }
 
     fn by_time(&self, time: Timestamp) -> Result<Option<Piece>> {
-        for date in self.layout.dates(Table::Sweeps)?.into_iter().rev().filter(|&date| date <= date_of(time))
+        for date in self
+            .layout
+            .dates(Table::Sweeps)?
+            .into_iter()
+            .rev()
+            .filter(|&date| date <= date_of(time))
         {
             if let Some(id) = sweeps::last_by(&self.layout, date, time.as_microsecond())? {
                 return self.on(date, id);
@@ -166,13 +218,22 @@ impl Reader {
     fn on(&self, date: Date, id: u64) -> Result<Option<Piece>> {
         for resolution in self.layout.resolutions()? {
             let mut listing = Listing::new(&self.layout, Table::Ports(resolution), date)?;
-            let Some(source) = listing.open_first(&(id..=id)).map(|(_, source)| source).transpose()? else {
+            let Some(source) = listing
+                .open_first(&(id..=id))
+                .map(|(_, source)| source)
+                .transpose()?
+            else {
                 continue;
             };
             let mut entries = source.entries()?;
             entries.retain(|entry| (entry.first..=entry.last).contains(&id));
             if !entries.is_empty() {
-                return Ok(Some(Piece { resolution, date, source, entries }));
+                return Ok(Some(Piece {
+                    resolution,
+                    date,
+                    source,
+                    entries,
+                }));
             }
         }
         Ok(None)
@@ -192,7 +253,12 @@ impl Reader {
                         Ok((mut entries, source)) => {
                             entries.retain(|entry| entry.first < before);
                             if let Some(&entry) = entries.iter().rev().nth(count as usize) {
-                                return Ok(Some(Piece { resolution, date, source, entries: vec![entry] }));
+                                return Ok(Some(Piece {
+                                    resolution,
+                                    date,
+                                    source,
+                                    entries: vec![entry],
+                                }));
                             }
                             count -= entries.len() as u64;
                         }
@@ -210,16 +276,18 @@ impl Reader {
     fn load(&self, piece: &Piece, entries: &[Entry], counters: CounterSet) -> Result<Vec<Image>> {
         // Each image's first sweep, with the others' times added, and how many they are.
         let mut firsts: Vec<(Entry, SweepRow, i64)> = Vec::new();
-        sweeps::visit(&self.layout, piece.date, Entry::ids(entries), |row| {
-            match (entries.binary_search_by_key(&row.info.id, |entry| entry.first), firsts.last_mut()) {
-                (Ok(at), _) => firsts.push((entries[at], row, 1)),
-                (_, Some((entry, first, count))) if row.info.id <= entry.last => {
-                    first.info.duration_us = first.info.duration_us.saturating_add(row.info.duration_us);
-                    first.info.period_us = first.info.period_us.saturating_add(row.info.period_us);
-                    *count += 1;
-                }
-                _ => {}
+        sweeps::visit(&self.layout, piece.date, Entry::ids(entries), |row| match (
+            entries.binary_search_by_key(&row.info.id, |entry| entry.first),
+            firsts.last_mut(),
+        ) {
+            (Ok(at), _) => firsts.push((entries[at], row, 1)),
+            (_, Some((entry, first, count))) if row.info.id <= entry.last => {
+                first.info.duration_us =
+                    first.info.duration_us.saturating_add(row.info.duration_us);
+                first.info.period_us = first.info.period_us.saturating_add(row.info.period_us);
+                *count += 1;
             }
+            _ => {}
         })?;
         let mut topologies = Vec::new();
         let mut replay = self.replay.lock().unwrap_or_else(PoisonError::into_inner);
@@ -229,8 +297,10 @@ impl Reader {
         }
         drop(replay);
 
-        let (entries, vl_masks): (Vec<Entry>, Vec<u64>) =
-            firsts.iter().map(|(entry, row, _)| (*entry, row.vl_mask)).unzip();
+        let (entries, vl_masks): (Vec<Entry>, Vec<u64>) = firsts
+            .iter()
+            .map(|(entry, row, _)| (*entry, row.vl_mask))
+            .unzip();
         let mut gathering = Gathering::new(&entries, &topologies, &vl_masks);
         gathering.read(&piece.source, counters)?;
         if !gathering.has_every_port() {
@@ -238,9 +308,13 @@ impl Reader {
         }
         if vl_masks.iter().any(|&mask| mask != 0) {
             let lanes = Table::Lanes(piece.resolution);
-            visit_parts(&self.layout, lanes, piece.date, Entry::ids(&entries), |source, _| {
-                gathering.read(source, counters)
-            })?;
+            visit_parts(
+                &self.layout,
+                lanes,
+                piece.date,
+                Entry::ids(&entries),
+                |source, _| gathering.read(source, counters),
+            )?;
         }
         let mut images = Vec::new();
         for (((_, mut row, count), indexed), samples) in
@@ -285,9 +359,15 @@ impl Span<'_> {
         let rows = piece.source.metadata.file_metadata().num_rows() as usize;
         let ports = (rows / piece.source.entries()?.len()).max(1);
         // In sweep order an image has row groups of its own, so nothing is gained by holding many.
-        let budget = if piece.source.order() == grid::Order::Port { SPAN_ROWS } else { SPAN_ROWS / 16 };
-        let entries: Vec<Entry> =
-            piece.entries.drain(..(budget / ports).clamp(1, piece.entries.len())).collect();
+        let budget = if piece.source.order() == grid::Order::Port {
+            SPAN_ROWS
+        } else {
+            SPAN_ROWS / 16
+        };
+        let entries: Vec<Entry> = piece
+            .entries
+            .drain(..(budget / ports).clamp(1, piece.entries.len()))
+            .collect();
         let mut pending = vec![&entries[..]];
         while let Some(entries) = pending.pop() {
             match self.reader.load(&piece, entries, self.counters) {

@@ -42,22 +42,36 @@ impl Resume {
             tracing::warn!("{error}; links that were down before this start are not known");
             None
         });
-        let down_since = topology.as_ref().map(|topology| down_since(topology, &ledger)).unwrap_or_default();
-        Resume { next_sweep, epoch, ledger, topology, down_since }
+        let down_since = topology
+            .as_ref()
+            .map(|topology| down_since(topology, &ledger))
+            .unwrap_or_default();
+        Resume {
+            next_sweep,
+            epoch,
+            ledger,
+            topology,
+            down_since,
+        }
     }
 }
 
 fn newest_topology(layout: &Layout) -> Result<Option<Arc<Topology>>> {
-    let Some(part) = layout.day_ends()?.pop() else { return Ok(None) };
-    let Some(sweep) = sweeps::find(layout, part.date, part.last)? else { return Ok(None) };
+    let Some(part) = layout.day_ends()?.pop() else {
+        return Ok(None);
+    };
+    let Some(sweep) = sweeps::find(layout, part.date, part.last)? else {
+        return Ok(None);
+    };
     let replay = Replay::to(None, layout, part.date, &sweep)?;
     Ok(Some(Arc::clone(&replay.current.topology)))
 }
 
 fn down_since(topology: &Topology, ledger: &Ledger) -> HashMap<PortKey, Timestamp> {
     let whole_ports = ledger.baselines().filter(|baseline| baseline.vl.is_none());
-    let last_read: HashMap<PortKey, i64> =
-        whole_ports.map(|baseline| (baseline.key, baseline.at_us)).collect();
+    let last_read: HashMap<PortKey, i64> = whole_ports
+        .map(|baseline| (baseline.key, baseline.at_us))
+        .collect();
     let keys = topology.keys();
     let mut down_since = HashMap::new();
     for (row, port) in topology.ports().iter().enumerate() {
@@ -65,7 +79,9 @@ fn down_since(topology: &Topology, ledger: &Ledger) -> HashMap<PortKey, Timestam
             continue;
         }
         let own = last_read.get(&keys[row]);
-        let peer = topology.peer(row).and_then(|peer| last_read.get(&keys[peer]));
+        let peer = topology
+            .peer(row)
+            .and_then(|peer| last_read.get(&keys[peer]));
         if let Some(&at_us) = own.max(peer) {
             down_since.insert(keys[row], time(at_us));
         }

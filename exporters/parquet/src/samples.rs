@@ -27,7 +27,10 @@ pub(super) fn key_columns(image: &Image) -> Vec<Int64Array> {
 fn values(samples: &Samples) -> impl Iterator<Item = Int64Array> {
     let flags = |column: &BooleanArray| {
         let mut numbers = vec![0; column.len()];
-        column.values().set_indices().for_each(|row| numbers[row] = 1);
+        column
+            .values()
+            .set_indices()
+            .for_each(|row| numbers[row] = 1);
         numbers.into()
     };
     let fixed = [
@@ -49,9 +52,21 @@ pub(super) fn port_rows(keys: &[Int64Array], samples: &Samples) -> Vec<Int64Arra
 /// A port that does not have the lane has no row.
 pub(super) fn lane_rows(keys: &[Int64Array], vl: u8, samples: &Samples) -> Vec<Int64Array> {
     let rows = samples.status.len();
-    let kept = BooleanBuffer::collect_bool(rows, |row| samples.status[row] != Status::Skipped).into();
-    let columns = keys.iter().cloned().chain([repeat(Some(vl.into()), rows)]).chain(values(samples));
-    columns.map(|column| filter(&column, &kept).expect("the lengths agree").as_primitive().clone()).collect()
+    let kept =
+        BooleanBuffer::collect_bool(rows, |row| samples.status[row] != Status::Skipped).into();
+    let columns = keys
+        .iter()
+        .cloned()
+        .chain([repeat(Some(vl.into()), rows)])
+        .chain(values(samples));
+    columns
+        .map(|column| {
+            filter(&column, &kept)
+                .expect("the lengths agree")
+                .as_primitive()
+                .clone()
+        })
+        .collect()
 }
 
 /// A topology, and the row of each of its ports.
@@ -62,13 +77,18 @@ pub(super) struct Indexed {
 
 impl Indexed {
     pub fn new(topology: Arc<Topology>) -> Indexed {
-        Indexed { rows: topology.keys().iter().copied().zip(0..).collect(), topology }
+        Indexed {
+            rows: topology.keys().iter().copied().zip(0..).collect(),
+            topology,
+        }
     }
 
     /// In either order of file, a row's port is nearly always the one before or the next.
     #[inline]
     pub fn row(&self, key: PortKey, before: usize) -> Option<usize> {
-        let near = [before, before + 1].into_iter().find(|&row| self.topology.keys().get(row) == Some(&key));
+        let near = [before, before + 1]
+            .into_iter()
+            .find(|&row| self.topology.keys().get(row) == Some(&key));
         near.or_else(|| self.rows.get(&key).copied())
     }
 }
@@ -86,29 +106,58 @@ pub(super) struct Gathering<'a> {
 
 impl<'a> Gathering<'a> {
     /// `vl_masks` has each image's lanes.
-    pub fn new(entries: &'a [Entry], topologies: &'a [Arc<Indexed>], vl_masks: &[u64]) -> Gathering<'a> {
+    pub fn new(
+        entries: &'a [Entry],
+        topologies: &'a [Arc<Indexed>],
+        vl_masks: &[u64],
+    ) -> Gathering<'a> {
         let mut positions = entries.len()..;
-        let lanes_of = |mask: &u64| (0..64).filter(|vl| mask >> vl & 1 == 1).zip(&mut positions).collect();
+        let lanes_of = |mask: &u64| {
+            (0..64)
+                .filter(|vl| mask >> vl & 1 == 1)
+                .zip(&mut positions)
+                .collect()
+        };
         let lanes = vl_masks.iter().map(lanes_of).collect();
-        let drafts = vec![vec![Builder::default(); grid::sample_columns().count()]; positions.start];
-        Gathering { entries, topologies, lanes, drafts, found: vec![0; entries.len()] }
+        let drafts =
+            vec![vec![Builder::default(); grid::sample_columns().count()]; positions.start];
+        Gathering {
+            entries,
+            topologies,
+            lanes,
+            drafts,
+            found: vec![0; entries.len()],
+        }
     }
 
     pub fn read(&mut self, source: &Source, counters: CounterSet) -> Result<()> {
-        let wanted = |name: &str| Counter::from_name(name).is_none_or(|counter| counters.contains(counter));
+        let wanted =
+            |name: &str| Counter::from_name(name).is_none_or(|counter| counters.contains(counter));
         let mut before = 0;
         for selection in source.select(Entry::ids(self.entries), None) {
             let selection = selection?;
             let mut moves = Vec::with_capacity(selection.rows.len());
             for &from in &selection.rows {
                 let (sweep, (key, vl)) = (selection.sweep(from), selection.key(from));
-                let Ok(image) = self.entries.binary_search_by_key(&sweep, |entry| entry.first) else {
+                let Ok(image) = self
+                    .entries
+                    .binary_search_by_key(&sweep, |entry| entry.first)
+                else {
                     continue;
                 };
                 // A composite has its first sweep's topology, which lacks the ports that came later.
-                let Some(row) = self.topologies[image].row(key, before) else { continue };
-                let lane = |vl| self.lanes[image].iter().find(|lane| lane.0 == vl).map(|lane| lane.1);
-                let Some(draft) = vl.map_or(Some(image), lane) else { continue };
+                let Some(row) = self.topologies[image].row(key, before) else {
+                    continue;
+                };
+                let lane = |vl| {
+                    self.lanes[image]
+                        .iter()
+                        .find(|lane| lane.0 == vl)
+                        .map(|lane| lane.1)
+                };
+                let Some(draft) = vl.map_or(Some(image), lane) else {
+                    continue;
+                };
                 self.found[image] += usize::from(vl.is_none());
                 moves.push((from, draft, row, self.topologies[image].topology.len()));
                 before = row;
@@ -116,7 +165,10 @@ impl<'a> Gathering<'a> {
             if moves.is_empty() {
                 continue;
             }
-            for (position, column) in grid::sample_columns().enumerate().filter(|(_, of)| wanted(of.name)) {
+            for (position, column) in grid::sample_columns()
+                .enumerate()
+                .filter(|(_, of)| wanted(of.name))
+            {
                 let cells = selection.cells(column.name)?;
                 if cells.is_null() {
                     continue;
@@ -132,7 +184,10 @@ impl<'a> Gathering<'a> {
     }
 
     pub fn has_every_port(&self) -> bool {
-        self.found.iter().zip(self.topologies).all(|(&found, indexed)| found >= indexed.topology.len())
+        self.found
+            .iter()
+            .zip(self.topologies)
+            .all(|(&found, indexed)| found >= indexed.topology.len())
     }
 
     pub fn finish(mut self) -> Vec<Samples> {
@@ -142,9 +197,16 @@ impl<'a> Gathering<'a> {
             if zeros.len() != indexed.topology.len() {
                 zeros = vec![0; indexed.topology.len()].into();
             }
-            let mut samples = |draft: usize| samples(std::mem::take(&mut self.drafts[draft]), &zeros);
-            let vls = lanes.iter().map(|&(vl, draft)| (vl, samples(draft))).collect();
-            Samples { vls, ..samples(image) }
+            let mut samples =
+                |draft: usize| samples(std::mem::take(&mut self.drafts[draft]), &zeros);
+            let vls = lanes
+                .iter()
+                .map(|&(vl, draft)| (vl, samples(draft)))
+                .collect();
+            Samples {
+                vls,
+                ..samples(image)
+            }
         };
         (0..self.entries.len()).map(finish).collect()
     }
@@ -153,7 +215,8 @@ impl<'a> Gathering<'a> {
 fn samples(draft: Vec<Builder>, zeros: &ScalarBuffer<i64>) -> Samples {
     let mut columns = draft.into_iter().map(|column| column.finish(zeros));
     let mut next = || columns.next().expect("a draft has every column");
-    let status = |code: Option<i64>| code.map_or(Status::Skipped, |code| Status::ALL[code as usize & 3]);
+    let status =
+        |code: Option<i64>| code.map_or(Status::Skipped, |code| Status::ALL[code as usize & 3]);
     let never_null = |column: Int64Array| Int64Array::new(column.values().clone(), None);
     Samples {
         status: next().iter().map(status).collect(),

@@ -27,7 +27,10 @@ impl Seam {
             .collect();
         // A port that is down for good would otherwise be sought in every file.
         for other in theirs.iter().filter(|other| is_older(other)) {
-            if doubts.get(&(other.key, other.vl)).is_some_and(|own| own.values == other.values) {
+            if doubts
+                .get(&(other.key, other.vl))
+                .is_some_and(|own| own.values == other.values)
+            {
                 doubts.remove(&(other.key, other.vl));
             }
         }
@@ -47,15 +50,23 @@ impl Seam {
         if self.0.is_empty() {
             return Ok(misfits);
         }
-        sweeps::visit(copy, part.date, ids.clone(), |row| _ = infos.insert(row.info.id, row.info))?;
+        sweeps::visit(copy, part.date, ids.clone(), |row| {
+            _ = infos.insert(row.info.id, row.info)
+        })?;
         for selection in source.select(ids, None) {
             let selection = selection?;
             let (status, intervals) = (selection.cells("status")?, selection.cells("interval_us")?);
-            for &row in selection.rows.iter().filter(|&&row| status.get(row) == Some(Status::Ok as i64)) {
+            for &row in selection
+                .rows
+                .iter()
+                .filter(|&&row| status.get(row) == Some(Status::Ok as i64))
+            {
                 let (sweep, key) = (selection.sweep(row), selection.key(row));
                 if let Some(own) = self.0.remove(&key)
                     && let Some(interval_us) = intervals.get(row)
-                    && !infos.get(&sweep).is_some_and(|info| ends_in(info, own.at_us, interval_us))
+                    && !infos
+                        .get(&sweep)
+                        .is_some_and(|info| ends_in(info, own.at_us, interval_us))
                 {
                     misfits.insert((sweep, key));
                 }
@@ -72,7 +83,10 @@ impl Seam {
 
 /// Whether an interval from `begin_us` ends in `sweep`. Counted from another reading, it ends a period away.
 fn ends_in(sweep: &SweepInfo, begin_us: i64, interval_us: i64) -> bool {
-    let middle_us = sweep.started.as_microsecond().saturating_add(sweep.duration_us / 2);
+    let middle_us = sweep
+        .started
+        .as_microsecond()
+        .saturating_add(sweep.duration_us / 2);
     begin_us.saturating_add(interval_us).abs_diff(middle_us)
         <= sweep.period_us.max(sweep.duration_us) as u64 / 2
 }

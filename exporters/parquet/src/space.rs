@@ -31,12 +31,24 @@ impl Space {
         if let Some(space) = PRETENDED.get() {
             return Ok(space);
         }
-        let nearest = dir.ancestors().find(|each| each.exists()).unwrap_or(Path::new("."));
-        let disk = rustix::fs::statvfs(nearest).map_err(std::io::Error::from).reading(nearest)?;
+        let nearest = dir
+            .ancestors()
+            .find(|each| each.exists())
+            .unwrap_or(Path::new("."));
+        let disk = rustix::fs::statvfs(nearest)
+            .map_err(std::io::Error::from)
+            .reading(nearest)?;
         // A file system without a fixed number of inodes reports none.
         let has_inodes = disk.f_files == 0 || disk.f_favail >= LEAST_INODES;
-        let free = if has_inodes { disk.f_bavail.saturating_mul(disk.f_frsize) } else { 0 };
-        Ok(Space { free, total: disk.f_blocks.saturating_mul(disk.f_frsize) })
+        let free = if has_inodes {
+            disk.f_bavail.saturating_mul(disk.f_frsize)
+        } else {
+            0
+        };
+        Ok(Space {
+            free,
+            total: disk.f_blocks.saturating_mul(disk.f_frsize),
+        })
     }
 
     /// Storing pauses when less than this is free. `rows` counts a sweep's ports and virtual lanes.

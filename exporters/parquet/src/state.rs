@@ -43,7 +43,9 @@ impl Layout {
                 .and_then(|marker| marker.range("sweep"))
                 .is_some_and(|(_, last)| last as u64 <= newest)
         };
-        Ok(partitions(&self.staging(), UNFINISHED)?.into_iter().find(|&first| !is_stale(first)))
+        Ok(partitions(&self.staging(), UNFINISHED)?
+            .into_iter()
+            .find(|&first| !is_stale(first)))
     }
 
     fn newest_listed(&self) -> Result<u64> {
@@ -53,7 +55,9 @@ impl Layout {
     /// The newest committed sweep, or 0.
     pub(super) fn committed(&self) -> Result<u64> {
         let newest = self.newest_listed()?;
-        Ok(self.unfinished(newest)?.map_or(newest, |first| newest.min(first.saturating_sub(1))))
+        Ok(self
+            .unfinished(newest)?
+            .map_or(newest, |first| newest.min(first.saturating_sub(1))))
     }
 }
 
@@ -77,34 +81,59 @@ impl State {
     pub fn take(layout: Layout) -> Result<State> {
         disk::make_dir(&layout.staging())?;
         let Some(lock) = disk::lock(&layout.state().join("writer.lock"))? else {
-            return Err(StoreError::Locked { dir: layout.dir, fabric: layout.fabric });
+            return Err(StoreError::Locked {
+                dir: layout.dir,
+                fabric: layout.fabric,
+            });
         };
         disk::make_dir(&layout.table(Table::Sweeps))?;
         // The first commit is a minute away, which is too late to learn of this.
-        for dir in Table::COMMITTED.map(|table| layout.table(table)).iter().chain([&layout.staging()]) {
+        for dir in Table::COMMITTED
+            .map(|table| layout.table(table))
+            .iter()
+            .chain([&layout.staging()])
+        {
             let nearest = dir.ancestors().find(|each| each.exists()).unwrap_or(dir);
-            rustix::fs::access(nearest, Access::WRITE_OK).map_err(std::io::Error::from).writing(nearest)?;
+            rustix::fs::access(nearest, Access::WRITE_OK)
+                .map_err(std::io::Error::from)
+                .writing(nearest)?;
         }
         let path = layout.state().join(RESERVATION);
         let reservation = disk::open_or_create(&path)?;
         disk::sync_entry(&path)?;
-        Ok(State { layout, _lock: lock, reservation })
+        Ok(State {
+            layout,
+            _lock: lock,
+            reservation,
+        })
     }
 
     pub fn reserve(&self, next: u64, epoch: u64) -> Result<()> {
-        let write = |()| self.reservation.write_all_at(format!("{next:020} {epoch:020}\n").as_bytes(), 0);
-        disk::step().and_then(write).and_then(|()| self.reservation.sync_data()).writing(&self.layout.state())
+        let write = |()| {
+            self.reservation
+                .write_all_at(format!("{next:020} {epoch:020}\n").as_bytes(), 0)
+        };
+        disk::step()
+            .and_then(write)
+            .and_then(|()| self.reservation.sync_data())
+            .writing(&self.layout.state())
     }
 
     /// Moves staged files to their places. They hold no sweep before `first`, and count once the last
     /// of them has moved: that is, if this succeeds. [`Self::settle`] must follow.
     pub fn publish(&self, first: u64, moves: &[(PathBuf, PathBuf)]) -> Result<()> {
-        let Some(((last, last_place), others)) = moves.split_last() else { return Ok(()) };
+        let Some(((last, last_place), others)) = moves.split_last() else {
+            return Ok(());
+        };
         let marker = self.layout.staging().join(format!("{UNFINISHED}{first}"));
         disk::rename(last, &marker)?;
         disk::sync_entry(&marker)?;
-        others.iter().try_for_each(|(staged, place)| disk::rename(staged, place))?;
-        others.iter().try_for_each(|(_, place)| disk::sync_entry(place))?;
+        others
+            .iter()
+            .try_for_each(|(staged, place)| disk::rename(staged, place))?;
+        others
+            .iter()
+            .try_for_each(|(_, place)| disk::sync_entry(place))?;
         disk::rename(&marker, last_place)
     }
 
@@ -113,15 +142,23 @@ impl State {
         disk::sync_entry(last_place)?;
         disk::sync_entry(&self.layout.staging().join(UNFINISHED))?;
         let checkpoints = self.layout.checkpoints()?;
-        checkpoints.iter().rev().skip(1).try_for_each(|&old| disk::remove(&self.layout.checkpoint(old)))
+        checkpoints
+            .iter()
+            .rev()
+            .skip(1)
+            .try_for_each(|&old| disk::remove(&self.layout.checkpoint(old)))
     }
 
     /// Removes all that belongs to a commit that did not finish.
     pub fn recover(&self) -> Result<()> {
         let layout = &self.layout;
         if let Some(first) = layout.unfinished(layout.newest_listed()?)? {
-            let checkpoints = layout.checkpoints()?.into_iter().filter(|&sweep| sweep >= first);
-            let mut stray: Vec<PathBuf> = checkpoints.map(|sweep| layout.checkpoint(sweep)).collect();
+            let checkpoints = layout
+                .checkpoints()?
+                .into_iter()
+                .filter(|&sweep| sweep >= first);
+            let mut stray: Vec<PathBuf> =
+                checkpoints.map(|sweep| layout.checkpoint(sweep)).collect();
             for table in layout.tables()? {
                 stray.extend(
                     layout

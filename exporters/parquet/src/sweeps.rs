@@ -1,7 +1,9 @@
 //! The `sweeps` table: the store's index, and its record of what is committed.
 
 use analyzers::query::sweep_columns;
-use arrow::array::{Array, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray, UInt8Array};
+use arrow::array::{
+    Array, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray, UInt8Array,
+};
 use jiff::Timestamp;
 use jiff::civil::Date;
 use mad_codec::Lid;
@@ -50,7 +52,11 @@ pub(super) fn row(image: &Image, anchors: Anchors) -> RecordBatch {
     for (name, sweep) in Anchors::COLUMNS.into_iter().zip(anchors.values()) {
         table.column(name, |_| sweep as i64);
     }
-    let lanes = image.samples.vls.iter().filter_map(|(vl, _)| 1i64.checked_shl((*vl).into()));
+    let lanes = image
+        .samples
+        .vls
+        .iter()
+        .filter_map(|(vl, _)| 1i64.checked_shl((*vl).into()));
     let vl_mask = lanes.fold(0, |mask, lane| mask | lane);
     table
         .column("vl_mask", |_| vl_mask)
@@ -60,16 +66,28 @@ pub(super) fn row(image: &Image, anchors: Anchors) -> RecordBatch {
 }
 
 fn parse(columns: &Columns<'_>, row: usize) -> Result<SweepRow> {
-    let count =
-        |name: &str| columns.get::<Int64Array>(name).map(|of| of.is_valid(row).then(|| of.value(row)));
-    let byte = |name: &str| columns.get::<UInt8Array>(name).map(|of| of.is_valid(row).then(|| of.value(row)));
-    let text =
-        |name: &str| columns.get::<StringArray>(name).map(|of| of.is_valid(row).then(|| of.value(row)));
+    let count = |name: &str| {
+        columns
+            .get::<Int64Array>(name)
+            .map(|of| of.is_valid(row).then(|| of.value(row)))
+    };
+    let byte = |name: &str| {
+        columns
+            .get::<UInt8Array>(name)
+            .map(|of| of.is_valid(row).then(|| of.value(row)))
+    };
+    let text = |name: &str| {
+        columns
+            .get::<StringArray>(name)
+            .map(|of| of.is_valid(row).then(|| of.value(row)))
+    };
     let whole = |name: &str| count(name).map(|value| value.unwrap_or(0) as u64);
     let mut managers = Vec::new();
     for prefix in SubnetManager::PREFIXES {
         let name = |column: &str| format!("{prefix}{column}");
-        let Some(guid) = text(&name("guid"))?.and_then(|guid| guid.parse().ok()) else { continue };
+        let Some(guid) = text(&name("guid"))?.and_then(|guid| guid.parse().ok()) else {
+            continue;
+        };
         managers.push(SubnetManager {
             guid,
             lid: count(&name("lid"))?.map(|lid| Lid(lid as u32)),
@@ -79,7 +97,8 @@ fn parse(columns: &Columns<'_>, row: usize) -> Result<SweepRow> {
             state: text(&name("state"))?.map(|state| SmState::from_name(state).unwrap_or_default()),
         });
     }
-    let started = Timestamp::from_microsecond(columns.get::<TimestampMicrosecondArray>("ts")?.value(row));
+    let started =
+        Timestamp::from_microsecond(columns.get::<TimestampMicrosecondArray>("ts")?.value(row));
     let info = SweepInfo {
         id: whole("sweep")?,
         epoch: whole("epoch")?,
@@ -96,8 +115,15 @@ fn parse(columns: &Columns<'_>, row: usize) -> Result<SweepRow> {
     let [whole_topology, topology, readings] = Anchors::COLUMNS.map(whole);
     Ok(SweepRow {
         info,
-        scoring: text("scoring")?.unwrap_or("").parse().map_err(|error| columns.source.damaged(error))?,
-        anchors: Anchors { whole_topology: whole_topology?, topology: topology?, readings: readings? },
+        scoring: text("scoring")?
+            .unwrap_or("")
+            .parse()
+            .map_err(|error| columns.source.damaged(error))?,
+        anchors: Anchors {
+            whole_topology: whole_topology?,
+            topology: topology?,
+            readings: readings?,
+        },
         ports: whole("ports")? as usize,
         vl_mask: whole("vl_mask")?,
         catalog: text("catalog")?.unwrap_or("").to_owned(),
@@ -105,11 +131,24 @@ fn parse(columns: &Columns<'_>, row: usize) -> Result<SweepRow> {
 }
 
 /// Hands over the committed sweeps of one day among `ids`, oldest first.
-pub(super) fn visit(layout: &Layout, date: Date, ids: Ids, mut each: impl FnMut(SweepRow)) -> Result<()> {
+pub(super) fn visit(
+    layout: &Layout,
+    date: Date,
+    ids: Ids,
+    mut each: impl FnMut(SweepRow),
+) -> Result<()> {
     visit_parts(layout, Table::Sweeps, date, ids, |source, ids| {
-        for group in source.groups().filter(|&group| source.may_hold(group, "sweep", &ids)) {
+        for group in source
+            .groups()
+            .filter(|&group| source.may_hold(group, "sweep", &ids))
+        {
             let columns = source.batch(group)?;
-            for (row, &id) in columns.get::<Int64Array>("sweep")?.values().iter().enumerate() {
+            for (row, &id) in columns
+                .get::<Int64Array>("sweep")?
+                .values()
+                .iter()
+                .enumerate()
+            {
                 if ids.contains(&(id as u64)) {
                     each(parse(&columns, row)?);
                 }
@@ -136,7 +175,10 @@ pub(super) fn last_by(layout: &Layout, date: Date, time_us: i64) -> Result<Optio
                 parts.drain(..=middle);
             }
             Ok(None) => parts.truncate(middle),
-            Err(error) if error.is_gone() && !layout.parts(Table::Sweeps, date)?.contains(&parts[middle]) => {
+            Err(error)
+                if error.is_gone()
+                    && !layout.parts(Table::Sweeps, date)?.contains(&parts[middle]) =>
+            {
                 return last_by(layout, date, time_us);
             }
             Err(error @ StoreError::Damaged { .. }) => {
@@ -150,8 +192,14 @@ pub(super) fn last_by(layout: &Layout, date: Date, time_us: i64) -> Result<Optio
 }
 
 fn last_in(source: &Source, time_us: i64) -> Result<Option<u64>> {
-    let begun = |&group: &usize| source.bounds(group, "ts").is_some_and(|(min, _)| min <= time_us);
-    let Some(group) = source.groups().rfind(begun) else { return Ok(None) };
+    let begun = |&group: &usize| {
+        source
+            .bounds(group, "ts")
+            .is_some_and(|(min, _)| min <= time_us)
+    };
+    let Some(group) = source.groups().rfind(begun) else {
+        return Ok(None);
+    };
     source.check(group)?;
     let (times, ids) = (source.cells(group, "ts")?, source.cells(group, "sweep")?);
     let row = (0..source.rows(group)).rfind(|&row| times.get(row).is_some_and(|ts| ts <= time_us));

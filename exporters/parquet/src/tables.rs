@@ -55,7 +55,14 @@ impl Table {
     /// The tables of a commit, in the order in which their files appear. `sweeps` must be last.
     pub const COMMITTED: [Table; 6] = {
         use Table::*;
-        [Topology, Readings, GroupStats, Lanes(None), Ports(None), Sweeps]
+        [
+            Topology,
+            Readings,
+            GroupStats,
+            Lanes(None),
+            Ports(None),
+            Sweeps,
+        ]
     };
 
     pub fn declaration(self) -> Declaration {
@@ -67,17 +74,34 @@ impl Table {
             },
             Table::Lanes(None) => Declaration {
                 name: "vl_samples",
-                rows: Rows::Grid(|| KEYS.into_iter().chain([VL]).chain(sample_columns()).collect()),
+                rows: Rows::Grid(|| {
+                    KEYS.into_iter()
+                        .chain([VL])
+                        .chain(sample_columns())
+                        .collect()
+                }),
                 retention: Retention::Limits,
             },
             Table::Ports(Some(_)) => Declaration {
                 name: "rollups",
-                rows: Rows::Grid(|| Table::Ports(None).columns().into_iter().chain(ROLLUP_ONLY).collect()),
+                rows: Rows::Grid(|| {
+                    Table::Ports(None)
+                        .columns()
+                        .into_iter()
+                        .chain(ROLLUP_ONLY)
+                        .collect()
+                }),
                 retention: Retention::Limits,
             },
             Table::Lanes(Some(_)) => Declaration {
                 name: "vl_rollups",
-                rows: Rows::Grid(|| Table::Lanes(None).columns().into_iter().chain(ROLLUP_ONLY).collect()),
+                rows: Rows::Grid(|| {
+                    Table::Lanes(None)
+                        .columns()
+                        .into_iter()
+                        .chain(ROLLUP_ONLY)
+                        .collect()
+                }),
                 retention: Retention::Limits,
             },
             Table::Readings => Declaration {
@@ -167,11 +191,21 @@ pub(super) struct Column {
 }
 
 const fn required(name: &'static str, kind: Kind, fold: Fold) -> Column {
-    Column { name, kind, nullable: false, fold }
+    Column {
+        name,
+        kind,
+        nullable: false,
+        fold,
+    }
 }
 
 const fn nullable(name: &'static str, kind: Kind, fold: Fold) -> Column {
-    Column { name, kind, nullable: true, fold }
+    Column {
+        name,
+        kind,
+        nullable: true,
+        fold,
+    }
 }
 
 const KEYS: [Column; 4] = [
@@ -186,8 +220,16 @@ const VL: Column = required("vl", Kind::Byte, Fold::Key);
 const ROLLUP_ONLY: [Column; 4] = [
     required("last_sweep", Kind::Count, Fold::Key),
     required("missed_sweeps", Kind::Count, Fold::MissedSweeps),
-    nullable("peak_xmit_bytes_per_second", Kind::Count, Fold::PeakRate(Counter::XmitBytes)),
-    nullable("peak_rcv_bytes_per_second", Kind::Count, Fold::PeakRate(Counter::RcvBytes)),
+    nullable(
+        "peak_xmit_bytes_per_second",
+        Kind::Count,
+        Fold::PeakRate(Counter::XmitBytes),
+    ),
+    nullable(
+        "peak_rcv_bytes_per_second",
+        Kind::Count,
+        Fold::PeakRate(Counter::RcvBytes),
+    ),
 ];
 
 /// The columns that [`model::Samples`] fills, in its order.
@@ -201,11 +243,17 @@ pub(super) fn sample_columns() -> impl Iterator<Item = Column> {
         required("clear_failed", Kind::Flag, Fold::AnyBit),
         nullable("link_quality", Kind::Byte, Fold::Lowest),
     ];
-    fixed.into_iter().chain(Counter::ALL.map(|counter| nullable(counter.name(), Kind::Count, Fold::Sum)))
+    fixed
+        .into_iter()
+        .chain(Counter::ALL.map(|counter| nullable(counter.name(), Kind::Count, Fold::Sum)))
 }
 
 fn reading_columns() -> impl Iterator<Item = Column> {
-    let fixed = [nullable("vl", Kind::Byte, Fold::Key), required("narrow", Kind::Count, Fold::NotRolledUp)];
-    let raw = Counter::ALL.map(|counter| nullable(counter.raw_name(), Kind::Unsigned, Fold::NotRolledUp));
+    let fixed = [
+        nullable("vl", Kind::Byte, Fold::Key),
+        required("narrow", Kind::Count, Fold::NotRolledUp),
+    ];
+    let raw =
+        Counter::ALL.map(|counter| nullable(counter.raw_name(), Kind::Unsigned, Fold::NotRolledUp));
     fixed.into_iter().chain(raw)
 }

@@ -5,8 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, AsArray, BooleanArray, Int64Array, Int64Builder, ListArray, ListBuilder, RecordBatch, StringArray,
-    StringBuilder, UInt8Array, UInt64Array,
+    Array, AsArray, BooleanArray, Int64Array, Int64Builder, ListArray, ListBuilder, RecordBatch,
+    StringArray, StringBuilder, UInt8Array, UInt64Array,
 };
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::Int64Type;
@@ -50,18 +50,34 @@ impl Catalog {
     fn parse(text: &str) -> Option<Catalog> {
         let value: Value = serde_json::from_str(text).ok()?;
         let name = |name: &Value| Some(name.as_str()?.to_owned());
-        let vf = |vf: &Value| Some((name(&vf["name"])?, vf["pkey"].as_u64()? as u16, vf["lanes"].as_bool()?));
+        let vf = |vf: &Value| {
+            Some((
+                name(&vf["name"])?,
+                vf["pkey"].as_u64()? as u16,
+                vf["lanes"].as_bool()?,
+            ))
+        };
         Some(Catalog {
-            groups: value["groups"].as_array()?.iter().map(name).collect::<Option<_>>()?,
-            vfs: value["vfs"].as_array()?.iter().map(vf).collect::<Option<_>>()?,
+            groups: value["groups"]
+                .as_array()?
+                .iter()
+                .map(name)
+                .collect::<Option<_>>()?,
+            vfs: value["vfs"]
+                .as_array()?
+                .iter()
+                .map(vf)
+                .collect::<Option<_>>()?,
         })
     }
 }
 
 impl fmt::Display for Catalog {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let vfs =
-            self.vfs.iter().map(|(name, pkey, lanes)| json!({"name": name, "pkey": pkey, "lanes": lanes}));
+        let vfs = self
+            .vfs
+            .iter()
+            .map(|(name, pkey, lanes)| json!({"name": name, "pkey": pkey, "lanes": lanes}));
         json!({"groups": self.groups, "vfs": vfs.collect::<Vec<_>>()}).fmt(f)
     }
 }
@@ -69,24 +85,50 @@ impl fmt::Display for Catalog {
 /// The rows of `new` that differ from `old`, and the rows of `old` that are gone. Their catalogs are equal.
 pub(super) fn changes(old: &Arc<Topology>, new: &Topology) -> (Vec<usize>, Vec<usize>) {
     fn facts(of: &Topology, row: usize) -> impl PartialEq {
-        let peer = of.peer(row).map(|peer| (of.keys()[peer], of.ports()[peer].lid, &of.node_of(peer).name));
-        (Port { node: 0, peer: None, ..of.ports()[row] }, of.node_of(row), peer)
+        let peer = of.peer(row).map(|peer| {
+            (
+                of.keys()[peer],
+                of.ports()[peer].lid,
+                &of.node_of(peer).name,
+            )
+        });
+        (
+            Port {
+                node: 0,
+                peer: None,
+                ..of.ports()[row]
+            },
+            of.node_of(row),
+            peer,
+        )
     }
     fn memberships(of: &Topology, row: usize) -> impl Iterator<Item = (bool, u32)> {
         let lanes = move |vf: &VirtualFabric| vf.vl_masks.as_ref().map_or(0, |masks| masks[row]);
-        let vfs = of.vfs().iter().map(move |vf| (vf.group.members.value(row), lanes(vf)));
-        of.groups().iter().map(move |group| (group.members.value(row), 0)).chain(vfs)
+        let vfs = of
+            .vfs()
+            .iter()
+            .map(move |vf| (vf.group.members.value(row), lanes(vf)));
+        of.groups()
+            .iter()
+            .map(move |group| (group.members.value(row), 0))
+            .chain(vfs)
     }
     let index = (old.keys() != new.keys()).then(|| Indexed::new(Arc::clone(old)));
     let mut remains = vec![false; old.len()];
     let changed = (0..new.len()).filter(|&row| {
-        let Some(was) = index.as_ref().map_or(Some(row), |old| old.row(new.keys()[row], row)) else {
+        let Some(was) = index
+            .as_ref()
+            .map_or(Some(row), |old| old.row(new.keys()[row], row))
+        else {
             return true;
         };
         remains[was] = true;
         facts(old, was) != facts(new, row) || !memberships(old, was).eq(memberships(new, row))
     });
-    (changed.collect(), (0..old.len()).filter(|&row| !remains[row]).collect())
+    (
+        changed.collect(),
+        (0..old.len()).filter(|&row| !remains[row]).collect(),
+    )
 }
 
 /// Some ports as rows of the table.
@@ -96,40 +138,80 @@ pub(super) fn batches<'a>(
     rows: &'a [usize],
     gone: bool,
 ) -> impl Iterator<Item = RecordBatch> {
-    rows.chunks(BatchWriter::GROUP_ROWS).map(move |rows| batch(info, topology, rows, gone))
+    rows.chunks(BatchWriter::GROUP_ROWS)
+        .map(move |rows| batch(info, topology, rows, gone))
 }
 
 fn batch(info: &SweepInfo, topology: &Topology, rows: &[usize], gone: bool) -> RecordBatch {
-    let (port, node) = (|row: &usize| &topology.ports()[*row], |row: &usize| topology.node_of(*row));
+    let (port, node) = (
+        |row: &usize| &topology.ports()[*row],
+        |row: &usize| topology.node_of(*row),
+    );
     let mut table = table::Table::new(rows);
-    table.column("ts", |_| info.started).column("sweep", |_| info.id as i64);
+    table
+        .column("ts", |_| info.started)
+        .column("sweep", |_| info.id as i64);
     for prefix in ["", "peer_"] {
-        let end = |&row: &usize| if prefix.is_empty() { Some(row) } else { topology.peer(row) };
+        let end = |&row: &usize| {
+            if prefix.is_empty() {
+                Some(row)
+            } else {
+                topology.peer(row)
+            }
+        };
         table
-            .column(format!("{prefix}guid"), |row| end(row).map(|row| node(&row).guid.0))
-            .column(format!("{prefix}guid_hex"), |row| end(row).map(|row| node(&row).guid))
-            .column(format!("{prefix}port"), |row| end(row).map(|row| port(&row).number))
-            .column(format!("{prefix}lid"), |row| end(row).and_then(|row| port(&row).lid))
-            .column(format!("{prefix}name"), |row| end(row).map(|row| node(&row).name.as_str()));
+            .column(format!("{prefix}guid"), |row| {
+                end(row).map(|row| node(&row).guid.0)
+            })
+            .column(format!("{prefix}guid_hex"), |row| {
+                end(row).map(|row| node(&row).guid)
+            })
+            .column(format!("{prefix}port"), |row| {
+                end(row).map(|row| port(&row).number)
+            })
+            .column(format!("{prefix}lid"), |row| {
+                end(row).and_then(|row| port(&row).lid)
+            })
+            .column(format!("{prefix}name"), |row| {
+                end(row).map(|row| node(&row).name.as_str())
+            });
     }
-    let (mut groups, mut vfs) =
-        (ListBuilder::new(StringBuilder::new()), ListBuilder::new(StringBuilder::new()));
+    let (mut groups, mut vfs) = (
+        ListBuilder::new(StringBuilder::new()),
+        ListBuilder::new(StringBuilder::new()),
+    );
     let mut masks = ListBuilder::new(Int64Builder::new());
     for &row in rows {
-        let joined = topology.groups().iter().filter(|group| group.members.value(row));
+        let joined = topology
+            .groups()
+            .iter()
+            .filter(|group| group.members.value(row));
         groups.append_value(joined.map(|group| Some(&group.name)));
-        let joined = topology.vfs().iter().filter(|vf| vf.group.members.value(row));
+        let joined = topology
+            .vfs()
+            .iter()
+            .filter(|vf| vf.group.members.value(row));
         vfs.append_value(joined.clone().map(|vf| Some(&vf.group.name)));
-        masks.append_value(joined.map(|vf| vf.vl_masks.as_ref().map(|masks| i64::from(masks[row]))));
+        masks
+            .append_value(joined.map(|vf| vf.vl_masks.as_ref().map(|masks| i64::from(masks[row]))));
     }
     table
         .column("node_type", |row| node(row).kind.name())
-        .column("state", |row| if gone { GONE } else { port(row).state.name() })
+        .column(
+            "state",
+            |row| if gone { GONE } else { port(row).state.name() },
+        )
         .column("lanes", |row| port(row).rate.map(|rate| rate.lanes))
         .column("speed", |row| port(row).rate.map(|rate| rate.speed.name()))
-        .column("capacity_bytes_per_second", |row| port(row).capacity().map(|bytes| bytes as i64))
-        .column("best_lanes", |row| port(row).best_rate.map(|rate| rate.lanes))
-        .column("best_speed", |row| port(row).best_rate.map(|rate| rate.speed.name()))
+        .column("capacity_bytes_per_second", |row| {
+            port(row).capacity().map(|bytes| bytes as i64)
+        })
+        .column("best_lanes", |row| {
+            port(row).best_rate.map(|rate| rate.lanes)
+        })
+        .column("best_speed", |row| {
+            port(row).best_rate.map(|rate| rate.speed.name())
+        })
         .column("best_rate_seen", |row| port(row).best_rate_seen)
         .column("mtu", |row| port(row).mtu)
         .column("lmc", |row| port(row).lmc)
@@ -169,13 +251,20 @@ pub(super) struct Replay {
 
 impl Replay {
     /// The topology of `sweep`, going on from `earlier` if that leads to it.
-    pub fn to(earlier: Option<Replay>, layout: &Layout, date: Date, sweep: &SweepRow) -> Result<Replay> {
+    pub fn to(
+        earlier: Option<Replay>,
+        layout: &Layout,
+        date: Date,
+        sweep: &SweepRow,
+    ) -> Result<Replay> {
         let span = (sweep.anchors.whole_topology, sweep.anchors.topology);
         let (mut ports, mut newest, from) = match earlier {
             Some(same) if same.span == span => return Ok(same),
-            Some(Replay { span: (whole, at), ports, .. }) if whole == span.0 && at < span.1 => {
-                (ports, at, at + 1)
-            }
+            Some(Replay {
+                span: (whole, at),
+                ports,
+                ..
+            }) if whole == span.0 && at < span.1 => (ports, at, at + 1),
             _ => (BTreeMap::new(), span.0, span.0),
         };
         let lacking = |what: &str| {
@@ -183,21 +272,35 @@ impl Replay {
             StoreError::damaged(&layout.day(Table::Topology, date), reason)
         };
         let catalog = Catalog::parse(&sweep.catalog).ok_or_else(|| lacking("the groups"))?;
-        visit_parts(layout, Table::Topology, date, from..=span.1, |source, ids| {
-            for group in source.groups().filter(|&group| source.may_hold(group, "sweep", &ids)) {
-                let columns = source.batch(group)?;
-                let sweeps = columns.get::<Int64Array>("sweep")?.values();
-                let rows: Vec<usize> =
-                    (0..sweeps.len()).filter(|&row| ids.contains(&(sweeps[row] as u64))).collect();
-                newest = rows.last().map_or(newest, |&row| sweeps[row] as u64);
-                apply(&mut ports, &columns, &rows, &catalog)?;
-            }
-            Ok(())
-        })?;
+        visit_parts(
+            layout,
+            Table::Topology,
+            date,
+            from..=span.1,
+            |source, ids| {
+                for group in source
+                    .groups()
+                    .filter(|&group| source.may_hold(group, "sweep", &ids))
+                {
+                    let columns = source.batch(group)?;
+                    let sweeps = columns.get::<Int64Array>("sweep")?.values();
+                    let rows: Vec<usize> = (0..sweeps.len())
+                        .filter(|&row| ids.contains(&(sweeps[row] as u64)))
+                        .collect();
+                    newest = rows.last().map_or(newest, |&row| sweeps[row] as u64);
+                    apply(&mut ports, &columns, &rows, &catalog)?;
+                }
+                Ok(())
+            },
+        )?;
         if newest != span.1 || ports.len() != sweep.ports {
             return Err(lacking("ports"));
         }
-        Ok(Replay { span, current: Arc::new(Indexed::new(build(&ports, &catalog).into())), ports })
+        Ok(Replay {
+            span,
+            current: Arc::new(Indexed::new(build(&ports, &catalog).into())),
+            ports,
+        })
     }
 }
 
@@ -223,15 +326,31 @@ fn apply(
     // Not every file of format 1 has these.
     let is_unresolved = columns.get::<BooleanArray>("is_unresolved").ok();
     let best_rate_seen = columns.get::<BooleanArray>("best_rate_seen").ok();
-    let key = |guid: Option<u64>, port: Option<u8>| Some(PortKey { guid: Guid(guid?), port: port? });
-    let rate = |lanes: Option<u8>, speed: Option<&str>| {
-        Some(Rate { lanes: lanes?, speed: Speed::from_name(speed?)? })
+    let key = |guid: Option<u64>, port: Option<u8>| {
+        Some(PortKey {
+            guid: Guid(guid?),
+            port: port?,
+        })
     };
-    let group_at: HashMap<&str, usize> = catalog.groups.iter().map(String::as_str).zip(0..).collect();
-    let vf_at: HashMap<&str, usize> = catalog.vfs.iter().map(|vf| vf.0.as_str()).zip(0..).collect();
+    let rate = |lanes: Option<u8>, speed: Option<&str>| {
+        Some(Rate {
+            lanes: lanes?,
+            speed: Speed::from_name(speed?)?,
+        })
+    };
+    let group_at: HashMap<&str, usize> =
+        catalog.groups.iter().map(String::as_str).zip(0..).collect();
+    let vf_at: HashMap<&str, usize> = catalog
+        .vfs
+        .iter()
+        .map(|vf| vf.0.as_str())
+        .zip(0..)
+        .collect();
     let mut last_node = Arc::new(Node::default());
     for &row in rows {
-        let Some(own) = key(guid(row), port(row)) else { continue };
+        let Some(own) = key(guid(row), port(row)) else {
+            continue;
+        };
         if state(row) == Some(GONE) {
             ports.remove(&own);
             continue;
@@ -239,7 +358,9 @@ fn apply(
         let node = Node {
             guid: own.guid,
             system_guid: Guid(system_guid(row).unwrap_or(0)),
-            kind: node_type(row).and_then(NodeType::from_name).unwrap_or_default(),
+            kind: node_type(row)
+                .and_then(NodeType::from_name)
+                .unwrap_or_default(),
             name: name(row).unwrap_or("").to_owned(),
             port_count: port_count(row).unwrap_or(0),
             vendor_id: vendor_id(row).unwrap_or(0) as u32,
@@ -254,10 +375,13 @@ fn apply(
             port_guid: Guid(port_guid(row).unwrap_or(0)),
             lid: lid(row).map(|lid| Lid(lid as u32)),
             lmc: lmc(row).unwrap_or(0),
-            state: state(row).and_then(PortState::from_name).unwrap_or_default(),
+            state: state(row)
+                .and_then(PortState::from_name)
+                .unwrap_or_default(),
             rate: rate(lanes(row), speed(row)),
             best_rate: rate(best_lanes(row), best_speed(row)),
-            best_rate_seen: best_rate_seen.is_some_and(|column| column.is_valid(row) && column.value(row)),
+            best_rate_seen: best_rate_seen
+                .is_some_and(|column| column.is_valid(row) && column.value(row)),
             mtu: mtu(row).map(|bytes| bytes as u16),
             peer: None,
             is_host: is_host(row).unwrap_or(false),
@@ -266,14 +390,22 @@ fn apply(
             tick_bytes: tick_bytes(row).map(|bytes| bytes as u32),
         };
         let (groups, vfs, masks) = (groups(row), vfs(row), vf_vl_masks(row));
-        let [groups, vfs] =
-            [&groups, &vfs].map(|list| list.iter().filter_map(|list| list.as_string_opt::<i32>()).flatten());
-        let masks = masks.iter().filter_map(|list| list.as_primitive_opt::<Int64Type>()).flatten();
+        let [groups, vfs] = [&groups, &vfs].map(|list| {
+            list.iter()
+                .filter_map(|list| list.as_string_opt::<i32>())
+                .flatten()
+        });
+        let masks = masks
+            .iter()
+            .filter_map(|list| list.as_primitive_opt::<Int64Type>())
+            .flatten();
         let stored = Stored {
             node: Arc::clone(&last_node),
             port,
             peer: key(peer_guid(row), peer_port(row)),
-            groups: groups.filter_map(|name| group_at.get(name?).copied()).collect(),
+            groups: groups
+                .filter_map(|name| group_at.get(name?).copied())
+                .collect(),
             vfs: vfs
                 .zip(masks)
                 .filter_map(|(name, mask)| Some((*vf_at.get(name?)?, mask.unwrap_or(0) as u32)))
@@ -291,8 +423,15 @@ fn build(stored: &BTreeMap<PortKey, Stored>, catalog: &Catalog) -> Topology {
         if nodes.last().is_none_or(|node| node.guid != each.node.guid) {
             nodes.push(Node::clone(&each.node));
         }
-        let peer = each.peer.and_then(|peer| keys.binary_search(&peer).ok()).map(|at| at as u32);
-        ports.push(Port { node: nodes.len() as u32 - 1, peer, ..each.port });
+        let peer = each
+            .peer
+            .and_then(|peer| keys.binary_search(&peer).ok())
+            .map(|at| at as u32);
+        ports.push(Port {
+            node: nodes.len() as u32 - 1,
+            peer,
+            ..each.port
+        });
     }
     let (topology, origins) = Topology::new(nodes, ports);
     let at = |row: usize| stored[origins[row] as usize];
@@ -300,12 +439,24 @@ fn build(stored: &BTreeMap<PortKey, Stored>, catalog: &Catalog) -> Topology {
         name: name.to_owned(),
         members: BooleanBuffer::collect_bool(keys.len(), member),
     };
-    let groups =
-        catalog.groups.iter().zip(0..).map(|(name, id)| group(name, &|row| at(row).groups.contains(&id)));
-    let vfs = catalog.vfs.iter().zip(0..).map(|((name, pkey, lanes), id)| {
-        let mask = |row: usize| at(row).vfs.iter().find(|vf| vf.0 == id).map(|vf| vf.1);
-        let vl_masks = lanes.then(|| (0..keys.len()).map(|row| mask(row).unwrap_or(0)).collect());
-        VirtualFabric { group: group(name, &|row| mask(row).is_some()), pkey: *pkey, vl_masks }
-    });
+    let groups = catalog
+        .groups
+        .iter()
+        .zip(0..)
+        .map(|(name, id)| group(name, &|row| at(row).groups.contains(&id)));
+    let vfs = catalog
+        .vfs
+        .iter()
+        .zip(0..)
+        .map(|((name, pkey, lanes), id)| {
+            let mask = |row: usize| at(row).vfs.iter().find(|vf| vf.0 == id).map(|vf| vf.1);
+            let vl_masks =
+                lanes.then(|| (0..keys.len()).map(|row| mask(row).unwrap_or(0)).collect());
+            VirtualFabric {
+                group: group(name, &|row| mask(row).is_some()),
+                pkey: *pkey,
+                vl_masks,
+            }
+        });
     topology.with_groups(groups.collect(), vfs.collect())
 }

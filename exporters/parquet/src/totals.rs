@@ -49,15 +49,23 @@ pub(super) fn read(path: &Path) -> Result<Totals> {
     let file = File::open(path).reading(path)?;
     let builder = decode(path, || ParquetRecordBatchReaderBuilder::try_new(file))?;
     let footer = builder.schema().metadata();
-    if footer.get(VERSION_KEY).is_none_or(|version| version != VERSION) {
-        return Err(StoreError::damaged(path, "another version of madsweep wrote it"));
+    if footer
+        .get(VERSION_KEY)
+        .is_none_or(|version| version != VERSION)
+    {
+        return Err(StoreError::damaged(
+            path,
+            "another version of madsweep wrote it",
+        ));
     }
     // A file without the store's format has no checksums.
     if footer.contains_key(FORMAT_KEY) {
         Source::open(path)?.check_all()?;
     }
     let restored = decode(path, || {
-        let batches = builder.build()?.map(|batch| batch.map_err(|error| error.to_string()));
+        let batches = builder
+            .build()?
+            .map(|batch| batch.map_err(|error| error.to_string()));
         Ok(Totals::restore(batches))
     })?;
     restored.map_err(|reason| StoreError::damaged(path, reason))
@@ -71,7 +79,9 @@ pub fn save_totals(path: &Path, totals: &Totals) -> Result<()> {
         file.write(&batch)?;
     }
     let version = KeyValue::new(VERSION_KEY.to_owned(), VERSION.to_owned());
-    let Some(draft) = file.finish_with(Some(version))? else { return Ok(()) };
+    let Some(draft) = file.finish_with(Some(version))? else {
+        return Ok(());
+    };
     disk::rename(&draft, path)?;
     disk::sync_entry(path)
 }

@@ -10,7 +10,13 @@ pub(super) struct Bytes(pub u64);
 impl fmt::Display for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let bytes = self.0 as f64;
-        let units = [(1e15, "PB"), (1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")];
+        let units = [
+            (1e15, "PB"),
+            (1e12, "TB"),
+            (1e9, "GB"),
+            (1e6, "MB"),
+            (1e3, "kB"),
+        ];
         match units.into_iter().find(|&(size, _)| bytes >= size) {
             Some((size, unit)) => write!(f, "{:.1} {unit}", bytes / size),
             None => write!(f, "{bytes} B"),
@@ -30,8 +36,16 @@ impl Length {
 impl fmt::Display for Length {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let millis = self.0.as_millis();
-        let units = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s")];
-        let (size, unit) = units.into_iter().find(|(size, _)| millis % size == 0).unwrap_or((1, "ms"));
+        let units = [
+            (86_400_000, "d"),
+            (3_600_000, "h"),
+            (60_000, "m"),
+            (1000, "s"),
+        ];
+        let (size, unit) = units
+            .into_iter()
+            .find(|(size, _)| millis % size == 0)
+            .unwrap_or((1, "ms"));
         write!(f, "{}{unit}", millis / size)
     }
 }

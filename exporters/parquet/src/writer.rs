@@ -79,7 +79,9 @@ impl Writer {
         consistency.log(layout);
         // Any other checkpoint would count some traffic twice, or not at all.
         let ledger = match consistency.can_resume {
-            true => Ledger::resume(unless_damaged(readings::read_checkpoint(&layout.checkpoint(newest)))?),
+            true => Ledger::resume(unless_damaged(readings::read_checkpoint(
+                &layout.checkpoint(newest),
+            ))?),
             false => Ledger::default(),
         };
         let (reserved, epoch) = state::reserved_in(layout).unwrap_or_default();
@@ -103,7 +105,12 @@ impl Writer {
     }
 
     pub fn resume(&self) -> Resume {
-        Resume::read(&self.state.layout, self.next_sweep, self.epoch, self.ledger.clone())
+        Resume::read(
+            &self.state.layout,
+            self.next_sweep,
+            self.epoch,
+            self.ledger.clone(),
+        )
     }
 
     /// Notes that a sweep id was given out.
@@ -113,7 +120,10 @@ impl Writer {
 
     pub(super) fn reserve(&mut self, epoch: u64) -> Result<()> {
         if epoch > self.epoch || self.reserved.saturating_sub(self.next_sweep) < RESERVED_IDS / 2 {
-            let (reserved, epoch) = (self.next_sweep.saturating_add(RESERVED_IDS), epoch.max(self.epoch));
+            let (reserved, epoch) = (
+                self.next_sweep.saturating_add(RESERVED_IDS),
+                epoch.max(self.epoch),
+            );
             self.state.reserve(reserved, epoch)?;
             (self.reserved, self.epoch) = (reserved, epoch);
         }
@@ -126,15 +136,23 @@ impl Writer {
     /// stored has it. That holds for [`StoreError::Paused`] too, which loses only this image.
     pub fn append(&mut self, image: &Image) -> Result<()> {
         if image.info.id <= self.newest {
-            return Err(StoreError::Stale { sweep: image.info.id, newest: self.newest });
+            return Err(StoreError::Stale {
+                sweep: image.info.id,
+                newest: self.newest,
+            });
         }
         self.used(image.info.id);
-        if let Err(error) = self.check_space(image.topology.len() * (1 + image.readings.vls.len())) {
+        if let Err(error) = self.check_space(image.topology.len() * (1 + image.readings.vls.len()))
+        {
             return self.skip(image).and(Err(error));
         }
         // No file spans two hours, so an hour's raw values need no file of the hour before.
         let hour = image.info.started.as_second().div_euclid(3600);
-        let earlier = if self.written.hour == Some(hour) { Ok(()) } else { self.commit() };
+        let earlier = if self.written.hour == Some(hour) {
+            Ok(())
+        } else {
+            self.commit()
+        };
         let staged = self.stage(image, hour).inspect_err(|_| self.roll_back());
         earlier.and(staged).and_then(|()| self.commit_if_due())
     }
@@ -144,10 +162,19 @@ impl Writer {
         let dir = &self.state.layout.dir;
         let space = Space::of(dir)?;
         // A tenth more to resume, so that storing does not stop and start with each sweep.
-        let reserve = space.reserve(rows) + if self.is_paused { space.reserve(rows) / 10 } else { 0 };
+        let reserve = space.reserve(rows)
+            + if self.is_paused {
+                space.reserve(rows) / 10
+            } else {
+                0
+            };
         self.is_paused = space.free < reserve;
         if self.is_paused {
-            return Err(StoreError::Paused { dir: dir.clone(), free: space.free, reserve });
+            return Err(StoreError::Paused {
+                dir: dir.clone(),
+                free: space.free,
+                reserve,
+            });
         }
         Ok(())
     }
@@ -157,7 +184,10 @@ impl Writer {
         let committed = self.commit();
         self.ledger.expect(&image.restarts);
         for restart in &image.restarts {
-            self.restarts.entry(restart.key).or_insert(*restart).absorb(restart);
+            self.restarts
+                .entry(restart.key)
+                .or_insert(*restart)
+                .absorb(restart);
         }
         committed.and(self.reserve(image.info.epoch))
     }
@@ -165,13 +195,22 @@ impl Writer {
     fn stage(&mut self, live: &Image, hour: i64) -> Result<()> {
         let image = self.ledger.follow(live);
         for restart in live.restarts.iter().chain(&image.restarts) {
-            self.restarts.entry(restart.key).or_insert(*restart).absorb(restart);
+            self.restarts
+                .entry(restart.key)
+                .or_insert(*restart)
+                .absorb(restart);
         }
         self.reserve(image.info.epoch)?;
         self.tidy()?;
         let (info, written, date) = (&image.info, &mut self.written, date_of(image.info.started));
-        let staged = self.staged.get_or_insert_with(|| Staged::new(self.state.layout.staging(), date));
-        staged.entries.push(Entry { first: info.id, last: info.id, ts_us: info.started.as_microsecond() });
+        let staged = self
+            .staged
+            .get_or_insert_with(|| Staged::new(self.state.layout.staging(), date));
+        staged.entries.push(Entry {
+            first: info.id,
+            last: info.id,
+            ts_us: info.started.as_microsecond(),
+        });
         self.newest = info.id;
 
         let is_new_hour = written.hour.replace(hour) != Some(hour);
@@ -184,9 +223,13 @@ impl Writer {
             readings::write(staged.grid(Table::Readings)?, info.id, missing)?;
         }
         let keys = samples::key_columns(&image);
-        staged.grid(Table::Ports(None))?.write(samples::port_rows(&keys, &image.samples))?;
+        staged
+            .grid(Table::Ports(None))?
+            .write(samples::port_rows(&keys, &image.samples))?;
         for (vl, lane) in &image.samples.vls {
-            staged.grid(Table::Lanes(None))?.write(samples::lane_rows(&keys, *vl, lane))?;
+            staged
+                .grid(Table::Lanes(None))?
+                .write(samples::lane_rows(&keys, *vl, lane))?;
         }
         staged.add(Table::GroupStats, &group_stats_table(&image))?;
         staged.add(Table::Sweeps, &sweeps::row(&image, written.anchors))
@@ -194,17 +237,26 @@ impl Writer {
 
     /// Commits if the oldest image that waits is nearly a minute old. Call it each second when idle.
     pub fn commit_if_due(&mut self) -> Result<()> {
-        if self.staged.as_ref().is_some_and(Staged::is_due) { self.commit() } else { Ok(()) }
+        if self.staged.as_ref().is_some_and(Staged::is_due) {
+            self.commit()
+        } else {
+            Ok(())
+        }
     }
 
     /// Commits now whatever waits.
     pub fn commit(&mut self) -> Result<()> {
-        let Some(staged) = self.staged.take() else { return Ok(()) };
+        let Some(staged) = self.staged.take() else {
+            return Ok(());
+        };
         let ids = Entry::ids(&staged.entries);
         let published = staged.finish(&self.state.layout).and_then(|mut moves| {
             let layout = &self.state.layout;
-            let checkpoint =
-                readings::write_checkpoint(&layout.staging().join("checkpoint"), *ids.end(), &self.ledger)?;
+            let checkpoint = readings::write_checkpoint(
+                &layout.staging().join("checkpoint"),
+                *ids.end(),
+                &self.ledger,
+            )?;
             moves.insert(moves.len() - 1, (checkpoint, layout.checkpoint(*ids.end())));
             self.state.publish(*ids.start(), &moves)?;
             Ok(moves.swap_remove(moves.len() - 1).1)
@@ -225,7 +277,8 @@ impl Writer {
     pub(super) fn roll_back(&mut self) {
         (self.staged, self.written, self.littered) = (None, Written::default(), true);
         self.ledger.clone_from(&self.committed);
-        self.ledger.expect(&self.restarts.values().copied().collect::<Vec<_>>());
+        self.ledger
+            .expect(&self.restarts.values().copied().collect::<Vec<_>>());
         // Should this fail too, the next image tries again and reports it.
         _ = self.tidy();
     }
@@ -269,13 +322,23 @@ struct Staged {
 impl Staged {
     fn new(dir: PathBuf, date: Date) -> Staged {
         let (grids, others) = Default::default();
-        Staged { dir, date, begun: Instant::now(), entries: Vec::new(), grids, others }
+        Staged {
+            dir,
+            date,
+            begun: Instant::now(),
+            entries: Vec::new(),
+            grids,
+            others,
+        }
     }
 
     fn is_due(&self) -> bool {
         self.begun.elapsed() >= COMMIT_AFTER
             || self.entries.len() >= MOST_SWEEPS
-            || self.grids.get(&Table::Ports(None)).is_some_and(|file| file.groups() >= MOST_GROUPS)
+            || self
+                .grids
+                .get(&Table::Ports(None))
+                .is_some_and(|file| file.groups() >= MOST_GROUPS)
     }
 
     fn grid(&mut self, table: Table) -> Result<&mut GridWriter> {
@@ -290,17 +353,26 @@ impl Staged {
     }
 
     fn add(&mut self, table: Table, batch: &RecordBatch) -> Result<()> {
-        self.others.entry(table).or_insert_with(|| BatchWriter::new(self.dir.join(table.name()))).write(batch)
+        self.others
+            .entry(table)
+            .or_insert_with(|| BatchWriter::new(self.dir.join(table.name())))
+            .write(batch)
     }
 
     /// Each hour begins whole, so that damaged rows cost no more than the rest of theirs.
-    fn add_topology(&mut self, image: &Image, written: &mut Written, is_new_hour: bool) -> Result<()> {
+    fn add_topology(
+        &mut self,
+        image: &Image,
+        written: &mut Written,
+        is_new_hour: bool,
+    ) -> Result<()> {
         let (info, new) = (&image.info, &image.topology);
         let old = written.topology.replace(Arc::clone(new));
         let (changed, gone) = match old.as_ref().filter(|_| !is_new_hour) {
             Some(old) if Arc::ptr_eq(old, new) => return Ok(()),
             Some(old)
-                if Catalog::of(old) == Catalog::of(new) && written.topology_files < MOST_TOPOLOGY_FILES =>
+                if Catalog::of(old) == Catalog::of(new)
+                    && written.topology_files < MOST_TOPOLOGY_FILES =>
             {
                 match topology::changes(old, new) {
                     (changed, gone) if changed.is_empty() && gone.is_empty() => return Ok(()),
@@ -311,13 +383,16 @@ impl Staged {
                 (written.anchors.whole_topology, written.topology_files) = (info.id, 0);
                 (
                     (0..new.len()).collect(),
-                    old.as_ref().map_or(Vec::new(), |old| topology::changes(old, new).1),
+                    old.as_ref()
+                        .map_or(Vec::new(), |old| topology::changes(old, new).1),
                 )
             }
         };
         written.anchors.topology = info.id;
         written.topology_files += usize::from(!self.others.contains_key(&Table::Topology));
-        let gone = old.iter().flat_map(|old| topology::batches(info, old, &gone, true));
+        let gone = old
+            .iter()
+            .flat_map(|old| topology::batches(info, old, &gone, true));
         let mut batches = gone.chain(topology::batches(info, new, &changed, false));
         batches.try_for_each(|batch| self.add(Table::Topology, &batch))
     }
@@ -327,8 +402,13 @@ impl Staged {
         let (first, last) = Entry::ids(&self.entries).into_inner();
         let mut moves = Vec::new();
         for table in Table::COMMITTED {
-            let grid = self.grids.remove(&table).map(|file| file.finish(&self.entries));
-            if let Some(staged) = grid.or_else(|| self.others.remove(&table)?.finish(None).transpose()) {
+            let grid = self
+                .grids
+                .remove(&table)
+                .map(|file| file.finish(&self.entries));
+            if let Some(staged) =
+                grid.or_else(|| self.others.remove(&table)?.finish(None).transpose())
+            {
                 moves.push((staged?, layout.part(table, self.date, first, last).path));
             }
         }

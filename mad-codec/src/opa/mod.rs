@@ -51,5 +51,9 @@ fn counted(count: u8, rest: u32) -> u32 {
 
 fn request(class: u8, method: u8, attribute: u16, modifier: u32) -> Header {
     let header = Header::request(class, method, attribute, modifier);
-    Header { base_version: VERSION, class_version: VERSION, ..header }
+    Header {
+        base_version: VERSION,
+        class_version: VERSION,
+        ..header
+    }
 }

@@ -92,8 +92,11 @@ struct Layout {
 
 impl Layout {
     const fn packed(counters: CounterSet, mut byte: u16) -> Layout {
-        let mut layout =
-            Layout { counters, fields: [(XmitBytes, Field::at(0, 0, 64)); ORDER.len()], count: 0 };
+        let mut layout = Layout {
+            counters,
+            fields: [(XmitBytes, Field::at(0, 0, 64)); ORDER.len()],
+            count: 0,
+        };
         let mut next = 0;
         while next < ORDER.len() {
             let counter = ORDER[next];
@@ -185,11 +188,19 @@ impl Block {
     /// How many ports fit in a reply with these lanes.
     pub fn ports_per_mad(self, vl_mask: u32) -> usize {
         let room = (MAD_BYTES - DATA_OFFSET - self.first_port()) / self.port_bytes(vl_mask);
-        if self == Block::Status { room.min(1) } else { room }
+        if self == Block::Status {
+            room.min(1)
+        } else {
+            room
+        }
     }
 
     fn first_port(self) -> usize {
-        if self == Block::Status { 0 } else { MASKS_BYTES }
+        if self == Block::Status {
+            0
+        } else {
+            MASKS_BYTES
+        }
     }
 }
 
@@ -204,7 +215,8 @@ impl Ports {
 
     /// In rising order.
     pub fn iter(self) -> impl Iterator<Item = u8> {
-        (0u8..4).flat_map(move |word| ones(self.0[usize::from(word)]).map(move |bit| word * 64 + bit))
+        (0u8..4)
+            .flat_map(move |word| ones(self.0[usize::from(word)]).map(move |bit| word * 64 + bit))
     }
 
     /// On the wire it is one big-endian number.
@@ -224,7 +236,9 @@ impl Ports {
 impl FromIterator<u8> for Ports {
     fn from_iter<I: IntoIterator<Item = u8>>(numbers: I) -> Ports {
         let mut ports = Ports::default();
-        numbers.into_iter().for_each(|number| ports.0[usize::from(number / 64)] |= 1 << (number % 64));
+        numbers
+            .into_iter()
+            .for_each(|number| ports.0[usize::from(number / 64)] |= 1 << (number % 64));
         ports
     }
 }
@@ -255,25 +269,42 @@ impl Get {
     /// What a request asks for, or what a reply says that it answers.
     pub fn decode(mad: &[u8]) -> Option<Get> {
         let (header, data) = (Header::decode(mad)?, mad.get(DATA_OFFSET..)?);
-        let block = Block::ALL.into_iter().find(|block| block.attribute() == header.attribute)?;
+        let block = Block::ALL
+            .into_iter()
+            .find(|block| block.attribute() == header.attribute)?;
         let (ports, mask) = match block {
             Block::Status => (Ports::from_iter([*data.first()?]), STATUS_VL_MASK),
             _ => (Ports::decode(data), SECOND_MASK),
         };
-        (data.len() >= mask.end()).then(|| Get { block, ports, vl_mask: mask.get(data) as u32 })
+        (data.len() >= mask.end()).then(|| Get {
+            block,
+            ports,
+            vl_mask: mask.get(data) as u32,
+        })
     }
 
     pub fn reply_bytes(&self) -> usize {
-        DATA_OFFSET + self.block.first_port() + self.ports.count() * self.block.port_bytes(self.vl_mask)
+        DATA_OFFSET
+            + self.block.first_port()
+            + self.ports.count() * self.block.port_bytes(self.vl_mask)
     }
 
     /// The ports of a reply, in rising order; `None` if it is cut short, or about other ports or lanes.
-    pub fn read<'a>(&self, reply: &'a [u8]) -> Option<impl Iterator<Item = PortBlock<'a>> + use<'a>> {
+    pub fn read<'a>(
+        &self,
+        reply: &'a [u8],
+    ) -> Option<impl Iterator<Item = PortBlock<'a>> + use<'a>> {
         let Get { block, vl_mask, .. } = Get::decode(reply).filter(|echo| echo == self)?;
         let blocks = reply.get(DATA_OFFSET + block.first_port()..self.reply_bytes())?;
         let blocks = blocks.chunks_exact(block.port_bytes(vl_mask));
         let numbered = blocks.clone().map(|bytes| bytes[0]).eq(self.ports.iter());
-        numbered.then(|| blocks.map(move |bytes| PortBlock { block, vl_mask, bytes }))
+        numbered.then(|| {
+            blocks.map(move |bytes| PortBlock {
+                block,
+                vl_mask,
+                bytes,
+            })
+        })
     }
 
     /// Fills in a reply that holds the request and then zeros, as a device does: each counter stops at
@@ -292,12 +323,19 @@ impl Get {
             let value = |counter: Counter| values[counter.index()].min(limit(counter));
             bytes[0] = number;
             shape.port.encode(bytes, value);
-            shape.link_quality.into_iter().for_each(|field| field.put(bytes, quality.into()));
+            shape
+                .link_quality
+                .into_iter()
+                .for_each(|field| field.put(bytes, quality.into()));
             if self.block == Block::Data {
                 ERROR_SUMMARY.put(bytes, ERRORS.iter().map(value).fold(0, u64::saturating_add));
             }
-            for (vl, lane) in vls(self.vl_mask).zip(bytes[shape.bytes.0..].chunks_exact_mut(shape.bytes.1)) {
-                shape.lane.encode(lane, |counter| lane_share(value(counter), vl));
+            for (vl, lane) in
+                vls(self.vl_mask).zip(bytes[shape.bytes.0..].chunks_exact_mut(shape.bytes.1))
+            {
+                shape
+                    .lane
+                    .encode(lane, |counter| lane_share(value(counter), vl));
             }
         }
     }
@@ -318,7 +356,10 @@ impl<'a> PortBlock<'a> {
 
     /// From 1 for a bad link to 5 for the best, and 0 without one.
     pub fn link_quality(&self) -> Option<u8> {
-        self.block.shape().link_quality.map(|field| field.get(self.bytes) as u8)
+        self.block
+            .shape()
+            .link_quality
+            .map(|field| field.get(self.bytes) as u8)
     }
 
     /// The sum of the port's error counters.
@@ -327,14 +368,20 @@ impl<'a> PortBlock<'a> {
     }
 
     pub fn values(&self) -> Values<'a> {
-        Values { layout: &self.block.shape().port, bytes: self.bytes }
+        Values {
+            layout: &self.block.shape().port,
+            bytes: self.bytes,
+        }
     }
 
     /// In rising order.
     pub fn lanes(&self) -> impl Iterator<Item = (u8, Values<'a>)> + use<'a> {
         let shape = self.block.shape();
         let lanes = self.bytes[shape.bytes.0..].chunks_exact(shape.bytes.1);
-        vls(self.vl_mask).zip(lanes.map(|bytes| Values { layout: &shape.lane, bytes }))
+        vls(self.vl_mask).zip(lanes.map(|bytes| Values {
+            layout: &shape.lane,
+            bytes,
+        }))
     }
 }
 
@@ -366,21 +413,39 @@ impl Clear {
 
     /// The counters that the bits of a mask select.
     pub fn selected(mask: u32) -> CounterSet {
-        (0..).zip(ORDER).filter(|(place, _)| mask << place >> 31 == 1).map(|(_, counter)| counter).collect()
+        (0..)
+            .zip(ORDER)
+            .filter(|(place, _)| mask << place >> 31 == 1)
+            .map(|(_, counter)| counter)
+            .collect()
     }
 
     /// Writes it into a zeroed MAD.
     pub fn encode(&self, mad: &mut Mad) {
         // The count is 1 however many ports there are.
-        request(class::PMA, method::SET, attribute::CLEAR_PORT_STATUS, counted(1, 0)).encode(mad);
-        let chosen = (0..).zip(ORDER).filter(|&(_, counter)| self.counters.contains(counter));
+        request(
+            class::PMA,
+            method::SET,
+            attribute::CLEAR_PORT_STATUS,
+            counted(1, 0),
+        )
+        .encode(mad);
+        let chosen = (0..)
+            .zip(ORDER)
+            .filter(|&(_, counter)| self.counters.contains(counter));
         self.ports.encode(&mut mad[DATA_OFFSET..]);
-        SECOND_MASK.put(&mut mad[DATA_OFFSET..], chosen.fold(0, |mask, (place, _)| mask | 1 << (31 - place)));
+        SECOND_MASK.put(
+            &mut mad[DATA_OFFSET..],
+            chosen.fold(0, |mask, (place, _)| mask | 1 << (31 - place)),
+        );
     }
 
     pub fn decode(mad: &[u8]) -> Option<Clear> {
         let data = mad.get(DATA_OFFSET..)?.get(..SECOND_MASK.end())?;
-        Some(Clear { ports: Ports::decode(data), counters: Clear::selected(SECOND_MASK.get(data) as u32) })
+        Some(Clear {
+            ports: Ports::decode(data),
+            counters: Clear::selected(SECOND_MASK.get(data) as u32),
+        })
     }
 }
 

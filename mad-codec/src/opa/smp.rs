@@ -27,7 +27,11 @@ pub const RETURN_PATH: Range<usize> = 104..168;
 
 /// Where the attribute starts in an SMP of this class.
 pub const fn data_offset(class: u8) -> usize {
-    if class == class::SMP_DIRECTED { 176 } else { 32 }
+    if class == class::SMP_DIRECTED {
+        176
+    } else {
+        32
+    }
 }
 
 /// Writes a Get into a zeroed MAD.
@@ -177,15 +181,24 @@ pub fn lanes(code: u16) -> Option<u8> {
 
 /// The bit of a width, or 0 if Omni-Path has none.
 pub fn width_code(lanes: u8) -> u16 {
-    if (1..=4).contains(&lanes) { 1 << (lanes - 1) } else { 0 }
+    if (1..=4).contains(&lanes) {
+        1 << (lanes - 1)
+    } else {
+        0
+    }
 }
 
 impl PortInfo {
     /// The rate at which the port receives; `None` if it is down or its codes are unknown.
     pub fn rate(&self) -> Option<Rate> {
         let known = self.state.is_linked() && self.speed_active.is_power_of_two();
-        let speed = *SPEEDS.get(self.speed_active.trailing_zeros() as usize).filter(|_| known)?;
-        Some(Rate { lanes: self.lanes_left(self.downgrade_receive)?, speed })
+        let speed = *SPEEDS
+            .get(self.speed_active.trailing_zeros() as usize)
+            .filter(|_| known)?;
+        Some(Rate {
+            lanes: self.lanes_left(self.downgrade_receive)?,
+            speed,
+        })
     }
 
     pub fn transmit_lanes(&self) -> Option<u8> {
@@ -194,7 +207,11 @@ impl PortInfo {
 
     /// A port that does not downgrade may leave those fields 0.
     fn lanes_left(&self, downgraded: u16) -> Option<u8> {
-        lanes(if downgraded == 0 { self.width_active } else { downgraded })
+        lanes(if downgraded == 0 {
+            self.width_active
+        } else {
+            downgraded
+        })
     }
 
     /// A bit for each virtual lane that the port runs.
@@ -214,8 +231,22 @@ wire_struct! {
 }
 
 impl From<SmInfo> for smp::SmInfo {
-    fn from(SmInfo { guid, key, activity, priority, state }: SmInfo) -> Self {
-        Self { guid, key, activity, priority, state }
+    fn from(
+        SmInfo {
+            guid,
+            key,
+            activity,
+            priority,
+            state,
+        }: SmInfo,
+    ) -> Self {
+        Self {
+            guid,
+            key,
+            activity,
+            priority,
+            state,
+        }
     }
 }
 
@@ -230,7 +261,10 @@ impl Map {
 
     /// The whole maps at the start of `data`.
     pub fn decode_all(data: &[u8]) -> impl Iterator<Item = Map> {
-        data.as_chunks().0.iter().map(|bytes| Map(bytes.map(|byte| byte & 0x1f)))
+        data.as_chunks()
+            .0
+            .iter()
+            .map(|bytes| Map(bytes.map(|byte| byte & 0x1f)))
     }
 
     /// A bit for each value that an index in `indices` maps to. 15 is left out: as an SC or a VL it

@@ -22,7 +22,11 @@ const NAMES: [(Counter, &str, &[&str]); 27] = [
     (RcvBytes, "RxD", &["Rcv Data"]),
     (XmitPackets, "TxP", &["Xmit Pkts"]),
     (RcvPackets, "RxP", &["Rcv Pkts"]),
-    (MulticastXmitPackets, "MTxP", &["MC Xmit Pkts", "MC Xmt Pkts"]),
+    (
+        MulticastXmitPackets,
+        "MTxP",
+        &["MC Xmit Pkts", "MC Xmt Pkts"],
+    ),
     (MulticastRcvPackets, "MRxP", &["MC Rcv Pkts"]),
     (XmitWaitData, "TxWD", &["Xmit Wait Data"]),
     (XmitWait, "TxW", &["Xmit Wait"]),
@@ -59,7 +63,10 @@ fn exchanges(operations: &[&str]) -> Vec<Exchange> {
     let all: Vec<serde_json::Value> = serde_json::from_str(include_str!("exchanges.json")).unwrap();
     let bytes = |hex: &serde_json::Value| {
         let digits = hex.as_str().unwrap();
-        (0..digits.len()).step_by(2).map(|at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap()).collect()
+        (0..digits.len())
+            .step_by(2)
+            .map(|at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap())
+            .collect()
     };
     let read = |each: serde_json::Value| Exchange {
         command: each["command"].as_str().unwrap().to_owned(),
@@ -75,14 +82,21 @@ fn exchanges(operations: &[&str]) -> Vec<Exchange> {
 
 /// Of `0x12`, `5 (Excellent)` or `8 MB (1000000 Flits)`.
 fn number(text: &str) -> u64 {
-    let text = text.strip_suffix(" Flits)").map_or(text, |flits| flits.split_once('(').unwrap().1);
+    let text = text
+        .strip_suffix(" Flits)")
+        .map_or(text, |flits| flits.split_once('(').unwrap().1);
     let word = text.split([' ', ':']).next().unwrap();
-    word.strip_prefix("0x").map_or_else(|| word.parse(), |hex| u64::from_str_radix(hex, 16)).unwrap()
+    word.strip_prefix("0x")
+        .map_or_else(|| word.parse(), |hex| u64::from_str_radix(hex, 16))
+        .unwrap()
 }
 
 impl Exchange {
     fn flag(&self, name: &str) -> Option<&str> {
-        self.command.split(' ').skip_while(|word| *word != name).nth(1)
+        self.command
+            .split(' ')
+            .skip_while(|word| *word != name)
+            .nth(1)
     }
 
     fn number_flag(&self, name: &str) -> Option<u64> {
@@ -108,19 +122,31 @@ impl Exchange {
     /// Checks the request, and gives the reply's attribute.
     #[track_caller]
     fn smp(&self, attribute: u16, modifier: u32) -> &[u8] {
-        let route = self.number_flag("-l").map(|lid| Route::Lid(Lid(lid as u32))).unwrap_or_else(|| {
-            let hops = usize::from(Header::decode(&self.request).unwrap().hop_count);
-            let words = Vec::from_iter(self.command.split(' '));
-            let ports = Vec::from_iter(words[words.len() - hops..].iter().map(|port| number(port) as u8));
-            Route::Directed(Path::from_ports(&ports).unwrap())
-        });
+        let route = self
+            .number_flag("-l")
+            .map(|lid| Route::Lid(Lid(lid as u32)))
+            .unwrap_or_else(|| {
+                let hops = usize::from(Header::decode(&self.request).unwrap().hop_count);
+                let words = Vec::from_iter(self.command.split(' '));
+                let ports = Vec::from_iter(
+                    words[words.len() - hops..]
+                        .iter()
+                        .map(|port| number(port) as u8),
+                );
+                Route::Directed(Path::from_ports(&ports).unwrap())
+            });
         self.sent(|mad| smp::encode_get(mad, &route, attribute, modifier, 0));
         smp::data(&self.reply).unwrap()
     }
 
     #[track_caller]
     fn shows(&self, label: &str, ours: impl Wire) {
-        assert_eq!(ours.to_wire(), number(&self.printed[label]), "{label} of {}", self.command);
+        assert_eq!(
+            ours.to_wire(),
+            number(&self.printed[label]),
+            "{label} of {}",
+            self.command
+        );
     }
 }
 
@@ -134,29 +160,50 @@ macro_rules! shows {
 fn every_counter_of_every_port_and_lane() {
     for exchange in exchanges(&["getportstatus", "getdatacounters", "geterrorcounters"]) {
         let (block, ports) = match exchange.flag("-o").unwrap() {
-            "getportstatus" => {
-                (Block::Status, [exchange.number_flag("-m").unwrap_or(1) as u8].into_iter().collect())
-            }
+            "getportstatus" => (
+                Block::Status,
+                [exchange.number_flag("-m").unwrap_or(1) as u8]
+                    .into_iter()
+                    .collect(),
+            ),
             "getdatacounters" => (Block::Data, exchange.mask_ports()),
             _ => (Block::Errors, exchange.mask_ports()),
         };
-        let get = Get { block, ports, vl_mask: exchange.number_flag("-w").unwrap_or(0) as u32 };
+        let get = Get {
+            block,
+            ports,
+            vl_mask: exchange.number_flag("-w").unwrap_or(0) as u32,
+        };
         exchange.sent(|mad| get.encode(mad));
         assert_eq!(get.reply_bytes(), exchange.reply.len());
 
         let mut ours = BTreeMap::new();
         for port in get.read(&exchange.reply).unwrap() {
             let place = format!("port{}", port.number());
-            let lanes = port.lanes().map(|(vl, values)| (format!("{place}.vl{vl}"), values));
+            let lanes = port
+                .lanes()
+                .map(|(vl, values)| (format!("{place}.vl{vl}"), values));
             for (place, values) in lanes.chain([(place.clone(), port.values())]) {
-                ours.extend(values.iter().map(|(counter, value)| (format!("{place}.{counter:?}"), value)));
+                ours.extend(
+                    values
+                        .iter()
+                        .map(|(counter, value)| (format!("{place}.{counter:?}"), value)),
+                );
             }
-            ours.extend(port.link_quality().map(|quality| (format!("{place}.quality"), quality.into())));
-            ours.extend(port.error_summary().map(|summary| (format!("{place}.summary"), summary)));
+            ours.extend(
+                port.link_quality()
+                    .map(|quality| (format!("{place}.quality"), quality.into())),
+            );
+            ours.extend(
+                port.error_summary()
+                    .map(|summary| (format!("{place}.summary"), summary)),
+            );
         }
         let theirs = exchange.printed.iter().filter_map(|(key, text)| {
             let (place, label) = key.split_at(key.find(char::is_uppercase).filter(|&at| at > 0)?);
-            let named = NAMES.iter().find(|(.., starts)| starts.iter().any(|start| label.starts_with(start)));
+            let named = NAMES
+                .iter()
+                .find(|(.., starts)| starts.iter().any(|start| label.starts_with(start)));
             let name = match label {
                 "Port Number" | "VL Number" => return None,
                 "Error Counter Summary" => "summary".to_owned(),
@@ -167,8 +214,18 @@ fn every_counter_of_every_port_and_lane() {
         });
         assert_eq!(ours, theirs.collect(), "{}", exchange.command);
 
-        assert!(get.read(&exchange.reply[..exchange.reply.len() - 1]).is_none());
-        assert!(Get { vl_mask: get.vl_mask ^ 2, ..get }.read(&exchange.reply).is_none());
+        assert!(
+            get.read(&exchange.reply[..exchange.reply.len() - 1])
+                .is_none()
+        );
+        assert!(
+            Get {
+                vl_mask: get.vl_mask ^ 2,
+                ..get
+            }
+            .read(&exchange.reply)
+            .is_none()
+        );
     }
 }
 
@@ -176,9 +233,13 @@ fn every_counter_of_every_port_and_lane() {
 fn a_clear_selects_the_counters_that_the_tool_names() {
     for exchange in exchanges(&["clearportstatus"]) {
         let words = exchange.printed["Counter Sel Mask"].split(' ').skip(1);
-        let counters: CounterSet =
-            words.map(|word| NAMES.iter().find(|name| name.1 == word).unwrap().0).collect();
-        let clear = Clear { ports: exchange.mask_ports(), counters };
+        let counters: CounterSet = words
+            .map(|word| NAMES.iter().find(|name| name.1 == word).unwrap().0)
+            .collect();
+        let clear = Clear {
+            ports: exchange.mask_ports(),
+            counters,
+        };
         assert_eq!(Clear::decode(&exchange.reply), Some(clear));
         // Without a choice the tool also sets the reserved bits.
         if exchange.flag("-e").is_some() {
@@ -190,8 +251,14 @@ fn a_clear_selects_the_counters_that_the_tool_names() {
 #[test]
 fn a_mad_holds_as_many_ports_as_fit() {
     let masks = [0, 0x1, 0x8001, 0x800f, opa::ALL_VLS];
-    assert_eq!(masks.map(|mask| Block::Data.ports_per_mad(mask)), [14, 8, 5, 3, 1]);
-    assert_eq!(masks.map(|mask| Block::Errors.ports_per_mad(mask)), [20, 19, 17, 14, 11]);
+    assert_eq!(
+        masks.map(|mask| Block::Data.ports_per_mad(mask)),
+        [14, 8, 5, 3, 1]
+    );
+    assert_eq!(
+        masks.map(|mask| Block::Errors.ports_per_mad(mask)),
+        [20, 19, 17, 14, 11]
+    );
 }
 
 #[test]
@@ -202,7 +269,10 @@ fn nodes_and_switches() {
         shows!(exchange, info: system_guid = "SystemImageGUID", guid = "NodeGUID", port_guid = "PortGUID");
         shows!(exchange, info: partition_capacity = "PartitionCap", device_id = "DeviceID", revision = "Revision");
         shows!(exchange, info: local_port = "u1.s.LocalPortNum", vendor_id = "u1.s.VendorID");
-        assert_eq!(info.node_type.name() == "switch", exchange.printed["NodeType"] == "SW");
+        assert_eq!(
+            info.node_type.name() == "switch",
+            exchange.printed["NodeType"] == "SW"
+        );
     }
     for exchange in exchanges(&["nodedesc"]) {
         let text = mad_codec::smp::description(exchange.smp(attribute::NODE_DESCRIPTION, 0));
@@ -225,8 +295,10 @@ fn nodes_and_switches() {
 #[test]
 fn ports() {
     for exchange in exchanges(&["portinfo"]) {
-        let data =
-            exchange.smp(attribute::PORT_INFO, modifier::port(exchange.number_flag("-m").unwrap() as u8));
+        let data = exchange.smp(
+            attribute::PORT_INFO,
+            modifier::port(exchange.number_flag("-m").unwrap() as u8),
+        );
         let info = PortInfo::decode(data).unwrap();
         shows!(exchange, info:
             lid = "LID", vl_capacity = "VL.s2.Cap", physical_state = "PortStates.s.PortPhysicalState",
@@ -247,13 +319,20 @@ fn ports() {
             local_port = "LocalPortNum",
         );
         for vl in 0..32 {
-            let label = format!("MTUActive[{:02}].STL_VL_TO_MTU.s.VL{}_to_MTU", vl / 2, vl % 2);
+            let label = format!(
+                "MTUActive[{:02}].STL_VL_TO_MTU.s.VL{}_to_MTU",
+                vl / 2,
+                vl % 2
+            );
             exchange.shows(&label, smp::vl_mtu(vl).get(data));
         }
     }
     // It trained at 4x, and sends on three lanes and receives on two.
     let info = PortInfo::decode(smp::data(&exchanges(&["portinfo"])[0].reply).unwrap()).unwrap();
-    assert_eq!((info.rate(), info.transmit_lanes(), info.vls()), ("2x25G".parse().ok(), Some(3), 0x803f));
+    assert_eq!(
+        (info.rate(), info.transmit_lanes(), info.vls()),
+        ("2x25G".parse().ok(), Some(3), 0x803f)
+    );
 }
 
 #[test]
@@ -269,11 +348,18 @@ fn keys_and_maps() {
     ];
     for (operation, attribute, modifier) in requests {
         let exchange = &exchanges(&[operation])[0];
-        let map = Map::decode_all(exchange.smp(attribute, modifier)).next().unwrap();
-        (0..).zip(map.0).for_each(|(index, value)| exchange.shows(&format!("map{index}"), value));
+        let map = Map::decode_all(exchange.smp(attribute, modifier))
+            .next()
+            .unwrap();
+        (0..)
+            .zip(map.0)
+            .for_each(|(index, value)| exchange.shows(&format!("map{index}"), value));
     }
     let exchange = &exchanges(&["pkey"])[0];
-    let keys = exchange.smp(attribute::PKEY_TABLE, modifier::pkeys(3, 1)).as_chunks().0;
+    let keys = exchange
+        .smp(attribute::PKEY_TABLE, modifier::pkeys(3, 1))
+        .as_chunks()
+        .0;
     (32..)
         .zip(keys)
         .for_each(|(index, &key)| exchange.shows(&format!("key{index}"), u16::from_be_bytes(key)));
@@ -284,7 +370,10 @@ fn a_long_lid_travels_in_a_gid() {
     let (mut header, to) = (RecordHeader::default(), Address::gsi(Lid(0x12_3456), 2));
     header.set_address(to);
     assert_eq!(header.as_bytes()[28..35], [0x34, 0x56, 0, 0, 1, 0, 1]);
-    assert_eq!(header.as_bytes()[44..52], [0, 0x06, 0x6a, 0, 0, 0x12, 0x34, 0x56]);
+    assert_eq!(
+        header.as_bytes()[44..52],
+        [0, 0x06, 0x6a, 0, 0, 0x12, 0x34, 0x56]
+    );
     assert_eq!(header.address(), to);
 }
 

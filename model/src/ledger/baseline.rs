@@ -35,7 +35,11 @@ impl BaselineNotes {
     /// Files keep the notes in the mask of narrow counters, in bits that no counter has.
     pub fn bits(self) -> u64 {
         const { assert!(CounterSet::ALL.0 < ALL_CLEARED) };
-        let compared = if self.widths_compared { WIDTHS_COMPARED } else { 0 };
+        let compared = if self.widths_compared {
+            WIDTHS_COMPARED
+        } else {
+            0
+        };
         if self.foreign_clears.is_empty() {
             compared
         } else if self.foreign_clears.contains(Counter::XmitBytes)
@@ -51,10 +55,16 @@ impl BaselineNotes {
         let foreign_clears = if bits & ALL_CLEARED != 0 {
             CounterSet::ALL
         } else if bits & ERRORS_CLEARED != 0 {
-            CounterSet::ALL.iter().filter(|counter| counter.unit() == Unit::Errors).collect()
+            CounterSet::ALL
+                .iter()
+                .filter(|counter| counter.unit() == Unit::Errors)
+                .collect()
         } else {
             CounterSet::NONE
         };
-        BaselineNotes { widths_compared: bits & WIDTHS_COMPARED != 0, foreign_clears }
+        BaselineNotes {
+            widths_compared: bits & WIDTHS_COMPARED != 0,
+            foreign_clears,
+        }
     }
 }

@@ -43,25 +43,44 @@ pub(super) struct ForeignClears {
 
 impl ForeignClears {
     pub fn new(seen_us: i64, counters: CounterSet) -> ForeignClears {
-        ForeignClears { seen_us, gap_us: 0, counters, readings: 0, growing: 0, stopped: false }
+        ForeignClears {
+            seen_us,
+            gap_us: 0,
+            counters,
+            readings: 0,
+            growing: 0,
+            stopped: false,
+        }
     }
 
     /// The counters that are still being cleared.
     pub fn ongoing(&self) -> CounterSet {
-        if self.stopped { CounterSet::NONE } else { self.counters }
+        if self.stopped {
+            CounterSet::NONE
+        } else {
+            self.counters
+        }
     }
 
     fn seen_again(&mut self, at_us: i64, counters: CounterSet) {
         let gap_us = self.gap_us.max(at_us - self.seen_us);
-        *self = ForeignClears { gap_us, ..ForeignClears::new(at_us, self.counters | counters) };
+        *self = ForeignClears {
+            gap_us,
+            ..ForeignClears::new(at_us, self.counters | counters)
+        };
     }
 
     /// Takes a reading that shows no clear. Says whether the entry is worth keeping.
     fn not_seen(&mut self, port: &PortSample<'_>) -> bool {
         if !self.stopped {
             self.readings += 1;
-            let grows = |counter: Counter| port.piles_up(counter, self.readings) || port.outlasts(counter);
-            self.growing = if self.counters.iter().any(grows) { self.growing.saturating_add(1) } else { 0 };
+            let grows =
+                |counter: Counter| port.piles_up(counter, self.readings) || port.outlasts(counter);
+            self.growing = if self.counters.iter().any(grows) {
+                self.growing.saturating_add(1)
+            } else {
+                0
+            };
         }
         let quiet_us = port.now.ports[port.row].at_us - self.seen_us;
         let is_overdue = quiet_us > self.gap_us.saturating_mul(2);
@@ -82,7 +101,11 @@ impl PortSample<'_> {
     /// A counter's value in the unit of its deltas.
     fn value(&self, counter: Counter) -> Option<f64> {
         let word_bytes = self.ledger.topology.ports()[self.row].word_bytes;
-        let scale = if counter.unit() == Unit::Data { word_bytes } else { 1 };
+        let scale = if counter.unit() == Unit::Data {
+            word_bytes
+        } else {
+            1
+        };
         Some(self.now.get(self.row, counter)? as f64 * f64::from(scale))
     }
 
@@ -101,13 +124,18 @@ impl PortSample<'_> {
         };
         let interval_us = self.samples.interval_us.value(self.row);
         let most = 2.0 * self.line_bytes(interval_us);
-        interval_us > 0 && self.value(counter).is_some_and(|value| value * bytes_each > most)
+        interval_us > 0
+            && self
+                .value(counter)
+                .is_some_and(|value| value * bytes_each > most)
     }
 
     /// Whether a counter gained at least half of its average over the `readings` since its clear. One that
     /// is cleared in each interval only hovers.
     fn piles_up(&self, counter: Counter, readings: u32) -> bool {
-        let (Some(value), Some(gain)) = (self.value(counter), self.samples.delta(self.row, counter)) else {
+        let (Some(value), Some(gain)) =
+            (self.value(counter), self.samples.delta(self.row, counter))
+        else {
             return false;
         };
         gain > 0 && gain as f64 * 2.0 * (f64::from(readings) + 1.0) >= value
@@ -116,26 +144,43 @@ impl PortSample<'_> {
     /// The data counters that gained far less than the link's other end counted, and hold no more than it.
     fn short_of_peer(&self) -> CounterSet {
         let topology = &self.ledger.topology;
-        let Some(peer) = topology.peer(self.row).filter(|&peer| topology.peer(peer) == Some(self.row)) else {
+        let Some(peer) = topology
+            .peer(self.row)
+            .filter(|&peer| topology.peer(peer) == Some(self.row))
+        else {
             return CounterSet::NONE;
         };
-        let apart_us =
-            |readings: &Readings| (readings.ports[self.row].at_us - readings.ports[peer].at_us).abs();
-        let slack = self.line_bytes(apart_us(self.now) + apart_us(&self.ledger.last)) + MIN_SHORTFALL_BYTES;
+        let apart_us = |readings: &Readings| {
+            (readings.ports[self.row].at_us - readings.ports[peer].at_us).abs()
+        };
+        let slack =
+            self.line_bytes(apart_us(self.now) + apart_us(&self.ledger.last)) + MIN_SHORTFALL_BYTES;
         let reading = &self.now.ports[self.row];
         let explained = reading.saturated | CounterSet(self.samples.cleared.value(self.row) as u64);
         let is_short = |own: Counter, other: Counter| {
-            let gain = self.samples.delta(self.row, own).filter(|_| !explained.contains(own))? as f64;
+            let gain = self
+                .samples
+                .delta(self.row, own)
+                .filter(|_| !explained.contains(own))? as f64;
             let carried = self.samples.delta(peer, other)? as f64;
-            let is_possible = carried <= self.line_bytes(self.samples.interval_us.value(peer)) + slack;
+            let is_possible =
+                carried <= self.line_bytes(self.samples.interval_us.value(peer)) + slack;
             let value = self.value(own)?;
-            Some(is_possible && gain + slack < carried / 2.0 && gain < value && value <= carried + slack)
+            Some(
+                is_possible
+                    && gain + slack < carried / 2.0
+                    && gain < value
+                    && value <= carried + slack,
+            )
         };
-        [(Counter::XmitBytes, Counter::RcvBytes), (Counter::RcvBytes, Counter::XmitBytes)]
-            .into_iter()
-            .filter(|&(own, other)| is_short(own, other) == Some(true))
-            .map(|(own, _)| own)
-            .collect()
+        [
+            (Counter::XmitBytes, Counter::RcvBytes),
+            (Counter::RcvBytes, Counter::XmitBytes),
+        ]
+        .into_iter()
+        .filter(|&(own, other)| is_short(own, other) == Some(true))
+        .map(|(own, _)| own)
+        .collect()
     }
 }
 
@@ -156,19 +201,30 @@ impl Ledger {
         for row in samples.unexpected_clear.values().set_indices() {
             let at_us = now.ports[row].at_us;
             let counters = CounterSet(samples.cleared.value(row) as u64);
-            ports.entry(row).or_insert(ForeignClears::new(at_us, counters)).seen_again(at_us, counters);
+            ports
+                .entry(row)
+                .or_insert(ForeignClears::new(at_us, counters))
+                .seen_again(at_us, counters);
         }
         let mut doubtful = Vec::new();
         ports.retain(|&row, clears| {
             if now.ports[row].status != Status::Ok {
                 return true;
             }
-            let port = PortSample { ledger: self, now, samples, row };
+            let port = PortSample {
+                ledger: self,
+                now,
+                samples,
+                row,
+            };
             if !clears.stopped {
                 let both = now.ports[row].known & self.last.ports[row].known;
                 let is_spared =
                     |counter: Counter| !clears.counters.contains(counter) && port.outlasts(counter);
-                doubtful.push((row, both.iter().filter(|&counter| !is_spared(counter)).collect()));
+                doubtful.push((
+                    row,
+                    both.iter().filter(|&counter| !is_spared(counter)).collect(),
+                ));
             }
             samples.unexpected_clear.value(row) || clears.not_seen(&port)
         });
@@ -181,12 +237,21 @@ impl Ledger {
         let sent = &now.columns[Counter::XmitBytes.index()];
         let intervals = samples.interval_us.values();
         let mut hidden = Vec::new();
-        for (row, ((&words, &us), &capacity)) in
-            sent.iter().zip(intervals).zip(self.topology.capacities()).enumerate()
+        for (row, ((&words, &us), &capacity)) in sent
+            .iter()
+            .zip(intervals)
+            .zip(self.topology.capacities())
+            .enumerate()
         {
             // Nearly every port holds more than an interval's worth, and needs no look at its peer.
             if us > 0 && (words as f64) * 1e6 <= capacity * us as f64 {
-                let counters = PortSample { ledger: self, now, samples, row }.short_of_peer();
+                let counters = PortSample {
+                    ledger: self,
+                    now,
+                    samples,
+                    row,
+                }
+                .short_of_peer();
                 if !counters.is_empty() {
                     hidden.push((row, counters));
                 }
@@ -199,14 +264,20 @@ impl Ledger {
 /// Brings a following ledger's flags in line with the `sweep`'s, whose ledger has seen every reading. Over
 /// the same interval the sweep knows best, and over a longer one the flags of both count. The counters of
 /// the follower's own `restarts` stay flagged in any case.
-pub(super) fn inherit_flags(samples: &mut Samples, sweep: &Samples, keys: &[PortKey], restarts: &[Restart]) {
+pub(super) fn inherit_flags(
+    samples: &mut Samples,
+    sweep: &Samples,
+    keys: &[PortKey],
+    restarts: &[Restart],
+) {
     for ((_, lane), (_, sweeps_lane)) in samples.vls.iter_mut().zip(&sweep.vls) {
         inherit_flags(lane, sweeps_lane, keys, restarts);
     }
     if samples.cleared.values() == sweep.cleared.values() {
         return;
     }
-    let restarted: HashMap<PortKey, CounterSet> = restarts.iter().map(|of| (of.key, of.counters)).collect();
+    let restarted: HashMap<PortKey, CounterSet> =
+        restarts.iter().map(|of| (of.key, of.counters)).collect();
     let mut cleared = samples.cleared.values().to_vec();
     for (row, (ours, &theirs)) in cleared.iter_mut().zip(sweep.cleared.values()).enumerate() {
         if *ours == theirs {

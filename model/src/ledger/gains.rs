@@ -22,7 +22,10 @@ impl Gains {
     pub(super) fn between(last: &Readings, now: &Readings, topology: &Topology) -> Gains {
         let (mut marks, mut changed) = (vec![0; now.ports.len()], CounterSet::NONE);
         let columns = Counter::ALL.map(|counter| {
-            let (values, before) = (&now.columns[counter.index()], &last.columns[counter.index()]);
+            let (values, before) = (
+                &now.columns[counter.index()],
+                &last.columns[counter.index()],
+            );
             if values == before {
                 return Vec::new();
             }
@@ -32,14 +35,23 @@ impl Gains {
                 *mark |= gain | value | before;
                 gain as i64
             };
-            let mut gains: Vec<i64> = values.iter().zip(before).zip(&mut marks).map(subtract).collect();
+            let mut gains: Vec<i64> = values
+                .iter()
+                .zip(before)
+                .zip(&mut marks)
+                .map(subtract)
+                .collect();
             if counter.unit() == Unit::Data {
                 let words = gains.iter_mut().zip(topology.ports());
                 words.for_each(|(gain, port)| *gain = gain.wrapping_mul(port.word_bytes.into()));
             }
             gains
         });
-        Gains { columns, marks, changed }
+        Gains {
+            columns,
+            marks,
+            changed,
+        }
     }
 
     /// By row; empty if the counter moved on no port.

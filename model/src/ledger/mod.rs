@@ -34,7 +34,12 @@ pub struct Restart {
 impl Restart {
     /// The port's baseline cannot be trusted. Its next deltas are null, and no clear is reported.
     pub fn void(key: PortKey) -> Restart {
-        Restart { key, counters: CounterSet::ALL, unknown: CounterSet::ALL, unexpected: false }
+        Restart {
+            key,
+            counters: CounterSet::ALL,
+            unknown: CounterSet::ALL,
+            unexpected: false,
+        }
     }
 
     /// Adds another restart of the same port.
@@ -76,25 +81,48 @@ impl Ledger {
     /// Every port's and virtual lane's last good reading, timed by the wall clock.
     pub fn baselines(&self) -> impl Iterator<Item = Baseline> {
         let lanes = self.vls.iter().map(|(&vl, ledger)| (Some(vl), ledger));
-        [(None, self)].into_iter().chain(lanes).flat_map(|(vl, ledger)| {
-            let present = (0..ledger.topology.len()).filter_map(|row| ledger.baseline(row));
-            present.chain(ledger.absent.values().cloned()).map(move |baseline| Baseline {
-                vl,
-                at_us: baseline.at_us + ledger.last.clock.wall_offset_us,
-                ..baseline
+        [(None, self)]
+            .into_iter()
+            .chain(lanes)
+            .flat_map(|(vl, ledger)| {
+                let present = (0..ledger.topology.len()).filter_map(|row| ledger.baseline(row));
+                present
+                    .chain(ledger.absent.values().cloned())
+                    .map(move |baseline| Baseline {
+                        vl,
+                        at_us: baseline.at_us + ledger.last.clock.wall_offset_us,
+                        ..baseline
+                    })
             })
-        })
     }
 
     fn baseline(&self, row: usize) -> Option<Baseline> {
-        let Reading { at_us, known, narrow, widths, .. } = self.last.ports[row];
+        let Reading {
+            at_us,
+            known,
+            narrow,
+            widths,
+            ..
+        } = self.last.ports[row];
         let values = Counter::ALL.map(|counter| self.last.get(row, counter).unwrap_or(0));
         let key = self.topology.keys()[row];
         let notes = BaselineNotes {
             widths_compared: widths != Widths::One,
-            foreign_clears: self.foreign_clears.get(&row).map(ForeignClears::ongoing).unwrap_or_default(),
+            foreign_clears: self
+                .foreign_clears
+                .get(&row)
+                .map(ForeignClears::ongoing)
+                .unwrap_or_default(),
         };
-        (!known.is_empty()).then_some(Baseline { key, vl: None, at_us, known, narrow, notes, values })
+        (!known.is_empty()).then_some(Baseline {
+            key,
+            vl: None,
+            at_us,
+            known,
+            narrow,
+            notes,
+            values,
+        })
     }
 
     /// The last good readings, in the rows of the topology last aligned to.
@@ -105,7 +133,10 @@ impl Ledger {
     /// Notes restarts that the next reading might hide, such as a clear that we sent.
     pub fn expect(&mut self, restarts: &[Restart]) {
         for restart in restarts {
-            self.expected.entry(restart.key).or_insert(*restart).absorb(restart);
+            self.expected
+                .entry(restart.key)
+                .or_insert(*restart)
+                .absorb(restart);
         }
     }
 
@@ -113,8 +144,17 @@ impl Ledger {
     pub fn follow(&mut self, image: &Image) -> Image {
         self.expect(&image.restarts);
         let (mut samples, restarts) = self.advance(&image.topology, &image.readings);
-        foreign_clears::inherit_flags(&mut samples, &image.samples, image.topology.keys(), &restarts);
-        Image { samples, restarts, ..image.clone() }
+        foreign_clears::inherit_flags(
+            &mut samples,
+            &image.samples,
+            image.topology.keys(),
+            &restarts,
+        );
+        Image {
+            samples,
+            restarts,
+            ..image.clone()
+        }
     }
 
     /// What `now` gained over the baselines, which it then replaces.
@@ -139,7 +179,9 @@ impl Ledger {
             // A lane's counters are cleared with the port's.
             let ledger = self.vls.entry(*vl).or_default();
             ledger.expect(&restarts);
-            samples.vls.push((*vl, ledger.advance(&self.topology, readings).0));
+            samples
+                .vls
+                .push((*vl, ledger.advance(&self.topology, readings).0));
         }
         (samples, restarts)
     }
@@ -148,9 +190,16 @@ impl Ledger {
     pub fn align(&mut self, topology: &Arc<Topology>, clock: Clock) {
         if clock.run != self.last.clock.run {
             let shift = self.last.clock.wall_offset_us - clock.wall_offset_us;
-            self.last.ports.iter_mut().for_each(|port| port.at_us += shift);
-            self.absent.values_mut().for_each(|baseline| baseline.at_us += shift);
-            self.foreign_clears.values_mut().for_each(|clears| clears.seen_us += shift);
+            self.last
+                .ports
+                .iter_mut()
+                .for_each(|port| port.at_us += shift);
+            self.absent
+                .values_mut()
+                .for_each(|baseline| baseline.at_us += shift);
+            self.foreign_clears
+                .values_mut()
+                .for_each(|clears| clears.seen_us += shift);
         }
         self.last.clock = clock;
         if !Arc::ptr_eq(topology, &self.topology) && topology.keys() != self.topology.keys() {
@@ -160,34 +209,65 @@ impl Ledger {
     }
 
     fn rearranged(&mut self, topology: &Topology) -> Readings {
-        let mut old_rows: HashMap<PortKey, usize> = self.topology.keys().iter().copied().zip(0..).collect();
+        let mut old_rows: HashMap<PortKey, usize> =
+            self.topology.keys().iter().copied().zip(0..).collect();
         let mut moved = Readings::new(topology.len(), self.last.clock);
         let mut foreign_clears = BTreeMap::new();
         for (row, key) in topology.keys().iter().enumerate() {
             let old_row = old_rows.remove(key);
-            let Some(baseline) =
-                old_row.and_then(|old| self.baseline(old)).or_else(|| self.absent.remove(key))
+            let Some(baseline) = old_row
+                .and_then(|old| self.baseline(old))
+                .or_else(|| self.absent.remove(key))
             else {
                 continue;
             };
-            let Baseline { at_us, known, narrow, notes, values, .. } = baseline;
+            let Baseline {
+                at_us,
+                known,
+                narrow,
+                notes,
+                values,
+                ..
+            } = baseline;
             let clears = if let Some(old) = old_row {
                 moved.ports[row] = self.last.ports[old];
-                let pairs = self.last.pairs.range((old, Counter::ALL[0])..(old + 1, Counter::ALL[0]));
-                moved.pairs.extend(pairs.map(|(&(_, counter), &pair)| ((row, counter), pair)));
+                let pairs = self
+                    .last
+                    .pairs
+                    .range((old, Counter::ALL[0])..(old + 1, Counter::ALL[0]));
+                moved
+                    .pairs
+                    .extend(pairs.map(|(&(_, counter), &pair)| ((row, counter), pair)));
                 self.foreign_clears.get(&old).copied()
             } else {
-                let widths = if notes.widths_compared { Widths::Stored } else { Widths::One };
-                moved.ports[row] =
-                    Reading { at_us, known, narrow, widths, status: Status::Skipped, ..Reading::default() };
-                (!notes.foreign_clears.is_empty()).then(|| ForeignClears::new(at_us, notes.foreign_clears))
+                let widths = if notes.widths_compared {
+                    Widths::Stored
+                } else {
+                    Widths::One
+                };
+                moved.ports[row] = Reading {
+                    at_us,
+                    known,
+                    narrow,
+                    widths,
+                    status: Status::Skipped,
+                    ..Reading::default()
+                };
+                (!notes.foreign_clears.is_empty())
+                    .then(|| ForeignClears::new(at_us, notes.foreign_clears))
             };
             foreign_clears.extend(clears.map(|clears| (row, clears)));
             moved.provide(known);
-            known.iter().for_each(|counter| moved.columns[counter.index()][row] = values[counter.index()]);
+            known
+                .iter()
+                .for_each(|counter| moved.columns[counter.index()][row] = values[counter.index()]);
         }
-        let gone: Vec<Baseline> = old_rows.into_values().filter_map(|row| self.baseline(row)).collect();
-        self.absent.extend(gone.into_iter().map(|baseline| (baseline.key, baseline)));
+        let gone: Vec<Baseline> = old_rows
+            .into_values()
+            .filter_map(|row| self.baseline(row))
+            .collect();
+        self.absent
+            .extend(gone.into_iter().map(|baseline| (baseline.key, baseline)));
         self.foreign_clears = foreign_clears;
         moved
     }
@@ -195,15 +275,30 @@ impl Ledger {
     /// The rows, in order, that were not simply read twice with every counter rising.
     fn odd_rows(&self, now: &Readings, gains: &Gains) -> Vec<usize> {
         let mut rows = Vec::new();
-        for (row, ((now, last), odd)) in now.ports.iter().zip(&self.last.ports).zip(gains.odd()).enumerate() {
-            let alike = now.known == last.known && now.narrow == last.narrow && now.at_us > last.at_us;
-            if odd || !alike || now.status != Status::Ok || !now.saturated.is_empty() || now.clear_failed {
+        for (row, ((now, last), odd)) in now
+            .ports
+            .iter()
+            .zip(&self.last.ports)
+            .zip(gains.odd())
+            .enumerate()
+        {
+            let alike =
+                now.known == last.known && now.narrow == last.narrow && now.at_us > last.at_us;
+            if odd
+                || !alike
+                || now.status != Status::Ok
+                || !now.saturated.is_empty()
+                || now.clear_failed
+            {
                 rows.push(row);
             }
         }
         if !self.expected.is_empty() {
             let keys = (0..).zip(self.topology.keys());
-            rows.extend(keys.filter(|(_, key)| self.expected.contains_key(key)).map(|(row, _)| row));
+            rows.extend(
+                keys.filter(|(_, key)| self.expected.contains_key(key))
+                    .map(|(row, _)| row),
+            );
             rows.sort_unstable();
             rows.dedup();
         }
@@ -218,11 +313,21 @@ impl Ledger {
             let (now, last) = (&now.ports[row], &self.last.ports[row]);
             let unread = last.known & !now.known;
             values.extend(
-                (unread & changed).iter().map(|c| (c.index(), row, self.last.columns[c.index()][row])),
+                (unread & changed)
+                    .iter()
+                    .map(|c| (c.index(), row, self.last.columns[c.index()][row])),
             );
             readings.push(Reading {
-                at_us: if now.status == Status::Ok { now.at_us } else { last.at_us },
-                status: if now.status == Status::Skipped { last.status } else { now.status },
+                at_us: if now.status == Status::Ok {
+                    now.at_us
+                } else {
+                    last.at_us
+                },
+                status: if now.status == Status::Skipped {
+                    last.status
+                } else {
+                    now.status
+                },
                 known: now.known | unread,
                 narrow: now.narrow | last.narrow & unread,
                 widths,
@@ -230,23 +335,38 @@ impl Ledger {
             });
             // A reading that left a counter out has not shown its restart yet.
             let key = &self.topology.keys()[row];
-            if let Some(restart) = self.expected.get_mut(key).filter(|_| now.status == Status::Ok) {
-                (restart.counters, restart.unknown) = (restart.counters & unread, restart.unknown & unread);
+            if let Some(restart) = self
+                .expected
+                .get_mut(key)
+                .filter(|_| now.status == Status::Ok)
+            {
+                (restart.counters, restart.unknown) =
+                    (restart.counters & unread, restart.unknown & unread);
                 if restart.counters.is_empty() {
                     self.expected.remove(key);
                 }
             }
         }
         self.last.ports.copy_from_slice(&now.ports);
-        odd.iter().zip(readings).for_each(|(&row, reading)| self.last.ports[row] = reading);
-        for at in changed.iter().map(Counter::index).filter(|&at| !now.columns[at].is_empty()) {
+        odd.iter()
+            .zip(readings)
+            .for_each(|(&row, reading)| self.last.ports[row] = reading);
+        for at in changed
+            .iter()
+            .map(Counter::index)
+            .filter(|&at| !now.columns[at].is_empty())
+        {
             self.last.columns[at].clone_from(&now.columns[at]);
         }
-        values.into_iter().for_each(|(column, row, value)| self.last.columns[column][row] = value);
+        values
+            .into_iter()
+            .for_each(|(column, row, value)| self.last.columns[column][row] = value);
 
         let has_both = |row: usize| now.ports[row].widths == Widths::Both;
         self.last.pairs.retain(|&(row, _), _| !has_both(row));
-        self.last.pairs.extend(now.pairs.iter().filter(|((row, _), _)| has_both(*row)));
+        self.last
+            .pairs
+            .extend(now.pairs.iter().filter(|((row, _), _)| has_both(*row)));
     }
 
     /// What is known of a row's two widths once `now` is its baseline. A clear may have reached only the

@@ -30,7 +30,12 @@ struct Irregular {
 
 impl Ledger {
     /// `gains` as they are, but for the `odd` rows.
-    pub(super) fn samples(&self, now: &Readings, gains: Gains, odd: &[usize]) -> (Samples, Vec<Restart>) {
+    pub(super) fn samples(
+        &self,
+        now: &Readings,
+        gains: Gains,
+        odd: &[usize],
+    ) -> (Samples, Vec<Restart>) {
         let (rows, mut columns, mut restarts) = (now.ports.len(), gains.columns, Vec::new());
         let mut valid: Vec<CounterSet> = now.ports.iter().map(|port| port.known).collect();
         let pairs = now.ports.iter().zip(&self.last.ports);
@@ -57,9 +62,16 @@ impl Ledger {
             if reading.known.is_empty() {
                 continue;
             }
-            let Irregular { deltas, valid: told, restart, doubtful } = self.irregular(row, now);
+            let Irregular {
+                deltas,
+                valid: told,
+                restart,
+                doubtful,
+            } = self.irregular(row, now);
             valid[row] = told;
-            told.iter().map(Counter::index).for_each(|at| put(&mut columns[at], row, deltas[at]));
+            told.iter()
+                .map(Counter::index)
+                .for_each(|at| put(&mut columns[at], row, deltas[at]));
             let flagged = restart.counters | doubtful;
             put(&mut cleared, row, flagged.0 as i64);
             unexpected.set_bit(row, restart.unexpected && !flagged.is_empty());
@@ -99,40 +111,69 @@ impl Ledger {
     }
 
     fn irregular(&self, row: usize, now: &Readings) -> Irregular {
-        let (reading, last, key) = (&now.ports[row], &self.last.ports[row], self.topology.keys()[row]);
+        let (reading, last, key) = (
+            &now.ports[row],
+            &self.last.ports[row],
+            self.topology.keys()[row],
+        );
         let value = |counter: Counter| now.columns[counter.index()][row];
         let both = reading.known & last.known;
         // A counter that is now taken from its other width goes on from what that width held, if known.
         let switched = both & CounterSet(reading.narrow.0 ^ last.narrow.0);
-        let other_field: CounterSet = switched.iter().filter(|&c| self.last.pair(row, c).is_none()).collect();
+        let other_field: CounterSet = switched
+            .iter()
+            .filter(|&c| self.last.pair(row, c).is_none())
+            .collect();
         let before = |counter: Counter| {
-            let pair = if switched.contains(counter) { self.last.pair(row, counter) } else { None };
+            let pair = if switched.contains(counter) {
+                self.last.pair(row, counter)
+            } else {
+                None
+            };
             match pair {
                 Some(pair) if reading.narrow.contains(counter) => pair.narrow,
                 Some(pair) => pair.wide,
                 None => self.last.columns[counter.index()][row],
             }
         };
-        let fell: CounterSet = (both & !other_field).iter().filter(|&c| value(c) < before(c)).collect();
+        let fell: CounterSet = (both & !other_field)
+            .iter()
+            .filter(|&c| value(c) < before(c))
+            .collect();
 
-        let nothing =
-            Restart { key, counters: CounterSet::NONE, unknown: CounterSet::NONE, unexpected: false };
+        let nothing = Restart {
+            key,
+            counters: CounterSet::NONE,
+            unknown: CounterSet::NONE,
+            unexpected: false,
+        };
         let expected = self.expected.get(&key).unwrap_or(&nothing);
         // The clear may have been one of the width that is no longer taken.
         let doubtful = expected.counters & switched;
         let mut restart = Restart {
-            counters: (expected.counters & !doubtful | expected.unknown | fell | other_field) & both,
+            counters: (expected.counters & !doubtful | expected.unknown | fell | other_field)
+                & both,
             unknown: (expected.unknown | other_field) & both,
             ..*expected
         };
         let relinked = (both & !other_field).contains(Counter::LinkDowned)
             && value(Counter::LinkDowned) > before(Counter::LinkDowned);
-        let explained = expected.counters | if relinked { RESET_BY_LINK_UP } else { CounterSet::NONE };
+        let explained = expected.counters
+            | if relinked {
+                RESET_BY_LINK_UP
+            } else {
+                CounterSet::NONE
+            };
         restart.unexpected |= !(fell & !explained).is_empty();
         // A port that was away and returns with less traffic behind it has rebooted: all of its counters
         // started again, whether or not they have since passed their old values.
         if matches!(last.status, Status::NoResponse | Status::Down) && fell & DATA == DATA {
-            restart = Restart { key, counters: both, unknown: both, unexpected: false };
+            restart = Restart {
+                key,
+                counters: both,
+                unknown: both,
+                unexpected: false,
+            };
         }
 
         let port = &self.topology.ports()[row];
@@ -141,14 +182,26 @@ impl Ledger {
         let (mut deltas, mut valid) = ([0; Counter::COUNT], CounterSet::NONE);
         for counter in (both & !restart.unknown).iter() {
             let restarted = restart.counters.contains(counter);
-            let gain = if restarted { value(counter) } else { value(counter) - before(counter) };
-            let scale = if counter.unit() == Unit::Data { port.word_bytes.into() } else { 1 };
+            let gain = if restarted {
+                value(counter)
+            } else {
+                value(counter) - before(counter)
+            };
+            let scale = if counter.unit() == Unit::Data {
+                port.word_bytes.into()
+            } else {
+                1
+            };
             let stuck = reading.saturated.contains(counter) && gain == 0;
             // More than the link could carry since the clear: the counter was set, not zeroed.
             let traffic = matches!(counter.unit(), Unit::Data | Unit::Packets);
-            let impossible =
-                |delta: i64| restarted && traffic && line_limit.is_some_and(|most| delta as f64 > 2.0 * most);
-            match i64::try_from(gain).ok().and_then(|gain| gain.checked_mul(scale)) {
+            let impossible = |delta: i64| {
+                restarted && traffic && line_limit.is_some_and(|most| delta as f64 > 2.0 * most)
+            };
+            match i64::try_from(gain)
+                .ok()
+                .and_then(|gain| gain.checked_mul(scale))
+            {
                 Some(delta) if !stuck && !impossible(delta) => {
                     deltas[counter.index()] = delta;
                     valid.insert(counter);
@@ -160,7 +213,12 @@ impl Ledger {
                 }
             }
         }
-        Irregular { deltas, valid, restart, doubtful }
+        Irregular {
+            deltas,
+            valid,
+            restart,
+            doubtful,
+        }
     }
 }
 
@@ -177,16 +235,21 @@ fn nulls(valid: &[CounterSet]) -> [Option<NullBuffer>; Counter::COUNT] {
             (false, true) => Some(NullBuffer::new_null(valid.len())),
             (true, true) => {
                 let mut bits = BooleanBufferBuilder::new(valid.len());
-                runs.iter().for_each(|run| bits.append_n(run.len(), run[0].contains(counter)));
+                runs.iter()
+                    .for_each(|run| bits.append_n(run.len(), run[0].contains(counter)));
                 Some(bits.finish().into())
             }
         };
-        made.entry(kinds.iter().map(|kind| kind.contains(counter)).collect()).or_insert_with_key(make).clone()
+        made.entry(kinds.iter().map(|kind| kind.contains(counter)).collect())
+            .or_insert_with_key(make)
+            .clone()
     })
 }
 
 /// `None` without both readings, and where the wall clock went back across a restart.
 #[inline]
 fn interval_us(now: &Reading, last: &Reading) -> Option<i64> {
-    (now.status == Status::Ok && !last.known.is_empty()).then(|| now.at_us - last.at_us).filter(|&us| us > 0)
+    (now.status == Status::Ok && !last.known.is_empty())
+        .then(|| now.at_us - last.at_us)
+        .filter(|&us| us > 0)
 }

@@ -12,7 +12,10 @@ use crate::Usage;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum FabricSpec {
-    Umad { device: Option<String>, port: Option<u8> },
+    Umad {
+        device: Option<String>,
+        port: Option<u8>,
+    },
     Ibsim(Option<String>),
     Sim(String),
 }
@@ -26,16 +29,21 @@ impl FromStr for FabricSpec {
         match kind.to_ascii_lowercase().as_str() {
             "umad" => {
                 let (device, port) = rest.split_once(':').unwrap_or((rest, ""));
-                let number =
-                    |port: String| port.parse().map_err(|_| format!("{port:?} is not a port number"));
-                Ok(FabricSpec::Umad { device: given(device), port: given(port).map(number).transpose()? })
+                let number = |port: String| {
+                    port.parse()
+                        .map_err(|_| format!("{port:?} is not a port number"))
+                };
+                Ok(FabricSpec::Umad {
+                    device: given(device),
+                    port: given(port).map(number).transpose()?,
+                })
             }
             "ibsim" => Ok(FabricSpec::Ibsim(given(rest))),
             "sim" if !rest.is_empty() => Ok(FabricSpec::Sim(rest.to_owned())),
-            _ => {
-                Err("write umad[:DEVICE[:PORT]], ibsim[:SOCKNAME] or sim:SPEC, as in sim:fat-tree:8"
-                    .to_owned())
-            }
+            _ => Err(
+                "write umad[:DEVICE[:PORT]], ibsim[:SOCKNAME] or sim:SPEC, as in sim:fat-tree:8"
+                    .to_owned(),
+            ),
         }
     }
 }
@@ -68,19 +76,29 @@ pub struct FabricArgs {
 
 impl FabricArgs {
     pub fn io(&self) -> Option<Io> {
-        self.io.map(|io| if io == IoChoice::Uring { Io::Uring } else { Io::Poll })
+        self.io.map(|io| {
+            if io == IoChoice::Uring {
+                Io::Uring
+            } else {
+                Io::Poll
+            }
+        })
     }
 
     /// Where the fabric is. A simulated one starts here, on a thread of its own.
     pub fn endpoint(&self) -> Result<Endpoint> {
-        match self.fabric.clone().unwrap_or(FabricSpec::Umad { device: None, port: None }) {
-            FabricSpec::Umad { device, port } => {
-                Ok(Endpoint::Umad { device: self.ca.clone().or(device), port: self.ca_port.or(port) })
-            }
-            _ if self.ca.is_some() || self.ca_port.is_some() => {
-                Err(Usage("-C and -P choose a local adapter, so they go only with --fabric umad".into())
-                    .into())
-            }
+        match self.fabric.clone().unwrap_or(FabricSpec::Umad {
+            device: None,
+            port: None,
+        }) {
+            FabricSpec::Umad { device, port } => Ok(Endpoint::Umad {
+                device: self.ca.clone().or(device),
+                port: self.ca_port.or(port),
+            }),
+            _ if self.ca.is_some() || self.ca_port.is_some() => Err(Usage(
+                "-C and -P choose a local adapter, so they go only with --fabric umad".into(),
+            )
+            .into()),
             FabricSpec::Ibsim(sockname) => Ok(Endpoint::Ibsim {
                 sockname: sockname
                     .or(std::env::var("IBSIM_SOCKNAME").ok())
@@ -103,7 +121,10 @@ pub fn simulate(scenario: &Scenario) -> Result<Endpoint> {
             tracing::error!("the simulator stopped: {error}");
         }
     };
-    std::thread::Builder::new().name("simulator".into()).spawn(serve).map_err(failed)?;
+    std::thread::Builder::new()
+        .name("simulator".into())
+        .spawn(serve)
+        .map_err(failed)?;
     Ok(Endpoint::Stream {
         socket: Arc::new(ours),
         receive_queue: scenario.receive_queue(),

@@ -74,7 +74,10 @@ impl std::error::Error for Usage {}
 fn main() -> ExitCode {
     let command = Cli::parse().command;
     // A failure to log would be reported on standard error too, with a panic if that is closed.
-    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false);
+    let log = tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
     // A terminal shows lines as they come, and the journal has its own clock.
     match io::stderr().is_terminal() || std::env::var_os("JOURNAL_STREAM").is_some() {
         true => log.without_time().init(),
@@ -100,7 +103,10 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             // Our errors state their causes themselves, so the chain would only repeat them.
-            render::err(format_args!("madsweep: {}\n", text::safe_lines(&error.to_string())));
+            render::err(format_args!(
+                "madsweep: {}\n",
+                text::safe_lines(&error.to_string())
+            ));
             ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
         }
     }

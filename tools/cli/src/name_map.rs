@@ -19,14 +19,20 @@ pub type Names = HashMap<Guid, String>;
 
 /// Empty without a `path`. A bad line is logged and left out.
 pub fn read(path: Option<&Path>) -> Result<Names> {
-    let Some(path) = path else { return Ok(Names::new()) };
+    let Some(path) = path else {
+        return Ok(Names::new());
+    };
     let parsed = guid_file::names(&text::read(path, "the node name map")?);
-    let warn = |words: &str| tracing::warn!("{}", text::safe(&format!("{}, {words}", path.display())));
+    let warn =
+        |words: &str| tracing::warn!("{}", text::safe(&format!("{}, {words}", path.display())));
     for problem in parsed.problems.iter().take(MOST_WARNINGS) {
         warn(&format!("{problem}; the line is ignored"));
     }
     if parsed.problems.len() > MOST_WARNINGS {
-        warn(&format!("{} more bad lines are ignored", parsed.problems.len() - MOST_WARNINGS));
+        warn(&format!(
+            "{} more bad lines are ignored",
+            parsed.problems.len() - MOST_WARNINGS
+        ));
     }
     Ok(parsed.values)
 }
@@ -63,6 +69,9 @@ mod tests {
         assert_eq!(read_or(None, &default).unwrap()[&Guid(0xa1)], "by default");
         assert!(read_or(Some(&given), &default).is_err());
         std::fs::write(&given, "0xb2 \"given\"\n").unwrap();
-        assert_eq!(read_or(Some(&given), &default).unwrap(), [(Guid(0xb2), "given".to_owned())].into());
+        assert_eq!(
+            read_or(Some(&given), &default).unwrap(),
+            [(Guid(0xb2), "given".to_owned())].into()
+        );
     }
 }

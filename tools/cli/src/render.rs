@@ -36,7 +36,9 @@ fn to_stdout(write: impl FnOnce(&mut BufWriter<StdoutLock<'_>>) -> io::Result<()
     let mut stdout = BufWriter::new(io::stdout().lock());
     match write(&mut stdout).and_then(|()| stdout.flush()) {
         Ok(()) => {}
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => READER_GONE.store(true, Ordering::Relaxed),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            READER_GONE.store(true, Ordering::Relaxed)
+        }
         Err(error) => bail!("cannot write to standard output: {error}"),
     }
     Ok(())
@@ -67,7 +69,9 @@ pub fn print(batch: &RecordBatch, format: Format) -> Result<()> {
 }
 
 pub fn note_lines(batch: &RecordBatch) -> String {
-    notes::of(batch).map(|note| format!("Note: {}.\n", text::safe(note))).collect()
+    notes::of(batch)
+        .map(|note| format!("Note: {}.\n", text::safe(note)))
+        .collect()
 }
 
 /// The rows as a table, without their notes.
@@ -93,9 +97,18 @@ fn write_table(batch: &RecordBatch, out: &mut impl Write) -> io::Result<()> {
     };
     let rows = batch.num_rows() + 1;
     if batch.num_columns() > WIDE && (1..=4).contains(&batch.num_rows()) {
-        return write_grid(out, batch.num_columns(), &vec![false; rows], |line, place| cell(place, line));
+        return write_grid(
+            out,
+            batch.num_columns(),
+            &vec![false; rows],
+            |line, place| cell(place, line),
+        );
     }
-    let is_number: Vec<bool> = batch.columns().iter().map(|column| column.data_type().is_numeric()).collect();
+    let is_number: Vec<bool> = batch
+        .columns()
+        .iter()
+        .map(|column| column.data_type().is_numeric())
+        .collect();
     write_grid(out, rows, &is_number, cell)
 }
 
@@ -106,7 +119,12 @@ fn write_grid(
     aligns_right: &[bool],
     cell: impl Fn(usize, usize) -> String,
 ) -> io::Result<()> {
-    let widest = |column: usize| (0..lines).map(|line| width(&cell(line, column))).max().unwrap_or(0);
+    let widest = |column: usize| {
+        (0..lines)
+            .map(|line| width(&cell(line, column)))
+            .max()
+            .unwrap_or(0)
+    };
     let widths: Vec<usize> = (0..aligns_right.len()).map(widest).collect();
     let mut text = String::new();
     for line in 0..lines {
@@ -126,7 +144,11 @@ fn write_grid(
 
 /// The terminal columns that `text` takes.
 fn width(text: &str) -> usize {
-    if text.is_ascii() { text.len() } else { ratatui::text::Span::raw(text).width() }
+    if text.is_ascii() {
+        text.len()
+    } else {
+        ratatui::text::Span::raw(text).width()
+    }
 }
 
 fn write_csv(batch: &RecordBatch, out: &mut impl Write) -> io::Result<()> {
@@ -143,9 +165,14 @@ fn write_csv(batch: &RecordBatch, out: &mut impl Write) -> io::Result<()> {
         _ => io::Error::other(error),
     };
     let mut writer = csv::Writer::from_writer(out);
-    writer.write_record(batch.schema_ref().fields().iter().map(|field| field.name())).map_err(cause)?;
+    writer
+        .write_record(batch.schema_ref().fields().iter().map(|field| field.name()))
+        .map_err(cause)?;
     for row in 0..batch.num_rows() {
-        let cells = batch.columns().iter().map(|column| cell(Value::of(column, row)));
+        let cells = batch
+            .columns()
+            .iter()
+            .map(|column| cell(Value::of(column, row)));
         writer.write_record(cells).map_err(cause)?;
     }
     writer.flush()
@@ -158,8 +185,10 @@ mod tests {
     #[test]
     fn names_stay_text_and_unknown_stays_empty() {
         let rows = [("=cmd|' /C calc'!A0", Some(1.26)), ("a,\"b\"\x1b[2J", None)];
-        let batch =
-            model::table::Table::new(&rows).column("name", |row| row.0).column("rate", |row| row.1).finish();
+        let batch = model::table::Table::new(&rows)
+            .column("name", |row| row.0)
+            .column("rate", |row| row.1)
+            .finish();
         let mut csv = Vec::new();
         write_csv(&batch, &mut csv).unwrap();
         assert_eq!(
@@ -186,7 +215,9 @@ mod tests {
             }
         }
         let rows: Vec<usize> = (0..1000).collect();
-        let batch = model::table::Table::new(&rows).column("n", |&row| row).finish();
+        let batch = model::table::Table::new(&rows)
+            .column("n", |&row| row)
+            .finish();
         let mut longest = LongestWrite(0);
         write_table(&batch, &mut longest).unwrap();
         assert_eq!(longest.0, "999".len());
@@ -195,8 +226,13 @@ mod tests {
     #[test]
     fn columns_line_up_beside_wide_characters() {
         let rows = [("交换机", 7usize), ("né", 12_345)];
-        let batch =
-            model::table::Table::new(&rows).column("name", |row| row.0).column("n", |row| row.1).finish();
-        assert_eq!(table(&batch), "name        n\n交换机      7\nné      12345\n");
+        let batch = model::table::Table::new(&rows)
+            .column("name", |row| row.0)
+            .column("n", |row| row.1)
+            .finish();
+        assert_eq!(
+            table(&batch),
+            "name        n\n交换机      7\nné      12345\n"
+        );
     }
 }

@@ -55,14 +55,25 @@ impl DiscoveryArgs {
         let usual = Limits::default();
         let limits = Limits {
             smp_window: self.smp_window.map_or(usual.smp_window, usize::from),
-            timeout: self.timeout.map_or(usual.timeout, |timeout| timeout.as_nanos() as Nanos),
+            timeout: self
+                .timeout
+                .map_or(usual.timeout, |timeout| timeout.as_nanos() as Nanos),
             max_rate: self.max_rate,
             ..usual
         };
         let omni_path_smp_window = self.smp_window.map_or(OMNI_PATH_SMP_WINDOW, usize::from);
         let endpoint = fabric.endpoint()?;
         let sa = (self.discover == Method::Sa).then(|| (endpoint.clone(), fabric.io()));
-        Ok((Settings { limits, omni_path_smp_window, keys, sa, ..Settings::default() }, endpoint))
+        Ok((
+            Settings {
+                limits,
+                omni_path_smp_window,
+                keys,
+                sa,
+                ..Settings::default()
+            },
+            endpoint,
+        ))
     }
 
     pub fn names(&self) -> Result<HashMap<Guid, String>> {
@@ -90,8 +101,12 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 }
 
 fn timeout(text: &str) -> Result<Duration, String> {
-    let within = |timeout: &Duration| (Duration::from_millis(1)..=Duration::from_secs(30)).contains(timeout);
-    duration(text).ok().filter(within).ok_or_else(|| "write a time from 1ms to 30s, as in 200ms".to_owned())
+    let within =
+        |timeout: &Duration| (Duration::from_millis(1)..=Duration::from_secs(30)).contains(timeout);
+    duration(text)
+        .ok()
+        .filter(within)
+        .ok_or_else(|| "write a time from 1ms to 30s, as in 200ms".to_owned())
 }
 
 #[cfg(test)]
@@ -100,8 +115,13 @@ mod tests {
 
     #[test]
     fn times_with_and_without_a_unit() {
-        let millis = ["0", "10", "1.5", "500ms", "2m"].map(|text| duration(text).unwrap().as_millis());
+        let millis =
+            ["0", "10", "1.5", "500ms", "2m"].map(|text| duration(text).unwrap().as_millis());
         assert_eq!(millis, [0, 10_000, 1500, 500, 120_000]);
-        assert!(["-1", "-1s", "soon", "2d", "nan"].iter().all(|text| duration(text).is_err()));
+        assert!(
+            ["-1", "-1s", "soon", "2d", "nan"]
+                .iter()
+                .all(|text| duration(text).is_err())
+        );
     }
 }

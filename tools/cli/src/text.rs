@@ -20,7 +20,13 @@ pub fn safe(text: &str) -> Cow<'_, str> {
     if !text.contains(is_unsafe) {
         return text.into();
     }
-    let escape = |c: char| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() };
+    let escape = |c: char| {
+        if is_unsafe(c) {
+            c.escape_default().to_string()
+        } else {
+            c.to_string()
+        }
+    };
     text.chars().map(escape).collect::<String>().into()
 }
 
@@ -48,11 +54,17 @@ mod tests {
     #[test]
     fn an_endless_file_is_refused() {
         let error = super::read("/dev/zero".as_ref(), "the config").unwrap_err();
-        assert_eq!(error.to_string(), "the config /dev/zero is over 64 MiB; check the path");
+        assert_eq!(
+            error.to_string(),
+            "the config /dev/zero is over 64 MiB; check the path"
+        );
     }
 
     #[test]
     fn escapes_cannot_reach_the_terminal() {
-        assert_eq!(super::safe("né \x1b[2J\r\u{202e}"), "né \\u{1b}[2J\\r\\u{202e}");
+        assert_eq!(
+            super::safe("né \x1b[2J\r\u{202e}"),
+            "né \\u{1b}[2J\\r\\u{202e}"
+        );
     }
 }

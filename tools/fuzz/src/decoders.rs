@@ -8,7 +8,11 @@ use mad_codec::{Counter, CounterSet, acm, link, opa, pma, sa};
 
 pub fn decode(bytes: &[u8]) {
     if let Some(header) = Header::decode(bytes) {
-        black_box((header.is_response(), header.outcome().to_string(), sa::refusal(header.status)));
+        black_box((
+            header.is_response(),
+            header.outcome().to_string(),
+            sa::refusal(header.status),
+        ));
     }
     subnet_management(smp::data(bytes).unwrap_or(bytes));
     performance(bytes);
@@ -21,11 +25,24 @@ pub fn decode(bytes: &[u8]) {
 }
 
 fn subnet_management(data: &[u8]) {
-    black_box((smp::description(data), NodeInfo::decode(data).map(|node| node.may_run_fdr10())));
-    black_box((SwitchInfo::decode(data), SmInfo::decode(data), MellanoxPortInfo::decode(data)));
+    black_box((
+        smp::description(data),
+        NodeInfo::decode(data).map(|node| node.may_run_fdr10()),
+    ));
+    black_box((
+        SwitchInfo::decode(data),
+        SmInfo::decode(data),
+        MellanoxPortInfo::decode(data),
+    ));
     if let Some(port) = PortInfo::decode(data) {
-        black_box(port.rate(&port).map(|rate| (rate.bytes_per_second(), rate.to_string())));
-        black_box((port.enabled_speeds(&port), link::mtu_bytes(port.neighbor_mtu)));
+        black_box(
+            port.rate(&port)
+                .map(|rate| (rate.bytes_per_second(), rate.to_string())),
+        );
+        black_box((
+            port.enabled_speeds(&port),
+            link::mtu_bytes(port.neighbor_mtu),
+        ));
     }
 }
 
@@ -47,17 +64,30 @@ fn omni_path(bytes: &[u8]) {
     let mad = [bytes, &[0; opa::MAD_BYTES]].concat();
     for mad in [bytes, &mad[..opa::MAD_BYTES]] {
         let data = opa::smp::data(mad).unwrap_or(mad);
-        black_box((opa::smp::NodeInfo::decode(data), opa::smp::SwitchInfo::decode(data)));
-        black_box((opa::smp::SmInfo::decode(data).map(SmInfo::from), opa::pma::ClassPortInfo::decode(data)));
+        black_box((
+            opa::smp::NodeInfo::decode(data),
+            opa::smp::SwitchInfo::decode(data),
+        ));
+        black_box((
+            opa::smp::SmInfo::decode(data).map(SmInfo::from),
+            opa::pma::ClassPortInfo::decode(data),
+        ));
         black_box(
-            opa::smp::PortInfo::decode(data).map(|port| (port.rate(), port.transmit_lanes(), port.vls())),
+            opa::smp::PortInfo::decode(data)
+                .map(|port| (port.rate(), port.transmit_lanes(), port.vls())),
         );
         black_box((
-            opa::smp::Map::decode_all(data).next().map(|map| map.image(u32::MAX)),
+            opa::smp::Map::decode_all(data)
+                .next()
+                .map(|map| map.image(u32::MAX)),
             opa::pma::Clear::decode(mad),
         ));
         // A reply is read only if it echoes the request, so the request is taken from it.
-        for port in opa::pma::Get::decode(mad).and_then(|get| get.read(mad)).into_iter().flatten() {
+        for port in opa::pma::Get::decode(mad)
+            .and_then(|get| get.read(mad))
+            .into_iter()
+            .flatten()
+        {
             black_box((port.number(), port.link_quality(), port.error_summary()));
             let lanes = port.lanes().map(|(_, values)| values);
             lanes
@@ -69,7 +99,17 @@ fn omni_path(bytes: &[u8]) {
 }
 
 fn administration(table: &sa::Table) {
-    black_box((table.may_be_cut_short(), table.decode::<sa::NodeRecord>(), table.decode::<sa::LinkRecord>()));
-    black_box((table.decode::<sa::PortInfoRecord>(), table.decode::<sa::SwitchInfoRecord>()));
-    black_box((table.decode::<sa::SmInfoRecord>(), table.decode::<sa::PathRecord>()));
+    black_box((
+        table.may_be_cut_short(),
+        table.decode::<sa::NodeRecord>(),
+        table.decode::<sa::LinkRecord>(),
+    ));
+    black_box((
+        table.decode::<sa::PortInfoRecord>(),
+        table.decode::<sa::SwitchInfoRecord>(),
+    ));
+    black_box((
+        table.decode::<sa::SmInfoRecord>(),
+        table.decode::<sa::PathRecord>(),
+    ));
 }

@@ -24,12 +24,28 @@ pub fn files(input: &[u8]) -> Vec<&'static str> {
         ("dump", dump(input).map(simulate)),
         ("scenario", scenario.map(simulate)),
         ("definitions", toml::from_str(text).ok().map(define)),
-        ("hosts", text.parse::<HostList>().ok().map(|hosts| _ = black_box(hosts.matches(text)))),
-        ("at", text.parse::<At>().ok().map(|at| assert_eq!(at.to_string().parse(), Ok(at)))),
-        ("names", guid_file::names(text).problems.is_empty().then_some(())),
+        (
+            "hosts",
+            text.parse::<HostList>()
+                .ok()
+                .map(|hosts| _ = black_box(hosts.matches(text))),
+        ),
+        (
+            "at",
+            text.parse::<At>()
+                .ok()
+                .map(|at| assert_eq!(at.to_string().parse(), Ok(at))),
+        ),
+        (
+            "names",
+            guid_file::names(text).problems.is_empty().then_some(()),
+        ),
         ("keys", cache::m_keys(text).ok().map(drop)),
     ];
-    verdicts.into_iter().filter_map(|(parser, accepted)| accepted.map(|()| parser)).collect()
+    verdicts
+        .into_iter()
+        .filter_map(|(parser, accepted)| accepted.map(|()| parser))
+        .collect()
 }
 
 fn dump(input: &[u8]) -> Option<Scenario> {

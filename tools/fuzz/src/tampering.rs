@@ -43,7 +43,14 @@ impl Edit {
         // Only the low six bits count, so that random input hits an attribute often.
         // An Omni-Path MAD is eight times as long.
         let offset = usize::from(offset) + 256 * usize::from(how / 8).saturating_sub(24);
-        Edit { attribute: attribute % 64, skip: skip % 64, count, how: how % 8, offset, value }
+        Edit {
+            attribute: attribute % 64,
+            skip: skip % 64,
+            count,
+            how: how % 8,
+            offset,
+            value,
+        }
     }
 
     fn apply(&mut self, attribute: u16, mad: &mut Vec<u8>) {
@@ -61,7 +68,11 @@ impl Edit {
             1 => from_offset.take(8).for_each(|byte| *byte = self.value),
             2 => from_offset.for_each(|byte| *byte = self.value),
             // A value that differs from one reply to the next.
-            3 => _ = from_offset.next().map(|byte| *byte = byte.wrapping_add(self.count)),
+            3 => {
+                _ = from_offset
+                    .next()
+                    .map(|byte| *byte = byte.wrapping_add(self.count))
+            }
             _ => _ = from_offset.next().map(|byte| *byte = self.value),
         }
     }
@@ -89,7 +100,9 @@ impl Transport for Tampered {
         self.net.exchange(outbox, until, &mut |frame| {
             let mut mad = frame.mad.to_vec();
             let attribute = Header::decode(&mad).map_or(0, |header| header.attribute);
-            self.edits.iter_mut().for_each(|edit| edit.apply(attribute, &mut mad));
+            self.edits
+                .iter_mut()
+                .for_each(|edit| edit.apply(attribute, &mut mad));
             receive(Frame { mad: &mad, ..frame });
         })
     }
@@ -113,20 +126,46 @@ pub fn sweep(options: u8, edits: &[u8]) -> Option<usize> {
         vl_counters: options & 4 != 0 && net.port().technology == Technology::OmniPath,
         ..Settings::default()
     };
-    let edits = edits.as_chunks().0.iter().take(16).map(Edit::read).collect();
-    let mut net = Tampered { net, edits, exchanges: 0 };
+    let edits = edits
+        .as_chunks()
+        .0
+        .iter()
+        .take(16)
+        .map(Edit::read)
+        .collect();
+    let mut net = Tampered {
+        net,
+        edits,
+        exchanges: 0,
+    };
     let mut sweeper = Sweeper::new(&net, settings.clone(), Labels::default(), Ledger::default());
-    let link = &mut Link { transport: &mut net, go_on: &mut |_| true };
+    let link = &mut Link {
+        transport: &mut net,
+        go_on: &mut |_| true,
+    };
     sweeper.discover(link).ok()?;
     let mut last = None;
     for id in 1..=SWEEPS {
-        sweeper.idle(link, link.transport.now() + settings.interval).ok()?;
+        sweeper
+            .idle(link, link.transport.now() + settings.interval)
+            .ok()?;
         let image = last.insert(sweeper.sweep(link, id).ok()?);
-        assert!(image.samples.deltas.iter().flatten().flatten().all(|delta| delta >= 0), "a negative delta");
+        assert!(
+            image
+                .samples
+                .deltas
+                .iter()
+                .flatten()
+                .flatten()
+                .all(|delta| delta >= 0),
+            "a negative delta"
+        );
     }
     let image = last?;
     for query in [Query::Traffic, Query::Errors, Query::Links] {
-        Request::new(query).answer(&image).expect("every image has the group of all ports");
+        Request::new(query)
+            .answer(&image)
+            .expect("every image has the group of all ports");
     }
     Some(image.samples.count(Status::Ok))
 }

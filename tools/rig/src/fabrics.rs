@@ -44,19 +44,32 @@ fn shared_fabric(name: &str) -> Option<PathBuf> {
     let found = path.canonicalize().ok();
     if found.is_none() {
         // The test harness would swallow `eprintln!`.
-        let _ = writeln!(std::io::stderr(), "SKIPPED the NDR cluster: there is no {}", path.display());
+        let _ = writeln!(
+            std::io::stderr(),
+            "SKIPPED the NDR cluster: there is no {}",
+            path.display()
+        );
     }
     found
 }
 
 /// Writes the simulator's `fat-tree:RADIX` into `directory`, as a dump that ibsim loads.
 pub fn fat_tree_dump(radix: u8, directory: &Path) -> PathBuf {
-    let scenario = Scenario::load(&format!("fat-tree:{radix}")).unwrap_or_else(|error| panic!("{error}"));
+    let scenario =
+        Scenario::load(&format!("fat-tree:{radix}")).unwrap_or_else(|error| panic!("{error}"));
     let ports = Fabric::new(&scenario).ports();
-    let ends: HashMap<(Guid, u8), &LinkedPort> =
-        ports.iter().map(|end| ((end.guid, end.port), end)).collect();
+    let ends: HashMap<(Guid, u8), &LinkedPort> = ports
+        .iter()
+        .map(|end| ((end.guid, end.port), end))
+        .collect();
     let is_switch = |end: &LinkedPort| end.node_type == NodeType::Switch;
-    let id = |end: &LinkedPort| format!("\"{}-{:016x}\"", if is_switch(end) { 'S' } else { 'H' }, end.guid.0);
+    let id = |end: &LinkedPort| {
+        format!(
+            "\"{}-{:016x}\"",
+            if is_switch(end) { 'S' } else { 'H' },
+            end.guid.0
+        )
+    };
     let port = |end: &LinkedPort| match is_switch(end) {
         true => format!("[{}]", end.port),
         false => format!("[{}]({:x}) ", end.port, end.port_guid.0),
@@ -64,7 +77,13 @@ pub fn fat_tree_dump(radix: u8, directory: &Path) -> PathBuf {
 
     let mut text = String::new();
     for node in ports.chunk_by(|a, b| a.guid == b.guid) {
-        let first @ LinkedPort { guid: Guid(guid), name, lid, device_id, .. } = &node[0];
+        let first @ LinkedPort {
+            guid: Guid(guid),
+            name,
+            lid,
+            device_id,
+            ..
+        } = &node[0];
         text += &format!("\nvendid=0x2c9\ndevid={device_id:#x}\nsysimgguid={guid:#x}\n");
         text += &match is_switch(first) {
             true => format!(
@@ -75,7 +94,11 @@ pub fn fat_tree_dump(radix: u8, directory: &Path) -> PathBuf {
         };
         for end in node {
             let peer = ends[&(end.peer_guid, end.peer_port)];
-            let own_lid = if is_switch(end) { String::new() } else { format!("lid {lid} lmc 0 ") };
+            let own_lid = if is_switch(end) {
+                String::new()
+            } else {
+                format!("lid {lid} lmc 0 ")
+            };
             text += &format!("{}\t{}{}\t\t# {own_lid}", port(end), id(peer), port(peer));
             text += &format!("\"{}\" lid {} {}\n", peer.name, peer.lid, end.rate);
         }
@@ -93,6 +116,9 @@ mod tests {
     fn a_fat_tree_dump_reads_back_as_the_same_tree() {
         let directory = tempfile::tempdir().unwrap();
         let ports = |spec: &str| Fabric::new(&Scenario::load(spec).unwrap()).ports();
-        assert_eq!(ports(fat_tree_dump(4, directory.path()).to_str().unwrap()), ports("fat-tree:4"));
+        assert_eq!(
+            ports(fat_tree_dump(4, directory.path()).to_str().unwrap()),
+            ports("fat-tree:4")
+        );
     }
 }

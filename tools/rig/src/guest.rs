@@ -27,7 +27,11 @@ impl Guest {
     /// `spec` is `fat-tree:K`, `opa-fat-tree:K`, or the name of a dump or scenario given to [`Guest::file`].
     pub fn new(spec: &str) -> Guest {
         let directory = TempDir::with_prefix("madsweep-guest-").expect("a scratch directory");
-        let guest = Guest { directory, receive_queue: 512, icount: false };
+        let guest = Guest {
+            directory,
+            receive_queue: 512,
+            icount: false,
+        };
         guest.write("rig/spec", spec.as_bytes());
         guest
     }
@@ -39,12 +43,18 @@ impl Guest {
 
     /// Sets ib_core's `recv_queue_size`.
     pub fn receive_queue(self, size: u32) -> Guest {
-        Guest { receive_queue: size, ..self }
+        Guest {
+            receive_queue: size,
+            ..self
+        }
     }
 
     /// Makes the guest's clock count instructions, a nanosecond each, and skip idle time.
     pub fn icount(self) -> Guest {
-        Guest { icount: true, ..self }
+        Guest {
+            icount: true,
+            ..self
+        }
     }
 
     /// Adds a file. A relative path starts at the script's directory.
@@ -56,12 +66,21 @@ impl Guest {
     /// Puts a program, given by its path or found on ours, on the script's PATH with its libraries.
     pub fn program(self, program: impl AsRef<Path>) -> Guest {
         let search = std::env::var_os("PATH").unwrap_or_default();
-        let mut candidates = std::env::split_paths(&search).map(|directory| directory.join(&program));
+        let mut candidates =
+            std::env::split_paths(&search).map(|directory| directory.join(&program));
         let path = candidates.find(|path| path.is_file());
-        let path = path.unwrap_or_else(|| panic!("{} is not installed", program.as_ref().display()));
-        self.copy(&path, Path::new("usr/bin").join(path.file_name().unwrap_or_default()));
+        let path =
+            path.unwrap_or_else(|| panic!("{} is not installed", program.as_ref().display()));
+        self.copy(
+            &path,
+            Path::new("usr/bin").join(path.file_name().unwrap_or_default()),
+        );
         // ldd fails on a static program, which needs nothing.
-        let libraries = Command::new("ldd").arg(&path).output().expect("ldd runs").stdout;
+        let libraries = Command::new("ldd")
+            .arg(&path)
+            .output()
+            .expect("ldd runs")
+            .stdout;
         for library in String::from_utf8_lossy(&libraries).split_whitespace() {
             if library.starts_with('/') {
                 self.copy(Path::new(library), library);
@@ -86,27 +105,55 @@ impl Guest {
         self.write("rig/script", script.as_bytes());
         let guest = self.program(server());
         let pack = "cd root && find . | cpio --quiet --create --format newc >../initramfs";
-        output_of(Command::new("sh").args(["-c", pack]).current_dir(&guest.directory));
+        output_of(
+            Command::new("sh")
+                .args(["-c", pack])
+                .current_dir(&guest.directory),
+        );
 
         let boot = guest.qemu(&kernel).output().expect("timeout runs");
         let read = |name| fs::read(guest.directory.path().join(name)).unwrap_or_default();
         let [console, output, qemu] = [read("console"), read("output"), boot.stderr]
             .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        match output.strip_suffix("\n0").filter(|_| !console.contains("Call Trace:")) {
+        match output
+            .strip_suffix("\n0")
+            .filter(|_| !console.contains("Call Trace:"))
+        {
             Some(output) => output.to_owned(),
-            None => panic!("the guest failed; qemu ended with {}:\n{qemu}{console}{output}", boot.status),
+            None => panic!(
+                "the guest failed; qemu ended with {}:\n{qemu}{console}{output}",
+                boot.status
+            ),
         }
     }
 
     fn qemu(&self, kernel: &Path) -> Command {
         let mut command = Command::new("timeout");
-        command.args(["--foreground", TIME_LIMIT, "qemu-system-x86_64", "-accel", "tcg", "-m", "1024"]);
-        command.args(["-nodefaults", "-display", "none", "-no-reboot", "-initrd", "initramfs"]);
+        command.args([
+            "--foreground",
+            TIME_LIMIT,
+            "qemu-system-x86_64",
+            "-accel",
+            "tcg",
+            "-m",
+            "1024",
+        ]);
+        command.args([
+            "-nodefaults",
+            "-display",
+            "none",
+            "-no-reboot",
+            "-initrd",
+            "initramfs",
+        ]);
         command.args(["-serial", "file:console", "-serial", "file:output"]);
         command.arg("-kernel").arg(kernel.join("vmlinux"));
         // On a loaded host the timer check fails, and the self-tests only take time.
         let options = "console=ttyS0 loglevel=5 panic=-1 no_timer_check cryptomgr.notests";
-        command.args(["-append", &format!("{options} receive_queue={}", self.receive_queue)]);
+        command.args([
+            "-append",
+            &format!("{options} receive_queue={}", self.receive_queue),
+        ]);
         if self.icount {
             command.args(["-icount", "shift=0,sleep=off"]);
         }
@@ -115,7 +162,10 @@ impl Guest {
     }
 
     fn copy(&self, from: &Path, to: impl AsRef<Path>) {
-        self.write(to, &fs::read(from).unwrap_or_else(|error| panic!("{}: {error}", from.display())));
+        self.write(
+            to,
+            &fs::read(from).unwrap_or_else(|error| panic!("{}: {error}", from.display())),
+        );
     }
 
     fn write(&self, path: impl AsRef<Path>, contents: &[u8]) {
@@ -131,7 +181,11 @@ impl Guest {
 /// The `hca` example of the running program's profile. `cargo test --workspace` builds it.
 fn server() -> PathBuf {
     let program = std::env::current_exe().expect("the program has a path");
-    let mut candidates = program.ancestors().skip(1).take(2).map(|directory| directory.join("examples/hca"));
+    let mut candidates = program
+        .ancestors()
+        .skip(1)
+        .take(2)
+        .map(|directory| directory.join("examples/hca"));
     let found = candidates.find(|path| path.is_file());
     found.expect("the guest's server is not built; run `cargo build -p madsweep-rig --example hca`")
 }

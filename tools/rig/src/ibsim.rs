@@ -19,8 +19,16 @@ pub struct Preload {
 impl Default for Preload {
     fn default() -> Preload {
         let directory = TempDir::with_prefix("madsweep-").expect("a scratch directory");
-        let sockname = directory.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
-        Preload { directory, sockname }
+        let sockname = directory
+            .path()
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
+        Preload {
+            directory,
+            sockname,
+        }
     }
 }
 
@@ -40,17 +48,26 @@ impl Preload {
     pub fn opensm(&self, conf: &str) -> OpenSm {
         let directory = TempDir::new_in(self.directory.path()).expect("a scratch directory");
         let path = |name: &str| directory.path().join(name);
-        let mut text = "force_log_flush TRUE\nconsole off\nfsync_high_avail_files FALSE\n".to_owned();
+        let mut text =
+            "force_log_flush TRUE\nconsole off\nfsync_high_avail_files FALSE\n".to_owned();
         // Keeps it from reading this machine's own configuration.
-        for file in ["log", "partition_config", "qos_policy", "prefix_routes", "per_module_logging"] {
+        for file in [
+            "log",
+            "partition_config",
+            "qos_policy",
+            "prefix_routes",
+            "per_module_logging",
+        ] {
             text += &format!("{file}_file {}\n", path(file).display());
         }
-        fs::write(path("conf"), format!("{text}{conf}\n")).expect("the scratch directory is writable");
+        fs::write(path("conf"), format!("{text}{conf}\n"))
+            .expect("the scratch directory is writable");
 
         let mut command = self.tool("opensm");
         command.arg("-F").arg(path("conf"));
         command.envs(["OSM_TMP_DIR", "OSM_CACHE_DIR"].map(|name| (name, directory.path())));
-        let mut process = Process::spawn(log_to(&mut command, &path("output")).stdin(Stdio::null()));
+        let mut process =
+            Process::spawn(log_to(&mut command, &path("output")).stdin(Stdio::null()));
         wait_for_text(&mut process, &path("log"), "SUBNET UP", &path("output"));
         OpenSm { process, directory }
     }
@@ -58,8 +75,16 @@ impl Preload {
     fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         // The preload writes an imitation of sysfs into the current directory.
-        command.current_dir(&self.directory).env("IBSIM_SOCKNAME", &self.sockname);
-        for name in ["IBSIM_SERVER_NAME", "IBSIM_SERVER_PORT", "SIM_SET_ISSM", "SIM_HOST", "LD_PRELOAD"] {
+        command
+            .current_dir(&self.directory)
+            .env("IBSIM_SOCKNAME", &self.sockname);
+        for name in [
+            "IBSIM_SERVER_NAME",
+            "IBSIM_SERVER_PORT",
+            "SIM_SET_ISSM",
+            "SIM_HOST",
+            "LD_PRELOAD",
+        ] {
             command.env_remove(name);
         }
         command
@@ -110,13 +135,25 @@ impl Ibsim {
     }
 
     pub fn start_with(topology: &Path, options: IbsimOptions) -> Ibsim {
-        let topology =
-            topology.canonicalize().unwrap_or_else(|error| panic!("{}: {error}", topology.display()));
+        let topology = topology
+            .canonicalize()
+            .unwrap_or_else(|error| panic!("{}: {error}", topology.display()));
         let preload = Preload::default();
         let mut command = preload.command("ibsim");
-        command.arg("-s").args(table_sizes(&read(&topology))).arg(topology).stdin(Stdio::piped());
-        let process = Process::spawn(log_to(&mut command, &preload.directory.path().join("ibsim")));
-        let mut rig = Ibsim { _opensm: None, ibsim: Mutex::new((process, 0)), preload };
+        command
+            .arg("-s")
+            .args(table_sizes(&read(&topology)))
+            .arg(topology)
+            .stdin(Stdio::piped());
+        let process = Process::spawn(log_to(
+            &mut command,
+            &preload.directory.path().join("ibsim"),
+        ));
+        let mut rig = Ibsim {
+            _opensm: None,
+            ibsim: Mutex::new((process, 0)),
+            preload,
+        };
         // The console answers only once the sockets are bound.
         rig.console("");
         if !options.without_sm {
@@ -149,7 +186,10 @@ impl Ibsim {
         let _ = writeln!(process.0.stdin.as_ref().expect("a pipe"), "{line}\n{mark}");
         wait_for_text(process, &log, &mark, &log);
         let text = read(&log);
-        text.get(start..).and_then(|new| new.split(&mark).next()).unwrap_or_default().to_owned()
+        text.get(start..)
+            .and_then(|new| new.split(&mark).next())
+            .unwrap_or_default()
+            .to_owned()
     }
 
     fn log(&self) -> PathBuf {
@@ -164,21 +204,35 @@ fn table_sizes(dump: &str) -> Vec<String> {
         if let Some(kind @ ("Switch" | "Ca" | "Hca" | "Rt")) = words.next() {
             nodes += 1;
             switches += usize::from(kind == "Switch");
-            ports += 1 + words.next().and_then(|count| count.parse::<usize>().ok()).unwrap_or(0);
+            ports += 1 + words
+                .next()
+                .and_then(|count| count.parse::<usize>().ok())
+                .unwrap_or(0);
         }
     }
-    let sizes = [("N", nodes.max(2048)), ("S", switches.max(256)), ("P", ports.max(13_312)), ("L", 49_152)];
+    let sizes = [
+        ("N", nodes.max(2048)),
+        ("S", switches.max(256)),
+        ("P", ports.max(13_312)),
+        ("L", 49_152),
+    ];
     sizes.map(|(flag, size)| format!("-{flag}{size}")).into()
 }
 
 fn log_to<'a>(command: &'a mut Command, path: &Path) -> &'a mut Command {
     let file = File::create(path).expect("the scratch directory is writable");
-    command.stderr(file.try_clone().expect("a spare descriptor")).stdout(file)
+    command
+        .stderr(file.try_clone().expect("a spare descriptor"))
+        .stdout(file)
 }
 
 fn wait_for_text(writer: &mut Process, file: &Path, text: &str, output: &Path) {
     wait_until(&format!("{} says {text:?}", file.display()), || {
-        assert!(!writer.has_ended(), "the program ended before it said {text:?}:\n{}", read(output));
+        assert!(
+            !writer.has_ended(),
+            "the program ended before it said {text:?}:\n{}",
+            read(output)
+        );
         read(file).contains(text)
     });
 }
@@ -198,8 +252,13 @@ mod tests {
     fn a_counter_set_at_the_console_shows_in_perfquery() {
         let directory = tempfile::tempdir().unwrap();
         let ibsim = Ibsim::start(&fat_tree_dump(4, directory.path()));
-        ibsim.console(r#"PerformanceSet "S-0002c90300000110"[3] PortCounters.SymbolErrorCounter=1234"#);
+        ibsim.console(
+            r#"PerformanceSet "S-0002c90300000110"[3] PortCounters.SymbolErrorCounter=1234"#,
+        );
         let counters = output_of(ibsim.tool("perfquery").args(["17", "3"]));
-        assert!(counters.contains("SymbolErrorCounter:..............1234"), "{counters}");
+        assert!(
+            counters.contains("SymbolErrorCounter:..............1234"),
+            "{counters}"
+        );
     }
 }

@@ -11,7 +11,11 @@ pub struct Process(pub Child);
 
 impl Process {
     pub fn spawn(command: &mut Command) -> Process {
-        Process(command.spawn().unwrap_or_else(|error| panic!("cannot start {command:?}: {error}")))
+        Process(
+            command
+                .spawn()
+                .unwrap_or_else(|error| panic!("cannot start {command:?}: {error}")),
+        )
     }
 
     pub fn has_ended(&mut self) -> bool {
@@ -30,9 +34,16 @@ impl Drop for Process {
 /// The standard output of a command that must succeed.
 #[track_caller]
 pub fn output_of(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
-    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
-    assert!(output.status.success(), "{command:?} ended with {}:\n{stdout}{stderr}", output.status);
+    let output = command
+        .output()
+        .unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
+    let [stdout, stderr] =
+        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(
+        output.status.success(),
+        "{command:?} ended with {}:\n{stdout}{stderr}",
+        output.status
+    );
     stdout.into_owned()
 }
 

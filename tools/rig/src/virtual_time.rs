@@ -29,7 +29,15 @@ impl Virtual {
         let epoch = Timestamp::constant(1_772_366_400, 0);
         let fabric = Fabric::new(scenario);
         let guid = Some(fabric.node_info(fabric.local()).port_guid);
-        Virtual { fabric, epoch, now: 0, port: LocalPort { guid, ..LocalPort::usual(scenario.technology()) } }
+        Virtual {
+            fabric,
+            epoch,
+            now: 0,
+            port: LocalPort {
+                guid,
+                ..LocalPort::usual(scenario.technology())
+            },
+        }
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -49,13 +57,26 @@ impl Transport for Virtual {
         receive: &mut dyn FnMut(Frame<'_>),
     ) -> io::Result<()> {
         for record in outbox.drain() {
-            self.fabric.submit(self.elapsed(), self.fabric.local(), record.header.address(), &record.mad);
+            self.fabric.submit(
+                self.elapsed(),
+                self.fabric.local(),
+                record.header.address(),
+                &record.mad,
+            );
         }
-        let due = self.fabric.next_due().map_or(Nanos::MAX, |due| due.as_nanos() as Nanos);
+        let due = self
+            .fabric
+            .next_due()
+            .map_or(Nanos::MAX, |due| due.as_nanos() as Nanos);
         self.now = due.min(until).max(self.now + EXCHANGE);
         let at = self.now;
         self.fabric.deliver(self.elapsed(), |reply| {
-            receive(Frame { at, lid: reply.source, timed_out: false, mad: reply.mad })
+            receive(Frame {
+                at,
+                lid: reply.source,
+                timed_out: false,
+                mad: reply.mad,
+            })
         });
         Ok(())
     }
@@ -81,7 +102,13 @@ pub struct Bench {
 impl Bench {
     /// Sweeps each second, after a discovery.
     pub fn new(scenario: &str) -> Bench {
-        Bench::with(scenario, Settings { interval: SECOND, ..Settings::default() })
+        Bench::with(
+            scenario,
+            Settings {
+                interval: SECOND,
+                ..Settings::default()
+            },
+        )
     }
 
     /// `scenario` is a scenario file's text.
@@ -100,9 +127,16 @@ impl Bench {
     }
 
     fn undiscovered(scenario: &str, settings: Settings) -> Bench {
-        let net = Virtual::new(&Scenario::from_toml(scenario).expect("the test's scenario is valid"));
+        let net =
+            Virtual::new(&Scenario::from_toml(scenario).expect("the test's scenario is valid"));
         let sweeper = Sweeper::new(&net, settings.clone(), Labels::default(), Ledger::default());
-        Bench { net, sweeper, next_sweep: 1, settings, due: 0 }
+        Bench {
+            net,
+            sweeper,
+            next_sweep: 1,
+            settings,
+            due: 0,
+        }
     }
 
     /// Starts the agent again, with the baselines that its store had.
@@ -112,7 +146,11 @@ impl Bench {
     }
 
     /// Starts the agent again, with the topology that its store had.
-    pub fn restart_remembering(&mut self, topology: Arc<Topology>, down_since: HashMap<PortKey, Timestamp>) {
+    pub fn restart_remembering(
+        &mut self,
+        topology: Arc<Topology>,
+        down_since: HashMap<PortKey, Timestamp>,
+    ) {
         self.replace_sweeper(Ledger::default());
         self.sweeper.remember(topology, down_since);
         self.discover();
@@ -120,7 +158,9 @@ impl Bench {
 
     /// Stops the agent for a second. It has yet to discover.
     pub fn replace_sweeper(&mut self, ledger: Ledger) {
-        self.net.fabric.deliver(self.net.elapsed() + Duration::from_secs(1), |_| {});
+        self.net
+            .fabric
+            .deliver(self.net.elapsed() + Duration::from_secs(1), |_| {});
         self.net.now += SECOND;
         self.sweeper = Sweeper::new(&self.net, self.settings.clone(), Labels::default(), ledger);
     }
@@ -131,7 +171,10 @@ impl Bench {
     }
 
     pub fn discover(&mut self) -> Arc<Topology> {
-        let link = &mut Link { transport: &mut self.net, go_on: &mut |_| true };
+        let link = &mut Link {
+            transport: &mut self.net,
+            go_on: &mut |_| true,
+        };
         self.sweeper.discover(link).expect("the local node answers")
     }
 
@@ -141,17 +184,34 @@ impl Bench {
 
     /// Waits for the next sweep's time, and sweeps.
     pub fn sweep(&mut self) -> Image {
-        let link = &mut Link { transport: &mut self.net, go_on: &mut |_| true };
-        self.sweeper.idle(link, self.due).expect("nothing stops a virtual fabric");
+        let link = &mut Link {
+            transport: &mut self.net,
+            go_on: &mut |_| true,
+        };
+        self.sweeper
+            .idle(link, self.due)
+            .expect("nothing stops a virtual fabric");
         self.due = link.transport.now() + self.settings.interval;
         self.next_sweep += 1;
-        self.sweeper.sweep(link, self.next_sweep - 1).expect("nothing stops a virtual fabric")
+        self.sweeper
+            .sweep(link, self.next_sweep - 1)
+            .expect("nothing stops a virtual fabric")
     }
 
     /// The linked ports that `topology` has wrong (`+`), and those of the fabric that it lacks (`-`).
     pub fn differences(&self, topology: &Topology) -> Vec<String> {
         let real = self.net.fabric.ports().into_iter().map(|port| {
-            let LinkedPort { guid, port, lid, name, state, rate, peer_guid, peer_port, .. } = port;
+            let LinkedPort {
+                guid,
+                port,
+                lid,
+                name,
+                state,
+                rate,
+                peer_guid,
+                peer_port,
+                ..
+            } = port;
             format!(
                 "{:?}",
                 (
@@ -160,7 +220,10 @@ impl Bench {
                     name,
                     state,
                     Some(rate),
-                    Some(PortKey { guid: peer_guid, port: peer_port })
+                    Some(PortKey {
+                        guid: peer_guid,
+                        port: peer_port
+                    })
                 )
             )
         });
@@ -173,7 +236,14 @@ impl Bench {
             let peer = topology.peer(row).map(|peer| topology.keys()[peer]);
             format!(
                 "{:?}",
-                (topology.keys()[row], port.lid, &topology.node_of(row).name, port.state, port.rate, peer)
+                (
+                    topology.keys()[row],
+                    port.lid,
+                    &topology.node_of(row).name,
+                    port.state,
+                    port.rate,
+                    peer
+                )
             )
         });
         let (real, found): (BTreeSet<String>, BTreeSet<String>) = (real.collect(), found.collect());

@@ -17,14 +17,20 @@ use store::{Reader, Writer};
 const SMALL: &str = "topology = 'fat-tree:4'\n";
 const HOST: &str = "cn00005 mlx5_0";
 const CONNECTX_7: &str = "[[devices]]\nmodel = 'connectx-7'\n";
-const UNMIRRORED_SWITCHES: &str = "[[devices]]\nmodel = 'quantum-2'\nunmirrored = ['symbol_errors']\n";
+const UNMIRRORED_SWITCHES: &str =
+    "[[devices]]\nmodel = 'quantum-2'\nunmirrored = ['symbol_errors']\n";
 
 fn guid(bench: &Bench, name: &str) -> Guid {
     bench.net.fabric.guid_of(name).unwrap()
 }
 
 fn row(image: &Image, guid: Guid, port: u8) -> usize {
-    image.topology.keys().iter().position(|key| (key.guid, key.port) == (guid, port)).unwrap()
+    image
+        .topology
+        .keys()
+        .iter()
+        .position(|key| (key.guid, key.port) == (guid, port))
+        .unwrap()
 }
 
 fn delta(image: &Image, guid: Guid, port: u8, counter: Counter) -> Option<i64> {
@@ -36,7 +42,12 @@ fn cleared(image: &Image, guid: Guid, port: u8) -> CounterSet {
 }
 
 fn add(bench: &mut Bench, node: Guid, port: u8, counter: Counter, amount: u64) {
-    bench.apply(Fault::AddCounter { node, port, counter, amount });
+    bench.apply(Fault::AddCounter {
+        node,
+        port,
+        counter,
+        amount,
+    });
 }
 
 fn sweeps(bench: &mut Bench, count: usize) -> Vec<Image> {
@@ -67,14 +78,19 @@ impl Store {
         let writer = Writer::open(self.dir.path(), "default").unwrap();
         bench.next_sweep = writer.resume().next_sweep;
         bench.restart(writer.resume().ledger);
-        Store { dir: self.dir, writer }
+        Store {
+            dir: self.dir,
+            writer,
+        }
     }
 
     fn images(self) -> Vec<Image> {
         self.writer.close().unwrap();
         let reader = Reader::open(self.dir.path(), None).unwrap();
-        let mut images: Vec<Image> =
-            reader.span(Timestamp::MIN, Timestamp::MAX).map(Result::unwrap).collect();
+        let mut images: Vec<Image> = reader
+            .span(Timestamp::MIN, Timestamp::MAX)
+            .map(Result::unwrap)
+            .collect();
         images.sort_by_key(|image| image.info.id);
         images
     }
@@ -86,7 +102,10 @@ fn an_adapters_narrow_errors_count_once_in_the_same_sweep() {
     let node = guid(&bench, HOST);
     add(&mut bench, node, 1, SymbolErrors, 141);
     let first = bench.sweep();
-    assert_eq!(first.readings.get(row(&first, node, 1), SymbolErrors), Some(141));
+    assert_eq!(
+        first.readings.get(row(&first, node, 1), SymbolErrors),
+        Some(141)
+    );
 
     let counters = [SymbolErrors, LinkDowned, Counter::RcvErrors];
     for counter in counters {
@@ -94,7 +113,10 @@ fn an_adapters_narrow_errors_count_once_in_the_same_sweep() {
     }
     for expected in [3, 0] {
         let image = bench.sweep();
-        assert_eq!(counters.map(|counter| delta(&image, node, 1, counter)), [Some(expected); 3]);
+        assert_eq!(
+            counters.map(|counter| delta(&image, node, 1, counter)),
+            [Some(expected); 3]
+        );
         assert_eq!(cleared(&image, node, 1), CounterSet::NONE);
     }
 
@@ -106,7 +128,10 @@ fn an_adapters_narrow_errors_count_once_in_the_same_sweep() {
         counters.map(|counter| delta(&image, node, 1, counter)),
         [Some(65_535 - 144), Some(0), Some(100_000)]
     );
-    assert_eq!(image.samples.saturated.value(row(&image, node, 1)), 1 << SymbolErrors.index());
+    assert_eq!(
+        image.samples.saturated.value(row(&image, node, 1)),
+        1 << SymbolErrors.index()
+    );
     assert_eq!(bench.net.fabric.stats().sets(), 0);
 }
 
@@ -117,13 +142,22 @@ fn a_switch_that_disagrees_has_its_whole_model_read_in_both_widths() {
     bench.sweeps(2);
     bench.net.fabric.reset_stats();
     bench.sweeps(30);
-    let narrow_reads =
-        bench.net.fabric.stats().count(|class, id, _| (class, id) == (class::PMA, attribute::COUNTERS));
-    assert_eq!(narrow_reads, 30 * 16 + 80, "each adapter in each sweep, and each switch port once");
+    let narrow_reads = bench
+        .net
+        .fabric
+        .stats()
+        .count(|class, id, _| (class, id) == (class::PMA, attribute::COUNTERS));
+    assert_eq!(
+        narrow_reads,
+        30 * 16 + 80,
+        "each adapter in each sweep, and each switch port once"
+    );
 
     add(&mut bench, node, 2, SymbolErrors, 40);
-    let gains: Vec<i64> =
-        sweeps(&mut bench, 31).iter().map(|image| delta(image, node, 2, SymbolErrors).unwrap()).collect();
+    let gains: Vec<i64> = sweeps(&mut bench, 31)
+        .iter()
+        .map(|image| delta(image, node, 2, SymbolErrors).unwrap())
+        .collect();
     assert_eq!(gains.iter().sum::<i64>(), 40);
     add(&mut bench, other, 3, SymbolErrors, 7);
     assert_eq!(delta(&bench.sweep(), other, 3, SymbolErrors), Some(7));
@@ -135,15 +169,22 @@ fn a_switchs_lifetime_count_is_no_delta() {
     let node = guid(&bench, "leaf-02-01");
     add(&mut bench, node, 2, SymbolErrors, 2497);
     for image in sweeps(&mut bench, 35) {
-        assert_eq!(image.readings.get(row(&image, node, 2), SymbolErrors), Some(2497));
-        assert_eq!(delta(&image, node, 2, SymbolErrors), (image.info.id > 1).then_some(0));
+        assert_eq!(
+            image.readings.get(row(&image, node, 2), SymbolErrors),
+            Some(2497)
+        );
+        assert_eq!(
+            delta(&image, node, 2, SymbolErrors),
+            (image.info.id > 1).then_some(0)
+        );
     }
 }
 
 #[test]
 fn narrow_errors_reach_the_store_across_restarts_and_dropped_images() {
     let mut bench = Bench::new(&format!("{SMALL}{CONNECTX_7}{UNMIRRORED_SWITCHES}"));
-    let [host, dropped, switch] = [HOST, "cn00009 mlx5_0", "leaf-02-01"].map(|name| guid(&bench, name));
+    let [host, dropped, switch] =
+        [HOST, "cn00009 mlx5_0", "leaf-02-01"].map(|name| guid(&bench, name));
     let mut store = Store::new();
     store.sweep(&mut bench);
     add(&mut bench, dropped, 1, SymbolErrors, 5);
@@ -157,9 +198,18 @@ fn narrow_errors_reach_the_store_across_restarts_and_dropped_images() {
         store.sweep(&mut bench);
     }
     let images = store.images();
-    let sum = |node| images.iter().filter_map(|image| delta(image, node, 1, SymbolErrors)).sum::<i64>();
+    let sum = |node| {
+        images
+            .iter()
+            .filter_map(|image| delta(image, node, 1, SymbolErrors))
+            .sum::<i64>()
+    };
     assert_eq!([host, dropped, switch].map(sum), [20, 25, 20]);
-    assert!(images.iter().all(|image| image.samples.cleared.values().iter().all(|&bits| bits == 0)));
+    assert!(
+        images
+            .iter()
+            .all(|image| image.samples.cleared.values().iter().all(|&bits| bits == 0))
+    );
 }
 
 #[test]
@@ -169,12 +219,20 @@ fn a_baseline_that_knew_only_the_wide_zero_gives_no_burst() {
     let mut ledger = Ledger::default();
     ledger.follow(&bench.sweep());
     add(&mut bench, node, 1, SymbolErrors, 141);
-    let uncompared =
-        ledger.baselines().map(|baseline| Baseline { notes: BaselineNotes::default(), ..baseline });
+    let uncompared = ledger.baselines().map(|baseline| Baseline {
+        notes: BaselineNotes::default(),
+        ..baseline
+    });
     bench.restart(Ledger::resume(uncompared));
     let image = bench.sweep();
-    assert_eq!([node, healthy].map(|node| delta(&image, node, 1, SymbolErrors)), [None, Some(0)]);
-    assert!(delta(&image, node, 1, XmitBytes) > Some(0) && image.samples.unexpected_clear.true_count() == 0);
+    assert_eq!(
+        [node, healthy].map(|node| delta(&image, node, 1, SymbolErrors)),
+        [None, Some(0)]
+    );
+    assert!(
+        delta(&image, node, 1, XmitBytes) > Some(0)
+            && image.samples.unexpected_clear.true_count() == 0
+    );
     add(&mut bench, node, 1, SymbolErrors, 2);
     assert_eq!(delta(&bench.sweep(), node, 1, SymbolErrors), Some(2));
 }
@@ -199,17 +257,41 @@ fn the_wait_tick_goes_by_chip() {
 #[test]
 fn a_fast_32_bit_counter_is_cleared_before_it_fills() {
     for share in [0.2, 0.3, 0.45, 0.6, 0.8] {
-        let settings = Settings { interval: SECOND, clear_saturating: true, ..Settings::default() };
-        let mut bench = Bench::with(&format!("{SMALL}[[devices]]\nmodel = 'connectx-5'"), settings);
+        let settings = Settings {
+            interval: SECOND,
+            clear_saturating: true,
+            ..Settings::default()
+        };
+        let mut bench = Bench::with(
+            &format!("{SMALL}[[devices]]\nmodel = 'connectx-5'"),
+            settings,
+        );
         let node = guid(&bench, HOST);
         let per_second = share * f64::from(u32::MAX);
-        bench.apply(Fault::SetCounter { node, port: 1, counter: XmitWait, value: 0 });
-        bench.apply(Fault::CounterRate { node, port: 1, counter: XmitWait, per_second });
+        bench.apply(Fault::SetCounter {
+            node,
+            port: 1,
+            counter: XmitWait,
+            value: 0,
+        });
+        bench.apply(Fault::CounterRate {
+            node,
+            port: 1,
+            counter: XmitWait,
+            per_second,
+        });
         bench.sweep();
         for image in sweeps(&mut bench, 12) {
             let gain = delta(&image, node, 1, XmitWait).unwrap() as f64;
-            assert_eq!(image.samples.saturated.value(row(&image, node, 1)), 0, "{share}");
-            assert!((0.98..1.05).contains(&(gain / per_second)), "{share}: {gain}");
+            assert_eq!(
+                image.samples.saturated.value(row(&image, node, 1)),
+                0,
+                "{share}"
+            );
+            assert!(
+                (0.98..1.05).contains(&(gain / per_second)),
+                "{share}: {gain}"
+            );
         }
     }
 }
@@ -218,7 +300,9 @@ const ADAPTER: Guid = Guid(0x201);
 
 fn planes(meaning: &str, rest: &str) -> Bench {
     let topology = madsweep_rig::xdr_planes();
-    Bench::new(&format!("topology = {topology:?}\n{rest}\n{CONNECTX_7}planes = '{meaning}'"))
+    Bench::new(&format!(
+        "topology = {topology:?}\n{rest}\n{CONNECTX_7}planes = '{meaning}'"
+    ))
 }
 
 #[test]
@@ -236,23 +320,41 @@ fn planes_are_read_and_a_sum_counts_once() {
         }
         let images = store.images();
         let sum = |guid, port, counter| {
-            images.iter().filter_map(|image| delta(image, guid, port, counter)).sum::<i64>()
+            images
+                .iter()
+                .filter_map(|image| delta(image, guid, port, counter))
+                .sum::<i64>()
         };
         let errors = [1, 2].map(|port| sum(ADAPTER, port, SymbolErrors));
         assert_eq!(errors, if meaning == "each" { [0, 60] } else { [60, 0] });
 
         let last = &images[6];
         let rates = values::byte_rates(last);
-        for (adapter, port) in [(ADAPTER, 1), (ADAPTER, 2), (Guid(0x202), 1), (Guid(0x202), 2)] {
+        for (adapter, port) in [
+            (ADAPTER, 1),
+            (ADAPTER, 2),
+            (Guid(0x202), 1),
+            (Guid(0x202), 2),
+        ] {
             let at = row(last, adapter, port);
             let peer = last.topology.peer(at).unwrap();
             let far = last.topology.keys()[peer];
             let seconds = last.samples.interval_us.value(peer) as f64 / 1e6;
             let received = delta(last, far.guid, far.port, RcvBytes).unwrap() as f64 / seconds;
-            assert!(received > 0.0 && (rates[at] / received - 1.0).abs() < 0.01, "{meaning}");
-            let share = sum(adapter, port, XmitBytes) as f64 / sum(far.guid, far.port, RcvBytes) as f64;
-            assert!((share - if meaning == "each" { 1.0 } else { 0.0 }).abs() < 0.01, "{meaning}: {share}");
-            assert_eq!(last.samples.status[at] == Status::Ok, meaning == "each" || port == 1);
+            assert!(
+                received > 0.0 && (rates[at] / received - 1.0).abs() < 0.01,
+                "{meaning}"
+            );
+            let share =
+                sum(adapter, port, XmitBytes) as f64 / sum(far.guid, far.port, RcvBytes) as f64;
+            assert!(
+                (share - if meaning == "each" { 1.0 } else { 0.0 }).abs() < 0.01,
+                "{meaning}: {share}"
+            );
+            assert_eq!(
+                last.samples.status[at] == Status::Ok,
+                meaning == "each" || port == 1
+            );
         }
     }
 }
@@ -264,8 +366,9 @@ fn idle_planes_count_each_error_once() {
         bench.sweeps(2);
         add(&mut bench, ADAPTER, 2, SymbolErrors, 10);
         let images = sweeps(&mut bench, 4);
-        let errors =
-            images.iter().flat_map(|image| [1, 2].map(|port| delta(image, ADAPTER, port, SymbolErrors)));
+        let errors = images
+            .iter()
+            .flat_map(|image| [1, 2].map(|port| delta(image, ADAPTER, port, SymbolErrors)));
         assert_eq!(errors.flatten().sum::<i64>(), 10, "{meaning}");
     }
 }
@@ -276,10 +379,22 @@ fn a_listing_names_the_cable_of_each_plane() {
     let listing = model::table::json(&query::linked_ports(&topology));
     for plane in [1, 2] {
         let fields = format!(r#""cable":"{ADAPTER}","plane":{plane},"planes":2"#);
-        assert_eq!(listing.matches(&fields).count(), 2, "both ends of plane {plane}: {listing}");
+        assert_eq!(
+            listing.matches(&fields).count(),
+            2,
+            "both ends of plane {plane}: {listing}"
+        );
     }
-    assert_eq!(listing.matches(r#""cable":null"#).count(), 2, "the link between the switches");
-    assert!(query::linked_ports(&Bench::new(SMALL).discover()).column_by_name("cable").is_none());
+    assert_eq!(
+        listing.matches(r#""cable":null"#).count(),
+        2,
+        "the link between the switches"
+    );
+    assert!(
+        query::linked_ports(&Bench::new(SMALL).discover())
+            .column_by_name("cable")
+            .is_none()
+    );
 }
 
 fn findings(images: &[Image], kind: Kind) -> Vec<Guid> {
@@ -287,12 +402,23 @@ fn findings(images: &[Image], kind: Kind) -> Vec<Guid> {
     for image in images {
         diagnosis.add(image);
     }
-    let found = diagnosis.findings().into_iter().filter(|finding| finding.kind == kind);
-    found.flat_map(|finding| finding.keys().map(|key| key.guid).collect::<Vec<_>>()).collect()
+    let found = diagnosis
+        .findings()
+        .into_iter()
+        .filter(|finding| finding.kind == kind);
+    found
+        .flat_map(|finding| finding.keys().map(|key| key.guid).collect::<Vec<_>>())
+        .collect()
 }
 
 fn every_ten_seconds(scenario: &str) -> Bench {
-    Bench::with(scenario, Settings { interval: 10 * SECOND, ..Settings::default() })
+    Bench::with(
+        scenario,
+        Settings {
+            interval: 10 * SECOND,
+            ..Settings::default()
+        },
+    )
 }
 
 fn bad_cable_cleared(every: &str, rest: &str) -> String {
@@ -307,12 +433,18 @@ fn short_deltas(images: &[Image], node: Guid) -> usize {
     let mut short = 0;
     for image in images {
         let at = row(image, node, 1);
-        let Some(gain) = image.samples.delta(at, SymbolErrors) else { continue };
+        let Some(gain) = image.samples.delta(at, SymbolErrors) else {
+            continue;
+        };
         let real = image.samples.interval_us.value(at) / 10_000;
         assert!(gain <= real + 1, "sweep {}", image.info.id);
         if gain < real - 1 {
             let flagged = cleared(image, node, 1);
-            assert!(flagged.contains(SymbolErrors) && flagged.contains(XmitBytes), "sweep {}", image.info.id);
+            assert!(
+                flagged.contains(SymbolErrors) && flagged.contains(XmitBytes),
+                "sweep {}",
+                image.info.id
+            );
             short += 1;
         }
     }
@@ -327,23 +459,37 @@ fn clears_on_a_timer_flag_every_short_delta_and_the_cable_is_named() {
         let images = sweeps(&mut bench, 11);
         assert!(short_deltas(&images, node) >= least_short, "{every}");
         assert!(findings(&images, Kind::BadCable).contains(&node), "{every}");
-        let flagged_rows =
-            |image: &Image| image.samples.cleared.values().iter().filter(|&&bits| bits != 0).count();
-        assert!(images.iter().all(|image| flagged_rows(image) <= 1), "no other port is flagged");
+        let flagged_rows = |image: &Image| {
+            image
+                .samples
+                .cleared
+                .values()
+                .iter()
+                .filter(|&&bits| bits != 0)
+                .count()
+        };
+        assert!(
+            images.iter().all(|image| flagged_rows(image) <= 1),
+            "no other port is flagged"
+        );
     }
 }
 
 #[test]
 fn the_flags_hold_in_every_ledger_across_dropped_images_and_restarts() {
     // With both ends cleared, neither shows what the other lost.
-    let both_ends = "[[fault]]\nkind = 'clear'\nnode = 'leaf-01-00'\nport = 1\nat = '3s'\nevery = '10s'";
+    let both_ends =
+        "[[fault]]\nkind = 'clear'\nnode = 'leaf-01-00'\nport = 1\nat = '3s'\nevery = '10s'";
     let mut bench = every_ten_seconds(&bad_cable_cleared("10s", both_ends));
     let node = guid(&bench, HOST);
     let mut store = Store::new();
     let first = store.sweep(&mut bench);
     let peer = first.topology.peer(row(&first, node, 1)).unwrap();
     assert_eq!(
-        (first.topology.node_of(peer).name.as_str(), first.topology.keys()[peer].port),
+        (
+            first.topology.node_of(peer).name.as_str(),
+            first.topology.keys()[peer].port
+        ),
         ("leaf-01-00", 1)
     );
     let mut totals = Totals::default();
@@ -356,7 +502,9 @@ fn the_flags_hold_in_every_ledger_across_dropped_images_and_restarts() {
 
     let mut store = store.restart(&mut bench);
     let mut exporter = Ledger::default();
-    let exported: Vec<Image> = (0..8).map(|_| exporter.follow(&store.sweep(&mut bench))).collect();
+    let exported: Vec<Image> = (0..8)
+        .map(|_| exporter.follow(&store.sweep(&mut bench)))
+        .collect();
     assert_eq!(short_deltas(&exported, node), 7);
     assert_eq!(short_deltas(&store.images(), node), 10);
 }
@@ -365,14 +513,31 @@ fn the_flags_hold_in_every_ledger_across_dropped_images_and_restarts() {
 fn the_links_other_end_shows_a_clear_that_left_no_fall() {
     let mut bench = Bench::new(SMALL);
     let node = guid(&bench, HOST);
-    bench.apply(Fault::Clear { node, port: 1, counters: CounterSet::ALL });
+    bench.apply(Fault::Clear {
+        node,
+        port: 1,
+        counters: CounterSet::ALL,
+    });
     // The first reading has 0.8 s of traffic, and the second 0.95 s since the next clear.
     let start = bench.net.elapsed();
-    let link = &mut agent::sweep::Link { transport: &mut bench.net, go_on: &mut |_| true };
-    bench.sweeper.idle(link, start.as_nanos() as agent::Nanos + SECOND / 10 * 8).unwrap();
+    let link = &mut agent::sweep::Link {
+        transport: &mut bench.net,
+        go_on: &mut |_| true,
+    };
+    bench
+        .sweeper
+        .idle(link, start.as_nanos() as agent::Nanos + SECOND / 10 * 8)
+        .unwrap();
     let before = bench.sweep();
     let at = start + std::time::Duration::from_millis(850);
-    bench.net.fabric.schedule(at, Fault::Clear { node, port: 1, counters: CounterSet::ALL });
+    bench.net.fabric.schedule(
+        at,
+        Fault::Clear {
+            node,
+            port: 1,
+            counters: CounterSet::ALL,
+        },
+    );
     let image = bench.sweep();
     let at = row(&image, node, 1);
     assert!(
@@ -380,7 +545,9 @@ fn the_links_other_end_shows_a_clear_that_left_no_fall() {
             .iter()
             .all(|&counter| image.readings.get(at, counter) >= before.readings.get(at, counter))
     );
-    assert!(image.samples.unexpected_clear.value(at) && cleared(&image, node, 1).contains(SymbolErrors));
+    assert!(
+        image.samples.unexpected_clear.value(at) && cleared(&image, node, 1).contains(SymbolErrors)
+    );
 }
 
 #[test]
@@ -398,7 +565,11 @@ fn a_tool_that_clears_only_errors_leaves_the_traffic_unflagged() {
     let node = guid(&bench, HOST);
     add(&mut bench, node, 1, SymbolErrors, 9);
     bench.sweep();
-    bench.apply(Fault::Clear { node, port: 1, counters: CounterSet::of(&[SymbolErrors]) });
+    bench.apply(Fault::Clear {
+        node,
+        port: 1,
+        counters: CounterSet::of(&[SymbolErrors]),
+    });
     for image in sweeps(&mut bench, 8) {
         let flagged = cleared(&image, node, 1);
         assert!(flagged.contains(Counter::RcvErrors) && !flagged.contains(XmitBytes));
@@ -412,15 +583,24 @@ fn half_rate_adapters_are_no_fault() {
         let images = sweeps(&mut bench, 4);
         assert_eq!(findings(&images, Kind::SlowLink), [], "{rate}");
         assert!(
-            values::category(&images[3], Category::Integrity).iter().all(|&score| score == 0.0),
+            values::category(&images[3], Category::Integrity)
+                .iter()
+                .all(|&score| score == 0.0),
             "{rate}"
         );
 
         let node = guid(&bench, HOST);
-        bench.apply(Fault::Retrain { node, port: 1, rate: "1xEDR".parse().unwrap() });
+        bench.apply(Fault::Retrain {
+            node,
+            port: 1,
+            rate: "1xEDR".parse().unwrap(),
+        });
         let images = sweeps(&mut bench, 8);
         assert!(findings(&images, Kind::SlowLink).contains(&node), "{rate}");
-        assert_eq!(images[7].topology.ports()[row(&images[7], node, 1)].best_rate, rate.parse().ok());
+        assert_eq!(
+            images[7].topology.ports()[row(&images[7], node, 1)].best_rate,
+            rate.parse().ok()
+        );
     }
 }
 
@@ -433,7 +613,11 @@ fn half_rate_is_a_fault_once_the_model_has_run_faster() {
         .map(|row| before.topology.keys()[row].guid)
         .collect();
     for &node in &hosts {
-        bench.apply(Fault::Retrain { node, port: 1, rate: "2xHDR".parse().unwrap() });
+        bench.apply(Fault::Retrain {
+            node,
+            port: 1,
+            rate: "2xHDR".parse().unwrap(),
+        });
     }
     bench.sweeps(6);
     let mut store = Store::new();
@@ -444,14 +628,24 @@ fn half_rate_is_a_fault_once_the_model_has_run_faster() {
     bench.restart(Ledger::default());
     bench.sweeper.remember(stored, Default::default());
     bench.discover();
-    assert_eq!(findings(&sweeps(&mut bench, 3), Kind::SlowLink).len(), 2 * hosts.len(), "after a restart");
+    assert_eq!(
+        findings(&sweeps(&mut bench, 3), Kind::SlowLink).len(),
+        2 * hosts.len(),
+        "after a restart"
+    );
 }
 
 #[test]
 fn details_and_omni_path_errors_are_never_another_devices() {
     let cases = [
-        ("fat-tree:4", [Counter::XmitDiscards, Counter::HeadOfQueueDiscards]),
-        ("opa-fat-tree:4", [Counter::XmitDiscards, Counter::RcvErrors]),
+        (
+            "fat-tree:4",
+            [Counter::XmitDiscards, Counter::HeadOfQueueDiscards],
+        ),
+        (
+            "opa-fat-tree:4",
+            [Counter::XmitDiscards, Counter::RcvErrors],
+        ),
     ];
     for (topology, [cause, counter]) in cases {
         // Somewhere in this range the LIDs are swapped between a port's traffic and its errors.
@@ -462,10 +656,21 @@ fn details_and_omni_path_errors_are_never_another_devices() {
             add(&mut bench, other, 2, counter, 77);
             let before = bench.sweeps(2);
             add(&mut bench, node, 2, cause, 1);
-            let start = before.info.started.duration_since(bench.net.epoch).unsigned_abs();
+            let start = before
+                .info
+                .started
+                .duration_since(bench.net.epoch)
+                .unsigned_abs();
             let swap = start + std::time::Duration::from_micros(1_000_000 + after_us);
-            bench.net.fabric.schedule(swap, Fault::SwapLids { node, other });
-            assert_ne!(delta(&bench.sweep(), node, 2, counter), Some(77), "{topology}, {after_us} us");
+            bench
+                .net
+                .fabric
+                .schedule(swap, Fault::SwapLids { node, other });
+            assert_ne!(
+                delta(&bench.sweep(), node, 2, counter),
+                Some(77),
+                "{topology}, {after_us} us"
+            );
         }
     }
 }

@@ -13,7 +13,10 @@ use model::{Image, Ledger, PortKey, Topology};
 const SWEEPS: u64 = 24;
 
 fn fault(kind: &str, node: &str, rest: &str) -> String {
-    format!("[[fault]]\nkind = '{kind}'\nnode = '{node}'\n{}\n", rest.replace("; ", "\n"))
+    format!(
+        "[[fault]]\nkind = '{kind}'\nnode = '{node}'\n{}\n",
+        rest.replace("; ", "\n")
+    )
 }
 
 fn flow(keys: &str) -> String {
@@ -36,9 +39,14 @@ struct Planted {
 
 impl Planted {
     fn is_named_by(&self, finding: &Finding, bench: &Bench) -> bool {
-        let began = finding.since.duration_since(bench.net.epoch).as_secs_f64() - self.second as f64;
+        let began =
+            finding.since.duration_since(bench.net.epoch).as_secs_f64() - self.second as f64;
         // A link that retrains without a trace in the counters is noticed by the rolling look at the topology.
-        let delay = if self.kind == Kind::SlowLink { 8.0 } else { 4.0 };
+        let delay = if self.kind == Kind::SlowLink {
+            8.0
+        } else {
+            4.0
+        };
         let is_there = match self.kind {
             Kind::SilentNode => finding.end.key.guid == self.at.guid,
             Kind::Congestion => finding.end.key == self.at,
@@ -69,26 +77,46 @@ impl<'a> Plot<'a> {
         let mut text = format!("topology = 'fat-tree:{radix}'\nseed = {seed}\n");
         let [extended, old, level, drop] =
             [0..50, 0..25, load, 0..3].map(|percent| random.u32(percent) as f64 / 100.0);
-        write!(text, "[loss]\ndrop = {drop:?}\n[[devices]]\ngeneration = 'extended'\nshare = {extended:?}\n")
-            .unwrap();
-        write!(text, "[[devices]]\ngeneration = 'no-ietf'\nshare = {old:?}\n").unwrap();
+        write!(
+            text,
+            "[loss]\ndrop = {drop:?}\n[[devices]]\ngeneration = 'extended'\nshare = {extended:?}\n"
+        )
+        .unwrap();
+        write!(
+            text,
+            "[[devices]]\ngeneration = 'no-ietf'\nshare = {old:?}\n"
+        )
+        .unwrap();
         text += "[[devices]]\ngeneration = 'basic'\nshare = 0.04\n";
         text += &flow(&format!("pattern = 'uniform'; level = {level:?}"));
-        let taken = [0, topology.peer(0).unwrap()].map(|row| topology.ports()[row].node).into();
-        let mut plot = Plot { random, topology, text, planted: Vec::new(), taken };
+        let taken = [0, topology.peer(0).unwrap()]
+            .map(|row| topology.ports()[row].node)
+            .into();
+        let mut plot = Plot {
+            random,
+            topology,
+            text,
+            planted: Vec::new(),
+            taken,
+        };
         for trouble in 0..5 {
             let row = plot.free_port(|_, _| true);
             let second = plot.random.u64(1..SWEEPS);
             let (kind, rest) = match trouble {
                 0 => ("add-counter", "counter = 'symbol_errors'; value = 3"),
                 1 => ("add-counter", "counter = 'symbol_errors'; value = 400"),
-                2 => ("counter-rate", "counter = 'rcv_remote_physical_errors'; per_second = 50"),
+                2 => (
+                    "counter-rate",
+                    "counter = 'rcv_remote_physical_errors'; per_second = 50",
+                ),
                 3 => ("flap", "down = '300ms'; up = '1s'; times = 1"),
                 _ => ("clear", ""),
             };
             plot.on_port(kind, row, second, rest);
         }
-        plot.taken = [0, topology.peer(0).unwrap()].map(|row| topology.ports()[row].node).into();
+        plot.taken = [0, topology.peer(0).unwrap()]
+            .map(|row| topology.ports()[row].node)
+            .into();
         plot
     }
 
@@ -99,24 +127,38 @@ impl<'a> Plot<'a> {
     /// Takes a port whose node's and neighbour's names pass `test`.
     fn free_port(&mut self, test: impl Fn(&str, &str) -> bool) -> usize {
         let topology = self.topology;
-        let nodes = |row: usize| [row, topology.peer(row).unwrap()].map(|end| topology.ports()[end].node);
+        let nodes =
+            |row: usize| [row, topology.peer(row).unwrap()].map(|end| topology.ports()[end].node);
         let fits = |&row: &usize| {
-            topology.peer(row).is_some_and(|peer| test(self.name(row), self.name(peer)))
+            topology
+                .peer(row)
+                .is_some_and(|peer| test(self.name(row), self.name(peer)))
                 && nodes(row).iter().all(|node| !self.taken.contains(node))
         };
         let rows: Vec<usize> = (0..topology.len()).filter(fits).collect();
-        let row = self.random.choice(rows).expect("the fabric has room for the faults");
+        let row = self
+            .random
+            .choice(rows)
+            .expect("the fabric has room for the faults");
         self.taken.extend(nodes(row));
         row
     }
 
     fn on_port(&mut self, kind: &str, row: usize, second: u64, rest: &str) {
         let port = self.topology.keys()[row].port;
-        self.text += &fault(kind, self.name(row), &format!("port = {port}; at = '{second}s'; {rest}"));
+        self.text += &fault(
+            kind,
+            self.name(row),
+            &format!("port = {port}; at = '{second}s'; {rest}"),
+        );
     }
 
     fn plant(&mut self, which: u8) {
-        let (topology, second, variant) = (self.topology, self.random.u64(2..14), self.random.usize(..4));
+        let (topology, second, variant) = (
+            self.topology,
+            self.random.u64(2..14),
+            self.random.usize(..4),
+        );
         let (at, mut direction) = (format!("at = '{second}s'"), None);
         let row = match which {
             0 => self.free_port(|name, _| !name.starts_with("cn")),
@@ -129,9 +171,14 @@ impl<'a> Plot<'a> {
         let kind = match which {
             0 | 1 => {
                 let node = topology.ports()[row].node;
-                let cabled =
-                    topology.ports().iter().filter(|port| port.node == node).filter_map(|port| port.peer);
-                let hosts = cabled.map(|end| topology.ports()[end as usize]).filter(|port| port.is_host);
+                let cabled = topology
+                    .ports()
+                    .iter()
+                    .filter(|port| port.node == node)
+                    .filter_map(|port| port.peer);
+                let hosts = cabled
+                    .map(|end| topology.ports()[end as usize])
+                    .filter(|port| port.is_host);
                 self.taken.extend(hosts.map(|port| port.node));
                 let (kind, rest) = [
                     ("silent", ""),
@@ -181,19 +228,31 @@ impl<'a> Plot<'a> {
             6 => {
                 let (to, count, level) = (self.name(peer), 3 + 2 * variant, self.random.u32(5..10));
                 let until = second + self.random.u64(6..30);
-                let keys =
-                    format!("to = '{to}'; count = {count}; level = 0.{level}; {at}; until = '{until}s'");
+                let keys = format!(
+                    "to = '{to}'; count = {count}; level = 0.{level}; {at}; until = '{until}s'"
+                );
                 self.text += &flow(&format!("pattern = 'incast'; {keys}"));
                 Kind::Congestion
             }
             _ => {
                 let to = self.name(peer);
-                self.text += &flow(&format!("pattern = 'incast'; to = '{to}'; count = 2; level = 0.2"));
-                self.text += &fault("slow-receiver", to, &format!("{at}; level = 0.{}", 1 + variant));
+                self.text += &flow(&format!(
+                    "pattern = 'incast'; to = '{to}'; count = 2; level = 0.2"
+                ));
+                self.text += &fault(
+                    "slow-receiver",
+                    to,
+                    &format!("{at}; level = 0.{}", 1 + variant),
+                );
                 Kind::Congestion
             }
         };
-        self.planted.push(Planted { kind, at: topology.keys()[row], second, direction });
+        self.planted.push(Planted {
+            kind,
+            at: topology.keys()[row],
+            second,
+            direction,
+        });
     }
 }
 
@@ -221,7 +280,12 @@ fn run(text: &str) -> (Bench, Vec<Finding>, BTreeMap<PortKey, Root>) {
 }
 
 fn fabrics() -> [(u8, Topology); 2] {
-    [6, 8].map(|radix| (radix, (*Bench::new(&format!("topology = 'fat-tree:{radix}'")).discover()).clone()))
+    [6, 8].map(|radix| {
+        (
+            radix,
+            (*Bench::new(&format!("topology = 'fat-tree:{radix}'")).discover()).clone(),
+        )
+    })
 }
 
 #[derive(Debug, Default)]
@@ -249,8 +313,11 @@ fn score(seeds: Range<u64>) -> Score {
         kinds.into_iter().for_each(|which| plot.plant(which));
         let (bench, mut findings, roots) = run(&plot.text);
         for finding in &findings {
-            let behind =
-                |key| finding.keys().any(|end| roots.get(&end).is_some_and(|of| of.victims.contains(key)));
+            let behind = |key| {
+                finding
+                    .keys()
+                    .any(|end| roots.get(&end).is_some_and(|of| of.victims.contains(key)))
+            };
             let victims = finding.victims.iter().flat_map(|victims| &victims.worst);
             score.victims += victims.clone().count();
             score.true_victims += victims.filter(|victim| behind(&victim.key)).count();
@@ -267,7 +334,10 @@ fn score(seeds: Range<u64>) -> Score {
                 }
             }
             score.planted += 1;
-            match findings.iter().position(|finding| planted.is_named_by(finding, &bench)) {
+            match findings
+                .iter()
+                .position(|finding| planted.is_named_by(finding, &bench))
+            {
                 Some(at) => (_, score.named) = (findings.remove(at), score.named + 1),
                 None => println!("seed {seed} missed {planted:?}"),
             }
@@ -302,23 +372,43 @@ fn a_healthy_fabric_has_no_finding_however_busy() {
     for (seed, load) in (2000..).zip((30..=100).step_by(5)) {
         let (_, findings, roots) = run(&Plot::healthy(seed, &fabrics[0], load..load + 1).text);
         // Large flows can collide in a fat tree, and that is congestion.
-        println!("load {load}%: {} roots, {} findings", roots.len(), findings.len());
+        println!(
+            "load {load}%: {} roots, {} findings",
+            roots.len(),
+            findings.len()
+        );
         if roots.is_empty() {
             assert_eq!(findings, [], "seed {seed}");
             busiest = load;
         }
     }
-    assert!(busiest >= 60, "only loads up to {busiest}% were free of congestion");
-    let pairs = (1..=16)
-        .map(|n| flow(&format!("from = '{}'; to = '{}'; level = 1.0", host(n), host(((n - 1) ^ 1) + 1))));
+    assert!(
+        busiest >= 60,
+        "only loads up to {busiest}% were free of congestion"
+    );
+    let pairs = (1..=16).map(|n| {
+        flow(&format!(
+            "from = '{}'; to = '{}'; level = 1.0",
+            host(n),
+            host(((n - 1) ^ 1) + 1)
+        ))
+    });
     for traffic in ["[traffic]\nlevel = 1.0".to_owned(), pairs.collect()] {
         assert_eq!(run(&format!("topology = 'fat-tree:4'\n{traffic}")).1, []);
     }
 }
 
 /// A line for each finding on `fat-tree:4`.
-fn told(scenario: &str, hosts: Option<&str>, view: impl FnMut(Image) -> Option<Image>) -> Vec<String> {
-    told_of(Bench::new(&format!("topology = 'fat-tree:4'\n{scenario}")), hosts, view)
+fn told(
+    scenario: &str,
+    hosts: Option<&str>,
+    view: impl FnMut(Image) -> Option<Image>,
+) -> Vec<String> {
+    told_of(
+        Bench::new(&format!("topology = 'fat-tree:4'\n{scenario}")),
+        hosts,
+        view,
+    )
 }
 
 fn told_of(
@@ -327,28 +417,56 @@ fn told_of(
     mut view: impl FnMut(Image) -> Option<Image>,
 ) -> Vec<String> {
     let mut diagnosis = Diagnosis::new(hosts.map(|hosts| hosts.parse().unwrap()));
-    (0..SWEEPS).filter_map(|_| view(bench.sweep())).for_each(|image| diagnosis.add(&image));
-    diagnosis.findings().iter().map(|of| format!("{} {}: {}", of.kind.name(), of.end, of.evidence)).collect()
+    (0..SWEEPS)
+        .filter_map(|_| view(bench.sweep()))
+        .for_each(|image| diagnosis.add(&image));
+    diagnosis
+        .findings()
+        .iter()
+        .map(|of| format!("{} {}: {}", of.kind.name(), of.end, of.evidence))
+        .collect()
 }
 
 #[track_caller]
 fn assert_told(told: &[String], expected: &[&[&str]]) {
     let matches = |(line, parts): (&String, &&[&str])| parts.iter().all(|part| line.contains(part));
-    assert!(told.len() == expected.len() && told.iter().zip(expected).all(matches), "{told:#?}");
+    assert!(
+        told.len() == expected.len() && told.iter().zip(expected).all(matches),
+        "{told:#?}"
+    );
 }
 
 #[test]
 fn a_dead_switch_is_one_finding_that_covers_its_hosts() {
-    for (kind, rest) in [("reboot", "down = '1h'"), ("reboot", "down = '8s'"), ("silent", "")] {
-        let told = told(&fault(kind, "leaf-02-01", &format!("at = '3s'; {rest}")), None, Some);
+    for (kind, rest) in [
+        ("reboot", "down = '1h'"),
+        ("reboot", "down = '8s'"),
+        ("silent", ""),
+    ] {
+        let told = told(
+            &fault(kind, "leaf-02-01", &format!("at = '3s'; {rest}")),
+            None,
+            Some,
+        );
         assert_told(&told, &[&["silent-node leaf-02-01", "2 nodes behind it"]]);
     }
     let own_link = fault("link-down", &host(1), "at = '3s'");
-    assert_told(&told(&own_link, None, Some), &[&["silent-node cn00001", "its link is down"]]);
+    assert_told(
+        &told(&own_link, None, Some),
+        &[&["silent-node cn00001", "its link is down"]],
+    );
     let never_seen = fault("silent", "spine-02-00", "");
-    assert_told(&told(&never_seen, None, Some), &[&["silent-node", "never answered", "3 more links"]]);
-    let reboots =
-        [3, 8, 13, 18].map(|at| fault("reboot", "spine-01-01", &format!("at = '{at}s'; down = '1s'")));
+    assert_told(
+        &told(&never_seen, None, Some),
+        &[&["silent-node", "never answered", "3 more links"]],
+    );
+    let reboots = [3, 8, 13, 18].map(|at| {
+        fault(
+            "reboot",
+            "spine-01-01",
+            &format!("at = '{at}s'; down = '1s'"),
+        )
+    });
     assert_told(
         &told(&reboots.concat(), None, Some),
         &[&["flapping-link spine-01-01", "4 links of this switch"]],
@@ -357,13 +475,20 @@ fn a_dead_switch_is_one_finding_that_covers_its_hosts() {
 
 fn incast() -> String {
     let senders = [5, 9, 13].map(host);
-    flow(&format!("pattern = 'incast'; to = '{}'; hosts = {senders:?}; level = 0.8", host(16)))
+    flow(&format!(
+        "pattern = 'incast'; to = '{}'; hosts = {senders:?}; level = 0.8",
+        host(16)
+    ))
 }
 
 #[test]
 fn hosts_keep_to_their_links_and_to_the_roots_that_hold_them_back() {
     let scenario = incast()
-        + &fault("counter-rate", "spine-01-00", "port = 1; counter = 'symbol_errors'; per_second = 50")
+        + &fault(
+            "counter-rate",
+            "spine-01-00",
+            "port = 1; counter = 'symbol_errors'; per_second = 50",
+        )
         + &fault("silent", &host(6), "at = '2s'")
         + &fault("retrain", "core-01-01", "port = 1; rate = '2xHDR'");
     let [cable, jam, slow, silent]: [&[&str]; 4] = [
@@ -380,39 +505,77 @@ fn hosts_keep_to_their_links_and_to_the_roots_that_hold_them_back() {
 #[test]
 fn long_intervals_show_the_same_faults() {
     let scenario = incast()
-        + &fault("counter-rate", "spine-01-00", "port = 1; counter = 'rcv_errors'; per_second = 5")
+        + &fault(
+            "counter-rate",
+            "spine-01-00",
+            "port = 1; counter = 'rcv_errors'; per_second = 5",
+        )
         + &fault("flap", &host(3), "down = '200ms'; up = '3s'");
     let mut ledger = Ledger::default();
     let every_fifth = |image: Image| (image.info.id % 5 == 1).then(|| ledger.follow(&image));
     assert_told(
         &told(&scenario, None, every_fifth),
-        &[&["flapping-link"], &["bad-cable"], &["congestion leaf-03-01"]],
+        &[
+            &["flapping-link"],
+            &["bad-cable"],
+            &["congestion leaf-03-01"],
+        ],
     );
 }
 
 #[test]
 fn an_unknown_tick_or_a_stuck_counter_still_shows_what_it_can() {
     let without_ticks = |image: Image| {
-        let ports = image.topology.ports().iter().map(|&port| model::Port { tick_bytes: None, ..port });
+        let ports = image.topology.ports().iter().map(|&port| model::Port {
+            tick_bytes: None,
+            ..port
+        });
         Some(Image {
-            topology: Topology::new(image.topology.nodes().to_vec(), ports.collect()).0.into(),
+            topology: Topology::new(image.topology.nodes().to_vec(), ports.collect())
+                .0
+                .into(),
             ..image
         })
     };
-    assert_told(&told(&incast(), None, without_ticks), &[&["congestion leaf-03-01 port 2"]]);
-    assert_told(&told(&flow("pattern = 'uniform'; level = 0.5"), None, without_ticks), &[]);
+    assert_told(
+        &told(&incast(), None, without_ticks),
+        &[&["congestion leaf-03-01 port 2"]],
+    );
+    assert_told(
+        &told(
+            &flow("pattern = 'uniform'; level = 0.5"),
+            None,
+            without_ticks,
+        ),
+        &[],
+    );
 
     let stuck = "[[devices]]\ngeneration = 'extended'\n".to_owned()
-        + &fault("counter-rate", &host(7), "counter = 'symbol_errors'; per_second = 1e6; at = '5s'")
+        + &fault(
+            "counter-rate",
+            &host(7),
+            "counter = 'symbol_errors'; per_second = 1e6; at = '5s'",
+        )
         + &[("leaf-03-00", 3), ("spine-03-00", 1)]
             .map(|(node, port)| {
-                fault("set-counter", node, &format!("port = {port}; counter = 'link_downed'; value = 255"))
+                fault(
+                    "set-counter",
+                    node,
+                    &format!("port = {port}; counter = 'link_downed'; value = 255"),
+                )
             })
             .concat()
-        + &fault("flap", "leaf-03-00", "port = 3; down = '3s'; up = '3s'; at = '2s'");
+        + &fault(
+            "flap",
+            "leaf-03-00",
+            "port = 3; down = '3s'; up = '3s'; at = '2s'",
+        );
     assert_told(
         &told(&stuck, None, Some),
-        &[&["flapping-link"], &["bad-cable cn00007", "at least 65535 symbol_errors"]],
+        &[
+            &["flapping-link"],
+            &["bad-cable cn00007", "at least 65535 symbol_errors"],
+        ],
     );
 }
 
@@ -425,24 +588,42 @@ fn a_poor_link_quality_that_lasts_is_a_bad_cable() {
             6 if image.info.id == 7 => 1,
             _ => 5,
         };
-        image.samples.link_quality = (0..image.topology.len()).map(quality).collect::<Vec<u8>>().into();
+        image.samples.link_quality = (0..image.topology.len())
+            .map(quality)
+            .collect::<Vec<u8>>()
+            .into();
         Some(image)
     };
-    assert_told(&told("", None, with_quality), &[&["bad-cable cn00005", "quality 2 of 5"]]);
+    assert_told(
+        &told("", None, with_quality),
+        &[&["bad-cable cn00005", "quality 2 of 5"]],
+    );
 }
 
 #[test]
 fn the_same_faults_are_named_on_omni_path() {
     let told = |scenario: String| {
         let scenario = scenario.replace("mlx5_0", "hfi1_0");
-        told_of(Bench::new(&format!("topology = 'opa-fat-tree:4'\n{scenario}")), None, Some)
+        told_of(
+            Bench::new(&format!("topology = 'opa-fat-tree:4'\n{scenario}")),
+            None,
+            Some,
+        )
     };
     assert_told(&told(flow("pattern = 'uniform'; level = 0.5")), &[]);
     let scenario = incast()
         + &fault("flap", &host(3), "down = '200ms'; up = '3s'")
-        + &fault("counter-rate", "spine-01-00", "port = 1; counter = 'rcv_errors'; per_second = 50")
+        + &fault(
+            "counter-rate",
+            "spine-01-00",
+            "port = 1; counter = 'rcv_errors'; per_second = 50",
+        )
         + &fault("link-down", "leaf-00-01", "port = 3; at = '2s'")
-        + &fault("retrain", "leaf-01-01", "port = 1; rate = '2x25G'; at = '2s'")
+        + &fault(
+            "retrain",
+            "leaf-01-01",
+            "port = 1; rate = '2x25G'; at = '2s'",
+        )
         + &fault("silent", &host(11), "at = '2s'");
     assert_told(
         &told(scenario),
@@ -455,6 +636,16 @@ fn the_same_faults_are_named_on_omni_path() {
             &["silent-node cn00011 hfi1_0"],
         ],
     );
-    let one_lane = fault("retrain", "leaf-01-01", "port = 1; rate = '1x25G'; at = '2s'");
-    assert_told(&told(one_lane), &[&["bad-cable", "quality 2 of 5"], &["slow-link leaf-01-01 port 1"]]);
+    let one_lane = fault(
+        "retrain",
+        "leaf-01-01",
+        "port = 1; rate = '1x25G'; at = '2s'",
+    );
+    assert_told(
+        &told(one_lane),
+        &[
+            &["bad-cable", "quality 2 of 5"],
+            &["slow-link leaf-01-01 port 1"],
+        ],
+    );
 }

@@ -25,7 +25,14 @@ fn cache_of(fabric: &Fabric) -> Given {
 }
 
 fn bench(keys: &Keys) -> Bench {
-    Bench::with(SCENARIO, Settings { keys: keys.clone(), interval: SECOND, ..Settings::default() })
+    Bench::with(
+        SCENARIO,
+        Settings {
+            keys: keys.clone(),
+            interval: SECOND,
+            ..Settings::default()
+        },
+    )
 }
 
 #[track_caller]
@@ -42,9 +49,17 @@ fn no_wrong_key_is_sent_in_discovery_in_rechecks_or_by_another_route() {
     assert_whole_without_a_wrong_key(&mut bench);
     let node = bench.net.fabric.guid_of("leaf-00-00").unwrap();
     for port in 2..=4 {
-        bench.apply(Fault::LinkDown { node, port, counted: true });
+        bench.apply(Fault::LinkDown {
+            node,
+            port,
+            counted: true,
+        });
         bench.sweeps(5);
-        bench.apply(Fault::LinkUp { node, port, resets_errors: false });
+        bench.apply(Fault::LinkUp {
+            node,
+            port,
+            resets_errors: false,
+        });
         assert_whole_without_a_wrong_key(&mut bench);
     }
 }
@@ -55,12 +70,26 @@ fn a_node_that_the_cache_lacks_is_not_asked_until_the_cache_has_it() {
     let new = fabric.guid_of("leaf-01-00").unwrap();
     let mut old = cache_of(&fabric);
     old.by_port.remove(&new);
-    old.neighbors.as_mut().unwrap().retain(|&(near, _), far| near != new && *far != new);
+    old.neighbors
+        .as_mut()
+        .unwrap()
+        .retain(|&(near, _), far| near != new && *far != new);
     let keys = Keys::from(old);
     let mut bench = bench(&keys);
     let topology = bench.sweeps(5).topology;
-    assert_eq!(topology.nodes().len(), 33, "the leaf and its two hosts are missing");
-    assert_eq!(topology.ports().iter().filter(|port| port.leads_to_a_stranger()).count(), 2);
+    assert_eq!(
+        topology.nodes().len(),
+        33,
+        "the leaf and its two hosts are missing"
+    );
+    assert_eq!(
+        topology
+            .ports()
+            .iter()
+            .filter(|port| port.leads_to_a_stranger())
+            .count(),
+        2
+    );
 
     keys.replace(cache_of(&fabric));
     assert_whole_without_a_wrong_key(&mut bench);
@@ -79,7 +108,10 @@ fn new_keys_count_from_the_next_smp() {
 fn single_queries_find_the_key_by_path_and_by_lid() {
     let mut net = Virtual::new(&Scenario::from_toml(SCENARIO).unwrap());
     let leaf: Guid = net.fabric.guid_of("leaf-00-00").unwrap();
-    let given = Given { lids: [(Lid(17), leaf)].into(), ..cache_of(&net.fabric) };
+    let given = Given {
+        lids: [(Lid(17), leaf)].into(),
+        ..cache_of(&net.fabric)
+    };
     let mut client = Client::new(&mut net, query::limits(None), 0);
     client.use_keys(given.into());
     let path = |ports: &[u8]| Route::Directed(Path::from_ports(ports).unwrap());

@@ -24,16 +24,27 @@ fn a_steady_sweep_of_2592_ports_takes_this_long() {
         ("slow devices", 256, "service_time = '500us'"),
         ("old devices", 256, "[[devices]]\ngeneration = 'extended'"),
         ("1% loss", 256, "[loss]\ndrop = 0.01"),
-        ("a dead switch", 256, "[[fault]]\nkind = 'silent'\nnode = 'spine-07-03'\nat = '2s'"),
+        (
+            "a dead switch",
+            256,
+            "[[fault]]\nkind = 'silent'\nnode = 'spine-07-03'\nat = '2s'",
+        ),
     ];
     let lines = cases.map(|(name, window, more)| {
         let settings = Settings {
-            limits: Limits { window, ..Limits::default() },
+            limits: Limits {
+                window,
+                ..Limits::default()
+            },
             interval: SECOND,
             ..Settings::default()
         };
-        let info =
-            Bench::with(&format!("topology = 'fat-tree:12'\n[timing]\n{more}"), settings).sweeps(6).info;
+        let info = Bench::with(
+            &format!("topology = 'fat-tree:12'\n[timing]\n{more}"),
+            settings,
+        )
+        .sweeps(6)
+        .info;
         format!(
             "{name}: {} us, {} MADs, {} lost, {} at once\n",
             info.duration_us, info.mads_sent, info.mads_timed_out, info.peak_outstanding

@@ -20,7 +20,10 @@ const LARGE: &str = "topology = 'fat-tree:16'\n[timing]\n";
 const HOST: &str = "cn00009 mlx5_0";
 
 fn settings() -> Settings {
-    Settings { interval: SECOND, ..Settings::default() }
+    Settings {
+        interval: SECOND,
+        ..Settings::default()
+    }
 }
 
 fn warm(scenario: &str) -> Bench {
@@ -34,7 +37,12 @@ fn guid(bench: &Bench, name: &str) -> Guid {
 }
 
 fn row(image: &Image, guid: Guid, port: u8) -> usize {
-    image.topology.keys().iter().position(|key| (key.guid, key.port) == (guid, port)).unwrap()
+    image
+        .topology
+        .keys()
+        .iter()
+        .position(|key| (key.guid, key.port) == (guid, port))
+        .unwrap()
 }
 
 fn status(image: &Image, guid: Guid, port: u8) -> Status {
@@ -46,7 +54,10 @@ fn delta(image: &Image, guid: Guid, port: u8, counter: Counter) -> Option<i64> {
 }
 
 fn raw(image: &Image, guid: Guid, port: u8) -> u64 {
-    image.readings.get(row(image, guid, port), Counter::XmitBytes).unwrap()
+    image
+        .readings
+        .get(row(image, guid, port), Counter::XmitBytes)
+        .unwrap()
 }
 
 fn all_ok(image: &Image) -> bool {
@@ -54,7 +65,11 @@ fn all_ok(image: &Image) -> bool {
 }
 
 fn asked(bench: &Bench, attribute: u16) -> u64 {
-    bench.net.fabric.stats().count(|class, id, _| (class, id) == (class::PMA, attribute))
+    bench
+        .net
+        .fabric
+        .stats()
+        .count(|class, id, _| (class, id) == (class::PMA, attribute))
 }
 
 #[test]
@@ -63,11 +78,25 @@ fn odd_links_and_names_come_out_right() {
     let image = bench.sweep();
     assert_eq!(bench.differences(&image.topology), Vec::<String>::new());
     assert!(all_ok(&image));
-    assert_eq!(image.topology.len(), 23, "22 linked ports, and the one enhanced port 0");
-    let capacity = |guid: u64, port| image.topology.capacities()[row(&image, Guid(guid), port)] / 1e6;
-    assert_eq!([capacity(0x2c90300a00030, 1), capacity(0x2c90300a00050, 2)], [12_500.0, 5_000.0]);
+    assert_eq!(
+        image.topology.len(),
+        23,
+        "22 linked ports, and the one enhanced port 0"
+    );
+    let capacity =
+        |guid: u64, port| image.topology.capacities()[row(&image, Guid(guid), port)] / 1e6;
+    assert_eq!(
+        [capacity(0x2c90300a00030, 1), capacity(0x2c90300a00050, 2)],
+        [12_500.0, 5_000.0]
+    );
     let hosts = &image.topology.groups()[1].members;
-    assert_eq!((hosts.count_set_bits(), hosts.value(row(&image, Guid(0x2c90300a00020), 1))), (7, false));
+    assert_eq!(
+        (
+            hosts.count_set_bits(),
+            hosts.value(row(&image, Guid(0x2c90300a00020), 1))
+        ),
+        (7, false)
+    );
     assert_eq!(bench.net.fabric.stats().sets(), 0);
 }
 
@@ -80,13 +109,23 @@ fn a_steady_sweep_sends_one_mad_for_each_port_or_two_where_narrow_errors_matter(
         ("no-ietf", 192, 17),
         ("basic", 96, 16),
     ] {
-        let mut bench =
-            warm(&format!("{SMALL}[traffic]\nlevel = 0.001\n[[devices]]\ngeneration = '{generation}'"));
+        let mut bench = warm(&format!(
+            "{SMALL}[traffic]\nlevel = 0.001\n[[devices]]\ngeneration = '{generation}'"
+        ));
         let (host, before, after) = (guid(&bench, HOST), bench.sweep(), bench.sweep());
-        let known = Counter::ALL.into_iter().filter(|&counter| delta(&after, host, 1, counter).is_some());
-        assert_eq!((after.info.mads_sent, known.count()), (mads, counters), "{generation}");
+        let known = Counter::ALL
+            .into_iter()
+            .filter(|&counter| delta(&after, host, 1, counter).is_some());
+        assert_eq!(
+            (after.info.mads_sent, known.count()),
+            (mads, counters),
+            "{generation}"
+        );
         let words = raw(&after, host, 1) - raw(&before, host, 1);
-        assert_eq!(delta(&after, host, 1, Counter::XmitBytes), Some(4 * words as i64));
+        assert_eq!(
+            delta(&after, host, 1, Counter::XmitBytes),
+            Some(4 * words as i64)
+        );
     }
 }
 
@@ -94,10 +133,18 @@ fn a_steady_sweep_sends_one_mad_for_each_port_or_two_where_narrow_errors_matter(
 fn every_rate_has_its_capacity() {
     let mut bench = warm(SMALL);
     let node = guid(&bench, HOST);
-    for (rate, megabytes) in
-        [("1xSDR", 250), ("2xHDR", 12_500), ("4xNDR", 50_000), ("4xXDR", 100_000), ("4xFDR10", 5000)]
-    {
-        bench.apply(Fault::Retrain { node, port: 1, rate: rate.parse().unwrap() });
+    for (rate, megabytes) in [
+        ("1xSDR", 250),
+        ("2xHDR", 12_500),
+        ("4xNDR", 50_000),
+        ("4xXDR", 100_000),
+        ("4xFDR10", 5000),
+    ] {
+        bench.apply(Fault::Retrain {
+            node,
+            port: 1,
+            rate: rate.parse().unwrap(),
+        });
         let image = bench.sweeps(4);
         assert_eq!(
             image.topology.ports()[row(&image, node, 1)].capacity(),
@@ -111,15 +158,32 @@ fn every_rate_has_its_capacity() {
 fn a_dead_switch_costs_a_probe_and_its_return_covers_the_gap() {
     let mut bench = warm(LARGE);
     let (node, before) = (guid(&bench, "spine-05-02"), bench.sweep());
-    bench.apply(Fault::Silent { node, scope: Silence::All });
+    bench.apply(Fault::Silent {
+        node,
+        scope: Silence::All,
+    });
     let first = bench.sweep();
-    assert!(first.info.mads_timed_out <= 12, "{}", first.info.mads_timed_out);
+    assert!(
+        first.info.mads_timed_out <= 12,
+        "{}",
+        first.info.mads_timed_out
+    );
     let steady = bench.sweeps(3);
-    assert_eq!((steady.info.mads_timed_out, steady.samples.count(Status::NoResponse)), (1, 16));
+    assert_eq!(
+        (
+            steady.info.mads_timed_out,
+            steady.samples.count(Status::NoResponse)
+        ),
+        (1, 16)
+    );
     assert_eq!(delta(&steady, node, 3, Counter::XmitBytes), None);
     for image in [&first, &steady] {
-        let times =
-            image.readings.ports.iter().filter(|port| port.status == Status::Ok).map(|port| port.at_us);
+        let times = image
+            .readings
+            .ports
+            .iter()
+            .filter(|port| port.status == Status::Ok)
+            .map(|port| port.at_us);
         assert!(times.clone().max().unwrap() - times.min().unwrap() < 2 * before.info.duration_us);
     }
 
@@ -127,21 +191,39 @@ fn a_dead_switch_costs_a_probe_and_its_return_covers_the_gap() {
     let back = bench.sweep();
     let at = |image: &Image| image.readings.ports[row(image, node, 3)].at_us;
     assert!(all_ok(&back));
-    assert_eq!(back.samples.interval_us.value(row(&back, node, 3)), at(&back) - at(&before));
+    assert_eq!(
+        back.samples.interval_us.value(row(&back, node, 3)),
+        at(&back) - at(&before)
+    );
     let words = raw(&back, node, 3) - raw(&before, node, 3);
-    assert_eq!(delta(&back, node, 3, Counter::XmitBytes), Some(4 * words as i64));
+    assert_eq!(
+        delta(&back, node, 3, Counter::XmitBytes),
+        Some(4 * words as i64)
+    );
 }
 
 #[test]
 fn dead_switches_and_loss_cost_little() {
     let mut bench = warm("topology = 'fat-tree:24'\n[timing]\n");
     let healthy = bench.sweep().info.duration_us;
-    for name in
-        ["leaf-03-01", "leaf-11-07", "leaf-20-00", "spine-02-02", "spine-17-09", "spine-22-04", "core-06-06"]
-    {
-        bench.apply(Fault::Silent { node: guid(&bench, name), scope: Silence::All });
+    for name in [
+        "leaf-03-01",
+        "leaf-11-07",
+        "leaf-20-00",
+        "spine-02-02",
+        "spine-17-09",
+        "spine-22-04",
+        "core-06-06",
+    ] {
+        bench.apply(Fault::Silent {
+            node: guid(&bench, name),
+            scope: Silence::All,
+        });
     }
-    bench.apply(Fault::Loss(Loss { drop: 0.01, ..Loss::default() }));
+    bench.apply(Fault::Loss(Loss {
+        drop: 0.01,
+        ..Loss::default()
+    }));
     bench.sweeps(3);
     let reachable = 20_736 - 7 * 24 - 3 * 12;
     for image in [bench.sweep(), bench.sweep(), bench.sweep()] {
@@ -159,15 +241,26 @@ fn a_pulled_cable_is_down_within_two_sweeps_and_returns() {
     for (name, port) in [(HOST, 1), ("spine-09-03", 12)] {
         let mut bench = warm(LARGE);
         let node = guid(&bench, name);
-        bench.apply(Fault::LinkDown { node, port, counted: true });
+        bench.apply(Fault::LinkDown {
+            node,
+            port,
+            counted: true,
+        });
         let image = bench.sweeps(2);
         assert_eq!(
-            (status(&image, node, port), image.samples.count(Status::Down)),
+            (
+                status(&image, node, port),
+                image.samples.count(Status::Down)
+            ),
             (Status::Down, 2),
             "{name}"
         );
         assert_eq!(image.samples.count(Status::Ok), image.topology.len() - 2);
-        bench.apply(Fault::LinkUp { node, port, resets_errors: true });
+        bench.apply(Fault::LinkUp {
+            node,
+            port,
+            resets_errors: true,
+        });
         assert!(all_ok(&bench.sweeps(3)), "{name}");
     }
 }
@@ -188,31 +281,52 @@ fn swapped_lids_do_not_swap_histories() {
         for guid in [node, other] {
             assert_ne!(status(&during, guid, 1), Status::Ok);
             let words = raw(&after, guid, 1) - raw(&before, guid, 1);
-            assert_eq!(delta(&after, guid, 1, Counter::XmitBytes), Some(4 * words as i64));
+            assert_eq!(
+                delta(&after, guid, 1, Counter::XmitBytes),
+                Some(4 * words as i64)
+            );
         }
     }
 }
 
 /// The time at which the sweep after `image` starts.
 fn next_start(bench: &Bench, image: &Image) -> Duration {
-    image.info.started.duration_since(bench.net.epoch).unsigned_abs() + Duration::from_secs(1)
+    image
+        .info
+        .started
+        .duration_since(bench.net.epoch)
+        .unsigned_abs()
+        + Duration::from_secs(1)
 }
 
 #[test]
 fn lids_that_are_swapped_back_before_their_confirmation_do_not_swap_histories() {
     for topology in ["fat-tree:16", "opa-fat-tree:16"] {
         let mut bench = warm(&format!("topology = '{topology}'\n[timing]\n"));
-        let [node, other, dead] = ["leaf-04-04", "spine-12-02", "leaf-09-01"].map(|name| guid(&bench, name));
+        let [node, other, dead] =
+            ["leaf-04-04", "spine-12-02", "leaf-09-01"].map(|name| guid(&bench, name));
         let before = bench.sweep();
         let start = next_start(&bench, &before);
         // Its timeouts come between the readings and their confirmation.
-        bench.apply(Fault::Silent { node: dead, scope: Silence::Pma });
-        for at in [start - Duration::from_millis(1), start + Duration::from_millis(150)] {
-            bench.net.fabric.schedule(at, Fault::SwapLids { node, other });
+        bench.apply(Fault::Silent {
+            node: dead,
+            scope: Silence::Pma,
+        });
+        for at in [
+            start - Duration::from_millis(1),
+            start + Duration::from_millis(150),
+        ] {
+            bench
+                .net
+                .fabric
+                .schedule(at, Fault::SwapLids { node, other });
         }
         let (during, after) = (bench.sweep(), bench.sweep());
         for guid in [node, other] {
-            assert_eq!([&during, &after].map(|image| status(image, guid, 1)), [Status::Skipped, Status::Ok]);
+            assert_eq!(
+                [&during, &after].map(|image| status(image, guid, 1)),
+                [Status::Skipped, Status::Ok]
+            );
             assert!(raw(&after, guid, 1) > raw(&before, guid, 1));
         }
     }
@@ -224,12 +338,30 @@ fn a_retry_that_reaches_another_device_gives_a_port_none_of_its_errors() {
         let devices = "[[devices]]\ngeneration = 'extended'\nshare = 1";
         let mut bench = warm(&format!("seed = {seed}\n{SMALL}[timing]\n{devices}"));
         let [node, other] = [HOST, "cn00012 mlx5_0"].map(|name| guid(&bench, name));
-        bench.apply(Fault::SetCounter { node: other, port: 1, counter: Counter::SymbolErrors, value: 77 });
+        bench.apply(Fault::SetCounter {
+            node: other,
+            port: 1,
+            counter: Counter::SymbolErrors,
+            value: 77,
+        });
         let before = bench.sweep();
         let start = next_start(&bench, &before);
-        bench.net.fabric.schedule(start, Fault::Loss(Loss { drop: 0.2, ..Loss::default() }));
-        bench.net.fabric.schedule(start + Duration::from_millis(10), Fault::SwapLids { node, other });
-        assert_ne!(delta(&bench.sweep(), node, 1, Counter::SymbolErrors), Some(77), "seed {seed}");
+        bench.net.fabric.schedule(
+            start,
+            Fault::Loss(Loss {
+                drop: 0.2,
+                ..Loss::default()
+            }),
+        );
+        bench.net.fabric.schedule(
+            start + Duration::from_millis(10),
+            Fault::SwapLids { node, other },
+        );
+        assert_ne!(
+            delta(&bench.sweep(), node, 1, Counter::SymbolErrors),
+            Some(77),
+            "seed {seed}"
+        );
     }
 }
 
@@ -237,13 +369,29 @@ fn a_retry_that_reaches_another_device_gives_a_port_none_of_its_errors() {
 fn lids_that_are_swapped_before_a_first_reading_are_noticed_in_that_sweep() {
     let mut bench = Bench::new(LARGE);
     let [node, other] = ["cn00500 mlx5_0", "cn00700 mlx5_0"].map(|name| guid(&bench, name));
-    bench.apply(Fault::SetCounter { node, port: 1, counter: Counter::SymbolErrors, value: 77 });
+    bench.apply(Fault::SetCounter {
+        node,
+        port: 1,
+        counter: Counter::SymbolErrors,
+        value: 77,
+    });
     bench.apply(Fault::SwapLids { node, other });
     let (first, second) = (bench.sweep(), bench.sweep());
-    assert_eq!([node, other].map(|guid| status(&first, guid, 1)), [Status::Skipped; 2]);
-    assert_eq!(first.samples.count(Status::Ok), 6142, "the budget holds up no other first reading");
+    assert_eq!(
+        [node, other].map(|guid| status(&first, guid, 1)),
+        [Status::Skipped; 2]
+    );
+    assert_eq!(
+        first.samples.count(Status::Ok),
+        6142,
+        "the budget holds up no other first reading"
+    );
     assert!(bench.net.fabric.stats().peak_outstanding_smps <= 8);
-    let errors = |guid| second.readings.get(row(&second, guid, 1), Counter::SymbolErrors);
+    let errors = |guid| {
+        second
+            .readings
+            .get(row(&second, guid, 1), Counter::SymbolErrors)
+    };
     assert_eq!([node, other].map(errors), [Some(77), Some(0)]);
 }
 
@@ -260,17 +408,33 @@ fn a_first_sweep_ends_soon_when_smps_have_stopped_being_answered() {
         });
     }
     let image = bench.sweep();
-    assert!(image.samples.count(Status::Ok) == 0 && image.info.duration_us < 5_000_000, "{:?}", image.info);
+    assert!(
+        image.samples.count(Status::Ok) == 0 && image.info.duration_us < 5_000_000,
+        "{:?}",
+        image.info
+    );
 }
 
 #[test]
 fn ports_without_a_lid_of_their_own_are_skipped() {
     let mut bench = warm(SMALL);
-    let [node, twin, bare] = [HOST, "cn00003 mlx5_0", "cn00014 mlx5_0"].map(|name| guid(&bench, name));
-    bench.apply(Fault::SetLid { node: twin, port: 1, lid: Lid(9) });
-    bench.apply(Fault::SetLid { node: bare, port: 1, lid: Lid(0) });
+    let [node, twin, bare] =
+        [HOST, "cn00003 mlx5_0", "cn00014 mlx5_0"].map(|name| guid(&bench, name));
+    bench.apply(Fault::SetLid {
+        node: twin,
+        port: 1,
+        lid: Lid(9),
+    });
+    bench.apply(Fault::SetLid {
+        node: bare,
+        port: 1,
+        lid: Lid(0),
+    });
     let image = bench.sweeps(3);
-    assert_eq!([node, twin, bare].map(|guid| status(&image, guid, 1)), [Status::Skipped; 3]);
+    assert_eq!(
+        [node, twin, bare].map(|guid| status(&image, guid, 1)),
+        [Status::Skipped; 3]
+    );
     assert_eq!(image.samples.count(Status::Ok), 93);
 }
 
@@ -278,16 +442,32 @@ fn ports_without_a_lid_of_their_own_are_skipped() {
 fn clears_and_reboots_give_no_false_delta() {
     let mut bench = warm(LARGE);
     let node = guid(&bench, HOST);
-    bench.apply(Fault::Clear { node, port: 1, counters: CounterSet::ALL });
+    bench.apply(Fault::Clear {
+        node,
+        port: 1,
+        counters: CounterSet::ALL,
+    });
     let image = bench.sweep();
     assert!(image.samples.unexpected_clear.value(row(&image, node, 1)));
-    assert_eq!(delta(&image, node, 1, Counter::XmitBytes), Some(4 * raw(&image, node, 1) as i64));
+    assert_eq!(
+        delta(&image, node, 1, Counter::XmitBytes),
+        Some(4 * raw(&image, node, 1) as i64)
+    );
 
     bench.sweeps(20);
-    bench.apply(Fault::Reboot { node, down: Duration::from_secs(4) });
+    bench.apply(Fault::Reboot {
+        node,
+        down: Duration::from_secs(4),
+    });
     let mut images = std::iter::repeat_with(|| bench.sweep()).take(10);
-    let back = images.find(|image| status(image, node, 1) == Status::Ok).unwrap();
-    assert_eq!(delta(&back, node, 1, Counter::XmitBytes), None, "a new baseline");
+    let back = images
+        .find(|image| status(image, node, 1) == Status::Ok)
+        .unwrap();
+    assert_eq!(
+        delta(&back, node, 1, Counter::XmitBytes),
+        None,
+        "a new baseline"
+    );
     assert!(!back.samples.unexpected_clear.value(row(&back, node, 1)));
     assert!(delta(&bench.sweep(), node, 1, Counter::XmitBytes) > Some(0));
 }
@@ -296,13 +476,30 @@ fn clears_and_reboots_give_no_false_delta() {
 fn a_stuck_wait_counter_is_null_and_flagged_until_the_user_asks_for_clears() {
     let scenario = format!("{SMALL}[[devices]]\ngeneration = 'extended'");
     for clear_saturating in [false, true] {
-        let mut bench = Bench::with(&scenario, Settings { clear_saturating, ..settings() });
+        let mut bench = Bench::with(
+            &scenario,
+            Settings {
+                clear_saturating,
+                ..settings()
+            },
+        );
         let node = guid(&bench, HOST);
-        bench.apply(Fault::SetCounter { node, port: 1, counter: Counter::XmitWait, value: 1 << 32 });
-        bench.apply(Fault::SetCounter { node, port: 1, counter: Counter::SymbolErrors, value: 1000 });
+        bench.apply(Fault::SetCounter {
+            node,
+            port: 1,
+            counter: Counter::XmitWait,
+            value: 1 << 32,
+        });
+        bench.apply(Fault::SetCounter {
+            node,
+            port: 1,
+            counter: Counter::SymbolErrors,
+            value: 1000,
+        });
         let image = bench.sweeps(2);
         let at = row(&image, node, 1);
-        let saturated = CounterSet(image.samples.saturated.value(at) as u64).contains(Counter::XmitWait);
+        let saturated =
+            CounterSet(image.samples.saturated.value(at) as u64).contains(Counter::XmitWait);
         let congestion = values::category(&image, Category::Congestion)[at];
         let seen = (
             delta(&image, node, 1, Counter::XmitWait),
@@ -310,8 +507,19 @@ fn a_stuck_wait_counter_is_null_and_flagged_until_the_user_asks_for_clears() {
             congestion.is_nan(),
             bench.net.fabric.stats().sets(),
         );
-        assert_eq!(seen, if clear_saturating { (Some(0), false, false, 1) } else { (None, true, true, 0) });
-        assert_eq!(image.readings.get(at, Counter::SymbolErrors), Some(1000), "far from its limit");
+        assert_eq!(
+            seen,
+            if clear_saturating {
+                (Some(0), false, false, 1)
+            } else {
+                (None, true, true, 0)
+            }
+        );
+        assert_eq!(
+            image.readings.get(at, Counter::SymbolErrors),
+            Some(1000),
+            "far from its limit"
+        );
         assert!(!image.samples.unexpected_clear.value(at));
     }
 }
@@ -319,29 +527,56 @@ fn a_stuck_wait_counter_is_null_and_flagged_until_the_user_asks_for_clears() {
 #[test]
 fn a_clear_that_is_not_answered_is_flagged() {
     let scenario = format!("{SMALL}[[devices]]\ngeneration = 'extended'");
-    let mut bench = Bench::with(&scenario, Settings { clear_saturating: true, ..settings() });
+    let mut bench = Bench::with(
+        &scenario,
+        Settings {
+            clear_saturating: true,
+            ..settings()
+        },
+    );
     let node = guid(&bench, HOST);
-    bench.apply(Fault::CounterRate { node, port: 1, counter: Counter::SymbolErrors, per_second: 60_000.0 });
+    bench.apply(Fault::CounterRate {
+        node,
+        port: 1,
+        counter: Counter::SymbolErrors,
+        per_second: 60_000.0,
+    });
     assert_eq!(bench.sweeps(5).samples.clear_failed.true_count(), 0);
-    bench.apply(Fault::Loss(Loss { drop: 0.2, ..Loss::default() }));
+    bench.apply(Fault::Loss(Loss {
+        drop: 0.2,
+        ..Loss::default()
+    }));
     let image = std::iter::repeat_with(|| bench.sweep())
         .take(60)
         .find(|image| image.samples.clear_failed.true_count() > 0)
         .unwrap();
-    assert!(image.samples.clear_failed.value(row(&image, node, 1)) && status(&image, node, 1) == Status::Ok);
+    assert!(
+        image.samples.clear_failed.value(row(&image, node, 1))
+            && status(&image, node, 1) == Status::Ok
+    );
 }
 
 #[test]
 fn what_a_device_lacks_is_not_asked_for_in_every_sweep() {
-    let ids = [attribute::CLASS_PORT_INFO, attribute::COUNTERS_EXTENDED, attribute::XMIT_DISCARD_DETAILS];
-    for (attribute, refusal) in
-        ids.into_iter().flat_map(|id| [(id, Refusal::Unsupported), (id, Refusal::Timeout)])
+    let ids = [
+        attribute::CLASS_PORT_INFO,
+        attribute::COUNTERS_EXTENDED,
+        attribute::XMIT_DISCARD_DETAILS,
+    ];
+    for (attribute, refusal) in ids
+        .into_iter()
+        .flat_map(|id| [(id, Refusal::Unsupported), (id, Refusal::Timeout)])
     {
         for from_the_start in [true, false] {
             let mut bench = Bench::new(&format!("{SMALL}[traffic]\nlevel = 0.001"));
             let node = guid(&bench, "leaf-02-01");
             (!from_the_start).then(|| bench.sweep());
-            bench.apply(Fault::Attribute { node, class: class::PMA, attribute, refusal: Some(refusal) });
+            bench.apply(Fault::Attribute {
+                node,
+                class: class::PMA,
+                attribute,
+                refusal: Some(refusal),
+            });
             bench.apply(Fault::CounterRate {
                 node,
                 port: 2,
@@ -350,7 +585,10 @@ fn what_a_device_lacks_is_not_asked_for_in_every_sweep() {
             });
             let image = bench.sweeps(12);
             let case = format!("{attribute:#x}, {refusal:?}, {from_the_start}");
-            assert!(all_ok(&image) && delta(&image, node, 2, Counter::XmitDiscards) > Some(0), "{case}");
+            assert!(
+                all_ok(&image) && delta(&image, node, 2, Counter::XmitDiscards) > Some(0),
+                "{case}"
+            );
             assert!(
                 image.info.mads_sent <= 112 + 4 + 2 && image.info.mads_timed_out == 0,
                 "{case}: {:?}",
@@ -366,30 +604,61 @@ fn discard_details_are_read_only_where_discards_moved() {
     let node = guid(&bench, "leaf-02-01");
     bench.net.fabric.reset_stats();
     for counter in [Counter::XmitDiscards, Counter::HeadOfQueueDiscards] {
-        bench.apply(Fault::AddCounter { node, port: 2, counter, amount: 3 });
+        bench.apply(Fault::AddCounter {
+            node,
+            port: 2,
+            counter,
+            amount: 3,
+        });
     }
     let (moved, still) = (bench.sweep(), bench.sweep());
     let gains = [&moved, &still].map(|image| delta(image, node, 2, Counter::HeadOfQueueDiscards));
-    assert_eq!((gains, asked(&bench, attribute::XMIT_DISCARD_DETAILS)), ([Some(3), Some(0)], 1));
-    assert_eq!(values::category(&moved, Category::Congestion)[row(&moved, node, 2)], 300.0);
+    assert_eq!(
+        (gains, asked(&bench, attribute::XMIT_DISCARD_DETAILS)),
+        ([Some(3), Some(0)], 1)
+    );
+    assert_eq!(
+        values::category(&moved, Category::Congestion)[row(&moved, node, 2)],
+        300.0
+    );
 }
 
 #[test]
 fn busy_and_redirect_replies_are_followed() {
     let mut bench = warm(SMALL);
-    bench.apply(Fault::Redirect { node: guid(&bench, "leaf-02-01"), lid: None, qp: 77 });
+    bench.apply(Fault::Redirect {
+        node: guid(&bench, "leaf-02-01"),
+        lid: None,
+        qp: 77,
+    });
     assert!(all_ok(&bench.sweep()));
-    assert_eq!(bench.sweep().info.mads_sent, 116, "the redirect is remembered");
+    assert_eq!(
+        bench.sweep().info.mads_sent,
+        116,
+        "the redirect is remembered"
+    );
     let node = guid(&bench, "leaf-02-01");
-    bench.apply(Fault::Redirect { node, lid: None, qp: 1 });
-    assert!(all_ok(&bench.sweeps(4)), "and forgotten when it leads nowhere");
-    bench.apply(Fault::Loss(Loss { busy: 0.2, ..Loss::default() }));
+    bench.apply(Fault::Redirect {
+        node,
+        lid: None,
+        qp: 1,
+    });
+    assert!(
+        all_ok(&bench.sweeps(4)),
+        "and forgotten when it leads nowhere"
+    );
+    bench.apply(Fault::Loss(Loss {
+        busy: 0.2,
+        ..Loss::default()
+    }));
     assert!(all_ok(&bench.sweep()));
 }
 
 #[test]
 fn new_nodes_names_and_masters_are_picked_up() {
-    let mut bench = Bench::new(&format!("{SMALL}[[fault]]\nkind = 'join'\nnode = 'leaf-03-01'\nat = '3s'"));
+    let mut bench = Bench::new(&format!(
+        "{SMALL}[[fault]]\nkind = 'join'\nnode = 'leaf-03-01'\nat = '3s'"
+    ));
     assert_eq!(bench.sweep().topology.len(), 88);
     let node = guid(&bench, HOST);
     let name = "x".repeat(60) + "#\x1b é";
@@ -398,18 +667,29 @@ fn new_nodes_names_and_masters_are_picked_up() {
     let image = bench.sweeps(8);
     assert!(all_ok(&image) && image.topology.len() == 96);
     let master = &image.info.managers[0];
-    assert_eq!((master.lid, master.name.len(), image.info.manager_count), (Some(Lid(9)), 66, 1));
+    assert_eq!(
+        (master.lid, master.name.len(), image.info.manager_count),
+        (Some(Lid(9)), 66, 1)
+    );
 }
 
 #[test]
 fn a_fabric_without_a_subnet_manager_is_skipped_until_one_comes() {
     let mut bench = Bench::new(&format!("{LARGE}[subnet]\nmanaged = false\nlmc = 2"));
     let image = bench.sweeps(2);
-    assert_eq!((image.samples.count(Status::Skipped), image.info.mads_sent), (6144, 0));
-    bench.apply(Fault::SmFailover { to: guid(&bench, HOST) });
+    assert_eq!(
+        (image.samples.count(Status::Skipped), image.info.mads_sent),
+        (6144, 0)
+    );
+    bench.apply(Fault::SmFailover {
+        to: guid(&bench, HOST),
+    });
     let image = bench.sweeps(4);
     assert!(all_ok(&image));
-    assert!((7168..7400).contains(&image.info.mads_sent), "a port with several LIDs is read once");
+    assert!(
+        (7168..7400).contains(&image.info.mads_sent),
+        "a port with several LIDs is read once"
+    );
 }
 
 #[test]
@@ -423,7 +703,10 @@ fn a_router_is_read_and_is_no_host() {
     let image = Bench::new(&format!("topology = {:?}", folder.path().join("dump"))).sweeps(2);
     let at = row(&image, Guid(0x2c90300a00060), 2);
     assert_eq!(
-        (image.topology.node_of(at).kind, image.topology.ports()[at].is_host),
+        (
+            image.topology.node_of(at).kind,
+            image.topology.ports()[at].is_host
+        ),
         (NodeType::Router, false)
     );
     assert!(all_ok(&image));
@@ -431,10 +714,19 @@ fn a_router_is_read_and_is_no_host() {
 
 #[test]
 fn skipped_adapters_get_their_traffic_from_the_switch() {
-    let mut bench = Bench::with(SMALL, Settings { skip_adapters: true, ..settings() });
+    let mut bench = Bench::with(
+        SMALL,
+        Settings {
+            skip_adapters: true,
+            ..settings()
+        },
+    );
     let (node, image) = (guid(&bench, HOST), bench.sweeps(2));
     assert_eq!(
-        (status(&image, node, 1), bench.net.fabric.stats().nodes[&node].pma_mads),
+        (
+            status(&image, node, 1),
+            bench.net.fabric.stats().nodes[&node].pma_mads
+        ),
         (Status::Skipped, 0)
     );
     assert!(values::byte_rates(&image)[row(&image, node, 1)] > 1e9);
@@ -444,10 +736,16 @@ fn skipped_adapters_get_their_traffic_from_the_switch() {
 fn a_protected_fabric_takes_a_key_or_a_file_of_keys() {
     let scenario = format!("{SMALL}[subnet]\nm_key = '0x1234'");
     let by_port = HashMap::from([(Guid(1), 0x9999), (Guid(2), 0x9999), (Guid(3), 0x1234)]);
-    for keys in [Keys::new(Some(0x1234), HashMap::new()), Keys::new(None, by_port)] {
+    for keys in [
+        Keys::new(Some(0x1234), HashMap::new()),
+        Keys::new(None, by_port),
+    ] {
         let image = Bench::with(&scenario, Settings { keys, ..settings() }).sweep();
         assert!(all_ok(&image) && image.topology.len() == 96);
-        assert!(image.info.duration_us < 200_000, "a wrong key was tried again, and timed out");
+        assert!(
+            image.info.duration_us < 200_000,
+            "a wrong key was tried again, and timed out"
+        );
     }
 }
 
@@ -459,11 +757,18 @@ fn smps_keep_to_their_window_and_after_discovery_to_their_budget() {
     assert!((2400..2700).contains(&quiet), "{quiet}");
     // Another tool clears the whole fabric, so that every device is in doubt.
     for port in bench.net.fabric.ports() {
-        bench.apply(Fault::Clear { node: port.guid, port: port.port, counters: CounterSet::ALL });
+        bench.apply(Fault::Clear {
+            node: port.guid,
+            port: port.port,
+            counters: CounterSet::ALL,
+        });
     }
     let images: Vec<Image> = (0..10).map(|_| bench.sweep()).collect();
     assert!(images.iter().map(|image| image.info.smps_sent).sum::<u64>() <= 500 * 11);
-    let flagged: usize = images.iter().map(|image| image.samples.unexpected_clear.true_count()).sum();
+    let flagged: usize = images
+        .iter()
+        .map(|image| image.samples.unexpected_clear.true_count())
+        .sum();
     assert!(flagged == 6144 && all_ok(&images[9]), "{flagged}");
 }
 
@@ -471,21 +776,49 @@ fn smps_keep_to_their_window_and_after_discovery_to_their_budget() {
 fn a_clock_step_and_an_overrun_corrupt_nothing() {
     let mut bench = warm(SMALL);
     bench.net.epoch -= SignedDuration::from_hours(3);
-    assert!(bench.sweep().samples.interval_us.iter().all(|us| (999_000..1_001_000).contains(&us.unwrap())));
+    assert!(
+        bench
+            .sweep()
+            .samples
+            .interval_us
+            .iter()
+            .all(|us| (999_000..1_001_000).contains(&us.unwrap()))
+    );
 
-    let mut bench = Bench::with(LARGE, Settings { interval: MILLISECOND, ..settings() });
+    let mut bench = Bench::with(
+        LARGE,
+        Settings {
+            interval: MILLISECOND,
+            ..settings()
+        },
+    );
     let image = bench.sweeps(4);
     assert!(image.info.period_us == image.info.duration_us && image.info.duration_us > 1000);
-    assert!(values::utilization(&image).iter().all(|tenths| (10.0..1000.0).contains(tenths)));
+    assert!(
+        values::utilization(&image)
+            .iter()
+            .all(|tenths| (10.0..1000.0).contains(tenths))
+    );
 }
 
 #[test]
 fn no_reply_however_wrong_stops_the_agent() {
     for seed in 0..8 {
-        let mut bench =
-            warm(&format!("seed = {seed}\n{SMALL}[[devices]]\ngeneration = 'extended'\nshare = 0.5"));
-        bench.apply(Fault::Loss(Loss { garble: 0.3, truncate: 0.1, ..Loss::default() }));
+        let mut bench = warm(&format!(
+            "seed = {seed}\n{SMALL}[[devices]]\ngeneration = 'extended'\nshare = 0.5"
+        ));
+        bench.apply(Fault::Loss(Loss {
+            garble: 0.3,
+            truncate: 0.1,
+            ..Loss::default()
+        }));
         let image = bench.sweeps(15);
-        assert!(image.samples.deltas.iter().all(|column| column.iter().flatten().all(|delta| delta >= 0)));
+        assert!(
+            image
+                .samples
+                .deltas
+                .iter()
+                .all(|column| column.iter().flatten().all(|delta| delta >= 0))
+        );
     }
 }

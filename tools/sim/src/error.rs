@@ -13,7 +13,11 @@ pub enum Error {
     #[error("{spec}: {problem}")]
     Spec { spec: String, problem: String },
     #[error("{file}, line {line}: {problem}")]
-    Line { file: String, line: usize, problem: String },
+    Line {
+        file: String,
+        line: usize,
+        problem: String,
+    },
 }
 
 /// A mistake in a text whose file name the parser does not know.
@@ -25,18 +29,31 @@ pub(crate) struct Mistake {
 
 impl Mistake {
     pub fn at(line: usize, problem: impl Into<String>) -> Mistake {
-        Mistake { line: Some(line), problem: problem.into() }
+        Mistake {
+            line: Some(line),
+            problem: problem.into(),
+        }
     }
 
     pub fn anywhere(problem: impl Into<String>) -> Mistake {
-        Mistake { line: None, problem: problem.into() }
+        Mistake {
+            line: None,
+            problem: problem.into(),
+        }
     }
 
     pub fn in_file(self, file: &Path) -> Error {
         let (file, problem) = (file.display().to_string(), self.problem);
         match self.line {
-            Some(line) => Error::Line { file, line, problem },
-            None => Error::Spec { spec: file, problem },
+            Some(line) => Error::Line {
+                file,
+                line,
+                problem,
+            },
+            None => Error::Spec {
+                spec: file,
+                problem,
+            },
         }
     }
 }

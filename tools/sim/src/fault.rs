@@ -12,11 +12,7 @@ use crate::Flow;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fault {
     /// With `counted`, LinkDowned rises at both ends.
-    LinkDown {
-        node: Guid,
-        port: u8,
-        counted: bool,
-    },
+    LinkDown { node: Guid, port: u8, counted: bool },
     /// With `resets_errors`, both ends zero RcvErrors, LinkErrorRecovery, LocalLinkIntegrityErrors and
     /// ExcessiveBufferOverruns, as some hardware does when a link trains.
     LinkUp {
@@ -33,11 +29,7 @@ pub enum Fault {
         times: u32,
     },
     /// The link changes its rate at once. The ports still advertise the best rate they have had.
-    Retrain {
-        node: Guid,
-        port: u8,
-        rate: Rate,
-    },
+    Retrain { node: Guid, port: u8, rate: Rate },
     /// The counter gains this much a second, in the hardware's units, while the link is not down.
     CounterRate {
         node: Guid,
@@ -46,25 +38,13 @@ pub enum Fault {
         per_second: f64,
     },
     /// The port sends this share of its line rate on average.
-    Traffic {
-        node: Guid,
-        port: u8,
-        level: f64,
-    },
+    Traffic { node: Guid, port: u8, level: f64 },
     /// From the first of these on, ports send only what flows are routed through them.
-    StartFlows {
-        job: u32,
-        flows: Vec<Flow>,
-    },
+    StartFlows { job: u32, flows: Vec<Flow> },
     /// Ends the flows that were started with this number.
-    StopFlows {
-        job: u32,
-    },
+    StopFlows { job: u32 },
     /// The adapter takes in flows at no more than this share of its line rate.
-    SlowReceiver {
-        node: Guid,
-        level: f64,
-    },
+    SlowReceiver { node: Guid, level: f64 },
     AddCounter {
         node: Guid,
         port: u8,
@@ -93,49 +73,25 @@ pub enum Fault {
         times: u32,
     },
     /// The node's links stay up, and its counters keep counting.
-    Silent {
-        node: Guid,
-        scope: Silence,
-    },
+    Silent { node: Guid, scope: Silence },
     /// Ends [`Fault::Silent`].
-    Answering {
-        node: Guid,
-    },
+    Answering { node: Guid },
     /// The node's links are down for `down`, and its counters start again from zero.
-    Reboot {
-        node: Guid,
-        down: Duration,
-    },
+    Reboot { node: Guid, down: Duration },
     /// Only the first 64 bytes fit in a NodeDescription.
-    Rename {
-        node: Guid,
-        name: String,
-    },
+    Rename { node: Guid, name: String },
     /// Swaps the LIDs of two switches or adapters' first cabled ports.
-    SwapLids {
-        node: Guid,
-        other: Guid,
-    },
+    SwapLids { node: Guid, other: Guid },
     /// A switch has one LID, whatever `port` is. 0 is no LID. Of two ports with one LID, the one
     /// nearer to the sender answers.
-    SetLid {
-        node: Guid,
-        port: u8,
-        lid: Lid,
-    },
+    SetLid { node: Guid, port: u8, lid: Lid },
     /// The node is not there, and its neighbours count no LinkDowned. Apply it at time zero for a
     /// node that joins later.
-    Absent {
-        node: Guid,
-    },
+    Absent { node: Guid },
     /// Ends [`Fault::Absent`].
-    Join {
-        node: Guid,
-    },
+    Join { node: Guid },
     /// The master SM stops and one on `to` takes over. It also brings up a fabric that had none.
-    SmFailover {
-        to: Guid,
-    },
+    SmFailover { to: Guid },
     /// All SMs stop. Active links stay so; links that come up stay in Init.
     SmGone,
     /// The node no longer serves an attribute, or with `None` serves it again. `class` is
@@ -196,6 +152,14 @@ pub struct Loss {
 impl Default for Loss {
     fn default() -> Loss {
         let max_delay = Duration::from_millis(5);
-        Loss { drop: 0.0, delay: 0.0, max_delay, duplicate: 0.0, busy: 0.0, truncate: 0.0, garble: 0.0 }
+        Loss {
+            drop: 0.0,
+            delay: 0.0,
+            max_delay,
+            duplicate: 0.0,
+            busy: 0.0,
+            truncate: 0.0,
+            garble: 0.0,
+        }
     }
 }

@@ -18,7 +18,8 @@ mod traffic;
 
 pub use error::Error;
 pub use fabric::{
-    Attachment, Congestion, CounterReply, DropCause, Fabric, LinkedPort, NodeStats, Reply, Stats, Table,
+    Attachment, Congestion, CounterReply, DropCause, Fabric, LinkedPort, NodeStats, Reply, Stats,
+    Table,
 };
 pub use fault::{Fault, Loss, Refusal, Silence};
 pub use flows::Flow;

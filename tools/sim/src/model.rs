@@ -179,8 +179,17 @@ impl Profile {
         if block == Block::DiscardDetails && !self.has_discard_details {
             return CounterSet::NONE;
         }
-        let Profile { capabilities, capabilities2, .. } = *self;
-        ClassPortInfo { capabilities, capabilities2, ..ClassPortInfo::default() }.valid(block)
+        let Profile {
+            capabilities,
+            capabilities2,
+            ..
+        } = *self;
+        ClassPortInfo {
+            capabilities,
+            capabilities2,
+            ..ClassPortInfo::default()
+        }
+        .valid(block)
     }
 
     /// The counters that really count in `block`.
@@ -195,9 +204,13 @@ impl Profile {
     /// The bytes that a port could have sent in one tick of waiting. On Quantum chips that does not
     /// depend on the link's width.
     pub fn tick_bytes(&self, node: &Node, rate: Rate) -> f64 {
-        let is_quantum =
-            QUANTUM_DEVICE_IDS.contains(&node.device_id) || (node.vendor_id, node.device_id) == BULL_QUANTUM;
-        let lanes = if is_quantum && self.tick == 7 { 1 } else { rate.lanes };
+        let is_quantum = QUANTUM_DEVICE_IDS.contains(&node.device_id)
+            || (node.vendor_id, node.device_id) == BULL_QUANTUM;
+        let lanes = if is_quantum && self.tick == 7 {
+            1
+        } else {
+            rate.lanes
+        };
         (f64::from(self.tick) + 1.0) * f64::from(lanes)
     }
 }
@@ -206,7 +219,10 @@ impl Model {
     /// The model that a node's vendor and device ids stand for.
     pub fn of(node: &Node) -> Model {
         let product = Product::with_ids(node.vendor_id, node.device_id);
-        Model { profile: product.map(Product::profile).unwrap_or_default(), ..Model::default() }
+        Model {
+            profile: product.map(Product::profile).unwrap_or_default(),
+            ..Model::default()
+        }
     }
 
     pub fn class_port_info(&self, is_switch: bool) -> ClassPortInfo {
@@ -214,7 +230,8 @@ impl Model {
             base_version: 1,
             class_version: 1,
             capabilities: self.profile.capabilities | if is_switch { ALL_PORT_SELECT } else { 0 },
-            capabilities2: self.profile.capabilities2 | if self.pm_key { PM_KEY_SUPPORTED } else { 0 },
+            capabilities2: self.profile.capabilities2
+                | if self.pm_key { PM_KEY_SUPPORTED } else { 0 },
             response_time: 18,
             ..ClassPortInfo::default()
         }

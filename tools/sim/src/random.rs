@@ -8,7 +8,10 @@ pub(crate) fn hash(key: u64, index: u64) -> u64 {
         product as u64 ^ (product >> 64) as u64
     };
     const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
-    fold(fold(key ^ GOLDEN, 0xbf58_476d_1ce4_e5b9) ^ index.wrapping_mul(GOLDEN), 0x94d0_49bb_1331_11eb)
+    fold(
+        fold(key ^ GOLDEN, 0xbf58_476d_1ce4_e5b9) ^ index.wrapping_mul(GOLDEN),
+        0x94d0_49bb_1331_11eb,
+    )
 }
 
 /// [`hash`] as a number from 0 up to 1.

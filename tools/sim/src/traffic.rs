@@ -60,8 +60,11 @@ impl Pace {
     fn warp(&self, now_ns: u64) -> u64 {
         let shifted = now_ns + u64::from(self.key);
         let (step, within) = (shifted >> STEP_BITS, shifted & ((1 << STEP_BITS) - 1));
-        let point = |step| ((hash(self.key.into(), step) >> (64 - STEP_BITS)) * u64::from(self.swing)) >> 32;
-        now_ns + ((point(step) * ((1 << STEP_BITS) - within) + point(step + 1) * within) >> STEP_BITS)
+        let point = |step| {
+            ((hash(self.key.into(), step) >> (64 - STEP_BITS)) * u64::from(self.swing)) >> 32
+        };
+        now_ns
+            + ((point(step) * ((1 << STEP_BITS) - within) + point(step + 1) * within) >> STEP_BITS)
     }
 
     #[inline]
@@ -75,12 +78,26 @@ impl Traffic {
     /// Idle ports, each of which will send between a third and five thirds of `level`.
     pub fn new(ports: usize, level: f64, seed: u64, word_bytes: u8) -> Traffic {
         let spread = (level * 2.0 / 3.0).min(1.0 - level);
-        let demand =
-            |port| Demand { level: level + spread * (2.0 * fraction(seed, port) - 1.0), bytes_per_second: 0 };
-        let pace = |port| Pace { key: hash(seed, port) as u32, ..Pace::default() };
+        let demand = |port| Demand {
+            level: level + spread * (2.0 * fraction(seed, port) - 1.0),
+            bytes_per_second: 0,
+        };
+        let pace = |port| Pace {
+            key: hash(seed, port) as u32,
+            ..Pace::default()
+        };
         let ports = 0..ports as u64;
-        let (paces, demands) = (ports.clone().map(pace).collect(), ports.map(demand).collect());
-        Traffic { paces, demands, waits: Vec::new(), seed, word_bytes }
+        let (paces, demands) = (
+            ports.clone().map(pace).collect(),
+            ports.map(demand).collect(),
+        );
+        Traffic {
+            paces,
+            demands,
+            waits: Vec::new(),
+            seed,
+            word_bytes,
+        }
     }
 
     /// Gives a port a past in which it sent between half of `most_words` and all of them.
@@ -103,13 +120,18 @@ impl Traffic {
     pub fn set_steady(&mut self, now_ns: u64, port: PortId, level: f64, ticks_per_second: f64) {
         self.waits.resize(self.paces.len(), Wait::default());
         let ticks = self.waited(now_ns, port);
-        self.waits[port] = Wait { ticks, since_ns: now_ns, ticks_per_ns: ticks_per_second / 1e9 };
+        self.waits[port] = Wait {
+            ticks,
+            since_ns: now_ns,
+            ticks_per_ns: ticks_per_second / 1e9,
+        };
         self.set_level(now_ns, port, level);
     }
 
     #[inline]
     pub fn waited(&self, now_ns: u64, port: PortId) -> u64 {
-        let ticks = |wait: &Wait| wait.ticks + (wait.ticks_per_ns * (now_ns - wait.since_ns) as f64) as u64;
+        let ticks =
+            |wait: &Wait| wait.ticks + (wait.ticks_per_ns * (now_ns - wait.since_ns) as f64) as u64;
         self.waits.get(port.0 as usize).map_or(0, ticks)
     }
 
@@ -121,7 +143,8 @@ impl Traffic {
             pace.words = pace.words_at(now_ns);
         }
         pace.words_per_ns =
-            (level * demand.bytes_per_second as f64 / f64::from(self.word_bytes) / 1e9 * ONE) as u64;
+            (level * demand.bytes_per_second as f64 / f64::from(self.word_bytes) / 1e9 * ONE)
+                as u64;
         let widest_swing = if self.waits.is_empty() { 0.5 } else { 0.0 };
         pace.swing = ((MAX_LEVEL / level - 1.0).min(widest_swing) * ONE) as u32;
         pace.since = pace.warp(now_ns);
@@ -131,11 +154,19 @@ impl Traffic {
     #[inline]
     pub fn sent(&self, now_ns: u64, port: PortId) -> Sent {
         let pace = &self.paces[port];
-        let words = if pace.words_per_ns == 0 { pace.words } else { pace.words_at(now_ns) };
+        let words = if pace.words_per_ns == 0 {
+            pace.words
+        } else {
+            pace.words_at(now_ns)
+        };
         // Packets of 256 to 1,024 words, as a multiplication because a division would dominate a reading.
         let packets_per_word = u128::from(256 + pace.key % 768);
         let packets = ((u128::from(words) * packets_per_word) >> 18) as u64;
-        Sent { words, packets, multicast_packets: packets >> 12 }
+        Sent {
+            words,
+            packets,
+            multicast_packets: packets >> 12,
+        }
     }
 }
 
@@ -151,12 +182,16 @@ mod tests {
             traffic.set_capacity(0, port, CAPACITY);
             traffic.set_level(0, port, level);
             let bytes = |tenth: u64| traffic.sent(tenth * 100_000_000, port).words * 4;
-            let shares: Vec<f64> =
-                (0..6000).map(|at| (bytes(at + 1) - bytes(at)) as f64 * 10.0 / CAPACITY as f64).collect();
+            let shares: Vec<f64> = (0..6000)
+                .map(|at| (bytes(at + 1) - bytes(at)) as f64 * 10.0 / CAPACITY as f64)
+                .collect();
             let mean = shares.iter().sum::<f64>() / 6000.0;
             let peak = shares.iter().copied().fold(0.0, f64::max);
             assert!((mean / level - 1.0).abs() < 0.01, "{level}: {mean}");
-            assert!(peak <= 1.0 && (level == 1.0 || peak > level * 1.1), "{level}: {peak}");
+            assert!(
+                peak <= 1.0 && (level == 1.0 || peak > level * 1.1),
+                "{level}: {peak}"
+            );
         }
     }
 }

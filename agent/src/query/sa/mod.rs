@@ -34,13 +34,25 @@ impl<'t> Client<'t> {
     ) -> Result<Client<'t>, Error> {
         standing.sm_lid.unicast().ok_or(Error::NoSm)?;
         // Each attempt makes the SM build the whole table again.
-        let limits = Limits { attempts: 2, ..super::limits(Some(timeout)) };
+        let limits = Limits {
+            attempts: 2,
+            ..super::limits(Some(timeout))
+        };
         let asker = Asker::new(own.as_deref().unwrap_or(shared), limits);
-        Ok(Client { shared, own, asker, standing, sm_key })
+        Ok(Client {
+            shared,
+            own,
+            asker,
+            standing,
+            sm_key,
+        })
     }
 
     fn peer(&self) -> Peer {
-        Peer::Sa(Destination { lid: self.standing.sm_lid, sl: self.standing.sm_sl })
+        Peer::Sa(Destination {
+            lid: self.standing.sm_lid,
+            sl: self.standing.sm_sl,
+        })
     }
 
     fn tables(&mut self, queries: impl IntoIterator<Item = Query>) -> Result<Vec<Table>, Error> {
@@ -62,7 +74,10 @@ impl<'t> Client<'t> {
     }
 
     /// The records of queries that are too narrow to be cut short.
-    fn records<R: Record>(&mut self, queries: impl IntoIterator<Item = Query>) -> Result<Vec<R>, Error> {
+    fn records<R: Record>(
+        &mut self,
+        queries: impl IntoIterator<Item = Query>,
+    ) -> Result<Vec<R>, Error> {
         let mut records = Vec::new();
         for table in self.tables(queries)? {
             records.extend(self.decode(&table)?);
@@ -72,25 +87,39 @@ impl<'t> Client<'t> {
 
     pub(super) fn port_guid(&mut self, lid: Lid) -> Result<Guid, Error> {
         let nodes: Vec<NodeRecord> = self.records([Query::at_lid(attribute::NODE, lid)])?;
-        nodes.first().map(|node| node.info.port_guid).ok_or(Error::NoSuchLid(lid))
+        nodes
+            .first()
+            .map(|node| node.info.port_guid)
+            .ok_or(Error::NoSuchLid(lid))
     }
 
     /// Finds a port by its GUID. A node's GUID does too, as that is what our own tables show.
     pub fn locate(&mut self, guid: Guid) -> Result<Destination, Error> {
         let gid = u128::from(self.standing.subnet_prefix) << 64 | u128::from(guid.0);
         let path = Query::all(attribute::PATH).path_to_gid(gid);
-        let path = path.with(component::PATH_FROM_LID, self.standing.lid.0).with(component::PATH_COUNT, 1u8);
+        let path = path
+            .with(component::PATH_FROM_LID, self.standing.lid.0)
+            .with(component::PATH_COUNT, 1u8);
         let paths: Vec<PathRecord> = match self.records([path]) {
-            Err(Error::Failed { failure: Failure::Refused(_), .. }) => Vec::new(),
+            Err(Error::Failed {
+                failure: Failure::Refused(_),
+                ..
+            }) => Vec::new(),
             paths => paths?,
         };
         if let Some(path) = paths.first() {
-            return Ok(Destination { lid: path.to_lid, sl: path.sl });
+            return Ok(Destination {
+                lid: path.to_lid,
+                sl: path.sl,
+            });
         }
         let table = self.table(Query::all(attribute::NODE).with(component::NODE_GUID, guid.0))?;
         match &self.decode::<NodeRecord>(&table)?[..] {
             [] => Err(Error::NoSuchGuid(guid)),
-            [node] if !table.may_be_cut_short() => Ok(Destination { lid: node.lid, sl: 0 }),
+            [node] if !table.may_be_cut_short() => Ok(Destination {
+                lid: node.lid,
+                sl: 0,
+            }),
             _ => Err(Error::SeveralPorts(guid)),
         }
     }

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use mad_codec::sa::{
-    LinkRecord, NodeRecord, PortInfoRecord, Query, Record, SmInfoRecord, SwitchInfoRecord, attribute,
-    component,
+    LinkRecord, NodeRecord, PortInfoRecord, Query, Record, SmInfoRecord, SwitchInfoRecord,
+    attribute, component,
 };
 use mad_codec::smp::capability;
 use mad_codec::{Lid, NodeType};
@@ -35,16 +35,24 @@ pub fn survey(transport: &mut dyn Transport, sa_key: u64) -> Result<Survey, Erro
     };
     survey.nodes.sort_by_key(|node| node.lid);
     survey.ports.sort_by_key(|port| (port.lid, port.port));
-    survey.links.sort_by_key(|link| (link.from_lid, link.from_port));
+    survey
+        .links
+        .sort_by_key(|link| (link.from_lid, link.from_port));
     survey.switches.sort_by_key(|switch| switch.lid);
     survey.sms.sort_by_key(|sm| sm.lid);
     Ok(survey)
 }
 
 /// The records of the nodes that have these LIDs, with a query for each.
-pub fn nodes_at(transport: &mut dyn Transport, sa_key: u64, lids: &[Lid]) -> Result<Vec<NodeRecord>, Error> {
+pub fn nodes_at(
+    transport: &mut dyn Transport,
+    sa_key: u64,
+    lids: &[Lid],
+) -> Result<Vec<NodeRecord>, Error> {
     let mut client = query::Client::new(transport, query::limits(None), 0);
-    client.sa(TABLE_TIMEOUT, sa_key)?.at_lids(lids.iter().copied())
+    client
+        .sa(TABLE_TIMEOUT, sa_key)?
+        .at_lids(lids.iter().copied())
 }
 
 /// A query for each port that a node's record stands for.
@@ -95,9 +103,16 @@ impl Client<'_> {
             survey.nodes.extend(nodes);
             survey.links.extend(links);
         }
-        survey.ports =
-            self.records(survey.nodes.iter().flat_map(|node| each_port(attribute::PORT_INFO, node)))?;
-        let switches = survey.nodes.iter().filter(|node| node.info.node_type == NodeType::Switch);
+        survey.ports = self.records(
+            survey
+                .nodes
+                .iter()
+                .flat_map(|node| each_port(attribute::PORT_INFO, node)),
+        )?;
+        let switches = survey
+            .nodes
+            .iter()
+            .filter(|node| node.info.node_type == NodeType::Switch);
         survey.switches = self.at_lids(switches.map(|node| node.lid))?;
         let mut sms: Vec<Lid> = survey
             .ports
@@ -111,7 +126,11 @@ impl Client<'_> {
     }
 
     fn links_from(&mut self, nodes: &[NodeRecord]) -> Result<Vec<LinkRecord>, Error> {
-        let tables = self.tables(nodes.iter().map(|node| Query::at_lid(attribute::LINK, node.lid)))?;
+        let tables = self.tables(
+            nodes
+                .iter()
+                .map(|node| Query::at_lid(attribute::LINK, node.lid)),
+        )?;
         let mut links = Vec::new();
         for (node, table) in nodes.iter().zip(tables) {
             links.extend(match table.may_be_cut_short() {

@@ -48,7 +48,9 @@ impl Chooser {
         if best.state == PortState::Active || ports.len() == 1 || waited >= ACTIVE_GRACE {
             return Choice::Use(best);
         }
-        Choice::Wait(format!("{best} has a link but is not active; waiting a moment for a port that is"))
+        Choice::Wait(format!(
+            "{best} has a link but is not active; waiting a moment for a port that is"
+        ))
     }
 
     /// The first of `ports` that `reach` finds on the known subnet, which is stored under `name`.
@@ -60,7 +62,10 @@ impl Chooser {
         mut reach: impl FnMut(&HostPort) -> Result<Reach, E>,
     ) -> Result<Choice<'p>, E> {
         self.rejected.retain(|&guid, rejected| {
-            now < rejected.until && ports.iter().any(|port| (port.guid, port.state) == (guid, rejected.state))
+            now < rejected.until
+                && ports
+                    .iter()
+                    .any(|port| (port.guid, port.state) == (guid, rejected.state))
         });
         let mut reasons = Vec::new();
         for port in ports.iter().filter(|port| port.state.is_linked()) {
@@ -73,7 +78,11 @@ impl Chooser {
                 Reach::Another => ("is on another subnet", RETRY_ANOTHER),
                 Reach::Nowhere => ("reaches no other node", RETRY_NOWHERE),
             };
-            let rejected = Rejected { reach: found, state: port.state, until: now + retry };
+            let rejected = Rejected {
+                reach: found,
+                state: port.state,
+                until: now + retry,
+            };
             self.rejected.entry(port.guid).or_insert(rejected);
             reasons.push(format!("{port} {words}"));
         }
@@ -92,7 +101,10 @@ fn no_link<'p>(ports: &[HostPort]) -> Choice<'p> {
     Choice::Wait(match ports {
         [] => "the local port is gone; waiting for it to return".to_owned(),
         [_] => "the local port is down; waiting for its link".to_owned(),
-        _ => format!("each of the {} local ports is down; waiting for a link", ports.len()),
+        _ => format!(
+            "each of the {} local ports is down; waiting for a link",
+            ports.len()
+        ),
     })
 }
 
@@ -107,7 +119,9 @@ mod tests {
 
     /// The ports of a host with the adapters `a` and `b`.
     fn ports(a: &str, b: &str) -> Vec<HostPort> {
-        tree(&[("a", 1, &[("state", a)]), ("b", 1, &[("state", b)])]).1.candidates(None, None)
+        tree(&[("a", 1, &[("state", a)]), ("b", 1, &[("state", b)])])
+            .1
+            .candidates(None, None)
     }
 
     fn words(choice: Choice<'_>) -> String {
@@ -135,9 +149,17 @@ mod tests {
         let mut at = |second: Nanos, a, b| {
             let reach = |port: &HostPort| {
                 tried += &port.device;
-                Ok::<_, ()>(if port.device == "b" { Reach::Known } else { Reach::Another })
+                Ok::<_, ()>(if port.device == "b" {
+                    Reach::Known
+                } else {
+                    Reach::Another
+                })
             };
-            words(chooser.same_subnet(&ports(a, b), "rail0", second * SECOND, reach).unwrap())
+            words(
+                chooser
+                    .same_subnet(&ports(a, b), "rail0", second * SECOND, reach)
+                    .unwrap(),
+            )
         };
         for second in 0..3 {
             assert!(at(second, ACTIVE, DOWN).contains("\"rail0\": a port 1 is on another subnet"));

@@ -48,7 +48,11 @@ impl Growth {
         }
         self.logged_ports = ports;
         let period = Duration::from_micros(image.info.period_us.unsigned_abs());
-        let load = Load { ports, lanes: image.readings.vls.len(), period };
+        let load = Load {
+            ports,
+            lanes: image.readings.vls.len(),
+            period,
+        };
         match store::forecast(&self.dir, &self.fabric, &self.policy, load) {
             Ok(forecast) => tracing::info!("{forecast}"),
             Err(error) => tracing::warn!("cannot tell how fast the store will grow: {error}"),
@@ -69,13 +73,30 @@ impl Store {
             policy: config.policy.clone(),
             logged_ports: 0,
         };
-        let open = Open { writer, failures: 0, is_paused: false, growth };
-        Store { open: Arc::new(Mutex::new(Some(open))), metrics, served }
+        let open = Open {
+            writer,
+            failures: 0,
+            is_paused: false,
+            growth,
+        };
+        Store {
+            open: Arc::new(Mutex::new(Some(open))),
+            metrics,
+            served,
+        }
     }
 
     /// A writer that a panic interrupted is not used again.
-    fn with<T>(&self, work: impl FnOnce(&mut Open) -> Result<T, StoreError>) -> Result<T, StoreError> {
-        self.open.lock().ok().as_deref_mut().and_then(Option::as_mut).map_or(Err(StoreError::Stopped), work)
+    fn with<T>(
+        &self,
+        work: impl FnOnce(&mut Open) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        self.open
+            .lock()
+            .ok()
+            .as_deref_mut()
+            .and_then(Option::as_mut)
+            .map_or(Err(StoreError::Stopped), work)
     }
 
     pub fn with_writer<T>(
@@ -87,7 +108,9 @@ impl Store {
 
     /// Whether a query or a standby waits for sweeps that have left memory.
     fn is_awaited(&self) -> bool {
-        self.served.as_ref().is_some_and(|served| served.live.wants_commit() | served.replica.wants_commit())
+        self.served
+            .as_ref()
+            .is_some_and(|served| served.live.wants_commit() | served.replica.wants_commit())
     }
 
     fn note(&self, work: impl FnOnce(&mut Open) -> Result<(), StoreError>) {
@@ -98,7 +121,9 @@ impl Store {
                 let pauses = matches!(error, StoreError::Paused { .. }) && !open.is_paused;
                 open.is_paused |= pauses;
                 if pauses || open.failures.is_power_of_two() {
-                    tracing::error!("{error}; sweeping goes on, and what is stored next will cover the gap");
+                    tracing::error!(
+                        "{error}; sweeping goes on, and what is stored next will cover the gap"
+                    );
                 }
             });
             if let Some(metrics) = self.metrics.get() {
@@ -109,19 +134,29 @@ impl Store {
     }
 
     pub fn append(&self, image: &Image) {
-        self.note(|Open { writer, failures, is_paused, growth }| {
-            growth.log_if_due(image);
-            writer.append(image)?;
-            *is_paused = false;
-            // Only a commit shows that the disk takes files again.
-            if self.is_awaited() || *failures > 0 {
-                writer.commit()?;
-            }
-            if *failures > 0 {
-                tracing::info!("storing has resumed, after {} failure(s)", std::mem::take(failures));
-            }
-            Ok(())
-        });
+        self.note(
+            |Open {
+                 writer,
+                 failures,
+                 is_paused,
+                 growth,
+             }| {
+                growth.log_if_due(image);
+                writer.append(image)?;
+                *is_paused = false;
+                // Only a commit shows that the disk takes files again.
+                if self.is_awaited() || *failures > 0 {
+                    writer.commit()?;
+                }
+                if *failures > 0 {
+                    tracing::info!(
+                        "storing has resumed, after {} failure(s)",
+                        std::mem::take(failures)
+                    );
+                }
+                Ok(())
+            },
+        );
     }
 }
 
@@ -131,13 +166,32 @@ impl Consumer for Store {
     }
 
     fn tick(&mut self) {
-        self.note(|open| if self.is_awaited() { open.writer.commit() } else { open.writer.commit_if_due() });
+        self.note(|open| {
+            if self.is_awaited() {
+                open.writer.commit()
+            } else {
+                open.writer.commit_if_due()
+            }
+        });
     }
 
     fn finish(self) -> Result<(), Error> {
-        let open = self.open.lock().map_err(|_| Error::Crashed("store"))?.take();
-        let Some(Open { writer, failures, .. }) = open else { return Ok(()) };
+        let open = self
+            .open
+            .lock()
+            .map_err(|_| Error::Crashed("store"))?
+            .take();
+        let Some(Open {
+            writer, failures, ..
+        }) = open
+        else {
+            return Ok(());
+        };
         writer.close()?;
-        if failures > 0 { Err(Error::Unstored) } else { Ok(()) }
+        if failures > 0 {
+            Err(Error::Unstored)
+        } else {
+            Ok(())
+        }
     }
 }

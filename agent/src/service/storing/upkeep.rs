@@ -46,8 +46,14 @@ impl Upkeep {
     fn run(&mut self, stop: &AtomicBool) -> Result<(), String> {
         let begun = Instant::now();
         let ran = begun - self.counted_until;
-        let result =
-            store::maintain_as_agent(&self.dir, &self.fabric, &self.policy, Timestamp::now(), ran, stop);
+        let result = store::maintain_as_agent(
+            &self.dir,
+            &self.fabric,
+            &self.policy,
+            Timestamp::now(),
+            ran,
+            stop,
+        );
         if let Err(error @ StoreError::Busy { .. }) = result {
             tracing::info!("the store's upkeep is put off: {error}");
             return Ok(());
@@ -64,7 +70,11 @@ impl Upkeep {
                     .to_owned(),
             );
         }
-        if warnings.is_empty() { Ok(()) } else { Err(warnings.join(". Also, ")) }
+        if warnings.is_empty() {
+            Ok(())
+        } else {
+            Err(warnings.join(". Also, "))
+        }
     }
 }
 

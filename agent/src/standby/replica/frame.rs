@@ -13,8 +13,8 @@ use jiff::Timestamp;
 use mad_codec::smp::SmState;
 use mad_codec::{Counter, CounterSet, Guid, Lid};
 use model::{
-    Clock, Image, Ledger, Pair, PortKey, Reading, Readings, Restart, Scoring, Status, SubnetManager,
-    SweepInfo, Topology, Widths,
+    Clock, Image, Ledger, Pair, PortKey, Reading, Readings, Restart, Scoring, Status,
+    SubnetManager, SweepInfo, Topology, Widths,
 };
 use serde::{Deserialize, Serialize};
 
@@ -77,32 +77,68 @@ struct Manager {
 
 impl Frame {
     pub(super) fn of(image: &Image) -> Frame {
-        let Image { info, topology, scoring, readings, restarts, .. } = image.clone();
-        Frame { topology_since: info.started, info, topology, scoring, readings, restarts }
+        let Image {
+            info,
+            topology,
+            scoring,
+            readings,
+            restarts,
+            ..
+        } = image.clone();
+        Frame {
+            topology_since: info.started,
+            info,
+            topology,
+            scoring,
+            readings,
+            restarts,
+        }
     }
 
     /// The sweep, with what it gained over `ledger`.
     pub fn image(&self, ledger: &mut Ledger) -> Image {
         ledger.expect(&self.restarts);
         let (samples, restarts) = ledger.advance(&self.topology, &self.readings);
-        let Frame { info, topology, scoring, readings, .. } = self.clone();
-        Image { info, topology, scoring, samples, readings, restarts }
+        let Frame {
+            info,
+            topology,
+            scoring,
+            readings,
+            ..
+        } = self.clone();
+        Image {
+            info,
+            topology,
+            scoring,
+            samples,
+            readings,
+            restarts,
+        }
     }
 
     /// For a standby that has the topology of `known`.
     pub(super) fn encode(&self, known: Option<Timestamp>) -> Vec<u8> {
         let mut out = GzEncoder::new(Vec::new(), Compression::fast());
         let written = self.write(&mut out, known != Some(self.topology_since));
-        written.and_then(|()| out.finish()).expect("memory takes every write")
+        written
+            .and_then(|()| out.finish())
+            .expect("memory takes every write")
     }
 
     fn write(&self, out: &mut impl Write, with_topology: bool) -> io::Result<()> {
-        writeln!(out, "{FORMAT}\n{}", serde_json::to_string(&self.header(with_topology))?)?;
+        writeln!(
+            out,
+            "{FORMAT}\n{}",
+            serde_json::to_string(&self.header(with_topology))?
+        )?;
         if with_topology {
             topology::write(out, &self.topology)?;
         }
         write_readings(out, &self.readings)?;
-        self.readings.vls.iter().try_for_each(|(_, lane)| write_readings(out, lane))?;
+        self.readings
+            .vls
+            .iter()
+            .try_for_each(|(_, lane)| write_readings(out, lane))?;
         let restarts = &self.restarts;
         tables::write(out, restarts.len(), |table, _| {
             table
@@ -124,7 +160,13 @@ impl Frame {
             priority: sm.priority,
             state: sm.state.map(|state| state.name().to_owned()),
         };
-        let (info, Clock { run, wall_offset_us }) = (&self.info, self.readings.clock);
+        let (
+            info,
+            Clock {
+                run,
+                wall_offset_us,
+            },
+        ) = (&self.info, self.readings.clock);
         Header {
             sweep: info.id,
             epoch: info.epoch,
@@ -153,7 +195,9 @@ impl Frame {
         let damaged = |reason: String| Fault::Failed(format!("it sent a damaged sweep: {reason}"));
         // The checksum comes last, and nothing is parsed before it has been compared.
         let mut plain = Vec::new();
-        let read = GzDecoder::new(bytes).take(MOST_BYTES).read_to_end(&mut plain);
+        let read = GzDecoder::new(bytes)
+            .take(MOST_BYTES)
+            .read_to_end(&mut plain);
         if read.map_err(|error| damaged(error.to_string()))? as u64 == MOST_BYTES {
             return Err(damaged("it takes more than 1 GiB".to_owned()));
         }
@@ -167,13 +211,20 @@ impl Frame {
         let (info, topology_since) = (header.info()?, header.topology_since);
         let topology = match (header.topology.take(), known) {
             (Some(outline), _) => Arc::new(topology::read(input, outline)?),
-            (_, Some(known)) if known.topology_since == topology_since => Arc::clone(&known.topology),
+            (_, Some(known)) if known.topology_since == topology_since => {
+                Arc::clone(&known.topology)
+            }
             _ => return Err("it has no topology".to_owned()),
         };
-        let clock = Clock { run: header.run, wall_offset_us: header.wall_offset_us };
+        let clock = Clock {
+            run: header.run,
+            wall_offset_us: header.wall_offset_us,
+        };
         let mut readings = read_readings(input, topology.len(), clock)?;
         for &vl in &header.vls {
-            readings.vls.push((vl, read_readings(input, topology.len(), clock)?));
+            readings
+                .vls
+                .push((vl, read_readings(input, topology.len(), clock)?));
         }
         let mut restarts = Vec::new();
         tables::read(input, header.restarts, |section| {
@@ -181,7 +232,10 @@ impl Frame {
             let (counters, unknown) = (sets(section, "counters")?, sets(section, "unknown")?);
             let unexpected = section.flags("unexpected")?;
             restarts.extend(section.rows().map(|row| Restart {
-                key: PortKey { guid: Guid(guid[row]), port: port[row] },
+                key: PortKey {
+                    guid: Guid(guid[row]),
+                    port: port[row],
+                },
                 counters: counters[row],
                 unknown: unknown[row],
                 unexpected: unexpected.value(row),
@@ -190,18 +244,49 @@ impl Frame {
         })?;
         read_pairs(input, header.pairs, &mut readings)?;
         let (scoring, readings) = (header.scoring.parse()?, Arc::new(readings));
-        Ok(Frame { info, topology, topology_since, scoring, readings, restarts })
+        Ok(Frame {
+            info,
+            topology,
+            topology_since,
+            scoring,
+            readings,
+            restarts,
+        })
     }
 }
 
 impl Header {
     /// Also checks the rest of it.
     fn info(&self) -> Result<SweepInfo> {
-        let Header { sweep, epoch, started, duration_us, period_us, wall_offset_us, .. } = *self;
-        let Header { mads_sent, mads_timed_out, smps_sent, peak_outstanding, .. } = *self;
+        let Header {
+            sweep,
+            epoch,
+            started,
+            duration_us,
+            period_us,
+            wall_offset_us,
+            ..
+        } = *self;
+        let Header {
+            mads_sent,
+            mads_timed_out,
+            smps_sent,
+            peak_outstanding,
+            ..
+        } = *self;
         let times = [duration_us, period_us, wall_offset_us.unsigned_abs()];
-        let counts = [sweep, epoch, mads_sent, mads_timed_out, smps_sent, peak_outstanding];
-        let is_sound = times.into_iter().chain(counts).all(|number| number <= LARGEST)
+        let counts = [
+            sweep,
+            epoch,
+            mads_sent,
+            mads_timed_out,
+            smps_sent,
+            peak_outstanding,
+        ];
+        let is_sound = times
+            .into_iter()
+            .chain(counts)
+            .all(|number| number <= LARGEST)
             && started >= Timestamp::UNIX_EPOCH
             && started.subsec_nanosecond() % 1000 == 0
             && self.managers.len() <= SubnetManager::PREFIXES.len()
@@ -213,7 +298,10 @@ impl Header {
             port: sm.port,
             name: sm.name.clone(),
             priority: sm.priority,
-            state: sm.state.as_deref().map(|state| SmState::from_name(state).unwrap_or_default()),
+            state: sm
+                .state
+                .as_deref()
+                .map(|state| SmState::from_name(state).unwrap_or_default()),
         };
         let info = SweepInfo {
             id: sweep,
@@ -228,13 +316,18 @@ impl Header {
             manager_count: self.manager_count as usize,
             managers: self.managers.iter().map(manager).collect(),
         };
-        is_sound.then_some(info).ok_or_else(|| "its header is out of range".to_owned())
+        is_sound
+            .then_some(info)
+            .ok_or_else(|| "its header is out of range".to_owned())
     }
 }
 
 fn line<T: serde::de::DeserializeOwned>(input: &mut &[u8]) -> Result<T> {
-    let end =
-        input.iter().take(MOST_HEADER_BYTES).position(|&byte| byte == b'\n').ok_or("it has no header")?;
+    let end = input
+        .iter()
+        .take(MOST_HEADER_BYTES)
+        .position(|&byte| byte == b'\n')
+        .ok_or("it has no header")?;
     let value = serde_json::from_slice(&input[..end]).map_err(|error| error.to_string());
     *input = &input[end + 1..];
     value
@@ -251,7 +344,9 @@ fn write_readings(out: &mut impl Write, readings: &Readings) -> io::Result<()> {
             .column("status", |&row| ports[row].status as u64)
             .column("clear_failed", |&row| u64::from(ports[row].clear_failed))
             .column("widths", |&row| ports[row].widths as u64)
-            .column("link_quality", |&row| ports[row].link_quality.map(u64::from));
+            .column("link_quality", |&row| {
+                ports[row].link_quality.map(u64::from)
+            });
         for counter in Counter::ALL {
             let column = &readings.columns[counter.index()];
             // Most error counters stand at zero, which a missing column means.
@@ -265,23 +360,40 @@ fn write_readings(out: &mut impl Write, readings: &Readings) -> io::Result<()> {
 fn read_readings(input: &mut &[u8], rows: usize, clock: Clock) -> Result<Readings> {
     let (mut readings, mut first) = (Readings::new(rows, clock), 0);
     tables::read(input, rows, |section| {
-        let (at_us, status) = (section.numbers::<u64>("at_us")?, section.numbers::<usize>("status")?);
+        let (at_us, status) = (
+            section.numbers::<u64>("at_us")?,
+            section.numbers::<usize>("status")?,
+        );
         let (known, narrow) = (sets(section, "known")?, sets(section, "narrow")?);
-        let (saturated, link_quality) = (sets(section, "saturated")?, section.optional("link_quality")?);
+        let (saturated, link_quality) = (
+            sets(section, "saturated")?,
+            section.optional("link_quality")?,
+        );
         let clear_failed = section.numbers::<u8>("clear_failed")?;
-        let widths = if section.has("widths") { section.numbers("widths")? } else { vec![0; known.len()] };
+        let widths = if section.has("widths") {
+            section.numbers("widths")?
+        } else {
+            vec![0; known.len()]
+        };
         for row in section.rows() {
-            let fits =
-                |status: &&Status| at_us[row] <= LARGEST && (**status == Status::Ok || known[row].is_empty());
+            let fits = |status: &&Status| {
+                at_us[row] <= LARGEST && (**status == Status::Ok || known[row].is_empty())
+            };
             readings.ports[first + row] = Reading {
-                status: *Status::ALL.get(status[row]).filter(fits).ok_or("a reading is out of range")?,
+                status: *Status::ALL
+                    .get(status[row])
+                    .filter(fits)
+                    .ok_or("a reading is out of range")?,
                 at_us: at_us[row] as i64,
                 known: known[row],
                 narrow: narrow[row],
                 saturated: saturated[row],
                 link_quality: link_quality[row],
                 clear_failed: clear_failed[row] != 0,
-                widths: Widths::ALL.get::<usize>(widths[row]).copied().unwrap_or_default(),
+                widths: Widths::ALL
+                    .get::<usize>(widths[row])
+                    .copied()
+                    .unwrap_or_default(),
             };
         }
         let any = known.iter().fold(CounterSet::NONE, |any, &set| any | set);
@@ -316,9 +428,15 @@ fn read_pairs(input: &mut &[u8], count: usize, readings: &mut Readings) -> Resul
         let wide = section.numbers("wide")?;
         let wide_moved = section.flags("wide_moved")?;
         for at in section.rows() {
-            let counter = Counter::ALL.get(counters[at]).filter(|_| rows[at] < readings.ports.len());
+            let counter = Counter::ALL
+                .get(counters[at])
+                .filter(|_| rows[at] < readings.ports.len());
             let counter = *counter.ok_or("a pair of counters is out of range")?;
-            let pair = Pair { narrow: narrow[at], wide: wide[at], wide_moved: wide_moved.value(at) };
+            let pair = Pair {
+                narrow: narrow[at],
+                wide: wide[at],
+                wide_moved: wide_moved.value(at),
+            };
             readings.pairs.insert((rows[at], counter), pair);
         }
         Ok(())
@@ -327,5 +445,9 @@ fn read_pairs(input: &mut &[u8], count: usize, readings: &mut Readings) -> Resul
 
 /// Without the counters that only a later release knows.
 fn sets(section: &Section, name: &str) -> Result<Vec<CounterSet>> {
-    Ok(section.numbers(name)?.into_iter().map(|bits| CounterSet(bits) & CounterSet::ALL).collect())
+    Ok(section
+        .numbers(name)?
+        .into_iter()
+        .map(|bits| CounterSet(bits) & CounterSet::ALL)
+        .collect())
 }

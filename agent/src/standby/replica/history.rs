@@ -30,12 +30,16 @@ pub(super) fn is_history(path: &str, fabric: &str) -> bool {
     let plain = |name: &&str| {
         !name.starts_with('.')
             && (1..100).contains(&name.len())
-            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-=".contains(&byte))
+            && name
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"._-=".contains(&byte))
     };
     let names: Vec<&str> = path.split('/').collect();
     let fits = match names[..] {
         ["_state", _, name] => name.starts_with("checkpoint-"),
-        [table, _, _, name] | [table, _, _, _, name] => table != "_state" && name.ends_with(".parquet"),
+        [table, _, _, name] | [table, _, _, _, name] => {
+            table != "_state" && name.ends_with(".parquet")
+        }
         _ => false,
     };
     fits && names.iter().all(plain) && names[1].strip_prefix("fabric=") == Some(fabric)
@@ -43,28 +47,44 @@ pub(super) fn is_history(path: &str, fabric: &str) -> bool {
 
 impl Replica {
     fn reader(&self) -> Result<Option<Reader>, StoreError> {
-        self.store.as_ref().map(|dir| Reader::open(dir, Some(&self.fabric))).transpose()
+        self.store
+            .as_ref()
+            .map(|dir| Reader::open(dir, Some(&self.fabric)))
+            .transpose()
     }
 
     /// The files that go on from `mark`, up to the newest sweep if the store commits it in time. `None` if
     /// the store lacks that sweep: its next deltas then start from another, and would spoil the sums.
-    pub(super) fn files_after(&self, mark: Option<Mark>) -> Result<Option<Vec<PathBuf>>, StoreError> {
-        let Some(reader) = self.reader()? else { return Ok(Some(Vec::new())) };
-        let newest = lock(&self.recent).frames.back().map(|(_, frame)| frame.info.id);
+    pub(super) fn files_after(
+        &self,
+        mark: Option<Mark>,
+    ) -> Result<Option<Vec<PathBuf>>, StoreError> {
+        let Some(reader) = self.reader()? else {
+            return Ok(Some(Vec::new()));
+        };
+        let newest = lock(&self.recent)
+            .frames
+            .back()
+            .map(|(_, frame)| frame.info.id);
         let deadline = Instant::now() + COMMIT_WAIT;
-        while reader.extent()?.map(|extent| extent.last_sweep) < newest && Instant::now() < deadline {
+        while reader.extent()?.map(|extent| extent.last_sweep) < newest && Instant::now() < deadline
+        {
             self.commit_wanted.store(true, Ordering::Relaxed);
             std::thread::sleep(Duration::from_millis(50));
         }
         match mark {
             Some(Mark { sweep, started }) if !reader.has_sweep(sweep, started)? => Ok(None),
-            _ => reader.files_after(mark.map_or(0, |mark| mark.sweep)).map(Some),
+            _ => reader
+                .files_after(mark.map_or(0, |mark| mark.sweep))
+                .map(Some),
         }
     }
 
     /// An early stored sweep after `mark`, with its raw values. A standby that stores it shares it.
     pub(super) fn bridge(&self, mark: Mark) -> Result<Option<Frame>, StoreError> {
-        let Some(reader) = self.reader()? else { return Ok(None) };
+        let Some(reader) = self.reader()? else {
+            return Ok(None);
+        };
         let mut later = reader.index(mark.started, Timestamp::MAX)?;
         later.retain(|&(sweep, started)| sweep > mark.sweep && started > mark.started);
         // Retention may have taken what the first ones need, and each try is costly.
@@ -72,7 +92,12 @@ impl Replica {
             let image = reader.image(At::Sweep(sweep), Timestamp::now())?;
             match reader.readings(&image) {
                 Err(StoreError::NoReadings(_)) => {}
-                readings => return Ok(Some(Frame::of(&Image { readings: readings?.into(), ..image }))),
+                readings => {
+                    return Ok(Some(Frame::of(&Image {
+                        readings: readings?.into(),
+                        ..image
+                    })));
+                }
             }
         }
         Ok(None)
@@ -80,7 +105,11 @@ impl Replica {
 
     /// A file's bytes from `offset`. Only its last piece is short. `None` if it has gone.
     pub(super) fn piece(&self, path: &str, offset: u64) -> Result<Option<Vec<u8>>, ApiError> {
-        let Some(dir) = self.store.as_ref().filter(|_| is_history(path, &self.fabric)) else {
+        let Some(dir) = self
+            .store
+            .as_ref()
+            .filter(|_| is_history(path, &self.fabric))
+        else {
             return Ok(None);
         };
         let mut bytes = Vec::new();

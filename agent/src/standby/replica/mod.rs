@@ -97,7 +97,12 @@ impl Replica {
         Replica {
             fabric: fabric.clone(),
             store: store.clone(),
-            state: Mutex::new(State { format: FORMAT, fabric: fabric.clone(), run, ..State::default() }),
+            state: Mutex::new(State {
+                format: FORMAT,
+                fabric: fabric.clone(),
+                run,
+                ..State::default()
+            }),
             sweep: AtomicU64::default(),
             progress: AtomicU64::default(),
             swept: AtomicBool::default(),
@@ -108,7 +113,10 @@ impl Replica {
     }
 
     /// What this agent adds to its server. `metrics` gives the text of `/metrics`.
-    pub fn hooks(self: &Arc<Replica>, metrics: impl Fn() -> String + Send + Sync + 'static) -> Hooks {
+    pub fn hooks(
+        self: &Arc<Replica>,
+        metrics: impl Fn() -> String + Send + Sync + 'static,
+    ) -> Hooks {
         let replica = Arc::clone(self);
         Hooks {
             metrics: Arc::new(metrics),
@@ -145,13 +153,24 @@ impl Replica {
         if let Some(same) = before.filter(|before| Arc::ptr_eq(&before.topology, &image.topology)) {
             frame.topology_since = same.topology_since;
         }
-        recent.frames.push_back((before.map(|frame| frame.info.started), frame));
+        recent
+            .frames
+            .push_back((before.map(|frame| frame.info.started), frame));
         let kept = match recent.asked_at.is_some_and(|at| at.elapsed() < INTEREST) {
-            true => (KEPT_SAMPLES / image.topology.len().max(1)).clamp(KEPT_SWEEPS.0, KEPT_SWEEPS.1),
+            true => {
+                (KEPT_SAMPLES / image.topology.len().max(1)).clamp(KEPT_SWEEPS.0, KEPT_SWEEPS.1)
+            }
             false => 1,
         };
-        recent.frames.drain(..recent.frames.len().saturating_sub(kept));
-        let noted = |each: &Restart| ((each.key, each.counters.0, each.unknown.0), (started, *each));
+        recent
+            .frames
+            .drain(..recent.frames.len().saturating_sub(kept));
+        let noted = |each: &Restart| {
+            (
+                (each.key, each.counters.0, each.unknown.0),
+                (started, *each),
+            )
+        };
         recent.restarts.extend(image.restarts.iter().map(noted));
         self.swept.store(true, Relaxed);
     }
@@ -170,7 +189,9 @@ impl Replica {
 
     /// The epoch of another agent that has lately said that it sweeps this fabric too.
     pub fn rival_epoch(&self) -> Option<u64> {
-        lock(&self.rival).filter(|(_, at)| at.elapsed() < RIVAL_MEMORY).map(|(epoch, _)| epoch)
+        lock(&self.rival)
+            .filter(|(_, at)| at.elapsed() < RIVAL_MEMORY)
+            .map(|(epoch, _)| epoch)
     }
 
     /// Of two sweepers, the one that should give way is not healthy.
@@ -179,7 +200,9 @@ impl Replica {
         match self.rival_epoch() {
             Some(epoch) if state.leads && epoch >= state.epoch => Err(ApiError::new(
                 "superseded",
-                format!("another agent sweeps this fabric too, under epoch {epoch}; see the agent's log"),
+                format!(
+                    "another agent sweeps this fabric too, under epoch {epoch}; see the agent's log"
+                ),
             )),
             _ => Ok(()),
         }
@@ -187,7 +210,12 @@ impl Replica {
 
     pub(crate) fn state(&self) -> State {
         let (sweep, progress) = (self.sweep.load(Relaxed), self.progress.load(Relaxed));
-        State { sweep, progress, swept: self.swept.load(Relaxed), ..lock(&self.state).clone() }
+        State {
+            sweep,
+            progress,
+            swept: self.swept.load(Relaxed),
+            ..lock(&self.state).clone()
+        }
     }
 
     /// The sweep after the one that started at `after`. With `skip`, the newest stands in for a gap, and
@@ -195,16 +223,27 @@ impl Replica {
     fn next(&self, after: Option<Timestamp>, skip: bool) -> Next {
         let mut recent = lock(&self.recent);
         recent.asked_at = Some(Instant::now());
-        let successor = recent.frames.iter().find(|(before, _)| after.is_some() && *before == after);
+        let successor = recent
+            .frames
+            .iter()
+            .find(|(before, _)| after.is_some() && *before == after);
         match (successor, recent.frames.back()) {
             (Some((_, frame)), _) => Next::Frame(frame.clone().into()),
             (_, None) => Next::Nothing,
             (_, Some((_, newest))) if Some(newest.info.started) == after => Next::Nothing,
             (_, Some((_, newest))) if skip => {
-                let missed =
-                    recent.restarts.values().filter(|(at, _)| after.is_some_and(|after| *at > after));
+                let missed = recent
+                    .restarts
+                    .values()
+                    .filter(|(at, _)| after.is_some_and(|after| *at > after));
                 let restarts = missed.map(|(_, restart)| *restart).collect();
-                Next::Frame(Frame { restarts, ..newest.clone() }.into())
+                Next::Frame(
+                    Frame {
+                        restarts,
+                        ..newest.clone()
+                    }
+                    .into(),
+                )
             }
             _ => Next::Gap,
         }

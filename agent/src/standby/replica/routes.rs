@@ -36,7 +36,9 @@ type Shared = (Arc<Replica>, Arc<Semaphore>);
 
 pub(super) fn routes(replica: Arc<Replica>) -> Router {
     let shared = (replica, Arc::new(Semaphore::new(ANSWERS_AT_ONCE)));
-    Router::new().route("/api/v1/replica/{what}", get(serve)).with_state(shared)
+    Router::new()
+        .route("/api/v1/replica/{what}", get(serve))
+        .with_state(shared)
 }
 
 async fn serve(
@@ -44,8 +46,8 @@ async fn serve(
     Path(what): Path<String>,
     uri: Uri,
 ) -> Result<Response, ApiError> {
-    let Query::<Parameters>(parameters) =
-        Query::try_from_uri(&uri).map_err(|error| QueryError::InvalidParameter(error.body_text()))?;
+    let Query::<Parameters>(parameters) = Query::try_from_uri(&uri)
+        .map_err(|error| QueryError::InvalidParameter(error.body_text()))?;
     // A standby that waits for this takes over, so it queues behind nothing.
     if what == "state" {
         if let (Some(run), Some(epoch)) = (parameters.run, parameters.rival_epoch) {
@@ -54,14 +56,22 @@ async fn serve(
         return Ok(json(&replica.state()).into_response());
     }
     let place = places.acquire_owned().await.ok();
-    let made = tokio::task::spawn_blocking(move || (answer(&replica, &what, parameters), place).0).await;
+    let made =
+        tokio::task::spawn_blocking(move || (answer(&replica, &what, parameters), place).0).await;
     let made = made.map_err(|error| ApiError::failed(format!("the answer failed: {error}")))?;
     let (status, bytes) = made?;
     Ok((status, bytes).into_response())
 }
 
-fn answer(replica: &Replica, what: &str, asked: Parameters) -> Result<(StatusCode, Vec<u8>), ApiError> {
-    let mark = asked.after.map(|started| Mark { sweep: asked.sweep, started });
+fn answer(
+    replica: &Replica,
+    what: &str,
+    asked: Parameters,
+) -> Result<(StatusCode, Vec<u8>), ApiError> {
+    let mark = asked.after.map(|started| Mark {
+        sweep: asked.sweep,
+        started,
+    });
     let found = match what {
         "next" => match replica.next(asked.after, asked.skip) {
             Next::Frame(frame) => Some(frame.encode(asked.topology)),
@@ -69,7 +79,9 @@ fn answer(replica: &Replica, what: &str, asked: Parameters) -> Result<(StatusCod
             Next::Gap => None,
         },
         "files" => replica.files_after(mark)?.as_ref().map(json),
-        "bridge" => mark.map_or(Ok(None), |mark| replica.bridge(mark))?.map(|frame| frame.encode(None)),
+        "bridge" => mark
+            .map_or(Ok(None), |mark| replica.bridge(mark))?
+            .map(|frame| frame.encode(None)),
         "file" => replica.piece(&asked.path, asked.offset)?,
         _ => {
             return Err(ApiError::new(
@@ -78,7 +90,9 @@ fn answer(replica: &Replica, what: &str, asked: Parameters) -> Result<(StatusCod
             ));
         }
     };
-    Ok(found.map_or((StatusCode::GONE, Vec::new()), |bytes| (StatusCode::OK, bytes)))
+    Ok(found.map_or((StatusCode::GONE, Vec::new()), |bytes| {
+        (StatusCode::OK, bytes)
+    }))
 }
 
 fn json(value: &impl Serialize) -> Vec<u8> {

@@ -49,15 +49,23 @@ pub(super) fn read(
     }
     for first in (0..rows).step_by(SECTION_ROWS) {
         let split = input.split_first_chunk();
-        let split =
-            split.and_then(|(length, rest)| rest.split_at_checked(u32::from_le_bytes(*length) as usize));
+        let split = split
+            .and_then(|(length, rest)| rest.split_at_checked(u32::from_le_bytes(*length) as usize));
         let (bytes, rest) = split.ok_or("it is cut short")?;
         *input = rest;
         // The library trusts some of what a stream says.
         let decode = AssertUnwindSafe(|| StreamDecoder::new().decode(&mut Buffer::from(bytes)));
-        let batch = catch_unwind(decode).ok().and_then(|batch| batch.ok()?).ok_or("a table is not Arrow")?;
+        let batch = catch_unwind(decode)
+            .ok()
+            .and_then(|batch| batch.ok()?)
+            .ok_or("a table is not Arrow")?;
         // Columns that share their bytes would take far more memory than came in.
-        let size = |column: &dyn Array| column.to_data().get_slice_memory_size().unwrap_or(bytes.len());
+        let size = |column: &dyn Array| {
+            column
+                .to_data()
+                .get_slice_memory_size()
+                .unwrap_or(bytes.len())
+        };
         let size: usize = batch.columns().iter().map(|column| size(column)).sum();
         if batch.num_rows() != SECTION_ROWS.min(rows - first) || size > bytes.len() {
             return Err("a table is not of its stated size".to_owned());
@@ -85,9 +93,13 @@ impl Section {
 
     /// Every number travels as a UInt64.
     pub fn optional<T: TryFrom<u64>>(&self, name: &str) -> Result<Vec<Option<T>>> {
-        let fit = |value: u64| T::try_from(value).map_err(|_| format!("{value} is too large for {name}"));
+        let fit =
+            |value: u64| T::try_from(value).map_err(|_| format!("{value} is too large for {name}"));
         let column = self.column(name, |column| column.as_primitive_opt::<UInt64Type>())?;
-        column.iter().map(|value| value.map(fit).transpose()).collect()
+        column
+            .iter()
+            .map(|value| value.map(fit).transpose())
+            .collect()
     }
 
     pub fn numbers<T: TryFrom<u64>>(&self, name: &str) -> Result<Vec<T>> {

@@ -8,8 +8,8 @@ use mad_codec::link::PortState;
 use mad_codec::smp::SmState;
 use mad_codec::{Counter, CounterSet, Guid, Lid, NodeType};
 use model::{
-    Clock, Group, Ledger, Node, Port, Reading, Readings, Scoring, Status, SubnetManager, SweepInfo, Topology,
-    VirtualFabric,
+    Clock, Group, Ledger, Node, Port, Reading, Readings, Scoring, Status, SubnetManager, SweepInfo,
+    Topology, VirtualFabric,
 };
 
 use super::*;
@@ -46,14 +46,27 @@ fn topology(ports: u32) -> Arc<Topology> {
         members: BooleanBuffer::collect_bool(ports as usize, |row| row % step == 0),
     };
     let vfs = [(2, None), (5, Some((0..ports).collect()))];
-    let vfs = vfs.map(|(step, vl_masks)| VirtualFabric { group: group("vf", step), pkey: 7, vl_masks });
-    let (topology, _) = Topology::new((0..ports / 2).map(node).collect(), (0..ports).map(port).collect());
+    let vfs = vfs.map(|(step, vl_masks)| VirtualFabric {
+        group: group("vf", step),
+        pkey: 7,
+        vl_masks,
+    });
+    let (topology, _) = Topology::new(
+        (0..ports / 2).map(node).collect(),
+        (0..ports).map(port).collect(),
+    );
     Arc::new(topology.with_groups(vec![group("rack", 3)], vfs.into()))
 }
 
 /// Every port but the last has `errors`, and traffic.
 fn swept(topology: &Arc<Topology>, (run, id, second): (i64, u64, i64), errors: u64) -> Frame {
-    let mut readings = Readings::new(topology.len(), Clock { run, wall_offset_us: -5 });
+    let mut readings = Readings::new(
+        topology.len(),
+        Clock {
+            run,
+            wall_offset_us: -5,
+        },
+    );
     let known = CounterSet::of(&[Counter::RcvErrors, Counter::XmitBytes, Counter::LinkDowned]);
     readings.provide(known);
     for row in 0..topology.len() - 1 {
@@ -72,13 +85,32 @@ fn swept(topology: &Arc<Topology>, (run, id, second): (i64, u64, i64), errors: u
         readings.columns[Counter::XmitBytes.index()][row] = u64::MAX - row as u64;
     }
     readings.vls = vec![(15, readings.clone())];
-    let pair = model::Pair { narrow: 1, wide: errors, wide_moved: true };
-    readings.pairs = (0..topology.len() - 1).map(|row| ((row, Counter::RcvErrors), pair)).collect();
+    let pair = model::Pair {
+        narrow: 1,
+        wide: errors,
+        wide_moved: true,
+    };
+    readings.pairs = (0..topology.len() - 1)
+        .map(|row| ((row, Counter::RcvErrors), pair))
+        .collect();
     let (name, state) = ("sm".to_owned(), Some(SmState::Master));
-    let manager = SubnetManager { guid: Guid(9), lid: Some(Lid(1)), port: 1, name, priority: Some(3), state };
+    let manager = SubnetManager {
+        guid: Guid(9),
+        lid: Some(Lid(1)),
+        port: 1,
+        name,
+        priority: Some(3),
+        state,
+    };
     let started = Timestamp::from_second(second).unwrap();
-    let info =
-        SweepInfo { id, epoch: 2, started, period_us: 7, managers: vec![manager], ..SweepInfo::default() };
+    let info = SweepInfo {
+        id,
+        epoch: 2,
+        started,
+        period_us: 7,
+        managers: vec![manager],
+        ..SweepInfo::default()
+    };
     let (topology, readings) = (Arc::clone(topology), readings.into());
     Frame {
         info,
@@ -98,13 +130,19 @@ pub(crate) fn frame(when: (i64, u64, i64)) -> Frame {
 /// Sweeps from 1 on, in which the first port's `rcv_errors` has these values.
 pub(crate) fn sweeps(errors: &[u64]) -> Vec<Arc<Image>> {
     let (topology, mut ledger) = (topology(6), Ledger::default());
-    let image = |(id, &errors)| swept(&topology, (1, id, id as i64), errors).image(&mut ledger).into();
+    let image = |(id, &errors)| {
+        swept(&topology, (1, id, id as i64), errors)
+            .image(&mut ledger)
+            .into()
+    };
     (1..).zip(errors).map(image).collect()
 }
 
 fn unzipped(frame: &Frame) -> Vec<u8> {
     let mut plain = Vec::new();
-    flate2::read::GzDecoder::new(&frame.encode(None)[..]).read_to_end(&mut plain).unwrap();
+    flate2::read::GzDecoder::new(&frame.encode(None)[..])
+        .read_to_end(&mut plain)
+        .unwrap();
     plain
 }
 
@@ -120,11 +158,17 @@ fn a_frame_of_several_sections_arrives_as_it_left() {
     sent.restarts = sweeps(&[2, 1])[1].restarts.clone();
     let came = Frame::decode(&sent.encode(None), None).unwrap();
     assert!(came.topology == sent.topology && !came.restarts.is_empty());
-    assert_eq!((&came.info, came.scoring, &came.restarts), (&sent.info, sent.scoring, &sent.restarts));
+    assert_eq!(
+        (&came.info, came.scoring, &came.restarts),
+        (&sent.info, sent.scoring, &sent.restarts)
+    );
     assert!(format!("{:?}", came.readings) == format!("{:?}", sent.readings));
 
     let bare = sent.encode(Some(came.topology_since));
-    assert!(Arc::ptr_eq(&Frame::decode(&bare, Some(&came)).unwrap().topology, &came.topology));
+    assert!(Arc::ptr_eq(
+        &Frame::decode(&bare, Some(&came)).unwrap().topology,
+        &came.topology
+    ));
     assert!(Frame::decode(&bare, Some(&frame((1, 1, 1)))).is_err());
 }
 
@@ -160,23 +204,36 @@ fn damage_is_an_error_or_else_harmless() {
 
 #[test]
 fn sweeps_are_kept_only_for_a_standby_and_a_gap_carries_its_clears() {
-    let (replica, images) = (Replica::new(&LiveSettings::default()), sweeps(&[10, 20, 5, 25, 45, 50]));
-    let next = |after: usize, skip: bool| match replica.next(Some(images[after - 1].info.started), skip) {
-        Next::Frame(frame) => format!("{} with {} clears", frame.info.id, frame.restarts.len()),
-        Next::Nothing => "nothing".to_owned(),
-        Next::Gap => "gap".to_owned(),
-    };
+    let (replica, images) = (
+        Replica::new(&LiveSettings::default()),
+        sweeps(&[10, 20, 5, 25, 45, 50]),
+    );
+    let next =
+        |after: usize, skip: bool| match replica.next(Some(images[after - 1].info.started), skip) {
+            Next::Frame(frame) => format!("{} with {} clears", frame.info.id, frame.restarts.len()),
+            Next::Nothing => "nothing".to_owned(),
+            Next::Gap => "gap".to_owned(),
+        };
     images[..4].iter().for_each(|image| replica.push(image));
-    assert_eq!([next(2, false), next(2, true), next(4, true)], ["gap", "4 with 5 clears", "nothing"]);
+    assert_eq!(
+        [next(2, false), next(2, true), next(4, true)],
+        ["gap", "4 with 5 clears", "nothing"]
+    );
     images[4..].iter().for_each(|image| replica.push(image));
-    assert_eq!([next(3, true), next(4, false)], ["4 with 0 clears", "5 with 0 clears"]);
+    assert_eq!(
+        [next(3, true), next(4, false)],
+        ["4 with 0 clears", "5 with 0 clears"]
+    );
 }
 
 #[test]
 fn only_the_fabrics_own_history_is_served_or_written() {
     let verdicts = [
         ("samples/fabric=a/date=2026-01-01/1-2.parquet", true),
-        ("rollups/fabric=a/resolution=60/date=2026-01-01/1-2.parquet", true),
+        (
+            "rollups/fabric=a/resolution=60/date=2026-01-01/1-2.parquet",
+            true,
+        ),
         ("_state/fabric=a/checkpoint-2", true),
         ("samples/fabric=b/date=2026-01-01/1-2.parquet", false),
         ("_state/fabric=a/totals", false),

@@ -34,7 +34,9 @@ impl Outline {
         Outline {
             nodes: topology.nodes().len(),
             ports: topology.len(),
-            groups: user_groups(topology).map(|group| group.name.clone()).collect(),
+            groups: user_groups(topology)
+                .map(|group| group.name.clone())
+                .collect(),
             vfs: topology.vfs().iter().map(vf).collect(),
         }
     }
@@ -60,10 +62,18 @@ pub(super) fn write(out: &mut impl Write, topology: &Topology) -> io::Result<()>
             .column("lid", |&row| ports[row].lid.map(|lid| u64::from(lid.0)))
             .column("lmc", |&row| u64::from(ports[row].lmc))
             .column("state", |&row| ports[row].state.name())
-            .column("lanes", |&row| ports[row].rate.map(|rate| u64::from(rate.lanes)))
-            .column("speed", |&row| ports[row].rate.map(|rate| rate.speed.name()))
-            .column("best_lanes", |&row| ports[row].best_rate.map(|rate| u64::from(rate.lanes)))
-            .column("best_speed", |&row| ports[row].best_rate.map(|rate| rate.speed.name()))
+            .column("lanes", |&row| {
+                ports[row].rate.map(|rate| u64::from(rate.lanes))
+            })
+            .column("speed", |&row| {
+                ports[row].rate.map(|rate| rate.speed.name())
+            })
+            .column("best_lanes", |&row| {
+                ports[row].best_rate.map(|rate| u64::from(rate.lanes))
+            })
+            .column("best_speed", |&row| {
+                ports[row].best_rate.map(|rate| rate.speed.name())
+            })
             .column("best_rate_seen", |&row| ports[row].best_rate_seen)
             .column("mtu", |&row| ports[row].mtu.map(u64::from))
             .column("peer", |&row| ports[row].peer.map(u64::from))
@@ -71,11 +81,18 @@ pub(super) fn write(out: &mut impl Write, topology: &Topology) -> io::Result<()>
             .column("is_unresolved", |&row| ports[row].is_unresolved)
             .column("word_bytes", |&row| u64::from(ports[row].word_bytes))
             .column("tick_bytes", |&row| ports[row].tick_bytes.map(u64::from));
-        for (at, group) in user_groups(topology).chain(topology.vfs().iter().map(|vf| &vf.group)).enumerate()
+        for (at, group) in user_groups(topology)
+            .chain(topology.vfs().iter().map(|vf| &vf.group))
+            .enumerate()
         {
             table.column(format!("member_{at}"), |&row| group.members.value(row));
         }
-        for (at, masks) in topology.vfs().iter().filter_map(|vf| vf.vl_masks.as_ref()).enumerate() {
+        for (at, masks) in topology
+            .vfs()
+            .iter()
+            .filter_map(|vf| vf.vl_masks.as_ref())
+            .enumerate()
+        {
             table.column(format!("vl_mask_{at}"), |&row| u64::from(masks[row]));
         }
     })
@@ -88,8 +105,15 @@ pub(super) fn read(input: &mut &[u8], outline: Outline) -> Result<Topology> {
     }
     let (mut nodes, mut ports) = (Vec::new(), Vec::new());
     let mut members: Vec<_> = (0..sets).map(|_| BooleanBufferBuilder::new(0)).collect();
-    let mut masks: Vec<Vec<u32>> = outline.vfs.iter().filter(|vf| vf.2).map(|_| Vec::new()).collect();
-    tables::read(input, outline.nodes, |section| read_nodes(section, &mut nodes))?;
+    let mut masks: Vec<Vec<u32>> = outline
+        .vfs
+        .iter()
+        .filter(|vf| vf.2)
+        .map(|_| Vec::new())
+        .collect();
+    tables::read(input, outline.nodes, |section| {
+        read_nodes(section, &mut nodes)
+    })?;
     tables::read(input, outline.ports, |section| {
         for (at, members) in members.iter_mut().enumerate() {
             members.append_buffer(section.flags(&format!("member_{at}"))?.values());
@@ -101,22 +125,37 @@ pub(super) fn read(input: &mut &[u8], outline: Outline) -> Result<Topology> {
     })?;
 
     let is_tied = |port: &Port| {
-        (port.node as usize) < nodes.len() && port.peer.is_none_or(|peer| (peer as usize) < ports.len())
+        (port.node as usize) < nodes.len()
+            && port.peer.is_none_or(|peer| (peer as usize) < ports.len())
     };
     if !ports.iter().all(is_tied) {
         return Err("a port's node or peer is missing".to_owned());
     }
     let (topology, origins) = Topology::new(nodes, ports);
-    if !origins.is_sorted() || topology.keys().iter().collect::<HashSet<_>>().len() < topology.len() {
+    if !origins.is_sorted() || topology.keys().iter().collect::<HashSet<_>>().len() < topology.len()
+    {
         return Err("its ports are repeated or out of order".to_owned());
     }
-    let names = outline.groups.iter().chain(outline.vfs.iter().map(|vf| &vf.0)).cloned();
-    let mut groups: Vec<Group> =
-        names.zip(members).map(|(name, mut members)| Group { name, members: members.finish() }).collect();
+    let names = outline
+        .groups
+        .iter()
+        .chain(outline.vfs.iter().map(|vf| &vf.0))
+        .cloned();
+    let mut groups: Vec<Group> = names
+        .zip(members)
+        .map(|(name, mut members)| Group {
+            name,
+            members: members.finish(),
+        })
+        .collect();
     let mut masks = masks.into_iter();
-    let vfs = groups.drain(outline.groups.len()..).zip(&outline.vfs).map(|(group, &(_, pkey, has_lanes))| {
-        VirtualFabric { group, pkey, vl_masks: if has_lanes { masks.next() } else { None } }
-    });
+    let vfs = groups.drain(outline.groups.len()..).zip(&outline.vfs).map(
+        |(group, &(_, pkey, has_lanes))| VirtualFabric {
+            group,
+            pkey,
+            vl_masks: if has_lanes { masks.next() } else { None },
+        },
+    );
     let vfs = vfs.collect();
     Ok(topology.with_groups(groups, vfs))
 }
@@ -140,19 +179,37 @@ fn read_nodes(section: &Section, nodes: &mut Vec<Node>) -> Result<()> {
 
 fn read_ports(section: &Section, ports: &mut Vec<Port>) -> Result<()> {
     let rates = |lanes: &str, speed: &str| -> Result<Vec<Option<Rate>>> {
-        let pairs = section.optional::<u8>(lanes)?.into_iter().zip(section.texts(speed)?);
+        let pairs = section
+            .optional::<u8>(lanes)?
+            .into_iter()
+            .zip(section.texts(speed)?);
         Ok(pairs
-            .map(|(lanes, speed)| Some(Rate { lanes: lanes?, speed: Speed::from_name(speed)? }))
+            .map(|(lanes, speed)| {
+                Some(Rate {
+                    lanes: lanes?,
+                    speed: Speed::from_name(speed)?,
+                })
+            })
             .collect())
     };
     let (rate, best_rate) = (rates("lanes", "speed")?, rates("best_lanes", "best_speed")?);
     let (node, number) = (section.numbers("node")?, section.numbers("port")?);
-    let (port_guid, lid) = (section.numbers("port_guid")?, section.optional::<u32>("lid")?);
-    let (lmc, state, mtu) = (section.numbers("lmc")?, section.texts("state")?, section.optional("mtu")?);
+    let (port_guid, lid) = (
+        section.numbers("port_guid")?,
+        section.optional::<u32>("lid")?,
+    );
+    let (lmc, state, mtu) = (
+        section.numbers("lmc")?,
+        section.texts("state")?,
+        section.optional("mtu")?,
+    );
     let (peer, is_host) = (section.optional("peer")?, section.flags("is_host")?);
     let is_unresolved = section.flags("is_unresolved")?;
     let best_rate_seen = section.flags("best_rate_seen").ok();
-    let (word_bytes, tick_bytes) = (section.numbers("word_bytes")?, section.optional("tick_bytes")?);
+    let (word_bytes, tick_bytes) = (
+        section.numbers("word_bytes")?,
+        section.optional("tick_bytes")?,
+    );
     ports.extend(section.rows().map(|row| Port {
         node: node[row],
         number: number[row],

@@ -67,11 +67,20 @@ impl LinkEnds {
             comparable.then_some(end)
         };
         for row in 0..topology.len() {
-            let Some(peer) = topology.peer(row).filter(|&peer| peer > row) else { continue };
-            let (Some(near), Some(far)) = (end(row), end(peer)) else { continue };
-            let Some(excess) = near.excess_over_tolerance(&far) else { continue };
+            let Some(peer) = topology.peer(row).filter(|&peer| peer > row) else {
+                continue;
+            };
+            let (Some(near), Some(far)) = (end(row), end(peer)) else {
+                continue;
+            };
+            let Some(excess) = near.excess_over_tolerance(&far) else {
+                continue;
+            };
             let key = topology.keys()[row].min(topology.keys()[peer]);
-            let widening = self.widenings.entry(key).or_insert(Widening { factor: 1.0, until: 0 });
+            let widening = self.widenings.entry(key).or_insert(Widening {
+                factor: 1.0,
+                until: 0,
+            });
             if excess > widening.factor {
                 widening.factor *= WIDENING;
                 rows.extend([row, peer]);
@@ -86,7 +95,8 @@ impl LinkEnds {
     /// The link on `row` disagreed because a reading was another device's, so it is no noisier than others.
     pub fn forget(&mut self, topology: &Topology, row: usize) {
         if let Some(peer) = topology.peer(row) {
-            self.widenings.remove(&topology.keys()[row].min(topology.keys()[peer]));
+            self.widenings
+                .remove(&topology.keys()[row].min(topology.keys()[peer]));
         }
     }
 }

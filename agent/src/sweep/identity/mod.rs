@@ -41,7 +41,8 @@ struct HeldReading {
 
 impl Suspect {
     fn is_confirmed(&self, device: &Device, discovery: &Discovery) -> bool {
-        self.since.is_some_and(|since| discovery.confirmed_since(device.end, since))
+        self.since
+            .is_some_and(|since| discovery.confirmed_since(device.end, since))
     }
 }
 
@@ -86,23 +87,41 @@ impl Identities {
     /// We have cleared these, so their fall in the next sweep is no cause for doubt. Where the reading
     /// before it was dropped, the clear too may have reached another device, and its outcome is unknown.
     pub fn expect(&mut self, clears: &mut [Restart], plan: &Plan, now: &Readings) {
-        self.cleared = clears.iter().map(|clear| (clear.key, clear.counters)).collect();
+        self.cleared = clears
+            .iter()
+            .map(|clear| (clear.key, clear.counters))
+            .collect();
         if clears.is_empty() {
             return;
         }
         let rows = plan.topology.keys().iter().zip(&now.ports);
-        let dropped: HashSet<&PortKey> =
-            rows.filter(|(_, row)| row.status == Status::Skipped).map(|(key, _)| key).collect();
-        for clear in clears.iter_mut().filter(|clear| dropped.contains(&clear.key)) {
+        let dropped: HashSet<&PortKey> = rows
+            .filter(|(_, row)| row.status == Status::Skipped)
+            .map(|(key, _)| key)
+            .collect();
+        for clear in clears
+            .iter_mut()
+            .filter(|clear| dropped.contains(&clear.key))
+        {
             clear.unknown = clear.counters;
         }
     }
 
     /// Looks over a sweep's readings, and has the devices that gave cause confirmed. Says whether any did.
     pub fn examine(&mut self, evidence: &Evidence<'_>, discovery: &mut Discovery) -> bool {
-        let Evidence { plan, now, last, gains, time, .. } = *evidence;
+        let Evidence {
+            plan,
+            now,
+            last,
+            gains,
+            time,
+            ..
+        } = *evidence;
         let mut doubted = self.examine_rows(evidence, discovery);
-        for row in self.link_ends.disagreements(&plan.topology, now, last, gains, time) {
+        for row in self
+            .link_ends
+            .disagreements(&plan.topology, now, last, gains, time)
+        {
             self.to_read_again.insert(plan.device_of[row]);
         }
         doubted.extend(&self.to_read_again);
@@ -118,7 +137,11 @@ impl Identities {
         for (index, suspect) in &self.suspects {
             let device = &plan.devices[*index as usize];
             if was_read(device, now) && !suspect.is_confirmed(device, discovery) {
-                let urgency = if doubted.contains(index) { Urgency::Held } else { Urgency::Trouble };
+                let urgency = if doubted.contains(index) {
+                    Urgency::Held
+                } else {
+                    Urgency::Trouble
+                };
                 discovery.confirm(device.end, urgency);
             }
         }
@@ -126,15 +149,29 @@ impl Identities {
     }
 
     /// Notes the devices whose own counters look wrong, and returns those with a first reading.
-    fn examine_rows(&mut self, evidence: &Evidence<'_>, discovery: &mut Discovery) -> BTreeSet<u32> {
-        let Evidence { plan, now, last, gains, slack, .. } = *evidence;
+    fn examine_rows(
+        &mut self,
+        evidence: &Evidence<'_>,
+        discovery: &mut Discovery,
+    ) -> BTreeSet<u32> {
+        let Evidence {
+            plan,
+            now,
+            last,
+            gains,
+            slack,
+            ..
+        } = *evidence;
         let usual_gains = std::mem::take(&mut self.error_gains);
         let mut first_readings = BTreeSet::new();
         for row in signs::rows_to_examine(plan, now, last, gains, slack) {
             let index = plan.device_of[row];
             let key = plan.topology.keys()[row];
             let lid = plan.devices[index as usize].lid;
-            let suspect = self.suspects.get(&index).filter(|suspect| suspect.lid == lid);
+            let suspect = self
+                .suspects
+                .get(&index)
+                .filter(|suspect| suspect.lid == lid);
             let before = match suspect.and_then(|suspect| suspect.held.get(&key)) {
                 Some(held) => held.latest.clone(),
                 None => Snapshot::of(last, row),
@@ -149,9 +186,12 @@ impl Identities {
             let mut looks_wrong = !(current.fallen_since(&before) & !cleared).is_empty()
                 || current.outruns_link(&before, plan, row, slack);
             for counter in signs::error_counters() {
-                let Some(gain @ 1..) = current.gain_since(&before, counter) else { continue };
+                let Some(gain @ 1..) = current.gain_since(&before, counter) else {
+                    continue;
+                };
                 let usual = usual_gains.get(&(key, counter)).copied().unwrap_or(0);
-                self.error_gains.insert((key, counter), gain.max(usual - usual / 4));
+                self.error_gains
+                    .insert((key, counter), gain.max(usual - usual / 4));
                 looks_wrong |= gain > 2 * usual;
                 if counter == Counter::LinkDowned {
                     discovery.link_went_down(plan.ends[row]);
@@ -166,7 +206,13 @@ impl Identities {
     }
 
     /// Has every device that was read confirmed, whatever its reading looks like.
-    pub fn suspect_all(&mut self, plan: &Plan, now: &Readings, time: Nanos, discovery: &mut Discovery) {
+    pub fn suspect_all(
+        &mut self,
+        plan: &Plan,
+        now: &Readings,
+        time: Nanos,
+        discovery: &mut Discovery,
+    ) {
         for &index in &plan.order {
             let device = &plan.devices[index as usize];
             let suspect = self.suspects.entry(index).or_default();
@@ -182,9 +228,15 @@ impl Identities {
         let is_itself = |index: &u32| {
             let device = &plan.devices[*index as usize];
             discovery.sole_lid(device.end) == device.lid
-                && self.suspects.get(index).is_some_and(|suspect| suspect.is_confirmed(device, discovery))
+                && self
+                    .suspects
+                    .get(index)
+                    .is_some_and(|suspect| suspect.is_confirmed(device, discovery))
         };
-        std::mem::take(&mut self.to_read_again).into_iter().filter(is_itself).collect()
+        std::mem::take(&mut self.to_read_again)
+            .into_iter()
+            .filter(is_itself)
+            .collect()
     }
 
     /// Goes on doubting each of `devices` unless its `second` reading follows from the `first`. `clears`
@@ -205,14 +257,19 @@ impl Identities {
         let contradicts = |row: usize| {
             let before = Snapshot::of(first, row);
             let after = Snapshot::of(second, row);
-            let cleared = cleared.get(&plan.topology.keys()[row]).copied().unwrap_or_default();
+            let cleared = cleared
+                .get(&plan.topology.keys()[row])
+                .copied()
+                .unwrap_or_default();
             !(after.fallen_since(&before) & !cleared).is_empty()
                 || after.outruns_link(&before, plan, row, SLACK)
         };
         for &index in devices {
             let device = &plan.devices[index as usize];
-            let read_twice: Vec<usize> =
-                device.rows_read(first).filter(|&row| second.ports[row].status == Status::Ok).collect();
+            let read_twice: Vec<usize> = device
+                .rows_read(first)
+                .filter(|&row| second.ports[row].status == Status::Ok)
+                .collect();
             if read_twice.iter().any(|&row| contradicts(row)) {
                 self.forget_history(plan, index);
                 self.suspect(index);
@@ -224,10 +281,15 @@ impl Identities {
 
     /// What was learned from the device's last readings may be true of another.
     fn forget_history(&mut self, plan: &Plan, index: u32) {
-        for row in plan.devices[index as usize].rows.clone().map(|row| row as usize) {
+        for row in plan.devices[index as usize]
+            .rows
+            .clone()
+            .map(|row| row as usize)
+        {
             self.link_ends.forget(&plan.topology, row);
             for counter in signs::error_counters() {
-                self.error_gains.remove(&(plan.topology.keys()[row], counter));
+                self.error_gains
+                    .remove(&(plan.topology.keys()[row], counter));
             }
         }
     }
@@ -244,7 +306,10 @@ impl Identities {
     ) {
         let noted_at = std::mem::replace(&mut self.moves_noted_at, time);
         for (index, device) in (0..).zip(&plan.devices) {
-            if let Some(changed_at) = discovery.lid_changed_at(device.end).filter(|&at| at > noted_at) {
+            if let Some(changed_at) = discovery
+                .lid_changed_at(device.end)
+                .filter(|&at| at > noted_at)
+            {
                 self.forget_history(plan, index);
                 let suspect = self.suspects.entry(index).or_default();
                 suspect.identity_changed = true;
@@ -285,10 +350,13 @@ impl Identities {
             }
             for row in device.rows_read(now) {
                 let current = Snapshot::of(now, row);
-                let held = suspect.held.entry(plan.topology.keys()[row]).or_insert_with(|| HeldReading {
-                    latest: Snapshot::of(last, row),
-                    fell: CounterSet::NONE,
-                });
+                let held = suspect
+                    .held
+                    .entry(plan.topology.keys()[row])
+                    .or_insert_with(|| HeldReading {
+                        latest: Snapshot::of(last, row),
+                        fell: CounterSet::NONE,
+                    });
                 held.fell |= current.fallen_since(&held.latest);
                 held.latest = current;
             }
@@ -308,22 +376,41 @@ fn skip_device(device: &Device, readings: &mut Readings) {
 }
 
 /// What the ledgers must know about a device whose reading is accepted after all.
-fn release(suspect: &Suspect, device: &Device, plan: &Plan, now: &Readings, last: &Readings) -> Vec<Restart> {
+fn release(
+    suspect: &Suspect,
+    device: &Device,
+    plan: &Plan,
+    now: &Readings,
+    last: &Readings,
+) -> Vec<Restart> {
     if suspect.held.is_empty() && !suspect.identity_changed {
         return Vec::new();
     }
     let mut restarts = Vec::new();
     for row in device.rows.clone().map(|row| row as usize) {
         let key = plan.topology.keys()[row];
-        let fell_earlier = suspect.held.get(&key).map_or(CounterSet::NONE, |held| held.fell);
+        let fell_earlier = suspect
+            .held
+            .get(&key)
+            .map_or(CounterSet::NONE, |held| held.fell);
         let still_low = Snapshot::of(now, row).fallen_since(&Snapshot::of(last, row));
         let restart = if suspect.identity_changed {
             let counters = fell_earlier | still_low;
-            Restart { key, counters, unknown: counters, unexpected: false }
+            Restart {
+                key,
+                counters,
+                unknown: counters,
+                unexpected: false,
+            }
         } else {
             // A counter that is above its baseline again has either passed it, or the low reading was
             // another device's, which had the LID for a while.
-            Restart { key, counters: fell_earlier, unknown: fell_earlier & !still_low, unexpected: true }
+            Restart {
+                key,
+                counters: fell_earlier,
+                unknown: fell_earlier & !still_low,
+                unexpected: true,
+            }
         };
         if !restart.counters.is_empty() {
             restarts.push(restart);

@@ -31,11 +31,16 @@ impl Snapshot {
         if self.narrow.contains(counter) != before.narrow.contains(counter) {
             return None;
         }
-        Some(i128::from(self.values[counter.index()]?) - i128::from(before.values[counter.index()]?))
+        Some(
+            i128::from(self.values[counter.index()]?) - i128::from(before.values[counter.index()]?),
+        )
     }
 
     pub fn fallen_since(&self, before: &Snapshot) -> CounterSet {
-        let has_fallen = |&counter: &Counter| self.gain_since(before, counter).is_some_and(|gain| gain < 0);
+        let has_fallen = |&counter: &Counter| {
+            self.gain_since(before, counter)
+                .is_some_and(|gain| gain < 0)
+        };
         Counter::ALL.into_iter().filter(has_fallen).collect()
     }
 
@@ -48,12 +53,19 @@ impl Snapshot {
         let gain = |counter: Counter| self.gain_since(before, counter).unwrap_or(0);
         let words = gain(Counter::XmitBytes).max(gain(Counter::RcvBytes));
         let bytes = words as f64 * f64::from(plan.topology.ports()[row].word_bytes);
-        exceeds_line_rate(bytes, plan.topology.capacities()[row], self.at_us - before.at_us, slack)
+        exceeds_line_rate(
+            bytes,
+            plan.topology.capacities()[row],
+            self.at_us - before.at_us,
+            slack,
+        )
     }
 }
 
 pub(super) fn error_counters() -> impl Iterator<Item = Counter> {
-    Counter::ALL.into_iter().filter(|counter| counter.unit() == Unit::Errors)
+    Counter::ALL
+        .into_iter()
+        .filter(|counter| counter.unit() == Unit::Errors)
 }
 
 /// Whether a link could not carry `bytes` between two readings, either of which may have waited `slack`.
@@ -76,19 +88,32 @@ pub(super) fn rows_to_examine(
         [] => &zeros,
         column => column,
     };
-    let traffic = column(Counter::XmitBytes).iter().zip(column(Counter::RcvBytes));
+    let traffic = column(Counter::XmitBytes)
+        .iter()
+        .zip(column(Counter::RcvBytes));
     let traffic = traffic.zip(plan.topology.capacities());
     let readings = now.ports.iter().zip(&last.ports).zip(gains.odd());
 
     let mut rows = Vec::new();
-    for (row, (((now, last), odd), ((&sent, &received), &capacity))) in readings.zip(traffic).enumerate() {
-        let too_fast = exceeds_line_rate(sent.max(received) as f64, capacity, now.at_us - last.at_us, slack);
+    for (row, (((now, last), odd), ((&sent, &received), &capacity))) in
+        readings.zip(traffic).enumerate()
+    {
+        let too_fast = exceeds_line_rate(
+            sent.max(received) as f64,
+            capacity,
+            now.at_us - last.at_us,
+            slack,
+        );
         if odd || too_fast || last.known.is_empty() {
             rows.push(row);
         }
     }
     for counter in error_counters() {
-        let changed = gains.column(counter).iter().enumerate().filter(|(_, gain)| **gain != 0);
+        let changed = gains
+            .column(counter)
+            .iter()
+            .enumerate()
+            .filter(|(_, gain)| **gain != 0);
         rows.extend(changed.map(|(row, _)| row));
     }
     rows.retain(|&row| now.ports[row].status == Status::Ok);

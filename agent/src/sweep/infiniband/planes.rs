@@ -51,9 +51,14 @@ impl Reader {
     /// Leaves in the readings of each multi-plane adapter only what can be trusted.
     pub fn sort_out_planes(&mut self, context: &mut SweepContext<'_>) {
         for (&device, planes) in &mut self.planes {
-            let all = context.plan.devices[device as usize].rows.clone().map(|row| row as usize);
-            let rows: Vec<usize> =
-                all.clone().filter(|&row| context.readings.ports[row].status == Status::Ok).collect();
+            let all = context.plan.devices[device as usize]
+                .rows
+                .clone()
+                .map(|row| row as usize);
+            let rows: Vec<usize> = all
+                .clone()
+                .filter(|&row| context.readings.ports[row].status == Status::Ok)
+                .collect();
             if rows.is_empty() || all.len() < 2 {
                 continue;
             }
@@ -62,7 +67,9 @@ impl Reader {
             if planes.errors_differ(&rows, context.readings) && former.is_none() {
                 planes.meaning = Some(Meaning::Plane);
             }
-            planes.meaning = planes.compare_with_switches(&rows, context).or(planes.meaning);
+            planes.meaning = planes
+                .compare_with_switches(&rows, context)
+                .or(planes.meaning);
             self.version += u64::from(planes.summed() != summed);
             match (former, planes.meaning) {
                 (_, None) => hold_back_changes(&rows, context),
@@ -88,11 +95,21 @@ impl Planes {
     }
 
     /// `None` while the traffic fits neither meaning, or is too little.
-    fn compare_with_switches(&mut self, rows: &[usize], context: &SweepContext<'_>) -> Option<Meaning> {
+    fn compare_with_switches(
+        &mut self,
+        rows: &[usize],
+        context: &SweepContext<'_>,
+    ) -> Option<Meaning> {
         let words = |row: usize| -> Option<u128> {
             let is_read = context.readings.ports[row].status == Status::Ok;
             DATA.iter()
-                .map(|counter| context.readings.get(row, counter).filter(|_| is_read).map(u128::from))
+                .map(|counter| {
+                    context
+                        .readings
+                        .get(row, counter)
+                        .filter(|_| is_read)
+                        .map(u128::from)
+                })
                 .sum()
         };
         // With a plane unread, its traffic would be missing from one side only.
@@ -104,29 +121,40 @@ impl Planes {
             return None;
         }
         let now = Traffic {
-            ports: rows.iter().map(|&row| context.plan.ends[row].port).collect(),
+            ports: rows
+                .iter()
+                .map(|&row| context.plan.ends[row].port)
+                .collect(),
             adapter: rows.iter().map(|&row| words(row)).sum::<Option<u128>>()?,
             switches: rows
                 .iter()
                 .map(|&row| words(context.plan.topology.peer(row)?))
                 .sum::<Option<u128>>()?,
         };
-        let gains = self.traffic.as_ref().filter(|before| before.ports == now.ports).and_then(|before| {
-            Some((now.adapter.checked_sub(before.adapter)?, now.switches.checked_sub(before.switches)?))
-        });
+        let gains = self
+            .traffic
+            .as_ref()
+            .filter(|before| before.ports == now.ports)
+            .and_then(|before| {
+                Some((
+                    now.adapter.checked_sub(before.adapter)?,
+                    now.switches.checked_sub(before.switches)?,
+                ))
+            });
         if gains.is_some_and(|(_, switches)| switches < MIN_WORDS.into()) {
             return None;
         }
         self.traffic = Some(now);
         let (adapter, switches) = gains?;
-        let is_times =
-            |factor: usize| (adapter as f64 / switches as f64 / factor as f64 - 1.0).abs() <= TOLERANCE;
+        let is_times = |factor: usize| {
+            (adapter as f64 / switches as f64 / factor as f64 - 1.0).abs() <= TOLERANCE
+        };
         if is_times(rows.len()) {
             return Some(Meaning::Sum(rows.len() as u32));
         }
         // Another tool's clear of the adapter can make a sum look small, which must not overturn it.
-        let is_young =
-            rows.iter().filter_map(|&row| words(row)).sum::<u128>() <= 2 * rows.len() as u128 * switches;
+        let is_young = rows.iter().filter_map(|&row| words(row)).sum::<u128>()
+            <= 2 * rows.len() as u128 * switches;
         (is_times(1) && !(is_young && self.summed() > 1)).then_some(Meaning::Plane)
     }
 
@@ -140,7 +168,9 @@ impl Planes {
             let values = || rows.iter().filter_map(|&row| readings.get(row, counter));
             Some((counter, values().min()?, values().max()?))
         };
-        let errors = Counter::ALL.into_iter().filter(|counter| counter.unit() == Unit::Errors);
+        let errors = Counter::ALL
+            .into_iter()
+            .filter(|counter| counter.unit() == Unit::Errors);
         let before = std::mem::replace(&mut self.ranges, errors.filter_map(range).collect());
         before.into_iter().any(|(counter, lowest, highest)| {
             range(counter).is_some_and(|(_, lowest_now, _)| (lowest..highest).contains(&lowest_now))
@@ -154,7 +184,9 @@ impl Planes {
         context: &mut SweepContext<'_>,
     ) {
         // A plane that merely lost a reply keeps the sum, and its next reading covers the gap.
-        let Some(carrier) = all.clone().find(|&row| context.is_wanted(row as u32)) else { return };
+        let Some(carrier) = all.clone().find(|&row| context.is_wanted(row as u32)) else {
+            return;
+        };
         for &row in rows.iter().filter(|&&row| row != carrier) {
             context.readings.discard(row, Status::Skipped);
         }
@@ -162,12 +194,19 @@ impl Planes {
         if self.carrier.replace(port) != Some(port) {
             // What another plane has held since this one's baseline must not count again.
             let baseline_us = context.last.ports[carrier].at_us;
-            if all.into_iter().any(|row| context.last.ports[row].at_us > baseline_us + SAME_SWEEP_US) {
+            if all
+                .into_iter()
+                .any(|row| context.last.ports[row].at_us > baseline_us + SAME_SWEEP_US)
+            {
                 return start_afresh(carrier, context);
             }
         }
         let reading = &mut context.readings.ports[carrier];
-        for set in [&mut reading.known, &mut reading.narrow, &mut reading.saturated] {
+        for set in [
+            &mut reading.known,
+            &mut reading.narrow,
+            &mut reading.saturated,
+        ] {
             *set = *set & !TRAFFIC;
         }
     }
@@ -176,9 +215,15 @@ impl Planes {
 /// While the meaning is unknown, skips the rows whose deltas would depend on it. The first plane's errors
 /// are its own in either case.
 fn hold_back_changes(rows: &[usize], context: &mut SweepContext<'_>) {
-    let first = context.plan.devices[context.plan.device_of[rows[0]] as usize].rows.start as usize;
+    let first = context.plan.devices[context.plan.device_of[rows[0]] as usize]
+        .rows
+        .start as usize;
     for &row in rows {
-        let counters = if row == first { TRAFFIC } else { CounterSet::ALL };
+        let counters = if row == first {
+            TRAFFIC
+        } else {
+            CounterSet::ALL
+        };
         let has_changed = |counter: Counter| {
             context
                 .last
@@ -196,5 +241,8 @@ fn start_afresh(row: usize, context: &mut SweepContext<'_>) {
     if context.readings.ports[row].status == Status::Ok {
         context.readings.discard(row, Status::Skipped);
     }
-    context.notes.clears.push(Restart::void(context.plan.topology.keys()[row]));
+    context
+        .notes
+        .clears
+        .push(Restart::void(context.plan.topology.keys()[row]));
 }

@@ -29,8 +29,15 @@ pub(super) fn compare_where_needed(device: u32, context: &mut SweepContext<'_>) 
                 context.readings.ports[row as usize].widths = Widths::Agreed;
             } else {
                 let port = plan.ends[row as usize].port;
-                context
-                    .submit(Ask { device, row, port, what: What::Read(Block::Basic) }, SilenceRule::Normal);
+                context.submit(
+                    Ask {
+                        device,
+                        row,
+                        port,
+                        what: What::Read(Block::Basic),
+                    },
+                    SilenceRule::Normal,
+                );
             }
         }
     }
@@ -39,7 +46,13 @@ pub(super) fn compare_where_needed(device: u32, context: &mut SweepContext<'_>) 
 /// Takes either reply of a port whose widths are compared. Until [`choose`], the row's `narrow` only says
 /// whether a reply had any errors, and its pairs hold only the narrow values.
 #[inline]
-pub(super) fn note(block: Block, data: &pma::Data, paired: CounterSet, row: usize, readings: &mut Readings) {
+pub(super) fn note(
+    block: Block,
+    data: &pma::Data,
+    paired: CounterSet,
+    row: usize,
+    readings: &mut Readings,
+) {
     if block != Block::Basic {
         if Block::Extended.has_errors(data) {
             readings.ports[row].narrow = paired;
@@ -57,7 +70,13 @@ fn note_narrow_errors(data: &pma::Data, paired: CounterSet, row: usize, readings
     let mut values = [0; Counter::COUNT];
     Block::Basic.decode(data, paired, &mut values);
     for counter in paired.iter().filter(|counter| values[counter.index()] != 0) {
-        readings.pairs.insert((row, counter), Pair { narrow: values[counter.index()], ..Pair::default() });
+        readings.pairs.insert(
+            (row, counter),
+            Pair {
+                narrow: values[counter.index()],
+                ..Pair::default()
+            },
+        );
         readings.ports[row].narrow = paired;
     }
 }
@@ -75,15 +94,27 @@ fn choose_each(paired: CounterSet, row: usize, readings: &mut Readings, last: &R
     readings.ports[row].narrow = CounterSet::NONE;
     let mut narrow_is_ahead = false;
     for counter in paired.iter() {
-        let Some(limit) = Block::Basic.position(counter).map(|at| at.field.max()) else { continue };
-        let narrow = readings.pairs.remove(&(row, counter)).map_or(0, |pair| pair.narrow);
+        let Some(limit) = Block::Basic.position(counter).map(|at| at.field.max()) else {
+            continue;
+        };
+        let narrow = readings
+            .pairs
+            .remove(&(row, counter))
+            .map_or(0, |pair| pair.narrow);
         let wide = readings.columns[counter.index()][row];
         let before = last.pair(row, counter);
-        let now = Pair { narrow, wide, wide_moved: before.is_some_and(|before| before.wide != wide) };
+        let now = Pair {
+            narrow,
+            wide,
+            wide_moved: before.is_some_and(|before| before.wide != wide),
+        };
         if narrow != wide.min(limit) {
             readings.pairs.insert((row, counter), now);
         }
-        let was = match (last.get(row, counter), last.ports[row].narrow.contains(counter)) {
+        let was = match (
+            last.get(row, counter),
+            last.ports[row].narrow.contains(counter),
+        ) {
             (Some(_), false) => Some(Block::Extended),
             (Some(_), true) if last.ports[row].widths != Widths::One => Some(Block::Basic),
             _ => None,
@@ -123,8 +154,11 @@ fn takes_narrow(now: Pair, before: Option<Pair>, was: Option<Block>, limit: u64)
     if was_narrow {
         let narrow_failed = now.narrow == limit || now.narrow < before.narrow;
         // A wide counter that only draws level was late with errors that have been counted.
-        let wide_is_better =
-            if now.narrow == now.wide { wide_gain == narrow_gain } else { wide_gain > narrow_gain };
+        let wide_is_better = if now.narrow == now.wide {
+            wide_gain == narrow_gain
+        } else {
+            wide_gain > narrow_gain
+        };
         return !(wide_is_better || now.wide_moved && narrow_failed);
     }
     // An error between the last two replies shows in the narrow counter a sweep after the wide one.
@@ -151,10 +185,21 @@ mod tests {
         let mut deltas = Vec::new();
         for (at_us, &(narrow, wide)) in (1..).zip(fields) {
             let mut now = Readings::new(1, Clock::default());
-            now.ports[0] =
-                Reading { at_us, known, status: Status::Ok, widths: Widths::Both, ..Reading::default() };
+            now.ports[0] = Reading {
+                at_us,
+                known,
+                status: Status::Ok,
+                widths: Widths::Both,
+                ..Reading::default()
+            };
             now.columns[COUNTER.index()] = vec![wide];
-            now.pairs.insert((0, COUNTER), Pair { narrow, ..Pair::default() });
+            now.pairs.insert(
+                (0, COUNTER),
+                Pair {
+                    narrow,
+                    ..Pair::default()
+                },
+            );
             choose_each(known, 0, &mut now, ledger.last());
             deltas.push(ledger.advance(&topology, &now).0.delta(0, COUNTER));
         }
@@ -166,17 +211,49 @@ mod tests {
         const FULL: u64 = 0xffff;
         type Case = (&'static str, &'static [(u64, u64)], &'static [i64]);
         let cases: [Case; 13] = [
-            ("only narrow", &[(0, 0), (3, 0), (141, 0), (141, 0)], &[3, 138, 0]),
+            (
+                "only narrow",
+                &[(0, 0), (3, 0), (141, 0), (141, 0)],
+                &[3, 138, 0],
+            ),
             ("a lifetime count", &[(141, 0), (142, 0)], &[1]),
             ("only wide", &[(0, 0), (0, 3), (0, 5)], &[3, 2]),
             ("both", &[(0, 0), (3, 3), (9, 9)], &[3, 6]),
-            ("an error between the replies", &[(5, 5), (5, 6), (6, 6), (6, 6)], &[1, 0, 0]),
-            ("a late wide counter", &[(0, 0), (1, 0), (1, 1), (1, 1), (2, 2)], &[1, 0, 0, 1]),
-            ("narrow fills", &[(65_000, 65_000), (FULL, 70_000), (FULL, 70_001)], &[5000, 1]),
-            ("narrow is ahead and fills", &[(65_000, 10), (65_100, 110), (FULL, 5110)], &[100, 5000]),
-            ("narrow is cleared", &[(500, 500), (2, 503), (4, 505)], &[3, 2]),
-            ("wide is cleared", &[(500, 500), (503, 0), (505, 2), (509, 6)], &[3, 2, 4]),
-            ("wide is cleared and counts on", &[(500, 500), (505, 3), (506, 4)], &[5, 1]),
+            (
+                "an error between the replies",
+                &[(5, 5), (5, 6), (6, 6), (6, 6)],
+                &[1, 0, 0],
+            ),
+            (
+                "a late wide counter",
+                &[(0, 0), (1, 0), (1, 1), (1, 1), (2, 2)],
+                &[1, 0, 0, 1],
+            ),
+            (
+                "narrow fills",
+                &[(65_000, 65_000), (FULL, 70_000), (FULL, 70_001)],
+                &[5000, 1],
+            ),
+            (
+                "narrow is ahead and fills",
+                &[(65_000, 10), (65_100, 110), (FULL, 5110)],
+                &[100, 5000],
+            ),
+            (
+                "narrow is cleared",
+                &[(500, 500), (2, 503), (4, 505)],
+                &[3, 2],
+            ),
+            (
+                "wide is cleared",
+                &[(500, 500), (503, 0), (505, 2), (509, 6)],
+                &[3, 2, 4],
+            ),
+            (
+                "wide is cleared and counts on",
+                &[(500, 500), (505, 3), (506, 4)],
+                &[5, 1],
+            ),
             ("wide stands still", &[(7, 7), (9, 7), (12, 7)], &[2, 3]),
             (
                 "wide stands still far ahead",
@@ -185,12 +262,19 @@ mod tests {
             ),
         ];
         for (name, fields, expected) in cases {
-            assert_eq!(deltas(fields), expected.iter().copied().map(Some).collect::<Vec<_>>(), "{name}");
+            assert_eq!(
+                deltas(fields),
+                expected.iter().copied().map(Some).collect::<Vec<_>>(),
+                "{name}"
+            );
         }
     }
 
     #[test]
     fn a_full_narrow_counter_beside_a_wide_zero_is_unknown() {
-        assert_eq!(deltas(&[(65_530, 0), (0xffff, 0), (0xffff, 0), (4, 0)]), [Some(5), None, Some(4)]);
+        assert_eq!(
+            deltas(&[(65_530, 0), (0xffff, 0), (0xffff, 0), (4, 0)]),
+            [Some(5), None, Some(4)]
+        );
     }
 }

@@ -22,8 +22,14 @@ pub(crate) fn tree(ports: &[Port<'_>]) -> (TempDir, Host) {
         fs::write(path, format!("{text}\n")).unwrap();
     };
     for (index, (device, number, changes)) in ports.iter().enumerate() {
-        write(format!("sys/class/infiniband_mad/umad{index}/ibdev"), device);
-        write(format!("sys/class/infiniband_mad/umad{index}/port"), &number.to_string());
+        write(
+            format!("sys/class/infiniband_mad/umad{index}/ibdev"),
+            device,
+        );
+        write(
+            format!("sys/class/infiniband_mad/umad{index}/port"),
+            &number.to_string(),
+        );
         write(format!("dev/infiniband/umad{index}"), "");
         let gid = format!("fe80:0000:0000:0007:0002:c903:0000:{:04x}", index + 1);
         let usual = [
@@ -37,7 +43,10 @@ pub(crate) fn tree(ports: &[Port<'_>]) -> (TempDir, Host) {
             ("pkeys/0", "0xffff"),
         ];
         for (name, text) in usual.iter().chain(*changes) {
-            write(format!("sys/class/infiniband/{device}/ports/{number}/{name}"), text);
+            write(
+                format!("sys/class/infiniband/{device}/ports/{number}/{name}"),
+                text,
+            );
         }
     }
     let host = Host::at(root.path());
@@ -54,7 +63,11 @@ fn choice(ports: &[Port<'_>], device: Option<&str>) -> String {
 
 #[test]
 fn roce_ports_and_ports_without_a_guid_are_never_chosen() {
-    let ports: [Port<'_>; 3] = [("mlx5_0", 1, &[ROCE]), ("mlx5_1", 1, &[NO_GUID]), ("mlx5_2", 1, &[DOWN])];
+    let ports: [Port<'_>; 3] = [
+        ("mlx5_0", 1, &[ROCE]),
+        ("mlx5_1", 1, &[NO_GUID]),
+        ("mlx5_2", 1, &[DOWN]),
+    ];
     assert_eq!(choice(&ports, None), "mlx5_2 port 1, mlx5_2 port 1");
     assert!(choice(&ports, Some("mlx5_0")).starts_with("mlx5_0 port 1 is an Ethernet port;"));
     assert!(choice(&ports[..2], None).contains("Ethernet port, and mlx5_1 port 1 has no GUID;"));
@@ -64,7 +77,11 @@ fn roce_ports_and_ports_without_a_guid_are_never_chosen() {
 
 #[test]
 fn an_active_port_comes_before_one_with_a_link_and_that_before_the_rest() {
-    let ports: [Port<'_>; 3] = [("a", 1, &[DOWN]), ("a", 2, &[("state", "2: INIT")]), ("b", 1, &[])];
+    let ports: [Port<'_>; 3] = [
+        ("a", 1, &[DOWN]),
+        ("a", 2, &[("state", "2: INIT")]),
+        ("b", 1, &[]),
+    ];
     assert_eq!(choice(&ports, None), "b port 1, b port 1");
     assert_eq!(choice(&ports, Some("a")), "a port 2, a port 2");
 }
@@ -87,11 +104,20 @@ fn a_multi_plane_adapter_sends_smps_by_its_other_device() {
 #[test]
 fn the_management_key_is_found_wherever_it_is() {
     let port = |keys: &[(&str, &str)]| tree(&[("a", 1, keys)]).1.ports()[0].local_port();
-    let keys = [("pkeys/0", "0x8001"), ("pkeys/1", "0x7fff"), ("pkeys/2", "0xffff")];
+    let keys = [
+        ("pkeys/0", "0x8001"),
+        ("pkeys/1", "0x7fff"),
+        ("pkeys/2", "0xffff"),
+    ];
     assert_eq!(port(&keys).management_pkey, 2);
     assert_eq!(port(&keys[..2]).management_pkey, 1);
-    let standing =
-        Standing { number: 1, lid: Lid(26), subnet_prefix: 0xfe80 << 48 | 7, sm_lid: Lid(2), sm_sl: 11 };
+    let standing = Standing {
+        number: 1,
+        lid: Lid(26),
+        subnet_prefix: 0xfe80 << 48 | 7,
+        sm_lid: Lid(2),
+        sm_sl: 11,
+    };
     assert_eq!(port(&[]).standing, Some(standing));
 }
 
@@ -116,12 +142,23 @@ fn a_forbidden_device_is_named_with_the_udev_rule() {
 
 #[test]
 fn an_omni_path_port_opens_only_with_the_management_key() {
-    let files = [("sl2sc/0", "0"), ("lid", "0xab0001"), ("pkeys/0", "0x8001"), ("pkeys/1", "0x7fff")];
+    let files = [
+        ("sl2sc/0", "0"),
+        ("lid", "0xab0001"),
+        ("pkeys/0", "0x8001"),
+        ("pkeys/1", "0x7fff"),
+    ];
     let (_root, host) = tree(&[("opap1s0", 1, &files)]);
     let chosen = host.choose(None, None).unwrap();
-    assert_eq!((chosen.general.technology.name(), chosen.general.lid), ("Omni-Path", Some(Lid(0xab_0001))));
+    assert_eq!(
+        (chosen.general.technology.name(), chosen.general.lid),
+        ("Omni-Path", Some(Lid(0xab_0001)))
+    );
     let message = umad::open(&chosen, 3, SECOND).err().unwrap().to_string();
-    assert!(message.starts_with("opap1s0 port 1 lacks Omni-Path's management key"), "{message}");
+    assert!(
+        message.starts_with("opap1s0 port 1 lacks Omni-Path's management key"),
+        "{message}"
+    );
 }
 
 #[test]
@@ -130,16 +167,28 @@ fn the_port_in_use_is_named_when_others_are_active() {
         let ports = tree(ports).1.candidates(None, None);
         choice_note(&ports[0], &ports)
     };
-    assert_eq!(note(&[("a", 1, &[DOWN]), ("b", 1, &[]), ("c", 1, &[ROCE])]), None);
+    assert_eq!(
+        note(&[("a", 1, &[DOWN]), ("b", 1, &[]), ("c", 1, &[ROCE])]),
+        None
+    );
     let several = note(&[("a", 1, &[DOWN]), ("b", 1, &[]), ("c", 1, &[])]).unwrap();
-    assert!(several.starts_with("using b port 1, and not c port 1,"), "{several}");
+    assert!(
+        several.starts_with("using b port 1, and not c port 1,"),
+        "{several}"
+    );
 }
 
 #[test]
 fn a_watch_sees_the_management_key_move_and_the_link_go_down() {
     let (root, host) = tree(&[("a", 1, &[("pkeys/0", "0x7fff"), ("pkeys/1", "0x0000")])]);
     let set = |name: &str, text: &str| {
-        fs::write(root.path().join("sys/class/infiniband/a/ports/1").join(name), text).unwrap()
+        fs::write(
+            root.path()
+                .join("sys/class/infiniband/a/ports/1")
+                .join(name),
+            text,
+        )
+        .unwrap()
     };
     let port = host.ports().remove(0);
     let mut watch = Watch::new(host, port, 0);

@@ -27,7 +27,12 @@ pub struct Watch {
 
 impl Watch {
     pub fn new(host: Host, port: HostPort, now: Nanos) -> Watch {
-        Watch { host, port, looked_at: now, read_whole_at: now }
+        Watch {
+            host,
+            port,
+            looked_at: now,
+            read_whole_at: now,
+        }
     }
 
     /// Reads sysfs, unless it was read less than `staleness` ago.
@@ -40,14 +45,22 @@ impl Watch {
         let folder = self.host.folder(&before.device, before.number);
         let index = usize::from(before.local_port().management_pkey);
         let key = before.pkeys.get(index).copied();
-        let period = if key == Some(FULL_DEFAULT_PKEY) { FULL_MEMBER_PERIOD } else { OTHERS_PERIOD };
+        let period = if key == Some(FULL_DEFAULT_PKEY) {
+            FULL_MEMBER_PERIOD
+        } else {
+            OTHERS_PERIOD
+        };
         let key_stays = hex(folder.join(format!("pkeys/{index}"))) == key.map(u32::from);
         if key_stays && state(&folder) == before.state && now < self.read_whole_at + period {
             return None;
         }
         self.read_whole_at = now;
-        let ports = self.host.candidates(Some(&before.device), Some(before.number));
-        let Some(port) = ports.into_iter().find(|port| port.guid == before.guid && port.state.is_linked())
+        let ports = self
+            .host
+            .candidates(Some(&before.device), Some(before.number));
+        let Some(port) = ports
+            .into_iter()
+            .find(|port| port.guid == before.guid && port.state.is_linked())
         else {
             return Some(Change::Down);
         };

@@ -52,19 +52,32 @@ impl Client {
             .tls_config(settings.tls.clone())
             .user_agent(concat!("madsweep/", env!("CARGO_PKG_VERSION")));
         let mut headers = settings.headers.clone();
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-protobuf"));
+        headers.insert(
+            CONTENT_TYPE,
+            HeaderValue::from_static("application/x-protobuf"),
+        );
         if settings.gzip {
             headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
         }
-        Client { agent: config.build().into(), url: settings.url.clone(), headers }
+        Client {
+            agent: config.build().into(),
+            url: settings.url.clone(),
+            headers,
+        }
     }
 
     /// Returns what the collector rejected of a request that it took.
     pub fn post(&self, body: &[u8]) -> Result<ExportMetricsPartialSuccess, Failure> {
         let request = self.agent.post(&self.url);
-        let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
+        let request = self.headers.iter().fold(request, |request, (name, value)| {
+            request.header(name, value)
+        });
         let mut response = request.send(body).map_err(|error| self.unanswered(error))?;
-        let answer = response.body_mut().with_config().limit(RESPONSE_BYTES).read_to_vec();
+        let answer = response
+            .body_mut()
+            .with_config()
+            .limit(RESPONSE_BYTES)
+            .read_to_vec();
         let status = response.status();
         if status.is_success() {
             let answer = match answer {
@@ -80,11 +93,16 @@ impl Client {
             });
         }
         let remedy = match status.as_u16() {
-            429 | 502 | 503 | 504 => Remedy::Retry(retry_after(response.headers()).unwrap_or_default()),
+            429 | 502 | 503 | 504 => {
+                Remedy::Retry(retry_after(response.headers()).unwrap_or_default())
+            }
             400 | 413 => Remedy::Skip,
             _ => Remedy::GiveUp,
         };
-        Err(Failure { reason: format!("it answered {status}{}", advice(status)), remedy })
+        Err(Failure {
+            reason: format!("it answered {status}{}", advice(status)),
+            remedy,
+        })
     }
 
     fn unanswered(&self, error: ureq::Error) -> Failure {
@@ -100,7 +118,10 @@ impl Client {
         } else if self.url.port_u16() == Some(4317) {
             reason += "; port 4317 is usually gRPC, and OTLP over HTTP is on 4318";
         }
-        Failure { reason, remedy: Remedy::Retry(Duration::ZERO) }
+        Failure {
+            reason,
+            remedy: Remedy::Retry(Duration::ZERO),
+        }
     }
 }
 
@@ -108,7 +129,9 @@ impl Client {
 fn otlp_response(content_type: Option<&str>, body: &[u8]) -> Option<ExportMetricsServiceResponse> {
     let answer = ExportMetricsServiceResponse::decode(body).ok()?;
     let is_otlp = match content_type {
-        Some(given) => PROTOBUF_TYPES.iter().any(|known| given.eq_ignore_ascii_case(known)),
+        Some(given) => PROTOBUF_TYPES
+            .iter()
+            .any(|known| given.eq_ignore_ascii_case(known)),
         None => body.is_empty() || answer.partial_success.is_some(),
     };
     is_otlp.then_some(answer)
@@ -127,7 +150,12 @@ fn advice(status: StatusCode) -> &'static str {
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
     let pause = text.parse().map(Duration::from_secs).ok().or_else(|| {
-        DateTimeParser::new().parse_timestamp(text).ok()?.duration_since(Timestamp::now()).try_into().ok()
+        DateTimeParser::new()
+            .parse_timestamp(text)
+            .ok()?
+            .duration_since(Timestamp::now())
+            .try_into()
+            .ok()
     });
     Some(pause?.min(LONGEST_PAUSE))
 }
@@ -135,5 +163,8 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 /// To a proxy, such an address means the proxy's own host.
 fn is_loopback(url: &Uri) -> bool {
     let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
-    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+    host.eq_ignore_ascii_case("localhost")
+        || host
+            .parse()
+            .is_ok_and(|address: IpAddr| address.is_loopback())
 }

@@ -59,7 +59,10 @@ pub fn encode<E>(
 /// A request as it is sent. The fastest level already takes out the repeated attributes.
 pub fn gzip(request: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-    encoder.write_all(request).and_then(|()| encoder.finish()).expect("a Vec takes every write")
+    encoder
+        .write_all(request)
+        .and_then(|()| encoder.finish())
+        .expect("a Vec takes every write")
 }
 
 struct Requests<F, E> {
@@ -80,7 +83,9 @@ impl<F: FnMut(&[u8]) -> Result<(), E>, E> Requests<F, E> {
         let mut out = Vec::with_capacity(REQUEST_BYTES);
         let resource_metrics = open(&mut out, field::REQUEST_RESOURCE_METRICS);
         let attributes = open(&mut out, field::RESOURCE);
-        resource.iter().for_each(|(key, value)| key_value(&mut out, field::RESOURCE_ATTRIBUTES, key, value));
+        resource
+            .iter()
+            .for_each(|(key, value)| key_value(&mut out, field::RESOURCE_ATTRIBUTES, key, value));
         close(&mut out, attributes);
         let scope_metrics = open(&mut out, field::SCOPE_METRICS);
         let scope = open(&mut out, field::SCOPE);
@@ -88,7 +93,15 @@ impl<F: FnMut(&[u8]) -> Result<(), E>, E> Requests<F, E> {
         text(&mut out, field::SCOPE_VERSION, env!("CARGO_PKG_VERSION"));
         close(&mut out, scope);
         let (preamble, outer) = (out.len(), [resource_metrics, scope_metrics]);
-        Requests { emit, outcome: Ok(()), out, preamble, outer, series: None, inner: None }
+        Requests {
+            emit,
+            outcome: Ok(()),
+            out,
+            preamble,
+            outer,
+            series: None,
+            inner: None,
+        }
     }
 
     #[cold]
@@ -99,16 +112,35 @@ impl<F: FnMut(&[u8]) -> Result<(), E>, E> Requests<F, E> {
         text(out, field::METRIC_DESCRIPTION, series.help);
         text(out, field::METRIC_UNIT, series.unit);
         let is_sum = series.kind != Kind::Gauge;
-        let data = open(out, if is_sum { field::METRIC_SUM } else { field::METRIC_GAUGE });
+        let data = open(
+            out,
+            if is_sum {
+                field::METRIC_SUM
+            } else {
+                field::METRIC_GAUGE
+            },
+        );
         if is_sum {
-            number(out, field::SUM_TEMPORALITY, AggregationTemporality::Cumulative as u64);
-            number(out, field::SUM_IS_MONOTONIC, (series.kind == Kind::Counter).into());
+            number(
+                out,
+                field::SUM_TEMPORALITY,
+                AggregationTemporality::Cumulative as u64,
+            );
+            number(
+                out,
+                field::SUM_IS_MONOTONIC,
+                (series.kind == Kind::Counter).into(),
+            );
         }
         self.inner = Some([metric, data]);
     }
 
     fn close_metric(&mut self) {
-        self.inner.take().into_iter().flatten().for_each(|at| close(&mut self.out, at));
+        self.inner
+            .take()
+            .into_iter()
+            .flatten()
+            .for_each(|at| close(&mut self.out, at));
     }
 
     /// Emits the request so far if `bytes` more, and a metric's heading, might not fit in it.
@@ -124,7 +156,9 @@ impl<F: FnMut(&[u8]) -> Result<(), E>, E> Requests<F, E> {
     fn flush(&mut self) {
         self.close_metric();
         if self.out.len() > self.preamble && self.outcome.is_ok() {
-            self.outer.into_iter().for_each(|at| close(&mut self.out, at));
+            self.outer
+                .into_iter()
+                .for_each(|at| close(&mut self.out, at));
             self.outcome = (self.emit)(&self.out);
         }
         self.out.truncate(self.preamble);
@@ -144,13 +178,28 @@ impl<F: FnMut(&[u8]) -> Result<(), E>, E> Sink for Requests<F, E> {
     }
 
     #[inline]
-    fn point(&mut self, Point { attributes: [shared, own], start, time, value }: Point<'_>) {
-        let (Some(series), Ok(())) = (self.series, &self.outcome) else { return };
+    fn point(
+        &mut self,
+        Point {
+            attributes: [shared, own],
+            start,
+            time,
+            value,
+        }: Point<'_>,
+    ) {
+        let (Some(series), Ok(())) = (self.series, &self.outcome) else {
+            return;
+        };
         let value = match value {
             Value::Int(value) => (field::POINT_AS_INT, value as u64),
             Value::Double(value) => (field::POINT_AS_DOUBLE, value.to_bits()),
         };
-        let numbers = [(field::POINT_START, start), (field::POINT_TIME, time), value].map(fixed);
+        let numbers = [
+            (field::POINT_START, start),
+            (field::POINT_TIME, time),
+            value,
+        ]
+        .map(fixed);
         let length = size_of_val(&numbers) + shared.len() + own.len();
         self.make_room(length);
         if self.inner.is_none() {
@@ -196,7 +245,11 @@ fn text(out: &mut Vec<u8>, field: u32, value: &str) {
 fn key_value(out: &mut Vec<u8>, field: u32, key: &str, value: &str) {
     let with_heading = |length: usize| 1 + encoded_len_varint(length as u64) + length;
     let any_value = with_heading(value.len());
-    heading(out, field, with_heading(key.len()) + with_heading(any_value));
+    heading(
+        out,
+        field,
+        with_heading(key.len()) + with_heading(any_value),
+    );
     text(out, field::KEY, key);
     heading(out, field::VALUE, any_value);
     text(out, field::STRING_VALUE, value);

@@ -21,8 +21,12 @@ pub use tls::system_roots;
 use crate::Metrics;
 
 /// The pauses between the tries of one request, each of which is shortened by up to half at random.
-const BACK_OFF: [Duration; 4] =
-    [Duration::from_millis(250), Duration::from_millis(500), Duration::from_secs(1), Duration::from_secs(2)];
+const BACK_OFF: [Duration; 4] = [
+    Duration::from_millis(250),
+    Duration::from_millis(500),
+    Duration::from_secs(1),
+    Duration::from_secs(2),
+];
 /// The last export holds up the agent's exit, so it has fewer.
 const LAST_RETRIES: usize = 2;
 /// What [`Exporter::finish`] allows the last export, beyond the timeout of a request under way.
@@ -51,8 +55,10 @@ pub struct Exporter {
 impl Exporter {
     pub fn spawn(settings: Settings, metrics: Arc<Metrics>) -> Result<Exporter, ExportError> {
         let ((running, stop), (report, outcome)) = (mpsc::channel(), mpsc::channel());
-        let (collector, patience) =
-            (settings.to_string(), (settings.timeout + LAST_EXPORT).min(LONGEST_FINISH));
+        let (collector, patience) = (
+            settings.to_string(),
+            (settings.timeout + LAST_EXPORT).min(LONGEST_FINISH),
+        );
         let worker = Worker {
             client: Client::new(&settings),
             resource: settings.resource(metrics.fabric()),
@@ -65,16 +71,34 @@ impl Exporter {
             rejecting: false,
         };
         let thread = thread::Builder::new().name("otlp".to_owned());
-        thread.spawn(move || report.send(worker.run())).map_err(ExportError::Spawn)?;
-        Ok(Exporter { running, outcome, collector, patience })
+        thread
+            .spawn(move || report.send(worker.run()))
+            .map_err(ExportError::Spawn)?;
+        Ok(Exporter {
+            running,
+            outcome,
+            collector,
+            patience,
+        })
     }
 
     /// Makes the last export. Returns within 5 s more than a request's timeout, and within 30 s.
     pub fn finish(self) -> Result<(), ExportError> {
         drop(self.running);
-        let late = |_| Err(format!("it was not done after {} s", self.patience.as_secs()));
-        let outcome = self.outcome.recv_timeout(self.patience).unwrap_or_else(late);
-        outcome.map_err(|reason| ExportError::Last { collector: self.collector, reason })
+        let late = |_| {
+            Err(format!(
+                "it was not done after {} s",
+                self.patience.as_secs()
+            ))
+        };
+        let outcome = self
+            .outcome
+            .recv_timeout(self.patience)
+            .unwrap_or_else(late);
+        outcome.map_err(|reason| ExportError::Last {
+            collector: self.collector,
+            reason,
+        })
     }
 }
 
@@ -103,16 +127,25 @@ enum Halt {
 impl Worker {
     fn run(mut self) -> Result<(), String> {
         let (mut began, mut failures) = (Instant::now(), 0u64);
-        while self.sleep(self.settings.interval.saturating_sub(began.elapsed())).is_ok() {
+        while self
+            .sleep(self.settings.interval.saturating_sub(began.elapsed()))
+            .is_ok()
+        {
             began = Instant::now();
             match self.export() {
                 Ok(()) if failures > 0 => {
-                    tracing::info!("exports to {} arrive again, after {failures} failed", self.settings);
+                    tracing::info!(
+                        "exports to {} arrive again, after {failures} failed",
+                        self.settings
+                    );
                     failures = 0;
                 }
                 Err(Halt::Failed(reason)) => {
                     if failures == 0 {
-                        tracing::warn!("cannot export to {}, and will keep trying: {reason}", self.settings);
+                        tracing::warn!(
+                            "cannot export to {}, and will keep trying: {reason}",
+                            self.settings
+                        );
                     }
                     failures += 1;
                     self.metrics.export_failed();
@@ -147,13 +180,20 @@ impl Worker {
     }
 
     fn deliver(&mut self, body: &[u8]) -> Result<Delivery, Halt> {
-        let mut back_off = BACK_OFF.into_iter().take(if self.last { LAST_RETRIES } else { BACK_OFF.len() });
+        let mut back_off = BACK_OFF.into_iter().take(if self.last {
+            LAST_RETRIES
+        } else {
+            BACK_OFF.len()
+        });
         self.pause(Duration::ZERO)?;
         loop {
             let Failure { reason, remedy } = match self.client.post(body) {
                 Ok(partial) if partial.rejected_data_points > 0 => {
-                    self.metrics.points_rejected(partial.rejected_data_points as u64);
-                    return Ok(Delivery::Partial(partial.error_message.chars().take(200).collect()));
+                    self.metrics
+                        .points_rejected(partial.rejected_data_points as u64);
+                    return Ok(Delivery::Partial(
+                        partial.error_message.chars().take(200).collect(),
+                    ));
                 }
                 Ok(_) => return Ok(Delivery::Whole),
                 Err(failure) => failure,
@@ -189,9 +229,16 @@ impl Worker {
     /// the next one would be due first, so that each one that a long pause costs is counted.
     fn pause(&self, time: Duration) -> Result<(), Halt> {
         let asked = self.not_before.saturating_duration_since(Instant::now());
-        let longest = if self.last { LAST_EXPORT } else { self.settings.interval.max(LONG_PAUSE) };
+        let longest = if self.last {
+            LAST_EXPORT
+        } else {
+            self.settings.interval.max(LONG_PAUSE)
+        };
         if asked > longest {
-            return Err(Halt::Failed(format!("it asked for a pause, of which {} s remain", asked.as_secs())));
+            return Err(Halt::Failed(format!(
+                "it asked for a pause, of which {} s remain",
+                asked.as_secs()
+            )));
         }
         self.sleep(time.max(asked))
     }

@@ -8,15 +8,23 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use mad_codec::link::PortState;
 use mad_codec::{Counter, CounterSet, Guid, Lid, NodeType};
-use model::{Clock, Image, Ledger, Node, Port, PortKey, Reading, Readings, Status, SweepInfo, Topology};
+use model::{
+    Clock, Image, Ledger, Node, Port, PortKey, Reading, Readings, Status, SweepInfo, Topology,
+};
 
 /// Host `n` is cabled to port 1 of a switch of its own.
 pub fn host(n: u64) -> PortKey {
-    PortKey { guid: Guid(0x1_0000 + n), port: 1 }
+    PortKey {
+        guid: Guid(0x1_0000 + n),
+        port: 1,
+    }
 }
 
 pub fn switch(n: u64) -> PortKey {
-    PortKey { guid: Guid(0x2_0000 + n), port: 1 }
+    PortKey {
+        guid: Guid(0x2_0000 + n),
+        port: 1,
+    }
 }
 
 /// In Unix nanoseconds. The first sweep is number 1.
@@ -62,7 +70,12 @@ impl Fabric {
             ];
             for (key, kind, name) in ends {
                 let at = nodes.len() as u32;
-                nodes.push(Node { guid: key.guid, kind, name, ..Node::default() });
+                nodes.push(Node {
+                    guid: key.guid,
+                    kind,
+                    name,
+                    ..Node::default()
+                });
                 ports.push(Port {
                     node: at,
                     number: key.port,
@@ -84,9 +97,14 @@ impl Fabric {
     /// Adds groups that each have every port.
     pub fn add_groups(&mut self, count: usize) {
         let members = arrow::buffer::BooleanBuffer::new_set(self.topology.len());
-        let groups =
-            (0..count).map(|n| model::Group { name: format!("group-{n}"), members: members.clone() });
-        let (plain, _) = Topology::new(self.topology.nodes().to_vec(), self.topology.ports().to_vec());
+        let groups = (0..count).map(|n| model::Group {
+            name: format!("group-{n}"),
+            members: members.clone(),
+        });
+        let (plain, _) = Topology::new(
+            self.topology.nodes().to_vec(),
+            self.topology.ports().to_vec(),
+        );
         self.topology = Arc::new(plain.with_groups(groups.collect(), Vec::new()));
     }
 
@@ -109,7 +127,8 @@ impl Fabric {
                 ..Reading::default()
             };
             for counter in self.counters.iter() {
-                readings.columns[counter.index()][row] = self.values.get(&(key, counter)).map_or(0, |&it| it);
+                readings.columns[counter.index()][row] =
+                    self.values.get(&(key, counter)).map_or(0, |&it| it);
             }
             if let Some(&status) = self.status.get(&key) {
                 readings.discard(row, status);
@@ -125,6 +144,13 @@ impl Fabric {
             ..SweepInfo::default()
         };
         let (topology, readings) = (Arc::clone(&self.topology), Arc::new(readings));
-        Image { info, topology, scoring: Default::default(), samples, readings, restarts }
+        Image {
+            info,
+            topology,
+            scoring: Default::default(),
+            samples,
+            readings,
+            restarts,
+        }
     }
 }

@@ -32,7 +32,8 @@ pub struct Point {
 
 impl Point {
     pub fn is(&self, name: &str, attributes: &[(&str, &str)]) -> bool {
-        let has = |(key, value): &(&str, &str)| self.attributes.get(*key).is_some_and(|own| own == value);
+        let has =
+            |(key, value): &(&str, &str)| self.attributes.get(*key).is_some_and(|own| own == value);
         self.name == name && attributes.iter().all(has)
     }
 }
@@ -43,24 +44,57 @@ fn attributes(pairs: &[KeyValue]) -> Attributes {
         other => panic!("{} is {other:?}", pair.key),
     };
     let attributes: Attributes = pairs.iter().map(text).collect();
-    assert_eq!(attributes.len(), pairs.len(), "a key is repeated in {pairs:?}");
+    assert_eq!(
+        attributes.len(),
+        pairs.len(),
+        "a key is repeated in {pairs:?}"
+    );
     attributes
 }
 
 /// The resource and the points of an uncompressed request.
 pub fn decode(request: &[u8]) -> (Attributes, Vec<Point>) {
-    let all = ExportMetricsServiceRequest::decode(request).unwrap().resource_metrics;
+    let all = ExportMetricsServiceRequest::decode(request)
+        .unwrap()
+        .resource_metrics;
     let mut points = Vec::new();
-    for metric in all.iter().flat_map(|of| &of.scope_metrics).flat_map(|scope| &scope.metrics) {
+    for metric in all
+        .iter()
+        .flat_map(|of| &of.scope_metrics)
+        .flat_map(|scope| &scope.metrics)
+    {
         let point = |kind, pairs: &[KeyValue], start, time, value| {
-            let (name, unit, help) = (metric.name.clone(), metric.unit.clone(), metric.description.clone());
-            Point { name, unit, help, kind, attributes: attributes(pairs), start, time, value }
+            let (name, unit, help) = (
+                metric.name.clone(),
+                metric.unit.clone(),
+                metric.description.clone(),
+            );
+            Point {
+                name,
+                unit,
+                help,
+                kind,
+                attributes: attributes(pairs),
+                start,
+                time,
+                value,
+            }
         };
         let (kind, numbers) = match metric.data.as_ref().unwrap() {
             Data::Gauge(gauge) => ("Gauge", &gauge.data_points),
             Data::Sum(sum) => {
-                assert_eq!(sum.aggregation_temporality(), AggregationTemporality::Cumulative);
-                (if sum.is_monotonic { "Counter" } else { "UpDownCounter" }, &sum.data_points)
+                assert_eq!(
+                    sum.aggregation_temporality(),
+                    AggregationTemporality::Cumulative
+                );
+                (
+                    if sum.is_monotonic {
+                        "Counter"
+                    } else {
+                        "UpDownCounter"
+                    },
+                    &sum.data_points,
+                )
             }
             Data::Histogram(histogram) => {
                 points.extend(histogram.data_points.iter().map(|p| {
@@ -81,10 +115,19 @@ pub fn decode(request: &[u8]) -> (Attributes, Vec<Point>) {
                 number_data_point::Value::AsInt(value) => value as f64,
                 number_data_point::Value::AsDouble(value) => value,
             };
-            point(kind, &p.attributes, p.start_time_unix_nano, p.time_unix_nano, value)
+            point(
+                kind,
+                &p.attributes,
+                p.start_time_unix_nano,
+                p.time_unix_nano,
+                value,
+            )
         }));
     }
-    (attributes(&all[0].resource.as_ref().unwrap().attributes), points)
+    (
+        attributes(&all[0].resource.as_ref().unwrap().attributes),
+        points,
+    )
 }
 
 #[derive(Clone)]
@@ -129,11 +172,15 @@ impl Collector {
         script: impl Fn(usize) -> Reply + Send + Sync + 'static,
     ) -> Collector {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let collector = Collector { address: listener.local_addr().unwrap(), requests: Arc::default() };
+        let collector = Collector {
+            address: listener.local_addr().unwrap(),
+            requests: Arc::default(),
+        };
         let (requests, script) = (Arc::clone(&collector.requests), Arc::new(script));
         thread::spawn(move || {
             for socket in listener.incoming() {
-                let (stream, requests, script) = (wrap(socket.unwrap()), requests.clone(), script.clone());
+                let (stream, requests, script) =
+                    (wrap(socket.unwrap()), requests.clone(), script.clone());
                 thread::spawn(move || serve(BufReader::new(stream), &requests, &*script));
             }
         });
@@ -154,14 +201,21 @@ impl Collector {
 
     /// The points of every request from number `first` on.
     pub fn points(&self, first: usize) -> Vec<Point> {
-        self.requests.lock().unwrap()[first..].iter().flat_map(|request| decode(&request.body).1).collect()
+        self.requests.lock().unwrap()[first..]
+            .iter()
+            .flat_map(|request| decode(&request.body).1)
+            .collect()
     }
 
     #[track_caller]
     pub fn wait_for(&self, count: usize) {
         let start = Instant::now();
         while self.count() < count {
-            assert!(start.elapsed() < Duration::from_mins(1), "only {} requests came", self.count());
+            assert!(
+                start.elapsed() < Duration::from_mins(1),
+                "only {} requests came",
+                self.count()
+            );
             thread::sleep(Duration::from_millis(5));
         }
     }
@@ -187,22 +241,50 @@ fn serve(
             Reply::HangUp => return None,
             Reply::Silence => continue,
         };
-        let head = format!("HTTP/1.1 {status} X\r\n{header}Content-Length: {}\r\n\r\n", body.len());
-        stream.get_mut().write_all(&[head.into_bytes(), body].concat()).ok()?;
+        let head = format!(
+            "HTTP/1.1 {status} X\r\n{header}Content-Length: {}\r\n\r\n",
+            body.len()
+        );
+        stream
+            .get_mut()
+            .write_all(&[head.into_bytes(), body].concat())
+            .ok()?;
         stream.get_mut().flush().ok()?;
     }
 }
 
 fn read(stream: &mut impl BufRead) -> Option<Request> {
-    let mut head = stream.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-    let target = head.next()?.strip_prefix("POST ")?.split(' ').next()?.to_owned();
-    let header = |line: String| line.split_once(": ").map(|(key, value)| (key.to_lowercase(), value.into()));
+    let mut head = stream
+        .by_ref()
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty());
+    let target = head
+        .next()?
+        .strip_prefix("POST ")?
+        .split(' ')
+        .next()?
+        .to_owned();
+    let header = |line: String| {
+        line.split_once(": ")
+            .map(|(key, value)| (key.to_lowercase(), value.into()))
+    };
     let headers: Attributes = head.filter_map(header).collect();
     let mut body = vec![0; headers.get("content-length")?.parse().ok()?];
     stream.read_exact(&mut body).ok()?;
-    if headers.get("content-encoding").is_some_and(|encoding| encoding == "gzip") {
+    if headers
+        .get("content-encoding")
+        .is_some_and(|encoding| encoding == "gzip")
+    {
         let packed = std::mem::take(&mut body);
-        flate2::read::GzDecoder::new(packed.as_slice()).read_to_end(&mut body).unwrap();
+        flate2::read::GzDecoder::new(packed.as_slice())
+            .read_to_end(&mut body)
+            .unwrap();
     }
-    Some(Request { at: Instant::now(), target, headers, body })
+    Some(Request {
+        at: Instant::now(),
+        target,
+        headers,
+        body,
+    })
 }

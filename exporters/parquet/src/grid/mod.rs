@@ -37,19 +37,28 @@ impl Entry {
     pub fn footer(entries: &[Entry]) -> KeyValue {
         KeyValue::new(
             Self::KEY.to_owned(),
-            entries.iter().map(Entry::to_string).collect::<Vec<_>>().join(","),
+            entries
+                .iter()
+                .map(Entry::to_string)
+                .collect::<Vec<_>>()
+                .join(","),
         )
     }
 
     fn parse(text: &str) -> Option<Entry> {
         let (ids, time) = text.split_once('@')?;
         let (first, last) = ids.split_once('-').unwrap_or((ids, ids));
-        Some(Entry { first: first.parse().ok()?, last: last.parse().ok()?, ts_us: time.parse().ok()? })
+        Some(Entry {
+            first: first.parse().ok()?,
+            last: last.parse().ok()?,
+            ts_us: time.parse().ok()?,
+        })
     }
 
     /// From the first sweep of some entries to their last.
     pub fn ids(entries: &[Entry]) -> Ids {
-        entries.first().map_or(1, |entry| entry.first)..=entries.last().map_or(0, |entry| entry.last)
+        entries.first().map_or(1, |entry| entry.first)
+            ..=entries.last().map_or(0, |entry| entry.last)
     }
 }
 
@@ -63,7 +72,10 @@ impl fmt::Display for Entry {
 }
 
 pub(super) fn repeat(value: Option<i64>, rows: usize) -> Int64Array {
-    value.map_or_else(|| Int64Array::new_null(rows), |value| Int64Array::from_value(value, rows))
+    value.map_or_else(
+        || Int64Array::new_null(rows),
+        |value| Int64Array::from_value(value, rows),
+    )
 }
 
 /// A column that is filled in any order. It takes no room for values until one is not zero.
@@ -76,7 +88,9 @@ pub(super) struct Builder {
 impl Builder {
     #[inline]
     pub fn get(&self, row: usize) -> Option<i64> {
-        self.valid.get(row)?.then(|| self.values.get(row).copied().unwrap_or(0))
+        self.valid
+            .get(row)?
+            .then(|| self.values.get(row).copied().unwrap_or(0))
     }
 
     /// `rows` is the column's length, as far as that is known yet.
@@ -99,7 +113,9 @@ impl Builder {
         let rows = zeros.len();
         let nulls = match self.valid.is_empty() {
             true => NullBuffer::new_null(rows),
-            false => BooleanBuffer::collect_bool(rows, |row| self.valid.get(row) == Some(&true)).into(),
+            false => {
+                BooleanBuffer::collect_bool(rows, |row| self.valid.get(row) == Some(&true)).into()
+            }
         };
         let values = match self.values.is_empty() {
             true => zeros.clone(),

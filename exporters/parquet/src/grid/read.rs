@@ -33,7 +33,11 @@ impl Cells {
             Cells::Same(value) => *value,
             Cells::Each(first, array) => {
                 let at = row.wrapping_sub(*first);
-                array.values().get(at).copied().filter(|_| array.is_valid(at))
+                array
+                    .values()
+                    .get(at)
+                    .copied()
+                    .filter(|_| array.is_valid(at))
             }
         }
     }
@@ -58,7 +62,9 @@ impl KeyIndex {
     #[inline]
     pub fn position(&mut self, key: Key) -> usize {
         // In either order of file, a row's key is nearly always the one before or the next.
-        let near = [self.latest, self.latest + 1].into_iter().find(|&at| self.keys.get(at) == Some(&key));
+        let near = [self.latest, self.latest + 1]
+            .into_iter()
+            .find(|&at| self.keys.get(at) == Some(&key));
         self.latest = near.unwrap_or_else(|| *self.positions.entry(key).or_insert(self.keys.len()));
         if self.latest == self.keys.len() {
             self.keys.push(key);
@@ -96,59 +102,102 @@ impl Selection<'_> {
     #[inline]
     pub fn key(&self, row: usize) -> Key {
         let [guid, port, vl] = &self.keys;
-        let (guid, port) = (Guid(guid.get(row).unwrap_or(0) as u64), port.get(row).unwrap_or(0) as u8);
+        let (guid, port) = (
+            Guid(guid.get(row).unwrap_or(0) as u64),
+            port.get(row).unwrap_or(0) as u8,
+        );
         (PortKey { guid, port }, vl.get(row).map(|vl| vl as u8))
     }
 
     /// Pages before the first wanted row and after the last are not decoded.
     pub fn cells(&self, column: &str) -> Result<Cells> {
-        let rows = self.rows.first().zip(self.rows.last()).map_or(0..0, |(&first, &last)| first..last + 1);
+        let rows = self
+            .rows
+            .first()
+            .zip(self.rows.last())
+            .map_or(0..0, |(&first, &last)| first..last + 1);
         self.source.some_cells(self.group, column, rows)
     }
 }
 
 impl Source {
     pub fn order(&self) -> Order {
-        if self.value(Order::KEY) == Some(Order::Port.name()) { Order::Port } else { Order::Sweep }
+        if self.value(Order::KEY) == Some(Order::Port.name()) {
+            Order::Port
+        } else {
+            Order::Sweep
+        }
     }
 
     /// The sweeps or composites in the file, oldest first.
     pub fn entries(&self) -> Result<Vec<Entry>> {
-        let entries: Option<Vec<Entry>> =
-            self.value(Entry::KEY).and_then(|text| text.split_terminator(',').map(Entry::parse).collect());
-        let rising =
-            |entries: &Vec<Entry>| entries.is_sorted_by(|a, b| a.first <= a.last && a.last < b.first);
-        entries.filter(rising).ok_or_else(|| self.damaged("its footer does not list its images"))
+        let entries: Option<Vec<Entry>> = self
+            .value(Entry::KEY)
+            .and_then(|text| text.split_terminator(',').map(Entry::parse).collect());
+        let rising = |entries: &Vec<Entry>| {
+            entries.is_sorted_by(|a, b| a.first <= a.last && a.last < b.first)
+        };
+        entries
+            .filter(rising)
+            .ok_or_else(|| self.damaged("its footer does not list its images"))
     }
 
     /// The rows of some sweeps, and of one port or all, a row group at a time.
-    pub fn select(&self, ids: Ids, port: Option<PortKey>) -> impl Iterator<Item = Result<Selection<'_>>> {
+    pub fn select(
+        &self,
+        ids: Ids,
+        port: Option<PortKey>,
+    ) -> impl Iterator<Item = Result<Selection<'_>>> {
         let guids = port.map_or(0..=u64::MAX, |key| key.guid.0..=key.guid.0);
-        let likely =
-            |&group: &usize| self.may_hold(group, "sweep", &ids) && self.may_hold(group, "guid", &guids);
-        self.groups().filter(likely).collect::<Vec<_>>().into_iter().map(move |group| {
-            self.check(group)?;
-            let mut found = self.keys(group)?;
-            let wanted = |&row: &usize| {
-                ids.contains(&found.sweep(row)) && port.is_none_or(|port| found.key(row).0 == port)
-            };
-            found.rows = (0..self.rows(group)).filter(wanted).collect();
-            Ok(found)
-        })
+        let likely = |&group: &usize| {
+            self.may_hold(group, "sweep", &ids) && self.may_hold(group, "guid", &guids)
+        };
+        self.groups()
+            .filter(likely)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .map(move |group| {
+                self.check(group)?;
+                let mut found = self.keys(group)?;
+                let wanted = |&row: &usize| {
+                    ids.contains(&found.sweep(row))
+                        && port.is_none_or(|port| found.key(row).0 == port)
+                };
+                found.rows = (0..self.rows(group)).filter(wanted).collect();
+                Ok(found)
+            })
     }
 
     /// A row group's sweeps and keys, with no row selected. Its checksum must have been compared.
     pub fn keys(&self, group: usize) -> Result<Selection<'_>> {
         let cells = |column| self.cells(group, column);
-        let (sweep, keys) = (cells("sweep")?, [cells("guid")?, cells("port")?, cells("vl")?]);
-        Ok(Selection { source: self, group, rows: Vec::new(), sweep, keys })
+        let (sweep, keys) = (
+            cells("sweep")?,
+            [cells("guid")?, cells("port")?, cells("vl")?],
+        );
+        Ok(Selection {
+            source: self,
+            group,
+            rows: Vec::new(),
+            sweep,
+            keys,
+        })
     }
 
     /// The value of a column that has only one, if the footer shows that. A column that the file lacks is
     /// null, so that a counter can be added within a format.
     pub fn only_value(&self, group: usize, column: &str) -> Option<Option<i64>> {
-        let Some(position) = self.position(column) else { return Some(None) };
-        only_value(self.metadata.row_group(group).columns().get(position)?.statistics()?, self.rows(group))
+        let Some(position) = self.position(column) else {
+            return Some(None);
+        };
+        only_value(
+            self.metadata
+                .row_group(group)
+                .columns()
+                .get(position)?
+                .statistics()?,
+            self.rows(group),
+        )
     }
 
     pub fn cells(&self, group: usize, column: &str) -> Result<Cells> {
@@ -156,32 +205,42 @@ impl Source {
     }
 
     fn some_cells(&self, group: usize, column: &str, rows: Range<usize>) -> Result<Cells> {
-        let Some(position) = self.position(column) else { return Ok(Cells::Same(None)) };
+        let Some(position) = self.position(column) else {
+            return Ok(Cells::Same(None));
+        };
         if let Some(value) = self.only_value(group, column) {
             return Ok(Cells::Same(value));
         }
         decode(&self.path, || {
             let chunk = self.metadata.row_group(group).column(position);
-            let pages = SerializedPageReader::new(Arc::clone(&self.file), chunk, self.rows(group), None)?;
+            let pages =
+                SerializedPageReader::new(Arc::clone(&self.file), chunk, self.rows(group), None)?;
             match get_column_reader(chunk.column_descr_ptr(), Box::new(pages)) {
                 ColumnReader::Int64ColumnReader(reader) => read(reader, rows, |value| value),
                 ColumnReader::Int32ColumnReader(reader) => read(reader, rows, i64::from),
                 ColumnReader::BoolColumnReader(reader) => read(reader, rows, i64::from),
                 ColumnReader::ByteArrayColumnReader(reader) => read(reader, rows, status_code),
-                _ => Err(ParquetError::General(format!("its column {column} is of another type"))),
+                _ => Err(ParquetError::General(format!(
+                    "its column {column} is of another type"
+                ))),
             }
         })
     }
 }
 
 fn status_code(name: ByteArray) -> i64 {
-    let known = Status::ALL.into_iter().find(|status| status.name().as_bytes() == name.data());
+    let known = Status::ALL
+        .into_iter()
+        .find(|status| status.name().as_bytes() == name.data());
     known.unwrap_or(Status::Skipped) as i64
 }
 
 fn only_value(statistics: &Statistics, rows: usize) -> Option<Option<i64>> {
     fn only<T: Clone + PartialEq>(values: &ValueStatistics<T>) -> Option<T> {
-        values.min_opt().filter(|&min| Some(min) == values.max_opt()).cloned()
+        values
+            .min_opt()
+            .filter(|&min| Some(min) == values.max_opt())
+            .cloned()
     }
     match (statistics.null_count_opt()?, statistics) {
         (nulls, _) if nulls == rows as u64 => return Some(None),
@@ -202,7 +261,12 @@ fn read<T: DataType>(
     let rows = range.len();
     let (mut levels, mut present) = (Vec::new(), Vec::with_capacity(rows));
     let skipped = reader.skip_records(range.start)?;
-    if skipped + reader.read_records(rows, Some(&mut levels), None, &mut present)?.0 != range.end {
+    if skipped
+        + reader
+            .read_records(rows, Some(&mut levels), None, &mut present)?
+            .0
+        != range.end
+    {
         return Err(ParquetError::General("a column is too short".to_owned()));
     }
     let present: Vec<i64> = present.into_iter().map(widen).collect();
@@ -215,5 +279,8 @@ fn read<T: DataType>(
         values[from..to].copy_from_slice(&present[taken..taken + to - from]);
         taken += to - from;
     }
-    Ok(Cells::Each(range.start, Int64Array::new(values.into(), Some(valid.into()))))
+    Ok(Cells::Each(
+        range.start,
+        Int64Array::new(values.into(), Some(valid.into())),
+    ))
 }

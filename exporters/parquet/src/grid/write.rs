@@ -49,7 +49,11 @@ impl Order {
             ("interval_us", _) => true,
             _ => self == Order::Port,
         };
-        if packed { Encoding::DELTA_BINARY_PACKED } else { Encoding::PLAIN }
+        if packed {
+            Encoding::DELTA_BINARY_PACKED
+        } else {
+            Encoding::PLAIN
+        }
     }
 }
 
@@ -85,9 +89,14 @@ impl GridWriter {
     const MOST_WAITING: usize = 256;
 
     pub fn create(path: &Path, columns: &[Column], order: Order) -> Result<GridWriter> {
-        let mut properties =
-            properties().set_data_page_row_count_limit(1 << 15).set_write_batch_size(1 << 13);
-        let packed = properties.clone().set_encoding(Encoding::DELTA_BINARY_PACKED).build().into();
+        let mut properties = properties()
+            .set_data_page_row_count_limit(1 << 15)
+            .set_write_batch_size(1 << 13);
+        let packed = properties
+            .clone()
+            .set_encoding(Encoding::DELTA_BINARY_PACKED)
+            .build()
+            .into();
         let mut fields = Vec::new();
         for column in columns {
             properties = properties
@@ -103,14 +112,23 @@ impl GridWriter {
             };
             fields.push(Field::new(column.name, stored, column.nullable));
         }
-        let schema = ArrowSchemaConverter::new().convert(&Schema::new(fields)).writing(path)?;
+        let schema = ArrowSchemaConverter::new()
+            .convert(&Schema::new(fields))
+            .writing(path)?;
         let writer = SerializedFileWriter::new(
             Sink::create(path)?,
             schema.root_schema_ptr(),
             properties.build().into(),
         );
         let (writer, latest) = (writer.writing(path)?, vec![None; columns.len()]);
-        Ok(GridWriter { path: path.to_owned(), order, writer, packed, latest, waiting: Vec::new() })
+        Ok(GridWriter {
+            path: path.to_owned(),
+            order,
+            writer,
+            packed,
+            latest,
+            waiting: Vec::new(),
+        })
     }
 
     pub fn groups(&self) -> usize {
@@ -136,7 +154,10 @@ impl GridWriter {
             return Ok(());
         }
         let chunks = (0..self.latest.len()).map(|column| {
-            let pieces: Vec<&dyn Array> = waiting.iter().map(|columns| &columns[column] as _).collect();
+            let pieces: Vec<&dyn Array> = waiting
+                .iter()
+                .map(|columns| &columns[column] as _)
+                .collect();
             let joined = arrow::compute::concat(&pieces).expect("the pieces are of one type");
             self.encode(column, joined.as_primitive())
         });
@@ -149,7 +170,8 @@ impl GridWriter {
         if let Some((before, chunk)) = &self.latest[column]
             && before.len() == values.len()
             && before.nulls() == values.nulls()
-            && (values.null_count() == values.len() || before.values().inner() == values.values().inner())
+            && (values.null_count() == values.len()
+                || before.values().inner() == values.values().inner())
         {
             return Ok(chunk.clone());
         }
@@ -169,33 +191,53 @@ impl GridWriter {
         let levels = (descriptor.max_def_level() > 0).then(|| match nulls {
             Some(nulls) => {
                 let mut levels = vec![0; array.len()];
-                nulls.valid_slices().for_each(|(from, to)| levels[from..to].fill(1));
+                nulls
+                    .valid_slices()
+                    .for_each(|(from, to)| levels[from..to].fill(1));
                 levels
             }
             None => vec![1; array.len()],
         });
         let present: Option<Vec<i64>> = nulls.filter(|_| levels.is_some()).map(|nulls| {
-            nulls.valid_slices().map(|(from, to)| &array.values()[from..to]).collect::<Vec<_>>().concat()
+            nulls
+                .valid_slices()
+                .map(|(from, to)| &array.values()[from..to])
+                .collect::<Vec<_>>()
+                .concat()
         });
-        let (values, levels) = (present.as_deref().unwrap_or(array.values()), levels.as_deref());
+        let (values, levels) = (
+            present.as_deref().unwrap_or(array.values()),
+            levels.as_deref(),
+        );
 
         let mut sink = TrackedWrite::new(Vec::new());
         let pages = Box::new(SerializedPageWriter::new(&mut sink));
         let may_pack = self.order == Order::Sweep && descriptor.physical_type() == Type::INT64;
-        let properties = if may_pack && is_even(values) { &self.packed } else { self.writer.properties() };
+        let properties = if may_pack && is_even(values) {
+            &self.packed
+        } else {
+            self.writer.properties()
+        };
         let mut writer = get_column_writer(descriptor, Arc::clone(properties), pages);
         match &mut writer {
             ColumnWriter::Int64ColumnWriter(typed) => typed.write_batch(values, levels, None),
-            ColumnWriter::Int32ColumnWriter(typed) => {
-                typed.write_batch(&values.iter().map(|&value| value as i32).collect::<Vec<_>>(), levels, None)
-            }
-            ColumnWriter::BoolColumnWriter(typed) => {
-                typed.write_batch(&values.iter().map(|&value| value != 0).collect::<Vec<_>>(), levels, None)
-            }
+            ColumnWriter::Int32ColumnWriter(typed) => typed.write_batch(
+                &values.iter().map(|&value| value as i32).collect::<Vec<_>>(),
+                levels,
+                None,
+            ),
+            ColumnWriter::BoolColumnWriter(typed) => typed.write_batch(
+                &values.iter().map(|&value| value != 0).collect::<Vec<_>>(),
+                levels,
+                None,
+            ),
             ColumnWriter::ByteArrayColumnWriter(typed) => {
-                let names =
-                    Status::ALL.map(|status| ByteArray::from(Bytes::from_static(status.name().as_bytes())));
-                let names: Vec<_> = values.iter().map(|&code| names[code as usize].clone()).collect();
+                let names = Status::ALL
+                    .map(|status| ByteArray::from(Bytes::from_static(status.name().as_bytes())));
+                let names: Vec<_> = values
+                    .iter()
+                    .map(|&code| names[code as usize].clone())
+                    .collect();
                 typed.write_batch(&names, levels, None)
             }
             _ => unreachable!("no kind of column has another type"),
@@ -219,11 +261,17 @@ impl GridWriter {
     /// Completes the file and makes it durable.
     pub fn finish(mut self, entries: &[Entry]) -> Result<PathBuf> {
         self.flush()?;
-        let own =
-            [Entry::footer(entries), KeyValue::new(Order::KEY.to_owned(), self.order.name().to_owned())];
+        let own = [
+            Entry::footer(entries),
+            KeyValue::new(Order::KEY.to_owned(), self.order.name().to_owned()),
+        ];
         let footer = self.writer.inner().footer().into_iter().chain(own);
         footer.for_each(|pair| self.writer.append_key_value_metadata(pair));
-        self.writer.into_inner().writing(&self.path)?.sync().writing(&self.path)?;
+        self.writer
+            .into_inner()
+            .writing(&self.path)?
+            .sync()
+            .writing(&self.path)?;
         Ok(self.path)
     }
 }
@@ -237,12 +285,25 @@ mod tests {
     #[test]
     fn an_even_load_is_packed_and_one_with_idle_ports_is_not() {
         let (dir, columns) = (tempfile::tempdir().unwrap(), columns(Table::Ports(None)));
-        let mut file = GridWriter::create(&dir.path().join("file"), &columns, Order::Sweep).unwrap();
-        let column = columns.iter().position(|column| column.name == "xmit_bytes").unwrap();
+        let mut file =
+            GridWriter::create(&dir.path().join("file"), &columns, Order::Sweep).unwrap();
+        let column = columns
+            .iter()
+            .position(|column| column.name == "xmit_bytes")
+            .unwrap();
         let mut is_packed = |idle_one_in: i64| {
-            let gain = |row: i64| if row % idle_one_in == 0 { 0 } else { 1_000_000 * (1000 + row) };
+            let gain = |row: i64| {
+                if row % idle_one_in == 0 {
+                    0
+                } else {
+                    1_000_000 * (1000 + row)
+                }
+            };
             let (_, chunk) = file.encode(column, &(0..1000).map(gain).collect()).unwrap();
-            chunk.metadata.encodings().any(|encoding| encoding == Encoding::DELTA_BINARY_PACKED)
+            chunk
+                .metadata
+                .encodings()
+                .any(|encoding| encoding == Encoding::DELTA_BINARY_PACKED)
         };
         assert!(is_packed(100) && !is_packed(3));
     }

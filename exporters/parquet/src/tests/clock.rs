@@ -23,11 +23,24 @@ impl Site {
         let mut world = World::new(seed);
         world.now = "2026-03-01T00:00:00Z".parse().unwrap();
         world.step = STEP.try_into().unwrap();
-        Site { dir, writer, world, policy: policy(Some(keep), &[]) }
+        Site {
+            dir,
+            writer,
+            world,
+            policy: policy(Some(keep), &[]),
+        }
     }
 
     fn upkeep(&self, ran: Duration) -> Maintained {
-        maintain_as_agent(self.dir.path(), FABRIC, &self.policy, self.world.now, ran, &false.into()).unwrap()
+        maintain_as_agent(
+            self.dir.path(),
+            FABRIC,
+            &self.policy,
+            self.world.now,
+            ran,
+            &false.into(),
+        )
+        .unwrap()
     }
 
     fn run_hours(&mut self, hours: usize) {
@@ -67,7 +80,13 @@ fn after_a_jump_history_goes_at_ten_times_the_time_run_across_restarts() {
     // Two short runs add up to six minutes, which pay for one hour.
     for oldest in [7, 10] {
         site.world.now += SignedDuration::from_mins(3);
-        record_run(site.dir.path(), FABRIC, site.world.now, Duration::from_secs(180)).unwrap();
+        record_run(
+            site.dir.path(),
+            FABRIC,
+            site.world.now,
+            Duration::from_secs(180),
+        )
+        .unwrap();
         site.jump(SignedDuration::from_secs(5));
         assert_eq!(site.kept()[0], oldest);
     }
@@ -119,18 +138,27 @@ fn no_series_of_jumps_deletes_more_than_the_rule_allows() {
         site.run_hours(12);
         let mut offset = SignedDuration::ZERO;
         for _ in 0..5 {
-            let by = SignedDuration::from_hours(random.i64(1..20_000) * if random.bool() { 1 } else { -1 });
+            let by = SignedDuration::from_hours(
+                random.i64(1..20_000) * if random.bool() { 1 } else { -1 },
+            );
             offset += by;
             let before = site.kept().len();
             site.jump(by);
             let minutes = random.usize(..20);
             site.world.now += SignedDuration::from_mins(minutes as i64);
             site.upkeep(Duration::from_secs(60 * minutes as u64));
-            assert!(20 * (before - site.kept().len()) <= 10 * minutes, "seed {seed}");
+            assert!(
+                20 * (before - site.kept().len()) <= 10 * minutes,
+                "seed {seed}"
+            );
             record(&mut site.writer, &mut site.world, 1, 1);
         }
         site.jump(-offset);
         site.run_hours(15);
-        assert!((36..=39).contains(&site.kept().len()), "seed {seed}: {:?}", site.kept());
+        assert!(
+            (36..=39).contains(&site.kept().len()),
+            "seed {seed}: {:?}",
+            site.kept()
+        );
     }
 }

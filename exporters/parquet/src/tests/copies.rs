@@ -50,7 +50,10 @@ fn an_archive_has_each_row_once_whatever_compaction_and_retention_do() {
             }
         }
         assert_eq!(archive(&dir, &to).files, 0);
-        assert!(rows_by_glob(&dir, "samples") < rows_of(&live), "retention has deleted nothing");
+        assert!(
+            rows_by_glob(&dir, "samples") < rows_of(&live),
+            "retention has deleted nothing"
+        );
         assert_same(&stored(&to), &live);
         assert_eq!(rows_by_glob(&to, "samples"), rows_of(&live));
         assert_eq!(rows_by_glob(&to, "sweeps"), live.len() as i64);
@@ -62,11 +65,19 @@ fn an_archive_has_each_row_once_whatever_compaction_and_retention_do() {
 
         // An agent goes on from the copy with its sums exact, and the copy is then another history.
         let mut fork = world.clone();
-        record(&mut Writer::open(to.path(), FABRIC).unwrap(), &mut fork, 2, 2);
+        record(
+            &mut Writer::open(to.path(), FABRIC).unwrap(),
+            &mut fork,
+            2,
+            2,
+        );
         assert_sums_intact(&to, &fork);
         world.now += SignedDuration::from_secs(1);
         for _shorter_and_longer in 0..2 {
-            assert!(matches!(copy(dir.path(), FABRIC, to.path()), Err(StoreError::OtherHistory { .. })));
+            assert!(matches!(
+                copy(dir.path(), FABRIC, to.path()),
+                Err(StoreError::OtherHistory { .. })
+            ));
             record(&mut writer, &mut world, 3, 3);
         }
     }
@@ -113,9 +124,15 @@ fn an_archive_goes_on_past_a_gap_and_past_a_damaged_file() {
 
     record(&mut writer, &mut world, 6, 3);
     fs::write(&files(&dir, Table::Ports(None))[1], "PAR1").unwrap();
-    assert_eq!(copy(dir.path(), FABRIC, to.path()).unwrap().damaged.len(), 1);
+    assert_eq!(
+        copy(dir.path(), FABRIC, to.path()).unwrap().damaged.len(),
+        1
+    );
     assert_eq!(ids(&stored(&to))[7..], [12, 16, 17, 18]);
-    assert!(matches!(copy(dir.path(), FABRIC, dir.path()), Err(StoreError::CopyOntoItself(_))));
+    assert!(matches!(
+        copy(dir.path(), FABRIC, dir.path()),
+        Err(StoreError::CopyOntoItself(_))
+    ));
 }
 
 /// Like `rsync -a` twice: it adds and overwrites, deletes nothing, and reaches each table at another moment.
@@ -126,8 +143,11 @@ fn an_agent_on_an_rsync_copy_deletes_no_history_and_stores_the_truth_or_null() {
     world.changes = false;
     record(&mut writer, &mut world, 3, 3);
     let moments = crashes(&dir, || drop(record(&mut writer, &mut world, 3, 3)));
-    let has_marker =
-        |moment: &&TempDir| tree(moment.path()).iter().any(|path| path.ends_with("unfinished-4"));
+    let has_marker = |moment: &&TempDir| {
+        tree(moment.path())
+            .iter()
+            .any(|path| path.ends_with("unfinished-4"))
+    };
     let first_pass = moments.iter().find(has_marker).unwrap();
     let mut later = Vec::new();
     for _ in 0..3 {
@@ -140,10 +160,16 @@ fn an_agent_on_an_rsync_copy_deletes_no_history_and_stores_the_truth_or_null() {
     for choice in 0..27 {
         let (state, samples, sweeps) = (choice % 3, choice / 3 % 3, choice / 9);
         let to = copy_of(first_pass);
-        copy_tree(&later[state].path().join("_state"), &to.path().join("_state"));
+        copy_tree(
+            &later[state].path().join("_state"),
+            &to.path().join("_state"),
+        );
         for table in Table::COMMITTED {
             let moment = if table.has_deltas() { samples } else { sweeps };
-            copy_tree(&later[moment].path().join(table.name()), &to.path().join(table.name()));
+            copy_tree(
+                &later[moment].path().join(table.name()),
+                &to.path().join(table.name()),
+            );
         }
         let mut writer = Writer::open(to.path(), FABRIC).unwrap();
         let mut world = world.clone();
@@ -154,9 +180,23 @@ fn an_agent_on_an_rsync_copy_deletes_no_history_and_stores_the_truth_or_null() {
 
         let images = stored(&to);
         let old = 9 + 3 * samples.min(sweeps) as u64;
-        assert_eq!(ids(&images), (1..=old).chain([new]).collect::<Vec<_>>(), "choice {choice}");
-        let is_null = images.last().unwrap().samples.interval_us.iter().all(|us| us.is_none());
-        assert_eq!(is_null, state != samples || samples != sweeps, "choice {choice}");
+        assert_eq!(
+            ids(&images),
+            (1..=old).chain([new]).collect::<Vec<_>>(),
+            "choice {choice}"
+        );
+        let is_null = images
+            .last()
+            .unwrap()
+            .samples
+            .interval_us
+            .iter()
+            .all(|us| us.is_none());
+        assert_eq!(
+            is_null,
+            state != samples || samples != sweeps,
+            "choice {choice}"
+        );
         if !is_null {
             assert_sums_intact(&to, &world);
         }

@@ -10,7 +10,10 @@ use model::Restart;
 use super::*;
 use crate::disk::FAULT;
 
-pub(super) fn with_fault<T>(fault: impl FnMut() -> io::Result<()> + 'static, work: impl FnOnce() -> T) -> T {
+pub(super) fn with_fault<T>(
+    fault: impl FnMut() -> io::Result<()> + 'static,
+    work: impl FnOnce() -> T,
+) -> T {
     FAULT.set(Some(Box::new(fault)));
     let result = work();
     FAULT.set(None);
@@ -19,13 +22,28 @@ pub(super) fn with_fault<T>(fault: impl FnMut() -> io::Result<()> + 'static, wor
 
 /// Every name in a tree.
 pub(super) fn tree(dir: &Path) -> Vec<PathBuf> {
-    let inside = fs::read_dir(dir).into_iter().flatten().map(|entry| entry.unwrap().path());
-    inside.flat_map(|path| if path.is_dir() { tree(&path) } else { vec![path] }).collect()
+    let inside = fs::read_dir(dir)
+        .into_iter()
+        .flatten()
+        .map(|entry| entry.unwrap().path());
+    inside
+        .flat_map(|path| {
+            if path.is_dir() {
+                tree(&path)
+            } else {
+                vec![path]
+            }
+        })
+        .collect()
 }
 
 /// The store as `kill -9` would leave it at each step of `work` that added, moved or removed a file.
 pub(super) fn crashes(dir: &TempDir, work: impl FnOnce()) -> Vec<TempDir> {
-    let (copies, dir, mut seen) = (Rc::new(RefCell::new(Vec::new())), dir.path().to_owned(), Vec::new());
+    let (copies, dir, mut seen) = (
+        Rc::new(RefCell::new(Vec::new())),
+        dir.path().to_owned(),
+        Vec::new(),
+    );
     let kept = Rc::clone(&copies);
     let copy = move || {
         if std::mem::replace(&mut seen, tree(&dir)) != seen {
@@ -39,7 +57,13 @@ pub(super) fn crashes(dir: &TempDir, work: impl FnOnce()) -> Vec<TempDir> {
 
 /// The rows that a program sees which reads every `*.parquet` of a table.
 pub(super) fn rows_by_glob(dir: &TempDir, table: &str) -> i64 {
-    let rows = |path: &PathBuf| file::Source::open(path).unwrap().metadata.file_metadata().num_rows();
+    let rows = |path: &PathBuf| {
+        file::Source::open(path)
+            .unwrap()
+            .metadata
+            .file_metadata()
+            .num_rows()
+    };
     tree(&dir.path().join(table)).iter().map(rows).sum()
 }
 
@@ -62,7 +86,10 @@ fn a_crash_at_any_step_of_a_commit_keeps_all_of_it_or_none() {
         record(&mut writer, &mut world, 3, 3);
         assert_sums_intact(crash, &world);
         let after = stored(crash);
-        assert_eq!((after.len(), rows_by_glob(crash, "samples")), (before + 3, rows_of(&after)));
+        assert_eq!(
+            (after.len(), rows_by_glob(crash, "samples")),
+            (before + 3, rows_of(&after))
+        );
         assert_eq!(problems(crash), []);
         outcomes.push(before);
     }
@@ -81,19 +108,29 @@ fn a_disk_that_fails_at_any_step_costs_rows_and_no_traffic() {
     for lasting in [false, true] {
         for step in (0..).step_by(if lasting { 2 } else { 1 }) {
             let (dir, mut world, count) = (copy_of(&base), start.clone(), Rc::new(Cell::new(0)));
-            let (mut writer, steps) = (Writer::open(dir.path(), FABRIC).unwrap(), Rc::clone(&count));
+            let (mut writer, steps) =
+                (Writer::open(dir.path(), FABRIC).unwrap(), Rc::clone(&count));
             let fault = move || match steps.replace(steps.get() + 1) {
-                now if now == step || lasting && now > step => Err(io::ErrorKind::StorageFull.into()),
+                now if now == step || lasting && now > step => {
+                    Err(io::ErrorKind::StorageFull.into())
+                }
                 _ => Ok(()),
             };
             let results = with_fault(fault, || {
-                [writer.append(&world.sweep()), writer.append(&world.sweep()), writer.commit()]
+                [
+                    writer.append(&world.sweep()),
+                    writer.append(&world.sweep()),
+                    writer.commit(),
+                ]
             });
             if count.get() <= step {
                 assert!(step > 20);
                 break;
             }
-            assert!(results.iter().any(Result::is_err), "the failure of step {step} was not reported");
+            assert!(
+                results.iter().any(Result::is_err),
+                "the failure of step {step} was not reported"
+            );
             record(&mut writer, &mut world, 2, 2);
             assert_sums_intact(&dir, &world);
             assert_eq!(rows_by_glob(&dir, "samples"), rows_of(&stored(&dir)));
@@ -117,10 +154,16 @@ fn a_clear_in_a_lost_commit_is_still_flagged() {
         unexpected: true,
     });
     writer.append(&image).unwrap();
-    with_fault(|| Err(io::ErrorKind::StorageFull.into()), || writer.commit().unwrap_err());
+    with_fault(
+        || Err(io::ErrorKind::StorageFull.into()),
+        || writer.commit().unwrap_err(),
+    );
     record(&mut writer, &mut world, 3, 3);
-    let cleared: Vec<i64> =
-        stored(&dir).iter().map(|image| image.samples.cleared.value(0)).filter(|&mask| mask != 0).collect();
+    let cleared: Vec<i64> = stored(&dir)
+        .iter()
+        .map(|image| image.samples.cleared.value(0))
+        .filter(|&mask| mask != 0)
+        .collect();
     assert_eq!(cleared, [counters.0 as i64]);
 }
 
@@ -130,17 +173,34 @@ fn a_crash_at_any_step_of_upkeep_loses_and_repeats_nothing() {
     let mut world = World::new(4);
     (world.changes, world.now) = (false, world.now + world.step * 18);
     let live = record(&mut writer, &mut world, 24, 6);
-    let (policy, now) = (policy(Some("1h"), &["1m"]), world.now + jiff::SignedDuration::from_hours(1));
+    let (policy, now) = (
+        policy(Some("1h"), &["1m"]),
+        world.now + jiff::SignedDuration::from_hours(1),
+    );
     let crashes = crashes(&dir, || drop(run_upkeep(&dir, &policy, now).unwrap()));
     let finished = stored(&dir);
     assert_eq!(ids(&finished)[..4], [1, 7, 13, 14]);
     assert!(crashes.len() > 30);
     for crash in &crashes {
-        assert_eq!(sums(&stored(crash), Counter::XmitBytes), sums(&live, Counter::XmitBytes));
+        assert_eq!(
+            sums(&stored(crash), Counter::XmitBytes),
+            sums(&live, Counter::XmitBytes)
+        );
         run_upkeep(crash, &policy, now).unwrap();
         assert_same(&stored(crash), &finished);
-        for table in ["samples", "vl_samples", "rollups", "vl_rollups", "sweeps", "group_stats"] {
-            assert_eq!(rows_by_glob(crash, table), rows_by_glob(&dir, table), "{table}");
+        for table in [
+            "samples",
+            "vl_samples",
+            "rollups",
+            "vl_rollups",
+            "sweeps",
+            "group_stats",
+        ] {
+            assert_eq!(
+                rows_by_glob(crash, table),
+                rows_by_glob(&dir, table),
+                "{table}"
+            );
         }
     }
 }
@@ -150,7 +210,9 @@ fn a_crash_while_adopting_keeps_all_of_it_or_none() {
     let ((dir, mut primary), (own, mut standby)) = (new_store(), new_store());
     let mut world = World::new(5);
     let live = record(&mut primary, &mut world, 12, 4);
-    live[..2].iter().for_each(|image| standby.append(image).unwrap());
+    live[..2]
+        .iter()
+        .for_each(|image| standby.append(image).unwrap());
     standby.commit().unwrap();
     for crash in crashes(&own, || _ = standby.adopt(dir.path()).unwrap()) {
         let mut writer = Writer::open(crash.path(), FABRIC).unwrap();
@@ -165,7 +227,11 @@ fn a_damaged_file_is_named_and_hides_no_other() {
     let (base, mut writer) = new_store();
     record(&mut writer, &mut World::new(6), 20, 5);
     writer.close().unwrap();
-    let damages: [fn(&mut Vec<u8>); 3] = [Vec::clear, |bytes| bytes.truncate(500), |bytes| bytes[60] ^= 1];
+    let damages: [fn(&mut Vec<u8>); 3] = [
+        Vec::clear,
+        |bytes| bytes.truncate(500),
+        |bytes| bytes[60] ^= 1,
+    ];
     for (table, damage) in [Table::Ports(None), Table::Sweeps]
         .into_iter()
         .flat_map(|table| damages.map(|damage| (table, damage)))
@@ -177,10 +243,16 @@ fn a_damaged_file_is_named_and_hides_no_other() {
         fs::write(&path, bytes).unwrap();
         for _before_and_after_upkeep in 0..2 {
             assert_eq!(
-                problems(&dir).into_iter().map(|problem| problem.0).collect::<Vec<_>>(),
+                problems(&dir)
+                    .into_iter()
+                    .map(|problem| problem.0)
+                    .collect::<Vec<_>>(),
                 std::slice::from_ref(&path)
             );
-            let found: Vec<Image> = reader(&dir).span(Timestamp::MIN, Timestamp::MAX).flatten().collect();
+            let found: Vec<Image> = reader(&dir)
+                .span(Timestamp::MIN, Timestamp::MAX)
+                .flatten()
+                .collect();
             assert_eq!(ids(&found), (1..=5).chain(11..=20).collect::<Vec<_>>());
             let error = image_at(&dir, At::Sweep(7)).unwrap_err().to_string();
             assert!(error.contains(path.to_str().unwrap()), "{error}");
@@ -198,14 +270,23 @@ fn a_span_that_begins_in_a_damaged_file_has_the_files_after_it() {
     let path = files(&dir, Table::Sweeps).remove(1);
     let (sound, source) = (fs::read(&path).unwrap(), file::Source::open(&path).unwrap());
     for column in ["ts", "sweep"] {
-        let (start, length) =
-            source.metadata.row_group(0).column(source.position(column).unwrap()).byte_range();
+        let (start, length) = source
+            .metadata
+            .row_group(0)
+            .column(source.position(column).unwrap())
+            .byte_range();
         for at in start..start + length {
             let mut bytes = sound.clone();
             bytes[at as usize] ^= 0x40;
             fs::write(&path, bytes).unwrap();
-            let found = reader(&dir).index(live[7].info.started, Timestamp::MAX).unwrap();
-            assert_eq!(found.iter().map(|image| image.0).collect::<Vec<_>>(), ids(&live[7..]), "byte {at}");
+            let found = reader(&dir)
+                .index(live[7].info.started, Timestamp::MAX)
+                .unwrap();
+            assert_eq!(
+                found.iter().map(|image| image.0).collect::<Vec<_>>(),
+                ids(&live[7..]),
+                "byte {at}"
+            );
         }
     }
 }
@@ -214,10 +295,16 @@ fn a_span_that_begins_in_a_damaged_file_has_the_files_after_it() {
 fn a_damaged_topology_costs_only_the_rest_of_its_hour() {
     let (dir, mut writer) = new_store();
     let mut world = World::new(9);
-    (world.now, world.step) = ("2026-03-01T00:00:00Z".parse().unwrap(), jiff::SignedDuration::from_mins(10));
+    (world.now, world.step) = (
+        "2026-03-01T00:00:00Z".parse().unwrap(),
+        jiff::SignedDuration::from_mins(10),
+    );
     let live = record(&mut writer, &mut world, 14, 2);
     fs::write(&files(&dir, Table::Topology)[0], "PAR1").unwrap();
-    let found: Vec<Image> = reader(&dir).span(Timestamp::MIN, Timestamp::MAX).flatten().collect();
+    let found: Vec<Image> = reader(&dir)
+        .span(Timestamp::MIN, Timestamp::MAX)
+        .flatten()
+        .collect();
     assert_same(&found, &live[6..]);
 }
 
@@ -229,6 +316,18 @@ fn a_damaged_checkpoint_costs_one_interval() {
     let checkpoint = writer.state.layout.checkpoint(3);
     writer.close().unwrap();
     fs::write(checkpoint, "PAR1").unwrap();
-    record(&mut Writer::open(dir.path(), FABRIC).unwrap(), &mut world, 1, 1);
-    assert!(image_at(&dir, At::Sweep(4)).unwrap().samples.interval_us.iter().all(|us| us.is_none()));
+    record(
+        &mut Writer::open(dir.path(), FABRIC).unwrap(),
+        &mut world,
+        1,
+        1,
+    );
+    assert!(
+        image_at(&dir, At::Sweep(4))
+            .unwrap()
+            .samples
+            .interval_us
+            .iter()
+            .all(|us| us.is_none())
+    );
 }

@@ -53,7 +53,10 @@ fn a_size_limit_rolls_sweeps_up_before_it_deletes_them() {
     let mut replay = world_at_midnight(1, 20);
     replay.changes = false;
     let live: Vec<Image> = (0..24).map(|_| replay.sweep()).collect();
-    assert_eq!(sums(&stored(&dir), Counter::XmitBytes), sums(&live, Counter::XmitBytes));
+    assert_eq!(
+        sums(&stored(&dir), Counter::XmitBytes),
+        sums(&live, Counter::XmitBytes)
+    );
 }
 
 #[test]
@@ -70,15 +73,24 @@ fn sweeps_that_a_rollup_could_not_have_are_in_its_missed_sweeps() {
             _ => fs::remove_file(path).unwrap(),
         }
         live.drain(4 * lost..4 * lost + 4);
-        let unread = live.iter().filter(|image| image.samples.status[0] != Status::Ok).count();
+        let unread = live
+            .iter()
+            .filter(|image| image.samples.status[0] != Status::Ok)
+            .count();
         // The second makes the hour from rollups of which some are short and some are missing.
         for rollups in [&["1h"][..], &["15m=1s", "1h"]] {
             let dir = copy_of(&dir);
             run_upkeep(&dir, &policy(Some("1s"), rollups), Timestamp::MAX).unwrap();
             let port = live[0].topology.keys()[0];
-            let history = reader(&dir).port_history(port, Timestamp::MIN, Timestamp::MAX).unwrap();
+            let history = reader(&dir)
+                .port_history(port, Timestamp::MIN, Timestamp::MAX)
+                .unwrap();
             let missed = history["missed_sweeps"].as_primitive::<Int64Type>();
-            assert_eq!(missed.values(), &[4 + unread as i64], "file {lost} of {rollups:?}");
+            assert_eq!(
+                missed.values(),
+                &[4 + unread as i64],
+                "file {lost} of {rollups:?}"
+            );
         }
     }
 }
@@ -88,7 +100,12 @@ fn a_rollup_that_is_not_configured_stays_until_it_is_dropped() {
     let (dir, mut writer) = new_store();
     let mut world = world_at_midnight(3, 120);
     record(&mut writer, &mut world, 30, 1);
-    assert!(run_upkeep(&dir, &policy(Some("4h"), &["6h"]), world.now).unwrap().unconfigured.is_empty());
+    assert!(
+        run_upkeep(&dir, &policy(Some("4h"), &["6h"]), world.now)
+            .unwrap()
+            .unconfigured
+            .is_empty()
+    );
     let before = ids(&stored(&dir));
     let done = run_upkeep(&dir, &policy(Some("4h"), &[]), world.now).unwrap();
     assert!(done.unconfigured[0].contains("store drop-rollup 6h"));
@@ -99,12 +116,20 @@ fn a_rollup_that_is_not_configured_stays_until_it_is_dropped() {
     drop_rollup(dir.path(), FABRIC, 6 * 3600).unwrap();
     assert_eq!(ids(&stored(&dir)), [29, 30]);
     assert_eq!(files(&dir, Table::Topology).len(), 2);
-    assert!(run_upkeep(&dir, &policy(Some("4h"), &[]), world.now).unwrap().unconfigured.is_empty());
+    assert!(
+        run_upkeep(&dir, &policy(Some("4h"), &[]), world.now)
+            .unwrap()
+            .unconfigured
+            .is_empty()
+    );
     assert_eq!(problems(&dir), []);
 }
 
 fn pretend_free(free: u64) {
-    PRETENDED.set(Some(Space { free, total: 100_000_000_000 }));
+    PRETENDED.set(Some(Space {
+        free,
+        total: 100_000_000_000,
+    }));
 }
 
 #[test]
@@ -146,30 +171,65 @@ fn a_clear_during_a_pause_is_flagged_after_it() {
     let mut image = world.sweep();
     let counters = CounterSet::of(&[Counter::RcvPackets]);
     let key = image.topology.keys()[0];
-    image.restarts.push(Restart { key, counters, unknown: CounterSet::NONE, unexpected: false });
+    image.restarts.push(Restart {
+        key,
+        counters,
+        unknown: CounterSet::NONE,
+        unexpected: false,
+    });
     pretend_free(0);
     writer.append(&image).unwrap_err();
     PRETENDED.set(None);
     record(&mut writer, &mut world, 3, 3);
-    assert!(stored(&dir).iter().any(|image| image.samples.cleared.value(0) == counters.0 as i64));
+    assert!(
+        stored(&dir)
+            .iter()
+            .any(|image| image.samples.cleared.value(0) == counters.0 as i64)
+    );
 }
 
 #[test]
 fn the_forecast_says_which_limit_binds_and_when_the_disk_fills() {
     let dir = TempDir::new().unwrap();
-    let load = Load { ports: 20_000, lanes: 0, period: Duration::from_secs(10) };
-    let of = |keep, rollups: &[&str]| forecast(dir.path(), FABRIC, &policy(keep, rollups), load).unwrap();
+    let load = Load {
+        ports: 20_000,
+        lanes: 0,
+        period: Duration::from_secs(10),
+    };
+    let of = |keep, rollups: &[&str]| {
+        forecast(dir.path(), FABRIC, &policy(keep, rollups), load).unwrap()
+    };
     pretend_free(48_100_000_000);
     let unlimited = of(None, &[]);
     assert!((4.6e9..4.8e9).contains(&unlimited.bytes_a_day()));
-    assert!((9.9..10.1).contains(&unlimited.days_left.unwrap()), "{unlimited}");
+    assert!(
+        (9.9..10.1).contains(&unlimited.days_left.unwrap()),
+        "{unlimited}"
+    );
 
     let by_size = of(Some("30d,9.4GB"), &[]);
     assert_eq!(by_size.days_left, None);
-    assert!(by_size.to_string().contains("single sweeps reach their 9.4 GB after 2.0 days"), "{by_size}");
-    assert!(of(Some("7d"), &[]).to_string().contains("are kept for 7.0 days; it levels off at 32.9 GB"));
-    assert!(of(Some("30d"), &[]).days_left.is_some_and(|days| days < 11.0));
-    assert!(of(Some("7d"), &["1h"]).days_left.is_some_and(|days| (400.0..800.0).contains(&days)));
+    assert!(
+        by_size
+            .to_string()
+            .contains("single sweeps reach their 9.4 GB after 2.0 days"),
+        "{by_size}"
+    );
+    assert!(
+        of(Some("7d"), &[])
+            .to_string()
+            .contains("are kept for 7.0 days; it levels off at 32.9 GB")
+    );
+    assert!(
+        of(Some("30d"), &[])
+            .days_left
+            .is_some_and(|days| days < 11.0)
+    );
+    assert!(
+        of(Some("7d"), &["1h"])
+            .days_left
+            .is_some_and(|days| (400.0..800.0).contains(&days))
+    );
     pretend_free(1000);
     assert_eq!(of(Some("1h"), &[]).days_left, Some(0.0));
 }
@@ -184,10 +244,22 @@ fn damaged_totals_are_named_set_aside_and_never_believed() {
     let path = writer.state.layout.totals();
     save_totals(&path, &totals).unwrap();
     let sound = fs::read(&path).unwrap();
-    let rows = |totals: Totals| totals.batches().map(|batch| batch.num_rows()).sum::<usize>();
-    assert_eq!((rows(load_totals(&path)), problems(&dir)), (rows(totals), vec![]));
+    let rows = |totals: Totals| {
+        totals
+            .batches()
+            .map(|batch| batch.num_rows())
+            .sum::<usize>()
+    };
+    assert_eq!(
+        (rows(load_totals(&path)), problems(&dir)),
+        (rows(totals), vec![])
+    );
 
-    let damages: [fn(&mut Vec<u8>); 3] = [Vec::clear, |bytes| bytes.truncate(500), |bytes| bytes[60] ^= 1];
+    let damages: [fn(&mut Vec<u8>); 3] = [
+        Vec::clear,
+        |bytes| bytes.truncate(500),
+        |bytes| bytes[60] ^= 1,
+    ];
     for damage in damages {
         let mut bytes = sound.clone();
         damage(&mut bytes);

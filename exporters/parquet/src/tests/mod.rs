@@ -35,7 +35,9 @@ fn new_store() -> (TempDir, Writer) {
 fn record(writer: &mut Writer, world: &mut World, sweeps: usize, each: usize) -> Vec<Image> {
     let images: Vec<Image> = (0..sweeps).map(|_| world.sweep()).collect();
     for commit in images.chunks(each) {
-        commit.iter().for_each(|image| writer.append(image).unwrap());
+        commit
+            .iter()
+            .for_each(|image| writer.append(image).unwrap());
         writer.commit().unwrap();
     }
     images
@@ -46,7 +48,10 @@ fn reader(dir: impl AsRef<Path>) -> Reader {
 }
 
 fn stored(dir: impl AsRef<Path>) -> Vec<Image> {
-    reader(dir).span(Timestamp::MIN, Timestamp::MAX).map(Result::unwrap).collect()
+    reader(dir)
+        .span(Timestamp::MIN, Timestamp::MAX)
+        .map(Result::unwrap)
+        .collect()
 }
 
 fn image_at(dir: impl AsRef<Path>, at: At) -> Result<Image> {
@@ -59,7 +64,14 @@ fn ids(images: &[Image]) -> Vec<u64> {
 
 fn policy(keep: Option<&str>, rollups: &[&str]) -> Policy {
     let keep = keep.map_or(Keep::default(), |keep| keep.parse().unwrap());
-    Policy::new(keep, rollups.iter().map(|rollup| rollup.parse().unwrap()).collect()).unwrap()
+    Policy::new(
+        keep,
+        rollups
+            .iter()
+            .map(|rollup| rollup.parse().unwrap())
+            .collect(),
+    )
+    .unwrap()
 }
 
 fn run_upkeep(dir: impl AsRef<Path>, policy: &Policy, now: Timestamp) -> Result<Maintained> {
@@ -67,11 +79,18 @@ fn run_upkeep(dir: impl AsRef<Path>, policy: &Policy, now: Timestamp) -> Result<
 }
 
 fn problems(dir: impl AsRef<Path>) -> Vec<(PathBuf, String)> {
-    verify(dir.as_ref(), &[FABRIC.to_owned()]).unwrap().problems.into_iter().collect()
+    verify(dir.as_ref(), &[FABRIC.to_owned()])
+        .unwrap()
+        .problems
+        .into_iter()
+        .collect()
 }
 
 fn files(dir: impl AsRef<Path>, table: Table) -> Vec<PathBuf> {
-    let parts = Layout::new(dir.as_ref(), FABRIC).unwrap().all_parts(table).unwrap();
+    let parts = Layout::new(dir.as_ref(), FABRIC)
+        .unwrap()
+        .all_parts(table)
+        .unwrap();
     parts.into_iter().map(|part| part.path).collect()
 }
 
@@ -99,8 +118,8 @@ fn assert_same(stored: &[Image], live: &[Image]) {
     assert_eq!(ids(stored), ids(live));
     for (stored, live) in stored.iter().zip(live) {
         assert_eq!((&stored.info, stored.scoring), (&live.info, live.scoring));
-        let [stored_parts, live_parts] =
-            [&stored.topology, &live.topology].map(|of| (of.nodes(), of.ports(), of.groups(), of.vfs()));
+        let [stored_parts, live_parts] = [&stored.topology, &live.topology]
+            .map(|of| (of.nodes(), of.ports(), of.groups(), of.vfs()));
         assert_eq!(stored_parts, live_parts, "sweep {}", live.info.id);
         assert_eq!(stored.samples, live.samples, "sweep {}", live.info.id);
     }
@@ -124,5 +143,8 @@ fn copy_of(dir: impl AsRef<Path>) -> TempDir {
 
 /// The size of every file in a store.
 fn bytes_in(dir: &TempDir) -> u64 {
-    faults::tree(dir.path()).iter().map(|path| fs::metadata(path).unwrap().len()).sum()
+    faults::tree(dir.path())
+        .iter()
+        .map(|path| fs::metadata(path).unwrap().len())
+        .sum()
 }

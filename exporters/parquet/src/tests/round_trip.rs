@@ -10,11 +10,21 @@ use model::{Readings, Status};
 use super::*;
 
 fn raw(readings: &Readings) -> Vec<impl PartialEq + std::fmt::Debug + use<>> {
-    let lanes = [readings].into_iter().chain(readings.vls.iter().map(|(_, lane)| lane));
+    let lanes = [readings]
+        .into_iter()
+        .chain(readings.vls.iter().map(|(_, lane)| lane));
     let port = |of: &Readings, row: usize| {
-        (model::Reading { at_us: 0, ..of.ports[row] }, Counter::ALL.map(|counter| of.get(row, counter)))
+        (
+            model::Reading {
+                at_us: 0,
+                ..of.ports[row]
+            },
+            Counter::ALL.map(|counter| of.get(row, counter)),
+        )
     };
-    lanes.flat_map(|lane| (0..lane.ports.len()).map(move |row| port(lane, row))).collect()
+    lanes
+        .flat_map(|lane| (0..lane.ports.len()).map(move |row| port(lane, row)))
+        .collect()
 }
 
 #[test]
@@ -29,21 +39,42 @@ fn images_and_raw_values_equal_the_live_ones_before_and_after_compaction() {
         for live in live.iter().rev().step_by(3) {
             let image = reader.image(At::Sweep(live.info.id), world.now).unwrap();
             assert_same(std::slice::from_ref(&image), std::slice::from_ref(live));
-            assert_eq!(raw(&reader.readings(&image).unwrap()), raw(&live.readings), "sweep {}", live.info.id);
-            let one = reader.port_readings(&image, image.topology.keys()[2]).unwrap();
+            assert_eq!(
+                raw(&reader.readings(&image).unwrap()),
+                raw(&live.readings),
+                "sweep {}",
+                live.info.id
+            );
+            let one = reader
+                .port_readings(&image, image.topology.keys()[2])
+                .unwrap();
             assert_eq!(raw(&one)[2], raw(&live.readings)[2]);
         }
         assert_eq!(problems(&dir), []);
         let done = run_upkeep(&dir, &Policy::default(), Timestamp::MAX).unwrap();
-        assert_eq!((done.compacted_files == 0, done.removed_files), (compacted, 0));
+        assert_eq!(
+            (done.compacted_files == 0, done.removed_files),
+            (compacted, 0)
+        );
     }
     assert_eq!(files(&dir, Table::Ports(None)).len(), 3);
     for table in [Table::Ports(None), Table::Lanes(None)] {
-        let (source, mut rows) = (file::Source::open(&files(&dir, table)[1]).unwrap(), Vec::new());
+        let (source, mut rows) = (
+            file::Source::open(&files(&dir, table)[1]).unwrap(),
+            Vec::new(),
+        );
         for group in source.select(0..=u64::MAX, None).map(Result::unwrap) {
-            rows.extend(group.rows.iter().map(|&row| (group.key(row), group.sweep(row))));
+            rows.extend(
+                group
+                    .rows
+                    .iter()
+                    .map(|&row| (group.key(row), group.sweep(row))),
+            );
         }
-        assert!(source.groups().len() > 1 && rows.is_sorted_by(|a, b| a < b), "{table:?}");
+        assert!(
+            source.groups().len() > 1 && rows.is_sorted_by(|a, b| a < b),
+            "{table:?}"
+        );
     }
 }
 
@@ -51,7 +82,10 @@ fn images_and_raw_values_equal_the_live_ones_before_and_after_compaction() {
 fn every_way_to_name_an_image() {
     let (dir, mut writer) = new_store();
     let (reader, mut world) = (reader(&dir), World::new(2));
-    assert!(matches!(reader.image(At::NEWEST, world.now), Err(StoreError::NoImage { .. })));
+    assert!(matches!(
+        reader.image(At::NEWEST, world.now),
+        Err(StoreError::NoImage { .. })
+    ));
     let live = record(&mut writer, &mut world, 40, 7);
     writer.append(&world.sweep()).unwrap();
 
@@ -62,25 +96,53 @@ fn every_way_to_name_an_image() {
     for (back, image) in (0..).zip(live.iter().rev()) {
         let (own, started) = (Some(image.info.id), image.info.started);
         assert_eq!(
-            [id(At::Back(back)), id(At::Time(started)), id(At::Time(started + world.step / 2))],
+            [
+                id(At::Back(back)),
+                id(At::Time(started)),
+                id(At::Time(started + world.step / 2))
+            ],
             [own; 3]
         );
     }
     assert_eq!(id(At::Age(SignedDuration::from_secs(25))), Some(39));
     assert_eq!(
-        [id(At::Sweep(41)), id(At::Back(40)), id(At::Time(live[0].info.started - world.step))],
+        [
+            id(At::Sweep(41)),
+            id(At::Back(40)),
+            id(At::Time(live[0].info.started - world.step))
+        ],
         [None; 3]
     );
 
     let (since, until) = (live[10].info.started, live[33].info.started);
-    assert_same(&reader.span(since, until).map(Result::unwrap).collect::<Vec<_>>(), &live[10..=33]);
+    assert_same(
+        &reader
+            .span(since, until)
+            .map(Result::unwrap)
+            .collect::<Vec<_>>(),
+        &live[10..=33],
+    );
     assert_eq!(reader.index(since, since).unwrap(), [(11, since)]);
-    assert_eq!(reader.extent().unwrap().map(|all| (all.first_sweep, all.last_sweep)), Some((1, 40)));
+    assert_eq!(
+        reader
+            .extent()
+            .unwrap()
+            .map(|all| (all.first_sweep, all.last_sweep)),
+        Some((1, 40))
+    );
     let key = live[0].topology.keys()[0];
     let history = reader.port_history(key, since, until).unwrap();
-    let expected: Vec<_> =
-        live[10..=33].iter().map(|image| image.samples.delta(0, Counter::XmitBytes)).collect();
-    assert_eq!(history["xmit_bytes"].as_primitive::<Int64Type>().iter().collect::<Vec<_>>(), expected);
+    let expected: Vec<_> = live[10..=33]
+        .iter()
+        .map(|image| image.samples.delta(0, Counter::XmitBytes))
+        .collect();
+    assert_eq!(
+        history["xmit_bytes"]
+            .as_primitive::<Int64Type>()
+            .iter()
+            .collect::<Vec<_>>(),
+        expected
+    );
 }
 
 #[test]
@@ -104,7 +166,9 @@ fn a_clock_that_is_set_back_over_midnight_loses_nothing() {
     assert_eq!(image_at(&dir, At::NEWEST).unwrap().info.id, 38);
     live.extend(record(&mut writer, &mut world, 10, 10));
     run_upkeep(&dir, &Policy::default(), Timestamp::MAX).unwrap();
-    let by_id: Vec<Image> = (1..=48).map(|id| image_at(&dir, At::Sweep(id)).unwrap()).collect();
+    let by_id: Vec<Image> = (1..=48)
+        .map(|id| image_at(&dir, At::Sweep(id)).unwrap())
+        .collect();
     assert_same(&by_id, &live);
     assert_eq!(stored(&dir).len(), 48);
 }
@@ -122,7 +186,10 @@ fn dropped_images_and_restarts_only_lengthen_intervals() {
         }
         writer.close().unwrap();
         writer = Writer::open(dir.path(), FABRIC).unwrap();
-        assert_eq!((writer.resume().next_sweep, writer.resume().epoch), (world.next_id, 2));
+        assert_eq!(
+            (writer.resume().next_sweep, writer.resume().epoch),
+            (world.next_id, 2)
+        );
     }
     assert_eq!(stored(&dir).len(), 16);
     assert_sums_intact(&dir, &world);
@@ -131,17 +198,42 @@ fn dropped_images_and_restarts_only_lengthen_intervals() {
 #[test]
 fn one_writer_for_each_fabric() {
     let (dir, _first) = new_store();
-    assert!(matches!(Writer::open(dir.path(), FABRIC), Err(StoreError::Locked { .. })));
+    assert!(matches!(
+        Writer::open(dir.path(), FABRIC),
+        Err(StoreError::Locked { .. })
+    ));
     let _other = Writer::open(dir.path(), "b").unwrap();
     assert_eq!(reader(&dir).layout.fabric, FABRIC);
-    let unknown = Reader::open(dir.path(), Some("c")).err().unwrap().to_string();
+    let unknown = Reader::open(dir.path(), Some("c"))
+        .err()
+        .unwrap()
+        .to_string();
     assert!(unknown.ends_with("one of: b, default"), "{unknown}");
-    for name in ["", "../x", "a/b", "a=b", ".a", "a b", "a%20", "é", &"a".repeat(65)] {
-        assert!(matches!(Writer::open(dir.path(), name), Err(StoreError::BadName(_))), "{name}");
+    for name in [
+        "",
+        "../x",
+        "a/b",
+        "a=b",
+        ".a",
+        "a b",
+        "a%20",
+        "é",
+        &"a".repeat(65),
+    ] {
+        assert!(
+            matches!(Writer::open(dir.path(), name), Err(StoreError::BadName(_))),
+            "{name}"
+        );
     }
     fs::write(dir.path().join("file"), "").unwrap();
-    assert!(matches!(Writer::open(&dir.path().join("file/store"), FABRIC), Err(StoreError::Write { .. })));
-    assert!(matches!(Reader::open(&dir.path().join("none"), None), Err(StoreError::NoStore(_))));
+    assert!(matches!(
+        Writer::open(&dir.path().join("file/store"), FABRIC),
+        Err(StoreError::Write { .. })
+    ));
+    assert!(matches!(
+        Reader::open(&dir.path().join("none"), None),
+        Err(StoreError::NoStore(_))
+    ));
 }
 
 #[test]
@@ -155,7 +247,9 @@ fn a_standby_adopts_what_it_missed_and_continues_the_sums() {
         primary = Writer::open(dir.path(), FABRIC).unwrap();
         live.extend(record(&mut primary, &mut world, 37, 5));
         run_upkeep(&dir, &policy(None, &["1m"]), Timestamp::MAX).unwrap();
-        live[..shared].iter().for_each(|image| standby.append(image).unwrap());
+        live[..shared]
+            .iter()
+            .for_each(|image| standby.append(image).unwrap());
 
         let copy = TempDir::new().unwrap();
         for path in reader(&dir).files_after(shared as u64).unwrap() {
@@ -163,12 +257,18 @@ fn a_standby_adopts_what_it_missed_and_continues_the_sums() {
             fs::copy(dir.path().join(&path), copy.path().join(&path)).unwrap();
         }
         assert_eq!(standby.adopt(copy.path()).unwrap(), 45);
-        assert!(matches!(standby.append(&live[44]), Err(StoreError::Stale { .. })));
+        assert!(matches!(
+            standby.append(&live[44]),
+            Err(StoreError::Stale { .. })
+        ));
         assert!(reader(&dir).files_after(45).unwrap().is_empty());
         live.extend(record(&mut standby, &mut world, 5, 5));
         let images = stored(&own);
         assert_same(&images, &live);
-        assert_eq!(raw(&reader(&own).readings(&images[20]).unwrap()), raw(&live[20].readings));
+        assert_eq!(
+            raw(&reader(&own).readings(&images[20]).unwrap()),
+            raw(&live[20].readings)
+        );
         assert_eq!(problems(&own), []);
     }
 }
@@ -182,27 +282,49 @@ fn a_delta_from_another_reading_than_the_standbys_last_is_null() {
     // The standby misses the third sweep, shares the fourth, adopts two and stores the last two itself.
     for (rows, unread) in [(1..5, 3..4), (5..9, 3..6), (9..13, 2..4)] {
         for image in &mut live[unread] {
-            rows.clone().for_each(|row| Arc::make_mut(&mut image.readings).discard(row, Status::NoResponse));
+            rows.clone().for_each(|row| {
+                Arc::make_mut(&mut image.readings).discard(row, Status::NoResponse)
+            });
         }
     }
-    live[..6].iter().for_each(|image| primary.append(image).unwrap());
+    live[..6]
+        .iter()
+        .for_each(|image| primary.append(image).unwrap());
     primary.commit().unwrap();
-    [0, 1, 3].into_iter().for_each(|at| standby.append(&live[at]).unwrap());
+    [0, 1, 3]
+        .into_iter()
+        .for_each(|at| standby.append(&live[at]).unwrap());
     standby.adopt(dir.path()).unwrap();
-    live[6..].iter().for_each(|image| standby.append(image).unwrap());
+    live[6..]
+        .iter()
+        .for_each(|image| standby.append(image).unwrap());
     standby.commit().unwrap();
 
     let (counter, mut nulls) = (Counter::XmitPackets, 0);
     for image in stored(&own) {
-        let (at, rebuilt) = (image.info.id as usize - 1, reader(&own).readings(&image).unwrap());
+        let (at, rebuilt) = (
+            image.info.id as usize - 1,
+            reader(&own).readings(&image).unwrap(),
+        );
         for row in 0..image.topology.len() {
             let value = |at: usize| live[at].readings.get(row, counter);
             let before = (0..at).rfind(|&before| before != 2 && value(before).is_some());
-            let (Some(now), Some(before)) = (value(at), before) else { continue };
+            let (Some(now), Some(before)) = (value(at), before) else {
+                continue;
+            };
             let fits = !(4..6).contains(&at) || before > 2 || value(2).is_none();
             let gain = fits.then(|| (now - value(before).unwrap()) as i64);
-            assert_eq!(image.samples.delta(row, counter), gain, "row {row} of sweep {}", at + 1);
-            assert!(rebuilt.get(row, counter).is_none_or(|raw| raw == now), "row {row} of sweep {}", at + 1);
+            assert_eq!(
+                image.samples.delta(row, counter),
+                gain,
+                "row {row} of sweep {}",
+                at + 1
+            );
+            assert!(
+                rebuilt.get(row, counter).is_none_or(|raw| raw == now),
+                "row {row} of sweep {}",
+                at + 1
+            );
             nulls += usize::from(!fits);
         }
     }
@@ -217,7 +339,10 @@ fn a_restart_resumes_the_topology_and_when_its_links_went_down() {
     let mut world = World::new(3);
     let mut images = record(&mut writer, &mut world, 5, 5);
     let is_down = |image: &Image, row: usize| !image.topology.ports()[row].state.is_linked();
-    while images.last().is_some_and(|image| !(0..image.topology.len()).any(|row| is_down(image, row))) {
+    while images
+        .last()
+        .is_some_and(|image| !(0..image.topology.len()).any(|row| is_down(image, row)))
+    {
         images.extend(record(&mut writer, &mut world, 1, 1));
     }
     writer.close().unwrap();
@@ -227,11 +352,20 @@ fn a_restart_resumes_the_topology_and_when_its_links_went_down() {
     assert_eq!(resume.topology.as_ref(), Some(&newest.topology));
     assert_eq!(resume.down_since.len(), 2);
     for since in resume.down_since.values() {
-        assert!((images[0].info.started..newest.info.started).contains(since), "{since}");
+        assert!(
+            (images[0].info.started..newest.info.started).contains(since),
+            "{since}"
+        );
     }
 
     for path in files(&dir, Table::Topology) {
         fs::write(path, "damaged").unwrap();
     }
-    assert!(Writer::open(dir.path(), FABRIC).unwrap().resume().topology.is_none());
+    assert!(
+        Writer::open(dir.path(), FABRIC)
+            .unwrap()
+            .resume()
+            .topology
+            .is_none()
+    );
 }

@@ -20,20 +20,40 @@ fn a_composite_has_its_sweeps_sums_and_their_peak() {
     let composites = stored(&dir);
     assert_eq!(ids(&composites), [1, 31]);
     for (composite, sweeps) in composites.iter().zip(live.chunks(30)) {
-        let mean = sweeps.iter().map(|image| image.info.duration_us).sum::<i64>() / 30;
-        assert_eq!((composite.info.period_us, composite.info.duration_us), (300_000_000, mean));
+        let mean = sweeps
+            .iter()
+            .map(|image| image.info.duration_us)
+            .sum::<i64>()
+            / 30;
+        assert_eq!(
+            (composite.info.period_us, composite.info.duration_us),
+            (300_000_000, mean)
+        );
         for (row, &key) in composite.topology.keys().iter().enumerate() {
-            let (whole, each) = (&composite.samples, || sweeps.iter().map(|image| &image.samples));
+            let (whole, each) = (&composite.samples, || {
+                sweeps.iter().map(|image| &image.samples)
+            });
             for counter in Counter::ALL {
                 assert_eq!(
                     whole.delta(row, counter),
-                    each().filter_map(|of| of.delta(row, counter)).reduce(|a, b| a + b)
+                    each()
+                        .filter_map(|of| of.delta(row, counter))
+                        .reduce(|a, b| a + b)
                 );
                 let lanes = each().filter_map(|of| of.vls[1].1.delta(row, counter));
-                assert_eq!(whole.vls[1].1.delta(row, counter), lanes.reduce(|a, b| a + b));
+                assert_eq!(
+                    whole.vls[1].1.delta(row, counter),
+                    lanes.reduce(|a, b| a + b)
+                );
             }
-            assert_eq!(whole.interval_us.value(row), each().map(|of| of.interval_us.value(row)).sum::<i64>());
-            assert_eq!(whole.cleared.value(row), each().fold(0, |mask, of| mask | of.cleared.value(row)));
+            assert_eq!(
+                whole.interval_us.value(row),
+                each().map(|of| of.interval_us.value(row)).sum::<i64>()
+            );
+            assert_eq!(
+                whole.cleared.value(row),
+                each().fold(0, |mask, of| mask | of.cleared.value(row))
+            );
             let quality = |of: &model::Samples| of.link_quality.iter().nth(row).flatten();
             assert_eq!(quality(whole), each().filter_map(quality).min());
             assert_eq!(
@@ -41,8 +61,9 @@ fn a_composite_has_its_sweeps_sums_and_their_peak() {
                 each().any(|of| of.status[row] == Status::NoResponse)
             );
 
-            let history =
-                reader(&dir).port_history(key, composite.info.started, composite.info.started).unwrap();
+            let history = reader(&dir)
+                .port_history(key, composite.info.started, composite.info.started)
+                .unwrap();
             let cell = |name: &str| history[name].as_primitive::<Int64Type>().value(0);
             let rates = each().filter_map(|of| {
                 Some(of.delta(row, Counter::XmitBytes)? * 1_000_000 / of.interval_us.value(row))
@@ -54,7 +75,10 @@ fn a_composite_has_its_sweeps_sums_and_their_peak() {
             );
         }
     }
-    assert!(matches!(reader(&dir).readings(&composites[1]), Err(StoreError::NoReadings(31))));
+    assert!(matches!(
+        reader(&dir).readings(&composites[1]),
+        Err(StoreError::NoReadings(31))
+    ));
     assert_eq!(problems(&dir), []);
 }
 
@@ -71,10 +95,17 @@ fn an_image_is_found_at_whatever_resolution_remains() {
         run_upkeep(&dir, &policy, world.now).unwrap();
     }
     // It is noon on the fourth day. Rollups go a day's file at a time.
-    let expected: Vec<u64> = (73..145).step_by(18).chain((145..244).step_by(3)).chain(244..=252).collect();
+    let expected: Vec<u64> = (73..145)
+        .step_by(18)
+        .chain((145..244).step_by(3))
+        .chain(244..=252)
+        .collect();
     let images = stored(&dir);
     assert_eq!(ids(&images), expected);
-    assert_eq!(sums(&images, Counter::RcvBytes), sums(&live[72..], Counter::RcvBytes));
+    assert_eq!(
+        sums(&images, Counter::RcvBytes),
+        sums(&live[72..], Counter::RcvBytes)
+    );
     for (back, &id) in (0..).zip(expected.iter().rev()) {
         assert_eq!(image_at(&dir, At::Back(back)).unwrap().info.id, id);
     }
@@ -85,12 +116,24 @@ fn an_image_is_found_at_whatever_resolution_remains() {
             [first; 2]
         );
     }
-    assert!(matches!(image_at(&dir, At::Sweep(72)), Err(StoreError::NoImage { .. })));
-    reader(&dir).readings(&image_at(&dir, At::Sweep(244)).unwrap()).unwrap();
-    for (table, days) in
-        [(Table::Sweeps, 3), (Table::Topology, 3), (Table::Readings, 1), (Table::GroupStats, 1)]
-    {
-        assert_eq!(writer.state.layout.dates(table).unwrap().len(), days, "{table:?}");
+    assert!(matches!(
+        image_at(&dir, At::Sweep(72)),
+        Err(StoreError::NoImage { .. })
+    ));
+    reader(&dir)
+        .readings(&image_at(&dir, At::Sweep(244)).unwrap())
+        .unwrap();
+    for (table, days) in [
+        (Table::Sweeps, 3),
+        (Table::Topology, 3),
+        (Table::Readings, 1),
+        (Table::GroupStats, 1),
+    ] {
+        assert_eq!(
+            writer.state.layout.dates(table).unwrap().len(),
+            days,
+            "{table:?}"
+        );
     }
     assert_eq!(problems(&dir), []);
 }
@@ -117,7 +160,13 @@ fn upkeep_stops_when_told_and_waits_for_a_file_to_fill() {
     let (dir, mut writer) = new_store();
     let mut world = World::new(4);
     record(&mut writer, &mut world, 10, 2);
-    let stopped = maintain(dir.path(), FABRIC, &Policy::default(), Timestamp::MAX, &AtomicBool::new(true));
+    let stopped = maintain(
+        dir.path(),
+        FABRIC,
+        &Policy::default(),
+        Timestamp::MAX,
+        &AtomicBool::new(true),
+    );
     assert_eq!(stopped.unwrap().compacted_files, 0);
     let done = run_upkeep(&dir, &policy(None, &["1m"]), world.now).unwrap();
     assert_eq!((done.compacted_files, done.composites), (0, 1));
@@ -133,10 +182,18 @@ fn a_reader_beside_the_writer_and_upkeep_sees_each_sweep_once() {
         scope.spawn(|| {
             let reader = reader(&dir);
             while !done.load(Ordering::Relaxed) {
-                let least = reader.extent().unwrap().map_or(0, |extent| extent.last_sweep);
-                let seen: Vec<Image> =
-                    reader.span(Timestamp::MIN, Timestamp::MAX).map(Result::unwrap).collect();
-                assert_eq!(ids(&seen), (1..=least.max(seen.len() as u64)).collect::<Vec<_>>());
+                let least = reader
+                    .extent()
+                    .unwrap()
+                    .map_or(0, |extent| extent.last_sweep);
+                let seen: Vec<Image> = reader
+                    .span(Timestamp::MIN, Timestamp::MAX)
+                    .map(Result::unwrap)
+                    .collect();
+                assert_eq!(
+                    ids(&seen),
+                    (1..=least.max(seen.len() as u64)).collect::<Vec<_>>()
+                );
             }
         });
         let work = scope.spawn(|| {

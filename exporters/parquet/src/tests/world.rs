@@ -67,7 +67,12 @@ impl World {
             priority: Some(14),
             state: Some(SmState::Master),
         };
-        let unanswered = SubnetManager { lid: None, priority: None, state: None, ..manager.clone() };
+        let unanswered = SubnetManager {
+            lid: None,
+            priority: None,
+            state: None,
+            ..manager.clone()
+        };
         let info = SweepInfo {
             id: self.next_id,
             epoch: 2,
@@ -83,20 +88,53 @@ impl World {
         };
         (self.next_id, self.now) = (self.next_id + 1, self.now + self.step);
         let (topology, readings) = (Arc::clone(&self.topology), Arc::new(readings));
-        Image { info, topology, scoring: self.scoring, samples, readings, restarts }
+        Image {
+            info,
+            topology,
+            scoring: self.scoring,
+            samples,
+            readings,
+            restarts,
+        }
     }
 
     fn read(&mut self, vl: Option<u8>) -> Readings {
-        let mut readings = Readings::new(self.topology.len(), Clock { run: 1, wall_offset_us: 0 });
+        let mut readings = Readings::new(
+            self.topology.len(),
+            Clock {
+                run: 1,
+                wall_offset_us: 0,
+            },
+        );
         readings.provide(COUNTERS);
-        for (row, (&key, port)) in self.topology.keys().iter().zip(self.topology.ports()).enumerate() {
-            let values = self.hardware.entry((key, vl)).or_insert([1000; Counter::COUNT]);
-            values[..4].iter_mut().for_each(|value| *value += self.random.u64(..1 << 30));
+        for (row, (&key, port)) in self
+            .topology
+            .keys()
+            .iter()
+            .zip(self.topology.ports())
+            .enumerate()
+        {
+            let values = self
+                .hardware
+                .entry((key, vl))
+                .or_insert([1000; Counter::COUNT]);
+            values[..4]
+                .iter_mut()
+                .for_each(|value| *value += self.random.u64(..1 << 30));
             values[Counter::RcvErrors.index()] += u64::from(self.random.u8(..20) == 0);
             let symbols = &mut values[Counter::SymbolErrors.index()];
-            *symbols = (*symbols + if self.clears { self.random.u64(..9000) } else { 0 }).min(0xffff);
-            let saturated =
-                if *symbols == 0xffff { CounterSet::of(&[Counter::SymbolErrors]) } else { CounterSet::NONE };
+            *symbols = (*symbols
+                + if self.clears {
+                    self.random.u64(..9000)
+                } else {
+                    0
+                })
+            .min(0xffff);
+            let saturated = if *symbols == 0xffff {
+                CounterSet::of(&[Counter::SymbolErrors])
+            } else {
+                CounterSet::NONE
+            };
             if self.clears && self.random.u8(..30) == 0 {
                 values[self.random.usize(..9)] = 0;
             }
@@ -110,8 +148,13 @@ impl World {
             readings.ports[row].status = status;
             if status == Status::Ok {
                 // Port 0 has fewer counters, and any port may leave one out.
-                let left_out = CounterSet(u64::from(self.random.u8(..10) == 0) << Counter::XmitWait.index());
-                let known = if key.port == 0 { CounterSet(0xf) } else { COUNTERS & !left_out };
+                let left_out =
+                    CounterSet(u64::from(self.random.u8(..10) == 0) << Counter::XmitWait.index());
+                let known = if key.port == 0 {
+                    CounterSet(0xf)
+                } else {
+                    COUNTERS & !left_out
+                };
                 readings.ports[row] = Reading {
                     at_us: self.now.as_microsecond() + row as i64,
                     known,
@@ -122,9 +165,9 @@ impl World {
                     link_quality: port.is_host.then(|| self.random.u8(1..=5)),
                     ..Reading::default()
                 };
-                COUNTERS
-                    .iter()
-                    .for_each(|counter| readings.columns[counter.index()][row] = values[counter.index()]);
+                COUNTERS.iter().for_each(|counter| {
+                    readings.columns[counter.index()][row] = values[counter.index()]
+                });
                 if vl.is_none() {
                     self.sent.insert((self.next_id, key), 4 * values[0] as i64);
                 }
@@ -136,12 +179,16 @@ impl World {
     /// The bytes that each port sent between its first and its last reading in `images`.
     pub fn gains(&self, images: &[Image]) -> BTreeMap<PortKey, i64> {
         let gain = |key: PortKey| {
-            let sent: Vec<i64> =
-                images.iter().filter_map(|image| self.sent.get(&(image.info.id, key)).copied()).collect();
+            let sent: Vec<i64> = images
+                .iter()
+                .filter_map(|image| self.sent.get(&(image.info.id, key)).copied())
+                .collect();
             sent.last().map_or(0, |last| last - sent[0])
         };
-        let keys: std::collections::BTreeSet<_> =
-            images.iter().flat_map(|image| image.topology.keys()).collect();
+        let keys: std::collections::BTreeSet<_> = images
+            .iter()
+            .flat_map(|image| image.topology.keys())
+            .collect();
         keys.into_iter().map(|&key| (key, gain(key))).collect()
     }
 }
@@ -158,10 +205,21 @@ fn topology(absent: Option<u8>, down: Option<u8>, variant: u8) -> Arc<Topology> 
         device_id: 0xd2f2,
     };
     let hosts: Vec<u8> = (1..=HOSTS).filter(|&host| Some(host) != absent).collect();
-    let name = |host: u8| format!("cn{host} \"é\"{}", if host == variant { " renamed" } else { "" });
-    let mut nodes: Vec<Node> =
-        hosts.iter().map(|&host| node(host.into(), NodeType::Adapter, name(host))).collect();
-    nodes.push(node(0xf000_0000_0000_0000, NodeType::Switch, "leaf".to_owned()));
+    let name = |host: u8| {
+        format!(
+            "cn{host} \"é\"{}",
+            if host == variant { " renamed" } else { "" }
+        )
+    };
+    let mut nodes: Vec<Node> = hosts
+        .iter()
+        .map(|&host| node(host.into(), NodeType::Adapter, name(host)))
+        .collect();
+    nodes.push(node(
+        0xf000_0000_0000_0000,
+        NodeType::Switch,
+        "leaf".to_owned(),
+    ));
     let own = Port {
         node: hosts.len() as u32,
         lid: Some(Lid(1)),
@@ -172,14 +230,22 @@ fn topology(absent: Option<u8>, down: Option<u8>, variant: u8) -> Arc<Topology> 
     let mut ports = vec![own];
     for (at, &host) in (0..).zip(&hosts) {
         let link = Port {
-            state: if Some(host) == down { PortState::Down } else { PortState::Active },
+            state: if Some(host) == down {
+                PortState::Down
+            } else {
+                PortState::Active
+            },
             rate: "2xHDR".parse().ok().filter(|_| Some(host) != down),
             best_rate: "4xNDR".parse().ok(),
             mtu: Some(4096),
             tick_bytes: Some(8),
             ..own
         };
-        ports.push(Port { number: host, peer: Some(2 * at + 2), ..link });
+        ports.push(Port {
+            number: host,
+            peer: Some(2 * at + 2),
+            ..link
+        });
         // LIDs fall as GUIDs rise, so that natural order is not port order.
         let (lid, port_guid) = (Some(Lid(100 - u32::from(host))), Guid(u64::from(host) << 8));
         ports.push(Port {
@@ -199,12 +265,27 @@ fn topology(absent: Option<u8>, down: Option<u8>, variant: u8) -> Arc<Topology> 
         name: name.to_owned(),
         members: BooleanBuffer::collect_bool(topology.len(), |row| (row + 1) % every == 0),
     };
-    let mut groups = vec![group("rack, 1", 2 + usize::from(variant % 2)), group("empty", 1000)];
+    let mut groups = vec![
+        group("rack, 1", 2 + usize::from(variant % 2)),
+        group("empty", 1000),
+    ];
     groups.extend((variant == 7).then(|| group("new", 5)));
-    let vl_masks = Some((0..topology.len()).map(|row| if row % 2 == 1 { 1 << 31 | 1 } else { 0 }).collect());
+    let vl_masks = Some(
+        (0..topology.len())
+            .map(|row| if row % 2 == 1 { 1 << 31 | 1 } else { 0 })
+            .collect(),
+    );
     let vfs = vec![
-        VirtualFabric { group: group("lanes", 2), pkey: 0x7fff, vl_masks },
-        VirtualFabric { group: group("partition", 3), pkey: 2, vl_masks: None },
+        VirtualFabric {
+            group: group("lanes", 2),
+            pkey: 0x7fff,
+            vl_masks,
+        },
+        VirtualFabric {
+            group: group("partition", 3),
+            pkey: 2,
+            vl_masks: None,
+        },
     ];
     Arc::new(topology.with_groups(groups, vfs))
 }

@@ -90,7 +90,9 @@ impl Allowance {
         let mut ran_us = 0;
         let mut next_us: Option<i64> = None;
         for part in parts.iter().rev() {
-            let Some((first_us, last_us)) = Source::open(&part.path).ok().and_then(|file| file.range("ts"))
+            let Some((first_us, last_us)) = Source::open(&part.path)
+                .ok()
+                .and_then(|file| file.range("ts"))
             else {
                 break;
             };
@@ -102,13 +104,20 @@ impl Allowance {
             next_us = Some(first_us);
         }
         let seen_us = seen_us.unwrap_or(now_us);
-        Ok(Allowance { path, seen_us, ran_us, spent_us: BTreeMap::new(), expected: None })
+        Ok(Allowance {
+            path,
+            seen_us,
+            ran_us,
+            spent_us: BTreeMap::new(),
+            expected: None,
+        })
     }
 
     /// Rewrites the file in place, which a full disk allows.
     fn save(&self) -> Result<()> {
         let text =
-            json!({"seen_us": self.seen_us, "ran_us": self.ran_us, "spent_us": self.spent_us}).to_string();
+            json!({"seen_us": self.seen_us, "ran_us": self.ran_us, "spent_us": self.spent_us})
+                .to_string();
         let file = disk::open_or_create(&self.path)?;
         disk::step()
             .and_then(|()| file.write_all_at(text.as_bytes(), 0))

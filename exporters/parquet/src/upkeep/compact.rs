@@ -49,16 +49,18 @@ impl Job<'_> {
             self.go_on()?;
             let opened = Source::open(&part.path).and_then(|source| match source.order() {
                 Order::Port => Ok(None),
-                Order::Sweep => {
-                    source.check_all().and_then(|()| source.entries()).map(|all| Some((source, all)))
-                }
+                Order::Sweep => source
+                    .check_all()
+                    .and_then(|()| source.entries())
+                    .map(|all| Some((source, all))),
             });
             let Some((source, entries)) = self.unless_damaged(opened)?.flatten() else {
                 self.rewrite(table, std::mem::take(&mut run))?;
                 self.set_mark(WORK, table, part.last)?;
                 continue;
             };
-            let begins = |entries: &[Entry]| entries.first().map(|entry| period(entry.ts_us, seconds));
+            let begins =
+                |entries: &[Entry]| entries.first().map(|entry| period(entry.ts_us, seconds));
             if begins(&run.entries) != begins(&entries) {
                 self.rewrite(table, std::mem::take(&mut run))?;
             }
@@ -76,7 +78,9 @@ impl Job<'_> {
     }
 
     fn rewrite(&mut self, table: Table, run: Run) -> Result<()> {
-        let Some(last) = run.parts.last().map(|part| part.last) else { return Ok(()) };
+        let Some(last) = run.parts.last().map(|part| part.last) else {
+            return Ok(());
+        };
         let written = self.in_port_order(table, &run);
         if let Some(staged) = self.unless_damaged(written)? {
             self.merge(table, &staged, &run.parts)?;
@@ -88,17 +92,25 @@ impl Job<'_> {
         self.done.compacted_files += old.len();
         self.replace(
             staged,
-            &self.layout.part(table, old[0].date, old[0].first, old[old.len() - 1].last),
+            &self
+                .layout
+                .part(table, old[0].date, old[0].first, old[old.len() - 1].last),
             old,
         )
     }
 
     fn in_port_order(&self, table: Table, run: &Run) -> Result<PathBuf> {
-        let (rows, columns) = (Transposition::new(self, &run.sources)?, grid::columns(table));
+        let (rows, columns) = (
+            Transposition::new(self, &run.sources)?,
+            grid::columns(table),
+        );
         let mut file = GridWriter::create(&self.scratch.join("merged"), &columns, Order::Port)?;
 
         // A file wants each row group's columns together, so the encoded chunks wait on disk.
-        let (mut spill, mut spilled) = (tempfile::tempfile_in(&self.scratch).writing(&self.scratch)?, 0);
+        let (mut spill, mut spilled) = (
+            tempfile::tempfile_in(&self.scratch).writing(&self.scratch)?,
+            0,
+        );
         let mut chunks = vec![Vec::new(); rows.groups().len()];
         for (position, column) in columns.iter().enumerate() {
             rows.column(column.name, |group, values| {
@@ -115,7 +127,10 @@ impl Job<'_> {
         for group in chunks {
             let read = group.into_iter().map(|(at, length, close)| {
                 let mut bytes = vec![0; length];
-                spill.read_exact_at(&mut bytes, at).reading(&self.scratch).map(|()| (bytes.into(), close))
+                spill
+                    .read_exact_at(&mut bytes, at)
+                    .reading(&self.scratch)
+                    .map(|()| (bytes.into(), close))
             });
             file.write_group(read.collect::<Result<_>>()?)?;
         }
@@ -126,19 +141,32 @@ impl Job<'_> {
     fn join_days(&mut self, table: Table) -> Result<()> {
         let pending = self.parts_after(table, self.mark(WORK, table))?;
         let open_day = self.layout.day_ends()?.pop().map(|part| part.date);
-        for day in pending.chunk_by(|a, b| a.date == b.date).take_while(|day| Some(day[0].date) != open_day) {
+        for day in pending
+            .chunk_by(|a, b| a.date == b.date)
+            .take_while(|day| Some(day[0].date) != open_day)
+        {
             // A damaged file ends a run, and so does a release that added a column.
             let mut schemas = Vec::new();
             for part in day {
                 self.go_on()?;
-                let opened = Source::open(&part.path).and_then(|source| source.check_all().map(|()| source));
+                let opened =
+                    Source::open(&part.path).and_then(|source| source.check_all().map(|()| source));
                 let source = self.unless_damaged(opened)?;
                 schemas.push((
                     part,
-                    source.map(|source| source.metadata.file_metadata().schema_descr().root_schema_ptr()),
+                    source.map(|source| {
+                        source
+                            .metadata
+                            .file_metadata()
+                            .schema_descr()
+                            .root_schema_ptr()
+                    }),
                 ));
             }
-            for run in schemas.chunk_by(|a, b| a.1.is_some() && a.1 == b.1).filter(|run| run.len() > 1) {
+            for run in schemas
+                .chunk_by(|a, b| a.1.is_some() && a.1 == b.1)
+                .filter(|run| run.len() > 1)
+            {
                 let parts: Vec<Part> = run.iter().map(|(part, _)| Part::clone(part)).collect();
                 let joined = self.join(&parts);
                 if let Some(staged) = self.unless_damaged(joined)?.flatten() {
@@ -155,7 +183,9 @@ impl Job<'_> {
         for part in parts {
             self.go_on()?;
             let source = Source::open(&part.path)?;
-            source.groups().try_for_each(|group| file.write(&source.batch(group)?.batch))?;
+            source
+                .groups()
+                .try_for_each(|group| file.write(&source.batch(group)?.batch))?;
         }
         file.finish(None)
     }

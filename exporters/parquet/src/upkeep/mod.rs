@@ -77,7 +77,11 @@ pub fn maintain_as_agent(
         // On a full disk the size limits must still make room.
         Err(error) => {
             let policy = policy.without_ages();
-            Job { policy: &policy, ..job }.run()?;
+            Job {
+                policy: &policy,
+                ..job
+            }
+            .run()?;
             return Err(error);
         }
     };
@@ -109,7 +113,11 @@ pub fn drop_rollup(dir: &Path, fabric: &str, seconds: u32) -> Result<Maintained>
     if !known.contains(&seconds) {
         let name = |seconds: u32| Length::of_seconds(seconds).to_string();
         let known = known.into_iter().map(name).collect();
-        return Err(StoreError::NoRollup { dir: dir.to_owned(), wanted: name(seconds), known });
+        return Err(StoreError::NoRollup {
+            dir: dir.to_owned(),
+            wanted: name(seconds),
+            known,
+        });
     }
     let dropped = job.drop_rollup(seconds);
     job.log_removals();
@@ -118,7 +126,10 @@ pub fn drop_rollup(dir: &Path, fabric: &str, seconds: u32) -> Result<Maintained>
 
 fn lock(layout: &Layout) -> Result<File> {
     let lock = disk::lock(&layout.upkeep_lock())?;
-    lock.ok_or_else(|| StoreError::Busy { dir: layout.dir.clone(), fabric: layout.fabric.clone() })
+    lock.ok_or_else(|| StoreError::Busy {
+        dir: layout.dir.clone(),
+        fabric: layout.fabric.clone(),
+    })
 }
 
 struct Job<'a> {
@@ -150,8 +161,10 @@ impl<'a> Job<'a> {
         let _lock = lock(&layout)?;
         let committed = layout.committed()?;
         // Retention goes by files' names, so it would not notice.
-        if let Some(Err(error @ StoreError::NewerFormat { .. })) =
-            layout.day_ends()?.pop().map(|part| Source::open(&part.path))
+        if let Some(Err(error @ StoreError::NewerFormat { .. })) = layout
+            .day_ends()?
+            .pop()
+            .map(|part| Source::open(&part.path))
         {
             return Err(error);
         }
@@ -172,7 +185,14 @@ impl<'a> Job<'a> {
 
     fn run(mut self) -> Result<Maintained> {
         // Each step runs whatever became of the one before: on a full disk only retention can succeed.
-        let steps = [Job::clean, Job::roll_up, Job::compact, Job::clean, Job::retain, Job::find_unconfigured];
+        let steps = [
+            Job::clean,
+            Job::roll_up,
+            Job::compact,
+            Job::clean,
+            Job::retain,
+            Job::find_unconfigured,
+        ];
         let results = steps.map(|step| self.go_on().and_then(|()| step(&mut self)));
         self.log_removals();
         match results.into_iter().collect() {
@@ -209,7 +229,11 @@ impl<'a> Job<'a> {
     }
 
     fn go_on(&self) -> Result<()> {
-        if self.stop.load(Ordering::Relaxed) { Err(StoreError::Stopped) } else { Ok(()) }
+        if self.stop.load(Ordering::Relaxed) {
+            Err(StoreError::Stopped)
+        } else {
+            Ok(())
+        }
     }
 
     /// Removes what an interrupted step left behind.
@@ -238,7 +262,12 @@ impl<'a> Job<'a> {
     fn unless_damaged<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
         match result {
             Err(error @ StoreError::Damaged { .. }) => {
-                if self.done.damaged.iter().all(|known| known.to_string() != error.to_string()) {
+                if self
+                    .done
+                    .damaged
+                    .iter()
+                    .all(|known| known.to_string() != error.to_string())
+                {
                     self.done.damaged.push(error);
                 }
                 Ok(None)
@@ -253,17 +282,26 @@ impl<'a> Job<'a> {
         // Other programs see some rows twice from here until the last removal. Without this step a power
         // cut could keep the removals and lose the rename.
         disk::sync_entry(&new.path)?;
-        old.iter().filter(|part| part.path != new.path).try_for_each(|part| disk::remove(&part.path))
+        old.iter()
+            .filter(|part| part.path != new.path)
+            .try_for_each(|part| disk::remove(&part.path))
     }
 
     fn mark_path(&self, work: &str, table: Table) -> PathBuf {
-        let resolution = table.resolution().map_or(String::new(), |seconds| format!("-{seconds}"));
-        self.layout.state().join(format!("{work}-{}{resolution}", table.name()))
+        let resolution = table
+            .resolution()
+            .map_or(String::new(), |seconds| format!("-{seconds}"));
+        self.layout
+            .state()
+            .join(format!("{work}-{}{resolution}", table.name()))
     }
 
     /// The sweep that some work has reached. Losing it costs only a second look at the files.
     fn mark(&self, work: &str, table: Table) -> u64 {
-        fs::read_to_string(self.mark_path(work, table)).ok().and_then(|text| text.parse().ok()).unwrap_or(0)
+        fs::read_to_string(self.mark_path(work, table))
+            .ok()
+            .and_then(|text| text.parse().ok())
+            .unwrap_or(0)
     }
 
     fn forget_marks(&self, table: Table) -> Result<()> {
@@ -275,7 +313,9 @@ impl<'a> Job<'a> {
 
     fn set_mark(&self, work: &str, table: Table, sweep: u64) -> Result<()> {
         let path = self.mark_path(work, table);
-        disk::step().and_then(|()| fs::write(&path, sweep.to_string())).writing(&path)
+        disk::step()
+            .and_then(|()| fs::write(&path, sweep.to_string()))
+            .writing(&path)
     }
 }
 

@@ -38,7 +38,11 @@ impl Job<'_> {
         disk::remove(&part.path)?;
         self.done.removed_files += 1;
         self.done.removed_bytes += bytes;
-        match self.removals.last_mut().filter(|last| last.table == table && last.reason == reason) {
+        match self
+            .removals
+            .last_mut()
+            .filter(|last| last.table == table && last.reason == reason)
+        {
             Some(removal) => {
                 removal.files += 1;
                 removal.bytes += bytes;

@@ -83,13 +83,18 @@ impl Job<'_> {
 
     fn is_in_the_future(&self, part: &Part) -> bool {
         let limit_us = self.now.as_microsecond() + GRACE_SECONDS * SECOND_US;
-        part.date > date_of(self.now) || ends(part).is_some_and(|(_, newest)| newest.ts_us > limit_us)
+        part.date > date_of(self.now)
+            || ends(part).is_some_and(|(_, newest)| newest.ts_us > limit_us)
     }
 
     fn has_expired(&self, part: &Part, age: SignedDuration, resolution: Resolution) -> bool {
-        let Ok(limit) = self.now.checked_sub(age) else { return false };
+        let Ok(limit) = self.now.checked_sub(age) else {
+            return false;
+        };
         // Of a damaged file only the day is known.
-        let Some((_, newest)) = ends(part) else { return part.date < date_of(limit) };
+        let Some((_, newest)) = ends(part) else {
+            return part.date < date_of(limit);
+        };
         let end_us = match resolution {
             Some(seconds) => newest.ts_us.saturating_add(i64::from(seconds) * SECOND_US),
             // An hour goes as a whole, since its raw values are rebuilt from its beginning.
@@ -100,13 +105,17 @@ impl Job<'_> {
     }
 
     fn may_age_out(&mut self, resolution: Resolution, part: &Part) -> Result<bool> {
-        let Some(allowance) = &mut self.allowance else { return Ok(true) };
+        let Some(allowance) = &mut self.allowance else {
+            return Ok(true);
+        };
         let history_us = match (ends(part), resolution) {
             (Some((oldest, newest)), Some(seconds)) => {
                 (newest.ts_us - oldest.ts_us).abs() + i64::from(seconds) * SECOND_US
             }
             (Some((oldest, newest)), None) => {
-                let row = sweeps::find(&self.layout, part.date, newest.last).ok().flatten();
+                let row = sweeps::find(&self.layout, part.date, newest.last)
+                    .ok()
+                    .flatten();
                 (newest.ts_us - oldest.ts_us).abs() + row.map_or(HOUR_US, |row| row.info.period_us)
             }
             // A damaged file counts for the most that it can hold.
@@ -155,8 +164,13 @@ impl Job<'_> {
     /// The checkpoint, the totals and the notes beside them.
     fn state_bytes(&self) -> Result<u64> {
         let dir = self.layout.state();
-        let entries = names(&dir)?.into_iter().filter_map(|name| fs::metadata(dir.join(name)).ok());
-        Ok(entries.filter(fs::Metadata::is_file).map(|file| file.len()).sum())
+        let entries = names(&dir)?
+            .into_iter()
+            .filter_map(|name| fs::metadata(dir.join(name)).ok());
+        Ok(entries
+            .filter(fs::Metadata::is_file)
+            .map(|file| file.len())
+            .sum())
     }
 
     fn remove_images(&mut self, resolution: Resolution, part: &Part, reason: Reason) -> Result<()> {
@@ -192,6 +206,8 @@ impl Job<'_> {
 
 /// A file's first and last image, unless it is damaged.
 fn ends(part: &Part) -> Option<(Entry, Entry)> {
-    let entries = Source::open(&part.path).and_then(|source| source.entries()).ok()?;
+    let entries = Source::open(&part.path)
+        .and_then(|source| source.entries())
+        .ok()?;
     Some((*entries.first()?, *entries.last()?))
 }

@@ -10,7 +10,9 @@ use model::Status;
 
 use super::{Job, period};
 use crate::file::Source;
-use crate::grid::{self, Builder, Cells, Column, Entry, GridWriter, KeyIndex, Order, Selection, repeat};
+use crate::grid::{
+    self, Builder, Cells, Column, Entry, GridWriter, KeyIndex, Order, Selection, repeat,
+};
 use crate::layout::{Ids, Part, Resolution, Table};
 use crate::tables::Fold;
 use crate::{Result, disk, sweeps};
@@ -22,14 +24,21 @@ impl Job<'_> {
     /// The last sweep that has gone into a composite of this resolution.
     pub(super) fn rolled_up(&self, seconds: u32) -> Result<u64> {
         let table = Table::Ports(Some(seconds));
-        Ok(self.layout.all_parts(table)?.iter().map(|part| part.last).fold(self.mark(WORK, table), u64::max))
+        Ok(self
+            .layout
+            .all_parts(table)?
+            .iter()
+            .map(|part| part.last)
+            .fold(self.mark(WORK, table), u64::max))
     }
 
     pub(super) fn roll_up(&mut self) -> Result<()> {
         let levels = self.policy.levels();
-        levels
-            .windows(2)
-            .try_for_each(|pair| pair[1].0.map_or(Ok(()), |seconds| self.roll(pair[0].0, seconds, false)))
+        levels.windows(2).try_for_each(|pair| {
+            pair[1]
+                .0
+                .map_or(Ok(()), |seconds| self.roll(pair[0].0, seconds, false))
+        })
     }
 
     /// Makes the composites of each period that is over, and with `early` of the open one too.
@@ -39,16 +48,22 @@ impl Job<'_> {
         self.parts_after(Table::Lanes(Some(seconds)), done)?
             .iter()
             .try_for_each(|part| disk::remove(&part.path))?;
-        let (pending, lanes) =
-            (self.parts_after(Table::Ports(from), done)?, self.parts_after(Table::Lanes(from), done)?);
-        let same_period = |a: &Entry, b: &Entry| period(a.ts_us, seconds) == period(b.ts_us, seconds);
+        let (pending, lanes) = (
+            self.parts_after(Table::Ports(from), done)?,
+            self.parts_after(Table::Lanes(from), done)?,
+        );
+        let same_period =
+            |a: &Entry, b: &Entry| period(a.ts_us, seconds) == period(b.ts_us, seconds);
         for day in pending.chunk_by(|a, b| a.date == b.date) {
             let mut entries = Vec::new();
             for part in day {
                 self.go_on()?;
                 let listed = Source::open(&part.path).and_then(|source| source.entries());
                 entries.extend(
-                    self.unless_damaged(listed)?.into_iter().flatten().filter(|entry| entry.first > done),
+                    self.unless_damaged(listed)?
+                        .into_iter()
+                        .flatten()
+                        .filter(|entry| entry.first > done),
                 );
             }
             if !early
@@ -65,21 +80,33 @@ impl Job<'_> {
                 part.is_some_and(|part| part.first <= entry.first)
             };
             entries.retain(sound);
-            let whole = |merged: &[Entry]| Entry { last: merged[merged.len() - 1].last, ..merged[0] };
+            let whole = |merged: &[Entry]| Entry {
+                last: merged[merged.len() - 1].last,
+                ..merged[0]
+            };
             let composites: Vec<Entry> = entries.chunk_by(same_period).map(whole).collect();
             let mut lost = self.lost_sweeps(day[0].date, done, &entries, from, seconds)?;
             let lost: Vec<i64> = composites
                 .iter()
                 .map(|entry| lost.remove(&period(entry.ts_us, seconds)).unwrap_or(0))
                 .collect();
-            for (composites, lost) in composites.chunks(MOST_IN_A_FILE).zip(lost.chunks(MOST_IN_A_FILE)) {
+            for (composites, lost) in composites
+                .chunks(MOST_IN_A_FILE)
+                .zip(lost.chunks(MOST_IN_A_FILE))
+            {
                 let (first, last) = Entry::ids(composites).into_inner();
-                for (table, inputs) in
-                    [Table::Lanes(Some(seconds)), Table::Ports(Some(seconds))].into_iter().zip(&inputs)
+                for (table, inputs) in [Table::Lanes(Some(seconds)), Table::Ports(Some(seconds))]
+                    .into_iter()
+                    .zip(&inputs)
                 {
                     if inputs.iter().any(|part| part.overlaps(&(first..=last))) {
-                        let staged = self.write_composites(table, from, inputs, composites, lost)?;
-                        self.replace(&staged, &self.layout.part(table, day[0].date, first, last), &[])?;
+                        let staged =
+                            self.write_composites(table, from, inputs, composites, lost)?;
+                        self.replace(
+                            &staged,
+                            &self.layout.part(table, day[0].date, first, last),
+                            &[],
+                        )?;
                     }
                 }
                 self.done.composites += composites.len();
@@ -105,7 +132,10 @@ impl Job<'_> {
         }
         // A finer composite has already counted what its own period lost.
         let place = |id: u64, ts_us: i64| from.map_or(id as i64, |finer| period(ts_us, finer));
-        let present: HashSet<i64> = entries.iter().map(|entry| place(entry.first, entry.ts_us)).collect();
+        let present: HashSet<i64> = entries
+            .iter()
+            .map(|entry| place(entry.first, entry.ts_us))
+            .collect();
         // Later sweeps may be on their way into the finer rollup.
         let last = from.map_or(Ok(self.committed), |finer| self.rolled_up(finer))?;
         let visited = sweeps::visit(&self.layout, date, done + 1..=last, |row| {
@@ -140,9 +170,14 @@ impl Job<'_> {
         let columns = grid::columns(table);
         let mut file = GridWriter::create(&self.scratch.join("rollup"), &columns, Order::Sweep)?;
         for (entry, &lost) in composites.iter().zip(lost) {
-            let mut composite =
-                Composite { index: KeyIndex::default(), values: vec![Builder::default(); columns.len()] };
-            for part in inputs.iter().filter(|part| part.overlaps(&(entry.first..=entry.last))) {
+            let mut composite = Composite {
+                index: KeyIndex::default(),
+                values: vec![Builder::default(); columns.len()],
+            };
+            for part in inputs
+                .iter()
+                .filter(|part| part.overlaps(&(entry.first..=entry.last)))
+            {
                 for selection in Source::open(&part.path)?.select(entry.first..=entry.last, None) {
                     self.go_on()?;
                     composite.add(&columns, &selection?, from)?;
@@ -163,12 +198,20 @@ struct Composite {
 }
 
 impl Composite {
-    fn add(&mut self, columns: &[Column], selection: &Selection<'_>, from: Resolution) -> Result<()> {
+    fn add(
+        &mut self,
+        columns: &[Column],
+        selection: &Selection<'_>,
+        from: Resolution,
+    ) -> Result<()> {
         if selection.rows.is_empty() {
             return Ok(());
         }
-        let moves: Vec<_> =
-            selection.rows.iter().map(|&row| (row, self.index.position(selection.key(row)))).collect();
+        let moves: Vec<_> = selection
+            .rows
+            .iter()
+            .map(|&row| (row, self.index.position(selection.key(row))))
+            .collect();
         let rows = self.index.keys.len();
         for (column, values) in columns.iter().zip(&mut self.values) {
             let fold: fn(i64, i64) -> i64 = match column.fold {
@@ -179,14 +222,23 @@ impl Composite {
                 Fold::PeakRate(_) => i64::max,
                 Fold::WorstStatus => worse,
             };
-            let cells =
-                if from.is_some() { selection.cells(column.name)? } else { of_sweeps(selection, column)? };
+            let cells = if from.is_some() {
+                selection.cells(column.name)?
+            } else {
+                of_sweeps(selection, column)?
+            };
             if cells.is_null() {
                 continue;
             }
             for &(row, place) in &moves {
                 if let Some(value) = cells.get(row) {
-                    values.set(place, values.get(place).map_or(value, |so_far| fold(so_far, value)), rows);
+                    values.set(
+                        place,
+                        values
+                            .get(place)
+                            .map_or(value, |so_far| fold(so_far, value)),
+                        rows,
+                    );
                 }
             }
         }
@@ -204,7 +256,9 @@ impl Composite {
             "guid" => keys.iter().map(|(key, _)| key.guid.0 as i64).collect(),
             "port" => keys.iter().map(|(key, _)| i64::from(key.port)).collect(),
             "vl" => keys.iter().map(|(_, vl)| vl.map(i64::from)).collect(),
-            _ if column.fold == Fold::MissedSweeps => values.finish(&zeros).unary(|missed| missed + lost),
+            _ if column.fold == Fold::MissedSweeps => {
+                values.finish(&zeros).unary(|missed| missed + lost)
+            }
             _ => values.finish(&zeros),
         };
         columns.iter().zip(self.values).map(column).collect()
@@ -219,19 +273,33 @@ fn of_sweeps(selection: &Selection<'_>, column: &Column) -> Result<Cells> {
         let status = selection.cells("status")?;
         return Ok(Cells::Each(
             first,
-            rows.map(|row| i64::from(status.get(row) != Some(Status::Ok as i64))).collect(),
+            rows.map(|row| i64::from(status.get(row) != Some(Status::Ok as i64)))
+                .collect(),
         ));
     }
-    let Fold::PeakRate(counter) = column.fold else { return selection.cells(column.name) };
-    let (bytes, intervals) = (selection.cells(counter.name())?, selection.cells("interval_us")?);
+    let Fold::PeakRate(counter) = column.fold else {
+        return selection.cells(column.name);
+    };
+    let (bytes, intervals) = (
+        selection.cells(counter.name())?,
+        selection.cells("interval_us")?,
+    );
     Ok(Cells::Each(
         first,
-        rows.map(|row| Some((bytes.get(row)? as f64 * 1e6 / intervals.get(row)? as f64) as i64)).collect(),
+        rows.map(|row| Some((bytes.get(row)? as f64 * 1e6 / intervals.get(row)? as f64) as i64))
+            .collect(),
     ))
 }
 
 /// A failure to read shows through. A port that is down counts in no group, so `down` takes every sweep.
 fn worse(a: i64, b: i64) -> i64 {
-    let rising = [Status::Down, Status::Ok, Status::Skipped, Status::NoResponse];
-    std::cmp::max_by_key(a, b, |&code| rising.iter().position(|&status| status as i64 == code))
+    let rising = [
+        Status::Down,
+        Status::Ok,
+        Status::Skipped,
+        Status::NoResponse,
+    ];
+    std::cmp::max_by_key(a, b, |&code| {
+        rising.iter().position(|&status| status as i64 == code)
+    })
 }

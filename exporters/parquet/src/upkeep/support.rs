@@ -28,7 +28,9 @@ impl Needs {
     }
 
     pub fn of_both(a: Option<Needs>, b: Option<Needs>) -> Option<Needs> {
-        let (Some(a), Some(b)) = (a, b) else { return a.or(b) };
+        let (Some(a), Some(b)) = (a, b) else {
+            return a.or(b);
+        };
         Some(Needs {
             own_sweep: a.own_sweep.min(b.own_sweep),
             whole_readings: a.whole_readings.min(b.whole_readings),
@@ -49,10 +51,17 @@ struct SupportFile {
 impl Support {
     pub fn list(job: &Job<'_>) -> Result<Support> {
         let mut files = Vec::new();
-        for table in Table::COMMITTED.into_iter().filter(|table| !table.has_deltas()) {
+        for table in Table::COMMITTED
+            .into_iter()
+            .filter(|table| !table.has_deltas())
+        {
             let retention = table.declaration().retention;
             for part in job.parts_after(table, 0)? {
-                files.push(SupportFile { retention, last: part.last, bytes: part.bytes() });
+                files.push(SupportFile {
+                    retention,
+                    last: part.last,
+                    bytes: part.bytes(),
+                });
             }
         }
         Ok(Support(files))
@@ -62,9 +71,12 @@ impl Support {
     pub fn bytes(&self, resolution: Resolution, needs: Needs, finer: Option<Needs>) -> u64 {
         let counts = |file: &&SupportFile| match file.retention {
             Retention::Limits => false,
-            Retention::WithSamples(reach) => resolution.is_none() && file.last >= needs.first(reach),
+            Retention::WithSamples(reach) => {
+                resolution.is_none() && file.last >= needs.first(reach)
+            }
             Retention::WithAnyResolution(reach) => {
-                file.last >= needs.first(reach) && finer.is_none_or(|finer| file.last < finer.first(reach))
+                file.last >= needs.first(reach)
+                    && finer.is_none_or(|finer| file.last < finer.first(reach))
             }
         };
         self.0.iter().filter(counts).map(|file| file.bytes).sum()
@@ -84,23 +96,33 @@ impl Job<'_> {
         // No sweep needs the files of an earlier day.
         let day = self.layout.parts(Table::Topology, date)?;
         let first = day.first().map_or(sweep, |part| part.first.min(sweep));
-        Ok(Needs { own_sweep: sweep, whole_readings: first, whole_topology: first })
+        Ok(Needs {
+            own_sweep: sweep,
+            whole_readings: first,
+            whole_topology: first,
+        })
     }
 
     /// `None` if the resolution has no image.
     pub(super) fn needs_of_resolution(&mut self, resolution: Resolution) -> Result<Option<Needs>> {
         let parts = self.parts_after(Table::Ports(resolution), 0)?;
-        parts.first().map(|oldest| self.needs_of_sweep(oldest.date, oldest.first)).transpose()
+        parts
+            .first()
+            .map(|oldest| self.needs_of_sweep(oldest.date, oldest.first))
+            .transpose()
     }
 
     /// Removes the files that no image needs. Those of the newest sweep stay, for the next start.
     pub(super) fn trim_support(&mut self) -> Result<()> {
-        let Some(newest) = self.parts_after(Table::Sweeps, 0)?.pop() else { return Ok(()) };
+        let Some(newest) = self.parts_after(Table::Sweeps, 0)?.pop() else {
+            return Ok(());
+        };
         let of_newest = self.needs_of_sweep(newest.date, newest.last)?;
         let of_samples = self.needs_of_resolution(None)?.unwrap_or(of_newest);
         let mut of_any = of_samples;
         for resolution in self.layout.resolutions()?.into_iter().skip(1) {
-            of_any = Needs::of_both(Some(of_any), self.needs_of_resolution(resolution)?).unwrap_or(of_any);
+            of_any = Needs::of_both(Some(of_any), self.needs_of_resolution(resolution)?)
+                .unwrap_or(of_any);
         }
         for table in Table::COMMITTED {
             let needed = match table.declaration().retention {
@@ -108,7 +130,11 @@ impl Job<'_> {
                 Retention::WithSamples(reach) => of_samples.first(reach),
                 Retention::WithAnyResolution(reach) => of_any.first(reach),
             };
-            for part in self.parts_after(table, 0)?.iter().take_while(|part| part.last < needed) {
+            for part in self
+                .parts_after(table, 0)?
+                .iter()
+                .take_while(|part| part.last < needed)
+            {
                 self.remove(table, part, Reason::Unneeded)?;
             }
         }
@@ -117,7 +143,10 @@ impl Job<'_> {
 
     /// The writer may be about to move a file into any day from the newest sweep's to tomorrow.
     fn remove_empty_days(&self, newest: &Part) -> Result<()> {
-        let tomorrow = date_of(self.now).tomorrow().unwrap_or(Date::MAX).max(newest.date);
+        let tomorrow = date_of(self.now)
+            .tomorrow()
+            .unwrap_or(Date::MAX)
+            .max(newest.date);
         for table in self.layout.tables()? {
             for date in self.layout.dates(table)? {
                 if date < newest.date || date > tomorrow {

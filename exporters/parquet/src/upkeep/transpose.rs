@@ -27,16 +27,23 @@ struct Spill<'a, const SIZE: usize> {
 
 impl<'a, const SIZE: usize> Spill<'a, SIZE> {
     fn new(dir: &'a Path) -> Result<Self> {
-        Ok(Spill { dir, file: tempfile::tempfile_in(dir).writing(dir)? })
+        Ok(Spill {
+            dir,
+            file: tempfile::tempfile_in(dir).writing(dir)?,
+        })
     }
 
     fn write(&self, first: usize, items: &[[u8; SIZE]]) -> Result<()> {
-        self.file.write_all_at(items.as_flattened(), (first * SIZE) as u64).writing(self.dir)
+        self.file
+            .write_all_at(items.as_flattened(), (first * SIZE) as u64)
+            .writing(self.dir)
     }
 
     fn read(&self, range: Range<usize>) -> Result<Vec<[u8; SIZE]>> {
         let mut items = vec![[0; SIZE]; range.len()];
-        self.file.read_exact_at(items.as_flattened_mut(), (range.start * SIZE) as u64).reading(self.dir)?;
+        self.file
+            .read_exact_at(items.as_flattened_mut(), (range.start * SIZE) as u64)
+            .reading(self.dir)?;
         Ok(items)
     }
 }
@@ -53,7 +60,10 @@ fn card(row: usize, value: Option<i64>) -> Card {
 
 fn face([value @ .., a, b, c, d]: Card) -> (usize, Option<i64>) {
     let tag = u32::from_ne_bytes([a, b, c, d]);
-    (tag as usize >> 1, (tag & 1 == 1).then_some(i64::from_ne_bytes(value)))
+    (
+        tag as usize >> 1,
+        (tag & 1 == 1).then_some(i64::from_ne_bytes(value)),
+    )
 }
 
 pub(super) struct Transposition<'a> {
@@ -71,7 +81,10 @@ impl<'a> Transposition<'a> {
     pub fn new(job: &'a Job<'a>, sources: &'a [Source]) -> Result<Self> {
         let (places, cards) = (Spill::new(&job.scratch)?, Spill::new(&job.scratch)?);
         let (mut index, mut counts, mut rows) = (KeyIndex::default(), Vec::<u32>::new(), 0);
-        for selection in sources.iter().flat_map(|source| source.select(0..=u64::MAX, None)) {
+        for selection in sources
+            .iter()
+            .flat_map(|source| source.select(0..=u64::MAX, None))
+        {
             job.go_on()?;
             let selection = selection?;
             let mut keys = Vec::with_capacity(selection.rows.len());
@@ -88,7 +101,13 @@ impl<'a> Transposition<'a> {
         for key in index.sorted() {
             total += std::mem::replace(&mut next[key], total);
         }
-        let whole = Transposition { job, sources, rows, places, cards };
+        let whole = Transposition {
+            job,
+            sources,
+            rows,
+            places,
+            cards,
+        };
         for range in whole.groups() {
             let mut items = whole.places.read(range.clone())?;
             for item in &mut items {
@@ -103,21 +122,35 @@ impl<'a> Transposition<'a> {
 
     /// The rows of each row group that is to be written.
     pub fn groups(&self) -> impl ExactSizeIterator<Item = Range<usize>> {
-        (0..self.rows).step_by(GROUP_ROWS).map(|first| first..self.rows.min(first + GROUP_ROWS))
+        (0..self.rows)
+            .step_by(GROUP_ROWS)
+            .map(|first| first..self.rows.min(first + GROUP_ROWS))
     }
 
     fn inputs(&self) -> impl Iterator<Item = (&Source, usize)> {
-        self.sources.iter().flat_map(|source| source.groups().map(move |group| (source, group)))
+        self.sources
+            .iter()
+            .flat_map(|source| source.groups().map(move |group| (source, group)))
     }
 
     /// Hands over a column in port order, with the number of each row group.
-    pub fn column(&self, name: &str, mut each: impl FnMut(usize, Int64Array) -> Result<()>) -> Result<()> {
-        let only_values = self.inputs().map(|(source, group)| source.only_value(group, name));
+    pub fn column(
+        &self,
+        name: &str,
+        mut each: impl FnMut(usize, Int64Array) -> Result<()>,
+    ) -> Result<()> {
+        let only_values = self
+            .inputs()
+            .map(|(source, group)| source.only_value(group, name));
         if let Some(value) = only_values.reduce(|a, b| a.filter(|_| a == b)).flatten() {
-            return self.groups().zip(0..).try_for_each(|(rows, at)| each(at, repeat(value, rows.len())));
+            return self
+                .groups()
+                .zip(0..)
+                .try_for_each(|(rows, at)| each(at, repeat(value, rows.len())));
         }
         for (at, (rows, count)) in self.groups().zip(self.deal(name)?).enumerate() {
-            let (mut values, mut valid) = (vec![0; rows.len()], BooleanBufferBuilder::new(rows.len()));
+            let (mut values, mut valid) =
+                (vec![0; rows.len()], BooleanBufferBuilder::new(rows.len()));
             valid.append_n(rows.len(), true);
             for card in self.cards.read(rows.start..rows.start + count)? {
                 match face(card) {
@@ -125,7 +158,10 @@ impl<'a> Transposition<'a> {
                     (row, None) => valid.set_bit(row, false),
                 }
             }
-            each(at, Int64Array::new(values.into(), Some(valid.finish().into())))?;
+            each(
+                at,
+                Int64Array::new(values.into(), Some(valid.finish().into())),
+            )?;
         }
         Ok(())
     }

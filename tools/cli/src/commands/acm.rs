@@ -53,14 +53,27 @@ fn which(text: &str) -> Result<Which, &'static str> {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let server = args.socket.map(Server::Socket).or(args.port.map(Server::Port)).unwrap_or_default();
+    let server = args
+        .socket
+        .map(Server::Socket)
+        .or(args.port.map(Server::Port))
+        .unwrap_or_default();
     let mut client = Client::connect(&server)?;
     let readings = match args.query {
         Query::Endpoints => return endpoints(&mut client, args.format),
-        Query::Counters { source: Some(address), .. } => client.by_source(&address)?,
+        Query::Counters {
+            source: Some(address),
+            ..
+        } => client.by_source(&address)?,
         Query::Counters { endpoint: None, .. } => client.totals()?,
-        Query::Counters { endpoint: Some(Which::One(index)), .. } => client.by_index(index)?,
-        Query::Counters { endpoint: Some(Which::All), .. } => {
+        Query::Counters {
+            endpoint: Some(Which::One(index)),
+            ..
+        } => client.by_index(index)?,
+        Query::Counters {
+            endpoint: Some(Which::All),
+            ..
+        } => {
             let (readings, left_out) = client.of_each_endpoint()?;
             left_out.iter().for_each(|why| tracing::warn!("{why}"));
             readings

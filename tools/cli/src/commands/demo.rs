@@ -28,17 +28,37 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let endpoint = fabric::simulate(&Scenario::demo())?;
-    let limits = Limits { window: endpoint.default_window(), timeout: 50 * MILLISECOND, ..Limits::default() };
-    let settings = Settings { limits, interval: 250 * MILLISECOND, ..Settings::default() };
-    let config =
-        Config { count: Some(SWEEPS), store: Some(args.store.clone()), ..Config::new(endpoint, settings) };
+    let limits = Limits {
+        window: endpoint.default_window(),
+        timeout: 50 * MILLISECOND,
+        ..Limits::default()
+    };
+    let settings = Settings {
+        limits,
+        interval: 250 * MILLISECOND,
+        ..Settings::default()
+    };
+    let config = Config {
+        count: Some(SWEEPS),
+        store: Some(args.store.clone()),
+        ..Config::new(endpoint, settings)
+    };
     let report = service::run(&config, &*on_signals(|| Ok(Labels::default()))?)?;
-    let Some(image) = report.last else { return Ok(()) };
+    let Some(image) = report.last else {
+        return Ok(());
+    };
 
     // The sweep's own duration also has the wait for the silent adapter.
     let ports = image.samples.count(Status::Ok);
-    let read = image.readings.ports.iter().filter(|port| port.status == Status::Ok);
-    let last_us = read.map(|port| port.at_us + image.readings.clock.wall_offset_us).max().unwrap_or_default();
+    let read = image
+        .readings
+        .ports
+        .iter()
+        .filter(|port| port.status == Status::Ok);
+    let last_us = read
+        .map(|port| port.at_us + image.readings.clock.wall_offset_us)
+        .max()
+        .unwrap_or_default();
     let ms = (last_us - image.info.started.as_microsecond()).max(1) as f64 / 1e3;
     render::out(format_args!(
         "{} sweeps of a simulated fabric. The last read {ports} ports in {ms:.1} ms: {:.0} ports a second\n\n\
@@ -63,8 +83,12 @@ fn traffic(image: &Image) -> String {
         .column("group", |stats| stats.group)
         .column("scope", |stats| stats.scope.name())
         .column("ports", |stats| stats.ports)
-        .column("GB/s", |stats| Some(stats.traffic.as_ref()?.bytes.total / 1e9))
-        .column("busiest port, GB/s", |stats| Some(stats.traffic.as_ref()?.bytes.max / 1e9));
+        .column("GB/s", |stats| {
+            Some(stats.traffic.as_ref()?.bytes.total / 1e9)
+        })
+        .column("busiest port, GB/s", |stats| {
+            Some(stats.traffic.as_ref()?.bytes.max / 1e9)
+        });
     render::table(&table.finish())
 }
 
@@ -73,7 +97,16 @@ fn worst_links(image: &Image) -> Result<String> {
     request.page.limit = Some(2);
     columns(
         &request.answer(image)?,
-        &["name", "port", "value", "peer_name", "peer_port", "peer_value", "lanes", "speed"],
+        &[
+            "name",
+            "port",
+            "value",
+            "peer_name",
+            "peer_port",
+            "peer_value",
+            "lanes",
+            "speed",
+        ],
     )
 }
 
@@ -87,7 +120,9 @@ fn findings(store: &Path, first_sweep: u64) -> Result<String> {
 }
 
 fn columns(rows: &RecordBatch, names: &[&str]) -> Result<String> {
-    let positions: Result<Vec<usize>, _> =
-        names.iter().map(|name| rows.schema_ref().index_of(name)).collect();
+    let positions: Result<Vec<usize>, _> = names
+        .iter()
+        .map(|name| rows.schema_ref().index_of(name))
+        .collect();
     Ok(render::table(&rows.project(&positions?)?))
 }

@@ -37,16 +37,24 @@ pub fn run(args: Args) -> Result<()> {
     }
     let [since, until] = [args.since, args.until].map(|at| at.map(|at| at.to_string()));
     let flags = [("since", since), ("until", until), ("hosts", args.hosts)];
-    let parameters: Vec<_> =
-        flags.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
-    let findings = args.source.open()?.survey("diagnose", &parameters).map_err(failure)?;
+    let parameters: Vec<_> = flags
+        .into_iter()
+        .filter_map(|(key, value)| Some((key.to_owned(), value?)))
+        .collect();
+    let findings = args
+        .source
+        .open()?
+        .survey("diagnose", &parameters)
+        .map_err(failure)?;
     match args.format {
         Some(format) => render::print(&findings, format),
         None => {
-            let columns =
-                rustix::termios::tcgetwinsize(std::io::stdout()).map(|size| usize::from(size.ws_col));
-            let width =
-                columns.ok().filter(|&columns| columns > 0).map_or(WIDEST, |columns| columns.min(WIDEST));
+            let columns = rustix::termios::tcgetwinsize(std::io::stdout())
+                .map(|size| usize::from(size.ws_col));
+            let width = columns
+                .ok()
+                .filter(|&columns| columns > 0)
+                .map_or(WIDEST, |columns| columns.min(WIDEST));
             render::out(prose::report(&findings, width) + &render::note_lines(&findings))
         }
     }

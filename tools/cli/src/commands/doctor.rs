@@ -53,7 +53,11 @@ impl Args {
         }
         self.discovery.names()?;
         let (settings, endpoint) = self.discovery.settings(&self.fabric)?;
-        Ok(Config { io: self.fabric.io(), store: self.store.clone(), ..Config::new(endpoint, settings) })
+        Ok(Config {
+            io: self.fabric.io(),
+            store: self.store.clone(),
+            ..Config::new(endpoint, settings)
+        })
     }
 }
 
@@ -98,12 +102,22 @@ pub fn run(args: Args) -> Result<()> {
         Endpoint::Umad { device, port } => host(&Host::system(), device.as_deref(), *port),
         _ => Checks::new(),
     };
-    let fails = |checks: &Checks| checks.iter().filter(|(_, verdict)| matches!(verdict, Failed(..))).count();
+    let fails = |checks: &Checks| {
+        checks
+            .iter()
+            .filter(|(_, verdict)| matches!(verdict, Failed(..)))
+            .count()
+    };
     let has_link = fails(&checks) == 0;
     match config.endpoint.open(config.io, &config.sweep.limits) {
         Ok((mut transport, words)) => {
             checks.push(("access", Fine(format!("opened {words}"))));
-            checks.extend(config.endpoint.choice_note().map(|note| ("subnet", Verdict::warning(&note))));
+            checks.extend(
+                config
+                    .endpoint
+                    .choice_note()
+                    .map(|note| ("subnet", Verdict::warning(&note))),
+            );
             if has_link {
                 checks.extend(fabric(transport.as_mut(), &config));
             }
@@ -145,10 +159,20 @@ fn print(checks: &Checks, format: Option<Format>) -> Result<()> {
 fn host(host: &Host, device: Option<&str>, number: Option<u8>) -> Checks {
     let port = match host.choose(device, number) {
         Ok(chosen) => chosen.general,
-        Err(error) => return vec![("device", Verdict::of_error(error, "load the adapter's driver"))],
+        Err(error) => {
+            return vec![(
+                "device",
+                Verdict::of_error(error, "load the adapter's driver"),
+            )];
+        }
     };
-    let usual_sm = if port.technology == Technology::OmniPath { "opafm" } else { "opensm" };
-    let start_sm = || format!("start a subnet manager, such as {usual_sm}, on some node of the subnet");
+    let usual_sm = if port.technology == Technology::OmniPath {
+        "opafm"
+    } else {
+        "opensm"
+    };
+    let start_sm =
+        || format!("start a subnet manager, such as {usual_sm}, on some node of the subnet");
     let state = format!("the port is {}", port.state.name());
     let state = match port.state {
         PortState::Active => Fine(state),
@@ -173,8 +197,12 @@ fn host(host: &Host, device: Option<&str>, number: Option<u8>) -> Checks {
             ),
         ),
     };
-    let device =
-        Fine(format!("{port}, {}, GUID {}, at {}", port.technology.name(), port.guid, port.node.display()));
+    let device = Fine(format!(
+        "{port}, {}, GUID {}, at {}",
+        port.technology.name(),
+        port.guid,
+        port.node.display()
+    ));
     vec![
         ("device", device),
         ("port", state),
@@ -206,10 +234,22 @@ fn pkey(port: &HostPort) -> Verdict {
 
 /// Discovers the fabric as `run` does at its start, and asks a node for counters.
 fn fabric(transport: &mut dyn Transport, config: &Config) -> Checks {
-    let mut sweeper = Sweeper::new(transport, config.sweep.clone(), Default::default(), Ledger::default());
-    match sweeper.discover(&mut Link { transport, go_on: &mut |_| true }) {
+    let mut sweeper = Sweeper::new(
+        transport,
+        config.sweep.clone(),
+        Default::default(),
+        Ledger::default(),
+    );
+    match sweeper.discover(&mut Link {
+        transport,
+        go_on: &mut |_| true,
+    }) {
         Ok(topology) => {
-            let mut client = Client::new(transport, query::limits(Some(config.sweep.limits.timeout)), 0);
+            let mut client = Client::new(
+                transport,
+                query::limits(Some(config.sweep.limits.timeout)),
+                0,
+            );
             for port in topology.ports() {
                 if let Some(lid) = port.lid {
                     client.introduce(lid, port.port_guid);
@@ -221,17 +261,28 @@ fn fabric(transport: &mut dyn Transport, config: &Config) -> Checks {
             };
             vec![("discovery", discovered(&topology)), ("pma", pma)]
         }
-        Err(error) => vec![("discovery", Verdict::of_error(error, "see the kernel's log"))],
+        Err(error) => vec![(
+            "discovery",
+            Verdict::of_error(error, "see the kernel's log"),
+        )],
     }
 }
 
 fn discovered(topology: &Topology) -> Verdict {
-    let remedy =
-        "give the M_Keys with --m-key or --opensm-cache, or where SMPs are blocked use --discover sa";
-    match (topology.nodes().len(), topology.ports().iter().filter(|port| port.leads_to_a_stranger()).count())
-    {
+    let remedy = "give the M_Keys with --m-key or --opensm-cache, or where SMPs are blocked use --discover sa";
+    match (
+        topology.nodes().len(),
+        topology
+            .ports()
+            .iter()
+            .filter(|port| port.leads_to_a_stranger())
+            .count(),
+    ) {
         (nodes, 0) => Fine(format!("found {nodes} nodes")),
-        (1, _) => Failed("the nearest node does not answer".to_owned(), remedy.to_owned()),
+        (1, _) => Failed(
+            "the nearest node does not answer".to_owned(),
+            remedy.to_owned(),
+        ),
         (nodes, links) => Warning(
             format!("found {nodes} nodes, and {links} link(s) to others that do not answer"),
             format!("unless those hang, {remedy}"),
@@ -240,16 +291,35 @@ fn discovered(topology: &Topology) -> Verdict {
 }
 
 fn counters(client: &mut Client<'_>, topology: &Topology) -> Verdict {
-    let mut verdict = Failed("no port has a LID".to_owned(), "start a subnet manager".to_owned());
-    let nodes = topology.ports().chunk_by(|a, b| a.node == b.node).filter_map(<[Port]>::last);
-    for (port, lid) in nodes.filter_map(|port| Some((port, port.lid?))).take(PMA_TRIES) {
+    let mut verdict = Failed(
+        "no port has a LID".to_owned(),
+        "start a subnet manager".to_owned(),
+    );
+    let nodes = topology
+        .ports()
+        .chunk_by(|a, b| a.node == b.node)
+        .filter_map(<[Port]>::last);
+    for (port, lid) in nodes
+        .filter_map(|port| Some((port, port.lid?)))
+        .take(PMA_TRIES)
+    {
         let (to, mut request) = (Destination { lid, sl: 0 }, [0; mad_codec::MAD_BYTES]);
         let answer = if client.technology() == Technology::OmniPath {
             let ports = [port.number].into_iter().collect();
-            opa::pma::Get { block: opa::pma::Block::Data, ports, vl_mask: 0 }.encode(&mut request);
+            opa::pma::Get {
+                block: opa::pma::Block::Data,
+                ports,
+                vl_mask: 0,
+            }
+            .encode(&mut request);
             client.omni_path_pma(to, request).map(drop)
         } else {
-            pma::encode_request(&mut request, header::method::GET, pma::attribute::CLASS_PORT_INFO, 0);
+            pma::encode_request(
+                &mut request,
+                header::method::GET,
+                pma::attribute::CLASS_PORT_INFO,
+                0,
+            );
             client.pma(to, &[request]).map(drop)
         };
         match answer {
@@ -268,10 +338,17 @@ fn pm_key(client: &mut Client<'_>, topology: &Topology) -> Option<Verdict> {
     let mut models = HashSet::new();
     for (row, port) in topology.ports().iter().enumerate() {
         let node = topology.node_of(row);
-        let Some(lid) = port.lid.filter(|_| port.state == PortState::Active && port.number != 0) else {
+        let Some(lid) = port
+            .lid
+            .filter(|_| port.state == PortState::Active && port.number != 0)
+        else {
             continue;
         };
-        if !models.insert((node.vendor_id, node.device_id, node.kind == NodeType::Switch)) {
+        if !models.insert((
+            node.vendor_id,
+            node.device_id,
+            node.kind == NodeType::Switch,
+        )) {
             continue;
         }
         let mut ask = |attribute: u16, number: u8| {
@@ -282,14 +359,17 @@ fn pm_key(client: &mut Client<'_>, topology: &Topology) -> Option<Verdict> {
         let class = ask(pma::attribute::CLASS_PORT_INFO, 0).ok();
         let class = class.and_then(|replies| pma::ClassPortInfo::decode(replies.first()?));
         if class.is_some_and(|class| class.capabilities2 & PM_KEY != 0)
-            && let Err(query::Error::Failed { failure: Failure::Silence, .. }) =
-                ask(pma::attribute::COUNTERS, port.number)
+            && let Err(query::Error::Failed {
+                failure: Failure::Silence,
+                ..
+            }) = ask(pma::attribute::COUNTERS, port.number)
         {
             return Some(Failed(
                 format!(
                     "the PMA at LID {lid} advertises PM_Key and gives no counters, so that is the likely cause"
                 ),
-                "madsweep cannot send a PM_Key; turn that protection off in the subnet manager".to_owned(),
+                "madsweep cannot send a PM_Key; turn that protection off in the subnet manager"
+                    .to_owned(),
             ));
         }
     }
@@ -307,19 +387,29 @@ fn uring() -> Verdict {
 }
 
 fn store(dir: &Path) -> Verdict {
-    let there = dir.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("."));
+    let there = dir
+        .ancestors()
+        .find(|folder| folder.exists())
+        .unwrap_or(Path::new("."));
     let remedy = || "give this user the directory, or choose another with --store".to_owned();
     if !there.is_dir() {
         return Failed(format!("{} is not a directory", there.display()), remedy());
     }
     let free = access(there, Access::WRITE_OK | Access::EXEC_OK).and_then(|()| statvfs(there));
     match free.map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize)) {
-        Err(error) => Failed(format!("cannot write to {}: {error}", there.display()), remedy()),
+        Err(error) => Failed(
+            format!("cannot write to {}: {error}", there.display()),
+            remedy(),
+        ),
         Ok(free) if free < GIGABYTE => Warning(
             format!("only {} MB are free", free / 1_000_000),
             "make room, and limit the history with --keep".to_owned(),
         ),
-        Ok(free) => Fine(format!("{} is writable, with {} GB free", there.display(), free / GIGABYTE)),
+        Ok(free) => Fine(format!(
+            "{} is writable, with {} GB free",
+            there.display(),
+            free / GIGABYTE
+        )),
     }
 }
 
@@ -333,7 +423,10 @@ mod tests {
         let files = [
             ("sys/class/infiniband_mad/umad0/ibdev".to_owned(), "mlx5_0"),
             ("sys/class/infiniband_mad/umad0/port".to_owned(), "1"),
-            (format!("{port}/gids/0"), "fe80:0000:0000:0000:0002:c903:00a0:0011"),
+            (
+                format!("{port}/gids/0"),
+                "fe80:0000:0000:0000:0002:c903:00a0:0011",
+            ),
             (format!("{port}/state"), state),
             (format!("{port}/sm_lid"), sm_lid),
             (format!("{port}/pkeys/0"), pkey),
@@ -342,14 +435,26 @@ mod tests {
             std::fs::create_dir_all(root.path().join(&path).parent().unwrap()).unwrap();
             std::fs::write(root.path().join(path), text).unwrap();
         }
-        host(&Host::at(root.path()), None, None).iter().map(|(_, verdict)| verdict.parts().0).collect()
+        host(&Host::at(root.path()), None, None)
+            .iter()
+            .map(|(_, verdict)| verdict.parts().0)
+            .collect()
     }
 
     #[test]
     fn each_fault_of_a_host_fails_its_own_check() {
-        assert_eq!(statuses("4: ACTIVE", "0x1", "0xffff"), ["ok", "ok", "ok", "ok", "warning"]);
-        assert_eq!(statuses("2: INIT", "0x0", "0x7fff"), ["ok", "failed", "failed", "warning", "warning"]);
-        assert_eq!(statuses("1: DOWN", "0x1", "0x8001"), ["ok", "failed", "ok", "failed", "warning"]);
+        assert_eq!(
+            statuses("4: ACTIVE", "0x1", "0xffff"),
+            ["ok", "ok", "ok", "ok", "warning"]
+        );
+        assert_eq!(
+            statuses("2: INIT", "0x0", "0x7fff"),
+            ["ok", "failed", "failed", "warning", "warning"]
+        );
+        assert_eq!(
+            statuses("1: DOWN", "0x1", "0x8001"),
+            ["ok", "failed", "ok", "failed", "warning"]
+        );
         assert!(
             matches!(&host(&Host::at("/nonexistent"), None, None)[..], [("device", Failed(_, remedy))] if remedy.contains("driver"))
         );

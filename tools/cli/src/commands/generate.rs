@@ -23,8 +23,12 @@ pub struct Args {
 }
 
 pub fn run(Args { dir }: Args) -> Result<()> {
-    write(&dir)
-        .map_err(|error| anyhow!("cannot write to {}: {error}; choose another directory", dir.display()))
+    write(&dir).map_err(|error| {
+        anyhow!(
+            "cannot write to {}: {error}; choose another directory",
+            dir.display()
+        )
+    })
 }
 
 fn write(share: &Path) -> io::Result<()> {

@@ -128,9 +128,10 @@ impl Args {
             (Name::Filter, _) => "test",
             (Name::Focus, _) | (_, None) => "select",
             (_, Some(word)) => {
-                return Err(
-                    Usage(format!("unexpected {word:?}; only focus and filter take more words")).into()
-                );
+                return Err(Usage(format!(
+                    "unexpected {word:?}; only focus and filter take more words"
+                ))
+                .into());
             }
         };
         let at = self.at.map(|at| at.to_string());
@@ -179,28 +180,49 @@ pub fn run(args: Args) -> Result<()> {
     }
     let answer = match (args.source.open()?, &call) {
         (Opened::Agent(client), _) => client.pa(name, &parameters),
-        (Opened::Store(stored), Call::Ask(request, Pick { from: Origin::At(at), step })) => {
-            stored.ask(request, *at, *step)
-        }
+        (
+            Opened::Store(stored),
+            Call::Ask(
+                request,
+                Pick {
+                    from: Origin::At(at),
+                    step,
+                },
+            ),
+        ) => stored.ask(request, *at, *step),
         _ => {
             return Err(Usage(
-                "only a running agent clears totals and freezes images; give --agent URL".to_owned(),
+                "only a running agent clears totals and freezes images; give --agent URL"
+                    .to_owned(),
             )
             .into());
         }
     };
     let answer = answer.map_err(failure)?;
     let shown = answer.slice(0, answer.num_rows().min(most.unwrap_or(usize::MAX)));
-    render::print(&if for_people { trimmed(&shown)? } else { shown.clone() }, args.format)?;
+    render::print(
+        &if for_people {
+            trimmed(&shown)?
+        } else {
+            shown.clone()
+        },
+        args.format,
+    )?;
     if shown.num_rows() < answer.num_rows() {
-        render::err(format_args!("These are only {TERMINAL_ROWS} rows; --start and --limit show more.\n"));
+        render::err(format_args!(
+            "These are only {TERMINAL_ROWS} rows; --start and --limit show more.\n"
+        ));
     }
     Ok(())
 }
 
 /// Makes an invalid parameter wrong usage.
 pub fn failure(error: ApiError) -> anyhow::Error {
-    if error.is_invalid_parameter() { Usage(error.message).into() } else { error.into() }
+    if error.is_invalid_parameter() {
+        Usage(error.message).into()
+    } else {
+        error.into()
+    }
 }
 
 /// Leaves out what would only widen a table: what this fabric has no values for, and beside each end's
@@ -209,7 +231,9 @@ fn trimmed(batch: &RecordBatch) -> Result<RecordBatch> {
     let schema = batch.schema_ref();
     let is_of_links = schema.index_of("peer_name").is_ok();
     let is_unknown = |name: &str| {
-        batch.column_by_name(name).is_some_and(|of| !of.is_empty() && of.null_count() == of.len())
+        batch
+            .column_by_name(name)
+            .is_some_and(|of| !of.is_empty() && of.null_count() == of.len())
     };
     let worth_showing = |&at: &usize| {
         let name = schema.field(at).name().as_str();
@@ -222,5 +246,9 @@ fn trimmed(batch: &RecordBatch) -> Result<RecordBatch> {
             None => !is_unknown(name) || name.ends_with("_total") || name == "vls",
         }
     };
-    Ok(batch.project(&(0..batch.num_columns()).filter(worth_showing).collect::<Vec<_>>())?)
+    Ok(batch.project(
+        &(0..batch.num_columns())
+            .filter(worth_showing)
+            .collect::<Vec<_>>(),
+    )?)
 }

@@ -61,8 +61,15 @@ struct Choice(Option<&'static Optional>);
 
 impl clap::Args for Choice {
     fn augment_args(command: Command) -> Command {
-        let flag = |&Optional { short, long, help, .. }: &Optional| {
-            Arg::new(long).short(short).long(long).help(help).action(ArgAction::SetTrue).group("attribute")
+        let flag = |&Optional {
+                        short, long, help, ..
+                    }: &Optional| {
+            Arg::new(long)
+                .short(short)
+                .long(long)
+                .help(help)
+                .action(ArgAction::SetTrue)
+                .group("attribute")
         };
         command.args(OPTIONAL.iter().map(flag))
     }
@@ -74,7 +81,11 @@ impl clap::Args for Choice {
 
 impl clap::FromArgMatches for Choice {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Choice(OPTIONAL.iter().find(|optional| matches.get_flag(optional.long))))
+        Ok(Choice(
+            OPTIONAL
+                .iter()
+                .find(|optional| matches.get_flag(optional.long)),
+        ))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -85,11 +96,15 @@ impl clap::FromArgMatches for Choice {
 fn port_list(text: &str) -> Result<Vec<u8>, Usage> {
     let mut ports = Vec::new();
     for item in text.trim_end_matches(',').split(',') {
-        let (first, last) =
-            item.split_once('-').filter(|(first, _)| !first.is_empty()).unwrap_or((item, item));
+        let (first, last) = item
+            .split_once('-')
+            .filter(|(first, _)| !first.is_empty())
+            .unwrap_or((item, item));
         let range = flags::port(first)?..=flags::port(last)?;
         if range.is_empty() {
-            return Err(Usage(format!("the range {item:?} runs backwards; write the lower port first")));
+            return Err(Usage(format!(
+                "the range {item:?} runs backwards; write the lower port first"
+            )));
         }
         for port in range {
             // A port that is named twice would count twice in a sum.
@@ -103,29 +118,49 @@ fn port_list(text: &str) -> Result<Vec<u8>, Usage> {
 
 fn reset_mask(text: &str) -> Result<u32, Usage> {
     match flags::bounded(text, "a reset mask", u32::MAX.into())? {
-        0 => Err(Usage("a reset mask of 0 selects no counter; leave it out to reset them all".into())),
+        0 => Err(Usage(
+            "a reset mask of 0 selects no counter; leave it out to reset them all".into(),
+        )),
         mask => Ok(mask as u32),
     }
 }
 
 /// A reset after reading must not destroy counts that nobody got to see.
 fn check_shown() -> Result<()> {
-    ensure!(!render::reader_is_gone(), "standard output was closed, so the counters were not reset");
+    ensure!(
+        !render::reader_is_gone(),
+        "standard output was closed, so the counters were not reset"
+    );
     Ok(())
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let address = args.address.as_deref().map(|text| Address::parse(text, args.guid)).transpose()?;
-    let ports =
-        args.ports.as_deref().map_or(Ok(vec![if args.all_ports { ALL_PORTS } else { 0 }]), port_list)?;
+    let address = args
+        .address
+        .as_deref()
+        .map(|text| Address::parse(text, args.guid))
+        .transpose()?;
+    let ports = args.ports.as_deref().map_or(
+        Ok(vec![if args.all_ports { ALL_PORTS } else { 0 }]),
+        port_list,
+    )?;
     let mask = args.reset_mask.as_deref().map(reset_mask).transpose()?;
     args.common.connect(args.m_key.unwrap_or(0), |client| {
         let (to, ports) = match address {
             Some(address) => (args.common.locate(client, address)?, ports),
             None => {
                 let local = client.standing()?;
-                let lid = client.technology().unicast(local.lid).ok_or(query::Error::NoSm)?;
-                (Destination { lid, sl: local.sm_sl }, vec![local.number])
+                let lid = client
+                    .technology()
+                    .unicast(local.lid)
+                    .ok_or(query::Error::NoSm)?;
+                (
+                    Destination {
+                        lid,
+                        sl: local.sm_sl,
+                    },
+                    vec![local.number],
+                )
             }
         };
         match client.technology() {

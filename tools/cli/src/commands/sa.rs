@@ -44,27 +44,45 @@ pub fn run(args: Args) -> Result<()> {
 /// The record to print, unless a flag asks for a listing of its own, and the words that follow it.
 fn kind_and_words(args: &Args) -> Result<(Option<&'static Kind>, &[String]), Usage> {
     let words = &args.words[..];
-    let needs_word = args.lids || args.first_lid || args.guids || args.name_of_lid || args.name_of_guid;
+    let needs_word =
+        args.lids || args.first_lid || args.guids || args.name_of_lid || args.name_of_guid;
     if needs_word && words.is_empty() {
-        return Err(Usage("-L, -l and -G need a node's name, -O a LID, and -U a GUID".into()));
+        return Err(Usage(
+            "-L, -l and -G need a node's name, -O a LID, and -U a GUID".into(),
+        ));
     }
-    let is_first = |name: &str| words.first().is_some_and(|word| word.eq_ignore_ascii_case(name));
-    let (kind, words) = match KINDS.iter().find(|kind| kind.names.into_iter().any(is_first)) {
+    let is_first = |name: &str| {
+        words
+            .first()
+            .is_some_and(|word| word.eq_ignore_ascii_case(name))
+    };
+    let (kind, words) = match KINDS
+        .iter()
+        .find(|kind| kind.names.into_iter().any(is_first))
+    {
         _ if needs_word || args.nodes || args.list || args.sms => (None, words),
         Some(kind) => (Some(kind), &words[1..]),
         None if LACKING_RECORDS.split(' ').any(is_first) => {
-            return Err(Usage(format!("madsweep lacks saquery's {} query; use saquery", words[0])));
+            return Err(Usage(format!(
+                "madsweep lacks saquery's {} query; use saquery",
+                words[0]
+            )));
         }
         None if args.links => (Some(&LINKS), words),
-        None if args.paths || args.path.src_to_dst.is_some() || args.path.sgid_to_dgid.is_some() => {
+        None if args.paths
+            || args.path.src_to_dst.is_some()
+            || args.path.sgid_to_dgid.is_some() =>
+        {
             (Some(&PATHS), words)
         }
         None => (Some(&NODES), words),
     };
-    match words.get(kind.map_or(usize::from(!args.list && !args.sms), |kind| selectors(kind).len())) {
-        Some(extra) => {
-            Err(Usage(format!("this query has no use for {extra:?}; quote a name that has spaces")))
-        }
+    match words.get(kind.map_or(usize::from(!args.list && !args.sms), |kind| {
+        selectors(kind).len()
+    })) {
+        Some(extra) => Err(Usage(format!(
+            "this query has no use for {extra:?}; quote a name that has spaces"
+        ))),
         None => Ok((kind, words)),
     }
 }
@@ -84,7 +102,9 @@ fn selectors(kind: &Kind) -> &'static [&'static [Component]] {
 /// A LID or name, and the numbers that follow it. A name keeps each slash that is before a letter, as in
 /// `MF0;leaf1:MQM8700/U1`.
 fn split_after_node(word: &str) -> (&str, &str) {
-    let mut splits = word.match_indices('/').map(|(at, _)| (&word[..at], &word[at + 1..]));
+    let mut splits = word
+        .match_indices('/')
+        .map(|(at, _)| (&word[..at], &word[at + 1..]));
     splits
         .find(|(node, rest)| flags::number(node).is_ok() || !rest.starts_with(char::is_alphabetic))
         .unwrap_or((word, ""))
@@ -104,8 +124,15 @@ struct Session<'a> {
 impl Session<'_> {
     fn table(&mut self, kind: &Kind, query: Query) -> Result<Table> {
         let table = self.sa.table(query)?;
-        let readable = table.records().next().is_none_or(|record| record.len() >= kind.bytes);
-        ensure!(readable, "the SA's records are too short to be {}s", kind.names[0]);
+        let readable = table
+            .records()
+            .next()
+            .is_none_or(|record| record.len() >= kind.bytes);
+        ensure!(
+            readable,
+            "the SA's records are too short to be {}s",
+            kind.names[0]
+        );
         self.cut_short |= table.may_be_cut_short();
         Ok(table)
     }
@@ -118,7 +145,9 @@ impl Session<'_> {
         let was_cut_short = std::mem::take(&mut self.cut_short);
         let nodes = self.nodes_named(text)?;
         let may_be_more = std::mem::replace(&mut self.cut_short, was_cut_short);
-        let first = NODE_LID.field().get(nodes.first().ok_or_else(|| no_such_name(text))?);
+        let first = NODE_LID
+            .field()
+            .get(nodes.first().ok_or_else(|| no_such_name(text))?);
         if nodes.len() > 1 || may_be_more {
             tracing::warn!("several ports are named {text:?}; using the one at LID {first}");
         }
@@ -126,7 +155,11 @@ impl Session<'_> {
     }
 
     fn node_records(&mut self, query: Query) -> Result<Vec<Vec<u8>>> {
-        Ok(self.table(&NODES, query)?.records().map(<[u8]>::to_vec).collect())
+        Ok(self
+            .table(&NODES, query)?
+            .records()
+            .map(<[u8]>::to_vec)
+            .collect())
     }
 
     /// The NodeRecords that have this name themselves or in the map, but for white space at its ends.
@@ -135,10 +168,21 @@ impl Session<'_> {
     /// works where tables are cut short, and for all nodes only if none of those is found.
     fn nodes_named(&mut self, name: &str) -> Result<Vec<Vec<u8>>> {
         let bare = name.trim();
-        let spellings =
-            BTreeSet::from([name.to_owned(), bare.to_owned(), format!("{bare} "), format!(" {bare}")]);
-        let mut queries: Vec<Query> = spellings.iter().filter_map(|text| Query::nodes_named(text)).collect();
-        let mapped: BTreeSet<_> = self.names.iter().filter(|(_, name)| name.trim() == bare).collect();
+        let spellings = BTreeSet::from([
+            name.to_owned(),
+            bare.to_owned(),
+            format!("{bare} "),
+            format!(" {bare}"),
+        ]);
+        let mut queries: Vec<Query> = spellings
+            .iter()
+            .filter_map(|text| Query::nodes_named(text))
+            .collect();
+        let mapped: BTreeSet<_> = self
+            .names
+            .iter()
+            .filter(|(_, name)| name.trim() == bare)
+            .collect();
         for (guid, _) in mapped {
             queries.push(Query::all(attribute::NODE).with(component::NODE_GUID, guid.0));
         }
@@ -158,15 +202,23 @@ impl Session<'_> {
     fn records(&mut self, kind: &Kind, words: &[String]) -> Result<()> {
         let mut query = Query::all(kind.attribute);
         for (word, components) in words.iter().zip(selectors(kind)) {
-            let (node, numbers) =
-                if components.len() > 1 { split_after_node(word) } else { (word.as_str(), "") };
+            let (node, numbers) = if components.len() > 1 {
+                split_after_node(word)
+            } else {
+                (word.as_str(), "")
+            };
             if !node.is_empty() {
                 query = query.with(components[0], self.lid(node)?.0);
             }
-            for (number, &component) in numbers.splitn(components.len() - 1, '/').zip(&components[1..]) {
+            for (number, &component) in numbers
+                .splitn(components.len() - 1, '/')
+                .zip(&components[1..])
+            {
                 if !number.is_empty() {
-                    query =
-                        query.with(component, flags::bounded(number, "a port or block", component.max())?);
+                    query = query.with(
+                        component,
+                        flags::bounded(number, "a port or block", component.max())?,
+                    );
                 }
             }
         }
@@ -179,7 +231,9 @@ impl Session<'_> {
 
     fn print(&self, kind: &Kind, records: &[&[u8]]) -> Result<()> {
         match self.args.common.format {
-            Some(format) => render::print(&kind.rows(records, self.args.show_keys, self.names), format),
+            Some(format) => {
+                render::print(&kind.rows(records, self.args.show_keys, self.names), format)
+            }
             None => render::out(kind.text(records, self.args.show_keys, self.names)),
         }
     }
@@ -191,10 +245,13 @@ impl Session<'_> {
             query = query.with(PATH_COUNT, PATH_COUNT.max());
         }
         let (from, to) = match &args.src_to_dst {
-            Some(both) => both
-                .split_once(':')
-                .ok_or(Usage("write --src-to-dst as two LIDs or names, as in 1:5".into()))?,
-            None => (args.slid.as_deref().unwrap_or(""), args.dlid.as_deref().unwrap_or("")),
+            Some(both) => both.split_once(':').ok_or(Usage(
+                "write --src-to-dst as two LIDs or names, as in 1:5".into(),
+            ))?,
+            None => (
+                args.slid.as_deref().unwrap_or(""),
+                args.dlid.as_deref().unwrap_or(""),
+            ),
         };
         for (end, component) in [(from, PATH_FROM_LID), (to, PATH_TO_LID)] {
             if !end.is_empty() {
@@ -202,10 +259,18 @@ impl Session<'_> {
             }
         }
         let (from, to) = args.sgid_to_dgid.unzip();
-        query = from.or(args.sgid).map_or(query, |gid| query.path_from_gid(gid.to_bits()));
-        query = to.or(args.dgid).map_or(query, |gid| query.path_to_gid(gid.to_bits()));
+        query = from
+            .or(args.sgid)
+            .map_or(query, |gid| query.path_from_gid(gid.to_bits()));
+        query = to
+            .or(args.dgid)
+            .map_or(query, |gid| query.path_to_gid(gid.to_bits()));
         for (text, what, component) in [
-            (&args.reversible, "a value for --reversible", PATH_REVERSIBLE),
+            (
+                &args.reversible,
+                "a value for --reversible",
+                PATH_REVERSIBLE,
+            ),
             (&args.numb_path, "a number of paths", PATH_COUNT),
             (&args.pkey, "a P_Key", PATH_PKEY),
             (&args.sl, "a service level", PATH_SL),
@@ -231,9 +296,13 @@ impl Session<'_> {
             Some(name) => self.nodes_named(name)?,
         };
         let is_adapter = |record: &[u8]| {
-            NodeRecord::from_bytes(record).is_some_and(|node| node.info.node_type == NodeType::Adapter)
+            NodeRecord::from_bytes(record)
+                .is_some_and(|node| node.info.node_type == NodeType::Adapter)
         };
-        let records = nodes.iter().map(Vec::as_slice).filter(|record| !args.list || is_adapter(record));
+        let records = nodes
+            .iter()
+            .map(Vec::as_slice)
+            .filter(|record| !args.list || is_adapter(record));
         let records = Vec::from_iter(records.take(if args.first_lid { 1 } else { usize::MAX }));
         if let Some(word) = word.filter(|_| records.is_empty()) {
             bail!("the SA knows no node by {word:?}; `madsweep sa` lists them all");
@@ -243,13 +312,19 @@ impl Session<'_> {
             _ if args.lids || args.first_lid => NODE_LID,
             _ if args.guids => NODE_PORT_GUID,
             _ if args.name_of_lid || args.name_of_guid => {
-                let lines = records.iter().map(|node| records::node_name(node, self.names) + "\n");
+                let lines = records
+                    .iter()
+                    .map(|node| records::node_name(node, self.names) + "\n");
                 return render::out(String::from_iter(lines));
             }
             _ if args.list => return list(&records, self.names),
             _ => return self.print(&NODES, &records),
         };
-        render::out(String::from_iter(records.iter().map(|record| format!("{}\n", only.text(record)))))
+        render::out(String::from_iter(
+            records
+                .iter()
+                .map(|record| format!("{}\n", only.text(record))),
+        ))
     }
 
     fn sm_ports(&mut self) -> Result<()> {
@@ -263,16 +338,30 @@ impl Session<'_> {
             table.array("disabled", <bool as model::table::Cell>::array(is_disabled));
             return render::print(&table.finish(), format);
         }
-        let text =
-            |table: &Table| String::from_iter(table.records().map(|record| SM_PORT.text(record).to_string()));
-        render::out(format_args!("IsSM ports\n{}\nIsSMdisabled ports\n{}", text(&running), text(&disabled)))
+        let text = |table: &Table| {
+            String::from_iter(
+                table
+                    .records()
+                    .map(|record| SM_PORT.text(record).to_string()),
+            )
+        };
+        render::out(format_args!(
+            "IsSM ports\n{}\nIsSMdisabled ports\n{}",
+            text(&running),
+            text(&disabled)
+        ))
     }
 }
 
 fn list(adapters: &[&[u8]], names: &Names) -> Result<()> {
     let mut text = "   LID \"name\"\n================\n".to_owned();
     for record in adapters {
-        writeln!(text, "{:6}  \"{}\"", NODE_LID.field().get(record), records::node_name(record, names))?;
+        writeln!(
+            text,
+            "{:6}  \"{}\"",
+            NODE_LID.field().get(record),
+            records::node_name(record, names)
+        )?;
     }
     render::out(text)
 }

@@ -32,12 +32,25 @@ enum Command {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let Command::Serve { spec, sockname, opensm_cache } = args.command;
+    let Command::Serve {
+        spec,
+        sockname,
+        opensm_cache,
+    } = args.command;
     let fabric = Fabric::new(&Scenario::load(&spec)?);
-    let cache_files = opensm_cache
-        .map(|directory| (directory, [("guid2mkey", fabric.guid2mkey()), ("neighbors", fabric.neighbors())]));
+    let cache_files = opensm_cache.map(|directory| {
+        (
+            directory,
+            [
+                ("guid2mkey", fabric.guid2mkey()),
+                ("neighbors", fabric.neighbors()),
+            ],
+        )
+    });
     let server = IbsimServer::bind(fabric, &sockname).map_err(|error| match error.kind() {
-        ErrorKind::AddrInUse => anyhow!("another simulator serves {sockname:?}; choose another --sockname"),
+        ErrorKind::AddrInUse => {
+            anyhow!("another simulator serves {sockname:?}; choose another --sockname")
+        }
         _ => anyhow!("cannot serve {sockname:?}: {error}"),
     })?;
     if let Some((directory, files)) = cache_files {
@@ -48,7 +61,9 @@ pub fn run(args: Args) -> Result<()> {
         signal_hook::low_level::pipe::register(signal, signals.try_clone()?)?;
     }
     crate::render::out("ready\n")?;
-    server.serve(stop).map_err(|error| anyhow!("the simulator stopped: {error}"))
+    server
+        .serve(stop)
+        .map_err(|error| anyhow!("the simulator stopped: {error}"))
 }
 
 /// Replaces no file with other content, since the directory might be a real OpenSM's.
@@ -59,12 +74,20 @@ fn write_new_files(directory: &Path, files: &[(&str, String)]) -> Result<()> {
         if !path.exists() {
             missing.push((path, text));
         } else if !fs::read(&path).is_ok_and(|bytes| bytes == text.as_bytes()) {
-            bail!("{} describes another fabric; remove it, or choose another --opensm-cache", path.display());
+            bail!(
+                "{} describes another fabric; remove it, or choose another --opensm-cache",
+                path.display()
+            );
         }
     }
-    fs::create_dir_all(directory).with_context(|| format!("cannot create {}", directory.display()))?;
+    fs::create_dir_all(directory)
+        .with_context(|| format!("cannot create {}", directory.display()))?;
     for (path, text) in missing {
-        let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
+        let file = OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&path);
         file.and_then(|mut file| file.write_all(text.as_bytes()))
             .with_context(|| format!("cannot write {}", path.display()))?;
     }

@@ -86,9 +86,14 @@ pub struct Args {
 }
 
 fn path(text: &str) -> Result<Path, Usage> {
-    let ports: Result<Vec<u8>, _> =
-        text.trim_end_matches(',').split(',').map(|port| port.trim().parse()).collect();
-    let path = ports.ok().and_then(|ports| Path::from_ports(ports.strip_prefix(&[0])?));
+    let ports: Result<Vec<u8>, _> = text
+        .trim_end_matches(',')
+        .split(',')
+        .map(|port| port.trim().parse())
+        .collect();
+    let path = ports
+        .ok()
+        .and_then(|ports| Path::from_ports(ports.strip_prefix(&[0])?));
     path.ok_or_else(|| {
         Usage(format!(
             "{text:?} is not a directed path; write 0 and then the port to leave by at each of up to {} hops, \
@@ -103,12 +108,21 @@ pub fn run(args: Args) -> Result<()> {
     let names = args.common.names()?;
     let ask = |client: &mut Client<'_>, route: Route| {
         let info = client.node_info(route)?;
-        Node { client, route, info, format: args.common.format, names: &names }.answer(&args, port)
+        Node {
+            client,
+            route,
+            info,
+            format: args.common.format,
+            names: &names,
+        }
+        .answer(&args, port)
     };
     let m_key = args.m_key.unwrap_or(0);
     if args.direct {
         let path = path(&args.address)?;
-        return args.common.connect(m_key, |client| ask(client, Route::Directed(path)));
+        return args
+            .common
+            .connect(m_key, |client| ask(client, Route::Directed(path)));
     }
     let address = Address::parse(&args.address, args.guid)?;
     args.common.connect(m_key, |client| {
@@ -146,11 +160,20 @@ impl Node<'_, '_> {
         self.info.node_type == NodeType::Switch
     }
 
-    fn read<T>(&mut self, attribute: u16, modifier: u32, decode: impl Fn(&[u8]) -> Option<T>) -> Result<T> {
+    fn read<T>(
+        &mut self,
+        attribute: u16,
+        modifier: u32,
+        decode: impl Fn(&[u8]) -> Option<T>,
+    ) -> Result<T> {
         Ok(self.client.smp(self.route, attribute, modifier, decode)?)
     }
 
-    fn blocks(&mut self, attribute: u16, modifiers: impl IntoIterator<Item = u32>) -> Result<Vec<Block>> {
+    fn blocks(
+        &mut self,
+        attribute: u16,
+        modifiers: impl IntoIterator<Item = u32>,
+    ) -> Result<Vec<Block>> {
         Ok(self.client.smps(self.route, attribute, modifiers, block)?)
     }
 
@@ -164,8 +187,14 @@ impl Node<'_, '_> {
     fn answer(&mut self, args: &Args, port: u8) -> Result<()> {
         use Operation::*;
         let (name, ports, peer) = (self.name(), self.info.ports, Peer::Sma(self.route));
-        let needs_port = !matches!(args.operation, NodeInfo | NodeDesc | SwitchInfo | Sl2sc | Sc2sl);
-        ensure!(!needs_port || port <= ports, "{peer} has no port {port}; its last is {ports}");
+        let needs_port = !matches!(
+            args.operation,
+            NodeInfo | NodeDesc | SwitchInfo | Sl2sc | Sc2sl
+        );
+        ensure!(
+            !needs_port || port <= ports,
+            "{peer} has no port {port}; its last is {ports}"
+        );
         ensure!(
             args.operation != SwitchInfo || self.is_switch(),
             "{peer} is not a switch, so it has no SwitchInfo"
@@ -181,21 +210,42 @@ impl Node<'_, '_> {
             Pkeys => return self.pkeys(port),
             Sl2vl => return self.sl_to_vl(port),
             VlArb => return self.vl_arbitration(port),
-            NodeInfo => (format!("Node info: {name}"), fields::NODE_INFO, attribute::NODE_INFO, 0),
-            SwitchInfo => (format!("Switch info: {name}"), fields::SWITCH_INFO, attribute::SWITCH_INFO, 0),
+            NodeInfo => (
+                format!("Node info: {name}"),
+                fields::NODE_INFO,
+                attribute::NODE_INFO,
+                0,
+            ),
+            SwitchInfo => (
+                format!("Switch info: {name}"),
+                fields::SWITCH_INFO,
+                attribute::SWITCH_INFO,
+                0,
+            ),
             PortInfo => {
                 let modifier = u32::from(args.extended) << 31 | u32::from(port);
-                (format!("Port info: {name} port {port}"), fields::PORT_INFO, attribute::PORT_INFO, modifier)
+                (
+                    format!("Port info: {name} port {port}"),
+                    fields::PORT_INFO,
+                    attribute::PORT_INFO,
+                    modifier,
+                )
             }
         };
         let data = [self.read(attribute, modifier, block)?];
-        let mut layout = Layout { show_keys: args.show_keys, ..Layout::attribute(lines) };
+        let mut layout = Layout {
+            show_keys: args.show_keys,
+            ..Layout::attribute(lines)
+        };
         let mut table = Table::new(&data);
         layout.columns(&mut table);
         if args.operation == PortInfo {
             layout = fields::without_idle_xdr(layout, &data[0]);
         }
-        self.show(format_args!("# {heading}\n{}", layout.text(&data[0])), &table.finish())
+        self.show(
+            format_args!("# {heading}\n{}", layout.text(&data[0])),
+            &table.finish(),
+        )
     }
 
     fn description(&mut self) -> Result<()> {
@@ -205,7 +255,10 @@ impl Node<'_, '_> {
             None => dump::description(&data),
         };
         let dots = ".".repeat(32usize.saturating_sub(name.len()).max(1));
-        self.show(format_args!("Node Description:{dots}{name}\n"), &self.description_rows(&data))
+        self.show(
+            format_args!("Node Description:{dots}{name}\n"),
+            &self.description_rows(&data),
+        )
     }
 
     fn description_rows(&self, data: &Block) -> RecordBatch {
@@ -213,7 +266,9 @@ impl Node<'_, '_> {
         let mut table = Table::new(&rows);
         table.column("node_description", String::as_str);
         if !self.names.is_empty() {
-            table.column("name", |own| self.names.get(&self.info.guid).unwrap_or(own).clone());
+            table.column("name", |own| {
+                self.names.get(&self.info.guid).unwrap_or(own).clone()
+            });
         }
         table.finish()
     }

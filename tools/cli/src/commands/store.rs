@@ -85,9 +85,10 @@ impl Target {
 
 pub fn run(args: Args) -> Result<()> {
     match args.command {
-        Command::Info(target) => {
-            render::print(&store::info(&target.store, &target.fabrics()?)?, target.format)
-        }
+        Command::Info(target) => render::print(
+            &store::info(&target.store, &target.fabrics()?)?,
+            target.format,
+        ),
         Command::Verify(target) => verify(&target),
         Command::Compact { target, policy } => compact(&target, policy.policy()?),
         Command::Copy { target, to } => copy(&target, &to),
@@ -100,11 +101,15 @@ fn verify(target: &Target) -> Result<()> {
     let problems: Vec<_> = found.problems.iter().collect();
     if !problems.is_empty() || target.format != Format::Table {
         let mut table = Table::new(&problems);
-        table.column("path", |row| row.0.display().to_string()).column("problem", |row| row.1.as_str());
+        table
+            .column("path", |row| row.0.display().to_string())
+            .column("problem", |row| row.1.as_str());
         render::print(&table.finish(), target.format)?;
     }
     if !problems.is_empty() {
-        bail!("the store is not sound; restore the files above from a backup. The others can still be read");
+        bail!(
+            "the store is not sound; restore the files above from a backup. The others can still be read"
+        );
     }
     tracing::info!("all {} files are sound", found.files);
     Ok(())
@@ -116,9 +121,16 @@ fn compact(target: &Target, mut policy: Policy) -> Result<()> {
     policy.eager = true;
     let mut rows = Vec::new();
     for fabric in target.fabrics()? {
-        let done =
-            store::maintain(&target.store, &fabric, &policy, Timestamp::now(), &AtomicBool::new(false))?;
-        done.damaged.iter().for_each(|error| tracing::warn!("{}", text::safe(&error.to_string())));
+        let done = store::maintain(
+            &target.store,
+            &fabric,
+            &policy,
+            Timestamp::now(),
+            &AtomicBool::new(false),
+        )?;
+        done.damaged
+            .iter()
+            .for_each(|error| tracing::warn!("{}", text::safe(&error.to_string())));
         for warning in done.unconfigured.iter().filter(|_| has_flags) {
             tracing::warn!("{}", text::safe(warning));
         }
@@ -148,7 +160,9 @@ fn copy(target: &Target, to: &Path) -> Result<()> {
         .column("fabric", |row| row.0.as_str())
         .column("copied_files", |row| row.1.files)
         .column("copied_bytes", |row| row.1.bytes as i64)
-        .column("last_sweep", |row| row.1.last_sweep.map(|sweep| sweep as i64))
+        .column("last_sweep", |row| {
+            row.1.last_sweep.map(|sweep| sweep as i64)
+        })
         .column("damaged_files", |row| row.1.damaged.len())
         .finish();
     render::print(&table, target.format)?;

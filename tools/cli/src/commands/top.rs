@@ -53,7 +53,8 @@ pub fn run(args: Args) -> Result<()> {
     At::local_zone().map_err(Usage)?;
     let source = Arc::new(args.source.open()?);
     if !io::stdin().is_terminal() || !io::stdout().is_terminal() {
-        let message = "top needs a terminal; for a pipe or a file, use `madsweep pa` or `madsweep diagnose`";
+        let message =
+            "top needs a terminal; for a pipe or a file, use `madsweep pa` or `madsweep diagnose`";
         return Err(Usage(message.to_owned()).into());
     }
     let mut app = App::new(args.at.unwrap_or(At::NEWEST));
@@ -66,13 +67,16 @@ pub fn run(args: Args) -> Result<()> {
         screens: Feed::spawn(move |want| fetcher.fetch(want))?,
         findings: Feed::spawn(move |window| feed::findings(&shared, window))?,
         trails: Feed::spawn(move |asked| {
-            Trails::fetch(&source, asked, known.as_ref()).inspect(|trails| known = Some(trails.clone()))
+            Trails::fetch(&source, asked, known.as_ref())
+                .inspect(|trails| known = Some(trails.clone()))
         })?,
     };
 
     restore_on_signals()?;
     let shown = ratatui::try_init().and_then(|mut terminal| show(&mut terminal, app, feeds));
-    shown.and(ratatui::try_restore()).map_err(|error| anyhow!("cannot use the terminal: {error}"))
+    shown
+        .and(ratatui::try_restore())
+        .map_err(|error| anyhow!("cannot use the terminal: {error}"))
 }
 
 /// On a thread of its own, since one that reads a terminal which has gone may never return.
@@ -86,22 +90,35 @@ fn restore_on_signals() -> io::Result<()> {
             _ = signal_hook::low_level::emulate_default_handler(signal);
         }
     };
-    std::thread::Builder::new().name("signals".into()).spawn(wait).map(drop)
+    std::thread::Builder::new()
+        .name("signals".into())
+        .spawn(wait)
+        .map(drop)
 }
 
 fn show(terminal: &mut DefaultTerminal, mut app: App, feeds: Feeds) -> io::Result<()> {
-    let Feeds { mut screens, mut findings, mut trails } = feeds;
+    let Feeds {
+        mut screens,
+        mut findings,
+        mut trails,
+    } = feeds;
     let mut is_stale = true;
     while !app.is_done {
         if let Some(answer) = screens.ask(app.want(), app.refresh()) {
             app.take(answer);
             is_stale = true;
         }
-        if let Some(answer) = app.window().and_then(|(window, refresh)| findings.ask(window, refresh)) {
+        if let Some(answer) = app
+            .window()
+            .and_then(|(window, refresh)| findings.ask(window, refresh))
+        {
             app.take_findings(answer);
             is_stale = true;
         }
-        if let Some(answer) = app.trail().and_then(|(asked, refresh)| trails.ask(asked, refresh)) {
+        if let Some(answer) = app
+            .trail()
+            .and_then(|(asked, refresh)| trails.ask(asked, refresh))
+        {
             app.take_trails(answer);
             is_stale = true;
         }

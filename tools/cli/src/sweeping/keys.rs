@@ -24,7 +24,12 @@ pub struct Secret(pub fn(&str) -> Option<u64>);
 impl TypedValueParser for Secret {
     type Value = u64;
 
-    fn parse_ref(&self, _: &Command, flag: Option<&Arg>, value: &OsStr) -> Result<u64, clap::Error> {
+    fn parse_ref(
+        &self,
+        _: &Command,
+        flag: Option<&Arg>,
+        value: &OsStr,
+    ) -> Result<u64, clap::Error> {
         value.to_str().and_then(self.0).ok_or_else(|| {
             let name = flag.and_then(Arg::get_long).unwrap_or("key");
             let problem = format!("--{name} takes a 64-bit number: decimal, or hex after 0x\n");
@@ -52,17 +57,34 @@ pub struct KeyArgs {
 impl KeyArgs {
     /// The files of M_Keys and of neighbors.
     fn files(&self) -> Option<[PathBuf; 2]> {
-        let folder = self.opensm_cache.as_deref().or(self.guid2mkey.as_deref().and_then(Path::parent))?;
-        let m_keys = self.guid2mkey.clone().unwrap_or_else(|| folder.join("guid2mkey"));
+        let folder = self
+            .opensm_cache
+            .as_deref()
+            .or(self.guid2mkey.as_deref().and_then(Path::parent))?;
+        let m_keys = self
+            .guid2mkey
+            .clone()
+            .unwrap_or_else(|| folder.join("guid2mkey"));
         Some([m_keys, folder.join("neighbors")])
     }
 
     pub fn read(&self) -> Result<Given> {
-        let mut given = Given { subnet: self.m_key, sa: self.sa_key, ..Given::default() };
-        let Some([m_keys, neighbors]) = self.files() else { return Ok(given) };
+        let mut given = Given {
+            subnet: self.m_key,
+            sa: self.sa_key,
+            ..Given::default()
+        };
+        let Some([m_keys, neighbors]) = self.files() else {
+            return Ok(given);
+        };
         given.by_port = read(&m_keys, "the M_Key file", "keys", cache::m_keys)?;
         if self.opensm_cache.is_some() || neighbors.exists() {
-            given.neighbors = Some(read(&neighbors, "the neighbors file", "links", cache::neighbors)?);
+            given.neighbors = Some(read(
+                &neighbors,
+                "the neighbors file",
+                "links",
+                cache::neighbors,
+            )?);
         }
         Ok(given)
     }
@@ -70,7 +92,10 @@ impl KeyArgs {
     /// As [`KeyArgs::read`], with what it takes to find the key for a LID. Directed routes need no such file.
     pub fn read_with_lids(&self) -> Result<Given> {
         let mut given = self.read()?;
-        let file = self.opensm_cache.as_ref().map(|folder| folder.join("guid2lid"));
+        let file = self
+            .opensm_cache
+            .as_ref()
+            .map(|folder| folder.join("guid2lid"));
         if let Some(file) = file.filter(|file| file.exists()) {
             given.lids = read(&file, "the LID file", "LIDs", cache::lids)?;
         }
@@ -78,7 +103,10 @@ impl KeyArgs {
     }
 
     fn modified(&self) -> Option<[Option<SystemTime>; 2]> {
-        Some(self.files()?.map(|path| path.metadata().and_then(|file| file.modified()).ok()))
+        Some(
+            self.files()?
+                .map(|path| path.metadata().and_then(|file| file.modified()).ok()),
+        )
     }
 }
 
@@ -91,7 +119,10 @@ fn read<K, V>(
 ) -> Result<HashMap<K, V>> {
     let shown = path.display();
     let found = parse(&text::read(path, what)?).map_err(|problem| anyhow!("{shown}, {problem}"))?;
-    ensure!(!found.is_empty(), "{what} {shown} has no {entries}; copy the subnet manager's again");
+    ensure!(
+        !found.is_empty(),
+        "{what} {shown} has no {entries}; copy the subnet manager's again"
+    );
     Ok(found)
 }
 
@@ -105,9 +136,14 @@ pub struct KeyWatch {
 
 impl KeyWatch {
     pub fn start(args: &KeyArgs, keys: &Keys) -> Result<KeyWatch> {
-        let watch = KeyWatch { keys: keys.clone(), args: Arc::new(Mutex::new(args.clone())) };
+        let watch = KeyWatch {
+            keys: keys.clone(),
+            args: Arc::new(Mutex::new(args.clone())),
+        };
         let ours = watch.clone();
-        std::thread::Builder::new().name("keys".into()).spawn(move || ours.follow_files())?;
+        std::thread::Builder::new()
+            .name("keys".into())
+            .spawn(move || ours.follow_files())?;
         Ok(watch)
     }
 
@@ -132,7 +168,9 @@ impl KeyWatch {
             seen = modified;
             match args.read() {
                 Ok(given) => self.keys.replace(given),
-                Err(error) => tracing::warn!("keeping the old keys: {}", text::safe(&error.to_string())),
+                Err(error) => {
+                    tracing::warn!("keeping the old keys: {}", text::safe(&error.to_string()))
+                }
             }
         }
     }

@@ -25,24 +25,41 @@ impl Answer {
     /// The status, and the error's code if there is one.
     fn outcome(&self) -> String {
         let body: Value = serde_json::from_slice(&self.body).unwrap_or_default();
-        format!("{} {}", self.status, body["error"].as_str().unwrap_or("")).trim().to_owned()
+        format!("{} {}", self.status, body["error"].as_str().unwrap_or(""))
+            .trim()
+            .to_owned()
     }
 }
 
 /// `line` is a method and a path. The headers each end with CRLF.
 fn send(address: &str, line: &str, headers: &str) -> Answer {
     let mut stream = TcpStream::connect(address).unwrap();
-    stream.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
-    let host = if headers.contains("Host:") { String::new() } else { format!("Host: {address}\r\n") };
     stream
-        .write_all(format!("{line} HTTP/1.1\r\nConnection: close\r\n{host}{headers}\r\n").as_bytes())
+        .set_read_timeout(Some(Duration::from_secs(120)))
+        .unwrap();
+    let host = if headers.contains("Host:") {
+        String::new()
+    } else {
+        format!("Host: {address}\r\n")
+    };
+    stream
+        .write_all(
+            format!("{line} HTTP/1.1\r\nConnection: close\r\n{host}{headers}\r\n").as_bytes(),
+        )
         .unwrap();
     // A refused request may end in a reset, after its answer.
     let mut bytes = Vec::new();
     _ = stream.read_to_end(&mut bytes);
-    let end = bytes.windows(4).position(|four| four == b"\r\n\r\n").expect("an answer");
+    let end = bytes
+        .windows(4)
+        .position(|four| four == b"\r\n\r\n")
+        .expect("an answer");
     let head = String::from_utf8_lossy(&bytes[..end]).into_owned();
-    Answer { status: head[9..12].parse().unwrap(), head, body: bytes[end + 4..].to_vec() }
+    Answer {
+        status: head[9..12].parse().unwrap(),
+        head,
+        body: bytes[end + 4..].to_vec(),
+    }
 }
 
 #[test]
@@ -50,10 +67,11 @@ fn answers_are_the_commands_json_or_an_arrow_stream() {
     let agent = Agent::start();
     let get = |path: &str, headers: &str| send(&agent.address, &format!("GET {path}"), headers);
     let id = agent.row("freeze")["frozen"].as_str().unwrap().to_owned();
-    let printed = succeeds(
-        &mut agent.live(&format!("filter integrity>=0 routing<1 --limit 4 --frozen {id} --format json")),
-    );
-    let path = format!("/api/v1/pa/filter?test=integrity%3E%3D0&test=routing%3C1&limit=4&frozen={id}");
+    let printed = succeeds(&mut agent.live(&format!(
+        "filter integrity>=0 routing<1 --limit 4 --frozen {id} --format json"
+    )));
+    let path =
+        format!("/api/v1/pa/filter?test=integrity%3E%3D0&test=routing%3C1&limit=4&frozen={id}");
 
     let json = get(&path, "");
     assert!(json.head.contains("content-type: application/json"));
@@ -63,17 +81,37 @@ fn answers_are_the_commands_json_or_an_arrow_stream() {
         get(&path, "Accept: application/vnd.apache.arrow.stream\r\n"),
     ] {
         let mut batches = arrow::ipc::reader::StreamReader::try_new(&arrow.body[..], None).unwrap();
-        assert_eq!(model::table::json(&batches.next().unwrap().unwrap()), printed);
+        assert_eq!(
+            model::table::json(&batches.next().unwrap().unwrap()),
+            printed
+        );
     }
     assert!(!json.head.contains("madsweep-note"));
     for route in ["pa/image?at", "heat?at", "diagnose?since=1h&until"] {
         let noted = get(&format!("/api/v1/{route}=2099-01-01T00:00Z"), "");
-        assert!(noted.head.contains("madsweep-note: the last sweep before 2099"), "{route}: {}", noted.head);
-        assert!(serde_json::from_slice::<Value>(&noted.body).unwrap().is_array());
+        assert!(
+            noted
+                .head
+                .contains("madsweep-note: the last sweep before 2099"),
+            "{route}: {}",
+            noted.head
+        );
+        assert!(
+            serde_json::from_slice::<Value>(&noted.body)
+                .unwrap()
+                .is_array()
+        );
     }
-    assert_eq!(get("/api/v1/pa/image?at=+1", "").outcome(), "400 invalid_parameter");
+    assert_eq!(
+        get("/api/v1/pa/image?at=+1", "").outcome(),
+        "400 invalid_parameter"
+    );
     assert_eq!(get("/healthz", "").body, b"ok\n");
-    assert!(String::from_utf8(get("/metrics", "").body).unwrap().contains("# TYPE "));
+    assert!(
+        String::from_utf8(get("/metrics", "").body)
+            .unwrap()
+            .contains("# TYPE ")
+    );
 
     let mistakes = [
         ("GET /api/v1/pa/traffic?group=nope", "404 unknown_group"),
@@ -82,7 +120,10 @@ fn answers_are_the_commands_json_or_an_arrow_stream() {
         ("GET /api/v1/pa/image?at=999999999", "404 unknown_image"),
         ("GET /api/v1/pa/image?at=%ff", "400 invalid_parameter"),
         ("GET /api/v1/pa/image?format=xml", "400 invalid_parameter"),
-        ("GET /api/v1/pa/focus?select=integrity&limt=3", "400 invalid_parameter"),
+        (
+            "GET /api/v1/pa/focus?select=integrity&limt=3",
+            "400 invalid_parameter",
+        ),
         ("GET /api/v1/pa/nope", "404 unknown_route"),
         ("GET /", "404 unknown_route"),
         ("GET /api/v1/pa/clear?all", "405 wrong_method"),
@@ -95,34 +136,73 @@ fn answers_are_the_commands_json_or_an_arrow_stream() {
 #[test]
 fn a_change_needs_the_full_token() {
     let agent = Agent::start();
-    let token = |file: &str| std::fs::read_to_string(agent.path(file)).unwrap().trim().to_owned();
+    let token = |file: &str| {
+        std::fs::read_to_string(agent.path(file))
+            .unwrap()
+            .trim()
+            .to_owned()
+    };
     let bearer = |token: &str| format!("Authorization: Bearer {token}\r\n");
     let (full, read_only) = (bearer(&token("token")), bearer(&token("read-token")));
     let cases = [
         ("POST /api/v1/pa/clear?all", "", "401 unauthorized"),
-        ("POST /api/v1/pa/freeze", &bearer("0123456789abcdef"), "401 unauthorized"),
+        (
+            "POST /api/v1/pa/freeze",
+            &bearer("0123456789abcdef"),
+            "401 unauthorized",
+        ),
         ("POST /api/v1/pa/freeze", &read_only, "403 forbidden"),
         ("POST /api/v1/pa/clear?all", &full, "200"),
-        ("GET /api/v1/pa/image", "Host: site.example\r\n", "403 forbidden"),
-        ("GET /metrics", "Host: localhost.site.example\r\n", "403 forbidden"),
-        ("GET /api/v1/pa/image", &format!("Host: site.example\r\n{read_only}"), "200"),
+        (
+            "GET /api/v1/pa/image",
+            "Host: site.example\r\n",
+            "403 forbidden",
+        ),
+        (
+            "GET /metrics",
+            "Host: localhost.site.example\r\n",
+            "403 forbidden",
+        ),
+        (
+            "GET /api/v1/pa/image",
+            &format!("Host: site.example\r\n{read_only}"),
+            "200",
+        ),
         ("GET /api/v1/pa/image", "Host: LOCALHOST:80\r\n", "200"),
         ("GET /api/v1/pa/image", "Host: [::1]:80\r\n", "200"),
-        ("POST /api/v1/pa/freeze", &format!("Content-Length: 9999999999\r\n{full}"), "413 too_large"),
+        (
+            "POST /api/v1/pa/freeze",
+            &format!("Content-Length: 9999999999\r\n{full}"),
+            "413 too_large",
+        ),
     ];
     for (line, headers, outcome) in cases {
-        assert_eq!(send(&agent.address, line, headers).outcome(), outcome, "{line}\n{headers}");
+        assert_eq!(
+            send(&agent.address, line, headers).outcome(),
+            outcome,
+            "{line}\n{headers}"
+        );
     }
-    assert!(!agent.running.output().contains(&token("token")), "the log has the token");
+    assert!(
+        !agent.running.output().contains(&token("token")),
+        "the log has the token"
+    );
 
     let clear = || agent.pa(&format!("clear --all --agent {}", agent.address));
-    assert_eq!(rows(clear().env("MADSWEEP_TOKEN", token("token")))[0]["counters"], mad_codec::Counter::COUNT);
+    assert_eq!(
+        rows(clear().env("MADSWEEP_TOKEN", token("token")))[0]["counters"],
+        mad_codec::Counter::COUNT
+    );
     succeeds(clear().env("STATE_DIRECTORY", agent.path("")));
 
-    assert_eq!(agent.path("token").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(
+        agent.path("token").metadata().unwrap().permissions().mode() & 0o777,
+        0o600
+    );
     std::fs::set_permissions(agent.path("token"), PermissionsExt::from_mode(0o644)).unwrap();
-    let mut second =
-        madsweep("run --fabric sim:fat-tree:4 --count 1 --listen 127.0.0.1:0 --token-file".split(' '));
+    let mut second = madsweep(
+        "run --fabric sim:fat-tree:4 --count 1 --listen 127.0.0.1:0 --token-file".split(' '),
+    );
     assert!(fails(second.arg(agent.path("token")), 1).contains("chmod 600"));
 }
 
@@ -130,17 +210,38 @@ fn a_change_needs_the_full_token() {
 fn requests_connections_and_idle_time_are_bounded() {
     let (folder, idle) = (tempfile::tempdir().unwrap(), Duration::from_secs(2));
     let token_file = Some(folder.path().join("token"));
-    let settings =
-        Settings { token_file, connections: 2, idle, ..Settings::new("127.0.0.1:0".parse().unwrap()) };
+    let settings = Settings {
+        token_file,
+        connections: 2,
+        idle,
+        ..Settings::new("127.0.0.1:0".parse().unwrap())
+    };
     let live = Arc::new(Live::new(LiveSettings::default()).unwrap());
     let server = Server::spawn(settings, live, replica().hooks(String::new)).unwrap();
     let address = server.address().to_string();
-    assert_eq!(send(&address, "GET /api/v1/pa/image", "").outcome(), "503 not_ready");
-    assert_eq!(send(&address, "GET /healthz", &format!("Padding: {}\r\n", "x".repeat(40_000))).status, 431);
+    assert_eq!(
+        send(&address, "GET /api/v1/pa/image", "").outcome(),
+        "503 not_ready"
+    );
+    assert_eq!(
+        send(
+            &address,
+            "GET /healthz",
+            &format!("Padding: {}\r\n", "x".repeat(40_000))
+        )
+        .status,
+        431
+    );
 
     let mut silent = TcpStream::connect(&address).unwrap();
-    silent.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
-    assert_eq!(silent.read(&mut [0]).unwrap(), 0, "it is closed once it has been idle");
+    silent
+        .set_read_timeout(Some(Duration::from_secs(120)))
+        .unwrap();
+    assert_eq!(
+        silent.read(&mut [0]).unwrap(),
+        0,
+        "it is closed once it has been idle"
+    );
 }
 
 #[test]
@@ -167,7 +268,12 @@ fn silent_clients_and_slow_readers_lock_nobody_out() {
     with_token.peek(&mut [0]).unwrap();
 
     let mut stalled = Vec::new();
-    for sent in ["", "GET /healthz HT", "GET /healthz HTTP/1.1\r\n\r\n", "GET /metrics HTTP/1.1\r\n\r\n"] {
+    for sent in [
+        "",
+        "GET /healthz HT",
+        "GET /healthz HTTP/1.1\r\n\r\n",
+        "GET /metrics HTTP/1.1\r\n\r\n",
+    ] {
         for _ in 0..20 {
             let mut client = TcpStream::connect(&address).unwrap();
             client.write_all(sent.as_bytes()).unwrap();
@@ -176,10 +282,26 @@ fn silent_clients_and_slow_readers_lock_nobody_out() {
             }
             stalled.push(client);
         }
-        assert_eq!(send(&address, "GET /healthz", "").outcome(), "503 not_ready", "{sent:?}");
-        assert_eq!(send(&address, "GET /api/v1/replica/state", "").status, 200, "{sent:?}");
-        assert_eq!(send(&address, "GET /api/v1/replica/next", "").status, 204, "{sent:?}");
-        assert_eq!(send(&address, "GET /metrics", "").body.len(), 80 << 20, "{sent:?}");
+        assert_eq!(
+            send(&address, "GET /healthz", "").outcome(),
+            "503 not_ready",
+            "{sent:?}"
+        );
+        assert_eq!(
+            send(&address, "GET /api/v1/replica/state", "").status,
+            200,
+            "{sent:?}"
+        );
+        assert_eq!(
+            send(&address, "GET /api/v1/replica/next", "").status,
+            204,
+            "{sent:?}"
+        );
+        assert_eq!(
+            send(&address, "GET /metrics", "").body.len(),
+            80 << 20,
+            "{sent:?}"
+        );
     }
     assert!(std::io::copy(&mut with_token, &mut std::io::sink()).unwrap() > 80 << 20);
 }

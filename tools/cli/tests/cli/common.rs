@@ -12,7 +12,10 @@ use serde_json::Value;
 
 pub fn madsweep(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_madsweep"));
-    command.args(args).env_remove("IBSIM_SOCKNAME").env_remove("SIM_HOST");
+    command
+        .args(args)
+        .env_remove("IBSIM_SOCKNAME")
+        .env_remove("SIM_HOST");
     command
 }
 
@@ -64,9 +67,17 @@ impl Running {
             let read = BufReader::new(pipe).lines().map_while(Result::ok);
             std::thread::spawn(move || read.for_each(|line| lines.lock().unwrap().push(line)))
         };
-        let (stdout, stderr) = (process.0.stdout.take().unwrap(), process.0.stderr.take().unwrap());
+        let (stdout, stderr) = (
+            process.0.stdout.take().unwrap(),
+            process.0.stderr.take().unwrap(),
+        );
         let readers = vec![collect(Box::new(stdout)), collect(Box::new(stderr))];
-        Running { process, lines, seen: 0, readers }
+        Running {
+            process,
+            lines,
+            seen: 0,
+            readers,
+        }
     }
 
     pub fn pid(&self) -> u32 {
@@ -79,8 +90,14 @@ impl Running {
         let mut found = None;
         wait_until(&format!("a line says {text:?}"), || {
             let ended = self.is_drained();
-            found = self.lines.lock().unwrap()[self.seen..].iter().position(|line| line.contains(text));
-            assert!(found.is_some() || !ended, "it ended without saying {text:?}:\n{}", self.output());
+            found = self.lines.lock().unwrap()[self.seen..]
+                .iter()
+                .position(|line| line.contains(text));
+            assert!(
+                found.is_some() || !ended,
+                "it ended without saying {text:?}:\n{}",
+                self.output()
+            );
             found.is_some()
         });
         self.seen += found.unwrap() + 1;
@@ -99,7 +116,9 @@ impl Running {
     /// Waits until it has ended and all of its output is in.
     #[track_caller]
     pub fn wait(&mut self) -> ExitStatus {
-        wait_until("the child ends", || self.process.has_ended() && self.is_drained());
+        wait_until("the child ends", || {
+            self.process.has_ended() && self.is_drained()
+        });
         self.process.0.wait().unwrap()
     }
 

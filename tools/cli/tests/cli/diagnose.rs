@@ -20,19 +20,30 @@ fn diagnose(words: &str) -> Command {
 }
 
 fn kinds(findings: &[Value]) -> Vec<&str> {
-    findings.iter().map(|finding| finding["kind"].as_str().unwrap()).collect()
+    findings
+        .iter()
+        .map(|finding| finding["kind"].as_str().unwrap())
+        .collect()
 }
 
 /// In virtual time, so that a loaded machine changes nothing.
 #[test]
 fn the_demos_fabric_has_each_kind_of_fault() {
-    let settings = Settings { interval: 250 * MILLISECOND, ..Settings::default() };
-    let mut bench = Bench::with(include_str!("../../../sim/src/scenario/demo.toml"), settings);
+    let settings = Settings {
+        interval: 250 * MILLISECOND,
+        ..Settings::default()
+    };
+    let mut bench = Bench::with(
+        include_str!("../../../sim/src/scenario/demo.toml"),
+        settings,
+    );
     // The flapping link is down for the first millisecond, which is all that a virtual discovery takes.
     bench.restart(Default::default());
     let store = TempStore::of(bench, 12);
     let findings = rows(&mut store.diagnose(""));
-    let names = findings.iter().map(|finding| finding["name"].as_str().unwrap());
+    let names = findings
+        .iter()
+        .map(|finding| finding["name"].as_str().unwrap());
     let expected = [
         ("flapping-link", "leaf-06-04"),
         ("bad-cable", "leaf-03-02"),
@@ -41,7 +52,10 @@ fn the_demos_fabric_has_each_kind_of_fault() {
         ("slow-link", "spine-12-01"),
         ("silent-node", "cn00777 mlx5_0"),
     ];
-    assert_eq!(kinds(&findings).into_iter().zip(names).collect::<Vec<_>>(), expected);
+    assert_eq!(
+        kinds(&findings).into_iter().zip(names).collect::<Vec<_>>(),
+        expected
+    );
 }
 
 #[test]
@@ -49,24 +63,53 @@ fn an_agent_answers_across_its_memory_and_its_store_as_the_store_does() {
     let mut agent = Agent::start();
     agent.await_sweeps(14);
     let last = number(&agent.row("image"), "sweep");
-    let live = rows(&mut diagnose(&format!("--agent {} --until {last}", agent.address)));
+    let live = rows(&mut diagnose(&format!(
+        "--agent {} --until {last}",
+        agent.address
+    )));
     assert_eq!(kinds(&live), ["bad-cable", "silent-node"]);
 
     let get = |route: &str| {
-        let http: ureq::Agent =
-            ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().into();
-        let mut response = http.get(format!("http://{}/api/v1/{route}", agent.address)).call().unwrap();
+        let http: ureq::Agent = ureq::Agent::config_builder()
+            .proxy(None)
+            .http_status_as_error(false)
+            .build()
+            .into();
+        let mut response = http
+            .get(format!("http://{}/api/v1/{route}", agent.address))
+            .call()
+            .unwrap();
         serde_json::from_str::<Value>(&response.body_mut().read_to_string().unwrap()).unwrap()
     };
     let guid = live[0]["guid"].as_str().unwrap();
     let history = get(&format!("history?guid={guid}&port=1&until={last}"));
     let history = history.as_array().unwrap();
     assert!(history.is_sorted_by(|a, b| number(a, "sweep") < number(b, "sweep")));
-    assert_eq!((number(&history[0], "sweep"), number(history.last().unwrap(), "sweep")), (1, last));
-    let errors: i64 = history.iter().filter_map(|row| row["rcv_errors"].as_i64()).sum();
-    assert!(live[0]["evidence"].as_str().unwrap().contains(&format!(" {errors} rcv_errors")), "{live:?}");
+    assert_eq!(
+        (
+            number(&history[0], "sweep"),
+            number(history.last().unwrap(), "sweep")
+        ),
+        (1, last)
+    );
+    let errors: i64 = history
+        .iter()
+        .filter_map(|row| row["rcv_errors"].as_i64())
+        .sum();
+    assert!(
+        live[0]["evidence"]
+            .as_str()
+            .unwrap()
+            .contains(&format!(" {errors} rcv_errors")),
+        "{live:?}"
+    );
     let heat = get("heat?select=xmit_bytes&start=1&limit=2");
-    let names: Vec<_> = heat.as_array().unwrap().iter().map(|row| row["name"].as_str().unwrap()).collect();
+    let names: Vec<_> = heat
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|row| row["name"].as_str().unwrap())
+        .collect();
     assert_eq!(names, [["core-00-01"; 4], ["core-01-00"; 4]].concat());
     for (route, error) in [
         ("history?guid=1&port=1", "unknown_port"),
@@ -78,7 +121,10 @@ fn an_agent_answers_across_its_memory_and_its_store_as_the_store_does() {
     }
 
     agent.stop();
-    assert_eq!(rows(diagnose(&format!("--until {last} --store")).arg(agent.path("store"))), live);
+    assert_eq!(
+        rows(diagnose(&format!("--until {last} --store")).arg(agent.path("store"))),
+        live
+    );
 }
 
 /// Ten minutes of sweeps, from 2026-03-01T12:00Z.
@@ -91,7 +137,16 @@ fn stored() -> TempStore {
             { kind = "counter-rate", node = "leaf-01-00", port = 1, counter = "symbol_errors", per_second = 9, at = "295s", until = "355s" },
             { kind = "silent", node = "leaf-02-00", at = "100s" },
         ]"#;
-    TempStore::of(Bench::with(scenario, Settings { smp_rate: 20, ..Settings::default() }), 60)
+    TempStore::of(
+        Bench::with(
+            scenario,
+            Settings {
+                smp_rate: 20,
+                ..Settings::default()
+            },
+        ),
+        60,
+    )
 }
 
 struct TempStore(tempfile::TempDir);
@@ -126,15 +181,30 @@ fn the_span_and_the_hosts_choose_what_is_told() {
     ] {
         assert!(prose.contains(words), "no {words:?} in:\n{prose}");
     }
-    assert_eq!(kinds(&rows(&mut store.diagnose("--since -10"))), ["silent-node", "congestion"]);
-    assert_eq!(kinds(&rows(&mut store.diagnose("--until 2026-03-01T12:01Z"))), ["congestion"]);
-    assert_eq!(kinds(&rows(&mut store.diagnose("--hosts cn[00009-00010] --since 20")))[0], "silent-node");
+    assert_eq!(
+        kinds(&rows(&mut store.diagnose("--since -10"))),
+        ["silent-node", "congestion"]
+    );
+    assert_eq!(
+        kinds(&rows(&mut store.diagnose("--until 2026-03-01T12:01Z"))),
+        ["congestion"]
+    );
+    assert_eq!(
+        kinds(&rows(
+            &mut store.diagnose("--hosts cn[00009-00010] --since 20")
+        ))[0],
+        "silent-node"
+    );
     for (words, status, expected) in [
         ("--since 30 --until 20", 2, "swap them"),
         ("--since noon", 2, "names no image"),
         ("--hosts cn[1-", 2, "has a [ without a ]"),
         ("--hosts gpu7", 1, "no adapter's name"),
-        ("--since 2026-03-02T00:00Z", 1, "the newest is of 2026-03-01T12:09:50Z"),
+        (
+            "--since 2026-03-02T00:00Z",
+            1,
+            "the newest is of 2026-03-01T12:09:50Z",
+        ),
     ] {
         let told = fails(&mut store.diagnose(words), status);
         assert!(told.contains(expected), "{words}: {told}");
@@ -147,10 +217,19 @@ fn composites_show_the_same_faults() {
     let before = rows(&mut store.diagnose(""));
     let mut policy = Policy::new("1h".parse().unwrap(), vec!["1m".parse().unwrap()]).unwrap();
     policy.eager = true;
-    maintain(store.0.path(), "default", &policy, "2026-03-03T00:00Z".parse().unwrap(), &false.into())
-        .unwrap();
+    maintain(
+        store.0.path(),
+        "default",
+        &policy,
+        "2026-03-03T00:00Z".parse().unwrap(),
+        &false.into(),
+    )
+    .unwrap();
     assert!(succeeds(&mut store.diagnose("")).contains(" in 10 sweeps"));
     let after = rows(&mut store.diagnose(""));
     let place = |finding: &Value| ["kind", "guid"].map(|column| finding[column].clone());
-    assert_eq!(after.iter().map(place).collect::<Vec<_>>(), before.iter().map(place).collect::<Vec<_>>());
+    assert_eq!(
+        after.iter().map(place).collect::<Vec<_>>(),
+        before.iter().map(place).collect::<Vec<_>>()
+    );
 }

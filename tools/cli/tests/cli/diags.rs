@@ -15,7 +15,9 @@ fn query(line: &str) -> Command {
 }
 
 fn switch_lid() -> u64 {
-    rows(&mut query("smp -D portinfo 0,1 0"))[0]["lid"].as_u64().unwrap()
+    rows(&mut query("smp -D portinfo 0,1 0"))[0]["lid"]
+        .as_u64()
+        .unwrap()
 }
 
 #[track_caller]
@@ -38,13 +40,25 @@ fn both_back_ends_reach_a_node_by_path_and_by_lid() {
 #[test]
 fn rows_have_numbers_words_and_guids_as_text() {
     let node = &rows(&mut query("smp nodeinfo 1"))[0];
-    assert_eq!([&node["guid"], &node["num_ports"]], [&json!("0x0002c90300000010"), &json!(1)]);
+    assert_eq!(
+        [&node["guid"], &node["num_ports"]],
+        [&json!("0x0002c90300000010"), &json!(1)]
+    );
     let port = &rows(&mut query("smp portinfo 1 1"))[0];
-    assert_eq!([&port["link_state"], &port["mkey"]], [&json!("Active"), &json!(null)]);
+    assert_eq!(
+        [&port["link_state"], &port["mkey"]],
+        [&json!("Active"), &json!(null)]
+    );
     let maps = rows(&mut query("smp -D sl2vl 0,1 3"));
-    assert_eq!(Vec::from_iter(maps.iter().map(|map| map["in_port"].clone())), [0, 1, 2, 3, 4]);
+    assert_eq!(
+        Vec::from_iter(maps.iter().map(|map| map["in_port"].clone())),
+        [0, 1, 2, 3, 4]
+    );
     let ports = rows(&mut query(&format!("pma -x {} 1,3-4,3", switch_lid())));
-    assert_eq!(Vec::from_iter(ports.iter().map(|port| port["port"].clone())), [1, 3, 4]);
+    assert_eq!(
+        Vec::from_iter(ports.iter().map(|port| port["port"].clone())),
+        [1, 3, 4]
+    );
     assert!(ports[0]["xmit_data"].is_u64());
 }
 
@@ -54,7 +68,11 @@ fn bad_arguments_are_wrong_usage() {
         says(&format!("smp nodeinfo {lid}"), 2, "is not a port's LID");
     }
     for path in ["1,2", "0,256", "0,,1", &format!("0{}", ",1".repeat(64))] {
-        says(&format!("smp -D nodeinfo {path}"), 2, "is not a directed path");
+        says(
+            &format!("smp -D nodeinfo {path}"),
+            2,
+            "is not a directed path",
+        );
     }
     says("smp -G nodeinfo leaf", 2, "is not a GUID");
     says("smp portinfo 1 256", 2, "is not a port");
@@ -76,28 +94,53 @@ fn what_we_lack_is_refused_by_name() {
 
 #[test]
 fn failures_are_in_words() {
-    says("smp -t 20 nodeinfo 999", 1, "the node at LID 999 did not answer before the timeout");
+    says(
+        "smp -t 20 nodeinfo 999",
+        1,
+        "the node at LID 999 did not answer before the timeout",
+    );
     says("pma -t 20 999 1", 1, "the PMA at LID 999 did not answer");
     says("smp -D portinfo 0,1 5", 1, "has no port 5; its last is 4");
     says("sa", 1, "has no SA");
     says("pma -G 0x11", 1, "has no SA");
     says("smp switchinfo 1", 1, "is not a switch");
-    says("smp -D nodeinfo 0,1,9", 1, "the path ends at 0,1: that node has ports 1 to 4, and no port 9");
-    says(&format!("pma {} 9", switch_lid()), 1, "such as the port number (MAD status 0x001c)");
+    says(
+        "smp -D nodeinfo 0,1,9",
+        1,
+        "the path ends at 0,1: that node has ports 1 to 4, and no port 9",
+    );
+    says(
+        &format!("pma {} 9", switch_lid()),
+        1,
+        "such as the port number (MAD status 0x001c)",
+    );
     says("pma 1 255", 1, "cannot add up its ports");
 }
 
 #[test]
 fn the_flags_that_scripts_pass_are_taken() {
     let dir = tempfile::tempdir().unwrap();
-    std::fs::write(dir.path().join("map"), "0x0002c90300000010 \"login\x1b01\"\n").unwrap();
+    std::fs::write(
+        dir.path().join("map"),
+        "0x0002c90300000010 \"login\x1b01\"\n",
+    )
+    .unwrap();
     let mapped = |line: &str| {
         let mut command = query(&format!("{line} -e --node-name-map map"));
         command.current_dir(&dir);
         command
     };
-    assert_eq!(succeeds(&mut mapped("smp ND 1")), "Node Description:...................login\\u{1b}01\n");
+    assert_eq!(
+        succeeds(&mut mapped("smp ND 1")),
+        "Node Description:...................login\\u{1b}01\n"
+    );
     let row = &rows(&mut mapped("smp ND 1"))[0];
-    assert_eq!([&row["node_description"], &row["name"]], ["cn00001 mlx5_0", "login\x1b01"]);
-    assert_eq!(rows(&mut mapped(&format!("pma --all {}", switch_lid())))[0]["port"], 255);
+    assert_eq!(
+        [&row["node_description"], &row["name"]],
+        ["cn00001 mlx5_0", "login\x1b01"]
+    );
+    assert_eq!(
+        rows(&mut mapped(&format!("pma --all {}", switch_lid())))[0]["port"],
+        255
+    );
 }

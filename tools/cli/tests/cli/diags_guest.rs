@@ -17,7 +17,13 @@ fault = [
 #[ignore = "needs qemu, busybox, opensm and infiniband-diags"]
 fn whole_tables_arrive_through_the_kernels_rmpp() {
     let guest = Guest::with_scenario(SCENARIO).icount();
-    let programs = [env!("CARGO_BIN_EXE_madsweep"), "opensm", "saquery", "smpquery", "perfquery"];
+    let programs = [
+        env!("CARGO_BIN_EXE_madsweep"),
+        "opensm",
+        "saquery",
+        "smpquery",
+        "perfquery",
+    ];
     let output = programs.into_iter().fold(guest, Guest::program).run(
         r#"
         opensm --log_file /tmp/log --sweep 0 -d2 >&2 &

@@ -12,7 +12,11 @@ fn with_madsweep(guest: Guest) -> Guest {
 
 /// The script's output, cut at each line that is `==`.
 fn parts<const N: usize>(output: &str) -> [&str; N] {
-    output.split("\n==\n").collect::<Vec<_>>().try_into().unwrap_or_else(|_| panic!("{output}"))
+    output
+        .split("\n==\n")
+        .collect::<Vec<_>>()
+        .try_into()
+        .unwrap_or_else(|_| panic!("{output}"))
 }
 
 fn row(json: &str) -> Value {
@@ -50,18 +54,48 @@ fn both_back_ends_agree_with_perfquery_and_the_agent_outlives_its_port() {
         chmod 666 /dev/infiniband/umad*
         su user -c 'madsweep run --count 1 --timeout 2s' >/dev/null
     "#;
-    let output =
-        with_madsweep(Guest::with_scenario(scenario)).program("perfquery").run(&format!("{HELPERS}{script}"));
-    let [theirs, uring, uring_raw, poll, poll_raw, doctor, unprivileged] = parts(&output);
+    let output = with_madsweep(Guest::with_scenario(scenario))
+        .program("perfquery")
+        .run(&format!("{HELPERS}{script}"));
+    let [
+        theirs,
+        uring,
+        uring_raw,
+        poll,
+        poll_raw,
+        doctor,
+        unprivileged,
+    ] = parts(&output);
     let read = |label| dumped(theirs, label);
     for (report, raw) in [(row(uring), row(uring_raw)), (row(poll), row(poll_raw))] {
-        assert_eq!([&report["ok_ports"], &report["mads_timed_out"], &raw["symbol_errors"]], [96, 0, 4242]);
+        assert_eq!(
+            [
+                &report["ok_ports"],
+                &report["mads_timed_out"],
+                &raw["symbol_errors"]
+            ],
+            [96, 0, 4242]
+        );
         let ours = ["xmit_data", "rcv_data", "rcv_packets", "symbol_errors"].map(|name| &raw[name]);
-        assert_eq!(ours, ["PortXmitData:", "PortRcvData:", "PortRcvPkts:", "SymbolErrorCounter:"].map(read));
+        assert_eq!(
+            ours,
+            [
+                "PortXmitData:",
+                "PortRcvData:",
+                "PortRcvPkts:",
+                "SymbolErrorCounter:"
+            ]
+            .map(read)
+        );
     }
-    assert!(doctor.contains("opened test0 port 1 over io_uring"), "{doctor}");
     assert!(
-        ["/dev/infiniband/umad0", "udev rule", "status 1"].iter().all(|words| unprivileged.contains(words)),
+        doctor.contains("opened test0 port 1 over io_uring"),
+        "{doctor}"
+    );
+    assert!(
+        ["/dev/infiniband/umad0", "udev rule", "status 1"]
+            .iter()
+            .all(|words| unprivileged.contains(words)),
         "{unprivileged}"
     );
 }
@@ -70,16 +104,23 @@ fn both_back_ends_agree_with_perfquery_and_the_agent_outlives_its_port() {
 #[ignore = "needs qemu"]
 fn thousands_of_mads_are_outstanding_and_none_is_lost() {
     // Under emulation the agent is slow, so the devices must be slower still for the window to fill.
-    let scenario = "topology = 'fat-tree:16'\n[timing]\nservice_time = '300ms'\nreceive_queue = 8192\n";
+    let scenario =
+        "topology = 'fat-tree:16'\n[timing]\nservice_time = '300ms'\nreceive_queue = 8192\n";
     let script = "madsweep run --count 2 --interval 0 --timeout 30s --smp-window 256 --smp-rate 2 --format json; echo ==; hca stats";
-    let output = with_madsweep(Guest::with_scenario(scenario)).receive_queue(8192).icount().run(script);
+    let output = with_madsweep(Guest::with_scenario(scenario))
+        .receive_queue(8192)
+        .icount()
+        .run(script);
     let [report, fabric] = parts(&output);
     let peak = fabric
         .lines()
         .find_map(|line| line.strip_prefix("peak_outstanding_pma "))
         .unwrap_or_else(|| panic!("{fabric}"));
     assert!(peak.parse::<u32>().unwrap() >= 2000, "{fabric}");
-    assert_eq!([&row(report)["ok_ports"], &row(report)["mads_timed_out"]], [6144, 0]);
+    assert_eq!(
+        [&row(report)["ok_ports"], &row(report)["mads_timed_out"]],
+        [6144, 0]
+    );
 }
 
 #[test]
@@ -97,11 +138,16 @@ fn opensm_loses_no_query_beside_an_agent_at_full_rate() {
         echo ==
         cat report
     "#;
-    let guest = with_madsweep(Guest::with_scenario("topology = 'fat-tree:8'\n[subnet]\nmanaged = false"));
+    let guest = with_madsweep(Guest::with_scenario(
+        "topology = 'fat-tree:8'\n[subnet]\nmanaged = false",
+    ));
     let output = guest.program("opensm").program("saquery").run(script);
     let [ports, answers, report] = parts(&output);
     assert_eq!((ports, answers), ("768", "120"));
-    assert!(row(report)["sweeps"].as_u64() >= Some(3) && row(report)["peak_outstanding"] == 256, "{report}");
+    assert!(
+        row(report)["sweeps"].as_u64() >= Some(3) && row(report)["peak_outstanding"] == 256,
+        "{report}"
+    );
 }
 
 /// Shell functions for the scripts.
@@ -162,15 +208,37 @@ fn the_agent_waits_for_a_link_keeps_to_its_subnet_and_names_refused_writes() {
     "#;
     let guest = Guest::new("fat-tree:4").file("other", std::fs::read(rig::quirks()).unwrap());
     let output = with_madsweep(guest).run(&format!("{HELPERS}{script}"));
-    let [log, again, waiting, chosen, uring, poll, refused, no_qp0, grh] = parts(&output);
+    let [
+        log,
+        again,
+        waiting,
+        chosen,
+        uring,
+        poll,
+        refused,
+        no_qp0,
+        grh,
+    ] = parts(&output);
     let expected = [
-        (log, "Cannot allocate memory (os error 12); the host or the adapter is out of memory"),
-        (waiting, "swept as \"default\": test0 port 1 is on another subnet"),
+        (
+            log,
+            "Cannot allocate memory (os error 12); the host or the adapter is out of memory",
+        ),
+        (
+            waiting,
+            "swept as \"default\": test0 port 1 is on another subnet",
+        ),
         (chosen, "it is swept as it was chosen"),
         (chosen, "found 36 nodes"),
-        (uring, "the kernel refused to send a request to LID 17: Invalid argument"),
+        (
+            uring,
+            "the kernel refused to send a request to LID 17: Invalid argument",
+        ),
         (uring, "we send from port 1, so a path must leave by it"),
-        (refused, "madsweep: the kernel refused to send a request to LID"),
+        (
+            refused,
+            "madsweep: the kernel refused to send a request to LID",
+        ),
         (no_qp0, "this port has no QP0"),
         (no_qp0, "SymbolErrorCounter"),
         (grh, "opened test0 port 1 over io_uring, with a GRH"),
@@ -180,7 +248,10 @@ fn the_agent_waits_for_a_link_keeps_to_its_subnet_and_names_refused_writes() {
     }
     assert_eq!(uring, poll);
     assert_eq!(row(again)["ok_ports"], 96);
-    assert!(!waiting.contains("found") && !uring.contains("timeout"), "{output}");
+    assert!(
+        !waiting.contains("found") && !uring.contains("timeout"),
+        "{output}"
+    );
 }
 
 #[test]
@@ -201,21 +272,30 @@ fn where_a_grh_is_required_each_request_names_its_port() {
         echo ==
         hca gids
     "#;
-    let guest = with_madsweep(Guest::with_scenario("topology = 'fat-tree:4'\n[subnet]\nmanaged = false"));
+    let guest = with_madsweep(Guest::with_scenario(
+        "topology = 'fat-tree:4'\n[subnet]\nmanaged = false",
+    ));
     let output = guest.program("opensm").run(&format!("{HELPERS}{script}"));
     let [nodes, uring, poll, queries, gids] = parts(&output);
     for report in [row(uring), row(poll)] {
         assert_eq!([&report["ok_ports"], &report["mads_timed_out"]], [96, 0]);
     }
-    assert!(queries.contains("SymbolErrorCounter") && queries.contains("with a GRH"), "{queries}");
+    assert!(
+        queries.contains("SymbolErrorCounter") && queries.contains("with a GRH"),
+        "{queries}"
+    );
     let nodes: Vec<Value> = serde_json::from_str(nodes).unwrap();
     assert_eq!(nodes.len(), 36);
     for node in nodes {
         let expected = format!("4 {} {}", node["lid"], node["port_guid"].as_str().unwrap());
-        assert!(gids.lines().any(|line| line == expected), "no {expected} in {gids}");
+        assert!(
+            gids.lines().any(|line| line == expected),
+            "no {expected} in {gids}"
+        );
     }
     assert!(
-        gids.lines().any(|line| line.starts_with("3 ") && line.ends_with("0x0000000000000002")),
+        gids.lines()
+            .any(|line| line.starts_with("3 ") && line.ends_with("0x0000000000000002")),
         "{gids}"
     );
 }

@@ -34,8 +34,15 @@ fn a_bad_line_of_a_name_map_is_a_warning() {
             "0x0002c90300b00000 \"row 4 leaf\"\n0x0002c90300a00010{bad}\n0x0002c90300a00020 \"cn01\"\n"
         );
         fs::write(dir.path().join("map"), map).unwrap();
-        let names: Vec<_> = rows(&mut discover()).iter().map(|row| row["name"].clone()).collect();
-        assert_eq!(names, ["row 4 leaf", "row 4 leaf", "admin mlx5_0", "cn01"], "{bad}");
+        let names: Vec<_> = rows(&mut discover())
+            .iter()
+            .map(|row| row["name"].clone())
+            .collect();
+        assert_eq!(
+            names,
+            ["row 4 leaf", "row 4 leaf", "admin mlx5_0", "cn01"],
+            "{bad}"
+        );
         assert!(fails(&mut discover(), 0).contains("map, line 2: "), "{bad}");
     }
 }
@@ -44,17 +51,29 @@ fn a_bad_line_of_a_name_map_is_a_warning() {
 fn white_space_at_the_ends_of_a_name_stops_no_match() {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("topo"), TOPOLOGY).unwrap();
-    let config = "group = [{ name = 'io', names = 'io* mlx5_1' }, { name = 'host', hosts = ' io01 ' }]";
+    let config =
+        "group = [{ name = 'io', names = 'io* mlx5_1' }, { name = 'host', hosts = ' io01 ' }]";
     fs::write(dir.path().join("config"), config).unwrap();
     let run = |words: &str, last: &[&str]| {
-        rows(madsweep(words.split(' ')).args(last).args(["--store", "store"]).current_dir(&dir))
+        rows(
+            madsweep(words.split(' '))
+                .args(last)
+                .args(["--store", "store"])
+                .current_dir(&dir),
+        )
     };
     run("run --fabric sim:topo --config config --count 1", &[]);
-    for place in
-        [["--group", "io"], ["--group", "host"], ["--node", "io01 mlx5_1"], ["--node", " io01 mlx5_1\t"]]
-    {
+    for place in [
+        ["--group", "io"],
+        ["--group", "host"],
+        ["--node", "io01 mlx5_1"],
+        ["--node", " io01 mlx5_1\t"],
+    ] {
         let ports = run("pa ports", &place);
-        assert!(ports.len() == 1 && ports[0]["lid"] == 3, "{place:?}: {ports:?}");
+        assert!(
+            ports.len() == 1 && ports[0]["lid"] == 3,
+            "{place:?}: {ports:?}"
+        );
     }
     // A list that matches no adapter is an error.
     run("diagnose --hosts", &[" io01 "]);

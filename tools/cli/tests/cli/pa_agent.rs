@@ -62,16 +62,31 @@ impl Agent {
                      --listen 127.0.0.1:0 --token-file token --read-token-file read-token";
         let mut running = Running::start(madsweep(flags.split(' ')).current_dir(folder.path()));
         let line = running.wait_for("127.0.0.1:");
-        let port: String =
-            line.split("127.0.0.1:").nth(1).unwrap().chars().take_while(char::is_ascii_digit).collect();
-        let agent = Agent { running, address: format!("127.0.0.1:{port}"), folder };
-        wait_until("the first sweep", || agent.live("image").output().unwrap().status.success());
+        let port: String = line
+            .split("127.0.0.1:")
+            .nth(1)
+            .unwrap()
+            .chars()
+            .take_while(char::is_ascii_digit)
+            .collect();
+        let agent = Agent {
+            running,
+            address: format!("127.0.0.1:{port}"),
+            folder,
+        };
+        wait_until("the first sweep", || {
+            agent.live("image").output().unwrap().status.success()
+        });
         agent.await_sweeps(2);
         agent
     }
 
     pub fn stop(&mut self) {
-        assert!(self.running.terminate().success(), "{}", self.running.output());
+        assert!(
+            self.running.terminate().success(),
+            "{}",
+            self.running.output()
+        );
     }
 
     pub fn restart(mut self) -> Agent {
@@ -94,7 +109,10 @@ impl Agent {
     }
 
     pub fn live(&self, words: &str) -> Command {
-        self.pa(&format!("{words} --agent {} --token-file token", self.address))
+        self.pa(&format!(
+            "{words} --agent {} --token-file token",
+            self.address
+        ))
     }
 
     pub fn stored(&self, words: &str) -> Command {
@@ -109,11 +127,15 @@ impl Agent {
 
     pub fn await_sweeps(&self, count: i64) {
         let last = number(&self.row("image"), "sweep") + count;
-        wait_until("more sweeps", || number(&self.row("image"), "sweep") >= last);
+        wait_until("more sweeps", || {
+            number(&self.row("image"), "sweep") >= last
+        });
     }
 }
 
 #[track_caller]
 pub fn number(row: &Value, column: &str) -> i64 {
-    row[column].as_i64().unwrap_or_else(|| panic!("no {column} in {row}"))
+    row[column]
+        .as_i64()
+        .unwrap_or_else(|| panic!("no {column} in {row}"))
 }

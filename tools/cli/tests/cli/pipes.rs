@@ -24,7 +24,10 @@ fn a_closed_pipe_changes_no_exit_status() {
             "run --fabric sim:fat-tree:4 --count 2 --interval 50ms --store {store}"
         )));
     }
-    let day = std::fs::read_dir(dir.path().join("damaged/samples/fabric=default")).unwrap().next().unwrap();
+    let day = std::fs::read_dir(dir.path().join("damaged/samples/fabric=default"))
+        .unwrap()
+        .next()
+        .unwrap();
     for file in std::fs::read_dir(day.unwrap().path()).unwrap() {
         std::fs::write(file.unwrap().path(), "junk").unwrap();
     }
@@ -45,9 +48,22 @@ fn a_closed_pipe_changes_no_exit_status() {
     ];
     for (line, status) in cases {
         let open = command(line).output().unwrap();
-        assert_eq!(open.status.code(), Some(status), "{line}: {}", String::from_utf8_lossy(&open.stderr));
-        let half = command(line).stdout(closed_pipe()).stderr(Stdio::null()).status().unwrap();
-        let both = command(line).stdout(closed_pipe()).stderr(closed_pipe()).status().unwrap();
+        assert_eq!(
+            open.status.code(),
+            Some(status),
+            "{line}: {}",
+            String::from_utf8_lossy(&open.stderr)
+        );
+        let half = command(line)
+            .stdout(closed_pipe())
+            .stderr(Stdio::null())
+            .status()
+            .unwrap();
+        let both = command(line)
+            .stdout(closed_pipe())
+            .stderr(closed_pipe())
+            .status()
+            .unwrap();
         assert_eq!([half.code(), both.code()], [Some(status); 2], "{line}");
     }
 }

@@ -10,15 +10,26 @@ use common::{Running, fails, madsweep, rows, succeeds};
 fn check_raw_counters(file: &Path, xmit_data: [u64; 2]) {
     let store = tempfile::tempdir().unwrap();
     let fabric = format!("sim:{}", file.display());
-    let mut run =
-        madsweep(["run", "--fabric", &fabric, "--io", "uring", "--count", "3", "--interval", "100ms"]);
+    let mut run = madsweep([
+        "run",
+        "--fabric",
+        &fabric,
+        "--io",
+        "uring",
+        "--count",
+        "3",
+        "--interval",
+        "100ms",
+    ]);
     succeeds(run.arg("--store").arg(store.path()));
 
     let ports = rows(madsweep(["pa", "counters", "--mode", "raw", "--store"]).arg(store.path()));
     assert_eq!(ports.len(), 12);
     let mut found = Vec::new();
     for port in &ports {
-        let errors = port["symbol_errors"].as_u64().unwrap_or_else(|| panic!("not read: {port}"));
+        let errors = port["symbol_errors"]
+            .as_u64()
+            .unwrap_or_else(|| panic!("not read: {port}"));
         if errors > 100 {
             found.push((errors, port["xmit_data"].as_u64().unwrap()));
         }
@@ -44,8 +55,14 @@ fn sim_serve_writes_opensms_files_and_replaces_no_others() {
     let cache = tempfile::tempdir().unwrap();
     let preload = rig::Preload::default();
     let serve = |spec: &str| {
-        let mut command =
-            madsweep(["sim", "serve", spec, "--sockname", preload.sockname(), "--opensm-cache"]);
+        let mut command = madsweep([
+            "sim",
+            "serve",
+            spec,
+            "--sockname",
+            preload.sockname(),
+            "--opensm-cache",
+        ]);
         command.arg(cache.path());
         command
     };

@@ -32,11 +32,26 @@ impl Site {
     fn new() -> Site {
         let dir = TempDir::new().unwrap();
         let sockname = format!("standby{}", dir.path().file_name().unwrap().display());
-        let mut simulator =
-            Running::start(&mut madsweep(["sim", "serve", "fat-tree:4", "--sockname", &sockname]));
+        let mut simulator = Running::start(&mut madsweep([
+            "sim",
+            "serve",
+            "fat-tree:4",
+            "--sockname",
+            &sockname,
+        ]));
         simulator.wait_for("ready");
-        let host = Ipv4Addr::new(127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
-        Site { dir, sockname, host, _simulator: simulator }
+        let host = Ipv4Addr::new(
+            127,
+            fastrand::u8(1..),
+            fastrand::u8(..),
+            fastrand::u8(1..255),
+        );
+        Site {
+            dir,
+            sockname,
+            host,
+            _simulator: simulator,
+        }
     }
 
     fn address(&self, agent: &str) -> String {
@@ -45,7 +60,10 @@ impl Site {
 
     fn command(&self, words: &str) -> Command {
         let mut command = madsweep(words.split_whitespace());
-        command.current_dir(&self.dir).env("STATE_DIRECTORY", self.dir.path()).env_remove("MADSWEEP_TOKEN");
+        command
+            .current_dir(&self.dir)
+            .env("STATE_DIRECTORY", self.dir.path())
+            .env_remove("MADSWEEP_TOKEN");
         command
     }
 
@@ -69,14 +87,21 @@ impl Site {
 
     fn standby(&self, agent: &str, flags: &str) -> Running {
         let other = if agent == "a" { "b" } else { "a" };
-        Running::start(
-            &mut self.run(agent, &format!("--store {agent} --standby-of {} {flags}", self.address(other))),
-        )
+        Running::start(&mut self.run(
+            agent,
+            &format!(
+                "--store {agent} --standby-of {} {flags}",
+                self.address(other)
+            ),
+        ))
     }
 
     /// A few quick sweeps into an agent's store.
     fn record(&self, agent: &str, count: u32) {
-        succeeds(&mut self.run(agent, &format!("--store {agent} --interval 20ms --count {count}")));
+        succeeds(&mut self.run(
+            agent,
+            &format!("--store {agent} --interval 20ms --count {count}"),
+        ));
     }
 
     fn ask(&self, agent: &str, query: &str) -> Command {
@@ -87,7 +112,11 @@ impl Site {
     fn reaches(&self, agent: &str, sweep: u64) -> (u64, u64) {
         let mut newest = None;
         wait_until("the agent has the sweep", || {
-            let output = self.ask(agent, "image --format json").output().unwrap().stdout;
+            let output = self
+                .ask(agent, "image --format json")
+                .output()
+                .unwrap()
+                .stdout;
             let row = &serde_json::from_slice::<serde_json::Value>(&output).unwrap_or_default()[0];
             newest = row["sweep"].as_u64().zip(row["epoch"].as_u64());
             newest.is_some_and(|(id, _)| id >= sweep)
@@ -98,30 +127,46 @@ impl Site {
     fn scrape(&self, agent: &str) -> String {
         let http: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
         let url = format!("http://{}/metrics", self.address(agent));
-        http.get(url).call().unwrap().body_mut().read_to_string().unwrap()
+        http.get(url)
+            .call()
+            .unwrap()
+            .body_mut()
+            .read_to_string()
+            .unwrap()
     }
 
     /// The value of a metric that has one series.
     fn metric(&self, agent: &str, name: &str) -> Option<u64> {
         let text = self.scrape(agent);
-        let line = text.lines().find(|line| line.starts_with(&format!("{name}{{")))?;
+        let line = text
+            .lines()
+            .find(|line| line.starts_with(&format!("{name}{{")))?;
         line.rsplit(' ').next()?.parse().ok()
     }
 
     fn is_healthy(&self, agent: &str) -> bool {
         let http: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
-        http.get(format!("http://{}/healthz", self.address(agent))).call().is_ok()
+        http.get(format!("http://{}/healthz", self.address(agent)))
+            .call()
+            .is_ok()
     }
 
     fn images(&self, agent: &str) -> (Reader, Vec<Image>) {
         let reader = Reader::open(&self.dir.path().join(agent), None).unwrap();
-        let images = reader.span(Timestamp::MIN, Timestamp::MAX).map(Result::unwrap).collect();
+        let images = reader
+            .span(Timestamp::MIN, Timestamp::MAX)
+            .map(Result::unwrap)
+            .collect();
         (reader, images)
     }
 
     /// Each stored sweep's id and epoch.
     fn sweeps(&self, agent: &str) -> Vec<(u64, u64)> {
-        self.images(agent).1.iter().map(|image| (image.info.id, image.info.epoch)).collect()
+        self.images(agent)
+            .1
+            .iter()
+            .map(|image| (image.info.id, image.info.epoch))
+            .collect()
     }
 
     /// A run stores the raw counters of its first sweep as the fabric gave them. So after one more run, the
@@ -134,10 +179,12 @@ impl Site {
         let [first, last] = [0, images.len() - 1].map(|at| reader.readings(&images[at]).unwrap());
         assert_eq!(first.ports.len(), 96);
         for row in 0..96 {
-            let words =
-                last.get(row, Counter::XmitBytes).unwrap() - first.get(row, Counter::XmitBytes).unwrap();
-            let stored: i64 =
-                images.iter().filter_map(|image| image.samples.delta(row, Counter::XmitBytes)).sum();
+            let words = last.get(row, Counter::XmitBytes).unwrap()
+                - first.get(row, Counter::XmitBytes).unwrap();
+            let stored: i64 = images
+                .iter()
+                .filter_map(|image| image.samples.delta(row, Counter::XmitBytes))
+                .sum();
             assert!(
                 words > 0 && stored as u64 == 4 * words,
                 "row {row} of {agent}: {stored} for {words} words"
@@ -154,7 +201,11 @@ fn stop(agent: &mut Running) {
 #[track_caller]
 fn stop_following(standby: &mut Running) {
     stop(standby);
-    assert!(!standby.output().contains("taking over"), "{}", standby.output());
+    assert!(
+        !standby.output().contains("taking over"),
+        "{}",
+        standby.output()
+    );
 }
 
 #[test]
@@ -172,7 +223,9 @@ fn the_sums_survive_a_failover_and_the_manuals_handback() {
             ["a", "b"].map(|agent| rows(&mut site.ask(agent, &format!("traffic --at {sweep}"))));
         assert_eq!(ours, theirs);
     }
-    assert!(site.scrape("a").contains("hw_network_io") && !site.scrape("b").contains("hw_network_io"));
+    assert!(
+        site.scrape("a").contains("hw_network_io") && !site.scrape("b").contains("hw_network_io")
+    );
 
     drop(a);
     b.wait_for("taking over");
@@ -181,7 +234,10 @@ fn the_sums_survive_a_failover_and_the_manuals_handback() {
     stop(&mut b);
     let (ids, epochs): (Vec<u64>, Vec<u64>) = site.sweeps("b").into_iter().unzip();
     // The primary may have died with a sweep that it had not handed on.
-    assert!(ids.starts_with(&Vec::from_iter(1..=live)) && ids.len() as u64 + 1 >= own, "{ids:?}");
+    assert!(
+        ids.starts_with(&Vec::from_iter(1..=live)) && ids.len() as u64 + 1 >= own,
+        "{ids:?}"
+    );
     assert_eq!((epochs[0], epochs[ids.len() - 1]), (0, 1));
 
     let mut b = site.standby("b", &format!("--primary-token-file a-token {PACE}"));
@@ -197,8 +253,13 @@ fn the_sums_survive_a_failover_and_the_manuals_handback() {
     assert_eq!(site.reaches("b", 0).1, 2);
     stop_following(&mut b);
     stop(&mut a);
-    assert!(ids.iter().all(|id| site.sweeps("a").iter().any(|(has, _)| has == id)));
-    ["a", "b"].into_iter().for_each(|agent| site.assert_sums_intact(agent));
+    assert!(
+        ids.iter()
+            .all(|id| site.sweeps("a").iter().any(|(has, _)| has == id))
+    );
+    ["a", "b"]
+        .into_iter()
+        .for_each(|agent| site.assert_sums_intact(agent));
 }
 
 #[test]
@@ -211,7 +272,10 @@ fn a_standby_that_was_away_gets_each_sweep_once_though_the_primary_lost_some() {
     site.reaches("b", site.reaches("b", 0).0 + 2);
     stop_following(&mut b);
     drop(a);
-    assert!(site.sweeps("a").last() < site.sweeps("b").last(), "the standby has more than was committed");
+    assert!(
+        site.sweeps("a").last() < site.sweeps("b").last(),
+        "the standby has more than was committed"
+    );
 
     for _both_with_and_without_a_shared_sweep in 0..2 {
         site.record("a", 4);
@@ -227,7 +291,9 @@ fn a_standby_that_was_away_gets_each_sweep_once_though_the_primary_lost_some() {
         stop(&mut a);
         let copied = site.sweeps("b");
         assert!(
-            site.sweeps("a").iter().all(|sweep| sweep.0 > newest || copied.contains(sweep)),
+            site.sweeps("a")
+                .iter()
+                .all(|sweep| sweep.0 > newest || copied.contains(sweep)),
             "{copied:?}"
         );
     }
@@ -248,9 +314,13 @@ fn a_standby_waits_for_its_first_primary_and_follows_ids_that_start_again() {
     site.assert_sums_intact("b");
 
     // With history, it does not wait.
-    succeeds(
-        &mut site.run("b", &format!("--store b --standby-of {} --interval 0 --count 1", site.address("a"))),
-    );
+    succeeds(&mut site.run(
+        "b",
+        &format!(
+            "--store b --standby-of {} --interval 0 --count 1",
+            site.address("a")
+        ),
+    ));
     assert_eq!(site.sweeps("b").last(), Some(&(5, 1)));
 }
 
@@ -266,9 +336,18 @@ fn hang_and_return(site: &Site) {
     assert_eq!(["a", "b"].map(|agent| site.reaches(agent, sweep).1), [0, 1]);
     a.wait_for("this one under epoch 0 and another under epoch 1");
     b.wait_for("this one under epoch 1 and another under epoch 0");
-    assert_eq!(["a", "b"].map(|agent| site.metric(agent, "madsweep_epoch")), [Some(0), Some(1)]);
-    assert_eq!(["a", "b"].map(|agent| site.metric(agent, "madsweep_rival_sweepers")), [Some(1); 2]);
-    assert_eq!(["a", "b"].map(|agent| site.is_healthy(agent)), [false, true]);
+    assert_eq!(
+        ["a", "b"].map(|agent| site.metric(agent, "madsweep_epoch")),
+        [Some(0), Some(1)]
+    );
+    assert_eq!(
+        ["a", "b"].map(|agent| site.metric(agent, "madsweep_rival_sweepers")),
+        [Some(1); 2]
+    );
+    assert_eq!(
+        ["a", "b"].map(|agent| site.is_healthy(agent)),
+        [false, true]
+    );
     stop(&mut b);
     let mut b = site.standby("b", PACE);
     b.wait_for("epoch 0, which is over");
@@ -280,7 +359,9 @@ fn hang_and_return(site: &Site) {
 fn a_primary_that_hangs_and_returns_is_told_apart() {
     let site = Site::new();
     hang_and_return(&site);
-    ["a", "b"].into_iter().for_each(|agent| site.assert_sums_intact(agent));
+    ["a", "b"]
+        .into_iter()
+        .for_each(|agent| site.assert_sums_intact(agent));
 }
 
 /// Leaves `a` sweeping under epoch 1, and `b` following it. Each names the other.
@@ -306,16 +387,25 @@ fn a_sweeper_that_meets_a_higher_epoch_stands_down_follows_and_can_take_over_aga
     assert!(!joined.contains("here"), "the ids differ: {joined}");
     assert_eq!(site.reaches("a", site.reaches("b", 0).0 + 1).1, 2);
     assert!(!site.scrape("a").contains("hw_network_io"));
-    assert_eq!(["a", "b"].map(|agent| site.metric(agent, "madsweep_epoch")), [None, Some(2)]);
-    wait_until("the conflict is over", || site.metric("b", "madsweep_rival_sweepers") == Some(0));
+    assert_eq!(
+        ["a", "b"].map(|agent| site.metric(agent, "madsweep_epoch")),
+        [None, Some(2)]
+    );
+    wait_until("the conflict is over", || {
+        site.metric("b", "madsweep_rival_sweepers") == Some(0)
+    });
     assert!(site.is_healthy("a") && site.is_healthy("b"));
 
     stop(&mut b);
     a.wait_for("under epoch 3");
-    wait_until("it exports again", || site.metric("a", "madsweep_epoch") == Some(3));
+    wait_until("it exports again", || {
+        site.metric("a", "madsweep_epoch") == Some(3)
+    });
     stop(&mut a);
     assert!(!b.output().contains("standing down"), "{}", b.output());
-    ["a", "b"].into_iter().for_each(|agent| site.assert_sums_intact(agent));
+    ["a", "b"]
+        .into_iter()
+        .for_each(|agent| site.assert_sums_intact(agent));
 }
 
 #[test]
@@ -335,7 +425,9 @@ fn a_missed_probe_at_a_restart_does_not_decide_who_sweeps() {
     assert_eq!(site.reaches("a", site.reaches("a", 0).0 + 2).1, 2);
     stop_following(&mut a);
     stop(&mut b);
-    ["a", "b"].into_iter().for_each(|agent| site.assert_sums_intact(agent));
+    ["a", "b"]
+        .into_iter()
+        .for_each(|agent| site.assert_sums_intact(agent));
 }
 
 #[test]
@@ -354,7 +446,11 @@ fn the_manuals_query_shows_two_sweepers() {
     let overlaps = format!(
         "WITH t AS ({query}) SELECT x.epoch, y.epoch FROM t x, t y WHERE x.since < y.since AND y.since < x.until"
     );
-    let shown = succeeds(Command::new("python3").args(["-c", script, &overlaps]).current_dir(&site.dir));
+    let shown = succeeds(
+        Command::new("python3")
+            .args(["-c", script, &overlaps])
+            .current_dir(&site.dir),
+    );
     assert_eq!(shown.trim(), "[(0, 1)]");
 }
 
@@ -363,10 +459,19 @@ fn the_manuals_query_shows_two_sweepers() {
 fn the_first_pma_request_comes_after_the_takeover() {
     let site = Site::new();
     let a = site.primary(PACE);
-    let inner = site.run("b", &format!("--store b --standby-of {} --io poll --count 1", site.address("a")));
+    let inner = site.run(
+        "b",
+        &format!(
+            "--store b --standby-of {} --io poll --count 1",
+            site.address("a")
+        ),
+    );
     let mut traced = Command::new("strace");
     traced.args("-o trace -x -s 200 -e trace=write,writev,%network".split(' '));
-    traced.arg(inner.get_program()).args(inner.get_args()).args(["--token-file", "token"]);
+    traced
+        .arg(inner.get_program())
+        .args(inner.get_args())
+        .args(["--token-file", "token"]);
     let mut b = Running::start(traced.current_dir(&site.dir));
     b.wait_for("following");
     site.reaches("b", site.reaches("b", 0).0 + 1);
@@ -383,10 +488,17 @@ fn the_first_pma_request_comes_after_the_takeover() {
 fn a_slow_discovery_is_not_silence_and_a_lost_link_is() {
     let site = Site::new();
     let scenario = |name: &str, text: &str| {
-        fs::write(site.dir.path().join(name), format!("topology = 'fat-tree:4'\n{text}")).unwrap()
+        fs::write(
+            site.dir.path().join(name),
+            format!("topology = 'fat-tree:4'\n{text}"),
+        )
+        .unwrap()
     };
     scenario("slow.toml", "[timing]\nservice_time = '2s'");
-    scenario("cut.toml", "[[fault]]\nkind = 'link-down'\nnode = 'cn00001 mlx5_0'\nat = '1s'");
+    scenario(
+        "cut.toml",
+        "[[fault]]\nkind = 'link-down'\nnode = 'cn00001 mlx5_0'\nat = '1s'",
+    );
     site.record("b", 1);
     let a = site.primary(&format!("--fabric sim:slow.toml --timeout 10s {PACE}"));
     let mut b = site.standby("b", "--interval 0");
@@ -410,24 +522,53 @@ fn the_wrong_primary_is_an_error_and_never_a_takeover() {
     let (a, later_address) = (site.address("a"), later.local_addr().unwrap());
     std::thread::spawn(move || {
         for mut stream in later.incoming().map(Result::unwrap) {
-            BufReader::new(&stream).lines().find(|line| line.as_ref().unwrap().is_empty());
-            write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: 12\r\n\r\n{{\"format\":2}}").unwrap();
+            BufReader::new(&stream)
+                .lines()
+                .find(|line| line.as_ref().unwrap().is_empty());
+            write!(
+                stream,
+                "HTTP/1.1 200 OK\r\nContent-Length: 12\r\n\r\n{{\"format\":2}}"
+            )
+            .unwrap();
         }
     });
     // Under this spelling of its address, the primary asks for a token even on loopback.
     let spelled = format!("{}:9315", site.host.to_bits());
     let cases = [
-        (format!("--store b --standby-of {a} --name west"), 1, "give both the same --name"),
-        (format!("--store b --standby-of {spelled} --primary-token-file b-token"), 1, "--primary-token-file"),
-        (format!("--store b --standby-of {later_address}"), 1, "format 2"),
-        (format!("--store b --standby-of {a}/elsewhere"), 1, "check the URL"),
         (
-            format!("--store b --standby-of {a} --fabric sim:{}", rig::quirks().display()),
+            format!("--store b --standby-of {a} --name west"),
+            1,
+            "give both the same --name",
+        ),
+        (
+            format!("--store b --standby-of {spelled} --primary-token-file b-token"),
+            1,
+            "--primary-token-file",
+        ),
+        (
+            format!("--store b --standby-of {later_address}"),
+            1,
+            "format 2",
+        ),
+        (
+            format!("--store b --standby-of {a}/elsewhere"),
+            1,
+            "check the URL",
+        ),
+        (
+            format!(
+                "--store b --standby-of {a} --fabric sim:{}",
+                rig::quirks().display()
+            ),
             1,
             "none of this one's nodes",
         ),
         (format!("--standby-of {a}"), 2, "add --store"),
-        ("--store b --standby-of ftp://a".to_owned(), 2, "not an agent's URL"),
+        (
+            "--store b --standby-of ftp://a".to_owned(),
+            2,
+            "not an agent's URL",
+        ),
     ];
     for (flags, status, expected) in cases {
         let said = fails(&mut site.run("b", &flags), status);

@@ -27,10 +27,19 @@ impl Site {
     fn new() -> Site {
         let dir = TempDir::new().unwrap();
         let name = format!("store{}", dir.path().file_name().unwrap().display());
-        let mut simulator =
-            Running::start(&mut madsweep(["sim", "serve", "fat-tree:4", "--sockname", &name]));
+        let mut simulator = Running::start(&mut madsweep([
+            "sim",
+            "serve",
+            "fat-tree:4",
+            "--sockname",
+            &name,
+        ]));
         simulator.wait_for("ready");
-        Site { dir, fabric: format!("ibsim:{name}"), _simulator: simulator }
+        Site {
+            dir,
+            fabric: format!("ibsim:{name}"),
+            _simulator: simulator,
+        }
     }
 
     fn command(&self, args: &str) -> Command {
@@ -44,16 +53,26 @@ impl Site {
     }
 
     fn staged(&self, name: &str) -> bool {
-        self.dir.path().join("_state/fabric=default/staging").join(name).exists()
+        self.dir
+            .path()
+            .join("_state/fabric=default/staging")
+            .join(name)
+            .exists()
     }
 
     /// Some columns of every file of a table, as a program would read them that knows nothing of commits.
     fn table<const N: usize>(&self, table: &str, columns: [&str; N]) -> Vec<[i128; N]> {
         let mut rows = Vec::new();
         for path in files(&self.dir.path().join(table).join("fabric=default")) {
-            let builder = ParquetRecordBatchReaderBuilder::try_new(File::open(path).unwrap()).unwrap();
+            let builder =
+                ParquetRecordBatchReaderBuilder::try_new(File::open(path).unwrap()).unwrap();
             let mask = ProjectionMask::columns(builder.parquet_schema(), columns);
-            for batch in builder.with_projection(mask).build().unwrap().map(Result::unwrap) {
+            for batch in builder
+                .with_projection(mask)
+                .build()
+                .unwrap()
+                .map(Result::unwrap)
+            {
                 let cell = |name: &str, row: usize| match Value::of(&batch[name], row) {
                     Value::Whole(number) => number,
                     _ => 0,
@@ -71,25 +90,51 @@ impl Site {
         succeeds(&mut self.command("store compact"));
         let mut readings = self.table("readings", ["guid", "port", "sweep", "xmit_data"]);
         readings.sort();
-        let gain =
-            |rows: &[[i128; 4]]| ((rows[0][0], rows[0][1]), 4 * (rows[rows.len() - 1][3] - rows[0][3]));
-        let gains: BTreeMap<_, _> = readings.chunk_by(|a, b| a[..2] == b[..2]).map(gain).collect();
+        let gain = |rows: &[[i128; 4]]| {
+            (
+                (rows[0][0], rows[0][1]),
+                4 * (rows[rows.len() - 1][3] - rows[0][3]),
+            )
+        };
+        let gains: BTreeMap<_, _> = readings
+            .chunk_by(|a, b| a[..2] == b[..2])
+            .map(gain)
+            .collect();
         assert!(gains.values().filter(|&&bytes| bytes > 0).count() >= 96);
 
         let (mut sums, mut seen) = (BTreeMap::new(), BTreeSet::new());
-        for [guid, port, sweep, bytes] in self.table("samples", ["guid", "port", "sweep", "xmit_bytes"]) {
-            assert!(seen.insert((sweep, guid, port)), "sweep {sweep} is there twice");
+        for [guid, port, sweep, bytes] in
+            self.table("samples", ["guid", "port", "sweep", "xmit_bytes"])
+        {
+            assert!(
+                seen.insert((sweep, guid, port)),
+                "sweep {sweep} is there twice"
+            );
             *sums.entry((guid, port)).or_insert(0) += bytes;
         }
         assert_eq!(sums, gains);
-        assert_eq!(seen.len(), gains.len() * self.table("sweeps", ["sweep"]).len());
+        assert_eq!(
+            seen.len(),
+            gains.len() * self.table("sweeps", ["sweep"]).len()
+        );
         succeeds(&mut self.command("store verify"));
     }
 }
 
 fn files(dir: &Path) -> Vec<PathBuf> {
-    let inside = fs::read_dir(dir).into_iter().flatten().map(|entry| entry.unwrap().path());
-    inside.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
+    let inside = fs::read_dir(dir)
+        .into_iter()
+        .flatten()
+        .map(|entry| entry.unwrap().path());
+    inside
+        .flat_map(|path| {
+            if path.is_dir() {
+                files(&path)
+            } else {
+                vec![path]
+            }
+        })
+        .collect()
 }
 
 /// Kills a child a random moment after `begun` holds, which may be too briefly to see.
@@ -116,10 +161,16 @@ fn the_sums_survive_random_kills_of_the_agent_and_of_compaction() {
         if round % 3 != 0 {
             agent.signal(Signal::TERM);
         }
-        kill_after(agent, &mut random, || round % 3 == 0 || site.staged("checkpoint"));
+        kill_after(agent, &mut random, || {
+            round % 3 == 0 || site.staged("checkpoint")
+        });
         if round % 2 == 1 {
             let merged = site.dir.path().join("_state/fabric=default/scratch/merged");
-            kill_after(Running::start(&mut site.command("store compact")), &mut random, || merged.exists());
+            kill_after(
+                Running::start(&mut site.command("store compact")),
+                &mut random,
+                || merged.exists(),
+            );
         }
         let before = std::mem::replace(&mut committed, site.table("sweeps", ["sweep"]));
         assert!(before.iter().all(|sweep| committed.contains(sweep)));
@@ -133,12 +184,26 @@ fn storing_resumes_after_a_full_disk_with_the_sums_intact() {
     succeeds(&mut site.agent("--count 3"));
     // With the signal ignored, a write past the limit fails as one to a full disk does.
     let (mut shell, agent) = (Command::new("sh"), site.agent(""));
-    shell.args(["-c", "trap '' XFSZ; exec \"$@\"", "sh"]).arg(agent.get_program()).args(agent.get_args());
+    shell
+        .args(["-c", "trap '' XFSZ; exec \"$@\"", "sh"])
+        .arg(agent.get_program())
+        .args(agent.get_args());
     let mut agent = Running::start(&mut shell);
     agent.wait_for("sweeping");
-    let (pid, free) = (Pid::from_raw(agent.pid() as i32), getrlimit(Resource::Fsize));
+    let (pid, free) = (
+        Pid::from_raw(agent.pid() as i32),
+        getrlimit(Resource::Fsize),
+    );
     for bytes in [100, 9000] {
-        prlimit(pid, Resource::Fsize, Rlimit { current: Some(bytes), ..free }).unwrap();
+        prlimit(
+            pid,
+            Resource::Fsize,
+            Rlimit {
+                current: Some(bytes),
+                ..free
+            },
+        )
+        .unwrap();
         agent.wait_for("cannot write to the store");
         prlimit(pid, Resource::Fsize, free).unwrap();
         agent.wait_for("storing has resumed");
@@ -158,7 +223,10 @@ fn agents_share_a_store_but_not_a_fabric_and_sigterm_commits() {
 
     let info = rows(&mut site.command("store info"));
     let sweeps: Vec<_> = info.iter().filter(|row| row["table"] == "sweeps").collect();
-    assert_eq!([&sweeps[0]["fabric"], &sweeps[1]["fabric"]], ["default", "other"]);
+    assert_eq!(
+        [&sweeps[0]["fabric"], &sweeps[1]["fabric"]],
+        ["default", "other"]
+    );
     assert_eq!([&sweeps[0]["first_sweep"], &sweeps[1]["rows"]], [1, 2]);
     site.assert_sums_intact();
 }
@@ -170,7 +238,13 @@ fn the_store_commands_roll_up_name_damage_and_refuse_bad_input() {
     succeeds(&mut site.agent("--count 5"));
     assert!(fails(&mut site.command("store info --name x"), 1).contains("one of: default"));
     assert!(fails(&mut site.command("store compact --keep 500G"), 2).contains("500GB"));
-    assert!(fails(&mut site.command("store compact --rollup 2m --rollup 5m"), 2).contains("multiple"));
+    assert!(
+        fails(
+            &mut site.command("store compact --rollup 2m --rollup 5m"),
+            2
+        )
+        .contains("multiple")
+    );
 
     let done = rows(&mut site.command("store compact --keep 1ms --rollup 1d"));
     assert_ne!(done[0]["removed_files"], 0);
@@ -179,7 +253,12 @@ fn the_store_commands_roll_up_name_damage_and_refuse_bad_input() {
     assert_eq!(rows(&mut site.command("store verify")).len(), 0);
 
     let rollup = files(&site.dir.path().join("rollups")).remove(0);
-    File::options().write(true).open(&rollup).unwrap().set_len(100).unwrap();
+    File::options()
+        .write(true)
+        .open(&rollup)
+        .unwrap()
+        .set_len(100)
+        .unwrap();
     let verified = site.command("store verify").output().unwrap();
     assert_eq!(verified.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&verified.stdout).contains(rollup.to_str().unwrap()));
@@ -198,14 +277,20 @@ fn deletions_are_logged_and_a_rollup_goes_only_when_it_is_dropped() {
     let site = Site::new();
     succeeds(&mut site.agent("--count 5"));
     let log = log_of(&mut site.command("store compact --keep 1ms --rollup 1d"));
-    assert!(log.contains("deleted 1 file(s) of samples") && log.contains("sweeps 1 to 5"), "{log}");
+    assert!(
+        log.contains("deleted 1 file(s) of samples") && log.contains("sweeps 1 to 5"),
+        "{log}"
+    );
     let log = log_of(&mut site.command("store compact --keep 1ms --rollup 1h"));
     assert!(log.contains("madsweep store drop-rollup 1d"), "{log}");
     assert_ne!(site.table("rollups", ["sweep"]).len(), 0);
 
     assert!(fails(&mut site.command("store drop-rollup 7m"), 2).contains("divide a day"));
     assert!(fails(&mut site.command("store drop-rollup 5m"), 1).contains("it has 1d"));
-    assert_eq!(rows(&mut site.command("store drop-rollup 1d"))[0]["removed_files"], 1);
+    assert_eq!(
+        rows(&mut site.command("store drop-rollup 1d"))[0]["removed_files"],
+        1
+    );
     assert_eq!(site.table("rollups", ["sweep"]).len(), 0);
 }
 
@@ -213,11 +298,19 @@ fn deletions_are_logged_and_a_rollup_goes_only_when_it_is_dropped() {
 fn damaged_totals_are_named_and_do_not_stop_the_agent() {
     let site = Site::new();
     let token = site.dir.path().join("token");
-    let serving = format!("--count 2 --listen 127.0.0.1:0 --token-file {}", token.display());
+    let serving = format!(
+        "--count 2 --listen 127.0.0.1:0 --token-file {}",
+        token.display()
+    );
     succeeds(&mut site.agent(&serving));
     succeeds(&mut site.command("store verify"));
     let totals = site.dir.path().join("_state/fabric=default/totals");
-    File::options().write(true).open(&totals).unwrap().set_len(100).unwrap();
+    File::options()
+        .write(true)
+        .open(&totals)
+        .unwrap()
+        .set_len(100)
+        .unwrap();
     let verified = site.command("store verify").output().unwrap();
     assert_eq!(verified.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&verified.stdout).contains(totals.to_str().unwrap()));
@@ -237,7 +330,11 @@ fn a_copy_of_a_live_store_can_be_added_to_and_gone_on_from() {
         succeeds(&mut site.command("store compact"));
         let mut agent = Running::start(&mut site.agent(""));
         wait_until("a sweep is staged", || site.staged("sweeps"));
-        assert_ne!(rows(&mut site.command(&copy))[0]["copied_files"], 0, "round {round}");
+        assert_ne!(
+            rows(&mut site.command(&copy))[0]["copied_files"],
+            0,
+            "round {round}"
+        );
         assert!(agent.terminate().success());
     }
     site.dir = archive;
@@ -251,10 +348,23 @@ fn an_agent_on_an_inconsistent_copy_says_so_and_stores_null() {
     succeeds(&mut site.agent("--count 2"));
     succeeds(&mut site.agent("--count 2"));
     // A copy that reached `samples` before the last commit, and `sweeps` after it.
-    fs::remove_file(files(&site.dir.path().join("samples")).iter().max().unwrap()).unwrap();
+    fs::remove_file(
+        files(&site.dir.path().join("samples"))
+            .iter()
+            .max()
+            .unwrap(),
+    )
+    .unwrap();
     let log = log_of(&mut site.agent("--count 1"));
-    assert!(log.contains("is inconsistent") && log.contains("stored as null"), "{log}");
+    assert!(
+        log.contains("is inconsistent") && log.contains("stored as null"),
+        "{log}"
+    );
     let samples = site.table("samples", ["sweep", "interval_us"]);
-    let intervals: BTreeSet<i128> = samples.iter().filter(|row| row[0] == 5).map(|row| row[1]).collect();
+    let intervals: BTreeSet<i128> = samples
+        .iter()
+        .filter(|row| row[0] == 5)
+        .map(|row| row[1])
+        .collect();
     assert_eq!(intervals, BTreeSet::from([0]));
 }

@@ -15,9 +15,18 @@ use tempfile::TempDir;
 fn it_needs_a_source_and_a_terminal() {
     assert!(fails(&mut madsweep(["top"]), 2).contains("--store DIR or --agent URL"));
     let store = tempfile::tempdir().unwrap();
-    let run = ["run", "--fabric", "sim:fat-tree:2", "--count", "1", "--store"];
+    let run = [
+        "run",
+        "--fabric",
+        "sim:fat-tree:2",
+        "--count",
+        "1",
+        "--store",
+    ];
     succeeds(madsweep(run).arg(store.path()));
-    assert!(fails(madsweep(["top", "--store"]).arg(store.path()), 2).contains("top needs a terminal"));
+    assert!(
+        fails(madsweep(["top", "--store"]).arg(store.path()), 2).contains("top needs a terminal")
+    );
 }
 
 /// A server of its own, with a shell in one window.
@@ -26,7 +35,10 @@ struct Tmux(TempDir);
 impl Tmux {
     fn command(&self) -> Command {
         let mut command = Command::new("tmux");
-        command.args(["-u", "-f", "/dev/null", "-S"]).arg(self.0.path().join("socket")).current_dir(&self.0);
+        command
+            .args(["-u", "-f", "/dev/null", "-S"])
+            .arg(self.0.path().join("socket"))
+            .current_dir(&self.0);
         command
     }
 
@@ -44,15 +56,22 @@ impl Tmux {
 
     /// Runs `top`, and then says whether it left the terminal's modes as they were.
     fn start(&self, source: &str) {
-        let top = format!("sh -c 'echo $$ >pid; exec {} top {source}'", env!("CARGO_BIN_EXE_madsweep"));
-        let line =
-            format!("clear; was=$(stty -g); {top}; echo ended $? $(test $was = $(stty -g) && echo sane)");
+        let top = format!(
+            "sh -c 'echo $$ >pid; exec {} top {source}'",
+            env!("CARGO_BIN_EXE_madsweep")
+        );
+        let line = format!(
+            "clear; was=$(stty -g); {top}; echo ended $? $(test $was = $(stty -g) && echo sane)"
+        );
         self.shows(&[&line, "Enter"], "Bad cable");
     }
 
     #[track_caller]
     fn assert_restored(&self) {
-        assert_eq!(self.run(&["display-message", "-p", "#{alternate_on} #{cursor_flag}"]), "0 1\n");
+        assert_eq!(
+            self.run(&["display-message", "-p", "#{alternate_on} #{cursor_flag}"]),
+            "0 1\n"
+        );
     }
 }
 
@@ -80,7 +99,11 @@ fn it_outlives_resizing_and_its_agent_and_gives_the_terminal_back() {
     tmux.assert_restored();
 
     tmux.start(&format!("--store {}", agent.path("store").display()));
-    let pid = std::fs::read_to_string(tmux.0.path().join("pid")).unwrap().trim().parse().unwrap();
+    let pid = std::fs::read_to_string(tmux.0.path().join("pid"))
+        .unwrap()
+        .trim()
+        .parse()
+        .unwrap();
     kill_process(Pid::from_raw(pid).unwrap(), Signal::TERM).unwrap();
     tmux.shows(&[""], "ended 143 sane");
     tmux.assert_restored();

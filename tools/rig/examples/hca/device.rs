@@ -67,14 +67,33 @@ pub struct Device {
 
 impl Device {
     pub fn plug(fabric: &Fabric) -> io::Result<Device> {
-        let file = File::options().read(true).write(true).open("/dev/testhca")?;
-        let mut device =
-            Device { file, input: vec![0; 1 << 16], output: Vec::new(), status: None, gids: BTreeMap::new() };
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .open("/dev/testhca")?;
+        let mut device = Device {
+            file,
+            input: vec![0; 1 << 16],
+            output: Vec::new(),
+            status: None,
+            gids: BTreeMap::new(),
+        };
         let node = fabric.node_info(fabric.local());
         let guids = [node.guid, node.system_guid, node.port_guid].map(|guid| guid.0.to_be());
         let omni_path = u16::from(fabric.technology() == Technology::OmniPath);
-        let identity = Identity { guids, pkeys: fabric.technology().usual_pkeys(), omni_path };
-        append(&mut device.output, Record { kind: PLUG, ..Record::default() }, identity.as_bytes());
+        let identity = Identity {
+            guids,
+            pkeys: fabric.technology().usual_pkeys(),
+            omni_path,
+        };
+        append(
+            &mut device.output,
+            Record {
+                kind: PLUG,
+                ..Record::default()
+            },
+            identity.as_bytes(),
+        );
         Ok(device)
     }
 
@@ -87,14 +106,29 @@ impl Device {
             (payload, rest) = after.split_at(record.length.into());
             match record.kind {
                 WIRE => {
-                    let Record { lid, qp, sl, pkey_index, .. } = record;
-                    if let Some(header) = Header::decode(payload).filter(|header| !header.is_response()) {
-                        self.gids.insert((lid, header.class), Guid(u64::from_be(record.guid)));
+                    let Record {
+                        lid,
+                        qp,
+                        sl,
+                        pkey_index,
+                        ..
+                    } = record;
+                    if let Some(header) =
+                        Header::decode(payload).filter(|header| !header.is_response())
+                    {
+                        self.gids
+                            .insert((lid, header.class), Guid(u64::from_be(record.guid)));
                     }
                     fabric.submit(
                         now,
                         here,
-                        Address { lid: Lid(lid), qp, qkey: GSI_QKEY, sl, pkey_index },
+                        Address {
+                            lid: Lid(lid),
+                            qp,
+                            qkey: GSI_QKEY,
+                            sl,
+                            pkey_index,
+                        },
                         payload,
                     );
                 }
@@ -113,7 +147,13 @@ impl Device {
             let response = Header::decode(reply.mad).filter(|header| header.is_response());
             let source = response.and_then(|header| self.gids.get(&(reply.source.0, header.class)));
             let guid = source.map_or(0, |guid| guid.0.to_be());
-            let record = Record { kind: WIRE, lid: reply.source.0, qp: reply.qp, guid, ..Record::default() };
+            let record = Record {
+                kind: WIRE,
+                lid: reply.source.0,
+                qp: reply.qp,
+                guid,
+                ..Record::default()
+            };
             append(&mut self.output, record, reply.mad);
         });
         self.report_port(fabric);
@@ -133,13 +173,26 @@ impl Device {
             sm_sl: port.sm_sl,
         };
         if self.status.as_ref() != Some(&status) {
-            append(&mut self.output, Record { kind: PORT, ..Record::default() }, status.as_bytes());
+            append(
+                &mut self.output,
+                Record {
+                    kind: PORT,
+                    ..Record::default()
+                },
+                status.as_bytes(),
+            );
             self.status = Some(status);
         }
     }
 }
 
 fn append(output: &mut Vec<u8>, record: Record, payload: &[u8]) {
-    output.extend_from_slice(Record { length: payload.len() as u16, ..record }.as_bytes());
+    output.extend_from_slice(
+        Record {
+            length: payload.len() as u16,
+            ..record
+        }
+        .as_bytes(),
+    );
     output.extend_from_slice(payload);
 }

@@ -51,20 +51,49 @@ fn serve(scenario: &Scenario) -> Result<(), Box<dyn Error>> {
     println!("ready");
 
     loop {
-        let sleep = fabric.next_due().map_or(LONGEST_SLEEP, |due| due.saturating_sub(start.elapsed()));
+        let sleep = fabric
+            .next_due()
+            .map_or(LONGEST_SLEEP, |due| due.saturating_sub(start.elapsed()));
         let mut fds = vec![PollFd::new(&orders, PollFlags::IN)];
-        fds.extend(device.as_ref().map(|device| PollFd::new(&device.file, PollFlags::IN)));
-        poll(&mut fds, Some(&Timespec::try_from(sleep.clamp(SHORTEST_SLEEP, LONGEST_SLEEP))?))?;
+        fds.extend(
+            device
+                .as_ref()
+                .map(|device| PollFd::new(&device.file, PollFlags::IN)),
+        );
+        poll(
+            &mut fds,
+            Some(&Timespec::try_from(
+                sleep.clamp(SHORTEST_SLEEP, LONGEST_SLEEP),
+            )?),
+        )?;
 
         // The client returns when this closes, which is after the kernel has been told.
-        let mut client = if fds[0].revents().is_empty() { None } else { Some(orders.accept()?.0) };
+        let mut client = if fds[0].revents().is_empty() {
+            None
+        } else {
+            Some(orders.accept()?.0)
+        };
         let now = start.elapsed();
         if let Some(client) = &mut client {
             match io::read_to_string(&mut *client)?.as_str() {
                 "pull" => device = None,
                 "plug" if device.is_none() => device = Some(Device::plug(&fabric)?),
-                "down" => fabric.apply(now, Fault::LinkDown { node, port, counted: true }),
-                "up" => fabric.apply(now, Fault::LinkUp { node, port, resets_errors: false }),
+                "down" => fabric.apply(
+                    now,
+                    Fault::LinkDown {
+                        node,
+                        port,
+                        counted: true,
+                    },
+                ),
+                "up" => fabric.apply(
+                    now,
+                    Fault::LinkUp {
+                        node,
+                        port,
+                        resets_errors: false,
+                    },
+                ),
                 "stats" => report(&mut fabric, client)?,
                 "gids" => {
                     for ((lid, class), guid) in device.iter().flat_map(|device| &device.gids) {
@@ -85,14 +114,29 @@ fn report(fabric: &mut Fabric, to: &mut impl Write) -> io::Result<()> {
     let stats = fabric.stats();
     let is_smp = |class, _, _| matches!(class, class::SMP_DIRECTED | class::SMP_LID_ROUTED);
     writeln!(to, "smps {}", stats.count(is_smp))?;
-    writeln!(to, "pma_mads {}", stats.count(|class, _, _| class == class::PMA))?;
+    writeln!(
+        to,
+        "pma_mads {}",
+        stats.count(|class, _, _| class == class::PMA)
+    )?;
     writeln!(to, "sets {}", stats.sets())?;
     writeln!(to, "peak_outstanding_smps {}", stats.peak_outstanding_smps)?;
     writeln!(to, "peak_outstanding_pma {}", stats.peak_outstanding_pma)?;
     // The kernel asks for the SA by itself, and there may be none.
-    let drops = stats.drops.iter().filter(|&(&cause, _)| cause != DropCause::NoListener);
-    writeln!(to, "fabric_drops {}", drops.map(|(_, count)| count).sum::<u64>())?;
-    write!(to, "receive_queue_drops {}", std::fs::read_to_string(DROPS)?)?;
+    let drops = stats
+        .drops
+        .iter()
+        .filter(|&(&cause, _)| cause != DropCause::NoListener);
+    writeln!(
+        to,
+        "fabric_drops {}",
+        drops.map(|(_, count)| count).sum::<u64>()
+    )?;
+    write!(
+        to,
+        "receive_queue_drops {}",
+        std::fs::read_to_string(DROPS)?
+    )?;
     fabric.reset_stats();
     std::fs::write(DROPS, "0")
 }

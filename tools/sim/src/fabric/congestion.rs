@@ -38,19 +38,30 @@ impl Fabric {
     pub fn congestion(&mut self, now: Duration) -> Vec<Congestion> {
         self.advance(now);
         self.settle_flows();
-        self.routed.as_ref().map_or(Vec::new(), |routed| routed.congestion.clone())
+        self.routed
+            .as_ref()
+            .map_or(Vec::new(), |routed| routed.congestion.clone())
     }
 
     pub(super) fn start_flows(&mut self, job: u32, flows: &[Flow]) {
         for flow in flows {
-            let [from, to] = [flow.from, flow.to].map(|guid| self.topology.home_port(self.node_id(guid)));
+            let [from, to] =
+                [flow.from, flow.to].map(|guid| self.topology.home_port(self.node_id(guid)));
             let demand = flow.level * self.ports[from].best_rate.bytes_per_second() as f64;
-            self.change_flows().streams.push(Stream { job, from, to, demand, path: Vec::new() });
+            self.change_flows().streams.push(Stream {
+                job,
+                from,
+                to,
+                demand,
+                path: Vec::new(),
+            });
         }
     }
 
     pub(super) fn stop_flows(&mut self, job: u32) {
-        self.change_flows().streams.retain(|stream| stream.job != job);
+        self.change_flows()
+            .streams
+            .retain(|stream| stream.job != job);
     }
 
     pub(super) fn set_intake(&mut self, port: PortId, level: f64) {
@@ -77,10 +88,13 @@ impl Fabric {
     fn tick_bytes(&self, id: PortId) -> f64 {
         let port = &self.topology.ports[id];
         match self.technology() {
-            Technology::InfiniBand => {
-                self.devices[port.node].model.profile.tick_bytes(self.topology.node_of(id), port.rate)
+            Technology::InfiniBand => self.devices[port.node]
+                .model
+                .profile
+                .tick_bytes(self.topology.node_of(id), port.rate),
+            _ if self.topology.node_of(id).is_switch() => {
+                opa::pma::switch_tick_bytes(port.rate.lanes).into()
             }
-            _ if self.topology.node_of(id).is_switch() => opa::pma::switch_tick_bytes(port.rate.lanes).into(),
             _ => opa::pma::FLIT_BYTES.into(),
         }
     }
@@ -89,15 +103,31 @@ impl Fabric {
     fn find_equilibrium(&mut self, routed: &mut Routed) {
         let topology = &self.topology;
         let is_live = |port: PortId| topology.ports[port].peer.is_some() && self.is_active(port);
-        let best =
-            |port: PortId| if is_live(port) { self.ports[port].best_rate.bytes_per_second() } else { 0 };
+        let best = |port: PortId| {
+            if is_live(port) {
+                self.ports[port].best_rate.bytes_per_second()
+            } else {
+                0
+            }
+        };
         let nominal: Vec<f64> = topology.port_ids().map(|port| best(port) as f64).collect();
-        Router::route(topology, &nominal, &mut routed.streams, self.random.get_seed());
+        Router::route(
+            topology,
+            &nominal,
+            &mut routed.streams,
+            self.random.get_seed(),
+        );
 
         let line_rate = |port: PortId| topology.ports[port].rate.bytes_per_second() as f64;
-        let intake = |port: PortId| topology.ports[port].peer.and_then(|peer| routed.intakes.get(&peer));
-        let capacities: Vec<f64> =
-            topology.port_ids().map(|port| line_rate(port) * intake(port).unwrap_or(&1.0)).collect();
+        let intake = |port: PortId| {
+            topology.ports[port]
+                .peer
+                .and_then(|peer| routed.intakes.get(&peer))
+        };
+        let capacities: Vec<f64> = topology
+            .port_ids()
+            .map(|port| line_rate(port) * intake(port).unwrap_or(&1.0))
+            .collect();
         let flows::Equilibrium { sent, roots } = flows::settle(&routed.streams, &capacities);
 
         // A root that is full has no idle time, so only one with a slow receiver is seen to wait.
@@ -109,22 +139,36 @@ impl Fabric {
         for port in topology.port_ids() {
             let level = sent[port] / line_rate(port);
             let idle = (1.0 - level).max(0.0);
-            let waiting = if backlogged[port] { idle } else { CHANCE_WAIT * 4.0 * level * idle };
+            let waiting = if backlogged[port] {
+                idle
+            } else {
+                CHANCE_WAIT * 4.0 * level * idle
+            };
             let ticks = waiting * line_rate(port) / self.tick_bytes(port);
             self.traffic.set_steady(self.now_ns, port, level, ticks);
         }
 
         let mut offered = vec![0.0; sent.len()];
         for stream in &routed.streams {
-            stream.path.iter().for_each(|&port| offered[port] += stream.demand);
+            stream
+                .path
+                .iter()
+                .for_each(|&port| offered[port] += stream.demand);
         }
         let name = |port: PortId| (topology.node_of(port).guid, topology.ports[port].number);
         let describe = |(root, victims): (PortId, Vec<PortId>)| {
             let mut victims: Vec<_> = victims.into_iter().map(name).collect();
             victims.sort();
-            Congestion { root: name(root), oversubscription: offered[root] / capacities[root], victims }
+            Congestion {
+                root: name(root),
+                oversubscription: offered[root] / capacities[root],
+                victims,
+            }
         };
-        routed.congestion =
-            roots.into_iter().filter(|(_, victims)| !victims.is_empty()).map(describe).collect();
+        routed.congestion = roots
+            .into_iter()
+            .filter(|(_, victims)| !victims.is_empty())
+            .map(describe)
+            .collect();
     }
 }

@@ -32,7 +32,11 @@ impl Ledger {
 
     fn offsets_at(&self, now_ns: u64) -> [i128; Counter::COUNT] {
         let mut offsets = self.offsets;
-        let elapsed_ns = if self.paused { 0 } else { now_ns - self.since_ns };
+        let elapsed_ns = if self.paused {
+            0
+        } else {
+            now_ns - self.since_ns
+        };
         for &(counter, per_second) in &self.rates {
             offsets[counter.index()] += i128::from((per_second * elapsed_ns as f64 / 1e9) as u64);
         }
@@ -53,8 +57,19 @@ impl Fabric {
                 values[unicast.index()] = sent.packets - sent.multicast_packets;
                 values[multicast.index()] = sent.multicast_packets;
             };
-            put(port, [XmitBytes, XmitPackets, UnicastXmitPackets, MulticastXmitPackets]);
-            put(peer, [RcvBytes, RcvPackets, UnicastRcvPackets, MulticastRcvPackets]);
+            put(
+                port,
+                [
+                    XmitBytes,
+                    XmitPackets,
+                    UnicastXmitPackets,
+                    MulticastXmitPackets,
+                ],
+            );
+            put(
+                peer,
+                [RcvBytes, RcvPackets, UnicastRcvPackets, MulticastRcvPackets],
+            );
             values[XmitWait.index()] = self.traffic.waited(self.now_ns, port);
         }
         values
@@ -84,23 +99,40 @@ impl Fabric {
     /// Takes off `values` what `block` shows less than the port has counted.
     #[inline]
     pub(super) fn subtract_lags(&self, port: PortId, block: Block, values: &mut Values) {
-        let Some(ledger) = &self.ports[port].ledger else { return };
+        let Some(ledger) = &self.ports[port].ledger else {
+            return;
+        };
         for start in &ledger.lagging {
-            let lag = if block == Block::Extended { start.wide_lag } else { start.narrow_lag };
+            let lag = if block == Block::Extended {
+                start.wide_lag
+            } else {
+                start.narrow_lag
+            };
             let value = &mut values[start.counter.index()];
             *value = value.saturating_sub(lag);
         }
     }
 
     pub(super) fn resets(&self, port: PortId) -> [u32; Counter::COUNT] {
-        self.ports[port].ledger.as_ref().map_or([0; Counter::COUNT], |ledger| ledger.resets)
+        self.ports[port]
+            .ledger
+            .as_ref()
+            .map_or([0; Counter::COUNT], |ledger| ledger.resets)
     }
 
     fn ledger(&mut self, port: PortId) -> &mut Ledger {
-        let paused = self.topology.ports[port].peer.is_some() && self.ports[port].state == PortState::Down;
+        let paused =
+            self.topology.ports[port].peer.is_some() && self.ports[port].state == PortState::Down;
         self.ports[port].ledger.get_or_insert_with(|| {
             let (offsets, resets) = ([0; Counter::COUNT], [0; Counter::COUNT]);
-            Box::new(Ledger { offsets, resets, rates: Vec::new(), since_ns: 0, paused, lagging: Vec::new() })
+            Box::new(Ledger {
+                offsets,
+                resets,
+                rates: Vec::new(),
+                since_ns: 0,
+                paused,
+                lagging: Vec::new(),
+            })
         })
     }
 
@@ -109,10 +141,18 @@ impl Fabric {
     }
 
     /// `is_reset` says whether the counters' history breaks here.
-    pub(super) fn set_counters(&mut self, port: PortId, counters: CounterSet, value: u64, is_reset: bool) {
+    pub(super) fn set_counters(
+        &mut self,
+        port: PortId,
+        counters: CounterSet,
+        value: u64,
+        is_reset: bool,
+    ) {
         let (now_ns, traffic) = (self.now_ns, self.traffic_values(port));
         let ledger = self.ledger(port);
-        ledger.lagging.retain(|start| !counters.contains(start.counter));
+        ledger
+            .lagging
+            .retain(|start| !counters.contains(start.counter));
         let offsets = ledger.offsets_at(now_ns);
         for at in counters.iter().map(Counter::index) {
             ledger.offsets[at] += i128::from(value) - i128::from(traffic[at]) - offsets[at];
@@ -133,7 +173,11 @@ impl Fabric {
     }
 
     pub(super) fn pause_counter_rates(&mut self, port: PortId, paused: bool) {
-        if let Some(ledger) = self.ports[port].ledger.as_mut().filter(|ledger| ledger.paused != paused) {
+        if let Some(ledger) = self.ports[port]
+            .ledger
+            .as_mut()
+            .filter(|ledger| ledger.paused != paused)
+        {
             ledger.settle(self.now_ns);
             ledger.paused = paused;
         }

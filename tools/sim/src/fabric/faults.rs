@@ -60,7 +60,9 @@ impl Fabric {
     }
 
     pub(super) fn node_id(&self, guid: Guid) -> NodeId {
-        self.topology.by_guid(guid).unwrap_or_else(|| panic!("the simulated fabric has no node {guid}"))
+        self.topology
+            .by_guid(guid)
+            .unwrap_or_else(|| panic!("the simulated fabric has no node {guid}"))
     }
 
     pub(super) fn port_id(&self, guid: Guid, number: u8) -> PortId {
@@ -70,20 +72,48 @@ impl Fabric {
 
     fn inflict(&mut self, fault: Fault) {
         match fault {
-            Fault::LinkDown { node, port, counted } => {
+            Fault::LinkDown {
+                node,
+                port,
+                counted,
+            } => {
                 self.pull(self.port_id(node, port), true, counted);
             }
-            Fault::LinkUp { node, port, resets_errors } => {
+            Fault::LinkUp {
+                node,
+                port,
+                resets_errors,
+            } => {
                 let port = self.port_id(node, port);
                 if self.pull(port, false, false) && resets_errors {
-                    self.ends(port).for_each(|end| self.clear_counters(end, RESET_BY_TRAINING));
+                    self.ends(port)
+                        .for_each(|end| self.clear_counters(end, RESET_BY_TRAINING));
                 }
             }
             Fault::Flap { times: 0, .. } => {}
-            Fault::Flap { node, port, down, up, times } => {
+            Fault::Flap {
+                node,
+                port,
+                down,
+                up,
+                times,
+            } => {
                 self.pull(self.port_id(node, port), true, true);
-                self.plan_after(down, Step::Fault(Fault::LinkUp { node, port, resets_errors: false }));
-                let again = Fault::Flap { node, port, down, up, times: times - 1 };
+                self.plan_after(
+                    down,
+                    Step::Fault(Fault::LinkUp {
+                        node,
+                        port,
+                        resets_errors: false,
+                    }),
+                );
+                let again = Fault::Flap {
+                    node,
+                    port,
+                    down,
+                    up,
+                    times: times - 1,
+                };
                 self.plan_after(down.saturating_add(up), Step::Fault(again));
             }
             Fault::Retrain { node, port, rate } => {
@@ -91,34 +121,67 @@ impl Fabric {
                 for end in self.ends(port) {
                     self.topology.ports[end].rate = rate;
                     let best = &mut self.ports[end].best_rate;
-                    (best.lanes, best.speed) = (best.lanes.max(rate.lanes), best.speed.max(rate.speed));
+                    (best.lanes, best.speed) =
+                        (best.lanes.max(rate.lanes), best.speed.max(rate.speed));
                 }
                 self.update_capacity(port);
             }
-            Fault::CounterRate { node, port, counter, per_second } => {
+            Fault::CounterRate {
+                node,
+                port,
+                counter,
+                per_second,
+            } => {
                 self.set_counter_rate(self.port_id(node, port), counter, per_second);
             }
             Fault::Traffic { node, port, level } => {
-                self.traffic.set_level(self.now_ns, self.port_id(node, port), level);
+                self.traffic
+                    .set_level(self.now_ns, self.port_id(node, port), level);
             }
             Fault::StartFlows { job, flows } => self.start_flows(job, &flows),
             Fault::StopFlows { job } => self.stop_flows(job),
             Fault::SlowReceiver { node, level } => {
                 self.set_intake(self.topology.home_port(self.node_id(node)), level);
             }
-            Fault::AddCounter { node, port, counter, amount } => {
+            Fault::AddCounter {
+                node,
+                port,
+                counter,
+                amount,
+            } => {
                 self.add_to_counter(self.port_id(node, port), counter, amount);
             }
-            Fault::SetCounter { node, port, counter, value } => {
+            Fault::SetCounter {
+                node,
+                port,
+                counter,
+                value,
+            } => {
                 let port = self.port_id(node, port);
                 let lowers = value < self.values(port)[counter.index()];
                 self.set_counters(port, CounterSet::of(&[counter]), value, lowers);
             }
-            Fault::Clear { node, port, counters } => self.clear_counters(self.port_id(node, port), counters),
+            Fault::Clear {
+                node,
+                port,
+                counters,
+            } => self.clear_counters(self.port_id(node, port), counters),
             Fault::ClearEvery { times: 0, .. } => {}
-            Fault::ClearEvery { node, port, counters, every, times } => {
+            Fault::ClearEvery {
+                node,
+                port,
+                counters,
+                every,
+                times,
+            } => {
                 self.clear_counters(self.port_id(node, port), counters);
-                let again = Fault::ClearEvery { node, port, counters, every, times: times - 1 };
+                let again = Fault::ClearEvery {
+                    node,
+                    port,
+                    counters,
+                    every,
+                    times: times - 1,
+                };
                 self.plan_after(every, Step::Fault(again));
             }
             Fault::Silent { node, scope } => self.silence(node, Some(scope)),
@@ -142,21 +205,29 @@ impl Fabric {
             Fault::Join { node } => self.set_absent(node, false),
             Fault::SmFailover { to } => self.start_sm(self.topology.home_port(self.node_id(to))),
             Fault::SmGone => (self.subnet.master, self.subnet.standby) = (None, None),
-            Fault::Attribute { node, class, attribute, refusal } => {
+            Fault::Attribute {
+                node,
+                class,
+                attribute,
+                refusal,
+            } => {
                 let key = (self.node_id(node), class == class::PMA, attribute);
                 match refusal {
                     Some(refusal) => self.refusals.insert(key, refusal),
                     None => self.refusals.remove(&key),
                 };
             }
-            Fault::Redirect { node, lid, qp } => self.redirect_pma(self.node_id(node), Redirect { lid, qp }),
+            Fault::Redirect { node, lid, qp } => {
+                self.redirect_pma(self.node_id(node), Redirect { lid, qp })
+            }
             Fault::Loss(loss) => self.loss = loss,
         }
     }
 
     /// Pulls or plugs a cable, and says whether the link changed.
     fn pull(&mut self, port: PortId, pulled: bool, counted: bool) -> bool {
-        self.ends(port).for_each(|end| self.ports[end].pulled = pulled);
+        self.ends(port)
+            .for_each(|end| self.ports[end].pulled = pulled);
         self.update_link(port, counted)
     }
 
@@ -180,6 +251,8 @@ impl Fabric {
             self.agenda.remove(&earlier);
         }
         self.update_links(node, true);
-        self.topology.nodes[node].all_ports().for_each(|port| self.clear_counters(port, CounterSet::ALL));
+        self.topology.nodes[node]
+            .all_ports()
+            .for_each(|port| self.clear_counters(port, CounterSet::ALL));
     }
 }

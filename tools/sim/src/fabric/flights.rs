@@ -31,7 +31,11 @@ pub(super) struct Flight {
 impl Flight {
     #[inline]
     pub fn new(mad: Mad, attachment: Attachment, to: Address, class: u8) -> Flight {
-        let lid = if class == class::SMP_DIRECTED { Lid::PERMISSIVE } else { to.lid };
+        let lid = if class == class::SMP_DIRECTED {
+            Lid::PERMISSIVE
+        } else {
+            to.lid
+        };
         Flight {
             mad,
             length: MAD_BYTES as u16,
@@ -98,16 +102,21 @@ impl Transit {
 
     pub fn plan(&mut self, at_ns: u64, stage: Stage, slot: usize) {
         self.scheduled += 1;
-        self.events.push(Reverse((at_ns, self.scheduled, stage, slot)));
+        self.events
+            .push(Reverse((at_ns, self.scheduled, stage, slot)));
     }
 
     /// Takes a place in the flight's receive queue, if there is one.
     pub fn enqueue(&mut self, slot: usize, size: usize) -> bool {
         let key = (self.flights[slot].attachment, self.flights[slot].qp == 0);
-        let queue = self.queued.iter().position(|&(other, _)| other == key).unwrap_or_else(|| {
-            self.queued.push((key, 0));
-            self.queued.len() - 1
-        });
+        let queue = self
+            .queued
+            .iter()
+            .position(|&(other, _)| other == key)
+            .unwrap_or_else(|| {
+                self.queued.push((key, 0));
+                self.queued.len() - 1
+            });
         self.queued[queue].1 += 1;
         self.queued[queue].1 <= size || self.unlimited_receive_queue
     }

@@ -56,15 +56,24 @@ impl Fabric {
     /// The text of OpenSM's `guid2mkey`: each end port's GUID and its key.
     pub fn guid2mkey(&self) -> String {
         let ports = self.topology.addressed_ports();
-        let keys: BTreeMap<Guid, u64> =
-            ports.map(|port| (self.port_guid(port), self.m_key_at(port))).collect();
-        keys.iter().map(|(guid, key)| format!("{:#018x} {key:#018x}\n\n", guid.0)).collect()
+        let keys: BTreeMap<Guid, u64> = ports
+            .map(|port| (self.port_guid(port), self.m_key_at(port)))
+            .collect();
+        keys.iter()
+            .map(|(guid, key)| format!("{:#018x} {key:#018x}\n\n", guid.0))
+            .collect()
     }
 
     /// The text of OpenSM's `neighbors`: for both ends of each cable, its port GUID and number, and
     /// then the other end's.
     pub fn neighbors(&self) -> String {
-        let name = |port| format!("{:#018x}:{}", self.port_guid(port).0, self.topology.ports[port].number);
+        let name = |port| {
+            format!(
+                "{:#018x}:{}",
+                self.port_guid(port).0,
+                self.topology.ports[port].number
+            )
+        };
         let mut text = String::new();
         for port in self.topology.port_ids() {
             if let Some(peer) = self.topology.ports[port].peer {

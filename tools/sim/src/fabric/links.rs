@@ -9,7 +9,11 @@ use crate::topology::{NodeId, PortId};
 impl Fabric {
     /// The state of a link that has just come up. A modelled SM takes no time to activate it.
     pub(super) fn trained_state(&self) -> PortState {
-        if self.subnet.master.is_some() { PortState::Active } else { PortState::Init }
+        if self.subnet.master.is_some() {
+            PortState::Active
+        } else {
+            PortState::Init
+        }
     }
 
     /// The port and, if it has a cable, its peer.
@@ -18,7 +22,8 @@ impl Fabric {
     }
 
     pub(super) fn is_active(&self, port: PortId) -> bool {
-        self.ends(port).all(|end| self.ports[end].state == PortState::Active)
+        self.ends(port)
+            .all(|end| self.ports[end].state == PortState::Active)
     }
 
     pub(super) fn set_state(&mut self, port: PortId, state: PortState) {
@@ -29,22 +34,34 @@ impl Fabric {
     }
 
     pub(super) fn update_capacity(&mut self, port: PortId) {
-        let capacity =
-            if self.is_active(port) { self.topology.ports[port].rate.bytes_per_second() } else { 0 };
-        self.ends(port).for_each(|end| self.traffic.set_capacity(self.now_ns, end, capacity));
+        let capacity = if self.is_active(port) {
+            self.topology.ports[port].rate.bytes_per_second()
+        } else {
+            0
+        };
+        self.ends(port)
+            .for_each(|end| self.traffic.set_capacity(self.now_ns, end, capacity));
         self.flows_changed = true;
     }
 
     /// Brings a link up or down to match its cable and its nodes, and says whether it changed.
     pub(super) fn update_link(&mut self, port: PortId, counted: bool) -> bool {
-        let ready =
-            |end: PortId| !self.ports[end].pulled && self.devices[self.topology.ports[end].node].is_running();
+        let ready = |end: PortId| {
+            !self.ports[end].pulled && self.devices[self.topology.ports[end].node].is_running()
+        };
         let up = self.ends(port).all(ready);
         if self.topology.ports[port].peer.is_none() || up == self.ports[port].state.is_linked() {
             return false;
         }
         for end in self.ends(port) {
-            self.set_state(end, if up { self.trained_state() } else { PortState::Down });
+            self.set_state(
+                end,
+                if up {
+                    self.trained_state()
+                } else {
+                    PortState::Down
+                },
+            );
             // A modelled SM clears the bit before anyone else can see it.
             self.devices[self.topology.ports[end].node].port_changed = self.subnet.master.is_none();
             if counted && !up {
@@ -90,7 +107,9 @@ impl Fabric {
                 self.set_state(port, PortState::Active);
             }
         }
-        self.devices.iter_mut().for_each(|device| device.port_changed = false);
+        self.devices
+            .iter_mut()
+            .for_each(|device| device.port_changed = false);
         self.sm_lid = self.topology.ports[master].lid;
     }
 

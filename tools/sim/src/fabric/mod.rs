@@ -135,8 +135,19 @@ impl Fabric {
             ledger: None,
         };
         let mut fabric = Fabric {
-            devices: scenario.models.iter().map(|&model| Device { model, ..Device::default() }).collect(),
-            ports: topology.ports.iter().map(|port| status(port.rate)).collect(),
+            devices: scenario
+                .models
+                .iter()
+                .map(|&model| Device {
+                    model,
+                    ..Device::default()
+                })
+                .collect(),
+            ports: topology
+                .ports
+                .iter()
+                .map(|port| status(port.rate))
+                .collect(),
             traffic: Traffic::new(
                 topology.ports.len(),
                 scenario.traffic_level,
@@ -147,7 +158,10 @@ impl Fabric {
             flows_changed: false,
             local: Attachment(scenario.agent),
             subnet: scenario.subnet,
-            sm_lid: scenario.subnet.master.map_or(Lid(0), |master| topology.ports[master].lid),
+            sm_lid: scenario
+                .subnet
+                .master
+                .map_or(Lid(0), |master| topology.ports[master].lid),
             hosted_sms: Vec::new(),
             written: HashMap::new(),
             refusals: HashMap::new(),
@@ -194,7 +208,8 @@ impl Fabric {
         if port.peer.is_some() {
             self.ports[id].state = self.trained_state();
             if self.ports[id].state == PortState::Active {
-                self.traffic.set_capacity(0, id, port.rate.bytes_per_second());
+                self.traffic
+                    .set_capacity(0, id, port.rate.bytes_per_second());
             }
         } else if port.number == 0 && self.topology.nodes[port.node].node_type == NodeType::Switch {
             self.ports[id].state = self.trained_state();
@@ -208,8 +223,11 @@ impl Fabric {
         };
         for port in self.topology.port_ids() {
             if let Some(peer) = self.topology.ports[port].peer {
-                let words =
-                    if is_narrow(port) || is_narrow(peer) { SHORT_PAST_WORDS } else { LONG_PAST_WORDS };
+                let words = if is_narrow(port) || is_narrow(peer) {
+                    SHORT_PAST_WORDS
+                } else {
+                    LONG_PAST_WORDS
+                };
                 self.traffic.backdate(port, words);
             }
         }
@@ -226,7 +244,10 @@ impl Fabric {
 
     /// Where software on the node with this description, GUID or ibnetdiscover id attaches.
     pub(crate) fn attachment_of(&self, name: &str) -> Option<Attachment> {
-        self.topology.find(name).ok().map(|node| Attachment(self.topology.home_port(node)))
+        self.topology
+            .find(name)
+            .ok()
+            .map(|node| Attachment(self.topology.home_port(node)))
     }
 
     /// Lets everything happen that is due by `now`, in order. The calls that take the time do this
@@ -235,7 +256,10 @@ impl Fabric {
     pub fn advance(&mut self, now: Duration) {
         let now_ns = nanoseconds(now).max(self.now_ns);
         loop {
-            let step_due = self.agenda.first_key_value().map_or(u64::MAX, |(&(at, _), _)| at);
+            let step_due = self
+                .agenda
+                .first_key_value()
+                .map_or(u64::MAX, |(&(at, _), _)| at);
             let flight_due = self.transit.next_event_ns().unwrap_or(u64::MAX);
             let due = step_due.min(flight_due);
             if due.min(now_ns) > self.now_ns {

@@ -11,8 +11,13 @@ use super::transit::{Answer, refuse};
 use crate::topology::PortId;
 
 /// Of every 1,024 counts of a port's counter, those of each lane.
-const LANE_SHARES: [(u8, u64, u64); 5] =
-    [(0, 0, 512), (1, 512, 256), (2, 768, 128), (3, 896, 127), (MANAGEMENT_VL, 1023, 1)];
+const LANE_SHARES: [(u8, u64, u64); 5] = [
+    (0, 0, 512),
+    (1, 512, 256),
+    (2, 768, 128),
+    (3, 896, 127),
+    (MANAGEMENT_VL, 1023, 1),
+];
 
 /// The lanes' values never fall while the port's rises, and add up to it.
 fn lane_share(value: u64, vl: u8) -> u64 {
@@ -28,16 +33,27 @@ impl Fabric {
         match (request.attribute, Get::decode(mad), Clear::decode(mad)) {
             (_, Some(get), _) if !is_set => Ok(self.get_counters(target, request, get, mad)),
             (attribute::CLEAR_PORT_STATUS, _, Some(clear)) if is_set => {
-                let ports =
-                    self.selected_ports(target, clear.ports).filter(|_| opa::count_of(request.modifier) == 1);
-                ports.iter().flatten().for_each(|&port| self.clear_counters(port, clear.counters));
-                Ok(ports.map(|_| mad[..Clear::MAD_BYTES].to_vec()).ok_or(Status::BAD_FIELD))
+                let ports = self
+                    .selected_ports(target, clear.ports)
+                    .filter(|_| opa::count_of(request.modifier) == 1);
+                ports
+                    .iter()
+                    .flatten()
+                    .for_each(|&port| self.clear_counters(port, clear.counters));
+                Ok(ports
+                    .map(|_| mad[..Clear::MAD_BYTES].to_vec())
+                    .ok_or(Status::BAD_FIELD))
             }
             (attribute::CLASS_PORT_INFO, ..) if !is_set => {
                 let mut reply = vec![0; pma::DATA_OFFSET + ClassPortInfo::BYTES];
                 let (base_version, class_version) = (opa::VERSION, opa::VERSION);
-                ClassPortInfo { base_version, class_version, response_time: 18, ..ClassPortInfo::default() }
-                    .encode(&mut reply[pma::DATA_OFFSET..]);
+                ClassPortInfo {
+                    base_version,
+                    class_version,
+                    response_time: 18,
+                    ..ClassPortInfo::default()
+                }
+                .encode(&mut reply[pma::DATA_OFFSET..]);
                 Ok(Ok(reply))
             }
             _ => refuse(self.devices[target.node].model.lacking).map(Err),
@@ -47,8 +63,15 @@ impl Fabric {
     /// `None` if there are none, or the node lacks one.
     fn selected_ports(&self, target: Target, numbers: Ports) -> Option<Vec<PortId>> {
         let node = &self.topology.nodes[target.node];
-        let port = |number| node.port(number).filter(|&port| node.is_switch() || port == target.port);
-        numbers.iter().map(port).collect::<Option<Vec<_>>>().filter(|ports| !ports.is_empty())
+        let port = |number| {
+            node.port(number)
+                .filter(|&port| node.is_switch() || port == target.port)
+        };
+        numbers
+            .iter()
+            .map(port)
+            .collect::<Option<Vec<_>>>()
+            .filter(|ports| !ports.is_empty())
     }
 
     fn get_counters(
@@ -58,7 +81,9 @@ impl Fabric {
         get: Get,
         mad: &Mad,
     ) -> Result<Vec<u8>, Status> {
-        let ports = self.selected_ports(target, get.ports).filter(|_| get.vl_mask & !opa::ALL_VLS == 0);
+        let ports = self
+            .selected_ports(target, get.ports)
+            .filter(|_| get.vl_mask & !opa::ALL_VLS == 0);
         let ports = ports.ok_or(Status::BAD_FIELD)?;
         if usize::from(opa::count_of(request.modifier)) != ports.len() {
             return Err(pma::MISCOUNTED);
@@ -72,7 +97,13 @@ impl Fabric {
             let port = ports.next().expect("each number has a port");
             let values = self.values(port);
             if self.log.is_some() {
-                self.log_reply(target.node, Some(port), get.block.counters(), request, &values);
+                self.log_reply(
+                    target.node,
+                    Some(port),
+                    get.block.counters(),
+                    request,
+                    &values,
+                );
             }
             (values, self.link_quality(port))
         };

@@ -53,14 +53,19 @@ impl Fabric {
 
     fn table_block(&self, key: (PortId, u16, u32)) -> [u8; 64] {
         let unwritten = |at: usize| match key.1 {
-            attribute::PKEY_TABLE => {
-                self.technology().usual_pkeys().get(at / 2).map_or(0, |key| key.to_be_bytes()[at % 2])
-            }
+            attribute::PKEY_TABLE => self
+                .technology()
+                .usual_pkeys()
+                .get(at / 2)
+                .map_or(0, |key| key.to_be_bytes()[at % 2]),
             SC_TO_SC => at as u8,
             _ if at < DATA_VLS.into() => at as u8,
             _ => MANAGEMENT_VL,
         };
-        self.written.get(&key).copied().unwrap_or_else(|| std::array::from_fn(unwritten))
+        self.written
+            .get(&key)
+            .copied()
+            .unwrap_or_else(|| std::array::from_fn(unwritten))
     }
 
     pub(super) fn answer_opa_smp(&mut self, target: Target, request: &Header, mad: &Mad) -> Answer {
@@ -74,7 +79,9 @@ impl Fabric {
         };
         match filled {
             Ok(length) => reply.truncate(offset + length.next_multiple_of(8)),
-            Err(Status::BAD_ATTRIBUTE) => return refuse(self.devices[target.node].model.lacking).map(Err),
+            Err(Status::BAD_ATTRIBUTE) => {
+                return refuse(self.devices[target.node].model.lacking).map(Err);
+            }
             Err(status) => return Ok(Err(status)),
         }
         Ok(Ok(reply))
@@ -88,21 +95,31 @@ impl Fabric {
         has_key: bool,
         data: &mut [u8],
     ) -> Result<usize, Status> {
-        let (node, end_port) = (&self.topology.nodes[target.node], self.topology.end_port(target.port));
+        let (node, end_port) = (
+            &self.topology.nodes[target.node],
+            self.topology.end_port(target.port),
+        );
         let [count, third, second, first] = request.modifier.to_be_bytes();
         // An adapter speaks of the port that the SMP came in by, whichever it names.
         let port = |number: u8| match node.is_switch() {
             true => node.port(number).ok_or(Status::BAD_FIELD),
             false => Ok(end_port),
         };
-        let map =
-            |key, data: &mut [u8]| data[..Map::BYTES].copy_from_slice(&self.table_block(key)[..Map::BYTES]);
+        let map = |key, data: &mut [u8]| {
+            data[..Map::BYTES].copy_from_slice(&self.table_block(key)[..Map::BYTES])
+        };
         // Each of the ports from `first` on gets `size` bytes.
         let each_port = |size: usize, data: &mut [u8], fill: &dyn Fn(PortId, &mut [u8])| {
             let length = usize::from(count) * size;
-            let blocks = data.get_mut(..length).filter(|_| count == 1 || count > 1 && node.is_switch());
-            for (step, block) in (0..).zip(blocks.ok_or(Status::BAD_FIELD)?.chunks_exact_mut(size)) {
-                fill(port(first.checked_add(step).ok_or(Status::BAD_FIELD)?)?, block);
+            let blocks = data
+                .get_mut(..length)
+                .filter(|_| count == 1 || count > 1 && node.is_switch());
+            for (step, block) in (0..).zip(blocks.ok_or(Status::BAD_FIELD)?.chunks_exact_mut(size))
+            {
+                fill(
+                    port(first.checked_add(step).ok_or(Status::BAD_FIELD)?)?,
+                    block,
+                );
             }
             Ok(length)
         };
@@ -112,7 +129,10 @@ impl Fabric {
                 Ok(NodeInfo::BYTES)
             }
             attribute::NODE_DESCRIPTION => {
-                data[..64].iter_mut().zip(node.name.bytes()).for_each(|(to, byte)| *to = byte);
+                data[..64]
+                    .iter_mut()
+                    .zip(node.name.bytes())
+                    .for_each(|(to, byte)| *to = byte);
                 Ok(64)
             }
             attribute::SWITCH_INFO if node.is_switch() => {
@@ -127,17 +147,36 @@ impl Fabric {
                 .encode(data);
                 Ok(SwitchInfo::BYTES)
             }
-            attribute::PORT_INFO => each_port(PortInfo::BYTES.next_multiple_of(8), data, &|port, data| {
-                self.describe_opa_port(port, target.port, has_key, data)
-            }),
+            attribute::PORT_INFO => {
+                each_port(PortInfo::BYTES.next_multiple_of(8), data, &|port, data| {
+                    self.describe_opa_port(port, target.port, has_key, data)
+                })
+            }
             attribute::SM_INFO if let Some(info) = self.sm_info(end_port) => {
-                let mad_codec::smp::SmInfo { guid, key, activity, priority, state } = info;
-                SmInfo { guid, key, activity, priority, state }.encode(data);
+                let mad_codec::smp::SmInfo {
+                    guid,
+                    key,
+                    activity,
+                    priority,
+                    state,
+                } = info;
+                SmInfo {
+                    guid,
+                    key,
+                    activity,
+                    priority,
+                    state,
+                }
+                .encode(data);
                 Ok(SmInfo::BYTES)
             }
             attribute::PKEY_TABLE if (count, second, first) != (1, 0, 0) => Err(Status::BAD_FIELD),
             attribute::PKEY_TABLE => {
-                data[..64].copy_from_slice(&self.table_block((port(third)?, attribute::PKEY_TABLE, 0)));
+                data[..64].copy_from_slice(&self.table_block((
+                    port(third)?,
+                    attribute::PKEY_TABLE,
+                    0,
+                )));
                 Ok(64)
             }
             SL_TO_SC | SC_TO_SL => {
@@ -148,10 +187,14 @@ impl Fabric {
             SC_TO_SC if node.is_switch() => {
                 let ingress = port(second)?;
                 let number = |egress: PortId| self.topology.ports[egress].number.into();
-                each_port(Map::BYTES, data, &|egress, data| map((ingress, SC_TO_SC, number(egress)), data))
+                each_port(Map::BYTES, data, &|egress, data| {
+                    map((ingress, SC_TO_SC, number(egress)), data)
+                })
             }
             SC_TO_VL_RECEIVE | SC_TO_VL_TRANSMIT | SC_TO_VL_NEIGHBOUR => {
-                each_port(Map::BYTES, data, &|port, data| map((port, request.attribute, 0), data))
+                each_port(Map::BYTES, data, &|port, data| {
+                    map((port, request.attribute, 0), data)
+                })
             }
             _ => Err(Status::BAD_ATTRIBUTE),
         }
@@ -162,12 +205,20 @@ impl Fabric {
         let common = self.describe_port(id, entry, &mut [0; 64]);
         let port = &self.topology.ports[id];
         let peer = port.peer.filter(|_| common.state.is_linked());
-        let uncabled = Rate { lanes: 4, speed: Speed::Opa25 };
+        let uncabled = Rate {
+            lanes: 4,
+            speed: Speed::Opa25,
+        };
         let (rate, trained) = match port.peer {
             Some(_) => (port.rate, self.ports[id].best_rate),
             None => (uncabled, uncabled),
         };
-        let speed_code = |speed| SPEEDS.iter().position(|&known| known == speed).map_or(0, |bit| 1 << bit);
+        let speed_code = |speed| {
+            SPEEDS
+                .iter()
+                .position(|&known| known == speed)
+                .map_or(0, |bit| 1 << bit)
+        };
         let speeds = speed_code(trained.speed) | 1;
         let hides_key = !has_key && self.subnet.m_key_protection == 1;
         PortInfo {
@@ -196,7 +247,9 @@ impl Fabric {
             downgrade_receive: width_code(rate.lanes),
             neighbor_guid: peer.map_or(Guid(0), |peer| self.topology.node_of(peer).guid),
             neighbor_port: peer.map_or(0, |peer| self.topology.ports[peer].number),
-            neighbor_type: peer.is_some_and(|peer| self.topology.node_of(peer).is_switch()).into(),
+            neighbor_type: peer
+                .is_some_and(|peer| self.topology.node_of(peer).is_switch())
+                .into(),
             management_allowed: true,
             ..PortInfo::default()
         }

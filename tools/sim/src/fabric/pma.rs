@@ -48,9 +48,15 @@ impl Fabric {
     }
 
     #[inline]
-    pub(super) fn route_to_pma(&mut self, from: Attachment, to: Address) -> Result<Target, DropCause> {
+    pub(super) fn route_to_pma(
+        &mut self,
+        from: Attachment,
+        to: Address,
+    ) -> Result<Target, DropCause> {
         let moved = self.moved_pmas.get(&(to.lid, to.qp));
-        let lid = moved.map_or(to.lid, |&node| self.topology.ports[self.topology.home_port(node)].lid);
+        let lid = moved.map_or(to.lid, |&node| {
+            self.topology.ports[self.topology.home_port(node)].lid
+        });
         self.route_to_lid(from, lid)
     }
 
@@ -97,9 +103,13 @@ impl Fabric {
         // A PMA with a LID of its own speaks for all ports of an adapter.
         let any_port = moved.is_some_and(|moved| moved.lid.is_some());
         let selection = self.select(target, pma::PORT_SELECT.get(data) as u8, any_port);
-        let block = Block::ALL.into_iter().find(|block| block.attribute() == request.attribute);
+        let block = Block::ALL
+            .into_iter()
+            .find(|block| block.attribute() == request.attribute);
         if let Some(block) = block.filter(|&block| !model.profile.advertised(block).is_empty()) {
-            let Some(selection) = selection else { return Ok(Status::BAD_FIELD) };
+            let Some(selection) = selection else {
+                return Ok(Status::BAD_FIELD);
+            };
             self.answer_counters(target.node, selection, block, request, data);
         } else if request.attribute == attribute::SAMPLES_CONTROL {
             if matches!(selection, None | Some(Selection::Switch)) {
@@ -128,7 +138,11 @@ impl Fabric {
                 _ => node.port(number).map(Selection::Port),
             };
         }
-        let port = if number == 0 { target.port } else { node.port(number)? };
+        let port = if number == 0 {
+            target.port
+        } else {
+            node.port(number)?
+        };
         if !any_port && !self.topology.are_planes(port, target.port) {
             return None;
         }
@@ -174,9 +188,12 @@ impl Fabric {
             values[counter.index()] = 0;
         }
         // Junk changes with time, so that a reader who believes it sees errors and clears.
-        for counter in (CounterSet::span(Counter::XmitBytes, Counter::Qp1Dropped) & !advertised).iter() {
+        for counter in
+            (CounterSet::span(Counter::XmitBytes, Counter::Qp1Dropped) & !advertised).iter()
+        {
             if let Some(position) = block.position(counter) {
-                values[counter.index()] = hash(self.now_ns, counter as u64) & position.field.max() | 1;
+                values[counter.index()] =
+                    hash(self.now_ns, counter as u64) & position.field.max() | 1;
             }
         }
         block.encode(data, &values);
@@ -192,7 +209,10 @@ impl Fabric {
 
     fn sum_of(&self, ports: Vec<PortId>) -> Values {
         let mut sums: Values = [0; Counter::COUNT];
-        for port in ports.into_iter().filter(|&port| self.topology.ports[port].number != 0) {
+        for port in ports
+            .into_iter()
+            .filter(|&port| self.topology.ports[port].number != 0)
+        {
             for (sum, value) in sums.iter_mut().zip(self.values(port)) {
                 *sum = sum.saturating_add(value);
             }

@@ -31,10 +31,14 @@ pub(super) struct Routes {
 impl Fabric {
     #[inline]
     pub(super) fn route_to_lid(&mut self, from: Attachment, lid: Lid) -> Result<Target, DropCause> {
-        let known = self.routes.iter().position(|routes| routes.from == from).unwrap_or_else(|| {
-            self.routes.push(self.explore(from));
-            self.routes.len() - 1
-        });
+        let known = self
+            .routes
+            .iter()
+            .position(|routes| routes.from == from)
+            .unwrap_or_else(|| {
+                self.routes.push(self.explore(from));
+                self.routes.len() - 1
+            });
         match self.routes[known].by_lid.get(lid.0 as usize) {
             Some(&Some(target)) => Ok(target),
             _ => self.look_up(known, lid).ok_or(DropCause::Unreachable),
@@ -43,7 +47,9 @@ impl Fabric {
 
     /// Of two ports with one LID, the nearer gets it.
     fn look_up(&mut self, known: usize, lid: Lid) -> Option<Target> {
-        let owners = self.lid_owners.range((lid.0, PortId(0))..=(lid.0, PortId(u32::MAX)));
+        let owners = self
+            .lid_owners
+            .range((lid.0, PortId(0))..=(lid.0, PortId(u32::MAX)));
         let targets = owners.filter_map(|&(_, port)| self.way_to(&self.routes[known], port));
         let nearest = targets.min_by_key(|target| target.hops)?;
         if lid.unicast().is_some() {
@@ -61,16 +67,28 @@ impl Fabric {
             return routes.switches[node];
         }
         if end_port == routes.from.0 {
-            return Some(Target { node, port: end_port, hops: 0 });
+            return Some(Target {
+                node,
+                port: end_port,
+                hops: 0,
+            });
         }
-        let peer = self.topology.ports[end_port].peer.filter(|_| self.is_active(end_port))?;
+        let peer = self.topology.ports[end_port]
+            .peer
+            .filter(|_| self.is_active(end_port))?;
         let hops_to_peer = if peer == routes.from.0 {
             0
         } else {
             let switch = self.topology.ports[peer].node;
-            routes.switches[switch].filter(|_| self.devices[switch].forwards())?.hops
+            routes.switches[switch]
+                .filter(|_| self.devices[switch].forwards())?
+                .hops
         };
-        Some(Target { node, port: end_port, hops: hops_to_peer.saturating_add(1) })
+        Some(Target {
+            node,
+            port: end_port,
+            hops: hops_to_peer.saturating_add(1),
+        })
     }
 
     /// Searches the switches breadth first.
@@ -78,32 +96,49 @@ impl Fabric {
     fn explore(&self, from: Attachment) -> Routes {
         let topology = &self.topology;
         let mut switches = vec![None; topology.nodes.len()];
-        let start = Target { node: topology.ports[from.0].node, port: from.0, hops: 0 };
+        let start = Target {
+            node: topology.ports[from.0].node,
+            port: from.0,
+            hops: 0,
+        };
         if topology.nodes[start.node].is_switch() {
             switches[start.node] = Some(start);
         }
         let mut frontier = VecDeque::from([start]);
         while let Some(Target { node, port, hops }) = frontier.pop_front() {
             for exit in topology.nodes[node].external_ports() {
-                let Some(peer) = topology.ports[exit].peer else { continue };
+                let Some(peer) = topology.ports[exit].peer else {
+                    continue;
+                };
                 let next = topology.ports[peer].node;
                 if switches[next].is_none()
                     && topology.nodes[next].is_switch()
                     && self.may_leave(port, exit, hops == 0).is_ok()
                     && self.is_active(exit)
                 {
-                    let target = Target { node: next, port: peer, hops: hops.saturating_add(1) };
+                    let target = Target {
+                        node: next,
+                        port: peer,
+                        hops: hops.saturating_add(1),
+                    };
                     switches[next] = Some(target);
                     frontier.push_back(target);
                 }
             }
         }
-        Routes { from, switches, by_lid: Vec::new() }
+        Routes {
+            from,
+            switches,
+            by_lid: Vec::new(),
+        }
     }
 
     /// Forgets the ways that a change of `port`'s state may have altered.
     pub(super) fn forget_routes_over(&mut self, port: PortId) {
-        if self.ends(port).all(|end| self.topology.node_of(end).is_switch()) {
+        if self
+            .ends(port)
+            .all(|end| self.topology.node_of(end).is_switch())
+        {
             self.routes.clear();
             return;
         }
@@ -167,7 +202,11 @@ impl Fabric {
     ) -> Result<Target, DropCause> {
         let hops = usize::from(header.hop_count);
         let (lids, initial_path, return_path) = match header.base_version {
-            opa::VERSION => (opa::smp::DIRECTED_LIDS, opa::smp::INITIAL_PATH, opa::smp::RETURN_PATH),
+            opa::VERSION => (
+                opa::smp::DIRECTED_LIDS,
+                opa::smp::INITIAL_PATH,
+                opa::smp::RETURN_PATH,
+            ),
             _ => (smp::DIRECTED_LIDS, smp::INITIAL_PATH, smp::RETURN_PATH),
         };
         if hops > Path::MAX_HOPS || lids.get(mad) != lids.max() {
@@ -179,14 +218,24 @@ impl Fabric {
                 true => mad[return_path.start + hops + 1 - hop],
                 false => mad[initial_path.start + hop],
             };
-            let exit = self.topology.node_of(port).port(number).ok_or(DropCause::Unreachable)?;
+            let exit = self
+                .topology
+                .node_of(port)
+                .port(number)
+                .ok_or(DropCause::Unreachable)?;
             self.may_leave(port, exit, hop == 1)?;
-            let peer = self.topology.ports[exit].peer.filter(|_| self.ports[exit].state.is_linked());
+            let peer = self.topology.ports[exit]
+                .peer
+                .filter(|_| self.ports[exit].state.is_linked());
             port = peer.ok_or(DropCause::Unreachable)?;
             if !header.is_response() {
                 mad[return_path.start + hop] = self.topology.ports[port].number;
             }
         }
-        Ok(Target { node: self.topology.ports[port].node, port, hops: header.hop_count.into() })
+        Ok(Target {
+            node: self.topology.ports[port].node,
+            port,
+            hops: header.hop_count.into(),
+        })
     }
 }

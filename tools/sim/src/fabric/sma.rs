@@ -39,24 +39,35 @@ impl Fabric {
     ) -> Result<Status, DropCause> {
         let is_set = request.method == method::SET;
         let has_key = self.check_m_key(target.port, request, mad)?;
-        let data: &mut Data = mad[smp::DATA].first_chunk_mut().ok_or(DropCause::Malformed)?;
+        let data: &mut Data = mad[smp::DATA]
+            .first_chunk_mut()
+            .ok_or(DropCause::Malformed)?;
         let (written, modifier) = (is_set.then_some(*data), request.modifier);
         data.fill(0);
 
         let node = &self.topology.nodes[target.node];
         let end_port = self.topology.end_port(target.port);
         // On an adapter, port 0 stands for the one that the SMP came in by.
-        let port = if modifier as u8 == 0 { Some(end_port) } else { node.port(modifier as u8) };
+        let port = if modifier as u8 == 0 {
+            Some(end_port)
+        } else {
+            node.port(modifier as u8)
+        };
         match (request.attribute, port) {
             (attribute::NODE_INFO | attribute::NODE_DESCRIPTION, _) if is_set => {
                 return Ok(Status::BAD_ATTRIBUTE);
             }
             (attribute::NODE_INFO, _) => self.describe_node(target.port).encode(data),
-            (attribute::NODE_DESCRIPTION, _) => {
-                data.iter_mut().zip(node.name.bytes()).for_each(|(to, byte)| *to = byte)
+            (attribute::NODE_DESCRIPTION, _) => data
+                .iter_mut()
+                .zip(node.name.bytes())
+                .for_each(|(to, byte)| *to = byte),
+            (attribute::SWITCH_INFO, _) if node.is_switch() => {
+                self.switch_info(end_port, written, data)
             }
-            (attribute::SWITCH_INFO, _) if node.is_switch() => self.switch_info(end_port, written, data),
-            (attribute::PORT_INFO | attribute::MELLANOX_PORT_INFO, None) => return Ok(Status::BAD_FIELD),
+            (attribute::PORT_INFO | attribute::MELLANOX_PORT_INFO, None) => {
+                return Ok(Status::BAD_FIELD);
+            }
             (attribute::PORT_INFO, Some(port)) => {
                 if let Some(written) = written {
                     self.set_port_info(port, written);
@@ -66,11 +77,17 @@ impl Fabric {
                     data[..8].fill(0);
                 }
             }
-            (attribute::MELLANOX_PORT_INFO, Some(port)) if node.is_mellanox() || self.can_run_fdr10(port) => {
+            (attribute::MELLANOX_PORT_INFO, Some(port))
+                if node.is_mellanox() || self.can_run_fdr10(port) =>
+            {
                 let capable = self.can_run_fdr10(port);
                 let fdr10_active = self.topology.ports[port].rate.speed == Speed::Fdr10;
-                MellanoxPortInfo { fdr10_supported: capable, fdr10_enabled: capable, fdr10_active }
-                    .encode(data);
+                MellanoxPortInfo {
+                    fdr10_supported: capable,
+                    fdr10_enabled: capable,
+                    fdr10_active,
+                }
+                .encode(data);
             }
             (attribute::SM_INFO, _) if let Some(info) = self.sm_info(end_port) => info.encode(data),
             (other, _) => {
@@ -99,7 +116,11 @@ impl Fabric {
 
     pub(super) fn describe_node(&self, entry: PortId) -> NodeInfo {
         let node = self.topology.node_of(entry);
-        let version = if self.technology() == Technology::OmniPath { opa::VERSION } else { 1 };
+        let version = if self.technology() == Technology::OmniPath {
+            opa::VERSION
+        } else {
+            1
+        };
         NodeInfo {
             base_version: version,
             class_version: version,
@@ -117,14 +138,22 @@ impl Fabric {
     }
 
     fn switch_info(&mut self, port0: PortId, written: Option<Data>, data: &mut Data) {
-        let (key, node) = ((port0, attribute::SWITCH_INFO, 0), self.topology.ports[port0].node);
+        let (key, node) = (
+            (port0, attribute::SWITCH_INFO, 0),
+            self.topology.ports[port0].node,
+        );
         if let Some(written) = written {
             // Writing a one clears the bit.
-            self.devices[node].port_changed &=
-                !SwitchInfo::decode(&written).unwrap_or_default().port_state_change;
+            self.devices[node].port_changed &= !SwitchInfo::decode(&written)
+                .unwrap_or_default()
+                .port_state_change;
             self.written.insert(key, written);
         }
-        let top = if self.sm_lid == Lid(0) { 0 } else { Lid::MAX_UNICAST.0 as u16 };
+        let top = if self.sm_lid == Lid(0) {
+            0
+        } else {
+            Lid::MAX_UNICAST.0 as u16
+        };
         let settings = self.written.get(&key).and_then(|written| {
             *data = *written;
             SwitchInfo::decode(written)
@@ -135,7 +164,11 @@ impl Fabric {
             port_state_change: self.devices[node].port_changed,
             partition_enforcement_capacity: PARTITIONS,
             enhanced_port0: self.topology.nodes[node].enhanced_port0,
-            ..settings.unwrap_or(SwitchInfo { linear_top: top, life_time: 18, ..SwitchInfo::default() })
+            ..settings.unwrap_or(SwitchInfo {
+                linear_top: top,
+                life_time: 18,
+                ..SwitchInfo::default()
+            })
         }
         .encode(data);
     }
@@ -143,12 +176,18 @@ impl Fabric {
     pub(super) fn describe_port(&self, id: PortId, entry: PortId, data: &mut Data) -> PortInfo {
         let (port, status) = (&self.topology.ports[id], &self.ports[id]);
         let is_end_port = self.topology.end_port(id) == id;
-        let settings = self.written.get(&(id, attribute::PORT_INFO, 0)).and_then(|written| {
-            *data = *written;
-            PortInfo::decode(written)
-        });
-        let mut unwritten =
-            PortInfo { neighbor_mtu: MTU_4096, operational_vls: EIGHT_VLS, ..PortInfo::default() };
+        let settings = self
+            .written
+            .get(&(id, attribute::PORT_INFO, 0))
+            .and_then(|written| {
+                *data = *written;
+                PortInfo::decode(written)
+            });
+        let mut unwritten = PortInfo {
+            neighbor_mtu: MTU_4096,
+            operational_vls: EIGHT_VLS,
+            ..PortInfo::default()
+        };
         if is_end_port {
             unwritten.m_key = self.m_key_at(id);
             unwritten.m_key_protection = self.subnet.m_key_protection;
@@ -157,7 +196,11 @@ impl Fabric {
         let mut info = PortInfo {
             local_port: self.topology.ports[entry].number,
             state: status.state,
-            physical_state: if status.state.is_linked() { LINK_UP } else { POLLING },
+            physical_state: if status.state.is_linked() {
+                LINK_UP
+            } else {
+                POLLING
+            },
             vl_capacity: EIGHT_VLS,
             vl_high_capacity: 8,
             vl_low_capacity: 8,
@@ -166,7 +209,10 @@ impl Fabric {
         };
         let best = status.best_rate;
         let enabled = port.enabled.unwrap_or(best);
-        let advertised = Rate { lanes: enabled.lanes.max(best.lanes), speed: enabled.speed.max(best.speed) };
+        let advertised = Rate {
+            lanes: enabled.lanes.max(best.lanes),
+            speed: enabled.speed.max(best.speed),
+        };
         info.set_rates(port.rate, advertised);
         if is_end_port {
             let is_sm = self.sm_info(id).is_some() || self.hosted_sms.contains(&id);
@@ -196,7 +242,8 @@ impl Fabric {
             }
             // The link trains again at once.
             (state, PortState::Down) if state.is_linked() => {
-                self.ends(id).for_each(|end| self.set_state(end, self.trained_state()));
+                self.ends(id)
+                    .for_each(|end| self.set_state(end, self.trained_state()));
             }
             _ => {}
         }
@@ -209,7 +256,13 @@ impl Fabric {
             _ => return None,
         };
         let activity = (self.now_ns / 1_000_000) as u32;
-        Some(SmInfo { guid: self.topology.ports[end_port].guid, key: 0, activity, priority, state })
+        Some(SmInfo {
+            guid: self.topology.ports[end_port].guid,
+            key: 0,
+            activity,
+            priority,
+            state,
+        })
     }
 
     /// Reads or writes one block of a table, and says whether the device has it.

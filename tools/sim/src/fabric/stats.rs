@@ -41,7 +41,11 @@ pub struct NodeStats {
 impl NodeStats {
     #[inline]
     pub(super) fn count(&mut self, is_smp: bool, outstanding: u32) {
-        *if is_smp { &mut self.smps } else { &mut self.pma_mads } += 1;
+        *if is_smp {
+            &mut self.smps
+        } else {
+            &mut self.pma_mads
+        } += 1;
         self.peak_outstanding = self.peak_outstanding.max(outstanding);
     }
 }
@@ -63,7 +67,11 @@ pub struct Stats {
 impl Stats {
     /// The submitted MADs for whose class, attribute and method `wanted` holds.
     pub fn count(&self, wanted: impl Fn(u8, u16, u8) -> bool) -> u64 {
-        self.mads.iter().filter(|(kind, _)| wanted(kind.0, kind.1, kind.2)).map(|(_, count)| count).sum()
+        self.mads
+            .iter()
+            .filter(|(kind, _)| wanted(kind.0, kind.1, kind.2))
+            .map(|(_, count)| count)
+            .sum()
     }
 
     pub fn sets(&self) -> u64 {
@@ -88,7 +96,10 @@ pub(super) struct Tally {
 impl Tally {
     #[inline]
     pub fn submitted(&mut self, header: &Header) {
-        *self.mads.entry((header.class, header.attribute, header.method)).or_default() += 1;
+        *self
+            .mads
+            .entry((header.class, header.attribute, header.method))
+            .or_default() += 1;
     }
 
     pub fn dropped(&mut self, cause: DropCause) {
@@ -109,18 +120,28 @@ impl Tally {
 
     #[inline]
     fn gauge(&mut self, class: u8) -> &mut Gauge {
-        if class == class::PMA { &mut self.pma } else { &mut self.smps }
+        if class == class::PMA {
+            &mut self.pma
+        } else {
+            &mut self.smps
+        }
     }
 }
 
 impl Fabric {
     /// Since the start, or since [`Fabric::reset_stats`].
     pub fn stats(&self) -> Stats {
-        let nodes =
-            self.topology.nodes.iter().zip(&self.devices).map(|(node, device)| (node.guid, device.stats));
+        let nodes = self
+            .topology
+            .nodes
+            .iter()
+            .zip(&self.devices)
+            .map(|(node, device)| (node.guid, device.stats));
         Stats {
             mads: self.tally.mads.clone(),
-            nodes: nodes.filter(|(_, stats)| *stats != NodeStats::default()).collect(),
+            nodes: nodes
+                .filter(|(_, stats)| *stats != NodeStats::default())
+                .collect(),
             drops: self.tally.drops.clone(),
             peak_outstanding_smps: self.tally.smps.peak,
             peak_outstanding_pma: self.tally.pma.peak,
@@ -128,9 +149,17 @@ impl Fabric {
     }
 
     pub fn reset_stats(&mut self) {
-        let restart = |gauge: Gauge| Gauge { peak: gauge.now, ..gauge };
-        self.tally =
-            Tally { smps: restart(self.tally.smps), pma: restart(self.tally.pma), ..Tally::default() };
-        self.devices.iter_mut().for_each(|device| device.stats = NodeStats::default());
+        let restart = |gauge: Gauge| Gauge {
+            peak: gauge.now,
+            ..gauge
+        };
+        self.tally = Tally {
+            smps: restart(self.tally.smps),
+            pma: restart(self.tally.pma),
+            ..Tally::default()
+        };
+        self.devices
+            .iter_mut()
+            .for_each(|device| device.stats = NodeStats::default());
     }
 }

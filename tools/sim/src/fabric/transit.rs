@@ -35,13 +35,21 @@ impl Fabric {
     pub fn submit(&mut self, now: Duration, from: Attachment, to: Address, mad: &[u8]) {
         self.advance(now);
         // Past the first 256 bytes, the Omni-Path requests that the model knows have only padding.
-        let fits =
-            |header: &Header| mad.len() <= if self.is_omni_path(header) { opa::MAD_BYTES } else { MAD_BYTES };
+        let fits = |header: &Header| {
+            mad.len()
+                <= if self.is_omni_path(header) {
+                    opa::MAD_BYTES
+                } else {
+                    MAD_BYTES
+                }
+        };
         let Some(header) = Header::decode(mad).filter(fits) else {
             return self.tally.dropped(DropCause::Malformed);
         };
         self.tally.submitted(&header);
-        let slot = self.transit.add(Flight::new(padded(mad), from, to, header.class));
+        let slot = self
+            .transit
+            .add(Flight::new(padded(mad), from, to, header.class));
         if let Err(cause) = self.dispatch(slot, &header, to) {
             self.discard(slot, cause);
         }
@@ -52,19 +60,31 @@ impl Fabric {
     pub fn ask_own(&mut self, now: Duration, at: Attachment, mad: &[u8]) -> Option<Vec<u8>> {
         self.advance(now);
         let mad = padded(mad);
-        let (request, target) =
-            (Header::decode(&mad)?, Target { node: self.topology.ports[at.0].node, port: at.0, hops: 0 });
+        let (request, target) = (
+            Header::decode(&mad)?,
+            Target {
+                node: self.topology.ports[at.0].node,
+                port: at.0,
+                hops: 0,
+            },
+        );
         self.tally.submitted(&request);
         let mut flight = Flight::new(mad, at, Address::smi(Lid::PERMISSIVE, 0), request.class);
         let answered = self.answer(&mut flight, &request, target);
-        answered.map_err(|cause| self.tally.dropped(cause)).ok().map(|()| flight.bytes().to_vec())
+        answered
+            .map_err(|cause| self.tally.dropped(cause))
+            .ok()
+            .map(|()| flight.bytes().to_vec())
     }
 
     /// When [`Fabric::deliver`] is next worth calling; `None` if no MAD is under way. It may then
     /// yield nothing, since a MAD takes two steps and can be lost at either.
     pub fn next_due(&self) -> Option<Duration> {
-        let due =
-            if self.transit.arrived.is_empty() { self.transit.next_event_ns() } else { Some(self.now_ns) };
+        let due = if self.transit.arrived.is_empty() {
+            self.transit.next_event_ns()
+        } else {
+            Some(self.now_ns)
+        };
         due.map(Duration::from_nanos)
     }
 
@@ -73,8 +93,20 @@ impl Fabric {
         self.advance(now);
         while let Some(slot) = self.transit.arrived.pop_front() {
             let flight = &self.transit.flights[slot];
-            let Flight { attachment, lid, qp, returned, .. } = *flight;
-            receive(Reply { attachment, source: lid, qp, mad: flight.bytes(), returned });
+            let Flight {
+                attachment,
+                lid,
+                qp,
+                returned,
+                ..
+            } = *flight;
+            receive(Reply {
+                attachment,
+                source: lid,
+                qp,
+                mad: flight.bytes(),
+                returned,
+            });
             self.release(slot);
         }
         self.transit.queued.clear();
@@ -132,13 +164,18 @@ impl Fabric {
         if self.chance(self.loss.drop / 2.0) {
             return Err(DropCause::Lost);
         }
-        let Some(timing) = self.timing else { return self.serve(slot, header, target) };
+        let Some(timing) = self.timing else {
+            return self.serve(slot, header, target);
+        };
 
         self.check_awake(target, header.class)?;
         let arrival_ns = self.now_ns + self.latency_of(target);
         let service_ns = nanoseconds(timing.service_time);
-        let backlog_ns = self.devices[target.node].busy_until_ns.saturating_sub(arrival_ns);
-        if service_ns > 0 && backlog_ns > service_ns.saturating_mul(timing.device_queue as u64 - 1) {
+        let backlog_ns = self.devices[target.node]
+            .busy_until_ns
+            .saturating_sub(arrival_ns);
+        if service_ns > 0 && backlog_ns > service_ns.saturating_mul(timing.device_queue as u64 - 1)
+        {
             return Err(DropCause::DeviceQueue);
         }
         let served_ns = arrival_ns + backlog_ns + service_ns;
@@ -150,7 +187,11 @@ impl Fabric {
     /// Any management key will do for an SMP that stays in its node. All else needs the full one.
     fn check_management_key(&self, header: &Header, to: Address) -> Result<(), DropCause> {
         let stays = header.class == class::SMP_DIRECTED && header.hop_count == 0;
-        match self.technology().usual_pkeys().get(usize::from(to.pkey_index)) {
+        match self
+            .technology()
+            .usual_pkeys()
+            .get(usize::from(to.pkey_index))
+        {
             Some(&opa::FULL_MANAGEMENT_PKEY) => Ok(()),
             Some(0x7fff) if stays => Ok(()),
             _ => Err(DropCause::PKey),
@@ -158,11 +199,14 @@ impl Fabric {
     }
 
     fn hosts_sm(&self, target: Target) -> bool {
-        self.hosted_sms.contains(&self.topology.end_port(target.port))
+        self.hosted_sms
+            .contains(&self.topology.end_port(target.port))
     }
 
     fn latency_of(&self, target: Target) -> u64 {
-        self.timing.map_or(0, |timing| nanoseconds(timing.hop_latency * target.hops.into()))
+        self.timing.map_or(0, |timing| {
+            nanoseconds(timing.hop_latency * target.hops.into())
+        })
     }
 
     /// Carries a MAD that is for software and not for a device.
@@ -192,7 +236,9 @@ impl Fabric {
     }
 
     pub(super) fn move_next_flight(&mut self) {
-        let Some(Reverse((_, _, stage, slot))) = self.transit.events.pop() else { return };
+        let Some(Reverse((_, _, stage, slot))) = self.transit.events.pop() else {
+            return;
+        };
         let flight = &self.transit.flights[slot];
         match (stage, flight.target, Header::decode(&flight.mad)) {
             (Stage::Served, Some(target), Some(header)) => {
@@ -229,19 +275,31 @@ impl Fabric {
             }
         }
         let copy = self.chance(loss.duplicate).then(|| {
-            let copy = Flight { target: None, ..self.transit.flights[slot].clone() };
+            let copy = Flight {
+                target: None,
+                ..self.transit.flights[slot].clone()
+            };
             self.transit.add(copy)
         });
         for slot in std::iter::once(slot).chain(copy) {
             let late = self.chance(loss.delay);
-            let delay_ns = if late { self.random.u64(..=nanoseconds(loss.max_delay)) } else { 0 };
+            let delay_ns = if late {
+                self.random.u64(..=nanoseconds(loss.max_delay))
+            } else {
+                0
+            };
             self.send_back(slot, self.latency_of(target) + delay_ns);
         }
         Ok(())
     }
 
     #[inline]
-    fn answer(&mut self, flight: &mut Flight, request: &Header, target: Target) -> Result<(), DropCause> {
+    fn answer(
+        &mut self,
+        flight: &mut Flight,
+        request: &Header,
+        target: Target,
+    ) -> Result<(), DropCause> {
         let (is_pma, is_omni_path) = (request.class == class::PMA, self.is_omni_path(request));
         // Programs tell the two fabrics apart by this one attribute, which both serve in InfiniBand's form.
         let is_infiniband = (request.base_version, request.class_version) == (1, 1)
@@ -253,10 +311,15 @@ impl Fabric {
             Status::BAD_VERSION
         } else if !matches!(request.method, method::GET | method::SET) {
             Status::BAD_METHOD
-        } else if let Some(&refusal) = self.refusals.get(&(target.node, is_pma, request.attribute)) {
+        } else if let Some(&refusal) = self.refusals.get(&(target.node, is_pma, request.attribute))
+        {
             refuse(refusal)?
         } else if is_omni_path {
-            let answer = if is_pma { Fabric::answer_opa_pma } else { Fabric::answer_opa_smp };
+            let answer = if is_pma {
+                Fabric::answer_opa_pma
+            } else {
+                Fabric::answer_opa_smp
+            };
             match answer(self, target, request, &flight.mad)? {
                 Ok(reply) => {
                     (flight.length, flight.long_reply) = (reply.len() as u16, Some(reply.into()));
@@ -269,9 +332,18 @@ impl Fabric {
         } else {
             self.answer_smp(target, request, &mut flight.mad)?
         };
-        let direction = if request.class == class::SMP_DIRECTED { Status::RETURNING } else { Status::OK };
+        let direction = if request.class == class::SMP_DIRECTED {
+            Status::RETURNING
+        } else {
+            Status::OK
+        };
         let status = Status(status.0 | direction.0);
-        Header { method: method::GET_RESPONSE, status, ..*request }.encode(flight.whole_mut());
+        Header {
+            method: method::GET_RESPONSE,
+            status,
+            ..*request
+        }
+        .encode(flight.whole_mut());
         Ok(())
     }
 
@@ -290,7 +362,9 @@ impl Fabric {
     fn send_back(&mut self, slot: usize, after_ns: u64) {
         match after_ns {
             0 => self.arrive(slot),
-            _ => self.transit.plan(self.now_ns + after_ns, Stage::Arrived, slot),
+            _ => self
+                .transit
+                .plan(self.now_ns + after_ns, Stage::Arrived, slot),
         }
     }
 
@@ -309,7 +383,10 @@ impl Fabric {
         let flight = &mut self.transit.flights[slot];
         // Of what finds a receive queue full, only a device's reply was headed for the sender.
         let at_sender = cause != DropCause::ReceiveQueue || flight.target.is_some();
-        if self.transit.returns_drops && at_sender && !matches!(cause, DropCause::Silent | DropCause::Lost) {
+        if self.transit.returns_drops
+            && at_sender
+            && !matches!(cause, DropCause::Silent | DropCause::Lost)
+        {
             flight.returned = true;
             self.transit.arrived.push_back(slot);
         } else {
@@ -331,7 +408,9 @@ impl Fabric {
 /// The kernel pads a short MAD with zeros.
 #[inline]
 fn padded(mad: &[u8]) -> Mad {
-    mad.first_chunk().copied().unwrap_or_else(|| std::array::from_fn(|at| mad.get(at).copied().unwrap_or(0)))
+    mad.first_chunk()
+        .copied()
+        .unwrap_or_else(|| std::array::from_fn(|at| mad.get(at).copied().unwrap_or(0)))
 }
 
 pub(super) fn refuse(refusal: Refusal) -> Result<Status, DropCause> {

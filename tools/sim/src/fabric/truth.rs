@@ -78,7 +78,9 @@ impl Fabric {
         let limit = |counter: Counter| match self.technology() {
             Technology::OmniPath => Some(opa::pma::limit(counter)),
             Technology::InfiniBand => {
-                let (widest, _) = counted.iter().find(|(_, counters)| counters.contains(counter))?;
+                let (widest, _) = counted
+                    .iter()
+                    .find(|(_, counters)| counters.contains(counter))?;
                 Some(widest.position(counter)?.field.max())
             }
         };
@@ -124,7 +126,10 @@ impl Fabric {
 
     /// The GUID of the one node with this description.
     pub fn guid_of(&self, name: &str) -> Option<Guid> {
-        self.topology.find(name).ok().map(|node| self.topology.nodes[node].guid)
+        self.topology
+            .find(name)
+            .ok()
+            .map(|node| self.topology.nodes[node].guid)
     }
 
     /// Starts to keep every [`CounterReply`].

@@ -28,12 +28,24 @@ impl<'a> Router<'a> {
     pub fn route(topology: &'a Topology, nominal: &'a [f64], streams: &mut [Stream], seed: u64) {
         let exit = |port: PortId| {
             let peer = topology.ports[port].peer.filter(|_| nominal[port] > 0.0)?;
-            topology.node_of(peer).is_switch().then_some((port, topology.ports[peer].node))
+            topology
+                .node_of(peer)
+                .is_switch()
+                .then_some((port, topology.ports[peer].node))
         };
-        let exits =
-            topology.nodes.iter().map(|node| node.external_ports().filter_map(exit).collect()).collect();
+        let exits = topology
+            .nodes
+            .iter()
+            .map(|node| node.external_ports().filter_map(exit).collect())
+            .collect();
         let load = vec![0.0; nominal.len()];
-        let mut router = Router { topology, nominal, exits, load, distances: HashMap::new() };
+        let mut router = Router {
+            topology,
+            nominal,
+            exits,
+            load,
+            distances: HashMap::new(),
+        };
         let mut random = fastrand::Rng::with_seed(seed);
         for stream in streams.iter_mut() {
             if stream.path.iter().any(|&port| nominal[port] == 0.0) {
@@ -48,29 +60,43 @@ impl<'a> Router<'a> {
     }
 
     fn book(&mut self, stream: &Stream) {
-        stream.path.iter().for_each(|&port| self.load[port] += stream.demand);
+        stream
+            .path
+            .iter()
+            .for_each(|&port| self.load[port] += stream.demand);
     }
 
     fn switch_of(&self, host: PortId) -> Option<NodeId> {
         let exits = &self.exits[self.topology.ports[host].node];
-        exits.iter().find(|&&(port, _)| port == host).map(|&(_, switch)| switch)
+        exits
+            .iter()
+            .find(|&&(port, _)| port == host)
+            .map(|&(_, switch)| switch)
     }
 
     fn best_path(&mut self, stream: &Stream, random: &mut fastrand::Rng) -> Option<Vec<PortId>> {
-        let last_port = self.topology.ports[stream.to].peer.filter(|&port| self.nominal[port] > 0.0)?;
+        let last_port = self.topology.ports[stream.to]
+            .peer
+            .filter(|&port| self.nominal[port] > 0.0)?;
         if last_port == stream.from {
             return Some(vec![stream.from]);
         }
         let (first, last) = (self.switch_of(stream.from)?, self.switch_of(stream.to)?);
-        let distances = self.distances.entry(last).or_insert_with(|| distances_from(&self.exits, last));
+        let distances = self
+            .distances
+            .entry(last)
+            .or_insert_with(|| distances_from(&self.exits, last));
 
         let mut nearer: Vec<(PortId, NodeId)> = Vec::new();
         let walk = |_| {
             let (mut node, mut path) = (first, vec![stream.from]);
             while node != last {
                 nearer.clear();
-                nearer
-                    .extend(self.exits[node].iter().filter(|&&(_, next)| distances[next] < distances[node]));
+                nearer.extend(
+                    self.exits[node]
+                        .iter()
+                        .filter(|&&(_, next)| distances[next] < distances[node]),
+                );
                 let &(exit, next) = random.choice(&nearer)?;
                 path.push(exit);
                 node = next;
@@ -78,8 +104,11 @@ impl<'a> Router<'a> {
             Some(path)
         };
         // The fourth power makes the fullest link count most, and lets the others break ties.
-        let strain = |&port: &PortId| ((self.load[port] + stream.demand) / self.nominal[port]).powi(4);
-        let costed = (0..CANDIDATES).map_while(walk).map(|path| (path.iter().map(strain).sum::<f64>(), path));
+        let strain =
+            |&port: &PortId| ((self.load[port] + stream.demand) / self.nominal[port]).powi(4);
+        let costed = (0..CANDIDATES)
+            .map_while(walk)
+            .map(|path| (path.iter().map(strain).sum::<f64>(), path));
         let (_, mut path) = costed.min_by(|a, b| a.0.total_cmp(&b.0))?;
         path.push(last_port);
         Some(path)

@@ -37,15 +37,25 @@ struct Filling<'a> {
 pub(crate) fn settle(streams: &[Stream], capacities: &[f64]) -> Equilibrium {
     let mut crossing = vec![Vec::new(); capacities.len()];
     for (id, stream) in streams.iter().enumerate() {
-        stream.path.iter().enumerate().for_each(|(hop, &port)| crossing[port].push((id, hop)));
+        stream
+            .path
+            .iter()
+            .enumerate()
+            .for_each(|(hop, &port)| crossing[port].push((id, hop)));
     }
     let mut filling = Filling {
         streams,
         stopped: vec![false; streams.len()],
-        rising: crossing.iter().map(|streams| streams.len() as u32).collect(),
+        rising: crossing
+            .iter()
+            .map(|streams| streams.len() as u32)
+            .collect(),
         crossing,
         blocked: vec![false; capacities.len()],
-        outcome: Equilibrium { sent: vec![0.0; capacities.len()], roots: Vec::new() },
+        outcome: Equilibrium {
+            sent: vec![0.0; capacities.len()],
+            roots: Vec::new(),
+        },
     };
     let mut by_demand: Vec<usize> = (0..streams.len()).collect();
     by_demand.sort_by(|&a, &b| streams[a].demand.total_cmp(&streams[b].demand));
@@ -53,14 +63,17 @@ pub(crate) fn settle(streams: &[Stream], capacities: &[f64]) -> Equilibrium {
 
     // Ports by the rate at which they fill, whose bits sort as it does. That rate only grows as
     // streams stop, so an entry is corrected when it comes up.
-    let mut ports: BinaryHeap<_> = (0..capacities.len() as u32).map(|port| Reverse((0, port))).collect();
+    let mut ports: BinaryHeap<_> = (0..capacities.len() as u32)
+        .map(|port| Reverse((0, port)))
+        .collect();
     while let Some(Reverse((bits, port))) = ports.pop() {
         let (noted, port) = (f64::from_bits(bits), PortId(port));
         while let Some(id) = by_demand.next_if(|&id| streams[id].demand <= noted * TOLERANCE) {
             filling.stop(id, streams[id].demand);
         }
         if filling.rising[port] > 0 {
-            let rate = (capacities[port] - filling.outcome.sent[port]) / f64::from(filling.rising[port]);
+            let rate =
+                (capacities[port] - filling.outcome.sent[port]) / f64::from(filling.rising[port]);
             match rate > noted {
                 true => ports.push(Reverse((rate.to_bits(), port.0))),
                 false => filling.back_up(port, noted),
@@ -84,7 +97,10 @@ impl Filling<'_> {
         let (mut victims, mut held, mut pending) = (Vec::new(), Vec::new(), vec![root]);
         self.blocked[root] = true;
         while let Some(port) = pending.pop() {
-            for &(id, hop) in self.crossing[port].iter().filter(|(id, _)| !self.stopped[*id]) {
+            for &(id, hop) in self.crossing[port]
+                .iter()
+                .filter(|(id, _)| !self.stopped[*id])
+            {
                 held.push(id);
                 for &before in &self.streams[id].path[..hop] {
                     if !std::mem::replace(&mut self.blocked[before], true) {

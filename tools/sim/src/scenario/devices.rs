@@ -44,14 +44,18 @@ impl TryFrom<String> for HalfRate {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<HalfRate, Self::Error> {
-        const ADVICE: &str = "write \"2xHDR\" or \"4xEDR\" for HDR100, or \"2xNDR\" or \"4xHDR\" for NDR200";
+        const ADVICE: &str =
+            "write \"2xHDR\" or \"4xEDR\" for HDR100, or \"2xNDR\" or \"4xHDR\" for NDR200";
         let active: Rate = text.parse().map_err(|_| ADVICE)?;
         let speed = match (active.lanes, active.speed) {
             (2, Speed::Hdr) | (4, Speed::Edr) => Speed::Hdr,
             (2, Speed::Ndr) | (4, Speed::Hdr) => Speed::Ndr,
             _ => return Err(ADVICE),
         };
-        Ok(HalfRate { active, advertised: Rate { lanes: 4, speed } })
+        Ok(HalfRate {
+            active,
+            advertised: Rate { lanes: 4, speed },
+        })
     }
 }
 
@@ -90,12 +94,18 @@ impl DevicesTable {
         if let Some(span) = model_span.clone()
             && self.generation.is_some()
         {
-            return Err(Flaw(span, "`model` and `generation` both choose the counters; remove one".into()));
+            return Err(Flaw(
+                span,
+                "`model` and `generation` both choose the counters; remove one".into(),
+            ));
         }
         if let Some(span) = model_span.or(self.half_rate.as_ref().map(Spanned::span))
             && technology == Technology::OmniPath
         {
-            return Err(Flaw(span, "this describes an InfiniBand device; remove it on Omni-Path".into()));
+            return Err(Flaw(
+                span,
+                "this describes an InfiniBand device; remove it on Omni-Path".into(),
+            ));
         }
         Ok(())
     }
@@ -104,9 +114,10 @@ impl DevicesTable {
     fn fitting_type(&self) -> Result<Option<NodeType>, Flaw> {
         let of_model = self.model.as_ref().map(|model| model.get_ref().node_type());
         match &self.half_rate {
-            Some(rate) if of_model == Some(NodeType::Switch) => {
-                Err(Flaw(rate.span(), "`half_rate` is for adapters; give it a table of its own".into()))
-            }
+            Some(rate) if of_model == Some(NodeType::Switch) => Err(Flaw(
+                rate.span(),
+                "`half_rate` is for adapters; give it a table of its own".into(),
+            )),
             Some(_) => Ok(Some(NodeType::Adapter)),
             None => Ok(of_model),
         }
@@ -117,7 +128,10 @@ impl DevicesTable {
         let fitting_type = self.fitting_type()?;
         let check_fits = |node_type: NodeType, span| match fitting_type {
             Some(fitting) if fitting != node_type => {
-                let problem = format!("this table fits only the type {}; choose such nodes", fitting.name());
+                let problem = format!(
+                    "this table fits only the type {}; choose such nodes",
+                    fitting.name()
+                );
                 Err(Flaw(span, problem))
             }
             _ => Ok(()),
@@ -125,8 +139,12 @@ impl DevicesTable {
 
         let mut wanted_type = fitting_type;
         if let Some(name) = &self.node_type {
-            let node_type = NodeType::from_name(name.get_ref())
-                .ok_or_else(|| Flaw(name.span(), "the type must be switch, adapter or router".into()))?;
+            let node_type = NodeType::from_name(name.get_ref()).ok_or_else(|| {
+                Flaw(
+                    name.span(),
+                    "the type must be switch, adapter or router".into(),
+                )
+            })?;
             check_fits(node_type, name.span())?;
             wanted_type = Some(node_type);
         }
@@ -143,7 +161,8 @@ impl DevicesTable {
             }
         }
         nodes.retain(|&node| {
-            let is_drawn = |share: Share| fraction(scenario.seed ^ rule << 48, node.0.into()) < share.0;
+            let is_drawn =
+                |share: Share| fraction(scenario.seed ^ rule << 48, node.0.into()) < share.0;
             wanted_type.is_none_or(|wanted| topology.nodes[node].node_type == wanted)
                 && self.share.is_none_or(is_drawn)
         });
@@ -156,7 +175,9 @@ impl HalfRate {
     fn apply(self, scenario: &mut Scenario, adapter: NodeId) {
         let topology = &mut scenario.topology;
         for port in topology.nodes[adapter].external_ports() {
-            let Some(peer) = topology.ports[port].peer else { continue };
+            let Some(peer) = topology.ports[port].peer else {
+                continue;
+            };
             for end in [port, peer] {
                 topology.ports[end].rate = self.active;
                 topology.ports[end].enabled = Some(self.advertised);
@@ -170,7 +191,10 @@ fn unmirrored(names: &[Spanned<String>]) -> Result<CounterSet, Flaw> {
     for name in names {
         let counter = counter(name, Technology::InfiniBand)?;
         if Block::Basic.position(counter).is_none() {
-            return Err(Flaw(name.span(), "PortCounters does not have this counter; remove it".into()));
+            return Err(Flaw(
+                name.span(),
+                "PortCounters does not have this counter; remove it".into(),
+            ));
         }
         counters.insert(counter);
     }

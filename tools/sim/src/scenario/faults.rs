@@ -44,22 +44,62 @@ enum Kind {
 const SHORTEST_PERIOD: Duration = Duration::from_millis(1);
 
 const ATTRIBUTES: [(&str, u8, u16); 16] = [
-    ("NodeDescription", class::SMP_LID_ROUTED, smp::attribute::NODE_DESCRIPTION),
+    (
+        "NodeDescription",
+        class::SMP_LID_ROUTED,
+        smp::attribute::NODE_DESCRIPTION,
+    ),
     ("NodeInfo", class::SMP_LID_ROUTED, smp::attribute::NODE_INFO),
-    ("SwitchInfo", class::SMP_LID_ROUTED, smp::attribute::SWITCH_INFO),
+    (
+        "SwitchInfo",
+        class::SMP_LID_ROUTED,
+        smp::attribute::SWITCH_INFO,
+    ),
     ("PortInfo", class::SMP_LID_ROUTED, smp::attribute::PORT_INFO),
-    ("P_KeyTable", class::SMP_LID_ROUTED, smp::attribute::PKEY_TABLE),
+    (
+        "P_KeyTable",
+        class::SMP_LID_ROUTED,
+        smp::attribute::PKEY_TABLE,
+    ),
     ("SMInfo", class::SMP_LID_ROUTED, smp::attribute::SM_INFO),
-    ("ExtendedPortInfo", class::SMP_LID_ROUTED, smp::attribute::MELLANOX_PORT_INFO),
+    (
+        "ExtendedPortInfo",
+        class::SMP_LID_ROUTED,
+        smp::attribute::MELLANOX_PORT_INFO,
+    ),
     ("ClassPortInfo", class::PMA, pma::attribute::CLASS_PORT_INFO),
-    ("PortSamplesControl", class::PMA, pma::attribute::SAMPLES_CONTROL),
+    (
+        "PortSamplesControl",
+        class::PMA,
+        pma::attribute::SAMPLES_CONTROL,
+    ),
     ("PortCounters", class::PMA, pma::attribute::COUNTERS),
-    ("PortCountersExtended", class::PMA, pma::attribute::COUNTERS_EXTENDED),
-    ("PortXmitDiscardDetails", class::PMA, pma::attribute::XMIT_DISCARD_DETAILS),
+    (
+        "PortCountersExtended",
+        class::PMA,
+        pma::attribute::COUNTERS_EXTENDED,
+    ),
+    (
+        "PortXmitDiscardDetails",
+        class::PMA,
+        pma::attribute::XMIT_DISCARD_DETAILS,
+    ),
     ("PortStatus", class::PMA, opa::pma::attribute::PORT_STATUS),
-    ("ClearPortStatus", class::PMA, opa::pma::attribute::CLEAR_PORT_STATUS),
-    ("DataPortCounters", class::PMA, opa::pma::attribute::DATA_PORT_COUNTERS),
-    ("ErrorPortCounters", class::PMA, opa::pma::attribute::ERROR_PORT_COUNTERS),
+    (
+        "ClearPortStatus",
+        class::PMA,
+        opa::pma::attribute::CLEAR_PORT_STATUS,
+    ),
+    (
+        "DataPortCounters",
+        class::PMA,
+        opa::pma::attribute::DATA_PORT_COUNTERS,
+    ),
+    (
+        "ErrorPortCounters",
+        class::PMA,
+        opa::pma::attribute::ERROR_PORT_COUNTERS,
+    ),
 ];
 
 /// Declares the keys of all kinds in one table, because serde's tagged enums forget where a value
@@ -117,7 +157,10 @@ struct Reader<'a> {
 macro_rules! need {
     ($reader:ident.$key:ident) => {
         $reader.table.$key.take().ok_or_else(|| {
-            Flaw($reader.span.clone(), format!("this kind of fault needs `{}`; add it", stringify!($key)))
+            Flaw(
+                $reader.span.clone(),
+                format!("this kind of fault needs `{}`; add it", stringify!($key)),
+            )
         })?
     };
 }
@@ -134,7 +177,11 @@ impl FaultTable {
         span: Range<usize>,
     ) -> Result<Vec<(Duration, Fault)>, Flaw> {
         let at = self.at.map_or(Duration::ZERO, |time| time.0);
-        let mut reader = Reader { table: self, scenario, span };
+        let mut reader = Reader {
+            table: self,
+            scenario,
+            span,
+        };
         let fault = reader.fault()?;
         let mut faults = Vec::new();
         if let Fault::Join { node } = fault {
@@ -148,7 +195,10 @@ impl FaultTable {
             faults.push((until_after(at, until)?, ending));
         }
         match reader.table.leftover() {
-            Some((key, span)) => Err(Flaw(span, format!("`{key}` does not apply to this fault; remove it"))),
+            Some((key, span)) => Err(Flaw(
+                span,
+                format!("`{key}` does not apply to this fault; remove it"),
+            )),
             None => Ok(faults),
         }
     }
@@ -160,26 +210,46 @@ impl Reader<'_> {
         Ok(match self.table.kind {
             Kind::LinkDown => {
                 let (node, port) = self.link()?;
-                Fault::LinkDown { node, port, counted: optional(&mut self.table.counted).unwrap_or(true) }
+                Fault::LinkDown {
+                    node,
+                    port,
+                    counted: optional(&mut self.table.counted).unwrap_or(true),
+                }
             }
             Kind::LinkUp => {
                 let (node, port) = self.link()?;
-                Fault::LinkUp { node, port, resets_errors: self.resets_errors() }
+                Fault::LinkUp {
+                    node,
+                    port,
+                    resets_errors: self.resets_errors(),
+                }
             }
             Kind::Flap => {
                 let (node, port) = self.link()?;
                 let (down, up) = (flap_phase(need!(self.down))?, flap_phase(need!(self.up))?);
                 let times = optional(&mut self.table.times).map_or(u32::MAX, |times| times.0);
-                Fault::Flap { node, port, down, up, times }
+                Fault::Flap {
+                    node,
+                    port,
+                    down,
+                    up,
+                    times,
+                }
             }
             Kind::Retrain => {
                 let ((node, port), rate) = (self.link()?, need!(self.rate));
                 let span = rate.span();
-                let rate: Rate = rate.get_ref().parse().map_err(|problem| Flaw(span.clone(), problem))?;
+                let rate: Rate = rate
+                    .get_ref()
+                    .parse()
+                    .map_err(|problem| Flaw(span.clone(), problem))?;
                 if rate.speed.technology() != technology {
                     return Err(Flaw(
                         span,
-                        format!("no {} link runs at {rate}; choose another speed", technology.name()),
+                        format!(
+                            "no {} link runs at {rate}; choose another speed",
+                            technology.name()
+                        ),
                     ));
                 }
                 Fault::Retrain { node, port, rate }
@@ -187,14 +257,27 @@ impl Reader<'_> {
             Kind::CounterRate => {
                 let ((node, port), per_second) = (self.port()?, need!(self.per_second));
                 if !(0.0..=1e12).contains(per_second.get_ref()) {
-                    return Err(Flaw(per_second.span(), "write a rate from 0 to 1e12".into()));
+                    return Err(Flaw(
+                        per_second.span(),
+                        "write a rate from 0 to 1e12".into(),
+                    ));
                 }
-                let (counter, per_second) =
-                    (counter(&need!(self.counter), technology)?, per_second.into_inner());
-                Fault::CounterRate { node, port, counter, per_second }
+                let (counter, per_second) = (
+                    counter(&need!(self.counter), technology)?,
+                    per_second.into_inner(),
+                );
+                Fault::CounterRate {
+                    node,
+                    port,
+                    counter,
+                    per_second,
+                }
             }
             Kind::Traffic if self.scenario.has_flows => {
-                return Err(Flaw(self.span.clone(), "flows decide all traffic here; use a [[flow]]".into()));
+                return Err(Flaw(
+                    self.span.clone(),
+                    "flows decide all traffic here; use a [[flow]]".into(),
+                ));
             }
             Kind::SlowReceiver if !self.scenario.has_flows => {
                 return Err(Flaw(
@@ -204,52 +287,109 @@ impl Reader<'_> {
             }
             Kind::SlowReceiver => {
                 let node = adapter(self.scenario, &need!(self.node))?;
-                Fault::SlowReceiver { node, level: need!(self.level).get_ref().0 }
+                Fault::SlowReceiver {
+                    node,
+                    level: need!(self.level).get_ref().0,
+                }
             }
             Kind::Traffic => {
                 let (node, port) = self.link()?;
-                Fault::Traffic { node, port, level: need!(self.level).get_ref().0 }
+                Fault::Traffic {
+                    node,
+                    port,
+                    level: need!(self.level).get_ref().0,
+                }
             }
             Kind::AddCounter => {
-                let ((node, port), counter) = (self.port()?, counter(&need!(self.counter), technology)?);
-                Fault::AddCounter { node, port, counter, amount: need!(self.value).into_inner() }
+                let ((node, port), counter) =
+                    (self.port()?, counter(&need!(self.counter), technology)?);
+                Fault::AddCounter {
+                    node,
+                    port,
+                    counter,
+                    amount: need!(self.value).into_inner(),
+                }
             }
             Kind::SetCounter => {
-                let ((node, port), counter) = (self.port()?, counter(&need!(self.counter), technology)?);
-                Fault::SetCounter { node, port, counter, value: need!(self.value).into_inner() }
+                let ((node, port), counter) =
+                    (self.port()?, counter(&need!(self.counter), technology)?);
+                Fault::SetCounter {
+                    node,
+                    port,
+                    counter,
+                    value: need!(self.value).into_inner(),
+                }
             }
             Kind::Clear => self.clear()?,
             Kind::Silent => Fault::Silent {
                 node: self.node()?,
                 scope: optional(&mut self.table.scope).unwrap_or(Silence::All),
             },
-            Kind::Reboot => Fault::Reboot { node: self.node()?, down: need!(self.down).get_ref().0 },
-            Kind::Rename => Fault::Rename { node: self.node()?, name: need!(self.name).into_inner() },
+            Kind::Reboot => Fault::Reboot {
+                node: self.node()?,
+                down: need!(self.down).get_ref().0,
+            },
+            Kind::Rename => Fault::Rename {
+                node: self.node()?,
+                name: need!(self.name).into_inner(),
+            },
             Kind::SwapLids => {
                 let other = need!(self.other);
-                Fault::SwapLids { node: self.node()?, other: self.guid(&other)? }
+                Fault::SwapLids {
+                    node: self.node()?,
+                    other: self.guid(&other)?,
+                }
             }
             Kind::SetLid => {
                 let (node, port) = self.port_or_home(true)?;
                 let lid = need!(self.lid);
-                Fault::SetLid { node, port, lid: self.lid(&lid)? }
+                Fault::SetLid {
+                    node,
+                    port,
+                    lid: self.lid(&lid)?,
+                }
             }
             Kind::Join => Fault::Join { node: self.node()? },
-            Kind::SmFailover => match self.scenario.subnet.standby.filter(|_| self.table.node.is_none()) {
-                Some(standby) => Fault::SmFailover { to: self.scenario.topology.node_of(standby).guid },
+            Kind::SmFailover => match self
+                .scenario
+                .subnet
+                .standby
+                .filter(|_| self.table.node.is_none())
+            {
+                Some(standby) => Fault::SmFailover {
+                    to: self.scenario.topology.node_of(standby).guid,
+                },
                 None => Fault::SmFailover { to: self.node()? },
             },
             Kind::SmGone => Fault::SmGone,
             Kind::Refuse => {
                 let (class, attribute) = attribute(need!(self.attribute))?;
                 let refusal = Some(optional(&mut self.table.answer).unwrap_or_default());
-                Fault::Attribute { node: self.node()?, class, attribute, refusal }
+                Fault::Attribute {
+                    node: self.node()?,
+                    class,
+                    attribute,
+                    refusal,
+                }
             }
             Kind::Redirect => {
-                let lid = self.table.lid.take().map(|lid| self.lid(&lid)).transpose()?.and_then(Lid::unicast);
-                Fault::Redirect { node: self.node()?, lid, qp: need!(self.qp).get_ref().0 }
+                let lid = self
+                    .table
+                    .lid
+                    .take()
+                    .map(|lid| self.lid(&lid))
+                    .transpose()?
+                    .and_then(Lid::unicast);
+                Fault::Redirect {
+                    node: self.node()?,
+                    lid,
+                    qp: need!(self.qp).get_ref().0,
+                }
             }
-            Kind::Loss => Fault::Loss(Loss { drop: need!(self.drop).get_ref().0, ..self.scenario.loss }),
+            Kind::Loss => Fault::Loss(Loss {
+                drop: need!(self.drop).get_ref().0,
+                ..self.scenario.loss
+            }),
         })
     }
 
@@ -260,19 +400,36 @@ impl Reader<'_> {
             None => CounterSet::ALL,
         };
         let Some(period) = self.table.every.take() else {
-            return Ok(Fault::Clear { node, port, counters });
+            return Ok(Fault::Clear {
+                node,
+                port,
+                counters,
+            });
         };
         let every = period.get_ref().0;
         if every < SHORTEST_PERIOD {
-            return Err(Flaw(period.span(), "no tool clears that often; write \"1ms\" or more".into()));
+            return Err(Flaw(
+                period.span(),
+                "no tool clears that often; write \"1ms\" or more".into(),
+            ));
         }
         let at = self.table.at.map_or(Duration::ZERO, |time| time.0);
         let mut times = u32::MAX;
         if let Some(until) = self.table.until.take() {
             let span = until_after(at, until)? - at;
-            times = span.as_nanos().div_ceil(every.as_nanos()).try_into().unwrap_or(u32::MAX);
+            times = span
+                .as_nanos()
+                .div_ceil(every.as_nanos())
+                .try_into()
+                .unwrap_or(u32::MAX);
         }
-        Ok(Fault::ClearEvery { node, port, counters, every, times })
+        Ok(Fault::ClearEvery {
+            node,
+            port,
+            counters,
+            every,
+            times,
+        })
     }
 
     /// 0, or a unicast LID of the scenario's fabric.
@@ -281,7 +438,10 @@ impl Reader<'_> {
         if lid == Lid(0) || technology.unicast(lid).is_some() {
             return Ok(lid);
         }
-        let problem = format!("no {} port can have this LID; write one from 0 to 49151", technology.name());
+        let problem = format!(
+            "no {} port can have this LID; write one from 0 to 49151",
+            technology.name()
+        );
         Err(Flaw(written.span(), problem))
     }
 
@@ -289,18 +449,40 @@ impl Reader<'_> {
     fn ending(&mut self, fault: &Fault) -> Option<Fault> {
         self.table.until.as_ref()?;
         Some(match *fault {
-            Fault::LinkDown { node, port, .. } => {
-                Fault::LinkUp { node, port, resets_errors: self.resets_errors() }
-            }
-            Fault::CounterRate { node, port, counter, .. } => {
-                Fault::CounterRate { node, port, counter, per_second: 0.0 }
-            }
+            Fault::LinkDown { node, port, .. } => Fault::LinkUp {
+                node,
+                port,
+                resets_errors: self.resets_errors(),
+            },
+            Fault::CounterRate {
+                node,
+                port,
+                counter,
+                ..
+            } => Fault::CounterRate {
+                node,
+                port,
+                counter,
+                per_second: 0.0,
+            },
             Fault::SlowReceiver { node, .. } => Fault::SlowReceiver { node, level: 1.0 },
             Fault::Silent { node, .. } => Fault::Answering { node },
-            Fault::Attribute { node, class, attribute, .. } => {
-                Fault::Attribute { node, class, attribute, refusal: None }
-            }
-            Fault::Redirect { node, .. } => Fault::Redirect { node, lid: None, qp: 1 },
+            Fault::Attribute {
+                node,
+                class,
+                attribute,
+                ..
+            } => Fault::Attribute {
+                node,
+                class,
+                attribute,
+                refusal: None,
+            },
+            Fault::Redirect { node, .. } => Fault::Redirect {
+                node,
+                lid: None,
+                qp: 1,
+            },
             Fault::Loss(_) => Fault::Loss(self.scenario.loss),
             _ => return None,
         })
@@ -337,32 +519,59 @@ impl Reader<'_> {
             Some(_) => Ok((node.guid, number.into_inner())),
             None => Err(Flaw(
                 number.span(),
-                format!("{:?} has ports 1 to {}; give one", node.name, node.port_count),
+                format!(
+                    "{:?} has ports 1 to {}; give one",
+                    node.name, node.port_count
+                ),
             )),
         }
     }
 
     /// A port with a cable.
     fn link(&mut self) -> Result<(Guid, u8), Flaw> {
-        let span = self.table.port.as_ref().map_or(self.span.clone(), Spanned::span);
+        let span = self
+            .table
+            .port
+            .as_ref()
+            .map_or(self.span.clone(), Spanned::span);
         let ((guid, number), topology) = (self.port()?, &self.scenario.topology);
-        let port = topology.by_guid(guid).and_then(|node| topology.nodes[node].port(number));
+        let port = topology
+            .by_guid(guid)
+            .and_then(|node| topology.nodes[node].port(number));
         match port.and_then(|port| topology.ports[port].peer) {
             Some(_) => Ok((guid, number)),
-            None => Err(Flaw(span, format!("port {number} has no cable; give a port that has one"))),
+            None => Err(Flaw(
+                span,
+                format!("port {number} has no cable; give a port that has one"),
+            )),
         }
     }
 }
 
 fn flap_phase(time: Spanned<Time>) -> Result<Duration, Flaw> {
     let valid = Some(time.get_ref().0).filter(|&time| time >= SHORTEST_PERIOD);
-    valid.ok_or_else(|| Flaw(time.span(), "no link flaps that fast; write \"1ms\" or more".into()))
+    valid.ok_or_else(|| {
+        Flaw(
+            time.span(),
+            "no link flaps that fast; write \"1ms\" or more".into(),
+        )
+    })
 }
 
 fn attribute(name: Spanned<String>) -> Result<(u8, u16), Flaw> {
-    let known = ATTRIBUTES.iter().find(|(known, ..)| known.eq_ignore_ascii_case(name.get_ref()));
-    known.map(|&(_, class, attribute)| (class, attribute)).ok_or_else(|| {
-        let names = ATTRIBUTES.map(|(name, ..)| name).join(", ");
-        Flaw(name.span(), format!("no attribute is called {:?}; choose from {names}", name.get_ref()))
-    })
+    let known = ATTRIBUTES
+        .iter()
+        .find(|(known, ..)| known.eq_ignore_ascii_case(name.get_ref()));
+    known
+        .map(|&(_, class, attribute)| (class, attribute))
+        .ok_or_else(|| {
+            let names = ATTRIBUTES.map(|(name, ..)| name).join(", ");
+            Flaw(
+                name.span(),
+                format!(
+                    "no attribute is called {:?}; choose from {names}",
+                    name.get_ref()
+                ),
+            )
+        })
 }

@@ -83,16 +83,26 @@ struct LossTable {
 
 pub(super) fn parse(text: &str, path: &Path) -> Result<Scenario, Error> {
     let located = |Flaw(span, problem)| {
-        let line = text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1;
+        let line = text
+            .bytes()
+            .take(span.start)
+            .filter(|&byte| byte == b'\n')
+            .count()
+            + 1;
         Mistake::at(line, problem).in_file(path)
     };
-    let file: File = toml::from_str(text)
-        .map_err(|error| located(Flaw(error.span().unwrap_or_default(), error.message().trim().into())))?;
-    let directory = path.parent().unwrap_or(Path::new(""));
-    let scenario = Scenario::open(file.topology.get_ref(), directory).map_err(|error| match error {
-        Error::Line { .. } => error,
-        _ => located(Flaw(file.topology.span(), error.to_string())),
+    let file: File = toml::from_str(text).map_err(|error| {
+        located(Flaw(
+            error.span().unwrap_or_default(),
+            error.message().trim().into(),
+        ))
     })?;
+    let directory = path.parent().unwrap_or(Path::new(""));
+    let scenario =
+        Scenario::open(file.topology.get_ref(), directory).map_err(|error| match error {
+            Error::Line { .. } => error,
+            _ => located(Flaw(file.topology.span(), error.to_string())),
+        })?;
     file.apply(scenario).map_err(located)
 }
 
@@ -105,7 +115,10 @@ impl File {
             (None, true) => 0.0,
             (Some(traffic), false) => traffic.get_ref().level.0,
             (Some(traffic), true) => {
-                return Err(Flaw(traffic.span(), "flows decide all traffic here; remove [traffic]".into()));
+                return Err(Flaw(
+                    traffic.span(),
+                    "flows decide all traffic here; remove [traffic]".into(),
+                ));
             }
         };
         scenario.timing = self.timing.map(TimingTable::resolve);
@@ -142,12 +155,14 @@ impl AgentTable {
             None => topology.home_port(node),
             Some(number) => {
                 let port = topology.nodes[node].port(*number.get_ref());
-                port.filter(|&port| topology.end_port(port) == port).ok_or_else(|| {
-                    Flaw(
-                        number.span(),
-                        "no agent can attach there; give an adapter's port, or leave it out".into(),
-                    )
-                })?
+                port.filter(|&port| topology.end_port(port) == port)
+                    .ok_or_else(|| {
+                        Flaw(
+                            number.span(),
+                            "no agent can attach there; give an adapter's port, or leave it out"
+                                .into(),
+                        )
+                    })?
             }
         };
         if hosted_master {
@@ -167,9 +182,21 @@ impl SubnetTable {
                 .map_err(|problem| Flaw(lmc.span(), problem))?;
         }
         let port = |name: &NodeName| find(topology, name).map(|node| topology.home_port(node));
-        subnet.master = self.master.as_ref().map(port).transpose()?.or(subnet.master);
-        let recorded_standby = subnet.standby.filter(|&standby| Some(standby) != subnet.master);
-        subnet.standby = self.standby.as_ref().map(port).transpose()?.or(recorded_standby);
+        subnet.master = self
+            .master
+            .as_ref()
+            .map(port)
+            .transpose()?
+            .or(subnet.master);
+        let recorded_standby = subnet
+            .standby
+            .filter(|&standby| Some(standby) != subnet.master);
+        subnet.standby = self
+            .standby
+            .as_ref()
+            .map(port)
+            .transpose()?
+            .or(recorded_standby);
         if self.managed == Some(false) {
             if self.master.is_some() || self.standby.is_some() {
                 return Err(Flaw(
@@ -180,10 +207,18 @@ impl SubnetTable {
             subnet.master = None;
             subnet.standby = None;
         } else if subnet.standby == subnet.master {
-            return Err(Flaw(span, "the standby is on the master's node; name another".into()));
+            return Err(Flaw(
+                span,
+                "the standby is on the master's node; name another".into(),
+            ));
         }
         if let Some(key) = &self.m_key {
-            let flaw = |_| Flaw(key.span(), "this is not an M_Key; write up to 16 hex digits".into());
+            let flaw = |_| {
+                Flaw(
+                    key.span(),
+                    "this is not an M_Key; write up to 16 hex digits".into(),
+                )
+            };
             subnet.m_key = key.get_ref().0.parse::<Guid>().map_err(flaw)?.0;
         } else if self.m_key_per_port {
             subnet.m_key = scenario.seed;
@@ -192,7 +227,10 @@ impl SubnetTable {
         if self.m_key.is_some() || self.m_key_per_port {
             subnet.m_key_protection = self.m_key_protection.map_or(2, |level| level.0 as u8);
         } else if self.m_key_protection.is_some() {
-            return Err(Flaw(span, "`m_key_protection` protects nothing without a key; add `m_key`".into()));
+            return Err(Flaw(
+                span,
+                "`m_key_protection` protects nothing without a key; add `m_key`".into(),
+            ));
         }
         Ok(())
     }
@@ -201,10 +239,16 @@ impl SubnetTable {
 impl TimingTable {
     fn resolve(self) -> Timing {
         Timing {
-            hop_latency: self.hop_latency.map_or(Duration::from_nanos(200), |time| time.0),
-            service_time: self.service_time.map_or(Duration::from_micros(70), |time| time.0),
+            hop_latency: self
+                .hop_latency
+                .map_or(Duration::from_nanos(200), |time| time.0),
+            service_time: self
+                .service_time
+                .map_or(Duration::from_micros(70), |time| time.0),
             device_queue: self.device_queue.map_or(64, |size| size.0 as usize),
-            receive_queue: self.receive_queue.map_or(STOCK_RECEIVE_QUEUE, |size| size.0 as usize),
+            receive_queue: self
+                .receive_queue
+                .map_or(STOCK_RECEIVE_QUEUE, |size| size.0 as usize),
         }
     }
 }
@@ -214,7 +258,9 @@ impl LossTable {
         Loss {
             drop: self.drop.0,
             delay: self.delay.0,
-            max_delay: self.max_delay.map_or(Loss::default().max_delay, |time| time.0),
+            max_delay: self
+                .max_delay
+                .map_or(Loss::default().max_delay, |time| time.0),
             duplicate: self.duplicate.0,
             busy: self.busy.0,
             truncate: self.truncate.0,

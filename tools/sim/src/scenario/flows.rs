@@ -49,7 +49,11 @@ impl FlowTable {
     ) -> Result<Vec<(Duration, Fault)>, Flaw> {
         let mut random = fastrand::Rng::with_seed(hash(scenario.seed, job.into()));
         let level = self.level.0;
-        let host = |name: &Option<NodeName>| name.as_ref().map(|name| adapter(scenario, name)).transpose();
+        let host = |name: &Option<NodeName>| {
+            name.as_ref()
+                .map(|name| adapter(scenario, name))
+                .transpose()
+        };
         let has_group = self.hosts.is_some() || self.count.is_some();
         let flows: Vec<Flow> = match (self.pattern, host(&self.from)?, host(&self.to)?) {
             (Pattern::Pair, Some(from), Some(to)) if from != to && !has_group => {
@@ -57,25 +61,45 @@ impl FlowTable {
             }
             (Pattern::Incast, None, Some(to)) => {
                 let senders = self.group(scenario, Some(to), &mut random)?;
-                senders.into_iter().map(|from| Flow { from, to, level }).collect()
+                senders
+                    .into_iter()
+                    .map(|from| Flow { from, to, level })
+                    .collect()
             }
             (Pattern::Permutation | Pattern::Uniform, None, None) => {
                 let ring = self.group(scenario, None, &mut random)?;
-                let most = if self.pattern == Pattern::Uniform { UNIFORM_PEERS } else { 1 };
+                let most = if self.pattern == Pattern::Uniform {
+                    UNIFORM_PEERS
+                } else {
+                    1
+                };
                 let peers = most.min(ring.len().saturating_sub(1));
                 // Each host sends to the next few in a shuffled ring, and so receives what it sends.
-                let pairs = (1..=peers).flat_map(|step| ring.iter().zip(ring.iter().cycle().skip(step)));
-                pairs.map(|(&from, &to)| Flow { from, to, level: level / peers as f64 }).collect()
+                let pairs =
+                    (1..=peers).flat_map(|step| ring.iter().zip(ring.iter().cycle().skip(step)));
+                pairs
+                    .map(|(&from, &to)| Flow {
+                        from,
+                        to,
+                        level: level / peers as f64,
+                    })
+                    .collect()
             }
             (pattern, ..) => return Err(Flaw(span, pattern.usage().into())),
         };
         if flows.is_empty() {
-            return Err(Flaw(span, "there are too few hosts for a flow; give at least two".into()));
+            return Err(Flaw(
+                span,
+                "there are too few hosts for a flow; give at least two".into(),
+            ));
         }
         let at = self.at.map_or(Duration::ZERO, |time| time.0);
         let until = self.until.map(|until| until_after(at, until)).transpose()?;
         let stop = until.map(|until| (until, Fault::StopFlows { job }));
-        Ok([(at, Fault::StartFlows { job, flows })].into_iter().chain(stop).collect())
+        Ok([(at, Fault::StartFlows { job, flows })]
+            .into_iter()
+            .chain(stop)
+            .collect())
     }
 
     /// The hosts that take part, shuffled.
@@ -85,9 +109,16 @@ impl FlowTable {
         except: Option<Guid>,
         random: &mut fastrand::Rng,
     ) -> Result<Vec<Guid>, Flaw> {
-        let adapters = scenario.topology.nodes.iter().filter(|node| node.node_type == NodeType::Adapter);
+        let adapters = scenario
+            .topology
+            .nodes
+            .iter()
+            .filter(|node| node.node_type == NodeType::Adapter);
         let mut hosts: Vec<Guid> = match &self.hosts {
-            Some(names) => names.iter().map(|name| adapter(scenario, name)).collect::<Result<_, _>>()?,
+            Some(names) => names
+                .iter()
+                .map(|name| adapter(scenario, name))
+                .collect::<Result<_, _>>()?,
             None => adapters.map(|node| node.guid).collect(),
         };
         hosts.sort();
@@ -108,7 +139,9 @@ impl FlowTable {
 impl Pattern {
     fn usage(self) -> &'static str {
         match self {
-            Pattern::Pair => "a flow without a `pattern` takes two hosts as `from` and `to`, and no others",
+            Pattern::Pair => {
+                "a flow without a `pattern` takes two hosts as `from` and `to`, and no others"
+            }
             Pattern::Incast => "an incast takes `to` and no `from`; name its senders in `hosts`",
             _ => "this pattern takes no `from` or `to`; name those that take part in `hosts`",
         }
@@ -119,6 +152,9 @@ pub(super) fn adapter(scenario: &Scenario, name: &NodeName) -> Result<Guid, Flaw
     let node = &scenario.topology.nodes[find(&scenario.topology, name)?];
     match node.node_type {
         NodeType::Adapter => Ok(node.guid),
-        other => Err(Flaw(name.span(), format!("{:?} is a {}; name an adapter", node.name, other.name()))),
+        other => Err(Flaw(
+            name.span(),
+            format!("{:?} is a {}; name an adapter", node.name, other.name()),
+        )),
     }
 }

@@ -67,7 +67,10 @@ impl Scenario {
     /// an `ibdiagnet2.db_csv`, or a `.toml` file.
     pub fn load(spec: &str) -> Result<Scenario, Error> {
         let path = Path::new(spec);
-        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
+        if path
+            .extension()
+            .is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+        {
             return file::parse(&read_text(path)?, path);
         }
         Scenario::open(spec, Path::new(""))
@@ -104,7 +107,8 @@ impl Scenario {
 
     /// How many replies the agent's port holds. Only the timing model enforces it.
     pub fn receive_queue(&self) -> usize {
-        self.timing.map_or(STOCK_RECEIVE_QUEUE, |timing| timing.receive_queue)
+        self.timing
+            .map_or(STOCK_RECEIVE_QUEUE, |timing| timing.receive_queue)
     }
 
     fn healthy(topology: Topology) -> Scenario {
@@ -117,7 +121,10 @@ impl Scenario {
             models: topology.nodes.iter().map(Model::of).collect(),
             starting_values: None,
             inactive_ports: Vec::new(),
-            subnet: Subnet { master: Some(agent), ..Subnet::default() },
+            subnet: Subnet {
+                master: Some(agent),
+                ..Subnet::default()
+            },
             timing: None,
             loss: Loss::default(),
             faults: Vec::new(),

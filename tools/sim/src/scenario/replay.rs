@@ -21,29 +21,69 @@ use crate::{Fault, Silence};
 const COLUMNS: [(Counter, Option<&str>, Option<&str>); 24] = {
     use Counter::*;
     [
-        (XmitBytes, Some("PortXmitData"), Some("PortXmitDataExtended")),
+        (
+            XmitBytes,
+            Some("PortXmitData"),
+            Some("PortXmitDataExtended"),
+        ),
         (RcvBytes, Some("PortRcvData"), Some("PortRcvDataExtended")),
-        (XmitPackets, Some("PortXmitPkts"), Some("PortXmitPktsExtended")),
+        (
+            XmitPackets,
+            Some("PortXmitPkts"),
+            Some("PortXmitPktsExtended"),
+        ),
         (RcvPackets, Some("PortRcvPkts"), Some("PortRcvPktsExtended")),
         (UnicastXmitPackets, None, Some("PortUniCastXmitPkts")),
         (UnicastRcvPackets, None, Some("PortUniCastRcvPkts")),
         (MulticastXmitPackets, None, Some("PortMultiCastXmitPkts")),
         (MulticastRcvPackets, None, Some("PortMultiCastRcvPkts")),
         (XmitWait, Some("PortXmitWait"), Some("PortXmitWaitExt")),
-        (SymbolErrors, Some("SymbolErrorCounter"), Some("SymbolErrorCounterExt")),
-        (LinkErrorRecovery, Some("LinkErrorRecoveryCounter"), Some("LinkErrorRecoveryCounterExt")),
-        (LinkDowned, Some("LinkDownedCounter"), Some("LinkDownedCounterExt")),
+        (
+            SymbolErrors,
+            Some("SymbolErrorCounter"),
+            Some("SymbolErrorCounterExt"),
+        ),
+        (
+            LinkErrorRecovery,
+            Some("LinkErrorRecoveryCounter"),
+            Some("LinkErrorRecoveryCounterExt"),
+        ),
+        (
+            LinkDowned,
+            Some("LinkDownedCounter"),
+            Some("LinkDownedCounterExt"),
+        ),
         (RcvErrors, Some("PortRcvErrors"), Some("PortRcvErrorsExt")),
         (
             RcvRemotePhysicalErrors,
             Some("PortRcvRemotePhysicalErrors"),
             Some("PortRcvRemotePhysicalErrorsExt"),
         ),
-        (RcvSwitchRelayErrors, Some("PortRcvSwitchRelayErrors"), Some("PortRcvSwitchRelayErrorsExt")),
-        (XmitDiscards, Some("PortXmitDiscards"), Some("PortXmitDiscardsExt")),
-        (XmitConstraintErrors, Some("PortXmitConstraintErrors"), Some("PortXmitConstraintErrorsExt")),
-        (RcvConstraintErrors, Some("PortRcvConstraintErrors"), Some("PortRcvConstraintErrorsExt")),
-        (LocalLinkIntegrityErrors, Some("LocalLinkIntegrityErrors"), Some("LocalLinkIntegrityErrorsExt")),
+        (
+            RcvSwitchRelayErrors,
+            Some("PortRcvSwitchRelayErrors"),
+            Some("PortRcvSwitchRelayErrorsExt"),
+        ),
+        (
+            XmitDiscards,
+            Some("PortXmitDiscards"),
+            Some("PortXmitDiscardsExt"),
+        ),
+        (
+            XmitConstraintErrors,
+            Some("PortXmitConstraintErrors"),
+            Some("PortXmitConstraintErrorsExt"),
+        ),
+        (
+            RcvConstraintErrors,
+            Some("PortRcvConstraintErrors"),
+            Some("PortRcvConstraintErrorsExt"),
+        ),
+        (
+            LocalLinkIntegrityErrors,
+            Some("LocalLinkIntegrityErrors"),
+            Some("LocalLinkIntegrityErrorsExt"),
+        ),
         (
             ExcessiveBufferOverruns,
             Some("ExcessiveBufferOverrunErrors"),
@@ -51,8 +91,16 @@ const COLUMNS: [(Counter, Option<&str>, Option<&str>); 24] = {
         ),
         (Vl15Dropped, Some("VL15Dropped"), Some("VL15DroppedExt")),
         (Qp1Dropped, None, Some("QP1DroppedExt")),
-        (SwitchLifetimeDiscards, Some("PortSwLifetimeLimitDiscards"), None),
-        (HeadOfQueueDiscards, Some("PortSwHOQLifetimeLimitDiscards"), None),
+        (
+            SwitchLifetimeDiscards,
+            Some("PortSwLifetimeLimitDiscards"),
+            None,
+        ),
+        (
+            HeadOfQueueDiscards,
+            Some("PortSwHOQLifetimeLimitDiscards"),
+            None,
+        ),
     ]
 };
 
@@ -92,7 +140,9 @@ pub(super) fn load(text: &str) -> Result<Scenario, Mistake> {
 /// The row's port; `None` if the topology lacks it, as when someone has trimmed the file.
 fn port_of(row: &Row, topology: &Topology) -> Result<Option<PortId>, String> {
     let (guid, number) = row.port()?;
-    Ok(topology.by_guid(guid).and_then(|node| topology.nodes[node].port(number)))
+    Ok(topology
+        .by_guid(guid)
+        .and_then(|node| topology.nodes[node].port(number)))
 }
 
 fn read_port_states(file: &DbCsv, scenario: &mut Scenario) -> Result<(), Mistake> {
@@ -114,7 +164,9 @@ fn read_managers(file: &DbCsv, scenario: &mut Scenario) -> Result<(), Mistake> {
     const STANDBY: u8 = 2;
     const MASTER: u8 = 3;
     file.read("SM_INFO", |row| {
-        let Some(port) = port_of(row, &scenario.topology)? else { return Ok(()) };
+        let Some(port) = port_of(row, &scenario.topology)? else {
+            return Ok(());
+        };
         let end_port = Some(scenario.topology.end_port(port));
         match row.number("SmState")? {
             Some(MASTER) => scenario.subnet.master = end_port,
@@ -130,7 +182,9 @@ fn read_ticks(file: &DbCsv, scenario: &mut Scenario) -> Result<(), Mistake> {
         if let Some(port) = port_of(row, &scenario.topology)?
             && let Some(tick) = row.number("Tick")?
         {
-            scenario.models[scenario.topology.ports[port].node].profile.tick = tick;
+            scenario.models[scenario.topology.ports[port].node]
+                .profile
+                .tick = tick;
         }
         Ok(())
     })
@@ -140,8 +194,12 @@ fn read_counters(file: &DbCsv, scenario: &mut Scenario) -> Result<(), Mistake> {
     let mut evidence: BTreeMap<NodeId, Evidence> = BTreeMap::new();
     let mut values = Vec::new();
     file.read("PM_INFO", |row| {
-        let Some(port) = port_of(row, &scenario.topology)? else { return Ok(()) };
-        let seen = evidence.entry(scenario.topology.ports[port].node).or_default();
+        let Some(port) = port_of(row, &scenario.topology)? else {
+            return Ok(());
+        };
+        let seen = evidence
+            .entry(scenario.topology.ports[port].node)
+            .or_default();
         for (counter, narrow_column, wide_column) in COLUMNS {
             let narrow = narrow_column.map_or(Ok(None), |column| row.number(column))?;
             let wide = wide_column.map_or(Ok(None), |column| row.number(column))?;
@@ -158,12 +216,21 @@ fn read_counters(file: &DbCsv, scenario: &mut Scenario) -> Result<(), Mistake> {
     scenario.traffic_level = 0.0;
     scenario.starting_values = Some(values);
     for id in scenario.topology.node_ids() {
-        match evidence.get(&id).filter(|seen| !(seen.narrow | seen.wide).is_empty()) {
+        match evidence
+            .get(&id)
+            .filter(|seen| !(seen.narrow | seen.wide).is_empty())
+        {
             Some(seen) => seen.adjust(&mut scenario.models[id].profile),
             // Its counters are unknown, and zeros would look healthy.
             None => {
                 let node = scenario.topology.nodes[id].guid;
-                scenario.faults.push((Duration::ZERO, Fault::Silent { node, scope: Silence::Pma }));
+                scenario.faults.push((
+                    Duration::ZERO,
+                    Fault::Silent {
+                        node,
+                        scope: Silence::Pma,
+                    },
+                ));
             }
         }
     }
@@ -172,12 +239,27 @@ fn read_counters(file: &DbCsv, scenario: &mut Scenario) -> Result<(), Mistake> {
 
 impl StartingValue {
     /// `None` for a counter at zero.
-    fn of(port: PortId, counter: Counter, narrow: Option<u64>, wide: Option<u64>) -> Option<StartingValue> {
+    fn of(
+        port: PortId,
+        counter: Counter,
+        narrow: Option<u64>,
+        wide: Option<u64>,
+    ) -> Option<StartingValue> {
         let value = narrow.max(wide).filter(|&value| value > 0)?;
-        let all_ones = Block::Basic.position(counter).map(|position| position.field.max());
-        let narrow_lag = narrow.filter(|_| narrow != all_ones).map_or(0, |narrow| value - narrow);
+        let all_ones = Block::Basic
+            .position(counter)
+            .map(|position| position.field.max());
+        let narrow_lag = narrow
+            .filter(|_| narrow != all_ones)
+            .map_or(0, |narrow| value - narrow);
         let wide_lag = wide.map_or(0, |wide| value - wide);
-        Some(StartingValue { port, counter, value, narrow_lag, wide_lag })
+        Some(StartingValue {
+            port,
+            counter,
+            value,
+            narrow_lag,
+            wide_lag,
+        })
     }
 }
 
@@ -191,7 +273,9 @@ impl Evidence {
         }
         if wide > Some(0) {
             self.wide_above_zero.insert(counter);
-        } else if wide == Some(0) && narrow > Some(0) && matches!(counter.unit(), Unit::Errors | Unit::Ticks)
+        } else if wide == Some(0)
+            && narrow > Some(0)
+            && matches!(counter.unit(), Unit::Errors | Unit::Ticks)
         {
             self.narrow_only.insert(counter);
         }
@@ -206,13 +290,25 @@ impl Evidence {
         let has_casts = self.wide.contains(Counter::UnicastXmitPackets);
         offer(capability::EXTENDED, has_wide_data && has_casts);
         offer(capability::EXTENDED_NO_IETF, has_wide_data && !has_casts);
-        offer(capability::XMIT_WAIT, (self.narrow | self.wide).contains(Counter::XmitWait));
+        offer(
+            capability::XMIT_WAIT,
+            (self.narrow | self.wide).contains(Counter::XmitWait),
+        );
         // ibdiagnet prints QP1DroppedExt whether or not a device advertises it.
-        if !self.wide.contains(Counter::Qp1Dropped) || self.wide_above_zero.contains(Counter::Qp1Dropped) {
-            offer(capability::QP1_DROPPED, self.wide.contains(Counter::Qp1Dropped));
+        if !self.wide.contains(Counter::Qp1Dropped)
+            || self.wide_above_zero.contains(Counter::Qp1Dropped)
+        {
+            offer(
+                capability::QP1_DROPPED,
+                self.wide.contains(Counter::Qp1Dropped),
+            );
         }
         let has_wide_errors = self.wide.contains(Counter::SymbolErrors);
-        profile.capabilities2 = if has_wide_errors { capability::EXTENDED_ERRORS } else { 0 };
+        profile.capabilities2 = if has_wide_errors {
+            capability::EXTENDED_ERRORS
+        } else {
+            0
+        };
         profile.has_discard_details = self.narrow.contains(Counter::HeadOfQueueDiscards);
         profile.unmirrored = (profile.unmirrored | self.narrow_only) & !self.wide_above_zero;
     }

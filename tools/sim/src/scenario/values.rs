@@ -29,7 +29,10 @@ impl TryFrom<Text> for Time {
         if text == "0" || text == "0x0" {
             return Ok(Time(Duration::ZERO));
         }
-        let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|time| Duration::try_from(time).ok());
+        let parsed = text
+            .parse::<jiff::SignedDuration>()
+            .ok()
+            .and_then(|time| Duration::try_from(time).ok());
         parsed.filter(|&time| time <= YEAR).map(Time).ok_or_else(|| {
             "this is not a time from zero to a year; write it in quotes with a unit, as in \"70us\" or \"5s\"".into()
         })
@@ -46,7 +49,9 @@ impl TryFrom<f64> for Share {
 
     fn try_from(share: f64) -> Result<Share, String> {
         let valid = (0.0..=1.0).contains(&share).then_some(Share(share));
-        valid.ok_or_else(|| format!("{share} is out of range; write a number from 0 to 1, as in 0.01 for 1%"))
+        valid.ok_or_else(|| {
+            format!("{share} is out of range; write a number from 0 to 1, as in 0.01 for 1%")
+        })
     }
 }
 
@@ -59,7 +64,9 @@ impl<const MIN: u32, const MAX: u32> TryFrom<i64> for Within<MIN, MAX> {
     type Error = String;
 
     fn try_from(number: i64) -> Result<Self, String> {
-        let valid = u32::try_from(number).ok().filter(|number| (MIN..=MAX).contains(number));
+        let valid = u32::try_from(number)
+            .ok()
+            .filter(|number| (MIN..=MAX).contains(number));
         valid
             .map(Within)
             .ok_or_else(|| format!("{number} is out of range; write a number from {MIN} to {MAX}"))
@@ -99,23 +106,42 @@ impl<'de> Deserialize<'de> for Text {
 pub(super) type NodeName = Spanned<Text>;
 
 pub(super) fn find(topology: &Topology, name: &NodeName) -> Result<NodeId, Flaw> {
-    topology.find(&name.get_ref().0).map_err(|problem| Flaw(name.span(), problem))
+    topology
+        .find(&name.get_ref().0)
+        .map_err(|problem| Flaw(name.span(), problem))
 }
 
 pub(super) fn until_after(at: Duration, until: Spanned<Time>) -> Result<Duration, Flaw> {
     let valid = Some(until.get_ref().0).filter(|&until| until > at);
-    valid
-        .ok_or_else(|| Flaw(until.span(), "`until` counts from the fabric's start; put it after `at`".into()))
+    valid.ok_or_else(|| {
+        Flaw(
+            until.span(),
+            "`until` counts from the fabric's start; put it after `at`".into(),
+        )
+    })
 }
 
 pub(super) fn counter(name: &Spanned<String>, technology: Technology) -> Result<Counter, Flaw> {
     let exists = |&counter: &Counter| match technology {
-        Technology::InfiniBand => pma::Block::ALL.iter().any(|block| block.position(counter).is_some()),
+        Technology::InfiniBand => pma::Block::ALL
+            .iter()
+            .any(|block| block.position(counter).is_some()),
         Technology::OmniPath => opa::pma::Block::Status.counters().contains(counter),
     };
     let known = || Counter::ALL.into_iter().filter(exists);
-    known().find(|counter| counter.raw_name().eq_ignore_ascii_case(name.get_ref())).ok_or_else(|| {
-        let names = known().map(Counter::raw_name).collect::<Vec<_>>().join(", ");
-        Flaw(name.span(), format!("no counter is called {:?}; choose from {names}", name.get_ref()))
-    })
+    known()
+        .find(|counter| counter.raw_name().eq_ignore_ascii_case(name.get_ref()))
+        .ok_or_else(|| {
+            let names = known()
+                .map(Counter::raw_name)
+                .collect::<Vec<_>>()
+                .join(", ");
+            Flaw(
+                name.span(),
+                format!(
+                    "no counter is called {:?}; choose from {names}",
+                    name.get_ref()
+                ),
+            )
+        })
 }

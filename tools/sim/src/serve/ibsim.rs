@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use mad_codec::field::Field;
 use mad_codec::header::Header;
-use mad_codec::ibsim::{self, Connect, Control, DataHeader, HEADER_BYTES, MESSAGE_BYTES, Vendor, control};
+use mad_codec::ibsim::{
+    self, Connect, Control, DataHeader, HEADER_BYTES, MESSAGE_BYTES, Vendor, control,
+};
 use mad_codec::link::Technology;
 use mad_codec::umad::{Address, TIMED_OUT};
 use mad_codec::{Lid, MAD_BYTES};
@@ -51,7 +53,8 @@ impl IbsimServer {
     /// Clients can connect once this returns.
     pub fn bind(mut fabric: Fabric, sockname: &str) -> io::Result<IbsimServer> {
         if fabric.technology() == Technology::OmniPath {
-            let problem = "ibsim's protocol has no room for Omni-Path's MADs; use --fabric sim:SPEC instead";
+            let problem =
+                "ibsim's protocol has no room for Omni-Path's MADs; use --fabric sim:SPEC instead";
             return Err(io::Error::new(ErrorKind::Unsupported, problem));
         }
         // The preload has no timer for a request, and learns of a drop only from us.
@@ -61,7 +64,13 @@ impl IbsimServer {
         let control = UnixDatagram::bind_addr(&address(sockname, format_args!("ctl"))?)?;
         control.set_nonblocking(true)?;
         let (sockname, clients) = (sockname.to_owned(), BTreeMap::new());
-        Ok(IbsimServer { fabric, sockname, control, clients, last_slot: u16::MAX })
+        Ok(IbsimServer {
+            fabric,
+            sockname,
+            control,
+            clients,
+            last_slot: u16::MAX,
+        })
     }
 
     /// Serves until `stop` can be read.
@@ -70,7 +79,10 @@ impl IbsimServer {
         let mut readable = Vec::new();
         loop {
             let has_room = self.fabric.under_way() < MAX_UNDER_WAY;
-            let mut fds = vec![PollFd::new(&stop, PollFlags::IN), PollFd::new(&self.control, PollFlags::IN)];
+            let mut fds = vec![
+                PollFd::new(&stop, PollFlags::IN),
+                PollFd::new(&self.control, PollFlags::IN),
+            ];
             fds.extend(self.clients.values().map(|client| {
                 let mut events = PollFlags::empty();
                 events.set(PollFlags::IN, has_room);
@@ -91,7 +103,8 @@ impl IbsimServer {
                     self.disconnect(slot);
                 }
             }
-            self.fabric.deliver(clock.now(), |reply| post(&mut self.clients, reply));
+            self.fabric
+                .deliver(clock.now(), |reply| post(&mut self.clients, reply));
             self.disconnect_where(|client| client.flush().is_err());
             if has_control {
                 self.answer_control()?;
@@ -100,22 +113,33 @@ impl IbsimServer {
     }
 
     fn receive(&mut self, slot: u16, now: Duration) -> io::Result<()> {
-        let Some(client) = self.clients.get(&slot) else { return Ok(()) };
+        let Some(client) = self.clients.get(&slot) else {
+            return Ok(());
+        };
         // One more byte shows a message that is too long.
         let mut buffer = [0; MESSAGE_BYTES + 1];
         for _ in 0..BATCH_MESSAGES {
-            let Some(length) = ready(client.socket.recv(&mut buffer))? else { break };
+            let Some(length) = ready(client.socket.recv(&mut buffer))? else {
+                break;
+            };
             if let Ok((header, mad)) = DataHeader::mut_from_prefix(&mut buffer[..length])
                 && mad.len() == MAD_BYTES
             {
                 if is_request(mad) {
                     SLOT.put(mad, slot.into());
                 }
-                let (lid, qp) = (Lid(header.destination.get().into()), header.destination_qp.get());
-                let to = Address { qp, ..Address::gsi(lid, 0) };
+                let (lid, qp) = (
+                    Lid(header.destination.get().into()),
+                    header.destination_qp.get(),
+                );
+                let to = Address {
+                    qp,
+                    ..Address::gsi(lid, 0)
+                };
                 // The preload leaves whatever was on its stack after a short MAD.
                 let length = header.length.get().min(MAD_BYTES as u64) as usize;
-                self.fabric.submit(now, client.attachment, to, &mad[..length]);
+                self.fabric
+                    .submit(now, client.attachment, to, &mad[..length]);
             }
         }
         Ok(())
@@ -153,8 +177,15 @@ impl IbsimServer {
             control::PKEYS => payload[..2].fill(0xff),
             control::VENDOR => {
                 let node = self.fabric.node_info(at);
-                let (id, device_id, revision) = (node.vendor_id, node.device_id.into(), node.revision);
-                Vendor { id, device_id, revision }.write_to_prefix(payload).ok()?;
+                let (id, device_id, revision) =
+                    (node.vendor_id, node.device_id.into(), node.revision);
+                Vendor {
+                    id,
+                    device_id,
+                    revision,
+                }
+                .write_to_prefix(payload)
+                .ok()?;
             }
             control::SET_IS_SM => {
                 client.is_sm = flag;
@@ -170,7 +201,10 @@ impl IbsimServer {
         let input_of = |key| address(&sockname, format_args!("in{key}"));
         // A client that was killed never said goodbye. Its socket has gone, or has a new owner.
         self.disconnect_where(|client| {
-            client.key == key || input_of(client.key).and_then(|to| client.socket.connect_addr(&to)).is_err()
+            client.key == key
+                || input_of(client.key)
+                    .and_then(|to| client.socket.connect_addr(&to))
+                    .is_err()
         });
         let attachment = match mad_codec::smp::description(&request.node).as_str() {
             "" => self.fabric.local(),
@@ -182,17 +216,32 @@ impl IbsimServer {
         let mut turns = (1..=u16::MAX).map(|turn| self.last_slot.wrapping_add(turn));
         let slot = turns.find(|slot| !self.clients.contains_key(slot))?;
         self.last_slot = slot;
-        let socket = UnixDatagram::bind_addr(&address(&sockname, format_args!("out{slot}")).ok()?).ok()?;
+        let socket =
+            UnixDatagram::bind_addr(&address(&sockname, format_args!("out{slot}")).ok()?).ok()?;
         socket.connect_addr(&input_of(key).ok()?).ok()?;
         socket.set_nonblocking(true).ok()?;
-        self.clients.insert(slot, Client { key, socket, attachment, is_sm: false, backlog: VecDeque::new() });
+        self.clients.insert(
+            slot,
+            Client {
+                key,
+                socket,
+                attachment,
+                is_sm: false,
+                backlog: VecDeque::new(),
+            },
+        );
         request.id.set(slot.into());
         Some(())
     }
 
     fn disconnect_where(&mut self, mut is_gone: impl FnMut(&mut Client) -> bool) {
-        let gone = self.clients.iter_mut().filter_map(|(&slot, client)| is_gone(client).then_some(slot));
-        gone.collect::<Vec<_>>().into_iter().for_each(|slot| self.disconnect(slot));
+        let gone = self
+            .clients
+            .iter_mut()
+            .filter_map(|(&slot, client)| is_gone(client).then_some(slot));
+        gone.collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|slot| self.disconnect(slot));
     }
 
     fn disconnect(&mut self, slot: u16) {
@@ -202,7 +251,8 @@ impl IbsimServer {
     }
 
     fn update_sm(&mut self, at: Attachment) {
-        self.fabric.host_sm(at, self.clients.values().any(|client| client.is_sm_at(at)));
+        self.fabric
+            .host_sm(at, self.clients.values().any(|client| client.is_sm_at(at)));
     }
 }
 
@@ -224,7 +274,9 @@ impl Client {
 /// Queues a MAD for the client that it is meant for, if that is still there.
 fn post(clients: &mut BTreeMap<u16, Client>, reply: Reply) {
     let client = match (is_request(reply.mad), reply.returned) {
-        (true, false) => clients.values_mut().find(|client| client.is_sm_at(reply.attachment)),
+        (true, false) => clients
+            .values_mut()
+            .find(|client| client.is_sm_at(reply.attachment)),
         // No one waits to hear of a response that was dropped.
         (false, true) => None,
         _ => clients.get_mut(&(SLOT.get(reply.mad) as u16)),

@@ -34,7 +34,8 @@ impl Clock {
 
     /// Waits for one of `fds`, at most until shortly before `due`.
     fn wait(&self, fds: &mut [PollFd], due: Option<Duration>) -> io::Result<()> {
-        let left = due.and_then(|due| Timespec::try_from(due.saturating_sub(self.now() + WAKE_EARLY)).ok());
+        let left = due
+            .and_then(|due| Timespec::try_from(due.saturating_sub(self.now() + WAKE_EARLY)).ok());
         match poll(fds, left.as_ref()) {
             Ok(_) | Err(Errno::INTR) => Ok(()),
             Err(error) => Err(error.into()),
@@ -45,7 +46,9 @@ impl Clock {
 /// `None` if the call should be made again later.
 fn ready<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
-        Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => Ok(None),
+        Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
+            Ok(None)
+        }
         result => result.map(Some),
     }
 }

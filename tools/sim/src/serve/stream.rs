@@ -21,8 +21,24 @@ const LONGEST_RECORD: usize = HEADER_BYTES + opa::MAD_BYTES;
 pub fn serve_stream(fabric: Fabric, socket: UnixStream) -> io::Result<()> {
     socket.set_nonblocking(true)?;
     let input = vec![0; BATCH_RECORDS * RECORD_BYTES];
-    match (Server { fabric, socket, input, filled: 0, output: Vec::new(), written: 0 }).run() {
-        Err(error) if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) => Ok(()),
+    match (Server {
+        fabric,
+        socket,
+        input,
+        filled: 0,
+        output: Vec::new(),
+        written: 0,
+    })
+    .run()
+    {
+        Err(error)
+            if matches!(
+                error.kind(),
+                ErrorKind::BrokenPipe | ErrorKind::ConnectionReset
+            ) =>
+        {
+            Ok(())
+        }
         result => result,
     }
 }
@@ -41,7 +57,11 @@ impl Server {
         let clock = Clock::start();
         loop {
             let has_room = self.fabric.under_way() < MAX_UNDER_WAY;
-            let read = if has_room { ready(self.socket.read(&mut self.input[self.filled..]))? } else { None };
+            let read = if has_room {
+                ready(self.socket.read(&mut self.input[self.filled..]))?
+            } else {
+                None
+            };
             match read {
                 Some(0) => return Ok(()),
                 Some(count) => self.submit(clock.now(), count)?,
@@ -49,7 +69,8 @@ impl Server {
             }
             // While the peer is behind, replies wait in the fabric, where its receive queue can fill.
             if self.output.is_empty() {
-                self.fabric.deliver(clock.now(), |reply| append(&mut self.output, reply));
+                self.fabric
+                    .deliver(clock.now(), |reply| append(&mut self.output, reply));
             }
             self.flush()?;
             if read.is_none() {
@@ -69,12 +90,20 @@ impl Server {
         while let Ok((header, _)) = RecordHeader::ref_from_prefix(rest) {
             let length = header.length.get() as usize;
             if !(HEADER_BYTES..=LONGEST_RECORD).contains(&length) {
-                let problem =
-                    format!("a umad record claims {length} bytes, not {HEADER_BYTES} to {LONGEST_RECORD}");
+                let problem = format!(
+                    "a umad record claims {length} bytes, not {HEADER_BYTES} to {LONGEST_RECORD}"
+                );
                 return Err(io::Error::new(ErrorKind::InvalidData, problem));
             }
-            let Some((record, after)) = rest.split_at_checked(length) else { break };
-            self.fabric.submit(now, self.fabric.local(), header.address(), &record[HEADER_BYTES..]);
+            let Some((record, after)) = rest.split_at_checked(length) else {
+                break;
+            };
+            self.fabric.submit(
+                now,
+                self.fabric.local(),
+                header.address(),
+                &record[HEADER_BYTES..],
+            );
             rest = after;
         }
         self.filled = rest.len();

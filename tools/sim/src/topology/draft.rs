@@ -78,7 +78,10 @@ impl Draft {
             }
         } else if end.number > node.port_count {
             let (guid, count) = (node.guid, node.port_count);
-            return Err(format!("{guid} has {count} ports and no port {}; fix either number", end.number));
+            return Err(format!(
+                "{guid} has {count} ports and no port {}; fix either number",
+                end.number
+            ));
         }
         let holder = if node.is_switch() { 0 } else { end.number };
         self.address((end.node, holder), end.address);
@@ -92,30 +95,49 @@ impl Draft {
         }
         for (end, (port, peer)) in ends.into_iter().zip([(a, b), (b, a)]) {
             self.mention(line, end)?;
-            let cable = self.cables.entry(port).or_insert(Cable { peer, rate, line });
+            let cable = self
+                .cables
+                .entry(port)
+                .or_insert(Cable { peer, rate, line });
             if cable.peer != peer {
                 let ((guid, number), first) = (port, cable.line);
-                return Err(format!("line {first} links port {number} of {guid} elsewhere; remove one link"));
+                return Err(format!(
+                    "line {first} links port {number} of {guid} elsewhere; remove one link"
+                ));
             }
             cable.rate = cable.rate.or(rate);
         }
         Ok(())
     }
 
-    fn entry(&mut self, line: usize, guid: Guid, node_type: NodeType) -> Result<&mut Entry, String> {
-        let new =
-            || Entry { node: Node::new(guid, node_type, String::new(), 1), declared: None, mentioned: line };
+    fn entry(
+        &mut self,
+        line: usize,
+        guid: Guid,
+        node_type: NodeType,
+    ) -> Result<&mut Entry, String> {
+        let new = || Entry {
+            node: Node::new(guid, node_type, String::new(), 1),
+            declared: None,
+            mentioned: line,
+        };
         let entry = self.nodes.entry(guid).or_insert_with(new);
         if entry.node.node_type != node_type {
             let (before, first) = (entry.node.node_type.name(), entry.mentioned);
-            return Err(format!("{guid} has the type {before} on line {first}; give each node its own GUID"));
+            return Err(format!(
+                "{guid} has the type {before} on line {first}; give each node its own GUID"
+            ));
         }
         Ok(entry)
     }
 
     fn address(&mut self, port: (Guid, u8), new: Address) {
         let old = self.addresses.entry(port).or_default();
-        *old = Address { guid: new.guid.or(old.guid), lid: new.lid.or(old.lid), lmc: new.lmc.or(old.lmc) };
+        *old = Address {
+            guid: new.guid.or(old.guid),
+            lid: new.lid.or(old.lid),
+            lmc: new.lmc.or(old.lmc),
+        };
     }
 
     /// `origin` is the GUID of the port from which the dump was taken.
@@ -128,7 +150,12 @@ impl Draft {
             ));
         }
         entries.sort_by_key(|entry| {
-            (entry.declared.is_none(), entry.declared, entry.mentioned, entry.node.guid)
+            (
+                entry.declared.is_none(),
+                entry.declared,
+                entry.mentioned,
+                entry.node.guid,
+            )
         });
         let mut topology = Topology::default();
         for entry in entries {
@@ -137,8 +164,10 @@ impl Draft {
         let id = |topology: &Topology, (guid, number): (Guid, u8)| {
             PortId(topology.nodes[topology.by_guid[&guid]].port0.0 + u32::from(number))
         };
-        let mut rated =
-            self.cables.values().filter_map(|cable| Some((cable.rate?.speed.technology(), cable.line)));
+        let mut rated = self
+            .cables
+            .values()
+            .filter_map(|cable| Some((cable.rate?.speed.technology(), cable.line)));
         if let Some((technology, first)) = rated.next() {
             topology.technology = technology;
             if let Some((other, line)) = rated.find(|&(other, _)| other != technology) {
@@ -171,28 +200,42 @@ impl Draft {
         let mut without_lid = Vec::new();
         for id in topology.addressed_ports().collect::<Vec<_>>() {
             let key = (topology.node_of(id).guid, topology.ports[id].number);
-            let (address, port) =
-                (self.addresses.get(&key).copied().unwrap_or_default(), &mut topology.ports[id]);
+            let (address, port) = (
+                self.addresses.get(&key).copied().unwrap_or_default(),
+                &mut topology.ports[id],
+            );
             (port.guid, port.lmc) = (address.guid.unwrap_or(port.guid), address.lmc.unwrap_or(0));
             match address.lid.filter(|_| managed) {
                 Some(lid) => port.lid = technology.unicast(lid).unwrap_or_default(),
                 None => without_lid.push(id),
             }
         }
-        topology.assign_lids(&without_lid, 0).map_err(Mistake::anywhere)?;
-        let origin = topology.addressed_ports().find(|&port| Some(topology.ports[port].guid) == origin);
+        topology
+            .assign_lids(&without_lid, 0)
+            .map_err(Mistake::anywhere)?;
+        let origin = topology
+            .addressed_ports()
+            .find(|&port| Some(topology.ports[port].guid) == origin);
         Ok(Topology { origin, ..topology })
     }
 }
 
 pub(super) fn port_number(text: &str) -> Result<u8, String> {
-    let number = text.trim().parse().ok().filter(|number| (1..=254).contains(number));
+    let number = text
+        .trim()
+        .parse()
+        .ok()
+        .filter(|number| (1..=254).contains(number));
     number.ok_or_else(|| format!("{text:?} is not a port number or count; write one from 1 to 254"))
 }
 
 /// Omni-Path's range is the wider, and which fabric this is shows only from the rates.
 pub(super) fn lid(text: &str) -> Result<Lid, String> {
-    let lid = text.parse().map(Lid).ok().filter(|&lid| lid <= opa::MAX_UNICAST);
+    let lid = text
+        .parse()
+        .map(Lid)
+        .ok()
+        .filter(|&lid| lid <= opa::MAX_UNICAST);
     lid.ok_or_else(|| format!("{text:?} is not a LID; write one from 0 to 49151"))
 }
 
@@ -202,17 +245,32 @@ pub(super) fn guid(text: &str) -> Result<Guid, String> {
 
 /// `None` where ibnetdiscover could not name the width or the speed.
 pub(super) fn rate(text: &str) -> Result<Option<Rate>, String> {
-    if text.contains('?') { Ok(None) } else { text.parse().map(Some) }
+    if text.contains('?') {
+        Ok(None)
+    } else {
+        text.parse().map(Some)
+    }
 }
 
 /// Whether a line is one that lands among a dump's own: a warning, progress, the headings of
 /// `--grouping`, or a shell's prompt.
 pub(super) fn is_noise(line: &str) -> bool {
-    const STARTS: [&str; 10] =
-        ["#", "-i-", "-w-", "-e-", "ibwarn", "iberror", "warning", "chassis", "non-chassis", "hostname:"];
+    const STARTS: [&str; 10] = [
+        "#",
+        "-i-",
+        "-w-",
+        "-e-",
+        "ibwarn",
+        "iberror",
+        "warning",
+        "chassis",
+        "non-chassis",
+        "hostname:",
+    ];
     let lower = line.to_ascii_lowercase();
     line.is_empty()
         || STARTS.iter().any(|start| lower.starts_with(start))
-        || (!line.contains(['"', '\'']) && (lower.contains("dr path") || line.ends_with(['$', '#'])))
+        || (!line.contains(['"', '\''])
+            && (lower.contains("dr path") || line.ends_with(['$', '#'])))
         || lower.starts_with("dr path")
 }

@@ -32,7 +32,9 @@ struct Parser {
 pub(super) fn parse(text: &str) -> Result<Topology, Mistake> {
     let mut parser = Parser::default();
     for (number, line) in (1..).zip(text.lines()) {
-        parser.line(number, line.trim()).map_err(|problem| Mistake::at(number, problem))?;
+        parser
+            .line(number, line.trim())
+            .map_err(|problem| Mistake::at(number, problem))?;
     }
     parser.draft.finish(parser.origin)
 }
@@ -51,11 +53,14 @@ pub(super) fn node_id(text: &str) -> Option<(NodeType, Guid)> {
 
 impl Parser {
     fn line(&mut self, number: usize, line: &str) -> Result<(), String> {
-        let starts_with_digit = |text: &str| text.trim_start().starts_with(|c: char| c.is_ascii_digit());
+        let starts_with_digit =
+            |text: &str| text.trim_start().starts_with(|c: char| c.is_ascii_digit());
         // In a terminal's log the tab after the node's type may be lost, as in `Switch41`.
         let rest = line.trim_start_matches(|c: char| c.is_ascii_alphabetic());
         let kind = &line[..line.len() - rest.len()];
-        let is_node = ["switch", "ca", "hca", "rt"].iter().any(|known| known.eq_ignore_ascii_case(kind));
+        let is_node = ["switch", "ca", "hca", "rt"]
+            .iter()
+            .any(|known| known.eq_ignore_ascii_case(kind));
         let has_count_and_id = starts_with_digit(rest) && rest.contains('"');
         if is_node && (has_count_and_id || (self.begun && rest.starts_with(char::is_whitespace))) {
             self.begun = true;
@@ -79,9 +84,12 @@ impl Parser {
 
     /// Whether `word` is one of the preamble's.
     fn setting(&mut self, word: &str) -> Result<bool, String> {
-        let Some((key, value)) = word.split_once('=') else { return Ok(false) };
+        let Some((key, value)) = word.split_once('=') else {
+            return Ok(false);
+        };
         let id = || {
-            draft::guid(value).map_err(|_| format!("{value:?} is not an id; write it in hex, as in 0x2c9"))
+            draft::guid(value)
+                .map_err(|_| format!("{value:?} is not an id; write it in hex, as in 0x2c9"))
         };
         match key.to_ascii_lowercase().as_str() {
             "vendid" => self.preamble.vendor_id = Some(id()?.0 as u32),
@@ -100,7 +108,12 @@ impl Parser {
         let (count, (node_type, guid), rest) = around_id(text, NODE_FORM)?;
         let (_, name, after) = around_name(rest)?;
         let preamble = std::mem::take(&mut self.preamble);
-        let plain = Node::new(guid, node_type, name.unwrap_or_default().into(), draft::port_number(count)?);
+        let plain = Node::new(
+            guid,
+            node_type,
+            name.unwrap_or_default().into(),
+            draft::port_number(count)?,
+        );
         let node = Node {
             vendor_id: preamble.vendor_id.unwrap_or(plain.vendor_id),
             device_id: preamble.device_id.unwrap_or(plain.device_id),
@@ -109,18 +122,36 @@ impl Parser {
             ..plain
         };
         self.current = Some((node_type, guid));
-        self.draft.declare(number, node, Address { guid: preamble.port_guid, ..lid_and_lmc(after)? })
+        self.draft.declare(
+            number,
+            node,
+            Address {
+                guid: preamble.port_guid,
+                ..lid_and_lmc(after)?
+            },
+        )
     }
 
     fn link(&mut self, number: usize, line: &str) -> Result<(), String> {
-        let own = self.current.ok_or("a link comes before any node; restore the start of the dump")?;
+        let own = self
+            .current
+            .ok_or("a link comes before any node; restore the start of the dump")?;
         let (own_port, peer, rest) = around_id(line, LINK_FORM)?;
         let (peer_port, comment) = rest.split_once('#').unwrap_or((rest, ""));
         let (before, peer_name, after) = around_name(comment)?;
-        let is_rate =
-            |word: &&str| word.starts_with(|c: char| c.is_ascii_digit()) && word.contains(['x', 'X']);
-        let rate = after.split_whitespace().find(is_rate).map(draft::rate).transpose()?.flatten();
-        let ends = [end(own, own_port, None, before)?, end(peer, peer_port, peer_name, after)?];
+        let is_rate = |word: &&str| {
+            word.starts_with(|c: char| c.is_ascii_digit()) && word.contains(['x', 'X'])
+        };
+        let rate = after
+            .split_whitespace()
+            .find(is_rate)
+            .map(draft::rate)
+            .transpose()?
+            .flatten();
+        let ends = [
+            end(own, own_port, None, before)?,
+            end(peer, peer_port, peer_name, after)?,
+        ];
         self.draft.cable(number, ends, rate)
     }
 }
@@ -132,13 +163,25 @@ fn end<'a>(
     name: Option<&'a str>,
     remarks: &str,
 ) -> Result<End<'a>, String> {
-    let number = between(port, '[', ']').ok_or_else(|| format!("a port number is missing; {LINK_FORM}"))?;
+    let number =
+        between(port, '[', ']').ok_or_else(|| format!("a port number is missing; {LINK_FORM}"))?;
     // ibdiagnet adds the panel label before the GUID, as in `[1](1/1/1)`. A switch's port has no GUID.
-    let last_group = port.rsplit_once('(').and_then(|(_, rest)| Some(rest.split_once(')')?.0));
+    let last_group = port
+        .rsplit_once('(')
+        .and_then(|(_, rest)| Some(rest.split_once(')')?.0));
     let guid = last_group.filter(|text| id.0 != NodeType::Switch && !text.contains('/'));
     let guid = guid.map(draft::guid).transpose()?;
-    let address = Address { guid, ..lid_and_lmc(remarks)? };
-    Ok(End { node_type: id.0, node: id.1, number: draft::port_number(number)?, name, address })
+    let address = Address {
+        guid,
+        ..lid_and_lmc(remarks)?
+    };
+    Ok(End {
+        node_type: id.0,
+        node: id.1,
+        number: draft::port_number(number)?,
+        name,
+        address,
+    })
 }
 
 fn lid_and_lmc(remarks: &str) -> Result<Address, String> {
@@ -154,7 +197,10 @@ fn lid_and_lmc(remarks: &str) -> Result<Address, String> {
 }
 
 /// Splits a line at its first quoted text, which is a node's id.
-fn around_id<'a>(line: &'a str, form: &str) -> Result<(&'a str, (NodeType, Guid), &'a str), String> {
+fn around_id<'a>(
+    line: &'a str,
+    form: &str,
+) -> Result<(&'a str, (NodeType, Guid), &'a str), String> {
     let mut parts = line.splitn(3, '"');
     match (parts.next(), parts.next().and_then(node_id), parts.next()) {
         (Some(before), Some(id), Some(after)) => Ok((before.trim(), id, after)),
@@ -164,9 +210,12 @@ fn around_id<'a>(line: &'a str, form: &str) -> Result<(&'a str, (NodeType, Guid)
 
 /// Splits a comment at its outermost quotes, since ibnetdiscover escapes nothing in a name.
 fn around_name(comment: &str) -> Result<(&str, Option<&str>, &str), String> {
-    let Some((before, rest)) = comment.split_once('"') else { return Ok(("", None, comment)) };
-    let (name, after) =
-        rest.rsplit_once('"').ok_or("the name lacks its closing quote; restore the rest of the line")?;
+    let Some((before, rest)) = comment.split_once('"') else {
+        return Ok(("", None, comment));
+    };
+    let (name, after) = rest
+        .rsplit_once('"')
+        .ok_or("the name lacks its closing quote; restore the rest of the line")?;
     Ok((before, Some(name), after))
 }
 
@@ -175,5 +224,7 @@ fn between(text: &str, open: char, close: char) -> Option<&str> {
 }
 
 fn word_after<'a>(text: &'a str, key: &str) -> Option<&'a str> {
-    text.split_whitespace().skip_while(|word| !word.eq_ignore_ascii_case(key)).nth(1)
+    text.split_whitespace()
+        .skip_while(|word| !word.eq_ignore_ascii_case(key))
+        .nth(1)
 }

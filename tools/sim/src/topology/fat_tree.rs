@@ -30,22 +30,42 @@ pub(super) fn generate(radix: &str, technology: Technology) -> Result<Topology, 
         Technology::OmniPath => (Speed::Opa25, "hfi1_0"),
     };
     let rate = Rate { lanes: 4, speed };
-    let mut tree = Topology { technology, ..Topology::default() };
+    let mut tree = Topology {
+        technology,
+        ..Topology::default()
+    };
     let hosts: Vec<_> = (1..=pods * half * half)
-        .map(|lid| add(&mut tree, NodeType::Adapter, format!("cn{lid:05} {adapter}"), 1))
+        .map(|lid| {
+            add(
+                &mut tree,
+                NodeType::Adapter,
+                format!("cn{lid:05} {adapter}"),
+                1,
+            )
+        })
         .collect();
     let mut level = |name: &str, groups: usize| -> Vec<_> {
         let name = |at: usize| format!("{name}-{:02}-{:02}", at / half, at % half);
-        (0..groups * half).map(|at| add(&mut tree, NodeType::Switch, name(at), radix)).collect()
+        (0..groups * half)
+            .map(|at| add(&mut tree, NodeType::Switch, name(at), radix))
+            .collect()
     };
-    let (leaves, spines, cores) = (level("leaf", pods), level("spine", pods), level("core", half));
+    let (leaves, spines, cores) = (
+        level("leaf", pods),
+        level("spine", pods),
+        level("core", half),
+    );
 
     if technology == Technology::InfiniBand {
         for (number, &host) in (1..).zip(&hosts) {
             set_product(
                 &mut tree,
                 host,
-                if number % 4 == 0 { Product::ConnectX5 } else { Product::ConnectX7 },
+                if number % 4 == 0 {
+                    Product::ConnectX5
+                } else {
+                    Product::ConnectX7
+                },
             );
         }
         for &switch in leaves.iter().chain(&spines) {
@@ -60,9 +80,21 @@ pub(super) fn generate(radix: &str, technology: Technology) -> Result<Topology, 
     for at in 0..pods * half {
         let (pod, place) = (at / half, at % half);
         for cable in 0..half {
-            tree.connect(port(leaves[at], cable), port(hosts[at * half + cable], 0), rate);
-            tree.connect(port(leaves[at], half + cable), port(spines[pod * half + cable], place), rate);
-            tree.connect(port(spines[at], half + cable), port(cores[place * half + cable], pod), rate);
+            tree.connect(
+                port(leaves[at], cable),
+                port(hosts[at * half + cable], 0),
+                rate,
+            );
+            tree.connect(
+                port(leaves[at], half + cable),
+                port(spines[pod * half + cable], place),
+                rate,
+            );
+            tree.connect(
+                port(spines[at], half + cable),
+                port(cores[place * half + cable], pod),
+                rate,
+            );
         }
     }
     Ok(tree)
@@ -82,7 +114,11 @@ fn add(tree: &mut Topology, node_type: NodeType, name: String, ports: u8) -> Por
         Technology::InfiniBand => Node::new(guid(0x0002_c903 << 32), node_type, name, ports),
         Technology::OmniPath => Node {
             vendor_id: INTEL,
-            device_id: if is_switch { OMNI_PATH_DEVICES.1 } else { OMNI_PATH_DEVICES.0 },
+            device_id: if is_switch {
+                OMNI_PATH_DEVICES.1
+            } else {
+                OMNI_PATH_DEVICES.0
+            },
             enhanced_port0: is_switch,
             ..Node::new(guid(0x0011_7501 << 32), node_type, name, ports)
         },

@@ -34,8 +34,13 @@ struct PortRow {
 }
 
 pub(crate) fn parse(file: &DbCsv) -> Result<Topology, Mistake> {
-    if let Some(name) = ["NODES", "PORTS", "LINKS"].into_iter().find(|name| !file.has(name)) {
-        return Err(Mistake::anywhere(format!("there is no START_{name}; give a whole ibdiagnet2.db_csv")));
+    if let Some(name) = ["NODES", "PORTS", "LINKS"]
+        .into_iter()
+        .find(|name| !file.has(name))
+    {
+        return Err(Mistake::anywhere(format!(
+            "there is no START_{name}; give a whole ibdiagnet2.db_csv"
+        )));
     }
 
     let mut ports = HashMap::new();
@@ -58,28 +63,42 @@ pub(crate) fn parse(file: &DbCsv) -> Result<Topology, Mistake> {
         let end = |node_column: &str, port_column: &str| -> Result<End, String> {
             let node = row.guid(node_column)?;
             let number = row.required(port_column)?;
-            let node_type =
-                *node_types.get(&node).ok_or_else(|| format!("NODES lacks {node}; remove this link"))?;
+            let node_type = *node_types
+                .get(&node)
+                .ok_or_else(|| format!("NODES lacks {node}; remove this link"))?;
             if number == 0 {
                 return Err("port 0 takes no cable; remove this link".into());
             }
-            let address =
-                if node_type == NodeType::Switch { Address::default() } else { port(node, number).address };
-            Ok(End { node, node_type, number, name: None, address })
+            let address = if node_type == NodeType::Switch {
+                Address::default()
+            } else {
+                port(node, number).address
+            };
+            Ok(End {
+                node,
+                node_type,
+                number,
+                name: None,
+                address,
+            })
         };
         let ends = [end("NodeGuid1", "PortNum1")?, end("NodeGuid2", "PortNum2")?];
-        let rate = ends.iter().find_map(|end| port(end.node, end.number).active);
+        let rate = ends
+            .iter()
+            .find_map(|end| port(end.node, end.number).active);
         draft.cable(row.line, ends, rate)
     })?;
 
     let mut topology = draft.finish(None)?;
     for id in topology.port_ids() {
-        topology.ports[id].enabled = port(topology.node_of(id).guid, topology.ports[id].number).enabled;
+        topology.ports[id].enabled =
+            port(topology.node_of(id).guid, topology.ports[id].number).enabled;
     }
     // ibdiagnet lists the nodes as it finds them, so the first host is the one that it ran on, or near it.
     let first_host = topology.addressed_ports().find(|&id| {
         let node = topology.node_of(id);
-        node.node_type == NodeType::Adapter && node.device_id != Product::AggregationNode.device_id()
+        node.node_type == NodeType::Adapter
+            && node.device_id != Product::AggregationNode.device_id()
     });
     topology.origin = first_host;
     Ok(topology)
@@ -94,12 +113,18 @@ fn node(row: &Row) -> Result<Node, String> {
     };
     let port_count = row.required("NumPorts")?;
     if !(1..=254).contains(&port_count) {
-        return Err(format!("{port_count} is not a count of ports; write one from 1 to 254"));
+        return Err(format!(
+            "{port_count} is not a count of ports; write one from 1 to 254"
+        ));
     }
-    let name = row.text("NodeDesc").ok_or("this row has no NodeDesc; use the file as ibdiagnet wrote it")?;
+    let name = row
+        .text("NodeDesc")
+        .ok_or("this row has no NodeDesc; use the file as ibdiagnet wrote it")?;
     let plain = Node::new(row.guid("NodeGUID")?, node_type, name.into(), port_count);
     Ok(Node {
-        system_guid: row.number("SystemImageGUID")?.map_or(plain.system_guid, Guid),
+        system_guid: row
+            .number("SystemImageGUID")?
+            .map_or(plain.system_guid, Guid),
         vendor_id: row.number("VendorID")?.unwrap_or(plain.vendor_id),
         device_id: row.number("DeviceID")?.unwrap_or(plain.device_id),
         ..plain
@@ -127,7 +152,11 @@ fn port_row(row: &Row) -> Result<PortRow, String> {
 fn rate(row: &Row, width_column: &str, speed_column: &str) -> Result<Option<Rate>, String> {
     let widths: u8 = row.number(width_column)?.unwrap_or(0);
     let speeds: u32 = row.number(speed_column)?.unwrap_or(0);
-    let lanes = [12, 8, 4, 2, 1].into_iter().find(|&lanes| widths & width_code(lanes) != 0);
+    let lanes = [12, 8, 4, 2, 1]
+        .into_iter()
+        .find(|&lanes| widths & width_code(lanes) != 0);
     let speed = SPEEDS.into_iter().rfind(|(bit, _)| speeds & bit != 0);
-    Ok(lanes.zip(speed).map(|(lanes, (_, speed))| Rate { lanes, speed }))
+    Ok(lanes
+        .zip(speed)
+        .map(|(lanes, (_, speed))| Rate { lanes, speed }))
 }

@@ -21,7 +21,10 @@ use crate::error::{Error, Mistake};
 use crate::model::{MELLANOX, Product};
 
 /// What a port without a known rate reports.
-const DEFAULT_RATE: Rate = Rate { lanes: 4, speed: Speed::Sdr };
+const DEFAULT_RATE: Rate = Rate {
+    lanes: 4,
+    speed: Speed::Sdr,
+};
 /// A ConnectX-6, which tools ask about FDR10.
 const DEFAULT_ADAPTER_ID: u16 = 0x101b;
 /// Several times the dump of a full subnet.
@@ -154,14 +157,20 @@ impl Topology {
             _ => return None,
         };
         Some(
-            fat_tree::generate(radix, technology)
-                .map_err(|problem| Error::Spec { spec: spec.into(), problem }),
+            fat_tree::generate(radix, technology).map_err(|problem| Error::Spec {
+                spec: spec.into(),
+                problem,
+            }),
         )
     }
 
     /// Reads the output of `ibnetdiscover` or `ibnetdiscover -p`.
     pub fn parse(text: &str) -> Result<Topology, Mistake> {
-        if text.lines().any(port_list::is_row) { port_list::parse(text) } else { dump::parse(text) }
+        if text.lines().any(port_list::is_row) {
+            port_list::parse(text)
+        } else {
+            dump::parse(text)
+        }
     }
 
     fn add(&mut self, mut node: Node) -> NodeId {
@@ -214,14 +223,23 @@ impl Topology {
     /// Where software on a node attaches: port 0, or the first port with a cable.
     pub fn home_port(&self, node: NodeId) -> PortId {
         let node = &self.nodes[node];
-        let cabled = || node.external_ports().find(|&port| self.ports[port].peer.is_some());
-        node.port(0).or_else(cabled).unwrap_or(PortId(node.port0.0 + 1))
+        let cabled = || {
+            node.external_ports()
+                .find(|&port| self.ports[port].peer.is_some())
+        };
+        node.port(0)
+            .or_else(cabled)
+            .unwrap_or(PortId(node.port0.0 + 1))
     }
 
     /// The dump's own port, else the first adapter's, else the first node's.
     pub fn default_agent(&self) -> PortId {
-        let adapter = || self.node_ids().find(|&node| self.nodes[node].node_type == NodeType::Adapter);
-        self.origin.unwrap_or_else(|| self.home_port(adapter().unwrap_or(NodeId(0))))
+        let adapter = || {
+            self.node_ids()
+                .find(|&node| self.nodes[node].node_type == NodeType::Adapter)
+        };
+        self.origin
+            .unwrap_or_else(|| self.home_port(adapter().unwrap_or(NodeId(0))))
     }
 
     /// `port` and its other planes: the cabled ports of one adapter that share a port GUID.
@@ -230,7 +248,9 @@ impl Topology {
         if node.is_switch() || self.ports[port].peer.is_none() {
             return vec![port];
         }
-        node.external_ports().filter(|&other| self.are_planes(port, other)).collect()
+        node.external_ports()
+            .filter(|&other| self.are_planes(port, other))
+            .collect()
     }
 
     /// Whether two ports of one adapter are the same port, or planes of the same port.
@@ -242,10 +262,11 @@ impl Topology {
 
     /// The end ports that a subnet manager would give a LID.
     pub fn addressed_ports(&self) -> impl Iterator<Item = PortId> {
-        self.port_ids().filter(|&id| match self.node_of(id).is_switch() {
-            true => self.ports[id].number == 0,
-            false => self.ports[id].peer.is_some(),
-        })
+        self.port_ids()
+            .filter(|&id| match self.node_of(id).is_switch() {
+                true => self.ports[id].number == 0,
+                false => self.ports[id].peer.is_some(),
+            })
     }
 
     /// Gives `ports` LIDs that no other port has, 2^`lmc` of them unless it is a switch's.
@@ -253,7 +274,11 @@ impl Topology {
         ports.iter().for_each(|&port| self.ports[port].lid = Lid(0));
         let mut taken = vec![false; Lid::MAX_UNICAST.0 as usize + 1];
         for port in &self.ports {
-            taken.iter_mut().skip(port.lid.0 as usize).take(1 << port.lmc).for_each(|lid| *lid = true);
+            taken
+                .iter_mut()
+                .skip(port.lid.0 as usize)
+                .take(1 << port.lmc)
+                .for_each(|lid| *lid = true);
         }
         let mut next = 1usize;
         for &port in ports {
@@ -261,7 +286,11 @@ impl Topology {
             if self.ports[port].lid != Lid(0) {
                 continue;
             }
-            let lmc = if self.node_of(port).is_switch() { 0 } else { lmc };
+            let lmc = if self.node_of(port).is_switch() {
+                0
+            } else {
+                lmc
+            };
             let count = 1 << lmc;
             let mut bases = (next.next_multiple_of(count)..taken.len()).step_by(count);
             let base = bases
@@ -282,11 +311,18 @@ pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes))
-        .map_err(|cause| Error::Read { path: path.into(), cause })?;
+        .map_err(|cause| Error::Read {
+            path: path.into(),
+            cause,
+        })?;
     if bytes.len() as u64 == MAX_FILE_BYTES {
         return Err(Mistake::anywhere(TOO_LARGE).in_file(path));
     }
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(encoding_rs::UTF_8
+        .decode(&bytes)
+        .0
+        .replace("\r\n", "\n")
+        .replace('\r', "\n"))
 }
 
 #[cfg(test)]

@@ -28,8 +28,13 @@ impl Topology {
             }
             _ => {}
         }
-        let guid = dump::node_id(name).map(|(_, guid)| guid).or_else(|| name.parse().ok());
-        let node = guid.and_then(|guid| self.by_guid(guid).or(index.by_port_guid.get(&guid).copied()));
+        let guid = dump::node_id(name)
+            .map(|(_, guid)| guid)
+            .or_else(|| name.parse().ok());
+        let node = guid.and_then(|guid| {
+            self.by_guid(guid)
+                .or(index.by_port_guid.get(&guid).copied())
+        });
         node.ok_or_else(|| {
             let example = &self.nodes[0];
             format!(
@@ -47,7 +52,11 @@ impl Topology {
     fn index_names(&self) -> NameIndex {
         let mut index = NameIndex::default();
         for node in self.node_ids() {
-            index.by_description.entry(self.nodes[node].name.trim().to_owned()).or_default().push(node);
+            index
+                .by_description
+                .entry(self.nodes[node].name.trim().to_owned())
+                .or_default()
+                .push(node);
         }
         for id in self.addressed_ports() {
             let port = &self.ports[id];

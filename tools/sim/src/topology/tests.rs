@@ -19,9 +19,20 @@ Ca	2 "H-00000000000000b0"		# "b"
 fn summary(topology: &Topology) -> Vec<String> {
     let describe = |id| {
         let (port, end) = (topology.ports[id], topology.ports[topology.end_port(id)]);
-        format!("{}[{}] {}/{} {}", topology.node_of(id).name, port.number, end.lid, end.lmc, port.rate)
+        format!(
+            "{}[{}] {}/{} {}",
+            topology.node_of(id).name,
+            port.number,
+            end.lid,
+            end.lmc,
+            port.rate
+        )
     };
-    topology.port_ids().filter(|&id| topology.ports[id].peer.is_some()).map(describe).collect()
+    topology
+        .port_ids()
+        .filter(|&id| topology.ports[id].peer.is_some())
+        .map(describe)
+        .collect()
 }
 
 fn load(bytes: &[u8]) -> Result<Topology, Error> {
@@ -43,7 +54,10 @@ fn a_dump_is_completed_from_either_end_of_its_links() {
     ];
     assert_eq!(summary(&topology), expected);
     assert!(topology.nodes[0].enhanced_port0);
-    assert_eq!((topology.nodes[0].device_id, topology.ports[0].guid), (0xc738, Guid(0x11)));
+    assert_eq!(
+        (topology.nodes[0].device_id, topology.ports[0].guid),
+        (0xc738, Guid(0x11))
+    );
     assert_eq!(topology.nodes[3].node_type, NodeType::Router);
     assert_eq!(topology.ports[topology.default_agent()].guid, Guid(0xb2));
 }
@@ -51,9 +65,14 @@ fn a_dump_is_completed_from_either_end_of_its_links() {
 #[test]
 fn the_way_a_dump_was_saved_does_not_matter() {
     let windows = DUMP.replace('\n', "\r\n");
-    let utf16 =
-        |order: fn(u16) -> [u8; 2]| format!("\u{feff}{windows}").encode_utf16().flat_map(order).collect();
-    let banner = "[root@mgmt ~]# ibnetdiscover\nSwitch maintenance tonight\nibwarn: [812] mad_rpc: failed\n";
+    let utf16 = |order: fn(u16) -> [u8; 2]| {
+        format!("\u{feff}{windows}")
+            .encode_utf16()
+            .flat_map(order)
+            .collect()
+    };
+    let banner =
+        "[root@mgmt ~]# ibnetdiscover\nSwitch maintenance tonight\nibwarn: [812] mad_rpc: failed\n";
     let variants: [Vec<u8>; 10] = [
         DUMP.replace('\n', "\r").into(),
         format!("\u{feff}{windows}").into(),
@@ -62,7 +81,10 @@ fn the_way_a_dump_was_saved_does_not_matter() {
         format!("{banner}{DUMP}[root@mgmt ~]# ").into(),
         DUMP.replace('\t', "    ").into(),
         DUMP.replace('\t', "").into(),
-        DUMP.replace('\t', "").replace(" \"S-", "\"S-").replace("\ncaguid", "\n-W- a warning\ncaguid").into(),
+        DUMP.replace('\t', "")
+            .replace(" \"S-", "\"S-")
+            .replace("\ncaguid", "\n-W- a warning\ncaguid")
+            .into(),
         // ibdiagnet puts each port's panel label after its number.
         DUMP.replace("[1]\t", "[1](1/1/1)\t")
             .replace("[3]\t", "[3](3)\t")
@@ -83,25 +105,42 @@ fn the_way_a_dump_was_saved_does_not_matter() {
 #[test]
 fn a_malformed_dump_names_its_line() {
     let cases = [
-        ("[3]\t", "[9]\t", "line 9: 0x0000000000000010 has 8 ports and no port 9"),
+        (
+            "[3]\t",
+            "[9]\t",
+            "line 9: 0x0000000000000010 has 8 ports and no port 9",
+        ),
         ("[3]\t", "[1]\t", "line 9: line 7 links port 1"),
         ("2xHDR", "2xZDR", "line 7: \"2xZDR\" is not a link rate"),
         ("lid 4", "lid four", "line 7: \"four\" is not a LID"),
-        ("\"gateway\" lid 3 4xEDR", "\"gate", "line 9: the name lacks its closing quote"),
+        (
+            "\"gateway\" lid 3 4xEDR",
+            "\"gate",
+            "line 9: the name lacks its closing quote",
+        ),
         ("Ca\t2", "Ca\t1", "line 12: 0x00000000000000b0 has 1 ports"),
         ("caguid=0xb0", "what is this", "line 11: this is neither"),
         ("R-00000000000000c0", "router", "line 9: the node's id"),
     ];
     for (from, to, expected) in cases {
-        let message = load(DUMP.replace(from, to).as_bytes()).unwrap_err().to_string();
+        let message = load(DUMP.replace(from, to).as_bytes())
+            .unwrap_err()
+            .to_string();
         assert!(message.contains(expected), "{message}");
     }
-    assert!(load(b"hello\n").unwrap_err().to_string().contains("no nodes found"));
+    assert!(
+        load(b"hello\n")
+            .unwrap_err()
+            .to_string()
+            .contains("no nodes found")
+    );
 }
 
 #[test]
 fn no_prefix_of_a_dump_panics() {
-    let parsed = (0..DUMP.len()).filter(|&end| Topology::parse(&DUMP[..end]).is_ok()).count();
+    let parsed = (0..DUMP.len())
+        .filter(|&end| Topology::parse(&DUMP[..end]).is_ok())
+        .count();
     assert!(parsed > 0 && parsed < DUMP.len());
 }
 
@@ -111,9 +150,14 @@ fn a_port_list_keeps_dead_ports_unlinked() {
         SW     2  8 0x0000000000000010 4x ???                                    'Bob's leaf'\n\
         SW     2  1 0x0000000000000010 4x FDR10 - CA     4  2 0x00000000000000a2 ( 'Bob's leaf' - 'a - b' )\n";
     let topology = load(text.as_bytes()).unwrap();
-    assert_eq!(summary(&topology), ["Bob's leaf[1] 2/0 4xFDR10", "a - b[2] 4/0 4xFDR10"]);
+    assert_eq!(
+        summary(&topology),
+        ["Bob's leaf[1] 2/0 4xFDR10", "a - b[2] 4/0 4xFDR10"]
+    );
     assert_eq!(topology.nodes[0].port_count, 8);
-    let message = load(format!("{text}SW 2 3 0x10 4x HDR - CA 5\n").as_bytes()).unwrap_err().to_string();
+    let message = load(format!("{text}SW 2 3 0x10 4x HDR - CA 5\n").as_bytes())
+        .unwrap_err()
+        .to_string();
     assert!(message.contains("line 4: columns are missing"), "{message}");
 }
 
@@ -122,7 +166,12 @@ fn a_dump_without_lids_gets_them() {
     let text = "Switch 2 \"S-10\"\n[1] \"H-a0\"[1]\n[2] \"H-b0\"[1]\n";
     assert_eq!(
         summary(&load(text.as_bytes()).unwrap()),
-        ["[1] 1/0 4xSDR", "[2] 1/0 4xSDR", "[1] 2/0 4xSDR", "[1] 3/0 4xSDR"]
+        [
+            "[1] 1/0 4xSDR",
+            "[2] 1/0 4xSDR",
+            "[1] 2/0 4xSDR",
+            "[1] 3/0 4xSDR"
+        ]
     );
 }
 
@@ -133,8 +182,13 @@ fn only_an_omni_path_dump_has_long_lids() {
         summary(&load(text.as_bytes()).unwrap())[1..],
         ["[2] 50000/0 4x25G", "[1] 11206657/0 4x25G", "[1] 0/0 4x25G"]
     );
-    let message = load(text.replace("25G", "HDR").as_bytes()).unwrap_err().to_string();
-    assert!(message.contains("11206657 is not an InfiniBand LID"), "{message}");
+    let message = load(text.replace("25G", "HDR").as_bytes())
+        .unwrap_err()
+        .to_string();
+    assert!(
+        message.contains("11206657 is not an InfiniBand LID"),
+        "{message}"
+    );
 }
 
 #[test]
@@ -143,10 +197,15 @@ fn a_fat_tree_has_its_size_and_wiring() {
     assert_eq!((tree.nodes.len(), summary(&tree).len()), (36, 96));
     let spine = &tree.nodes[tree.find("spine-02-01").unwrap()];
     let core = tree.ports[spine.port(3).unwrap()].peer.unwrap();
-    assert_eq!((tree.node_of(core).name.as_str(), tree.ports[core].number), ("core-01-00", 3));
+    assert_eq!(
+        (tree.node_of(core).name.as_str(), tree.ports[core].number),
+        ("core-01-00", 3)
+    );
     assert_eq!(spine.guid, Guid(0x0002_c903_0000_01e0));
     for radix in ["0", "5", "58", "1000000", "k", ""] {
-        let error = Topology::generate(&format!("fat-tree:{radix}")).unwrap().unwrap_err();
+        let error = Topology::generate(&format!("fat-tree:{radix}"))
+            .unwrap()
+            .unwrap_err();
         assert!(error.to_string().contains("even number from 2 to 56"));
     }
 }

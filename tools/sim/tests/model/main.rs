@@ -35,7 +35,10 @@ impl Bench {
 
     fn on(topology: &str, scenario: &str) -> Bench {
         let scenario = Scenario::from_toml(&format!("topology = '{topology}'\n{scenario}"));
-        Bench { fabric: Fabric::new(&scenario.unwrap()), now: Duration::ZERO }
+        Bench {
+            fabric: Fabric::new(&scenario.unwrap()),
+            now: Duration::ZERO,
+        }
     }
 
     fn at(&mut self, seconds: f64) -> &mut Bench {
@@ -56,7 +59,8 @@ impl Bench {
         let mut replies = Vec::new();
         while let Some(due) = self.fabric.next_due() {
             self.now = due;
-            self.fabric.deliver(due, |reply| replies.push((due, reply.mad.to_vec())));
+            self.fabric
+                .deliver(due, |reply| replies.push((due, reply.mad.to_vec())));
         }
         replies
     }
@@ -69,11 +73,13 @@ impl Bench {
     fn smp(&mut self, route: Route, attribute: u16, modifier: u32) -> Option<Vec<u8>> {
         let mut mad = [0; 256];
         smp::encode_get(&mut mad, &route, attribute, modifier, 0);
-        self.ask(Address::smi(route.lid(), 0), &mad).map(|reply| reply[smp::DATA].to_vec())
+        self.ask(Address::smi(route.lid(), 0), &mad)
+            .map(|reply| reply[smp::DATA].to_vec())
     }
 
     fn name(&mut self, route: Route) -> Option<String> {
-        self.smp(route, smp::attribute::NODE_DESCRIPTION, 0).map(|data| smp::description(&data))
+        self.smp(route, smp::attribute::NODE_DESCRIPTION, 0)
+            .map(|data| smp::description(&data))
     }
 
     fn pma(&mut self, lid: Lid, attribute: u16, port: u8) -> Option<Vec<u8>> {
@@ -94,11 +100,17 @@ impl Bench {
         self.fabric.advance(self.now);
         let ports = self.fabric.ports();
         for end in &ports {
-            let peer =
-                ports.iter().find(|peer| (peer.guid, peer.port) == (end.peer_guid, end.peer_port)).unwrap();
+            let peer = ports
+                .iter()
+                .find(|peer| (peer.guid, peer.port) == (end.peer_guid, end.peer_port))
+                .unwrap();
             for (sent, received) in [(XmitBytes, RcvBytes), (XmitPackets, RcvPackets)] {
                 let sent = self.read(end.lid, end.port, Block::Extended, sent);
-                assert_eq!(sent, self.read(peer.lid, peer.port, Block::Extended, received), "{end:?}");
+                assert_eq!(
+                    sent,
+                    self.read(peer.lid, peer.port, Block::Extended, received),
+                    "{end:?}"
+                );
             }
         }
         ports.len()

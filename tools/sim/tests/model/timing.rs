@@ -5,7 +5,8 @@ use super::*;
 
 fn burst(timing: &str, lids: impl IntoIterator<Item = u32>) -> Bench {
     let mut bench = Bench::new(&format!("[timing]\n{timing}"));
-    lids.into_iter().for_each(|lid| bench.send(Address::gsi(Lid(lid), 0), &get(COUNTERS, 1)));
+    lids.into_iter()
+        .for_each(|lid| bench.send(Address::gsi(Lid(lid), 0), &get(COUNTERS, 1)));
     bench
 }
 
@@ -15,16 +16,31 @@ fn arrivals_us(bench: &mut Bench) -> Vec<u128> {
 
 #[test]
 fn a_device_serves_one_mad_at_a_time_and_devices_work_at_once() {
-    let mut bench = burst("hop_latency = '1us'\nservice_time = '100us'", [17, 17, 17, 2, 16]);
+    let mut bench = burst(
+        "hop_latency = '1us'\nservice_time = '100us'",
+        [17, 17, 17, 2, 16],
+    );
     assert_eq!(arrivals_us(&mut bench), [102, 104, 112, 202, 302]);
     let stats = bench.fabric.stats();
-    assert_eq!((stats.peak_outstanding_pma, stats.nodes[&bench.guid("leaf-00-00")].peak_outstanding), (5, 3));
+    assert_eq!(
+        (
+            stats.peak_outstanding_pma,
+            stats.nodes[&bench.guid("leaf-00-00")].peak_outstanding
+        ),
+        (5, 3)
+    );
 }
 
 #[test]
 fn a_full_device_queue_drops() {
     let mut bench = burst("device_queue = 4", [17; 10]);
-    assert_eq!((bench.drain().len(), bench.fabric.stats().drops[&DropCause::DeviceQueue]), (4, 6));
+    assert_eq!(
+        (
+            bench.drain().len(),
+            bench.fabric.stats().drops[&DropCause::DeviceQueue]
+        ),
+        (4, 6)
+    );
 }
 
 #[test]
@@ -40,6 +56,14 @@ fn a_device_that_takes_no_time_never_drops() {
 fn the_receive_queue_overflows_only_if_it_is_not_read() {
     assert_eq!(burst("receive_queue = 8", [17; 20]).drain().len(), 20);
     let (mut bench, mut received) = (burst("receive_queue = 8", [17; 20]), 0);
-    bench.fabric.deliver(Duration::from_secs(1), |_| received += 1);
-    assert_eq!((received, bench.fabric.stats().drops[&DropCause::ReceiveQueue]), (8, 12));
+    bench
+        .fabric
+        .deliver(Duration::from_secs(1), |_| received += 1);
+    assert_eq!(
+        (
+            received,
+            bench.fabric.stats().drops[&DropCause::ReceiveQueue]
+        ),
+        (8, 12)
+    );
 }

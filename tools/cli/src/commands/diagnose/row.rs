@@ -16,7 +16,10 @@ pub fn rows(batch: &RecordBatch) -> impl DoubleEndedIterator<Item = Row<'_>> + C
 
 impl<'a> Row<'a> {
     fn value(self, column: &str) -> Value<'a> {
-        let column = self.0.column_by_name(column).filter(|column| self.1 < column.len());
+        let column = self
+            .0
+            .column_by_name(column)
+            .filter(|column| self.1 < column.len());
         column.map_or(Value::Null, |column| Value::of(column, self.1))
     }
 
@@ -39,23 +42,38 @@ impl<'a> Row<'a> {
     }
 
     pub fn time(self, column: &str) -> Option<Timestamp> {
-        if let Value::Time(time) = self.value(column) { Some(time) } else { None }
+        if let Value::Time(time) = self.value(column) {
+            Some(time)
+        } else {
+            None
+        }
     }
 
     /// One end of a link, whose columns begin with `prefix`.
     pub fn key(self, prefix: &str) -> Option<PortKey> {
         let guid = self.text(&format!("{prefix}guid")).parse().ok()?;
-        Some(PortKey { guid, port: self.number(&format!("{prefix}port"))? as u8 })
+        Some(PortKey {
+            guid,
+            port: self.number(&format!("{prefix}port"))? as u8,
+        })
     }
 
     /// That end's node by name, or by GUID if it has none.
     pub fn node(self, prefix: &str) -> String {
         let name = self.text(&format!("{prefix}name"));
-        if name.trim().is_empty() { self.text(&format!("{prefix}guid")) } else { name }
+        if name.trim().is_empty() {
+            self.text(&format!("{prefix}guid"))
+        } else {
+            name
+        }
     }
 
     /// That end in words.
     pub fn end(self, prefix: &str) -> Option<String> {
-        Some(format!("{} port {}", self.node(prefix), self.key(prefix)?.port))
+        Some(format!(
+            "{} port {}",
+            self.node(prefix),
+            self.key(prefix)?.port
+        ))
     }
 }

@@ -33,7 +33,11 @@ pub enum Opened {
 
 impl Opened {
     /// The answer to what [`Survey::parse`] reads.
-    pub fn survey(&self, name: &str, parameters: &[(String, String)]) -> Result<RecordBatch, ApiError> {
+    pub fn survey(
+        &self,
+        name: &str,
+        parameters: &[(String, String)],
+    ) -> Result<RecordBatch, ApiError> {
         let survey = Survey::parse(name, parameters)?;
         match self {
             Opened::Store(stored) => stored.survey(&survey),
@@ -45,9 +49,13 @@ impl Opened {
 impl Source {
     pub fn open(&self) -> Result<Opened> {
         let opened = match (&self.store, &self.agent) {
-            (Some(dir), _) => Stored::open(dir, self.name.as_deref()).map(Box::new).map(Opened::Store),
+            (Some(dir), _) => Stored::open(dir, self.name.as_deref())
+                .map(Box::new)
+                .map(Opened::Store),
             (_, Some(url)) => Client::new(url, self.token_file.as_deref()).map(Opened::Agent),
-            _ => bail!(Usage("say where the sweeps are, with --store DIR or --agent URL".to_owned())),
+            _ => bail!(Usage(
+                "say where the sweeps are, with --store DIR or --agent URL".to_owned()
+            )),
         };
         opened.map_err(failure)
     }

@@ -28,7 +28,14 @@ pub(super) fn run(
     let info = ClassPortInfo::decode(&reply[0]).unwrap_or_default();
     let set = match args.optional.0 {
         Some(optional) => Set::optional(optional, info),
-        None => Set::of_block(if args.extended { Block::Extended } else { Block::Basic }, info),
+        None => Set::of_block(
+            if args.extended {
+                Block::Extended
+            } else {
+                Block::Basic
+            },
+            info,
+        ),
     };
     let mut device = Device { client, to, set };
     let adds_up_itself = info.capabilities & capability::ALL_PORT_SELECT != 0;
@@ -70,26 +77,51 @@ impl Device<'_, '_> {
         let route = Route::Lid(self.to.lid);
         let node = self.client.node_info(route)?;
         let has_port0 = node.node_type == NodeType::Switch
-            && self.client.smp(route, smp::attribute::SWITCH_INFO, 0, SwitchInfo::decode)?.enhanced_port0;
+            && self
+                .client
+                .smp(route, smp::attribute::SWITCH_INFO, 0, SwitchInfo::decode)?
+                .enhanced_port0;
         Ok((u8::from(!has_port0)..=node.ports).collect())
     }
 
     /// Asks port by port, so that a failure can name its port and no reset follows it.
-    fn ask(&mut self, method: u8, ports: &[u8], fill: impl Fn(&Set, &mut [u8])) -> Result<Vec<Data>> {
+    fn ask(
+        &mut self,
+        method: u8,
+        ports: &[u8],
+        fill: impl Fn(&Set, &mut [u8]),
+    ) -> Result<Vec<Data>> {
         let ask = |&port: &u8| {
             let mut mad = request(method, self.set.attribute, port);
             fill(&self.set, &mut mad[pma::DATA_OFFSET..]);
-            let (verb, name) = (if method == method::SET { "reset" } else { "read" }, self.set.name);
+            let (verb, name) = (
+                if method == method::SET {
+                    "reset"
+                } else {
+                    "read"
+                },
+                self.set.name,
+            );
             let error = match self.client.pma(self.to, &[mad]) {
                 Ok(replies) => return Ok(replies[0]),
-                Err(query::Error::Failed { peer, failure: Failure::Silence }) => {
-                    let lacks =
-                        if self.set.is_optional() { "that port or these counters" } else { "that port" };
-                    format!("{peer} answers, but not this request before the timeout; it may lack {lacks}")
+                Err(query::Error::Failed {
+                    peer,
+                    failure: Failure::Silence,
+                }) => {
+                    let lacks = if self.set.is_optional() {
+                        "that port or these counters"
+                    } else {
+                        "that port"
+                    };
+                    format!(
+                        "{peer} answers, but not this request before the timeout; it may lack {lacks}"
+                    )
                 }
                 Err(error) => error.to_string(),
             };
-            Err(anyhow!("cannot {verb} the {name} counters of port {port}: {error}"))
+            Err(anyhow!(
+                "cannot {verb} the {name} counters of port {port}: {error}"
+            ))
         };
         ports.iter().map(ask).collect()
     }
@@ -102,11 +134,16 @@ impl Device<'_, '_> {
         }
         let Some(format) = args.common.format else {
             let address = format!("Lid {}", self.to.lid);
-            let texts = ports.iter().zip(&readings).map(|(&port, data)| self.set.text(&address, port, data));
+            let texts = ports
+                .iter()
+                .zip(&readings)
+                .map(|(&port, data)| self.set.text(&address, port, data));
             return render::out(String::from_iter(texts));
         };
         let mut table = Table::new(&readings);
-        table.column("lid", |_| self.to.lid).column("port", |data| pma::PORT_SELECT.get(data) as u8);
+        table
+            .column("lid", |_| self.to.lid)
+            .column("port", |data| pma::PORT_SELECT.get(data) as u8);
         self.set.columns(&mut table);
         render::print(&table.finish(), format)
     }

@@ -23,8 +23,14 @@ struct Row {
 impl Row {
     fn new(port: u8, vl: Option<u8>, link_quality: Option<u8>, read: Values<'_>) -> Row {
         let mut values = [None; Counter::COUNT];
-        read.iter().for_each(|(counter, value)| values[counter.index()] = Some(value));
-        Row { port, vl, link_quality, values }
+        read.iter()
+            .for_each(|(counter, value)| values[counter.index()] = Some(value));
+        Row {
+            port,
+            vl,
+            link_quality,
+            values,
+        }
     }
 }
 
@@ -54,33 +60,63 @@ pub(super) fn run(
         let mut rows = Vec::new();
         for &port in &ports {
             let read = read(client, to, port, args.vl_counters);
-            rows.extend(read.map_err(|error| anyhow!("cannot read the counters of port {port}: {error}"))?);
+            rows.extend(
+                read.map_err(|error| anyhow!("cannot read the counters of port {port}: {error}"))?,
+            );
         }
         show(&if add_up { sums(rows) } else { rows }, to, args)?;
     }
     if args.reset_only || args.reset_after_read {
         super::check_shown()?;
         let mut mad = [0; MAD_BYTES];
-        Clear { ports: Ports::from_iter(ports), counters: Clear::selected(mask.unwrap_or(u32::MAX)) }
-            .encode(&mut mad);
-        client.omni_path_pma(to, mad).map_err(|error| anyhow!("cannot reset the counters: {error}"))?;
+        Clear {
+            ports: Ports::from_iter(ports),
+            counters: Clear::selected(mask.unwrap_or(u32::MAX)),
+        }
+        .encode(&mut mad);
+        client
+            .omni_path_pma(to, mad)
+            .map_err(|error| anyhow!("cannot reset the counters: {error}"))?;
     }
     Ok(())
 }
 
-fn read(client: &mut Client<'_>, to: Destination, port: u8, with_lanes: bool) -> Result<Vec<Row>, Error> {
+fn read(
+    client: &mut Client<'_>,
+    to: Destination,
+    port: u8,
+    with_lanes: bool,
+) -> Result<Vec<Row>, Error> {
     let route = Route::Lid(to.lid);
     let vl_mask = match with_lanes {
-        true => client.smp(route, attribute::PORT_INFO, modifier::port(port), PortInfo::decode)?.vls(),
+        true => client
+            .smp(
+                route,
+                attribute::PORT_INFO,
+                modifier::port(port),
+                PortInfo::decode,
+            )?
+            .vls(),
         false => 0,
     };
-    let (get, mut mad) =
-        (Get { block: Block::Status, ports: Ports::from_iter([port]), vl_mask }, [0; MAD_BYTES]);
+    let (get, mut mad) = (
+        Get {
+            block: Block::Status,
+            ports: Ports::from_iter([port]),
+            vl_mask,
+        },
+        [0; MAD_BYTES],
+    );
     get.encode(&mut mad);
     let reply = client.omni_path_pma(to, mad)?;
-    let block = get.read(&reply).and_then(|mut ports| ports.next()).ok_or(Error::Malformed(Peer::Pma(to)))?;
+    let block = get
+        .read(&reply)
+        .and_then(|mut ports| ports.next())
+        .ok_or(Error::Malformed(Peer::Pma(to)))?;
     let whole = Row::new(port, None, block.link_quality(), block.values());
-    let lanes = block.lanes().map(|(vl, values)| Row::new(port, Some(vl), None, values));
+    let lanes = block
+        .lanes()
+        .map(|(vl, values)| Row::new(port, Some(vl), None, values));
     Ok([whole].into_iter().chain(lanes).collect())
 }
 
@@ -92,7 +128,9 @@ fn sums(mut rows: Vec<Row>) -> Vec<Row> {
         vl: rows[0].vl,
         link_quality: None,
         values: std::array::from_fn(|at| {
-            rows.iter().filter_map(|row| row.values[at]).reduce(u64::saturating_add)
+            rows.iter()
+                .filter_map(|row| row.values[at])
+                .reduce(u64::saturating_add)
         }),
     };
     rows.chunk_by(|a, b| a.vl == b.vl).map(sum).collect()
@@ -100,7 +138,9 @@ fn sums(mut rows: Vec<Row>) -> Vec<Row> {
 
 fn show(rows: &[Row], to: Destination, args: &Args) -> Result<()> {
     let mut table = Table::new(rows);
-    table.column("lid", |_| to.lid).column("port", |row| row.port);
+    table
+        .column("lid", |_| to.lid)
+        .column("port", |row| row.port);
     if args.vl_counters {
         table.column("vl", |row| row.vl);
     }

@@ -101,21 +101,51 @@ impl Set {
             _ if counter <= MulticastRcvPackets => device.capabilities & capability::EXTENDED != 0,
             _ => block == Block::Basic || has_errors,
         };
-        let placed =
-            |&(counter, label): &(Counter, &str)| Some((label.to_owned(), block.position(counter)?.field));
-        let counters = LABELS.iter().filter(|(counter, _)| shown(*counter)).filter_map(placed).collect();
-        let name = if block == Block::Basic { "Port" } else { "Port extended" };
-        Set { name, attribute: block.attribute(), block: Some(block), device, counters }
+        let placed = |&(counter, label): &(Counter, &str)| {
+            Some((label.to_owned(), block.position(counter)?.field))
+        };
+        let counters = LABELS
+            .iter()
+            .filter(|(counter, _)| shown(*counter))
+            .filter_map(placed)
+            .collect();
+        let name = if block == Block::Basic {
+            "Port"
+        } else {
+            "Port extended"
+        };
+        Set {
+            name,
+            attribute: block.attribute(),
+            block: Some(block),
+            device,
+            counters,
+        }
     }
 
     pub fn optional(optional: &Optional, device: ClassPortInfo) -> Set {
-        let &Optional { name, attribute, bits, labels, numbered, .. } = optional;
+        let &Optional {
+            name,
+            attribute,
+            bits,
+            labels,
+            numbered,
+            ..
+        } = optional;
         let labels: Vec<String> = match numbered {
             0 => labels.split(' ').map(str::to_owned).collect(),
-            _ => (0..numbered).map(|number| format!("{labels}{number}")).collect(),
+            _ => (0..numbered)
+                .map(|number| format!("{labels}{number}"))
+                .collect(),
         };
         let fields = (0..).map(|index| Field::at(4, index * u16::from(bits), bits));
-        Set { name, attribute, block: None, device, counters: labels.into_iter().zip(fields).collect() }
+        Set {
+            name,
+            attribute,
+            block: None,
+            device,
+            counters: labels.into_iter().zip(fields).collect(),
+        }
     }
 
     pub fn is_optional(&self) -> bool {
@@ -126,7 +156,9 @@ impl Set {
     pub fn tidy(&self, data: &mut Data) {
         if self.block == Some(Block::Basic) {
             let lacking = (!self.device.valid(Block::Basic)).iter();
-            lacking.filter_map(|counter| Block::Basic.position(counter)).for_each(|at| at.field.put(data, 0));
+            lacking
+                .filter_map(|counter| Block::Basic.position(counter))
+                .for_each(|at| at.field.put(data, 0));
         }
     }
 
@@ -135,7 +167,10 @@ impl Set {
         let mut sum = ports.last().copied().unwrap_or([0; pma::DATA_BYTES]);
         pma::PORT_SELECT.put(&mut sum, pma::ALL_PORTS.into());
         for (_, field) in &self.counters {
-            let total = ports.iter().map(|data| field.get(data)).fold(0, u64::saturating_add);
+            let total = ports
+                .iter()
+                .map(|data| field.get(data))
+                .fold(0, u64::saturating_add);
             field.put(&mut sum, total.min(field.max()));
         }
         sum
@@ -146,8 +181,15 @@ impl Set {
         let Some(block) = self.block else {
             return pma::COUNTER_SELECT.put(data, mask.unwrap_or(0xffff).into());
         };
-        let valid = self.device.valid(block).iter().filter_map(|counter| block.position(counter));
-        block.put_selects(data, mask.unwrap_or(valid.fold(0xffff, |mask, at| mask | 1 << at.select)));
+        let valid = self
+            .device
+            .valid(block)
+            .iter()
+            .filter_map(|counter| block.position(counter));
+        block.put_selects(
+            data,
+            mask.unwrap_or(valid.fold(0xffff, |mask, at| mask | 1 << at.select)),
+        );
     }
 
     fn counter_lines(&self) -> Vec<Line<'_>> {
@@ -158,9 +200,15 @@ impl Set {
     }
 
     pub fn text(&self, address: &str, port: u8, data: &Data) -> String {
-        let ClassPortInfo { capabilities: mask, capabilities2: mask2, .. } = self.device;
-        let mut lines =
-            vec![Line("PortSelect", 1, 0, 8, Style::Decimal), Line("CounterSelect", 2, 0, 16, Style::Hex)];
+        let ClassPortInfo {
+            capabilities: mask,
+            capabilities2: mask2,
+            ..
+        } = self.device;
+        let mut lines = vec![
+            Line("PortSelect", 1, 0, 8, Style::Decimal),
+            Line("CounterSelect", 2, 0, 16, Style::Hex),
+        ];
         lines.extend(self.counter_lines());
         let masks = match self.block {
             Some(Block::Basic) => {
@@ -185,11 +233,15 @@ impl Set {
 
     /// Adds the counters. Those that sweeps store have the names of the `readings` table.
     pub fn columns(&self, table: &mut Table<'_, Data>) {
-        let Some(block) = self.block else { return Layout::attribute(&self.counter_lines()).columns(table) };
+        let Some(block) = self.block else {
+            return Layout::attribute(&self.counter_lines()).columns(table);
+        };
         let valid = self.device.valid(block);
         for counter in Counter::ALL {
             if let Some(at) = block.position(counter) {
-                table.column(counter.raw_name(), |data| valid.contains(counter).then(|| at.field.get(data)));
+                table.column(counter.raw_name(), |data| {
+                    valid.contains(counter).then(|| at.field.get(data))
+                });
             }
         }
     }

@@ -21,7 +21,11 @@ use crate::text;
 const TABLES: [&str; 4] = ["group", "vf", "weights", "thresholds"];
 
 static FLAGS: LazyLock<Vec<String>> = LazyLock::new(|| {
-    command().get_arguments().filter_map(|flag| flag.get_long()).map(String::from).collect()
+    command()
+        .get_arguments()
+        .filter_map(|flag| flag.get_long())
+        .map(String::from)
+        .collect()
 });
 
 fn command() -> Command {
@@ -32,12 +36,20 @@ fn command() -> Command {
 pub fn load(path: &Path, mut flags: Vec<OsString>) -> Result<(Args, Definitions)> {
     let text = text::read(path, "the config")?;
     let at = |span: Range<usize>, problem: &str| {
-        let line = text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1;
+        let line = text
+            .bytes()
+            .take(span.start)
+            .filter(|&byte| byte == b'\n')
+            .count()
+            + 1;
         anyhow!("{}, line {line}: {}", path.display(), problem.trim())
     };
     let malformed = |error: toml::de::Error| {
         let span = error.span().unwrap_or_default();
-        at(span.clone(), &pasted(&text, span.start).unwrap_or_else(|| error.message().to_owned()))
+        at(
+            span.clone(),
+            &pasted(&text, span.start).unwrap_or_else(|| error.message().to_owned()),
+        )
     };
     let given = command().try_get_matches_from(&flags)?;
     for (key, value) in DeTable::parse(&text).map_err(malformed)?.get_ref() {
@@ -49,8 +61,8 @@ pub fn load(path: &Path, mut flags: Vec<OsString>) -> Result<(Args, Definitions)
                 return Err(at(stray.span(), &problem));
             }
         } else {
-            let (id, more) =
-                as_flags(key.get_ref(), value.get_ref(), path).map_err(|problem| at(key.span(), &problem))?;
+            let (id, more) = as_flags(key.get_ref(), value.get_ref(), path)
+                .map_err(|problem| at(key.span(), &problem))?;
             if given.value_source(id.as_str()) != Some(ValueSource::CommandLine) {
                 flags.extend(more);
             }
@@ -65,19 +77,26 @@ pub fn load(path: &Path, mut flags: Vec<OsString>) -> Result<(Args, Definitions)
 
 /// Blames a character from a web page or a word processor, if the line that fails at `offset` has one.
 fn pasted(text: &str, offset: usize) -> Option<String> {
-    let line = text.get(text.get(..offset)?.rfind('\n').map_or(0, |end| end + 1)..)?.lines().next()?;
+    let line = text
+        .get(text.get(..offset)?.rfind('\n').map_or(0, |end| end + 1)..)?
+        .lines()
+        .next()?;
     let is_odd = |c: &char| !c.is_ascii() && c.is_whitespace() || "“”‘’`".contains(*c);
     let odd = line.chars().take_while(|&c| c != '#').find(is_odd)?;
-    Some(format!("TOML does not allow {odd:?} here; type the line again with plain spaces and quotes"))
+    Some(format!(
+        "TOML does not allow {odd:?} here; type the line again with plain spaces and quotes"
+    ))
 }
 
 /// A setting that was written below a table's header. Only `name` is both a flag and a table's key.
 fn setting_within<'a>(value: &'a DeValue<'a>) -> Option<&'a Spanned<DeString<'a>>> {
     match value {
-        DeValue::Array(tables) => tables.iter().find_map(|table| setting_within(table.get_ref())),
-        DeValue::Table(table) => {
-            table.keys().find(|key| FLAGS.contains(&long(key.get_ref())) && key.get_ref() != "name")
-        }
+        DeValue::Array(tables) => tables
+            .iter()
+            .find_map(|table| setting_within(table.get_ref())),
+        DeValue::Table(table) => table
+            .keys()
+            .find(|key| FLAGS.contains(&long(key.get_ref())) && key.get_ref() != "name"),
         _ => None,
     }
 }
@@ -108,21 +127,27 @@ fn as_flags(key: &str, value: &DeValue<'_>, config: &Path) -> Result<(Id, Vec<Os
     };
     let mut whole = OsString::from(format!("--{name}="));
     // The agent's working directory means nothing to whoever wrote the file.
-    match config
-        .parent()
-        .filter(|_| flag.get_value_parser().type_id() == TypeId::of::<PathBuf>() && !text.is_empty())
-    {
+    match config.parent().filter(|_| {
+        flag.get_value_parser().type_id() == TypeId::of::<PathBuf>() && !text.is_empty()
+    }) {
         Some(folder) => whole.push(folder.join(text)),
         None => whole.push(text),
     }
-    command.clone().try_get_matches_from([&whole]).map_err(|error| first_line(&error))?;
+    command
+        .clone()
+        .try_get_matches_from([&whole])
+        .map_err(|error| first_line(&error))?;
     Ok((flag.get_id().clone(), vec![whole]))
 }
 
 /// Without clap's advice on the command line.
 fn first_line(error: &clap::Error) -> String {
     let text = error.to_string();
-    let lines: Vec<&str> = text.lines().map(str::trim).take_while(|line| !line.is_empty()).collect();
+    let lines: Vec<&str> = text
+        .lines()
+        .map(str::trim)
+        .take_while(|line| !line.is_empty())
+        .collect();
     lines.join(" ").trim_start_matches("error: ").to_owned()
 }
 
@@ -139,41 +164,71 @@ mod tests {
 
     #[test]
     fn flags_win_and_paths_start_at_the_file() {
-        let text =
-            "\u{feff}interval = \"5s\"\r\nCount = 3\r\nskip_adapters = true\r\nstore = \"history\"\r\n";
+        let text = "\u{feff}interval = \"5s\"\r\nCount = 3\r\nskip_adapters = true\r\nstore = \"history\"\r\n";
         let args = read(text, &["--count", "9"]).unwrap();
-        assert_eq!((args.interval.as_secs(), args.count, args.skip_adapters), (5, Some(9), true));
-        assert!(args.store.is_some_and(|store| store.is_absolute() && store.ends_with("history")));
-        assert!(!read(text, &["--skip-adapters=false"]).unwrap().skip_adapters);
+        assert_eq!(
+            (args.interval.as_secs(), args.count, args.skip_adapters),
+            (5, Some(9), true)
+        );
+        assert!(
+            args.store
+                .is_some_and(|store| store.is_absolute() && store.ends_with("history"))
+        );
+        assert!(
+            !read(text, &["--skip-adapters=false"])
+                .unwrap()
+                .skip_adapters
+        );
     }
 
     #[test]
     fn the_shipped_config_loads_and_has_an_example_of_every_key() {
         let shipped = include_str!("../../../../../packaging/madsweep.toml");
-        assert_eq!(read(shipped, &[]).unwrap().store.unwrap(), Path::new("/var/lib/madsweep/store"));
+        assert_eq!(
+            read(shipped, &[]).unwrap().store.unwrap(),
+            Path::new("/var/lib/madsweep/store")
+        );
 
         // Prose has a space after its mark, and an example has none.
         let examples = shipped.lines().filter(|line| !line.starts_with("# "));
-        let examples: String = examples.map(|line| format!("{}\n", line.trim_start_matches('#'))).collect();
+        let examples: String = examples
+            .map(|line| format!("{}\n", line.trim_start_matches('#')))
+            .collect();
         read(&examples, &[]).unwrap();
         let keys = DeTable::parse(&examples).unwrap().into_inner();
         let wanted = FLAGS.iter().map(String::as_str).chain(TABLES);
-        let missing: Vec<_> =
-            wanted.filter(|&key| !keys.keys().any(|given| given.get_ref() == key)).collect();
+        let missing: Vec<_> = wanted
+            .filter(|&key| !keys.keys().any(|given| given.get_ref() == key))
+            .collect();
         assert_eq!(missing, ["config"], "add these to packaging/madsweep.toml");
     }
 
     #[test]
     fn each_mistake_names_its_line() {
         let cases = [
-            ("count = 3\n\nintervall = 5\n", "line 3: \"intervall\" is not a setting"),
-            ("[[groups]]\nname = 'a'\n", "line 1: \"groups\" is not a setting"),
+            (
+                "count = 3\n\nintervall = 5\n",
+                "line 3: \"intervall\" is not a setting",
+            ),
+            (
+                "[[groups]]\nname = 'a'\n",
+                "line 1: \"groups\" is not a setting",
+            ),
             ("count = 3\nwindow = 0\n", "line 2: invalid value '0'"),
             ("count = 3\nname = [1]\n", "line 2: name takes one value"),
             ("count = 3\ninterval = 5s\n", "line 2: "),
-            ("[thresholds]\nintegrity = 5\nstore = \"x\"\n", "line 3: store has become part of the table"),
-            ("[[group]]\nname = 'a'\nsmp_rate = 9\n", "line 3: smp_rate has become part of the table"),
-            ("count = 3\nname =\u{a0}'a'\n", "line 2: TOML does not allow '\\u{a0}'"),
+            (
+                "[thresholds]\nintegrity = 5\nstore = \"x\"\n",
+                "line 3: store has become part of the table",
+            ),
+            (
+                "[[group]]\nname = 'a'\nsmp_rate = 9\n",
+                "line 3: smp_rate has become part of the table",
+            ),
+            (
+                "count = 3\nname =\u{a0}'a'\n",
+                "line 2: TOML does not allow '\\u{a0}'",
+            ),
             ("name = “a”\n", "line 1: TOML does not allow '“'"),
         ];
         for (text, expected) in cases {

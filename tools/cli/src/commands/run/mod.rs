@@ -67,7 +67,12 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Outputs")]
     otlp_interval: Option<Duration>,
     /// The ports that get series of their own [default: all up to 20,000 ports, else none]
-    #[arg(long, value_name = "PORTS", ignore_case = true, help_heading = "Outputs")]
+    #[arg(
+        long,
+        value_name = "PORTS",
+        ignore_case = true,
+        help_heading = "Outputs"
+    )]
     otlp_ports: Option<Ports>,
     /// Add ibacm's counters to the metrics, from its usual socket or from this one
     #[arg(long, value_name = "SOCKET", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = acm_server, help_heading = "Outputs")]
@@ -133,7 +138,10 @@ fn acm_server(text: &str) -> Result<Acm, String> {
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {
-    let found = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
+    let found = text
+        .to_socket_addrs()
+        .ok()
+        .and_then(|mut addresses| addresses.next());
     found.ok_or_else(|| "write an address and a port, as in 127.0.0.1:9315".to_owned())
 }
 
@@ -142,7 +150,13 @@ impl Args {
     fn with_config(&self) -> Result<(Args, Labels)> {
         match &self.config {
             Some(path) => load(path),
-            None => Ok((self.clone(), Labels { names: self.discovery.names()?, ..Labels::default() })),
+            None => Ok((
+                self.clone(),
+                Labels {
+                    names: self.discovery.names()?,
+                    ..Labels::default()
+                },
+            )),
         }
     }
 
@@ -151,7 +165,9 @@ impl Args {
         let wrong = match (&self.standby_of, &self.store, &self.primary_token_file) {
             (None, _, None) => return Ok(None),
             (Some(url), Some(_), token_file) => {
-                return StandbyOf::new(url, token_file.as_deref(), &self.name).map(Some).map_err(failure);
+                return StandbyOf::new(url, token_file.as_deref(), &self.name)
+                    .map(Some)
+                    .map_err(failure);
             }
             (Some(_), None, _) => "a standby keeps its copy in a store of its own; add --store DIR",
             (None, ..) => "--primary-token-file goes only with --standby-of",
@@ -175,8 +191,11 @@ impl Args {
             };
             tracing::warn!("a window above {polite} is at your own risk: {risk}");
         }
-        (sweep.interval, sweep.smp_rate, sweep.wait_tick) =
-            (self.interval.as_nanos() as Nanos, self.smp_rate, self.wait_tick);
+        (sweep.interval, sweep.smp_rate, sweep.wait_tick) = (
+            self.interval.as_nanos() as Nanos,
+            self.smp_rate,
+            self.wait_tick,
+        );
         (sweep.skip_adapters, sweep.clear_saturating) = (self.skip_adapters, self.clear_saturating);
         sweep.vl_counters = self.vl_counters;
         if self.vl_counters && endpoint.technology()? == Technology::InfiniBand {
@@ -243,29 +262,40 @@ pub fn run(flags: Args) -> Result<()> {
 
 /// SIGTERM and SIGINT stop the agent, and SIGHUP has it `reload`.
 pub fn on_signals(reload: impl Fn() -> Result<Labels> + Send + 'static) -> Result<Arc<Control>> {
-    let (control, mut signals) =
-        (Arc::new(Control::default()), Signals::new([SIGHUP, SIGINT, SIGTERM, SIGXFSZ])?);
+    let (control, mut signals) = (
+        Arc::new(Control::default()),
+        Signals::new([SIGHUP, SIGINT, SIGTERM, SIGXFSZ])?,
+    );
     let ours = Arc::clone(&control);
-    std::thread::Builder::new().name("signals".into()).spawn(move || {
-        for signal in &mut signals {
-            match signal {
-                SIGHUP => match reload() {
-                    Ok(labels) => {
-                        ours.relabel(labels);
-                        tracing::info!("reloaded names, groups, weights and thresholds, and any keys");
+    std::thread::Builder::new()
+        .name("signals".into())
+        .spawn(move || {
+            for signal in &mut signals {
+                match signal {
+                    SIGHUP => match reload() {
+                        Ok(labels) => {
+                            ours.relabel(labels);
+                            tracing::info!(
+                                "reloaded names, groups, weights and thresholds, and any keys"
+                            );
+                        }
+                        Err(error) => {
+                            tracing::error!(
+                                "keeping the old config: {}",
+                                crate::text::safe(&error.to_string())
+                            )
+                        }
+                    },
+                    // Someone at a terminal does not want to wait for the flush.
+                    SIGINT if ours.is_stopped() => {
+                        _ = signal_hook::low_level::emulate_default_handler(signal)
                     }
-                    Err(error) => {
-                        tracing::error!("keeping the old config: {}", crate::text::safe(&error.to_string()))
-                    }
-                },
-                // Someone at a terminal does not want to wait for the flush.
-                SIGINT if ours.is_stopped() => _ = signal_hook::low_level::emulate_default_handler(signal),
-                // A limit on file size is a full disk, which the store outlasts.
-                SIGXFSZ => {}
-                _ => ours.stop(),
+                    // A limit on file size is a full disk, which the store outlasts.
+                    SIGXFSZ => {}
+                    _ => ours.stop(),
+                }
             }
-        }
-    })?;
+        })?;
     Ok(control)
 }
 
@@ -282,10 +312,16 @@ fn summary(report: &Report) -> RecordBatch {
         .column("no_response_ports", |_| with(Status::NoResponse))
         .column("skipped_ports", |_| with(Status::Skipped))
         .column("down_ports", |_| with(Status::Down))
-        .column("duration_us_min", |_| last.map(|_| report.durations_us.min() as i64))
+        .column("duration_us_min", |_| {
+            last.map(|_| report.durations_us.min() as i64)
+        })
         .column("duration_us_median", |_| median_us)
-        .column("duration_us_max", |_| last.map(|_| report.durations_us.max() as i64))
-        .column("ports_per_second", |_| Some(with(Status::Ok)? as f64 * 1e6 / median_us?.max(1) as f64))
+        .column("duration_us_max", |_| {
+            last.map(|_| report.durations_us.max() as i64)
+        })
+        .column("ports_per_second", |_| {
+            Some(with(Status::Ok)? as f64 * 1e6 / median_us?.max(1) as f64)
+        })
         .column("mads_sent", |_| report.mads_sent as i64)
         .column("mads_timed_out", |_| report.mads_timed_out as i64)
         .column("smps_sent", |_| report.smps_sent as i64)

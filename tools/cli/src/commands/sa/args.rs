@@ -100,6 +100,8 @@ pub struct PathArgs {
 }
 
 fn two_gids(text: &str) -> Result<(Ipv6Addr, Ipv6Addr), &'static str> {
-    let gids = text.split_once('-').and_then(|(from, to)| Some((from.parse().ok()?, to.parse().ok()?)));
+    let gids = text
+        .split_once('-')
+        .and_then(|(from, to)| Some((from.parse().ok()?, to.parse().ok()?)));
     gids.ok_or("write two GIDs, as in fe80::2:c903:0:11-fe80::2:c903:0:21")
 }

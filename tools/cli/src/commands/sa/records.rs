@@ -121,26 +121,70 @@ pub struct Kind {
     layout: Layout<'static>,
 }
 
-const fn kind(names: [&'static str; 2], attribute: u16, bytes: usize, layout: Layout<'static>) -> Kind {
-    Kind { names, attribute, bytes, layout }
+const fn kind(
+    names: [&'static str; 2],
+    attribute: u16,
+    bytes: usize,
+    layout: Layout<'static>,
+) -> Kind {
+    Kind {
+        names,
+        attribute,
+        bytes,
+        layout,
+    }
 }
 
-pub const NODES: Kind = kind(["NodeRecord", "NR"], attribute::NODE, 108, Layout::record(24, NODE));
-pub const PORTS: Kind =
-    kind(["PortInfoRecord", "PIR"], attribute::PORT_INFO, 68, Layout::record(24, PORT_ID));
-pub const LINKS: Kind = kind(["LinkRecord", "LR"], attribute::LINK, 6, Layout::record(27, LINK));
-pub const PATHS: Kind = kind(["PathRecord", "PR"], attribute::PATH, 64, Layout::record(24, PATH));
+pub const NODES: Kind = kind(
+    ["NodeRecord", "NR"],
+    attribute::NODE,
+    108,
+    Layout::record(24, NODE),
+);
+pub const PORTS: Kind = kind(
+    ["PortInfoRecord", "PIR"],
+    attribute::PORT_INFO,
+    68,
+    Layout::record(24, PORT_ID),
+);
+pub const LINKS: Kind = kind(
+    ["LinkRecord", "LR"],
+    attribute::LINK,
+    6,
+    Layout::record(27, LINK),
+);
+pub const PATHS: Kind = kind(
+    ["PathRecord", "PR"],
+    attribute::PATH,
+    64,
+    Layout::record(24, PATH),
+);
 pub const KINDS: &[Kind] = &[
     NODES,
     PORTS,
     LINKS,
     PATHS,
-    kind(["LFTRecord", "LFTR"], attribute::LINEAR_FORWARDING, 72, Layout::record(27, FORWARDING)),
-    kind(["SMInfoRecord", "SMIR"], attribute::SM_INFO, 25, Layout::record(22, SM_INFO)),
+    kind(
+        ["LFTRecord", "LFTR"],
+        attribute::LINEAR_FORWARDING,
+        72,
+        Layout::record(27, FORWARDING),
+    ),
+    kind(
+        ["SMInfoRecord", "SMIR"],
+        attribute::SM_INFO,
+        25,
+        Layout::record(22, SM_INFO),
+    ),
 ];
 
 fn port_info(show_keys: bool) -> Layout<'static> {
-    Layout { indent: "\t\t", start: 4, show_keys, ..Layout::attribute(fields::PORT_INFO) }
+    Layout {
+        indent: "\t\t",
+        start: 4,
+        show_keys,
+        ..Layout::attribute(fields::PORT_INFO)
+    }
 }
 
 /// Each LID of a forwarding block, and the port by which it leaves.
@@ -153,7 +197,10 @@ fn mapped_name<'n>(node: &[u8], names: &'n Names) -> Option<&'n String> {
 }
 
 fn description(node: &[u8]) -> String {
-    smp::description(node.get(usize::from(NODE_DESCRIPTION.1)..).unwrap_or_default())
+    smp::description(
+        node.get(usize::from(NODE_DESCRIPTION.1)..)
+            .unwrap_or_default(),
+    )
 }
 
 /// A NodeRecord's name as saquery prints it: the map's, or else its own.
@@ -174,16 +221,24 @@ impl Kind {
         fmt::from_fn(move |f| {
             records.iter().try_for_each(|record| {
                 if self.attribute == attribute::NODE {
-                    Layout::record(24, &NODE[..NODE.len() - 1]).text(record).fmt(f)?;
-                    return writeln!(f, "\t\t{:.<24}{}", NODE_DESCRIPTION.0, node_name(record, names));
+                    Layout::record(24, &NODE[..NODE.len() - 1])
+                        .text(record)
+                        .fmt(f)?;
+                    return writeln!(
+                        f,
+                        "\t\t{:.<24}{}",
+                        NODE_DESCRIPTION.0,
+                        node_name(record, names)
+                    );
                 }
                 self.layout.text(record).fmt(f)?;
                 match self.attribute {
-                    attribute::PORT_INFO => {
-                        fields::without_idle_xdr(port_info(show_keys), record).text(record).fmt(f)
-                    }
+                    attribute::PORT_INFO => fields::without_idle_xdr(port_info(show_keys), record)
+                        .text(record)
+                        .fmt(f),
                     attribute::LINEAR_FORWARDING => {
-                        routes(record).try_for_each(|(lid, port)| writeln!(f, "\t\t{lid}\t{port}"))?;
+                        routes(record)
+                            .try_for_each(|(lid, port)| writeln!(f, "\t\t{lid}\t{port}"))?;
                         writeln!(f)
                     }
                     _ => Ok(()),
@@ -194,9 +249,11 @@ impl Kind {
 
     pub fn rows(&self, records: &[&[u8]], show_keys: bool, names: &Names) -> RecordBatch {
         if self.attribute == attribute::LINEAR_FORWARDING {
-            let switches = records.iter().map(|record| (FORWARDING_LID.field().get(record), routes(record)));
-            let rows =
-                switches.flat_map(|(switch, routes)| routes.map(move |(lid, port)| (switch, lid, port)));
+            let switches = records
+                .iter()
+                .map(|record| (FORWARDING_LID.field().get(record), routes(record)));
+            let rows = switches
+                .flat_map(|(switch, routes)| routes.map(move |(lid, port)| (switch, lid, port)));
             return Table::new(&Vec::from_iter(rows.filter(|row| row.2 != NO_ROUTE)))
                 .column("lid", |row| row.0)
                 .column("to_lid", |row| row.1)
@@ -210,7 +267,9 @@ impl Kind {
         }
         if self.attribute == attribute::NODE && !names.is_empty() {
             table.column("name", |node| {
-                mapped_name(node, names).cloned().unwrap_or_else(|| description(node))
+                mapped_name(node, names)
+                    .cloned()
+                    .unwrap_or_else(|| description(node))
             });
         }
         table.finish()

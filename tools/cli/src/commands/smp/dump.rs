@@ -62,12 +62,26 @@ pub struct Layout<'a> {
 impl<'a> Layout<'a> {
     /// As smpquery and perfquery print.
     pub const fn attribute(lines: &'a [Line<'a>]) -> Self {
-        Layout { lines, indent: "", colon: ":", width: 33, start: 0, show_keys: false }
+        Layout {
+            lines,
+            indent: "",
+            colon: ":",
+            width: 33,
+            start: 0,
+            show_keys: false,
+        }
     }
 
     /// As saquery prints.
     pub const fn record(width: usize, lines: &'a [Line<'a>]) -> Self {
-        Layout { lines, indent: "\t\t", colon: "", width, start: 0, show_keys: false }
+        Layout {
+            lines,
+            indent: "\t\t",
+            colon: "",
+            width,
+            start: 0,
+            show_keys: false,
+        }
     }
 
     fn data<'d>(&self, data: &'d [u8]) -> &'d [u8] {
@@ -77,17 +91,19 @@ impl<'a> Layout<'a> {
     pub fn text(self, data: &[u8]) -> impl Display {
         let data = self.data(data);
         fmt::from_fn(move |f| {
-            self.lines.iter().try_for_each(|line @ &Line(label, .., style)| {
-                if let Style::Heading = style {
-                    return writeln!(f, "{label}");
-                }
-                let dots = self.width.saturating_sub(label.len() + self.colon.len());
-                write!(f, "{}{label}{}{:.<dots$}", self.indent, self.colon, "")?;
-                match style {
-                    Style::Secret if !self.show_keys => writeln!(f, "<not displayed>"),
-                    _ => writeln!(f, "{}", line.text(data)),
-                }
-            })
+            self.lines
+                .iter()
+                .try_for_each(|line @ &Line(label, .., style)| {
+                    if let Style::Heading = style {
+                        return writeln!(f, "{label}");
+                    }
+                    let dots = self.width.saturating_sub(label.len() + self.colon.len());
+                    write!(f, "{}{label}{}{:.<dots$}", self.indent, self.colon, "")?;
+                    match style {
+                        Style::Secret if !self.show_keys => writeln!(f, "<not displayed>"),
+                        _ => writeln!(f, "{}", line.text(data)),
+                    }
+                })
         })
     }
 
@@ -100,11 +116,13 @@ impl<'a> Layout<'a> {
                 Style::Heading => continue,
                 _ if matches!(label, "reserved" | "resv2") => continue,
                 Style::Secret => table.column(name, |row| self.show_keys.then(|| text(row))),
-                Style::Description => {
-                    table.column(name, |row| mad_codec::smp::description(line.bytes(self.data(row.as_ref()))))
-                }
+                Style::Description => table.column(name, |row| {
+                    mad_codec::smp::description(line.bytes(self.data(row.as_ref())))
+                }),
                 Style::Hex if bits == 64 => table.column(name, text),
-                Style::Gid | Style::Code(..) | Style::OneOf(..) | Style::AnyOf(_) => table.column(name, text),
+                Style::Gid | Style::Code(..) | Style::OneOf(..) | Style::AnyOf(_) => {
+                    table.column(name, text)
+                }
                 _ => table.column(name, |row| line.field().get(self.data(row.as_ref()))),
             };
         }
@@ -144,26 +162,42 @@ impl Line<'_> {
             Style::Upper(digits) => write!(f, "0x{value:0digits$X}"),
             Style::Lower => write!(f, "{value:#x}"),
             Style::Secret => Guid(value).fmt(f),
-            Style::Gid => Ipv6Addr::from(self.bytes(data).first_chunk().copied().unwrap_or([0; 16])).fmt(f),
+            Style::Gid => {
+                Ipv6Addr::from(self.bytes(data).first_chunk().copied().unwrap_or([0; 16])).fmt(f)
+            }
             Style::Description => f.write_str(&description(self.bytes(data))),
-            Style::Code(names, other) => match names.get(value as usize).filter(|name| !name.is_empty()) {
-                Some(name) => f.write_str(name),
-                None => f.write_str(&other.replace("{}", &value.to_string())),
-            },
-            Style::OneOf(names, none) => match set(names).next().filter(|_| value.is_power_of_two()) {
-                Some(name) => f.write_str(name),
-                None if value == 0 => f.write_str(none),
-                None => write!(f, "undefined ({value})"),
-            },
-            Style::AnyOf(Choices { names, special, standard }) => {
+            Style::Code(names, other) => {
+                match names.get(value as usize).filter(|name| !name.is_empty()) {
+                    Some(name) => f.write_str(name),
+                    None => f.write_str(&other.replace("{}", &value.to_string())),
+                }
+            }
+            Style::OneOf(names, none) => {
+                match set(names).next().filter(|_| value.is_power_of_two()) {
+                    Some(name) => f.write_str(name),
+                    None if value == 0 => f.write_str(none),
+                    None => write!(f, "undefined ({value})"),
+                }
+            }
+            Style::AnyOf(Choices {
+                names,
+                special,
+                standard,
+            }) => {
                 if let Some((_, words)) = special.iter().find(|(code, _)| *code == value) {
                     return f.write_str(words);
                 }
-                let (known, undefined) = (value >> names.len() == 0, format!("undefined ({value})"));
+                let (known, undefined) =
+                    (value >> names.len() == 0, format!("undefined ({value})"));
                 let mut words: Vec<&str> = set(names).collect();
                 words.extend((value == 0 || !known).then_some(undefined.as_str()));
                 let extension = known && !standard.is_empty() && !standard.contains(&value);
-                write!(f, "{}{}", words.join(" or "), if extension { " (IBA extension)" } else { "" })
+                write!(
+                    f,
+                    "{}{}",
+                    words.join(" or "),
+                    if extension { " (IBA extension)" } else { "" }
+                )
             }
             Style::Flags(names) => {
                 write!(f, "{value:#x}")?;
@@ -176,18 +210,29 @@ impl Line<'_> {
 /// A node's description as infiniband-diags print it: a space for each byte that is not plain ASCII.
 pub fn description(bytes: &[u8]) -> String {
     let text = bytes.iter().take(64).take_while(|&&byte| byte != 0);
-    text.map(|&byte| if byte.is_ascii_graphic() { char::from(byte) } else { ' ' }).collect()
+    text.map(|&byte| {
+        if byte.is_ascii_graphic() {
+            char::from(byte)
+        } else {
+            ' '
+        }
+    })
+    .collect()
 }
 
 /// `VLArbHighCap` becomes `vl_arb_high_cap`.
 fn snake_case(label: &str) -> String {
     let run_together = [("VLs", "Vls"), ("SLto", "SlTo"), ("SMSL", "SmSl")];
-    let label = run_together.iter().fold(label.to_owned(), |label, (from, to)| label.replace(from, to));
+    let label = run_together
+        .iter()
+        .fold(label.to_owned(), |label, (from, to)| {
+            label.replace(from, to)
+        });
     let (letters, mut name) = (label.as_bytes(), String::new());
     for (at, letter) in letters.iter().enumerate() {
         let follows = |test: fn(&u8) -> bool| at > 0 && test(&letters[at - 1]);
-        let ends_capitals =
-            follows(u8::is_ascii_uppercase) && letters.get(at + 1).is_some_and(u8::is_ascii_lowercase);
+        let ends_capitals = follows(u8::is_ascii_uppercase)
+            && letters.get(at + 1).is_some_and(u8::is_ascii_lowercase);
         if letter.is_ascii_uppercase()
             && (follows(u8::is_ascii_lowercase) || follows(u8::is_ascii_digit) || ends_capitals)
         {
@@ -204,8 +249,15 @@ mod tests {
 
     #[test]
     fn labels_become_column_names() {
-        let labels =
-            ["VLArbHighCap", "OperVLs", "SMLid", "SM_Key", "OptSLtoVLMapping", "XmtDataSL10", "FromLID"];
+        let labels = [
+            "VLArbHighCap",
+            "OperVLs",
+            "SMLid",
+            "SM_Key",
+            "OptSLtoVLMapping",
+            "XmtDataSL10",
+            "FromLID",
+        ];
         assert_eq!(
             labels.map(snake_case).join(" "),
             "vl_arb_high_cap oper_vls sm_lid sm_key opt_sl_to_vl_mapping xmt_data_sl10 from_lid"

@@ -47,15 +47,37 @@ const fn code(names: &'static [&'static str]) -> Style {
 
 const WIDTHS: &[&str] = &["1X", "4X", "8X", "12X", "2X"];
 const SPEEDS: &[&str] = &["2.5 Gbps", "5.0 Gbps", "10.0 Gbps"];
-const EXT_SPEEDS: &[&str] = &["14.0625 Gbps", "25.78125 Gbps", "53.125 Gbps", "106.25 Gbps"];
+const EXT_SPEEDS: &[&str] = &[
+    "14.0625 Gbps",
+    "25.78125 Gbps",
+    "53.125 Gbps",
+    "106.25 Gbps",
+];
 const EXT2_SPEEDS: &[&str] = &["212.5 Gbps"];
-const ENABLED_WIDTHS: Choices = Choices { names: WIDTHS, special: &[], standard: &[] };
-const SUPPORTED_WIDTHS: Choices =
-    Choices { standard: &[1, 3, 7, 11, 15, 17, 19, 23, 27, 31], ..ENABLED_WIDTHS };
-const ANY_SPEEDS: Choices = Choices { names: SPEEDS, special: &[], standard: &[1, 3, 5, 7] };
-const ANY_EXT_SPEEDS: Choices =
-    Choices { names: EXT_SPEEDS, special: &[(0, "0"), (30, "Extended link speeds disabled")], standard: &[] };
-const ANY_EXT2_SPEEDS: Choices = Choices { names: EXT2_SPEEDS, special: &[(0, "0")], standard: &[] };
+const ENABLED_WIDTHS: Choices = Choices {
+    names: WIDTHS,
+    special: &[],
+    standard: &[],
+};
+const SUPPORTED_WIDTHS: Choices = Choices {
+    standard: &[1, 3, 7, 11, 15, 17, 19, 23, 27, 31],
+    ..ENABLED_WIDTHS
+};
+const ANY_SPEEDS: Choices = Choices {
+    names: SPEEDS,
+    special: &[],
+    standard: &[1, 3, 5, 7],
+};
+const ANY_EXT_SPEEDS: Choices = Choices {
+    names: EXT_SPEEDS,
+    special: &[(0, "0"), (30, "Extended link speeds disabled")],
+    standard: &[],
+};
+const ANY_EXT2_SPEEDS: Choices = Choices {
+    names: EXT2_SPEEDS,
+    special: &[(0, "0")],
+    standard: &[],
+};
 const MTU: Style = code(&["", "256", "512", "1024", "2048", "4096"]);
 
 #[rustfmt::skip]
@@ -100,16 +122,34 @@ pub const PORT_INFO: &[Line] = &[
     Line("LinkWidthSupported", 30, 0, 8, AnyOf(&SUPPORTED_WIDTHS)),
     Line("LinkWidthActive", 31, 0, 8, OneOf(WIDTHS, "undefined (0)")),
     Line("LinkSpeedSupported", 32, 0, 4, AnyOf(&ANY_SPEEDS)),
-    Line("LinkState", 32, 4, 4, code(&["NoChange", "Down", "Initialize", "Armed", "Active"])),
+    Line(
+        "LinkState",
+        32,
+        4,
+        4,
+        code(&["NoChange", "Down", "Initialize", "Armed", "Active"]),
+    ),
     Line("PhysLinkState", 33, 0, 4, code(PHYSICAL_STATES)),
-    Line("LinkDownDefState", 33, 4, 4, code(&["NoChange", "Sleep", "Polling"])),
+    Line(
+        "LinkDownDefState",
+        33,
+        4,
+        4,
+        code(&["NoChange", "Sleep", "Polling"]),
+    ),
     Line("ProtectBits", 34, 0, 2, Decimal),
     Line("LMC", 34, 5, 3, Decimal),
     Line("LinkSpeedActive", 35, 0, 4, OneOf(SPEEDS, "Extended speed")),
     Line("LinkSpeedEnabled", 35, 4, 4, AnyOf(&ANY_SPEEDS)),
     Line("NeighborMTU", 36, 0, 4, MTU),
     Line("SMSL", 36, 4, 4, Decimal),
-    Line("VLCap", 37, 0, 4, code(&["", "VL0", "VL0-1", "VL0-3", "VL0-7", "VL0-14"])),
+    Line(
+        "VLCap",
+        37,
+        0,
+        4,
+        code(&["", "VL0", "VL0-1", "VL0-3", "VL0-7", "VL0-14"]),
+    ),
     Line("InitType", 37, 4, 4, Hex),
     Line("VLHighLimit", 38, 0, 8, Decimal),
     Line("VLArbHighCap", 39, 0, 8, Decimal),
@@ -118,7 +158,13 @@ pub const PORT_INFO: &[Line] = &[
     Line("MtuCap", 41, 4, 4, MTU),
     Line("VLStallCount", 42, 0, 3, Decimal),
     Line("HoqLife", 42, 3, 5, Decimal),
-    Line("OperVLs", 43, 0, 4, code(&["No change", "VL0", "VL0-1", "VL0-3", "VL0-7", "VL0-14"])),
+    Line(
+        "OperVLs",
+        43,
+        0,
+        4,
+        code(&["No change", "VL0", "VL0-1", "VL0-3", "VL0-7", "VL0-14"]),
+    ),
     Line("PartEnforceInb", 43, 4, 1, Decimal),
     Line("PartEnforceOutb", 43, 5, 1, Decimal),
     Line("FilterRawInb", 43, 6, 1, Decimal),
@@ -136,10 +182,22 @@ pub const PORT_INFO: &[Line] = &[
     Line("MaxCreditHint", 54, 0, 16, Decimal),
     Line("RoundTrip", 57, 0, 24, Decimal),
     Line("CapabilityMask2", 60, 0, 16, Flags(CAPABILITIES2)),
-    Line("LinkSpeedExtActive", 62, 0, 4, OneOf(EXT_SPEEDS, "No Extended Speed")),
+    Line(
+        "LinkSpeedExtActive",
+        62,
+        0,
+        4,
+        OneOf(EXT_SPEEDS, "No Extended Speed"),
+    ),
     Line("LinkSpeedExtSupported", 62, 4, 4, AnyOf(&ANY_EXT_SPEEDS)),
     Line("LinkSpeedExtEnabled", 63, 3, 5, AnyOf(&ANY_EXT_SPEEDS)),
-    Line("LinkSpeedExtActive2", 56, 1, 2, OneOf(EXT2_SPEEDS, "No Extended Speed 2")),
+    Line(
+        "LinkSpeedExtActive2",
+        56,
+        1,
+        2,
+        OneOf(EXT2_SPEEDS, "No Extended Speed 2"),
+    ),
     Line("LinkSpeedExtSupported2", 56, 3, 2, AnyOf(&ANY_EXT2_SPEEDS)),
     Line("LinkSpeedExtEnabled2", 56, 5, 3, AnyOf(&ANY_EXT2_SPEEDS)),
 ];
@@ -150,7 +208,10 @@ pub fn without_idle_xdr<'a>(layout: Layout<'a>, data: &[u8]) -> Layout<'a> {
     let (older, xdr) = layout.lines.split_at(layout.lines.len() - 3);
     let data = data.get(layout.start..).unwrap_or_default();
     if xdr.iter().all(|line| line.field().get(data) == 0) {
-        Layout { lines: older, ..layout }
+        Layout {
+            lines: older,
+            ..layout
+        }
     } else {
         layout
     }

@@ -57,7 +57,11 @@ impl Common {
     }
 
     /// Opens the fabric for as long as `work` takes.
-    pub fn connect(&self, m_key: u64, work: impl FnOnce(&mut Client<'_>) -> Result<()>) -> Result<()> {
+    pub fn connect(
+        &self,
+        m_key: u64,
+        work: impl FnOnce(&mut Client<'_>) -> Result<()>,
+    ) -> Result<()> {
         let limits = query::limits(self.timeout());
         let keys = KeyArgs {
             m_key: Some(m_key).filter(|&key| key != 0),
@@ -85,12 +89,17 @@ impl Common {
     pub fn locate(&self, client: &mut Client<'_>, address: Address) -> Result<Destination> {
         match address {
             Address::Lid(lid) => {
-                let lid = client.technology().unicast(lid).ok_or_else(|| no_lid(&lid.to_string()))?;
+                let lid = client
+                    .technology()
+                    .unicast(lid)
+                    .ok_or_else(|| no_lid(&lid.to_string()))?;
                 Ok(Destination { lid, sl: 0 })
             }
             Address::Guid(guid) => {
                 self.require_sa()?;
-                Ok(client.sa(query::limits(self.timeout()).timeout, 0)?.locate(guid)?)
+                Ok(client
+                    .sa(query::limits(self.timeout()).timeout, 0)?
+                    .locate(guid)?)
             }
         }
     }
@@ -105,8 +114,16 @@ pub enum Address {
 impl Address {
     pub fn parse(text: &str, is_guid: bool) -> Result<Address, Usage> {
         // Omni-Path's range is the wider, and which fabric this is shows only later.
-        let lid = || any_lid(text).and_then(opa::unicast).ok_or_else(|| no_lid(text));
-        if is_guid { guid(text).map(Address::Guid) } else { lid().map(Address::Lid) }
+        let lid = || {
+            any_lid(text)
+                .and_then(opa::unicast)
+                .ok_or_else(|| no_lid(text))
+        };
+        if is_guid {
+            guid(text).map(Address::Guid)
+        } else {
+            lid().map(Address::Lid)
+        }
     }
 }
 
@@ -117,13 +134,18 @@ pub fn number(text: &str) -> Result<u64, String> {
         Some(digits) => (digits, 16),
         None => (lower.as_str(), if lower.starts_with('0') { 8 } else { 10 }),
     };
-    u64::from_str_radix(digits, radix).map_err(|_| "write a number: decimal, or hex after 0x".to_owned())
+    u64::from_str_radix(digits, radix)
+        .map_err(|_| "write a number: decimal, or hex after 0x".to_owned())
 }
 
 /// A number from 0 to `most`. `what` names it in an error.
 pub fn bounded(text: &str, what: &str, most: u64) -> Result<u64, Usage> {
     let value = number(text).ok().filter(|&value| value <= most);
-    value.ok_or_else(|| Usage(format!("{text:?} is not {what}; write a number from 0 to {most}")))
+    value.ok_or_else(|| {
+        Usage(format!(
+            "{text:?} is not {what}; write a number from 0 to {most}"
+        ))
+    })
 }
 
 pub fn port(text: &str) -> Result<u8, Usage> {
@@ -135,18 +157,24 @@ fn any_lid(text: &str) -> Option<Lid> {
 }
 
 fn no_lid(text: &str) -> Usage {
-    Usage(format!("{text:?} is not a port's LID; write a number from 1 to {}", Lid::MAX_UNICAST))
+    Usage(format!(
+        "{text:?} is not a port's LID; write a number from 1 to {}",
+        Lid::MAX_UNICAST
+    ))
 }
 
 /// An InfiniBand port's.
 pub fn lid(text: &str) -> Result<Lid, Usage> {
-    any_lid(text).and_then(Lid::unicast).ok_or_else(|| no_lid(text))
+    any_lid(text)
+        .and_then(Lid::unicast)
+        .ok_or_else(|| no_lid(text))
 }
 
 /// Sixteen digits alone are hex, as ibnetdiscover and sysfs write a GUID.
 pub fn guid(text: &str) -> Result<Guid, Usage> {
     let in_c = number(text).ok().filter(|_| text.trim().len() != 16);
-    in_c.map_or_else(|| text.parse(), |guid| Ok(Guid(guid))).map_err(|error| Usage(error.to_string()))
+    in_c.map_or_else(|| text.parse(), |guid| Ok(Guid(guid)))
+        .map_err(|error| Usage(error.to_string()))
 }
 
 #[derive(Clone)]
@@ -164,14 +192,17 @@ impl TypedValueParser for Refusal {
 pub fn lacking(tool: &'static str, flags: &'static str) -> impl Iterator<Item = Arg> {
     let everywhere = "z/config v/verbose d/debug V/version".split(' ');
     everywhere.chain(flags.split_whitespace()).map(move |flag| {
-        let (short, long) =
-            flag.split_once('/').map_or((None, flag), |(short, long)| (short.chars().next(), long));
+        let (short, long) = flag
+            .split_once('/')
+            .map_or((None, flag), |(short, long)| (short.chars().next(), long));
         let name = match short {
             Some(short) if long.len() == 1 => format!("-{short}"),
             Some(short) => format!("-{short} (--{long})"),
             None => format!("--{long}"),
         };
-        let refusal = Refusal(format!("madsweep lacks {tool}'s {name}; leave it out, or use {tool}\n"));
+        let refusal = Refusal(format!(
+            "madsweep lacks {tool}'s {name}; leave it out, or use {tool}\n"
+        ));
         Arg::new(flag)
             .short(short)
             .long(long)

@@ -28,7 +28,11 @@ impl Node<'_, '_> {
         show_keys: bool,
     ) -> Result<()> {
         let peer = Peer::Sma(self.route);
-        let port = if self.is_switch() || port != 0 { port } else { self.info.local_port };
+        let port = if self.is_switch() || port != 0 {
+            port
+        } else {
+            self.info.local_port
+        };
         let rows = match operation {
             Operation::NodeInfo => self.node_rows(),
             Operation::NodeDesc => {
@@ -40,16 +44,32 @@ impl Node<'_, '_> {
             Operation::Pkeys => self.pkey_rows(port)?,
             Operation::Sl2sc => self.map_rows(SL_TO_SC, 0, ["sl", "sc"])?,
             Operation::Sc2sl => self.map_rows(SC_TO_SL, 0, ["sc", "sl"])?,
-            Operation::Sc2vlr => self.map_rows(SC_TO_VL_RECEIVE, modifier::port(port), ["sc", "vl"])?,
-            Operation::Sc2vlt => self.map_rows(SC_TO_VL_TRANSMIT, modifier::port(port), ["sc", "vl"])?,
-            Operation::Sc2vlnt => self.map_rows(SC_TO_VL_NEIGHBOUR, modifier::port(port), ["sc", "vl"])?,
+            Operation::Sc2vlr => {
+                self.map_rows(SC_TO_VL_RECEIVE, modifier::port(port), ["sc", "vl"])?
+            }
+            Operation::Sc2vlt => {
+                self.map_rows(SC_TO_VL_TRANSMIT, modifier::port(port), ["sc", "vl"])?
+            }
+            Operation::Sc2vlnt => {
+                self.map_rows(SC_TO_VL_NEIGHBOUR, modifier::port(port), ["sc", "vl"])?
+            }
             Operation::Sc2sc => {
-                ensure!(self.is_switch(), "{peer} is not a switch, so it maps no SC to another");
-                ensure!(port != 0, "port 0 has no SC to SC map; name the port that packets come in by");
+                ensure!(
+                    self.is_switch(),
+                    "{peer} is not a switch, so it maps no SC to another"
+                );
+                ensure!(
+                    port != 0,
+                    "port 0 has no SC to SC map; name the port that packets come in by"
+                );
                 self.sc_to_sc_rows(port)?
             }
-            Operation::Sl2vl => bail!("Omni-Path maps an SL to a VL in steps; use sl2sc, sc2sc and sc2vlt"),
-            Operation::VlArb => bail!("madsweep cannot read Omni-Path's VL arbitration; use opasmaquery"),
+            Operation::Sl2vl => {
+                bail!("Omni-Path maps an SL to a VL in steps; use sl2sc, sc2sc and sc2vlt")
+            }
+            Operation::VlArb => {
+                bail!("madsweep cannot read Omni-Path's VL arbitration; use opasmaquery")
+            }
         };
         render::print(&rows, self.format.unwrap_or(Format::Table))
     }
@@ -72,14 +92,18 @@ impl Node<'_, '_> {
     }
 
     fn switch_rows(&mut self) -> Result<RecordBatch> {
-        Ok(Table::new(&[self.read(attribute::SWITCH_INFO, 0, SwitchInfo::decode)?])
-            .column("linear_capacity", |info| info.linear_capacity)
-            .column("linear_top", |info| info.linear_top)
-            .column("partition_enforcement_capacity", |info| info.partition_enforcement_capacity)
-            .column("routing_supported", |info| info.routing_supported)
-            .column("routing_enabled", |info| info.routing_enabled)
-            .column("enhanced_port0", |info| info.enhanced_port0)
-            .finish())
+        Ok(
+            Table::new(&[self.read(attribute::SWITCH_INFO, 0, SwitchInfo::decode)?])
+                .column("linear_capacity", |info| info.linear_capacity)
+                .column("linear_top", |info| info.linear_top)
+                .column("partition_enforcement_capacity", |info| {
+                    info.partition_enforcement_capacity
+                })
+                .column("routing_supported", |info| info.routing_supported)
+                .column("routing_enabled", |info| info.routing_enabled)
+                .column("enhanced_port0", |info| info.enhanced_port0)
+                .finish(),
+        )
     }
 
     fn port_rows(&mut self, port: u8, show_keys: bool) -> Result<RecordBatch> {
@@ -104,11 +128,19 @@ impl Node<'_, '_> {
             .column("width_enabled", |info| widths(info.width_enabled))
             .column("width_supported", |info| widths(info.width_supported))
             .column("downgrade_enabled", |info| widths(info.downgrade_enabled))
-            .column("downgrade_supported", |info| widths(info.downgrade_supported))
-            .column("peer_guid", |info| Some(info.neighbor_guid).filter(|&guid| guid != Guid(0)))
-            .column("peer_port", |info| (info.neighbor_guid != Guid(0)).then_some(info.neighbor_port))
+            .column("downgrade_supported", |info| {
+                widths(info.downgrade_supported)
+            })
+            .column("peer_guid", |info| {
+                Some(info.neighbor_guid).filter(|&guid| guid != Guid(0))
+            })
+            .column("peer_port", |info| {
+                (info.neighbor_guid != Guid(0)).then_some(info.neighbor_port)
+            })
             .column("link_down_reason", |info| info.link_down_reason)
-            .column("peer_link_down_reason", |info| info.neighbor_link_down_reason)
+            .column("peer_link_down_reason", |info| {
+                info.neighbor_link_down_reason
+            })
             .column("management_allowed", |info| info.management_allowed)
             .column("sm_lid", |info| opa::unicast(info.sm_lid))
             .column("sm_sl", |info| info.sm_sl)
@@ -121,38 +153,59 @@ impl Node<'_, '_> {
             .column("operational_vls", |info| info.operational_vls)
             .column("mtu_capacity", |info| mtu_bytes(info.mtu_capacity));
         for vl in opa::vls(opa::ALL_VLS) {
-            table.column(format!("vl{vl}_mtu"), |_| mtu_bytes(vl_mtu(vl).get(&data) as u8));
+            table.column(format!("vl{vl}_mtu"), |_| {
+                mtu_bytes(vl_mtu(vl).get(&data) as u8)
+            });
         }
         Ok(table.finish())
     }
 
     fn pkey_rows(&mut self, port: u8) -> Result<RecordBatch> {
         let capacity = usize::from(match self.is_switch() && port != 0 {
-            true => self.read(attribute::SWITCH_INFO, 0, SwitchInfo::decode)?.partition_enforcement_capacity,
+            true => {
+                self.read(attribute::SWITCH_INFO, 0, SwitchInfo::decode)?
+                    .partition_enforcement_capacity
+            }
             false => self.info.partition_capacity,
         });
         let modifiers =
             (0..capacity.div_ceil(BLOCK_ENTRIES) as u16).map(|block| modifier::pkeys(port, block));
-        Ok(pkey_rows(&self.blocks(attribute::PKEY_TABLE, modifiers)?, capacity))
+        Ok(pkey_rows(
+            &self.blocks(attribute::PKEY_TABLE, modifiers)?,
+            capacity,
+        ))
     }
 
     fn map(&mut self, attribute: u16, modifier: u32) -> Result<Map> {
         self.read(attribute, modifier, |data| Map::decode_all(data).next())
     }
 
-    fn map_rows(&mut self, attribute: u16, modifier: u32, [from, to]: [&str; 2]) -> Result<RecordBatch> {
+    fn map_rows(
+        &mut self,
+        attribute: u16,
+        modifier: u32,
+        [from, to]: [&str; 2],
+    ) -> Result<RecordBatch> {
         let map = self.map(attribute, modifier)?;
         let rows = Vec::from_iter(map.0.into_iter().enumerate());
-        Ok(Table::new(&rows).column(from, |row| row.0).column(to, |row| row.1).finish())
+        Ok(Table::new(&rows)
+            .column(from, |row| row.0)
+            .column(to, |row| row.1)
+            .finish())
     }
 
     fn sc_to_sc_rows(&mut self, ingress: u8) -> Result<RecordBatch> {
         let mut rows = Vec::new();
         for egress in 1..=self.info.ports {
-            rows.push((egress, self.map(SC_TO_SC, modifier::sc_to_sc(ingress, egress, 1))?));
+            rows.push((
+                egress,
+                self.map(SC_TO_SC, modifier::sc_to_sc(ingress, egress, 1))?,
+            ));
         }
         let mut table = Table::new(&rows);
-        table.column("in_port", |_| ingress).column("out_port", |row| row.0);
+        table
+            .column("in_port", |_| ingress)
+            .column("out_port", |row| row.0);
         for sc in 0..Map::BYTES {
             table.column(format!("sc{sc}"), |row| row.1.0[sc]);
         }

@@ -118,7 +118,11 @@ impl App {
     }
 
     fn slot(&self) -> usize {
-        if self.link.is_some() { Screen::ALL.len() } else { self.screen as usize }
+        if self.link.is_some() {
+            Screen::ALL.len()
+        } else {
+            self.screen as usize
+        }
     }
 
     pub fn cursor(&self) -> usize {
@@ -138,7 +142,10 @@ impl App {
             (_, Screen::Summary) => View::Summary,
             (_, Screen::Findings) => View::Findings,
             (_, Screen::Groups) => View::Groups { group },
-            (_, Screen::Focus) => View::Focus { select: FOCUS_SELECTS[self.focus_select], group },
+            (_, Screen::Focus) => View::Focus {
+                select: FOCUS_SELECTS[self.focus_select],
+                group,
+            },
             (_, Screen::Heat) => View::Heat {
                 select: HEAT_SELECTS[self.heat_select],
                 by_value: self.by_value,
@@ -151,17 +158,31 @@ impl App {
 
     /// The past does not change.
     pub fn refresh(&self) -> Duration {
-        if self.at == At::NEWEST || self.trouble.is_some() { REFRESH } else { Duration::MAX }
+        if self.at == At::NEWEST || self.trouble.is_some() {
+            REFRESH
+        } else {
+            Duration::MAX
+        }
     }
 
     /// The findings to fetch and how often, if the screen has any.
     pub fn window(&self) -> Option<(Window, Duration)> {
-        let has_findings = self.link.is_none() && matches!(self.screen, Screen::Summary | Screen::Findings);
+        let has_findings =
+            self.link.is_none() && matches!(self.screen, Screen::Summary | Screen::Findings);
         // Another screen's sweep may have left an agent's memory, which would send it to its store.
-        let shown = self.current().filter(|_| has_findings && self.trouble.is_none())?;
+        let shown = self
+            .current()
+            .filter(|_| has_findings && self.trouble.is_none())?;
         let ((_, seconds, refresh), until) = (WINDOWS[self.window], shown.started());
-        let since = shown.sweeps_ago(RECENT_SWEEPS).min(earlier(until, SignedDuration::from_secs(seconds)));
-        let window = Window { choice: self.window, since, until, follows: self.at == At::NEWEST };
+        let since = shown
+            .sweeps_ago(RECENT_SWEEPS)
+            .min(earlier(until, SignedDuration::from_secs(seconds)));
+        let window = Window {
+            choice: self.window,
+            since,
+            until,
+            follows: self.at == At::NEWEST,
+        };
         let is_current = matches!(&self.findings, Some(Ok(findings))
             if findings.schema_ref().metadata().get("until") == Some(&until.to_string()));
         Some((window, if is_current { Duration::MAX } else { refresh }))
@@ -169,20 +190,43 @@ impl App {
 
     /// The same for the trails of the link that is open.
     pub fn trail(&self) -> Option<((Link, Window), Duration)> {
-        let (link, shown) = self.link.clone().zip(self.current()).filter(|_| self.trouble.is_none())?;
+        let (link, shown) = self
+            .link
+            .clone()
+            .zip(self.current())
+            .filter(|_| self.trouble.is_none())?;
         let (since, until) = (shown.sweeps_ago(TRAIL_SWEEPS), shown.started());
-        let window = Window { choice: 0, since, until, follows: self.at == At::NEWEST };
-        let is_current = self.trails().is_some_and(|trails| trails.window.until == until);
-        Some(((link, window), if is_current { Duration::MAX } else { REFRESH / 4 }))
+        let window = Window {
+            choice: 0,
+            since,
+            until,
+            follows: self.at == At::NEWEST,
+        };
+        let is_current = self
+            .trails()
+            .is_some_and(|trails| trails.window.until == until);
+        Some((
+            (link, window),
+            if is_current {
+                Duration::MAX
+            } else {
+                REFRESH / 4
+            },
+        ))
     }
 
     /// Those of the open link, if they end at the sweep that is shown or are following it.
     pub fn trails(&self) -> Option<&Trails> {
         let is_timely = |window: &Window| match self.at {
             At::NEWEST => window.follows,
-            _ => self.shown.as_ref().is_some_and(|shown| shown.started() == window.until),
+            _ => self
+                .shown
+                .as_ref()
+                .is_some_and(|shown| shown.started() == window.until),
         };
-        self.trails.as_ref().filter(|of| Some(&of.link) == self.link.as_ref() && is_timely(&of.window))
+        self.trails
+            .as_ref()
+            .filter(|of| Some(&of.link) == self.link.as_ref() && is_timely(&of.window))
     }
 
     /// The answers, if they are those of this screen.
@@ -199,7 +243,10 @@ impl App {
         match (answer, &self.shown) {
             (Ok(shown), _) => {
                 let period_us = shown.period().as_micros() as i64;
-                if let Some(note) = self.at.staleness(jiff::Timestamp::now(), shown.started(), period_us) {
+                if let Some(note) =
+                    self.at
+                        .staleness(jiff::Timestamp::now(), shown.started(), period_us)
+                {
                     self.notice = Some(format!("Note: {note}."));
                 }
                 // These would move on by themselves.
@@ -226,7 +273,9 @@ impl App {
     pub fn take_trails(&mut self, answer: Result<Trails, ApiError>) {
         match answer {
             Ok(trails) => self.trails = Some(trails),
-            Err(error) => (self.trails, self.notice) = (None, Some(text::safe(&error.message).into_owned())),
+            Err(error) => {
+                (self.trails, self.notice) = (None, Some(text::safe(&error.message).into_owned()))
+            }
         }
     }
 
@@ -238,7 +287,9 @@ impl App {
             _ => (at + 1) % count,
         };
         match key.code {
-            KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => self.is_done = true,
+            KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => {
+                self.is_done = true
+            }
             KeyCode::Char('q') => self.is_done = true,
             _ if self.shows_help => self.shows_help = false,
             KeyCode::Char('?') => self.shows_help = true,
@@ -259,13 +310,16 @@ impl App {
             KeyCode::Char('{') => self.step(-LONG_STEP),
             KeyCode::Char('}') => self.step(LONG_STEP),
             KeyCode::Char('n') => self.at = At::NEWEST,
-            KeyCode::Char('w') => (self.window, self.findings) = (next(self.window, WINDOWS.len()), None),
+            KeyCode::Char('w') => {
+                (self.window, self.findings) = (next(self.window, WINDOWS.len()), None)
+            }
             KeyCode::Char('o') if self.screen == Screen::Heat => self.by_value ^= true,
             KeyCode::Char('s' | 'S') if self.screen == Screen::Heat => {
                 self.heat_select = next(self.heat_select, HEAT_SELECTS.len());
             }
             KeyCode::Char('s' | 'S') if self.screen == Screen::Focus => {
-                (self.focus_select, self.cursors[screen]) = (next(self.focus_select, FOCUS_SELECTS.len()), 0);
+                (self.focus_select, self.cursors[screen]) =
+                    (next(self.focus_select, FOCUS_SELECTS.len()), 0);
             }
             _ => {}
         }
@@ -284,14 +338,23 @@ impl App {
         let row = match self.screen {
             _ if self.link.is_some() => return,
             Screen::Groups => return self.open(Screen::Focus as usize),
-            Screen::Summary | Screen::Findings => {
-                self.findings.iter().flatten().flat_map(rows).nth(self.cursor())
-            }
+            Screen::Summary | Screen::Findings => self
+                .findings
+                .iter()
+                .flatten()
+                .flat_map(rows)
+                .nth(self.cursor()),
             Screen::Focus => table().map(|links| Row(links, self.cursor())),
-            Screen::Heat => self.current().and_then(|shown| heat::cell(shown, self.cursor(), self.port)),
+            Screen::Heat => self
+                .current()
+                .and_then(|shown| heat::cell(shown, self.cursor(), self.port)),
         };
-        let ends =
-            |row: Row<'_>| ["", "peer_"].into_iter().filter_map(|of| row.key(of).zip(row.end(of))).collect();
+        let ends = |row: Row<'_>| {
+            ["", "peer_"]
+                .into_iter()
+                .filter_map(|of| row.key(of).zip(row.end(of)))
+                .collect()
+        };
         self.link = row.map(ends).filter(|ends: &Link| !ends.is_empty());
         (self.cursors[Screen::ALL.len()], self.trails) = (0, None);
     }
@@ -299,7 +362,10 @@ impl App {
     /// Aims at the middle of a sweep's period, counting from the last aim so that quick presses add up.
     fn step(&mut self, sweeps: i32) {
         let Some(shown) = &self.shown else { return };
-        let (period, middle) = (shown.period(), earlier(shown.started(), -shown.period() / 2));
+        let (period, middle) = (
+            shown.period(),
+            earlier(shown.started(), -shown.period() / 2),
+        );
         let aim = match self.at {
             At::NEWEST if sweeps > 0 => return,
             At::Time(aim) if aim != shown.started() => aim,
@@ -310,6 +376,10 @@ impl App {
             // Across a gap in the history each step is twice the last.
             _ => earlier(aim, -(period * sweeps).max(aim.duration_since(middle))),
         };
-        self.at = if time > jiff::Timestamp::now() { At::NEWEST } else { At::Time(time) };
+        self.at = if time > jiff::Timestamp::now() {
+            At::NEWEST
+        } else {
+            At::Time(time)
+        };
     }
 }

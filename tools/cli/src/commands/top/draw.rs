@@ -34,20 +34,37 @@ pub fn draw(app: &mut App, frame: &mut Frame<'_>) {
         let words = format!("top needs {}x{}; q quits", LEAST.0, LEAST.1);
         return frame.render_widget(Paragraph::new(words).wrap(Wrap { trim: true }), area);
     }
-    let warning =
-        app.trouble.iter().flat_map(|trouble| hanging("Trying again: ", trouble, area.width.into()));
-    let warning: Vec<Line<'_>> = warning.chain(app.notice.clone()).take(3).map(Line::from).collect();
-    let [tabs, status, body, warned, keys] =
-        Layout::vertical([Length(1), Length(1), Fill(1), Length(warning.len() as u16), Length(1)])
-            .areas(area);
+    let warning = app
+        .trouble
+        .iter()
+        .flat_map(|trouble| hanging("Trying again: ", trouble, area.width.into()));
+    let warning: Vec<Line<'_>> = warning
+        .chain(app.notice.clone())
+        .take(3)
+        .map(Line::from)
+        .collect();
+    let [tabs, status, body, warned, keys] = Layout::vertical([
+        Length(1),
+        Length(1),
+        Fill(1),
+        Length(warning.len() as u16),
+        Length(1),
+    ])
+    .areas(area);
 
-    let tab = |(number, (screen, name)): (usize, (Screen, &str))| match format!(" {number} {name} ") {
+    let tab = |(number, (screen, name)): (usize, (Screen, &str))| match format!(" {number} {name} ")
+    {
         label if screen == app.screen => label.reversed().bold(),
         label => label.into(),
     };
     let name = "madsweep ".bold().cyan();
-    frame
-        .render_widget([name].into_iter().chain((1..).zip(Screen::ALL).map(tab)).collect::<Line<'_>>(), tabs);
+    frame.render_widget(
+        [name]
+            .into_iter()
+            .chain((1..).zip(Screen::ALL).map(tab))
+            .collect::<Line<'_>>(),
+        tabs,
+    );
     frame.render_widget(status_line(app), status);
     frame.render_widget(Paragraph::new(warning).red().bold(), warned);
     frame.render_widget(Line::from(key_line(app)).cyan(), keys);
@@ -66,20 +83,32 @@ pub fn draw(app: &mut App, frame: &mut Frame<'_>) {
         _ => {}
     }
     if !app.has_colour {
-        frame.buffer_mut().content.iter_mut().for_each(|cell| cell.fg = Color::Reset);
+        frame
+            .buffer_mut()
+            .content
+            .iter_mut()
+            .for_each(|cell| cell.fg = Color::Reset);
     }
 }
 
 fn status_line(app: &App) -> Line<'static> {
     let sweep = app.shown.as_ref().map_or(String::new(), |shown| {
-        format!("Sweep {} of {}  ", shown.image().text("sweep"), clock(shown.started(), None))
+        format!(
+            "Sweep {} of {}  ",
+            shown.image().text("sweep"),
+            clock(shown.started(), None)
+        )
     });
     let state = match app.at {
         _ if app.trouble.is_some() => "STALE".red().bold(),
         At::NEWEST => "newest".green(),
         _ => "PAST (n: newest)".yellow().bold(),
     };
-    Line::from(vec![sweep.into(), state, if app.is_waiting { "  loading…" } else { "" }.into()])
+    Line::from(vec![
+        sweep.into(),
+        state,
+        if app.is_waiting { "  loading…" } else { "" }.into(),
+    ])
 }
 
 fn key_line(app: &App) -> String {

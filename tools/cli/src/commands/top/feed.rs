@@ -35,10 +35,23 @@ impl<Q: Clone + PartialEq + Send + 'static, A: Send + 'static> Feed<Q, A> {
         mut answer: impl FnMut(&Q) -> Result<A, ApiError> + Send + 'static,
     ) -> std::io::Result<Self> {
         let ((questions, asked), (reply, answers)) = (mpsc::channel(), mpsc::channel());
-        let serve = move || asked.iter().try_for_each(|question| reply.send(answer(&question))).is_ok();
+        let serve = move || {
+            asked
+                .iter()
+                .try_for_each(|question| reply.send(answer(&question)))
+                .is_ok()
+        };
         // A line of log would tear the screen.
-        std::thread::Builder::new().name("feed".into()).spawn(|| with_default(NoSubscriber::new(), serve))?;
-        Ok(Feed { questions, answers, asked: None, is_busy: false, since: Instant::now() })
+        std::thread::Builder::new()
+            .name("feed".into())
+            .spawn(|| with_default(NoSubscriber::new(), serve))?;
+        Ok(Feed {
+            questions,
+            answers,
+            asked: None,
+            is_busy: false,
+            since: Instant::now(),
+        })
     }
 
     /// Asks if the question is new or its answer older than `refresh`. Gives the answer once it has come.
@@ -67,9 +80,19 @@ pub type Link = Vec<(PortKey, String)>;
 pub enum View {
     Summary,
     Findings,
-    Groups { group: String },
-    Heat { select: &'static str, by_value: bool, start: usize, limit: usize },
-    Focus { select: &'static str, group: String },
+    Groups {
+        group: String,
+    },
+    Heat {
+        select: &'static str,
+        by_value: bool,
+        start: usize,
+        limit: usize,
+    },
+    Focus {
+        select: &'static str,
+        group: String,
+    },
     Link(Link),
 }
 
@@ -99,7 +122,9 @@ impl Shown {
 
     pub fn period(&self) -> SignedDuration {
         SignedDuration::from_micros(
-            self.image().number("period_us").map_or(1, |us| us.clamp(1.0, 1e11) as i64),
+            self.image()
+                .number("period_us")
+                .map_or(1, |us| us.clamp(1.0, 1e11) as i64),
         )
     }
 
@@ -133,7 +158,10 @@ impl PartialEq for Window {
 }
 
 pub fn findings(source: &Opened, window: &Window) -> Result<RecordBatch, ApiError> {
-    source.survey("diagnose", &parameters(&[("since", &window.since), ("until", &window.until)]))
+    source.survey(
+        "diagnose",
+        &parameters(&[("since", &window.since), ("until", &window.until)]),
+    )
 }
 
 /// The recent past of a link's ends. On a large fabric it takes seconds, so no screen waits for it.
@@ -156,7 +184,11 @@ impl Trails {
             trail(source, *key, window, known.map(|known| &known.ends[at]))
         };
         let ends = link.iter().enumerate().map(end).collect::<Result<_, _>>()?;
-        Ok(Trails { link: link.clone(), window: *window, ends })
+        Ok(Trails {
+            link: link.clone(),
+            window: *window,
+            ends,
+        })
     }
 }
 
@@ -167,15 +199,25 @@ fn trail(
     known: Option<&RecordBatch>,
 ) -> Result<RecordBatch, ApiError> {
     let history = |since: Timestamp| {
-        let asked = parameters(&[("guid", &guid), ("port", &port), ("since", &since), ("until", &until)]);
+        let asked = parameters(&[
+            ("guid", &guid),
+            ("port", &port),
+            ("since", &since),
+            ("until", &until),
+        ]);
         or_empty(source.survey("history", &asked))
     };
     let known = known.and_then(|trail| Some((trail, rows(trail).next_back()?.time("ts")?)));
     let Some((trail, last)) = known.filter(|(_, last)| (since..=until).contains(last)) else {
         return history(since);
     };
-    let gone = rows(trail).take_while(|row| row.time("ts") < Some(since)).count();
-    let parts = [trail.slice(gone, trail.num_rows() - 1 - gone), history(last)?];
+    let gone = rows(trail)
+        .take_while(|row| row.time("ts") < Some(since))
+        .count();
+    let parts = [
+        trail.slice(gone, trail.num_rows() - 1 - gone),
+        history(last)?,
+    ];
     match parts[0].schema() == parts[1].schema() {
         true => concat_batches(trail.schema_ref(), &parts).or_else(|_| history(since)),
         false => history(since),
@@ -191,7 +233,10 @@ fn or_empty(answer: Result<RecordBatch, ApiError>) -> Result<RecordBatch, ApiErr
 }
 
 fn parameters(pairs: &[(&str, &dyn ToString)]) -> Vec<(String, String)> {
-    pairs.iter().map(|(key, value)| ((*key).to_owned(), value.to_string())).collect()
+    pairs
+        .iter()
+        .map(|(key, value)| ((*key).to_owned(), value.to_string()))
+        .collect()
 }
 
 pub struct Fetcher {
@@ -203,22 +248,42 @@ pub struct Fetcher {
 
 impl Fetcher {
     pub fn new(source: Arc<Opened>) -> Fetcher {
-        Fetcher { source, decoded: None, last: None }
+        Fetcher {
+            source,
+            decoded: None,
+            last: None,
+        }
     }
 
     pub fn fetch(&mut self, want: &Want) -> Result<Shown, ApiError> {
         if let Opened::Store(stored) = &*self.source {
-            let newest = if want.at == At::NEWEST { stored.0.extent()? } else { None };
+            let newest = if want.at == At::NEWEST {
+                stored.0.extent()?
+            } else {
+                None
+            };
             let at = newest.map_or(want.at, |extent| At::Sweep(extent.last_sweep));
-            if self.decoded.as_ref().is_none_or(|(decoded, _)| *decoded != at) {
+            if self
+                .decoded
+                .as_ref()
+                .is_none_or(|(decoded, _)| *decoded != at)
+            {
                 self.decoded = Some((at, stored.image(at)?));
             }
         }
         let image = self.ask("image", &[("at", &want.at)])?;
-        if let Some(last) = self.last.as_ref().filter(|last| last.view == want.view && last.image == image) {
+        if let Some(last) = self
+            .last
+            .as_ref()
+            .filter(|last| last.view == want.view && last.image == image)
+        {
             return Ok(last.clone());
         }
-        let mut shown = Shown { view: want.view.clone(), image, tables: Vec::new() };
+        let mut shown = Shown {
+            view: want.view.clone(),
+            image,
+            tables: Vec::new(),
+        };
         shown.tables = self.tables(&shown)?;
         Ok(self.last.insert(shown).clone())
     }
@@ -240,7 +305,12 @@ impl Fetcher {
                 let of_group = |query| self.ask(query, &[at, ("group", &group)]);
                 vec![of_group("traffic")?, of_group("errors")?, groups]
             }
-            View::Heat { select, by_value, start, limit } => {
+            View::Heat {
+                select,
+                by_value,
+                start,
+                limit,
+            } => {
                 let order = if *by_value { "value" } else { "name" };
                 let asked = parameters(&[
                     at,
@@ -255,14 +325,25 @@ impl Fetcher {
                 }
             }
             View::Focus { select, group } => {
-                vec![self.ask("focus", &[at, ("select", select), ("group", group), ("limit", &FOCUS_ROWS)])?]
+                vec![self.ask(
+                    "focus",
+                    &[
+                        at,
+                        ("select", select),
+                        ("group", group),
+                        ("limit", &FOCUS_ROWS),
+                    ],
+                )?]
             }
             View::Link(ends) => {
                 let of_end = |query, (key, _): &(PortKey, String)| {
                     or_empty(self.ask(query, &[at, ("guid", &key.guid), ("port", &key.port)]))
                 };
                 let counters = ends.iter().map(|end| of_end("counters", end));
-                [of_end("links", &ends[0])].into_iter().chain(counters).collect::<Result<_, _>>()?
+                [of_end("links", &ends[0])]
+                    .into_iter()
+                    .chain(counters)
+                    .collect::<Result<_, _>>()?
             }
         })
     }
@@ -270,7 +351,11 @@ impl Fetcher {
     /// A `pa` query about one image, which for a store is the decoded one.
     fn ask(&self, query: &str, pairs: &[(&str, &dyn ToString)]) -> Result<RecordBatch, ApiError> {
         let parameters = parameters(pairs);
-        match (&*self.source, &self.decoded, Call::parse(query, &parameters)?) {
+        match (
+            &*self.source,
+            &self.decoded,
+            Call::parse(query, &parameters)?,
+        ) {
             (Opened::Agent(client), ..) => client.pa(query, &parameters),
             (_, Some((_, image)), Call::Ask(request, _)) => Ok(request.answer(image)?),
             _ => unreachable!("top only reads, and decodes a store's image first"),

@@ -18,9 +18,17 @@ const OTHER_LINES: u16 = 4;
 
 /// The ports of each switch that was fetched, with its line in the whole map.
 fn switches(shown: &Shown) -> Vec<(usize, Vec<Row<'_>>)> {
-    let (View::Heat { start, .. }, [cells]) = (&shown.view, &shown.tables[..]) else { return Vec::new() };
+    let (View::Heat { start, .. }, [cells]) = (&shown.view, &shown.tables[..]) else {
+        return Vec::new();
+    };
     let cells: Vec<Row<'_>> = rows(cells).collect();
-    (*start..).zip(cells.chunk_by(|a, b| a.text("guid") == b.text("guid")).map(<[_]>::to_vec)).collect()
+    (*start..)
+        .zip(
+            cells
+                .chunk_by(|a, b| a.text("guid") == b.text("guid"))
+                .map(<[_]>::to_vec),
+        )
+        .collect()
 }
 
 fn port_of(cell: Row<'_>) -> usize {
@@ -43,47 +51,99 @@ fn shade(value: Option<f64>, is_share: bool) -> Span<'static> {
 
 fn legend(is_share: bool) -> Line<'static> {
     let steps = match is_share {
-        true => [(0.0, "idle"), (100.0, "10%"), (490.0, "50%"), (740.0, "75%"), (1000.0, "100%")],
-        false => [(0.0, "0"), (1.0, "1+"), (10.0, "10+"), (100.0, "100+"), (1000.0, "1000+")],
+        true => [
+            (0.0, "idle"),
+            (100.0, "10%"),
+            (490.0, "50%"),
+            (740.0, "75%"),
+            (1000.0, "100%"),
+        ],
+        false => [
+            (0.0, "0"),
+            (1.0, "1+"),
+            (10.0, "10+"),
+            (100.0, "100+"),
+            (1000.0, "1000+"),
+        ],
     };
     let steps = steps
         .into_iter()
         .flat_map(|(value, words)| [shade(Some(value), is_share), format!(" {words}  ").into()]);
-    steps.chain([bar(None), " unknown  ".into(), "x".red(), " down".into()]).collect()
+    steps
+        .chain([bar(None), " unknown  ".into(), "x".red(), " down".into()])
+        .collect()
 }
 
 pub fn draw(app: &mut App, shown: Option<&Shown>, frame: &mut Frame<'_>, area: Rect) {
     app.page = usize::from(area.height.saturating_sub(OTHER_LINES)).max(1);
-    let Some(shown @ Shown { view: View::Heat { select, by_value, .. }, .. }) = shown else { return };
-    let (switches, count) = (switches(shown), shown.image().number("switches").unwrap_or(0.0) as usize);
-    let ports =
-        switches.iter().flat_map(|(_, cells)| cells).map(|&cell| port_of(cell)).max().unwrap_or(0).max(1);
+    let Some(
+        shown @ Shown {
+            view: View::Heat {
+                select, by_value, ..
+            },
+            ..
+        },
+    ) = shown
+    else {
+        return;
+    };
+    let (switches, count) = (
+        switches(shown),
+        shown.image().number("switches").unwrap_or(0.0) as usize,
+    );
+    let ports = switches
+        .iter()
+        .flat_map(|(_, cells)| cells)
+        .map(|&cell| port_of(cell))
+        .max()
+        .unwrap_or(0)
+        .max(1);
     let (cursor, is_share) = (app.cursor_within(count), *select == "utilization");
     app.port = app.port.min(ports);
 
-    let order = if *by_value { "largest first" } else { "by name" };
+    let order = if *by_value {
+        "largest first"
+    } else {
+        "by name"
+    };
     let area = section(
         frame,
         area,
-        &format!("Each port's {select}: switch {} of {count}, {order}", count.min(cursor + 1)),
+        &format!(
+            "Each port's {select}: switch {} of {count}, {order}",
+            count.min(cursor + 1)
+        ),
     );
-    let [ruler, map, chosen, key] = Layout::vertical([Length(1), Fill(1), Length(1), Length(1)]).areas(area);
+    let [ruler, map, chosen, key] =
+        Layout::vertical([Length(1), Fill(1), Length(1), Length(1)]).areas(area);
     let room = usize::from(area.width.saturating_sub(NAME_WIDTH + 1)).max(1);
     let width = (room / ports).clamp(1, WIDEST_CELL);
     let first = 1 + (app.port - 1) / room * room;
     let columns = first..=ports.min(first + room - 1);
-    let beside_names =
-        |line: Rect| Layout::horizontal([Length(NAME_WIDTH), Fill(1)]).spacing(1).areas::<2>(line);
+    let beside_names = |line: Rect| {
+        Layout::horizontal([Length(NAME_WIDTH), Fill(1)])
+            .spacing(1)
+            .areas::<2>(line)
+    };
 
     let step = if width == WIDEST_CELL { 1 } else { 4 };
-    let numbers: String =
-        columns.clone().step_by(step).map(|port| format!("{port:<0$}", step * width)).collect();
+    let numbers: String = columns
+        .clone()
+        .step_by(step)
+        .map(|port| format!("{port:<0$}", step * width))
+        .collect();
     frame.render_widget(numbers.cyan(), beside_names(ruler)[1]);
     for ((at, cells), line) in switches.iter().zip(map.rows()) {
         let mut spans = vec![Span::from(" ".repeat(width)); columns.clone().count()];
-        for &cell in cells.iter().filter(|&&cell| columns.contains(&port_of(cell))) {
-            let mark =
-                if cell.text("status") == "down" { "x".red() } else { shade(cell.number("value"), is_share) };
+        for &cell in cells
+            .iter()
+            .filter(|&&cell| columns.contains(&port_of(cell)))
+        {
+            let mark = if cell.text("status") == "down" {
+                "x".red()
+            } else {
+                shade(cell.number("value"), is_share)
+            };
             let content = format!("{:<width$}", mark.content.repeat((width - 1).max(1)));
             spans[port_of(cell) - first] = mark.content(content);
         }
@@ -97,10 +157,15 @@ pub fn draw(app: &mut App, shown: Option<&Shown>, frame: &mut Frame<'_>, area: R
         frame.render_widget(name, left);
         frame.render_widget(Line::from(spans), right);
     }
-    let words = cell(shown, cursor, app.port).map_or(format!("Port {} has no link", app.port), |cell| {
-        let [end, peer] = ["", "peer_"].map(|prefix| cell.end(prefix).unwrap_or("nothing known".to_owned()));
-        format!("◆ {}  {end} -> {peer}", in_unit(cell.number("value"), &cell.text("unit")))
-    });
+    let words =
+        cell(shown, cursor, app.port).map_or(format!("Port {} has no link", app.port), |cell| {
+            let [end, peer] =
+                ["", "peer_"].map(|prefix| cell.end(prefix).unwrap_or("nothing known".to_owned()));
+            format!(
+                "◆ {}  {end} -> {peer}",
+                in_unit(cell.number("value"), &cell.text("unit"))
+            )
+        });
     frame.render_widget(words.bold(), chosen);
     frame.render_widget(legend(is_share), key);
 }

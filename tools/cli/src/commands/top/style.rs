@@ -11,11 +11,22 @@ pub const UNKNOWN: &str = "-";
 
 /// `12.3 G`, and whole numbers below 10,000 as they are.
 pub fn scaled(value: Option<f64>, unit: &str) -> String {
-    let Some(value) = value else { return UNKNOWN.to_owned() };
-    let power = if value < 9999.5 { 0 } else { ((value / 0.9995).log10() as usize / 3).min(6) };
-    let (value, prefix) = (value / 1000f64.powi(power as i32), ["", "k", "M", "G", "T", "P", "E"][power]);
+    let Some(value) = value else {
+        return UNKNOWN.to_owned();
+    };
+    let power = if value < 9999.5 {
+        0
+    } else {
+        ((value / 0.9995).log10() as usize / 3).min(6)
+    };
+    let (value, prefix) = (
+        value / 1000f64.powi(power as i32),
+        ["", "k", "M", "G", "T", "P", "E"][power],
+    );
     let decimals = usize::from(value < 99.95 && (power > 0 || value.fract() != 0.0));
-    format!("{value:.decimals$} {prefix}{unit}").trim_end().to_owned()
+    format!("{value:.decimals$} {prefix}{unit}")
+        .trim_end()
+        .to_owned()
 }
 
 /// A value of `pa focus` or of the heat map.
@@ -47,7 +58,10 @@ pub fn warmth(share: f64) -> Color {
 /// Draws a rule with a title, and gives the area below it.
 pub fn section(frame: &mut Frame<'_>, area: Rect, title: &str) -> Rect {
     let title = format!("{title} ").bold().fg(Color::Reset);
-    let block = Block::new().borders(Borders::TOP).border_style(Color::DarkGray).title(title);
+    let block = Block::new()
+        .borders(Borders::TOP)
+        .border_style(Color::DarkGray)
+        .title(title);
     frame.render_widget(&block, area);
     block.inner(area)
 }
@@ -59,7 +73,10 @@ pub fn list<'a>(frame: &mut Frame<'_>, area: Rect, table: Table<'a>, cursor: usi
 }
 
 /// A table whose columns have a heading and a width each.
-pub fn table<'a>(columns: &[(&'a str, Constraint)], rows: impl IntoIterator<Item = Row<'a>>) -> Table<'a> {
+pub fn table<'a>(
+    columns: &[(&'a str, Constraint)],
+    rows: impl IntoIterator<Item = Row<'a>>,
+) -> Table<'a> {
     let header = Row::new(columns.iter().map(|column| column.0)).cyan();
     Table::new(rows, columns.iter().map(|column| column.1)).header(header)
 }

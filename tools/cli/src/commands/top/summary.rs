@@ -26,7 +26,9 @@ pub fn fabric(app: &mut App, shown: &Shown, frame: &mut Frame<'_>, area: Rect) {
         words => words.into(),
     };
     let label = |label: &str| format!("{label:<9}").cyan();
-    let manager = image.key("sm_").map_or(UNKNOWN.to_owned(), |_| image.node("sm_"));
+    let manager = image
+        .key("sm_")
+        .map_or(UNKNOWN.to_owned(), |_| image.node("sm_"));
     let lines = vec![
         label("Fabric")
             + format!(
@@ -49,9 +51,12 @@ pub fn fabric(app: &mut App, shown: &Shown, frame: &mut Frame<'_>, area: Rect) {
             + amiss("skipped_ports", "skipped"),
         label("Traffic") + rates(traffic).into(),
     ];
-    let [facts, charts, findings] = Layout::vertical([Length(3), Length(BUCKETS + 1), Fill(1)]).areas(area);
+    let [facts, charts, findings] =
+        Layout::vertical([Length(3), Length(BUCKETS + 1), Fill(1)]).areas(area);
     frame.render_widget(Paragraph::new(lines), facts);
-    let [left, right] = Layout::horizontal([Fill(1), Fill(1)]).spacing(2).areas(charts);
+    let [left, right] = Layout::horizontal([Fill(1), Fill(1)])
+        .spacing(2)
+        .areas(charts);
     let left = section(frame, left, "Ports by utilization");
     frame.render_widget(histogram(traffic, left.width), left);
     let right = section(frame, right, "Error scores");
@@ -60,25 +65,41 @@ pub fn fabric(app: &mut App, shown: &Shown, frame: &mut Frame<'_>, area: Rect) {
 }
 
 pub fn groups(app: &mut App, shown: &Shown, frame: &mut Frame<'_>, area: Rect) {
-    let [traffic, errors, groups] = &shown.tables[..] else { return };
+    let [traffic, errors, groups] = &shown.tables[..] else {
+        return;
+    };
     let [top, bottom] = Layout::vertical([Fill(1), Length(BUCKETS + 3)]).areas(area);
     let [left, right] = Layout::horizontal([Fill(1), Fill(1)]).spacing(2).areas(top);
     let left = section(frame, left, "Groups");
     app.page = usize::from(left.height).max(1);
-    let listed = rows(groups).map(|group| widgets::Row::new([group.text("group"), group.text("ports")]));
+    let listed =
+        rows(groups).map(|group| widgets::Row::new([group.text("group"), group.text("ports")]));
     let listed = style::table(&[("group", Fill(1)), ("ports", Length(8))], listed);
     let cursor = app.cursor_within(groups.num_rows());
     app.group = Row(groups, cursor).raw_text("group");
     style::list(frame, left, listed, cursor);
-    let right = section(frame, right, &format!("Error scores of {}", Row(errors, 0).text("group")));
+    let right = section(
+        frame,
+        right,
+        &format!("Error scores of {}", Row(errors, 0).text("group")),
+    );
     frame.render_widget(scores(errors), right);
 
-    let scopes: Vec<Row<'_>> = rows(traffic).filter(|scope| scope.number("ports") > Some(0.0)).collect();
-    let areas = Layout::horizontal(vec![Fill(1); scopes.len()]).spacing(2).split(bottom);
+    let scopes: Vec<Row<'_>> = rows(traffic)
+        .filter(|scope| scope.number("ports") > Some(0.0))
+        .collect();
+    let areas = Layout::horizontal(vec![Fill(1); scopes.len()])
+        .spacing(2)
+        .split(bottom);
     for (scope, &area) in scopes.into_iter().zip(areas.iter()) {
-        let area = section(frame, area, &format!("{}: {} ports", scope.text("scope"), scope.text("ports")));
+        let area = section(
+            frame,
+            area,
+            &format!("{}: {} ports", scope.text("scope"), scope.text("ports")),
+        );
         let [facts, chart] = Layout::vertical([Length(2), Fill(1)]).areas(area);
-        let rate = |column: &str| scaled(scope.number(&format!("bytes_per_second_{column}")), "B/s");
+        let rate =
+            |column: &str| scaled(scope.number(&format!("bytes_per_second_{column}")), "B/s");
         let words = format!("{} in all\n{} at most", rate("total"), rate("max"));
         frame.render_widget(Paragraph::new(words), facts);
         frame.render_widget(histogram(scope, chart.width), chart);
@@ -94,8 +115,16 @@ fn rates(traffic: Row<'_>) -> String {
 
 /// The ports in each tenth of their line rate, the busiest first.
 fn histogram(traffic: Row<'_>, width: u16) -> Paragraph<'static> {
-    let ports = |bucket: u16| traffic.number(&format!("utilization_bucket_{bucket}")).unwrap_or(0.0).max(0.0);
-    let (most, room) = ((0..BUCKETS).map(ports).fold(1.0, f64::max), f64::from(width.saturating_sub(12)));
+    let ports = |bucket: u16| {
+        traffic
+            .number(&format!("utilization_bucket_{bucket}"))
+            .unwrap_or(0.0)
+            .max(0.0)
+    };
+    let (most, room) = (
+        (0..BUCKETS).map(ports).fold(1.0, f64::max),
+        f64::from(width.saturating_sub(12)),
+    );
     let line = |bucket: u16| {
         let bar = match (room * ports(bucket) / most).round() as usize {
             0 if ports(bucket) > 0.0 => "▏".to_owned(),
@@ -115,9 +144,27 @@ fn scores(errors: &RecordBatch) -> Table<'static> {
             let name = format!("{}_{suffix}", category.name());
             rows(errors).filter_map(move |scope| scope.number(&name))
         };
-        let (highest, over) = (column("max").reduce(f64::max)?, column("bucket_4").sum::<f64>());
-        let cells = [category.name().replace('_', " "), scaled(Some(highest), ""), scaled(Some(over), "")];
-        Some(widgets::Row::new(cells).style(if over > 0.0 { Style::new().yellow() } else { Style::new() }))
+        let (highest, over) = (
+            column("max").reduce(f64::max)?,
+            column("bucket_4").sum::<f64>(),
+        );
+        let cells = [
+            category.name().replace('_', " "),
+            scaled(Some(highest), ""),
+            scaled(Some(over), ""),
+        ];
+        Some(widgets::Row::new(cells).style(if over > 0.0 {
+            Style::new().yellow()
+        } else {
+            Style::new()
+        }))
     });
-    style::table(&[("category", Fill(1)), ("highest", Length(8)), ("ports over", Length(10))], known)
+    style::table(
+        &[
+            ("category", Fill(1)),
+            ("highest", Length(8)),
+            ("ports over", Length(10)),
+        ],
+        known,
+    )
 }

@@ -37,10 +37,15 @@ struct Session {
 impl Session {
     fn new() -> Session {
         let store = tempfile::tempdir().unwrap();
-        let (mut bench, mut writer) = (Bench::new(SCENARIO), Writer::open(store.path(), "default").unwrap());
+        let (mut bench, mut writer) = (
+            Bench::new(SCENARIO),
+            Writer::open(store.path(), "default").unwrap(),
+        );
         (0..12).for_each(|_| writer.append(&bench.sweep()).unwrap());
         writer.close().unwrap();
-        let source = Arc::new(Opened::Store(Box::new(Stored::open(store.path(), None).unwrap())));
+        let source = Arc::new(Opened::Store(Box::new(
+            Stored::open(store.path(), None).unwrap(),
+        )));
         Session {
             app: App::new(At::NEWEST),
             fetcher: Fetcher::new(Arc::clone(&source)),
@@ -52,23 +57,38 @@ impl Session {
 
     fn draw(&mut self, width: u16, height: u16) -> Buffer {
         let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
-        terminal.draw(|frame| super::draw::draw(&mut self.app, frame)).unwrap().buffer.clone()
+        terminal
+            .draw(|frame| super::draw::draw(&mut self.app, frame))
+            .unwrap()
+            .buffer
+            .clone()
     }
 
     fn text(&mut self) -> String {
         let buffer = self.draw(80, 24);
-        let lines = buffer.content.chunks(80).map(|line| line.iter().map(|cell| cell.symbol()).collect());
+        let lines = buffer
+            .content
+            .chunks(80)
+            .map(|line| line.iter().map(|cell| cell.symbol()).collect());
         lines.collect::<Vec<String>>().join("\n")
     }
 
     /// The screen once each key has had its answers.
     fn press(&mut self, keys: &str) -> String {
         for key in keys.chars() {
-            self.app.press(if key == '\n' { KeyCode::Enter } else { KeyCode::Char(key) }.into());
+            self.app.press(
+                if key == '\n' {
+                    KeyCode::Enter
+                } else {
+                    KeyCode::Char(key)
+                }
+                .into(),
+            );
             self.text();
             self.app.take(self.fetcher.fetch(&self.app.want()));
             if let Some((window, _)) = self.app.window() {
-                self.app.take_findings(feed::findings(&self.source, &window));
+                self.app
+                    .take_findings(feed::findings(&self.source, &window));
             }
             if let Some((asked, _)) = self.app.trail() {
                 let trails = Trails::fetch(&self.source, &asked, self.trails.as_ref()).unwrap();
@@ -82,7 +102,9 @@ impl Session {
     fn shows(&mut self, keys: &str, expected: &[&str]) {
         let screen = self.press(keys);
         assert!(!screen.contains(['\x1b', '\u{202e}']), "{screen:?}");
-        expected.iter().for_each(|words| assert!(screen.contains(words), "no {words:?} in:\n{screen}"));
+        expected
+            .iter()
+            .for_each(|words| assert!(screen.contains(words), "no {words:?} in:\n{screen}"));
     }
 }
 
@@ -92,14 +114,43 @@ fn each_screen_fits_80_by_24() {
     let cable = r"leaf-00-01 port 1 <- \u{1b}[2J\u{202e}";
     top.shows(
         "1",
-        &["Sweep 12", "36 nodes, 20 switches, 47 links", "2 down", "90%+", "2 findings in 8 sweeps", cable],
+        &[
+            "Sweep 12",
+            "36 nodes, 20 switches, 47 links",
+            "2 down",
+            "90%+",
+            "2 findings in 8 sweeps",
+            cable,
+        ],
     );
     top.shows("2", &["4000 symbol_errors", "Reseat and clean"]);
     top.shows("jw", &["in 12 sweeps", "Down link", "both nodes answer"]);
-    top.shows("3j", &["Error scores of HFIs", "send: 16 ports", "receive: 16 ports"]);
+    top.shows(
+        "3j",
+        &[
+            "Error scores of HFIs",
+            "send: 16 ports",
+            "receive: 16 ports",
+        ],
+    );
     top.shows("\nss", &["Links of HFIs by integrity", "500 leaf-00-01"]);
-    top.shows("\n", &["Link at 4xHDR", "B leaf-00-01 port 1", "The last 12 sweeps", "500 /s ?", "5500"]);
-    top.shows("4", &["switch 1 of 20, by name", "core-00-00 port 1 -> spine-00-00 port 3"]);
+    top.shows(
+        "\n",
+        &[
+            "Link at 4xHDR",
+            "B leaf-00-01 port 1",
+            "The last 12 sweeps",
+            "500 /s ?",
+            "5500",
+        ],
+    );
+    top.shows(
+        "4",
+        &[
+            "switch 1 of 20, by name",
+            "core-00-00 port 1 -> spine-00-00 port 3",
+        ],
+    );
     top.shows("sso", &["integrity", "◆ 500  leaf-00-01 port 1"]);
     top.shows(&"j".repeat(25), &["switch 20 of 20", "spine-03-01"]);
     top.shows("?", &["One sweep back or forward"]);
@@ -123,9 +174,15 @@ fn a_link_shows_its_counters_before_its_past_and_never_the_past_of_another_time(
         top.app.press(key.into());
         top.app.take(top.fetcher.fetch(&top.app.want()));
         let screen = top.text();
-        let errors = screen.lines().find(|line| line.starts_with("symbol_errors")).expect(&screen);
+        let errors = screen
+            .lines()
+            .find(|line| line.starts_with("symbol_errors"))
+            .expect(&screen);
         assert!(screen.contains("sweeps: loading"), "{screen}");
-        assert_eq!(errors.split_whitespace().collect::<Vec<_>>(), ["symbol_errors", "500", "-", "0", "-"]);
+        assert_eq!(
+            errors.split_whitespace().collect::<Vec<_>>(),
+            ["symbol_errors", "500", "-", "0", "-"]
+        );
     };
     without_trails(&mut top, KeyCode::Enter);
     top.shows(" ", &["The last 12 sweeps", "5500"]);
@@ -138,10 +195,15 @@ fn a_link_shows_its_counters_before_its_past_and_never_the_past_of_another_time(
 fn a_lost_source_leaves_the_last_answer_marked_stale() {
     let mut top = Session::new();
     top.press("1");
-    top.app.take(Err(ApiError { code: "failed".into(), message: "cannot reach an agent".into() }));
+    top.app.take(Err(ApiError {
+        code: "failed".into(),
+        message: "cannot reach an agent".into(),
+    }));
     let screen = top.text();
     assert!(
-        ["STALE", "cannot reach an agent", "36 nodes"].iter().all(|words| screen.contains(words)),
+        ["STALE", "cannot reach an agent", "36 nodes"]
+            .iter()
+            .all(|words| screen.contains(words)),
         "{screen}"
     );
     assert!(!top.press("1").contains("STALE"));
@@ -153,8 +215,21 @@ fn any_size_draws_and_no_colour_is_left_without_it() {
     top.app.has_colour = false;
     for keys in ["1", "2", "3", "4lll", "5", "\n", "?"] {
         top.press(keys);
-        for (width, height) in [(0, 0), (1, 1), (39, 50), (40, 12), (41, 13), (200, 12), (250, 70)] {
-            assert!(top.draw(width, height).content.iter().all(|cell| cell.fg == Color::Reset));
+        for (width, height) in [
+            (0, 0),
+            (1, 1),
+            (39, 50),
+            (40, 12),
+            (41, 13),
+            (200, 12),
+            (250, 70),
+        ] {
+            assert!(
+                top.draw(width, height)
+                    .content
+                    .iter()
+                    .all(|cell| cell.fg == Color::Reset)
+            );
         }
     }
 }

@@ -18,8 +18,10 @@ const LEAF: &str = "17";
 /// An idle fabric. Each counter of the leaf's port 3 has a value of its own, and its link has lost a lane.
 fn scenario() -> String {
     let set = |(at, counter): (u64, mad_codec::Counter)| {
-        let (name, value) =
-            (counter.raw_name(), (at * 1_000_003).min(mad_codec::opa::pma::limit(counter) - 1));
+        let (name, value) = (
+            counter.raw_name(),
+            (at * 1_000_003).min(mad_codec::opa::pma::limit(counter) - 1),
+        );
         format!(
             "{{ kind = 'set-counter', node = 'leaf-00-00', port = 3, counter = '{name}', value = {value} }},\n"
         )
@@ -54,13 +56,15 @@ impl Lab {
 
     /// The leaf's port 3, as a sweep stores it.
     fn swept(&self, flags: &str) -> Value {
-        let report = &self.rows("run --count 2 --interval 0 --timeout 20s --store history --vl-counters")[0];
-        assert_eq!((&report["ports"], &report["ok_ports"]), (&116.into(), &116.into()));
-        rows(
-            &mut self.command(&format!(
-                "pa counters --mode raw --node leaf-00-00 --port 3 --store history{flags}"
-            )),
-        )
+        let report =
+            &self.rows("run --count 2 --interval 0 --timeout 20s --store history --vl-counters")[0];
+        assert_eq!(
+            (&report["ports"], &report["ok_ports"]),
+            (&116.into(), &116.into())
+        );
+        rows(&mut self.command(&format!(
+            "pa counters --mode raw --node leaf-00-00 --port 3 --store history{flags}"
+        )))
         .remove(0)
     }
 }
@@ -72,13 +76,26 @@ fn column(rows: &[Value], name: &str) -> Vec<u64> {
 #[test]
 fn a_sweep_stores_what_a_single_query_reads() {
     let lab = Lab::new();
-    let (asked, stored) = (lab.rows(&format!("pma {LEAF} 3 --vl-counters")), lab.swept(""));
+    let (asked, stored) = (
+        lab.rows(&format!("pma {LEAF} 3 --vl-counters")),
+        lab.swept(""),
+    );
     for counter in Block::Status.counters().iter() {
-        assert_eq!(stored[counter.raw_name()], asked[0][counter.raw_name()], "{counter:?}");
+        assert_eq!(
+            stored[counter.raw_name()],
+            asked[0][counter.raw_name()],
+            "{counter:?}"
+        );
     }
-    assert_eq!((&asked[0]["link_quality"], &asked[0]["xmit_data"]), (&4.into(), &1_000_003.into()));
+    assert_eq!(
+        (&asked[0]["link_quality"], &asked[0]["xmit_data"]),
+        (&4.into(), &1_000_003.into())
+    );
     assert_eq!(column(&asked[1..], "vl"), [0, 1, 2, 3, 15]);
-    assert_eq!(lab.swept(" --vf HIDDEN_VL15_VF")["xmit_data"], asked[5]["xmit_data"]);
+    assert_eq!(
+        lab.swept(" --vf HIDDEN_VL15_VF")["xmit_data"],
+        asked[5]["xmit_data"]
+    );
     assert!(lab.0.path().join("history/vl_samples").is_dir());
 }
 
@@ -86,10 +103,19 @@ fn a_sweep_stores_what_a_single_query_reads() {
 fn a_discovered_fabric_loads_as_omni_path_again() {
     let lab = Lab::new();
     let discover = "discover --timeout 20s";
-    std::fs::write(lab.0.path().join("dump"), succeeds(&mut lab.on_fabric(discover))).unwrap();
+    std::fs::write(
+        lab.0.path().join("dump"),
+        succeeds(&mut lab.on_fabric(discover)),
+    )
+    .unwrap();
     let ports = lab.rows(discover);
-    assert_eq!(rows(&mut lab.command(&format!("{discover} --fabric sim:dump"))), ports);
-    let narrow = ports.iter().filter(|port| port["lanes"] == 3 && port["speed"] == "25G");
+    assert_eq!(
+        rows(&mut lab.command(&format!("{discover} --fabric sim:dump"))),
+        ports
+    );
+    let narrow = ports
+        .iter()
+        .filter(|port| port["lanes"] == 3 && port["speed"] == "25G");
     assert_eq!((ports.len(), narrow.count()), (96, 2));
 }
 
@@ -101,8 +127,15 @@ fn ports_are_chosen_and_added_up_as_on_infiniband() {
     let each = lab.rows(&format!("pma -a -l {LEAF}"));
     assert_eq!(column(&each, "port"), [0, 1, 2, 3, 4]);
     let sum = lab.rows(&format!("pma -a -r {LEAF}"));
-    assert_eq!(column(&sum, "rcv_data"), [column(&each, "rcv_data").iter().sum::<u64>()]);
-    assert!(lab.rows("doctor").iter().all(|check| check["status"] != "failed"));
+    assert_eq!(
+        column(&sum, "rcv_data"),
+        [column(&each, "rcv_data").iter().sum::<u64>()]
+    );
+    assert!(
+        lab.rows("doctor")
+            .iter()
+            .all(|check| check["status"] != "failed")
+    );
 }
 
 #[test]
@@ -112,12 +145,32 @@ fn what_a_fabric_lacks_is_refused_with_the_reason() {
         ("smp sl2vl 17 1 --fabric sim:lab.toml", 1, "use sl2sc"),
         ("smp vlarb 17 1 --fabric sim:lab.toml", 1, "use opasmaquery"),
         ("smp sc2sc 2 1 --fabric sim:lab.toml", 1, "is not a switch"),
-        ("smp portinfo 17 9 --fabric sim:lab.toml", 1, "has no port 9"),
-        ("pma -E 17 1 --fabric sim:lab.toml", 1, "Omni-Path has no attribute"),
+        (
+            "smp portinfo 17 9 --fabric sim:lab.toml",
+            1,
+            "has no port 9",
+        ),
+        (
+            "pma -E 17 1 --fabric sim:lab.toml",
+            1,
+            "Omni-Path has no attribute",
+        ),
         ("pma 17 9 --fabric sim:lab.toml", 1, "counters of port 9"),
-        ("sim serve opa-fat-tree:4", 1, "no room for Omni-Path's MADs"),
-        ("smp sl2sc 1 --fabric sim:fat-tree:4", 1, "only Omni-Path has service channels"),
-        ("run --count 1 --vl-counters --fabric sim:fat-tree:4", 2, "saturate within a sweep"),
+        (
+            "sim serve opa-fat-tree:4",
+            1,
+            "no room for Omni-Path's MADs",
+        ),
+        (
+            "smp sl2sc 1 --fabric sim:fat-tree:4",
+            1,
+            "only Omni-Path has service channels",
+        ),
+        (
+            "run --count 1 --vl-counters --fabric sim:fat-tree:4",
+            2,
+            "saturate within a sweep",
+        ),
     ];
     for (line, status, words) in cases {
         let message = fails(&mut lab.command(line), status);
@@ -129,7 +182,11 @@ fn what_a_fabric_lacks_is_refused_with_the_reason() {
 fn serve_tools(lab: &Lab) -> impl Fn(&str) -> String {
     let (socket, preload) = (lab.0.path().join("socket"), lab.0.path().join("preload.so"));
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/omnipath/preload.c");
-    succeeds(Command::new("cc").args(["-shared", "-fPIC", "-Wall", "-Werror", source, "-o"]).arg(&preload));
+    succeeds(
+        Command::new("cc")
+            .args(["-shared", "-fPIC", "-Wall", "-Werror", source, "-o"])
+            .arg(&preload),
+    );
     let listener = UnixListener::bind(&socket).unwrap();
     std::thread::spawn(move || {
         for client in listener.incoming() {
@@ -141,7 +198,10 @@ fn serve_tools(lab: &Lab) -> impl Fn(&str) -> String {
         let (tool, arguments) = line.split_once(' ').unwrap();
         let mut command = Command::new(tool);
         succeeds(
-            command.args(arguments.split(' ')).env("LD_PRELOAD", &preload).env("SIMULATOR_SOCKET", &socket),
+            command
+                .args(arguments.split(' '))
+                .env("LD_PRELOAD", &preload)
+                .env("SIMULATOR_SOCKET", &socket),
         )
     }
 }
@@ -149,10 +209,16 @@ fn serve_tools(lab: &Lab) -> impl Fn(&str) -> String {
 /// The last number on each line that starts with `label`.
 fn printed(text: &str, label: &str) -> Vec<u64> {
     let number = |word: &str| {
-        word.strip_prefix("0x").map_or_else(|| word.parse(), |hex| u64::from_str_radix(hex, 16)).ok()
+        word.strip_prefix("0x")
+            .map_or_else(|| word.parse(), |hex| u64::from_str_radix(hex, 16))
+            .ok()
     };
-    let lines = text.lines().filter_map(|line| line.trim().strip_prefix(label));
-    lines.filter_map(|rest| rest.rsplit([' ', '\t', '(', ':']).find_map(number)).collect()
+    let lines = text
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix(label));
+    lines
+        .filter_map(|rest| rest.rsplit([' ', '\t', '(', ':']).find_map(number))
+        .collect()
 }
 
 #[test]
@@ -161,18 +227,29 @@ fn debians_tools_read_what_madsweep_reads() {
     let lab = Lab::new();
     let (tool, stored) = (serve_tools(&lab), lab.swept(""));
     let get = |operation: &str| tool(&format!("opapmaquery -l {LEAF} -o {operation}"));
-    let texts = [get("getportstatus -m 3"), get("getdatacounters -n 0x8"), get("geterrorcounters -n 0x8")];
+    let texts = [
+        get("getportstatus -m 3"),
+        get("getdatacounters -n 0x8"),
+        get("geterrorcounters -n 0x8"),
+    ];
     for (block, text) in Block::ALL.into_iter().zip(texts) {
         for counter in block.counters().iter() {
             let ours = stored[counter.raw_name()].as_u64().unwrap();
-            assert!(printed(&text, "").contains(&ours), "{counter:?} is {ours}:\n{text}");
+            assert!(
+                printed(&text, "").contains(&ours),
+                "{counter:?} is {ours}:\n{text}"
+            );
         }
     }
-    let (ours, theirs) =
-        (lab.rows(&format!("pma {LEAF} 1-3 --vl-counters")), get("getdatacounters -n 0xe -w 0x800f"));
-    for (name, label) in
-        [("xmit_data", "Xmit Data"), ("rcv_packets", "Rcv Pkts"), ("rcv_bubble", "Rcv Bubble")]
-    {
+    let (ours, theirs) = (
+        lab.rows(&format!("pma {LEAF} 1-3 --vl-counters")),
+        get("getdatacounters -n 0xe -w 0x800f"),
+    );
+    for (name, label) in [
+        ("xmit_data", "Xmit Data"),
+        ("rcv_packets", "Rcv Pkts"),
+        ("rcv_bubble", "Rcv Bubble"),
+    ] {
         assert_eq!(printed(&theirs, label), column(&ours, name), "{theirs}");
     }
 
@@ -180,8 +257,14 @@ fn debians_tools_read_what_madsweep_reads() {
     let same = |operation: &str, theirs: &str, fields: &[(&str, &str)]| {
         let (ours, theirs) = (lab.rows(operation).remove(0), get(theirs));
         for (name, label) in fields {
-            let ours = ours[name].as_u64().or_else(|| printed(ours[name].as_str()?, "").pop());
-            assert_eq!(printed(&theirs, label).first().copied(), Some(ours.unwrap()), "{name}:\n{theirs}");
+            let ours = ours[name]
+                .as_u64()
+                .or_else(|| printed(ours[name].as_str()?, "").pop());
+            assert_eq!(
+                printed(&theirs, label).first().copied(),
+                Some(ours.unwrap()),
+                "{name}:\n{theirs}"
+            );
         }
     };
     let node = [
@@ -191,16 +274,30 @@ fn debians_tools_read_what_madsweep_reads() {
         ("local_port", "u1.s.LocalPortNum"),
     ];
     same(&format!("smp nodeinfo {LEAF}"), "nodeinfo -g", &node);
-    same(&format!("smp switchinfo {LEAF}"), "swinfo -g", &[("linear_top", "LinearFDBTop")]);
-    same(&format!("smp portinfo {LEAF} 0"), "portinfo -g -m 0", &[("lid", "LID"), ("sm_lid", "MasterSMLID")]);
+    same(
+        &format!("smp switchinfo {LEAF}"),
+        "swinfo -g",
+        &[("linear_top", "LinearFDBTop")],
+    );
+    same(
+        &format!("smp portinfo {LEAF} 0"),
+        "portinfo -g -m 0",
+        &[("lid", "LID"), ("sm_lid", "MasterSMLID")],
+    );
     let port = [
         ("peer_guid", "NeighborNodeGUID"),
         ("peer_port", "NeighborPortNum"),
         ("operational_vls", "s4.OperationalVL"),
     ];
     same(&format!("smp portinfo {LEAF} 3"), "portinfo -g -m 3", &port);
-    let (ours, theirs) = (lab.rows(&format!("smp portinfo {LEAF} 3")), get("portinfo -g -m 3"));
-    assert_eq!([column(&ours, "lanes"), column(&ours, "receive_lanes")], [[4], [3]]);
+    let (ours, theirs) = (
+        lab.rows(&format!("smp portinfo {LEAF} 3")),
+        get("portinfo -g -m 3"),
+    );
+    assert_eq!(
+        [column(&ours, "lanes"), column(&ours, "receive_lanes")],
+        [[4], [3]]
+    );
     assert_eq!(
         ["LinkWidth.Active", "LinkWidthDowngrade.RxActive"].map(|label| printed(&theirs, label)),
         [[8], [4]]
@@ -209,28 +306,42 @@ fn debians_tools_read_what_madsweep_reads() {
     let words = |text: String| Vec::from_iter(text.split_whitespace().map(str::to_owned)).join(" ");
     for (ours, name, theirs) in [("sl2sc", "sc", "slsc"), ("sc2vlt", "vl", "scvlt -m 3")] {
         let map = column(&lab.rows(&format!("smp {ours} {LEAF} 3")), name);
-        let (map, theirs) =
-            (Vec::from_iter(map.iter().map(|value| format!("{value:02}"))), words(get(theirs)));
+        let (map, theirs) = (
+            Vec::from_iter(map.iter().map(|value| format!("{value:02}"))),
+            words(get(theirs)),
+        );
         assert!(theirs.contains(&map.join(" ")), "{map:?}:\n{theirs}");
     }
     let keys = lab.rows(&format!("smp pkeys {LEAF}"));
-    let (keys, theirs) =
-        (Vec::from_iter(keys[..3].iter().map(|key| key["pkey"].as_str().unwrap())), words(get("pkey -m 0")));
-    assert!(keys == ["0x8001", "0x7fff", "0xffff"] && theirs.contains(&keys.join(" ")), "{theirs}");
+    let (keys, theirs) = (
+        Vec::from_iter(keys[..3].iter().map(|key| key["pkey"].as_str().unwrap())),
+        words(get("pkey -m 0")),
+    );
+    assert!(
+        keys == ["0x8001", "0x7fff", "0xffff"] && theirs.contains(&keys.join(" ")),
+        "{theirs}"
+    );
 }
 
 #[test]
 #[ignore = "needs qemu and busybox"]
 fn a_sweep_runs_through_the_kernels_ib_umad() {
     // One switch with 14 ports to read fills a MAD. A host has a LID that only a GID can carry.
-    let link = |port| format!("[{port}]\t\"H-{:016x}\"[1]\t\t# \"host{port}\" lid {port} 4x25G\n", port * 16);
+    let link = |port| {
+        format!(
+            "[{port}]\t\"H-{:016x}\"[1]\t\t# \"host{port}\" lid {port} 4x25G\n",
+            port * 16
+        )
+    };
     let switch = "Switch\t24 \"S-0000000000001000\"\t\t# \"star\" enhanced port 0 lid 100 lmc 0\n";
     let scenario = "topology = 'star'\nfault = [\n\
         { kind = 'set-lid', node = 'host9', lid = 0xab0001 },\n\
         { kind = 'set-counter', node = 'host9', counter = 'fm_config_errors', value = 42 },\n\
         { kind = 'set-counter', node = 'star', port = 13, counter = 'mark_fecn', value = 43 }]";
-    let guest = Guest::with_scenario(scenario)
-        .file("star", switch.to_owned() + &String::from_iter((1..=24).map(link)));
+    let guest = Guest::with_scenario(scenario).file(
+        "star",
+        switch.to_owned() + &String::from_iter((1..=24).map(link)),
+    );
     let output = guest.icount().program(env!("CARGO_BIN_EXE_madsweep")).run(
         r#"
         for io in uring poll; do
@@ -251,15 +362,23 @@ fn a_sweep_runs_through_the_kernels_ib_umad() {
         let [report, host, switch] =
             [0, 1, 2].map(|at| serde_json::from_str::<Value>(run[at]).unwrap()[0].take());
         assert_eq!(
-            [&report["ports"], &report["ok_ports"], &report["mads_timed_out"]],
+            [
+                &report["ports"],
+                &report["ok_ports"],
+                &report["mads_timed_out"]
+            ],
             [49, 49, 0],
             "{report}"
         );
         assert_eq!([&host["fm_config_errors"], &switch["mark_fecn"]], [42, 43]);
     }
-    for words in
-        ["test0 port 1, Omni-Path", "at index 2", "cannot ask an Omni-Path SA", "sets 0", "fabric_drops 0"]
-    {
+    for words in [
+        "test0 port 1, Omni-Path",
+        "at index 2",
+        "cannot ask an Omni-Path SA",
+        "sets 0",
+        "fabric_drops 0",
+    ] {
         assert!(parts[6].contains(words), "{words}:\n{}", parts[6]);
     }
 }
