@@ -20,6 +20,9 @@ use crate::fabric::FabricArgs;
 use crate::name_map;
 use keys::KeyArgs;
 
+/// The longest wait for one reply that a user may ask for.
+pub const MAX_TIMEOUT: Duration = Duration::from_secs(30);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 enum Method {
     Smp,
@@ -101,8 +104,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 }
 
 fn timeout(text: &str) -> Result<Duration, String> {
-    let within =
-        |timeout: &Duration| (Duration::from_millis(1)..=Duration::from_secs(30)).contains(timeout);
+    let within = |timeout: &Duration| (Duration::from_millis(1)..=MAX_TIMEOUT).contains(timeout);
     duration(text)
         .ok()
         .filter(within)

@@ -8,6 +8,7 @@ mod diags;
 mod diags_fields;
 mod diags_guest;
 mod diags_ibsim;
+mod discover_flags;
 mod guest;
 mod ibsim;
 mod keys;
