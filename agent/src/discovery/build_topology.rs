@@ -1,4 +1,4 @@
-//! From the map to a topology, and to the lists of what is amiss in it.
+//! From the map to a topology, and to the lists of what is irregular in it.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -196,7 +196,7 @@ impl Discovery {
             .ends()
             .filter(|&end| self.map[end].own.is_some() && self.hosts_manager(end));
         owners
-            .filter(|&end| !self.map.is_mute(end) && self.map.is_reachable(end))
+            .filter(|&end| !self.map.is_sma_silent(end) && self.map.is_reachable(end))
             .collect()
     }
 
@@ -287,7 +287,8 @@ impl Map {
 
     fn rate(&self, end: End) -> Option<Rate> {
         let rate = self[end].link?.rate?;
-        let fdr10 = self[end].fdr10.1 || self[end].peer.is_some_and(|peer| self[peer].fdr10.1);
+        let fdr10 =
+            self[end].fdr10.active || self[end].peer.is_some_and(|peer| self[peer].fdr10.active);
         Some(if fdr10 && rate.speed == Speed::Qdr {
             Rate {
                 speed: Speed::Fdr10,
@@ -303,7 +304,7 @@ impl Map {
             let link = self[end].link?;
             Some((
                 link.widths,
-                link.speeds | u16::from(self[end].fdr10.0) << Speed::Fdr10 as u16,
+                link.speeds | u16::from(self[end].fdr10.enabled) << Speed::Fdr10 as u16,
             ))
         };
         let (rate, near, far) = (self.rate(end)?, enabled(end)?, enabled(self[end].peer?)?);
@@ -318,7 +319,7 @@ impl Map {
     }
 
     /// What is worth a look in each period, as it is likely to change.
-    pub(super) fn amiss(
+    pub(super) fn irregular(
         &self,
         now: Nanos,
         wants_pkeys: bool,
@@ -335,7 +336,7 @@ impl Map {
                         .iter()
                         .any(|port| port.link.is_none() || unmapped(port))
                 };
-                let sketchy = node.description.is_none()
+                let incomplete = node.description.is_none()
                     || node.is_switch() && (node.enhanced_port0.is_none() || unread(&node.ports));
                 let unsettled = own.address.is_none_or(|address| {
                     address.is_sm()
@@ -343,15 +344,15 @@ impl Map {
                             .lid
                             .is_none_or(|lid| self.rivals(end, lid).next().is_some())
                 });
-                if sketchy && !own.mute {
+                if incomplete && !own.sma_silent {
                     return Some(if self.forwards(end) {
                         Job::Survey
                     } else {
                         Job::Link
                     });
-                } else if own.mute && end.port != 0 {
+                } else if own.sma_silent && end.port != 0 {
                     return Some(Job::Link);
-                } else if own.mute
+                } else if own.sma_silent
                     || unsettled && (end.port == 0 || port.state().is_linked())
                     || wants_pkeys && end.port != 0 && own.pkeys.is_none()
                     || unmapped(port)

@@ -18,10 +18,10 @@ use crate::query::sa::{self, Survey};
 use crate::transport::{Endpoint, Io, LocalPort, Standing};
 use crate::{Nanos, SECOND};
 
-/// The records are read this often when nothing calls for it, and when something is amiss.
+/// The records are read this often when nothing calls for it, and when something is irregular.
 const ROUTINE: Nanos = 300 * SECOND;
 const WATCHFUL: Nanos = 30 * SECOND;
-/// After a SA discovery the SA is left alone for this many times as long as that took.
+/// After all records have been read, the SA is left alone for this many times as long as that took.
 const REST: Nanos = 10;
 
 /// With more devices to confirm than this, all records are read instead.
@@ -43,14 +43,14 @@ pub(super) struct SaDiscovery {
     endpoint: Endpoint,
     requests: Sender<(Endpoint, Request)>,
     outcomes: Receiver<Outcome>,
-    /// When the one that is under way was asked for.
+    /// When the request that is under way was sent.
     asked_at: Option<Nanos>,
     /// The devices that wait to be confirmed, and those that the request under way is for.
     to_confirm: Vec<End>,
     confirming: Vec<End>,
     ended_at: Nanos,
     rest_until: Nanos,
-    /// The most urgent reason for another.
+    /// The most urgent reason to read all records again.
     pub wanted: Urgency,
     pub failure: Option<String>,
 }
@@ -70,10 +70,12 @@ impl SaDiscovery {
             })
         };
         std::thread::spawn(move || {
-            asked.iter().try_for_each(|request| {
-                done.send(take(request).map_err(|error| error.to_string()))
-                    .ok()
-            })
+            for request in asked {
+                let outcome = take(request).map_err(|error| error.to_string());
+                if done.send(outcome).is_err() {
+                    break;
+                }
+            }
         });
         SaDiscovery {
             endpoint,
@@ -239,7 +241,7 @@ impl Map {
         }
         let known: Vec<End> = self.ends().filter(|&end| self[end].own.is_some()).collect();
         for end in known {
-            self.set_mute(
+            self.set_sma_silent(
                 end,
                 self.own(end).is_some_and(|own| own.confirmed_at != since),
             );

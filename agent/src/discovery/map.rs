@@ -44,7 +44,7 @@ pub(super) struct Node {
     /// Since when no cable has led to it.
     pub cut_off_at: Option<Nanos>,
     pub target: Option<Target>,
-    /// By number, from 0.
+    /// Indexed by port number, from 0.
     pub ports: Vec<Port>,
 }
 
@@ -58,9 +58,8 @@ impl Node {
 pub(super) struct Port {
     pub link: Option<Link>,
     pub codes: Option<PortCodes>,
-    /// Whether the vendor attribute has FDR10 enabled, and active.
-    pub fdr10: (bool, bool),
-    /// A port that is down keeps its last.
+    pub fdr10: Fdr10,
+    /// The other end of its link. A port that is down keeps the last one that it had.
     pub peer: Option<End>,
     /// When it leaves the topology, if it had a link that is down.
     pub forget_at: Option<Nanos>,
@@ -74,10 +73,17 @@ pub(super) struct Port {
     pub queued: u32,
     /// A bit for each virtual lane that has counters.
     pub vls: u32,
-    /// Only on Omni-Path, once they have been asked for.
+    /// Its maps to virtual lanes. Only Omni-Path has them, once they have been asked for.
     pub tables: Option<Box<Tables>>,
     /// Only on a port that has a LID of its own: an adapter's, or a switch's port 0.
     pub own: Option<Box<Own>>,
+}
+
+/// What Mellanox's ExtendedPortInfo says of FDR10, which PortInfo shows as QDR.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Fdr10 {
+    pub enabled: bool,
+    pub active: bool,
 }
 
 impl Port {
@@ -91,6 +97,7 @@ impl Port {
     }
 }
 
+/// What only a port with a LID of its own has.
 #[derive(Clone, Default)]
 pub(super) struct Own {
     pub guid: Guid,
@@ -98,7 +105,7 @@ pub(super) struct Own {
     pub key: u64,
     pub address: Option<Address>,
     /// It did not answer when last asked who it is.
-    pub mute: bool,
+    pub sma_silent: bool,
     /// Its PMA did not answer in the last sweep that asked.
     pub pma_silent: bool,
     /// The last LID that it had.
@@ -184,18 +191,18 @@ impl Map {
         self.own(end)?.address
     }
 
-    pub fn is_mute(&self, end: End) -> bool {
-        self.own(end).is_some_and(|own| own.mute)
+    pub fn is_sma_silent(&self, end: End) -> bool {
+        self.own(end).is_some_and(|own| own.sma_silent)
     }
 
-    /// Returns whether it was mute before.
-    pub fn set_mute(&mut self, end: End, mute: bool) -> bool {
-        let was_mute = std::mem::replace(&mut self.own_mut(end).mute, mute);
-        if was_mute != mute {
+    /// Notes whether a device's SMA is silent, and returns whether it was before.
+    pub fn set_sma_silent(&mut self, end: End, silent: bool) -> bool {
+        let was_silent = std::mem::replace(&mut self.own_mut(end).sma_silent, silent);
+        if was_silent != silent {
             self.routes_stale |= self.node(end).is_switch();
             self.version += 1;
         }
-        was_mute
+        was_silent
     }
 
     pub fn is_pma_silent(&self, end: End) -> bool {
@@ -286,7 +293,8 @@ impl Map {
     pub fn connect(&mut self, near: End, far: End, now: Nanos) {
         for (end, peer) in [(near, far), (far, near)] {
             let port = &mut self[end];
-            let (former, blocked) = (port.peer.replace(peer), std::mem::take(&mut port.blocked));
+            let former = port.peer.replace(peer);
+            let blocked = std::mem::take(&mut port.blocked);
             self.routes_stale |= blocked;
             if former == Some(peer) {
                 continue;
@@ -318,7 +326,8 @@ impl Map {
         }
         let port = &mut self[end];
         port.may_be_down = false;
-        let (before, was_linked) = (port.link, port.state().is_linked());
+        let before = port.link;
+        let was_linked = port.state().is_linked();
         if port.link.replace(link) == Some(link) {
             return false;
         }
@@ -327,7 +336,7 @@ impl Map {
         } else if was_linked {
             port.forget_at = Some(now + DOWN_LINK_MEMORY);
             port.blocked = false;
-            port.fdr10 = (false, false);
+            port.fdr10 = Fdr10::default();
             if let Some(peer) = port.peer {
                 self.set_link(peer, Link::DOWN, now);
             }
@@ -404,7 +413,7 @@ impl Map {
         let lid = self.address(end)?.lid?;
         let alive = |end: End| {
             self.planes(end)
-                .any(|plane| !self.is_mute(plane) && self.is_reachable(plane))
+                .any(|plane| !self.is_sma_silent(plane) && self.is_reachable(plane))
         };
         self.rivals(end, lid)
             .all(|rival| alive(end) && !alive(rival))

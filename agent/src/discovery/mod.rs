@@ -1,10 +1,11 @@
-//! Discovery, and the rechecks that keep its result true.
+//! Discovery, and the rechecks that keep its result up to date.
 //!
 //! All of it is directed SMPs, which need neither LIDs nor a subnet manager. A job is a chain of
 //! single-MAD [`steps`] that starts by asking a node who it is, so that nothing is learned about the
 //! wrong one. The first pass is limited only by the SMP window; all that follows has a budget, which
 //! only a mass change lifts.
 
+mod answers;
 mod build_topology;
 mod from_sa;
 mod lanes;
@@ -51,7 +52,7 @@ pub enum Urgency {
     Held,
     /// Something has just changed.
     Trouble,
-    /// Something is amiss, and is looked at once in each period.
+    /// Something is irregular, and is looked at once in each period.
     Watch,
     /// The pass over everything.
     Rolling,
@@ -60,7 +61,7 @@ pub enum Urgency {
 pub struct Discovery {
     dialect: Dialect,
     map: Map,
-    /// With this, the SA is asked for everything and no SMP is sent.
+    /// Where this is set, the SA is asked for everything and no SMP is sent.
     sa_discovery: Option<SaDiscovery>,
     fastest_rates: FastestRates,
     keys: Keys,
@@ -68,20 +69,21 @@ pub struct Discovery {
     local_guid: Option<Guid>,
     /// Whether to read adapters' P_Key tables, and on Omni-Path every port's maps to its lanes.
     reads_pkeys: bool,
-    /// By urgency.
+    /// One queue for each [`Urgency`].
     queues: [VecDeque<Step>; 4],
     /// Jobs that will probably time out, and wait for one of the slots that such jobs may hold.
     deferred: VecDeque<Step>,
-    /// The steps that hold one of those slots.
+    /// How many outstanding steps occupy such a slot.
     silent_out: usize,
-    /// The rolling pass's next step waits for one.
+    /// The rolling pass's next step waits for such a slot.
     rolling_waits: bool,
-    /// By ticket.
+    /// The outstanding steps, indexed by [`Ticket`].
     out: Vec<Option<Step>>,
-    /// The steps that are out, by urgency.
+    /// How many steps of each urgency are outstanding.
     out_counts: [usize; 4],
     /// For SMPs to the local node before it is known.
     first_target: Option<Target>,
+    /// The limit of `--smp-rate`.
     budget: Pace,
     /// Watching and rolling get half of the budget, so that trouble always finds some.
     background: Pace,
@@ -89,10 +91,10 @@ pub struct Discovery {
     retries_paid: u64,
     /// No budget applies during a discovery.
     discovering: bool,
-    /// Nor, after a mass change, to the urgent work.
-    hurried: bool,
+    /// After a mass change, no budget applies to the urgent work.
+    budget_lifted: bool,
     /// How many more confirmations may go unanswered before a sweep stops waiting for the rest.
-    patience: u8,
+    unanswered_left: u8,
     /// The ports of the switches that have appeared since the urgent work was last done.
     new_ports: usize,
     period: Nanos,
@@ -107,7 +109,7 @@ pub struct Discovery {
 }
 
 impl Discovery {
-    /// `rate` is in SMPs a second. What is amiss is looked at once in a `period`, and all else at most that often.
+    /// `rate` is in SMPs a second. What is irregular is looked at once in a `period`, and all else at most that often.
     pub fn new(technology: Technology, keys: Keys, rate: u32, period: Nanos) -> Discovery {
         Discovery {
             dialect: Dialect(technology),
@@ -128,8 +130,8 @@ impl Discovery {
             background: Pace::new(rate.div_ceil(2), 100 * MILLISECOND),
             retries_paid: 0,
             discovering: false,
-            hurried: false,
-            patience: 0,
+            budget_lifted: false,
+            unanswered_left: 0,
             new_ports: 0,
             period: period.max(100 * MILLISECOND),
             watchlist: Watchlist::default(),
@@ -228,8 +230,10 @@ impl Discovery {
     }
 
     /// Whether the device did not answer when last asked who it is.
-    pub fn is_mute(&self, end: End) -> bool {
-        self.map.planes(end).all(|plane| self.map.is_mute(plane))
+    pub fn is_sma_silent(&self, end: End) -> bool {
+        self.map
+            .planes(end)
+            .all(|plane| self.map.is_sma_silent(plane))
     }
 
     /// Whether the device has given its GUID and its LID since `time`.
@@ -256,7 +260,7 @@ impl Discovery {
 
     /// Asks a device for its GUID and LID.
     pub fn confirm(&mut self, end: End, urgency: Urgency) {
-        let answers = |&plane: &End| self.map.is_reachable(plane) && !self.map.is_mute(plane);
+        let answers = |&plane: &End| self.map.is_reachable(plane) && !self.map.is_sma_silent(plane);
         let plane = self
             .map
             .planes(end)
@@ -304,14 +308,14 @@ impl Discovery {
     }
 
     pub fn check_local(&mut self) {
-        self.map
-            .local
-            .into_iter()
-            .for_each(|local| self.confirm(local, Urgency::Held));
+        if let Some(local) = self.map.local {
+            self.confirm(local, Urgency::Held);
+        }
     }
 
     fn start_pass(&mut self) {
-        (self.pass, self.cursor) = (self.pass + 1, 0);
+        self.pass += 1;
+        self.cursor = 0;
     }
 
     #[inline(never)]
@@ -334,8 +338,8 @@ impl Discovery {
         match outcome.map(|mad| self.dialect.data(mad)) {
             Ok(Some(data)) if self.answered(step, data, now).is_some() => {}
             Err(Failure::Silence) => {
-                self.patience = self
-                    .patience
+                self.unanswered_left = self
+                    .unanswered_left
                     .saturating_sub(u8::from(step.urgency == Urgency::Held));
                 self.unanswered(step, true)
             }

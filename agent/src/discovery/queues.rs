@@ -16,7 +16,7 @@ use crate::engine::{Engine, QueuePair, SilenceRule, Token};
 /// this much saved up.
 const MASS_CHANGE: usize = 128;
 /// A sweep stops waiting for confirmations once so many have gone unanswered.
-const PATIENCE: u8 = 16;
+const MAX_UNANSWERED: u8 = 16;
 
 /// Where the next step comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,9 +38,9 @@ fn slots_for_silence(window: usize) -> usize {
 
 impl Discovery {
     /// Lifts the budget until the urgent work is done.
-    pub fn hurry(&mut self) {
-        self.hurried = true;
-        self.patience = PATIENCE;
+    pub fn lift_budget(&mut self) {
+        self.budget_lifted = true;
+        self.unanswered_left = MAX_UNANSWERED;
         if let Some(sa_discovery) = &mut self.sa_discovery {
             sa_discovery.cut_rest_short();
         }
@@ -48,7 +48,7 @@ impl Discovery {
 
     /// Whether readings wait for confirmations that are coming as fast as the window allows.
     pub fn is_confirming_in_bulk(&self) -> bool {
-        self.hurried && self.patience > 0 && !self.has_done(Urgency::Held)
+        self.budget_lifted && self.unanswered_left > 0 && !self.has_done(Urgency::Held)
     }
 
     /// Whether every job up to this urgency has ended.
@@ -85,7 +85,7 @@ impl Discovery {
             self.feed_smps(engine, now);
         }
         if self.has_done(Urgency::Trouble) {
-            self.hurried = false;
+            self.budget_lifted = false;
             self.new_ports = 0;
         }
     }
@@ -97,8 +97,8 @@ impl Discovery {
         }
         let backlog = self.queues[Urgency::Held as usize].len()
             + self.queues[Urgency::Trouble as usize].len();
-        if backlog.max(self.new_ports) >= MASS_CHANGE && !self.hurried {
-            self.hurry();
+        if backlog.max(self.new_ports) >= MASS_CHANGE && !self.budget_lifted {
+            self.lift_budget();
         }
 
         let window = engine.limits().smp_window;
@@ -114,7 +114,7 @@ impl Discovery {
             if self.silent_out >= slots_for_silence(window) && self.postpone(step) {
                 continue;
             }
-            if !(self.discovering || self.hurried && step.urgency <= Urgency::Trouble) {
+            if !(self.discovering || self.budget_lifted && step.urgency <= Urgency::Trouble) {
                 self.budget.spend(now, 1);
                 self.background
                     .spend(now, usize::from(step.urgency >= Urgency::Watch));
@@ -132,7 +132,7 @@ impl Discovery {
 
     fn pay_for_retries(&mut self, timeouts: u64, now: Nanos) {
         let unpaid = (timeouts - std::mem::replace(&mut self.retries_paid, timeouts)) as usize;
-        if unpaid > 0 && !self.discovering && !self.hurried {
+        if unpaid > 0 && !self.discovering && !self.budget_lifted {
             self.budget.spend(now, unpaid);
             self.background.spend(now, unpaid);
         }
@@ -170,7 +170,7 @@ impl Discovery {
 
     fn next_source(&mut self, window: usize, now: Nanos) -> Option<Source> {
         let out: usize = self.out_counts.iter().sum();
-        let unbudgeted = self.discovering || self.hurried;
+        let unbudgeted = self.discovering || self.budget_lifted;
         // Without a budget a second window is kept queued, as some of it waits for a busy switch.
         if out >= if unbudgeted { 2 * window } else { window } {
             return None;

@@ -84,7 +84,7 @@ impl Discovery {
 }
 
 impl Map {
-    /// The stored port on `row`. If discovery has not met its device, that is added as one that is mute.
+    /// The stored port on `row`. If discovery has not met its device, that is added as one that is silent.
     fn restore_port(&mut self, stored: &Topology, row: usize, now: Nanos) -> Option<End> {
         let node = stored.node_of(row);
         let port = &stored.ports()[row];
@@ -112,7 +112,7 @@ impl Map {
         self.node_mut(end)
             .description
             .get_or_insert_with(|| node.name.clone());
-        self.set_mute(end, true);
+        self.set_sma_silent(end, true);
         self.set_address(
             self.owner(end),
             Address::from_store(port, node.kind == NodeType::Adapter),

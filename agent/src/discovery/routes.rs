@@ -54,7 +54,7 @@ impl Map {
             true => self.node(end).via,
             false => self[end]
                 .live_peer()
-                .filter(|&peer| self.forwards(peer) && !self.is_mute(peer)),
+                .filter(|&peer| self.forwards(peer) && !self.is_sma_silent(peer)),
         }
     }
 
@@ -80,7 +80,7 @@ impl Map {
             let leads_on = self[hop]
                 .live_peer()
                 .is_some_and(|peer| peer.node == next.node);
-            if !leads_on || self[hop].blocked || self.is_mute(hop) {
+            if !leads_on || self[hop].blocked || self.is_sma_silent(hop) {
                 return false;
             }
             next = hop;
@@ -96,7 +96,7 @@ impl Map {
     /// Reroutes if the route to `end` needs it. Rerouting visits every link, so doing that after each of
     /// the thousands of changes in a mass failure would take minutes.
     pub fn update_route_to(&mut self, end: End, now: Nanos) {
-        let is_silent = self.is_mute(end) || self.is_pma_silent(end);
+        let is_silent = self.is_sma_silent(end) || self.is_pma_silent(end);
         let is_worth_it = !is_silent || now >= self.rerouted_at + REROUTE_SPACING;
         if self.routes_suspect || self.routes_stale && is_worth_it && !self.has_working_route(end) {
             self.reroute(now);
@@ -109,19 +109,22 @@ impl Map {
         port.blocked || port.may_be_down || port.peer.is_some_and(|peer| self[peer].may_be_down)
     }
 
-    /// Finds each switch's shortest route anew, if anything has changed. A mute switch gets one but
+    /// Finds each switch's shortest route anew, if anything has changed. A silent switch gets one but
     /// carries none. A doubtful link, or a switch whose PMA is silent, is the last resort.
     pub fn reroute(&mut self, now: Nanos) {
         let Some(local) = self.local.filter(|_| self.routes_stale) else {
             return;
         };
-        self.nodes.iter_mut().for_each(|node| node.via = None);
-        let (mut open, mut doubtful) = (VecDeque::new(), VecDeque::new());
+        for node in &mut self.nodes {
+            node.via = None;
+        }
+        let mut open = VecDeque::new();
+        let mut doubtful = VecDeque::new();
         let mut reached = Some(local);
         loop {
             if let Some(end) = reached
                 .take()
-                .filter(|&end| end == local || !self.is_mute(end))
+                .filter(|&end| end == local || !self.is_sma_silent(end))
             {
                 let node = self.node(end);
                 let exits = if node.is_switch() {
@@ -158,7 +161,7 @@ impl Map {
         self.version += 1;
     }
 
-    /// Unlike a route, a cable leads through mute switches: what is behind them is still there.
+    /// Unlike a route, a cable leads through silent switches: what is behind them is still there.
     fn note_cut_off(&mut self, local: End, now: Nanos) {
         let mut cabled = vec![false; self.nodes.len()];
         let mut open = vec![local];

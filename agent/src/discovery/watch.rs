@@ -1,7 +1,7 @@
 //! Looking at what is likely to change, long before the rolling pass would.
 //!
-//! All that is amiss is looked at once in each period, as far as the budget reaches. When thousands of links
-//! come up at once that is too slow, and ports that never had a link are not amiss at all. So a few of
+//! All that is irregular is looked at once in each period, as far as the budget reaches. When thousands of links
+//! come up at once that is too slow, and ports that never had a link are not irregular at all. So a few of
 //! each kind are sampled every second, and each link that is found to have come up leads to a look at more.
 
 use super::map::End;
@@ -39,7 +39,7 @@ impl List {
 
 #[derive(Default)]
 pub(super) struct Watchlist {
-    amiss: List,
+    irregular: List,
     /// The switch ports without a link, or a memory of one.
     unused: List,
     /// The map's version and the pass for which the lists were made.
@@ -78,15 +78,18 @@ impl Discovery {
             self.check_local();
             if self.queues[Urgency::Watch as usize].is_empty() {
                 // Scattered, so that a block of links that have returned is noticed early in a long round.
-                self.watchlist.amiss.left = usize::MAX;
-                jobs = self.watchlist.amiss.take(self.watchlist.amiss.jobs.len());
+                self.watchlist.irregular.left = usize::MAX;
+                jobs = self
+                    .watchlist
+                    .irregular
+                    .take(self.watchlist.irregular.jobs.len());
             }
         }
         let is_sample_due = self.watchlist.sample_at.is_some_and(|at| now >= at);
         if is_sample_due {
             self.watchlist.sample_at = Some(now + SECOND);
         }
-        for list in [&mut self.watchlist.amiss, &mut self.watchlist.unused] {
+        for list in [&mut self.watchlist.irregular, &mut self.watchlist.unused] {
             list.left = if list.jobs.len() < SHORTEST_SAMPLED {
                 0
             } else {
@@ -96,7 +99,7 @@ impl Discovery {
                 jobs.extend(list.take(SAMPLES_A_SECOND));
             }
         }
-        // Where the budget cannot even pay for the samples, they would crowd out what is amiss.
+        // Where the budget cannot even pay for the samples, they would crowd out what is irregular.
         if jobs.len() <= 2 * SAMPLES_A_SECOND
             && self.queues[Urgency::Watch as usize].len() > jobs.len()
         {
@@ -113,7 +116,8 @@ impl Discovery {
             return;
         }
         let map = &self.map;
-        self.watchlist.amiss.jobs = map.amiss(now, self.reads_pkeys, self.reads_lane_maps());
+        self.watchlist.irregular.jobs =
+            map.irregular(now, self.reads_pkeys, self.reads_lane_maps());
         let is_unused = |&end: &End| {
             end.port != 0
                 && map.node(end).is_switch()
@@ -132,7 +136,7 @@ impl Discovery {
         let list = if was_unused {
             &mut self.watchlist.unused
         } else {
-            &mut self.watchlist.amiss
+            &mut self.watchlist.irregular
         };
         for (job, end) in list.take(LOOKS_PER_FIND) {
             self.queue(job, end, Urgency::Trouble);

@@ -4,6 +4,8 @@
 //! send and when to wake. A request is a small token; its bytes are written only as it leaves. Each
 //! ends exactly once, in [`Engine::receive`] or in [`Engine::failure`].
 
+mod limits;
+mod outcome;
 mod pace;
 mod schedule;
 mod window;
@@ -11,16 +13,17 @@ mod window;
 use std::collections::VecDeque;
 
 use hdrhistogram::Histogram;
-use mad_codec::header::{self, Header, Status, class};
+use mad_codec::header::{self, Status};
 use mad_codec::umad::Address;
-use mad_codec::{Lid, Mad, pma};
+use mad_codec::{Lid, Mad};
 
+pub use limits::Limits;
 pub use pace::Pace;
 pub use schedule::Target;
 use schedule::{Request, Schedule};
 use window::Window;
 
-use crate::transport::{self, Capacity, Frame, LocalPort, Outbox, Queue};
+use crate::transport::{LocalPort, Outbox, Queue};
 use crate::{MILLISECOND, Nanos};
 
 /// A transaction id is a slot and, above it, a count of that slot's uses.
@@ -46,45 +49,6 @@ pub enum QueuePair {
     Smp,
     /// PMA and SA requests, whose replies share the port's QP1 receive queue.
     General,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    pub window: usize,
-    pub smp_window: usize,
-    /// A device answers one MAD at a time, from a short queue.
-    pub per_target: u8,
-    pub timeout: Nanos,
-    pub attempts: u8,
-    /// MADs a second, over both queue pairs.
-    pub max_rate: Option<u32>,
-}
-
-impl Limits {
-    pub const MAX_WINDOW: usize = transport::MAX_WINDOW;
-    pub const MAX_SMP_WINDOW: usize = 256;
-}
-
-impl From<&Limits> for Capacity {
-    fn from(limits: &Limits) -> Capacity {
-        Capacity {
-            window: limits.window,
-            timeout: limits.timeout,
-        }
-    }
-}
-
-impl Default for Limits {
-    fn default() -> Limits {
-        Limits {
-            window: 256,
-            smp_window: 8,
-            per_target: 4,
-            timeout: 200 * MILLISECOND,
-            attempts: 4,
-            max_rate: None,
-        }
-    }
 }
 
 /// What silence after a request means.
@@ -122,7 +86,7 @@ struct Flight<T> {
     lid: Lid,
     class: u8,
     attribute: u16,
-    /// The window's round, if a loss would say anything about the load.
+    /// The window's round in which it left. `None` where a timeout would not be a sign of overload.
     round: Option<u32>,
 }
 
@@ -130,7 +94,7 @@ struct Flight<T> {
 enum State {
     Waiting,
     /// Its target answers promptly, so it counts as lost early once a later request is answered.
-    Hasty,
+    ShortTimeout,
     /// Answered "busy"; it keeps its slot until it may go again.
     BackingOff,
 }
@@ -157,7 +121,8 @@ pub struct Engine<T> {
     tallies: [Tally; 2],
     peak_outstanding: usize,
     round_trips_us: Histogram<u32>,
-    /// A time, and how many replies took it that the histogram lacks. A batch's replies share theirs.
+    /// The latest round-trip time, and the number of replies with it that are not in the histogram yet.
+    /// The replies of one batch have the same time, so they are recorded together.
     latest_round_trips: (Nanos, u32),
 }
 
@@ -169,12 +134,10 @@ impl<T: Token> Engine<T> {
         );
         assert!(
             (1..=Limits::MAX_SMP_WINDOW).contains(&limits.smp_window),
-            "likewise the SMP window"
+            "the SMP window is checked where it is read"
         );
-        let (general, all) = (
-            limits.window as u16,
-            (limits.window + limits.smp_window) as u16,
-        );
+        let general = limits.window as u16;
+        let all = (limits.window + limits.smp_window) as u16;
         Engine {
             limits,
             port,
@@ -210,7 +173,7 @@ impl<T: Token> Engine<T> {
         self.port = port;
     }
 
-    /// Adds a device to send to: its SMA or its general services, by `queue pair`.
+    /// Adds a device to send to: its SMA or its general services, by `queue_pair`.
     pub fn add_target(&mut self, queue_pair: QueuePair, lid: Lid) -> Target {
         self.schedule.add(queue_pair, lid)
     }
@@ -244,12 +207,12 @@ impl<T: Token> Engine<T> {
         );
     }
 
-    /// Whether more targets with work would keep `queue pair` fuller.
+    /// Whether more targets with work would keep `queue_pair` fuller.
     pub fn wants_targets(&self, queue_pair: QueuePair) -> bool {
         self.schedule.idle_targets(queue_pair) < self.room(queue_pair)
     }
 
-    /// The requests of `queue pair` that have not ended.
+    /// The requests of `queue_pair` that have not ended.
     pub fn unfinished(&self, queue_pair: QueuePair) -> usize {
         self.schedule.queued(queue_pair) + self.outstanding(queue_pair)
     }
@@ -286,15 +249,15 @@ impl<T: Token> Engine<T> {
         outbox: &mut Outbox,
         mut encode: impl FnMut(&T, &mut Mad),
     ) {
-        self.transmit_lane(QueuePair::Smp, now, outbox, &mut encode);
-        self.transmit_lane(QueuePair::General, now, outbox, &mut encode);
+        self.transmit_on(QueuePair::Smp, now, outbox, &mut encode);
+        self.transmit_on(QueuePair::General, now, outbox, &mut encode);
         self.peak_outstanding = self
             .peak_outstanding
             .max(self.outstanding(QueuePair::General));
     }
 
     #[inline(always)]
-    fn transmit_lane(
+    fn transmit_on(
         &mut self,
         queue_pair: QueuePair,
         now: Nanos,
@@ -315,8 +278,10 @@ impl<T: Token> Engine<T> {
         }
         if sent > 0 {
             self.tallies[queue_pair as usize].sent += sent as u64;
-            self.pace.iter_mut().for_each(|pace| pace.spend(now, sent));
-            self.next_check = self.next_check.min(now + self.haste());
+            if let Some(pace) = &mut self.pace {
+                pace.spend(now, sent);
+            }
+            self.next_check = self.next_check.min(now + self.short_timeout());
         }
     }
 
@@ -358,7 +323,7 @@ impl<T: Token> Engine<T> {
             target,
             queue_pair,
             state: if peer.prompt && !request.retry && queue_pair == QueuePair::General {
-                State::Hasty
+                State::ShortTimeout
             } else {
                 State::Waiting
             },
@@ -370,183 +335,15 @@ impl<T: Token> Engine<T> {
         });
     }
 
-    /// How long a prompt target gets. A lost MAD holds a slot, so waiting out the whole timeout for
+    /// The timeout for a target that answers promptly. A lost MAD holds a slot, so waiting out the whole timeout for
     /// each would let 1% of loss idle the window.
-    fn haste(&self) -> Nanos {
+    fn short_timeout(&self) -> Nanos {
         self.limits.timeout / 8
     }
 
-    /// Takes a frame, and returns the request that it answers with success, if any.
-    #[inline]
-    pub fn receive(&mut self, frame: &Frame<'_>) -> Option<T> {
-        let header = Header::decode(frame.mad)?;
-        let index = (header.tid & ((1 << SLOT_BITS) - 1)) as usize;
-        let flight = self
-            .slots
-            .get(index)
-            .filter(|slot| slot.tid == header.tid)?
-            .flight
-            .as_ref()?;
-        if flight.state == State::BackingOff {
-            return None;
-        }
-        if frame.timed_out {
-            self.time_out(frame.at, index);
-            return None;
-        }
-        // The kernel matches by transaction id alone, so a reply from elsewhere would get this far.
-        // It gives only the low half of a longer LID.
-        let source =
-            frame.lid.0 as u16 == flight.lid.0 as u16 || flight.class == class::SMP_DIRECTED;
-        let whole = frame.mad.len() >= self.port.shortest_reply || flight.class == class::SA;
-        let fitting = whole && (header.class, header.attribute) == (flight.class, flight.attribute);
-        if !(source && header.is_response() && (fitting || header.outcome().is_redirect())) {
-            return None;
-        }
-        let Flight {
-            target, sent_at, ..
-        } = *flight;
-        let round_trip = frame.at.saturating_sub(sent_at);
-        if round_trip != self.latest_round_trips.0 {
-            self.round_trips_us();
-        }
-        self.latest_round_trips = (round_trip, self.latest_round_trips.1 + 1);
-        self.newest_answered = self.newest_answered.max(sent_at);
-        if let Some(round) = self
-            .schedule
-            .answered(target, frame.at, round_trip < self.haste() / 4)
-        {
-            self.window.lost(frame.at, round);
-        }
-        if header.status != Status::OK && header.outcome() != Status::OK {
-            self.declined(index, header.outcome(), frame);
-            return None;
-        }
-        Some(self.release(index).request.token)
-    }
-
-    #[cold]
-    fn declined(&mut self, index: usize, status: Status, frame: &Frame<'_>) {
-        let mut flight = self.slots[index].flight.expect("the slot is in use");
-        flight.request.deferrals += 1;
-        let patient = flight.request.deferrals <= MAX_DEFERRALS;
-        if status.is_busy() && patient {
-            let until =
-                frame.at + (self.limits.timeout << flight.request.deferrals >> MAX_DEFERRALS);
-            self.slots[index].flight = Some(Flight {
-                state: State::BackingOff,
-                sent_at: until,
-                ..flight
-            });
-            self.next_check = self.next_check.min(until);
-            return;
-        }
-        self.release(index);
-        match self
-            .redirection(frame.mad)
-            .filter(|_| status.is_redirect() && flight.class == class::PMA && patient)
-        {
-            Some(address) => {
-                self.schedule.redirect(flight.target, Some(address));
-                self.schedule.push(flight.target, flight.request, 0);
-            }
-            None => self
-                .failures
-                .push_back((flight.request.token, Failure::Refused(status))),
-        }
-    }
-
-    /// Where a redirect reply points; `None` if only to a GID, or under a P_Key that we lack.
-    fn redirection(&self, mad: &[u8]) -> Option<Address> {
-        let info = pma::ClassPortInfo::decode(pma::data(mad)?)?;
-        Some(Address {
-            lid: info.redirect_lid.unicast()?,
-            qp: info.redirect_qp,
-            qkey: info.redirect_qkey,
-            sl: info.redirect_sl,
-            pkey_index: self.port.pkey_index(info.redirect_pkey)?,
-        })
-    }
-
-    #[inline(always)]
-    fn release(&mut self, index: usize) -> Flight<T> {
-        let flight = self.slots[index].flight.take().expect("the slot is in use");
-        self.free[flight.queue_pair as usize].push(index as u16);
-        self.schedule.returned(flight.target);
-        flight
-    }
-
-    #[cold]
-    fn time_out(&mut self, now: Nanos, index: usize) {
-        let Flight {
-            mut request,
-            target,
-            queue_pair,
-            sent_at,
-            round,
-            ..
-        } = self.release(index);
-        self.tallies[queue_pair as usize].timed_out += 1;
-        match round {
-            Some(round) if self.schedule.is_alive(target) => self.window.lost(now, round),
-            // It may be dead, which says nothing about the load.
-            Some(_) => self.schedule.set_lost_round(target, round),
-            None => {}
-        }
-        (request.attempts_left, request.retry) = (request.attempts_left.saturating_sub(1), true);
-        match request.attempts_left {
-            0 => {
-                self.schedule.redirect(target, None);
-                self.schedule.set_lost_round(target, None);
-                self.failures.push_back((request.token, Failure::Silence));
-            }
-            _ => self.schedule.push(target, request, 0),
-        }
-        if !request.tentative
-            && self
-                .schedule
-                .missed(target, sent_at, now, self.limits.attempts)
-        {
-            self.schedule.drain(target, |token| {
-                self.failures.push_back((token, Failure::Silence))
-            });
-        }
-    }
-
-    /// Retries or fails what is overdue. Call it after taking every frame that has arrived.
-    pub fn expire(&mut self, now: Nanos) {
-        if now < self.next_check {
-            return;
-        }
-        let mut next = Nanos::MAX;
-        for index in 0..self.slots.len() {
-            let Some(flight) = self.slots[index].flight else {
-                continue;
-            };
-            let due = match flight.state {
-                State::BackingOff => flight.sent_at,
-                State::Hasty if self.newest_answered > flight.sent_at => {
-                    flight.sent_at + self.haste()
-                }
-                _ => flight.sent_at + self.limits.timeout,
-            };
-            match flight.state {
-                State::Hasty if due > now => next = next.min(due).min(now + self.haste()),
-                _ if due > now => next = next.min(due),
-                State::BackingOff => {
-                    self.release(index);
-                    self.schedule.push(flight.target, flight.request, 0);
-                }
-                _ => self.time_out(now, index),
-            }
-        }
-        // Looking at every slot is cheap only if it is not done for each single timeout.
-        self.next_check = next.max(now + MILLISECOND);
-    }
-
-    /// Fails all that is queued in `queue pair`, and retries nothing that is out.
+    /// Fails all that is queued in `queue_pair`, and retries nothing that is out.
     pub fn abandon(&mut self, queue_pair: QueuePair) {
-        self.schedule.drain_lane(queue_pair, |token| {
+        self.schedule.drain_queue_pair(queue_pair, |token| {
             self.failures.push_back((token, Failure::Silence))
         });
         for flight in self
@@ -555,7 +352,8 @@ impl<T: Token> Engine<T> {
             .filter_map(|slot| slot.flight.as_mut())
             .filter(|flight| flight.queue_pair == queue_pair)
         {
-            (flight.request.attempts_left, flight.request.deferrals) = (1, MAX_DEFERRALS);
+            flight.request.attempts_left = 1;
+            flight.request.deferrals = MAX_DEFERRALS;
         }
     }
 
@@ -564,7 +362,7 @@ impl<T: Token> Engine<T> {
         self.schedule.forget_answers(now);
     }
 
-    /// Fails all that is queued in `queue pair` for targets that have timed out and are not known to be alive.
+    /// Fails all that is queued in `queue_pair` for targets that have timed out and are not known to be alive.
     pub fn abandon_silent(&mut self, queue_pair: QueuePair) {
         self.schedule.drain_silent(queue_pair, |token| {
             self.failures.push_back((token, Failure::Silence))
@@ -589,7 +387,7 @@ impl<T: Token> Engine<T> {
         )
     }
 
-    /// What `queue pair` has done since the engine was made.
+    /// What `queue_pair` has done since the engine was made.
     pub fn tally(&self, queue_pair: QueuePair) -> Tally {
         self.tallies[queue_pair as usize]
     }

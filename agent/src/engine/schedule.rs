@@ -37,7 +37,7 @@ struct Run<T> {
 const END: u32 = u32::MAX;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Tier {
+enum Priority {
     Idle,
     Working,
     Silent,
@@ -52,7 +52,7 @@ pub(super) struct Peer {
     pub prompt: bool,
     queue_pair: QueuePair,
     outstanding: u8,
-    /// Whether each tier's list holds it. An entry may be stale, and is checked when taken.
+    /// Whether each priority's list holds it. An entry may be stale, and is checked when taken.
     listed: [bool; 3],
     /// Rises with timeouts and falls with replies, to notice a device that ignores every other request.
     timeout_score: u8,
@@ -66,12 +66,12 @@ pub(super) struct Peer {
 
 impl Peer {
     #[inline(always)]
-    fn tier(&self, per_target: u8) -> Option<Tier> {
+    fn priority(&self, per_target: u8) -> Option<Priority> {
         match (self.misses, self.outstanding) {
             _ if self.head == END => None,
-            (0, 0) => Some(Tier::Idle),
-            (0, outstanding) if outstanding < per_target => Some(Tier::Working),
-            (_, 0) => Some(Tier::Silent),
+            (0, 0) => Some(Priority::Idle),
+            (0, outstanding) if outstanding < per_target => Some(Priority::Working),
+            (_, 0) => Some(Priority::Silent),
             _ => None,
         }
     }
@@ -83,9 +83,9 @@ pub(super) struct Schedule<T> {
     /// The targets' queues and the free list, linked through one slab.
     runs: Vec<Run<T>>,
     free: u32,
-    /// By queue pair, then tier.
+    /// By queue pair, then priority.
     lists: [[VecDeque<Target>; 3]; 2],
-    /// By queue pair, the front of the idle tier's list, from the last to be answered.
+    /// By queue pair, the front of the idle priority's list, from the last to be answered.
     just_answered: [Vec<Target>; 2],
     queued: [usize; 2],
     /// A target that has answered after this is taken to be alive.
@@ -136,7 +136,9 @@ impl<T: Token> Schedule<T> {
     pub fn set_lid(&mut self, target: Target, lid: Lid) {
         let peer = &mut self.peers[target.0 as usize];
         if peer.lid != lid {
-            (peer.lid, peer.redirect, peer.misses) = (lid, None, 0);
+            peer.lid = lid;
+            peer.redirect = None;
+            peer.misses = 0;
             self.list(target, false);
         }
     }
@@ -150,7 +152,7 @@ impl<T: Token> Schedule<T> {
     }
 
     pub fn idle_targets(&self, queue_pair: QueuePair) -> usize {
-        self.lists[queue_pair as usize][Tier::Idle as usize].len()
+        self.lists[queue_pair as usize][Priority::Idle as usize].len()
             + self.just_answered[queue_pair as usize].len()
     }
 
@@ -188,44 +190,44 @@ impl<T: Token> Schedule<T> {
         }
     }
 
-    /// Puts the target on its tier's list, if it has one and is not there yet.
+    /// Puts the target on its priority's list, if it has one and is not there yet.
     #[inline(always)]
     fn list(&mut self, target: Target, first: bool) {
         let peer = &mut self.peers[target.0 as usize];
-        let Some(tier) = peer
-            .tier(self.per_target)
-            .filter(|&tier| !peer.listed[tier as usize])
+        let Some(priority) = peer
+            .priority(self.per_target)
+            .filter(|&priority| !peer.listed[priority as usize])
         else {
             return;
         };
-        peer.listed[tier as usize] = true;
-        match tier {
-            Tier::Idle if first => self.just_answered[peer.queue_pair as usize].push(target),
-            Tier::Silent if peer.answered_at > self.alive_since => {
-                self.lists[peer.queue_pair as usize][tier as usize].push_front(target)
+        peer.listed[priority as usize] = true;
+        match priority {
+            Priority::Idle if first => self.just_answered[peer.queue_pair as usize].push(target),
+            Priority::Silent if peer.answered_at > self.alive_since => {
+                self.lists[peer.queue_pair as usize][priority as usize].push_front(target)
             }
-            _ => self.lists[peer.queue_pair as usize][tier as usize].push_back(target),
+            _ => self.lists[peer.queue_pair as usize][priority as usize].push_back(target),
         }
     }
 
     #[inline(always)]
-    fn unlist(&mut self, queue_pair: QueuePair, tier: Tier) -> Option<Target> {
-        let first = if tier == Tier::Idle {
+    fn unlist(&mut self, queue_pair: QueuePair, priority: Priority) -> Option<Target> {
+        let first = if priority == Priority::Idle {
             self.just_answered[queue_pair as usize].pop()
         } else {
             None
         };
-        first.or_else(|| self.lists[queue_pair as usize][tier as usize].pop_front())
+        first.or_else(|| self.lists[queue_pair as usize][priority as usize].pop_front())
     }
 
     /// The next request to send, which counts as outstanding from here.
     #[inline(always)]
     pub fn pop(&mut self, queue_pair: QueuePair) -> Option<(Target, Request<T>)> {
-        for tier in [Tier::Idle, Tier::Working, Tier::Silent] {
-            while let Some(target) = self.unlist(queue_pair, tier) {
+        for priority in [Priority::Idle, Priority::Working, Priority::Silent] {
+            while let Some(target) = self.unlist(queue_pair, priority) {
                 let peer = &mut self.peers[target.0 as usize];
-                peer.listed[tier as usize] = false;
-                if peer.tier(self.per_target) == Some(tier) {
+                peer.listed[priority as usize] = false;
+                if peer.priority(self.per_target) == Some(priority) {
                     peer.outstanding += 1;
                     let request = self.take(target)?;
                     self.list(target, false);
@@ -294,12 +296,15 @@ impl<T: Token> Schedule<T> {
     pub fn missed(&mut self, target: Target, sent_at: Nanos, now: Nanos, limit: u8) -> bool {
         let peer = &mut self.peers[target.0 as usize];
         if sent_at >= peer.missed_at {
-            (peer.misses, peer.missed_at) = (peer.misses.saturating_add(1), now);
+            peer.misses = peer.misses.saturating_add(1);
+            peer.missed_at = now;
         }
-        (peer.prompt, peer.timeout_score) = (false, peer.timeout_score + Self::SCORE_PER_TIMEOUT);
+        peer.prompt = false;
+        peer.timeout_score += Self::SCORE_PER_TIMEOUT;
         let hopeless = peer.misses >= limit || peer.timeout_score >= Self::SCORE_LIMIT;
         if hopeless {
-            (peer.redirect, peer.timeout_score) = (None, 0);
+            peer.redirect = None;
+            peer.timeout_score = 0;
         }
         self.list(target, false);
         hopeless
@@ -328,7 +333,7 @@ impl<T: Token> Schedule<T> {
         }
     }
 
-    pub fn drain_lane(&mut self, queue_pair: QueuePair, mut each: impl FnMut(T)) {
+    pub fn drain_queue_pair(&mut self, queue_pair: QueuePair, mut each: impl FnMut(T)) {
         for target in (0..self.peers.len() as u32).map(Target) {
             if self.queued(queue_pair) > 0 && self.peer(target).queue_pair == queue_pair {
                 self.drain(target, &mut each);

@@ -6,7 +6,7 @@ use crate::Nanos;
 
 /// Losses are counted by the round in which they were sent, as timeouts arrive late and in bunches.
 const ROUND_SENDS: u32 = 256;
-/// A round is lossy from this many, about 5%.
+/// A round with this many losses, about 5%, is lossy.
 const LOSSY: u16 = 13;
 /// The rounds remembered: more than are sent in one timeout at any real rate.
 const ROUNDS: usize = 4096;
@@ -17,23 +17,24 @@ pub(super) struct Window {
     largest: usize,
     sends: u32,
     losses: Vec<u16>,
-    /// Rounds before this one were sent under a larger window, and have had their answer.
+    /// Earlier rounds were sent under a larger window, so their losses do not halve it again.
     first_round_since_cut: u32,
-    /// It takes this long without a lossy round to be sure that there was none.
-    calm: Nanos,
-    calm_at: Nanos,
+    /// How long the window does not grow after a lossy round, since timeouts arrive late.
+    growth_pause: Nanos,
+    /// When it may grow again.
+    grows_from: Nanos,
 }
 
 impl Window {
-    pub(super) fn new(largest: usize, calm: Nanos) -> Window {
+    pub(super) fn new(largest: usize, growth_pause: Nanos) -> Window {
         Window {
             size: largest,
             largest,
             sends: 0,
             losses: vec![0; ROUNDS],
             first_round_since_cut: 0,
-            calm,
-            calm_at: 0,
+            growth_pause,
+            grows_from: 0,
         }
     }
 
@@ -49,7 +50,7 @@ impl Window {
         if self.sends.is_multiple_of(ROUND_SENDS) {
             self.losses[round as usize % ROUNDS] = 0;
             self.first_round_since_cut = self.first_round_since_cut.min(round);
-            if now >= self.calm_at {
+            if now >= self.grows_from {
                 self.size = (self.size + self.size.div_ceil(8)).min(self.largest);
             }
         }
@@ -62,7 +63,7 @@ impl Window {
         if self.losses[at(round)] != LOSSY {
             return;
         }
-        self.calm_at = now + self.calm;
+        self.grows_from = now + self.growth_pause;
         if round > self.first_round_since_cut && self.losses[at(round - 1)] >= LOSSY {
             self.size = (self.size / 2).max(SMALLEST.min(self.largest));
             self.first_round_since_cut = self.sends / ROUND_SENDS;

@@ -12,17 +12,19 @@ use mad_codec::{Counter, CounterSet, NodeType};
 use crate::{Nanos, SECOND};
 
 const ERRORS: CounterSet = CounterSet::span(Counter::SymbolErrors, Counter::Qp1Dropped);
-const STRIKES: u8 = 3;
+/// An attribute that has worked counts as lacking after it has failed in so many sweeps.
+const MAX_FAILURES: u8 = 3;
 /// What is lacking is tried again after this long, and then twice as long each time, up to an hour.
 const FIRST_RETRY: Nanos = 225 * SECOND;
 const MAX_DOUBLINGS: u8 = 4;
 
+/// What is known of a device's support for one attribute.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Support {
     /// It answered when last asked.
     pub proven: bool,
     ever_proven: bool,
-    strikes: u8,
+    failures: u8,
     lacking_until: Nanos,
 }
 
@@ -46,22 +48,20 @@ impl Support {
 
     /// It said nothing while the device answered otherwise, or it was `refused`.
     pub fn failed(&mut self, now: Nanos, refused: bool) {
-        let strikes = self.strikes.saturating_add(1);
-        (self.proven, self.strikes) = (
-            false,
-            if refused || !self.ever_proven {
-                strikes.max(STRIKES)
-            } else {
-                strikes
-            },
-        );
-        if let Some(retries) = self.strikes.checked_sub(STRIKES) {
+        let failures = self.failures.saturating_add(1);
+        self.proven = false;
+        self.failures = if refused || !self.ever_proven {
+            failures.max(MAX_FAILURES)
+        } else {
+            failures
+        };
+        if let Some(retries) = self.failures.checked_sub(MAX_FAILURES) {
             self.lacking_until = now + (FIRST_RETRY << retries.min(MAX_DOUBLINGS));
         }
     }
 
     pub fn is_lacking(&self) -> bool {
-        self.strikes >= STRIKES
+        self.failures >= MAX_FAILURES
     }
 }
 
@@ -75,9 +75,9 @@ pub(super) enum Need {
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Abilities {
-    /// By need.
+    /// Indexed by [`Need`].
     pub support: [Support; 3],
-    /// The device's, when all this was learned.
+    /// The device's count of LID changes when all this was learned.
     pub moves: u32,
     capabilities: (u16, u32),
     /// What to take from PortCountersExtended, and what is left to take from PortCounters.
@@ -87,11 +87,11 @@ pub(super) struct Abilities {
     pub paired: CounterSet,
     /// One of its narrow error counters has been ahead of the wide one.
     pub widths_disagree: bool,
-    /// Into the reader's models.
+    /// An index into the reader's models.
     pub model: Option<u32>,
     /// For a device that lacks the discard details that others of its kind have.
     pub details: Support,
-    /// Some of them may have moved without being read.
+    /// Its discard details may have changed without being read.
     pub details_owed: bool,
 }
 
@@ -104,18 +104,18 @@ impl Abilities {
         self.capabilities.1 & capability::PM_KEY != 0
     }
 
-    /// Has everything asked again.
-    pub fn doubt(&mut self) {
+    /// Has every attribute probed again.
+    pub fn probe_again(&mut self) {
         for support in self.support.iter_mut().chain([&mut self.details]) {
-            // A count of strikes that is under way goes on, as each one makes the device look silent.
-            let strikes = if support.is_lacking() {
+            // A count of failures that is under way goes on, as each one makes the device look silent.
+            let failures = if support.is_lacking() {
                 0
             } else {
-                support.strikes
+                support.failures
             };
             *support = Support {
                 ever_proven: support.ever_proven,
-                strikes,
+                failures,
                 ..Support::default()
             };
         }

@@ -10,10 +10,10 @@ use crate::discovery::Urgency;
 impl Sweeper {
     /// Has discovery look into whatever went unanswered, and forgets the readings that are not whole.
     /// Says whether a device has just fallen silent.
-    pub(super) fn note_silence(&mut self, knocked: &[u32], now: Nanos) -> bool {
+    pub(super) fn note_silence(&mut self, pinged: &[u32], now: Nanos) -> bool {
         let mut fell_silent = false;
         let mut devices = std::mem::take(&mut self.notes.troubled);
-        devices.extend(knocked);
+        devices.extend(pinged);
         devices.sort_unstable();
         devices.dedup();
         for &index in &devices {
@@ -72,7 +72,7 @@ impl Sweeper {
         let doubted = self.identities.examine(&evidence, &mut self.discovery);
         // Every device's first reading is held, and no sweep is due yet that waiting for them would delay.
         if std::mem::take(&mut self.awaits_first_readings) {
-            self.discovery.hurry();
+            self.discovery.lift_budget();
             self.work(link, Nanos::MAX, |sweeper| {
                 !sweeper.discovery.is_confirming_in_bulk()
             })?;
@@ -83,7 +83,7 @@ impl Sweeper {
         if self.discovery.take_several_lid_moves() {
             self.identities
                 .suspect_all(&self.plan, &self.readings, time, &mut self.discovery);
-            self.discovery.hurry();
+            self.discovery.lift_budget();
             self.wait_for_confirmations(link, started)?;
         }
         self.read_again(link)?;

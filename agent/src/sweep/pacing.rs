@@ -28,7 +28,7 @@ impl Sweeper {
         silent: &[u32],
     ) -> Result<usize, Halt> {
         let mut begun = 0;
-        let mut knocked = 0;
+        let mut pinged = 0;
         let mut checkpoint = self.engine.tally(QueuePair::General);
         self.timeouts_at_last_reply = checkpoint.timed_out;
         self.engine.forget_answers(link.transport.now());
@@ -52,20 +52,20 @@ impl Sweeper {
                     reader.begin(healthy[begun], context);
                     begun += 1;
                 }
-                if begun == healthy.len() && !hopeless && knocked < silent.len() {
+                if begun == healthy.len() && !hopeless && pinged < silent.len() {
                     let is_back = |&&device: &&u32| context.notes.alive[device as usize];
-                    let returned = silent[..knocked].iter().filter(is_back).count();
+                    let returned = silent[..pinged].iter().filter(is_back).count();
                     let allowed = silent
                         .len()
                         .min(context.engine.limits().window.div_ceil(2) + 2 * returned);
-                    for &device in &silent[knocked..allowed] {
-                        reader.knock(device, context);
+                    for &device in &silent[pinged..allowed] {
+                        reader.ping(device, context);
                     }
-                    knocked = allowed;
+                    pinged = allowed;
                 }
             });
             if self.engine.unfinished(QueuePair::General) == 0 {
-                return Ok(knocked);
+                return Ok(pinged);
             }
             self.exchange(link, Nanos::MAX)?;
         }

@@ -21,10 +21,10 @@ pub(super) struct Device {
     pub target: Target,
     /// Where it is asked; `None` while it is not.
     pub lid: Option<Lid>,
-    /// Rises when that changes. What was learned before may have been another device's answer.
+    /// Rises when `lid` changes. What was learned before may have been another device's answer.
     pub moves: u32,
     pub rows: Range<u32>,
-    /// Into the plan's.
+    /// Its part of [`Plan::runs`].
     runs: Range<u32>,
     /// The sweeps in a row in which it was asked and said nothing.
     pub silent_sweeps: u32,
@@ -46,11 +46,19 @@ pub(super) struct Run {
     pub more: u8,
 }
 
+impl Run {
+    fn is_followed_by(&self, row: u32, port: u8) -> bool {
+        let length = u32::from(self.more) + 1;
+        row == self.row + length && u32::from(port) == u32::from(self.port) + length
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Plan {
     pub topology: Arc<Topology>,
-    /// By row.
+    /// Each row's port in discovery's map.
     pub ends: Vec<End>,
+    /// Each row's index into `devices`.
     pub device_of: Vec<u32>,
     /// Each row before it is asked. Those to ask are `NoResponse`.
     pub blank: Vec<Reading>,
@@ -70,7 +78,8 @@ impl Plan {
         &self.runs[device.runs.start as usize..device.runs.end as usize]
     }
 
-    pub fn redraw<T: Token>(
+    /// Makes the plan for a new topology.
+    pub fn update<T: Token>(
         &mut self,
         built: BuiltTopology,
         discovery: &Discovery,
@@ -87,12 +96,17 @@ impl Plan {
             .iter_mut()
             .map(|device| device.lid.take())
             .collect();
-        self.devices
-            .iter_mut()
-            .for_each(|device| (device.rows, device.runs) = (0..0, 0..0));
-        (self.device_of, self.blank, self.runs) = Default::default();
+        for device in &mut self.devices {
+            device.rows = 0..0;
+            device.runs = 0..0;
+        }
+        self.device_of.clear();
+        self.blank.clear();
+        self.runs.clear();
         let subnet_is_up = discovery.local_state() == Some(PortState::Active);
-        let (mut switches, mut adapters, mut contested) = (Vec::new(), Vec::new(), Vec::new());
+        let mut switches = Vec::new();
+        let mut adapters = Vec::new();
+        let mut contested = Vec::new();
         for of_device in self
             .ends
             .chunk_by(|&a, &b| discovery.device(a).0 == discovery.device(b).0)
@@ -108,7 +122,7 @@ impl Plan {
                     rows: 0..0,
                     runs: 0..0,
                     // A node that is known only from the store is probably still gone.
-                    silent_sweeps: u32::from(discovery.is_mute(end)),
+                    silent_sweeps: u32::from(discovery.is_sma_silent(end)),
                     asked_at: 0,
                 });
                 self.devices.len() as u32 - 1
@@ -140,12 +154,7 @@ impl Plan {
             {
                 let (row, port) = (row as u32, self.ends[row].port);
                 match self.runs[first_run..].last_mut() {
-                    Some(run)
-                        if [row - run.row, u32::from(port.wrapping_sub(run.port))]
-                            == [u32::from(run.more) + 1; 2] =>
-                    {
-                        run.more += 1
-                    }
+                    Some(run) if run.is_followed_by(row, port) => run.more += 1,
                     _ => self.runs.push(Run { row, port, more: 0 }),
                 }
             }
@@ -157,11 +166,10 @@ impl Plan {
             if let Some(lid) = device.lid {
                 engine.set_lid(device.target, lid);
                 if is_switch {
-                    &mut switches
+                    switches.push(at);
                 } else {
-                    &mut adapters
+                    adapters.push(at);
                 }
-                .push(at);
             }
         }
         // Switches take longest, so they start first.
@@ -173,7 +181,8 @@ impl Plan {
                 Some(lid) => format!("LID {lid} belongs to another port too"),
                 None => "it has no LID".to_owned(),
             };
-            let (count, first) = (contested.len(), self.topology.keys()[row]);
+            let count = contested.len();
+            let first = self.topology.keys()[row];
             tracing::warn!(
                 "skipping {count} device(s) without a LID of their own; the first is {first}: {reason}"
             );

@@ -38,7 +38,7 @@ impl Reader {
         }
     }
 
-    /// Where only the PMA can tell. On Omni-Path discovery knows.
+    /// The bytes that a tick of transmit wait could have carried. On Omni-Path, discovery knows that instead.
     pub fn tick_bytes(&self, device: usize, rate: Rate) -> Option<u32> {
         match self {
             Reader::InfiniBand(reader) => reader.tick_bytes(device, rate),
@@ -63,22 +63,22 @@ impl Reader {
     }
 
     /// Asks a silent device one thing, and reads it if it answers.
-    pub fn knock(&mut self, device: u32, context: &mut SweepContext<'_>) {
+    pub fn ping(&mut self, device: u32, context: &mut SweepContext<'_>) {
         match self {
-            Reader::InfiniBand(reader) => reader.knock(device, context),
-            Reader::OmniPath(reader) => reader.knock(device, context),
+            Reader::InfiniBand(reader) => reader.ping(device, context),
+            Reader::OmniPath(reader) => reader.ping(device, context),
         }
     }
 
     /// The first round of requests after every port has been read.
-    pub fn study_models(
+    pub fn probe_models(
         &mut self,
         discovery: &Discovery,
         turn: u64,
         context: &mut SweepContext<'_>,
     ) {
         if let Reader::InfiniBand(reader) = self {
-            reader.study_models(discovery, turn, context);
+            reader.probe_models(discovery, turn, context);
         }
     }
 

@@ -51,7 +51,8 @@ impl LinkEnds {
             return rows;
         }
         let end = |row: usize| {
-            let (now, last) = (&now.ports[row], &last.ports[row]);
+            let now = &now.ports[row];
+            let last = &last.ports[row];
             let usable = now.known & last.known & !now.saturated;
             let end = End {
                 sent: sent.get(row).copied().unwrap_or(0),
@@ -119,7 +120,8 @@ impl End {
         let share = TOLERANCE + (skew_us / near_us).min(MAX_SKEW_TOLERANCE);
         let scale = near_us / far_us;
         let excess = |near: i64, far: i64| {
-            let (near, far) = (near as f64, far as f64 * scale);
+            let near = near as f64;
+            let far = far as f64 * scale;
             (near - far).abs() / (SLACK_BYTES + share * near.max(far))
         };
         let excess = excess(self.sent, far.received).max(excess(self.received, far.sent));

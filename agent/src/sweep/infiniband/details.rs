@@ -55,14 +55,14 @@ impl Reader {
         };
         context.submit(
             Ask {
-                what: What::Vouch(block),
+                what: What::Recheck(block),
                 ..ask
             },
             SilenceRule::Normal,
         );
     }
 
-    pub(super) fn vouch_for_details(
+    pub(super) fn recheck_details(
         &mut self,
         ask: Ask,
         block: Block,
@@ -88,7 +88,9 @@ impl Reader {
             return;
         }
         context.provide(DETAILS);
-        let (plan, last, now) = (context.plan, context.last, context.now);
+        let plan = context.plan;
+        let last = context.last;
+        let now = context.now;
         for counter in DETAILS
             .iter()
             .filter(|counter| !last.columns[counter.index()].is_empty())

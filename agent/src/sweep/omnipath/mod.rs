@@ -7,31 +7,28 @@
 //! Errors come after the traffic, which therefore cannot show that the LID moved in between. So errors
 //! that have changed count only once the traffic has been read again, and follows.
 
-use mad_codec::header;
-use mad_codec::opa::pma::{Block, Clear, Get, PortBlock, Ports, limit};
-use mad_codec::pma::Sink;
-use mad_codec::{Counter, CounterSet, Mad, opa};
-use model::{Reading, Readings, Restart, Status};
+mod rows;
 
-use super::context::{DATA, Row, SweepContext, may_fill};
+use mad_codec::header;
+use mad_codec::opa::pma::{Block, Clear, Get, PortBlock, Ports};
+use mad_codec::{Counter, CounterSet, Mad, opa};
+use model::{Reading, Readings, Status};
+
+use super::context::{DATA, SweepContext};
 use super::{Settings, Token};
 use crate::discovery::Discovery;
 use crate::engine::{Failure, SilenceRule};
+use rows::{near_limit, note_clear, vl_readings, write};
 
 /// A device's errors are read once in so many sweeps whatever their sums say, since one counter can
 /// rise by as much as others are reset. Devices take turns.
 const FULL_READ_SWEEPS: u32 = 60;
-const NARROW: CounterSet = CounterSet::of(&[
-    Counter::LinkErrorRecovery,
-    Counter::LinkDowned,
-    Counter::UncorrectableErrors,
-]);
-const MAX_LANES: usize = opa::ALL_VLS.count_ones() as usize;
+const MAX_VLS: usize = opa::ALL_VLS.count_ones() as usize;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Ask {
     pub device: u32,
-    /// Into [`Reader::requests`].
+    /// An index into [`Reader::requests`].
     request: u32,
 }
 
@@ -39,9 +36,9 @@ pub(super) struct Ask {
 enum Request {
     Read(Get),
     /// Whether a device that was silent is back.
-    Knock(Get),
+    Ping(Get),
     /// Traffic once more, to see that the errors came from the same device.
-    Vouch(Get),
+    Recheck(Get),
     Clear {
         row: u32,
         clear: Clear,
@@ -50,28 +47,28 @@ enum Request {
 
 #[derive(Clone, Default)]
 struct Device {
-    /// By number.
+    /// Indexed by port number.
     ports: Vec<Port>,
     /// This sweep's requests for traffic that have not ended.
     reads_out: u32,
-    /// The rows whose errors are to be read once those have.
+    /// The rows whose errors are to be read once all of those requests have ended.
     moved: Vec<u32>,
 }
 
 /// What a port said when its traffic was last read.
 #[derive(Clone, Copy, Default)]
 struct Port {
-    /// The ledger has the same time only if it took that reading.
+    /// When it was read. The ledger's last reading has this time only if that reading was accepted.
     at_us: Option<i64>,
     error_summary: u64,
     vl_mask: u32,
-    /// For the lanes of the mask. The ledger does not show its own.
-    lane_discards: [u64; MAX_LANES],
+    /// The discards of each virtual lane in the mask, which the ledger's last reading does not give.
+    vl_discards: [u64; MAX_VLS],
 }
 
 pub(super) struct Reader {
     devices: Vec<Device>,
-    /// Those of this sweep.
+    /// Every request of this sweep.
     requests: Vec<Request>,
     /// By row; empty unless lanes are read.
     vl_masks: Vec<u32>,
@@ -138,25 +135,23 @@ impl Reader {
     #[inline(never)]
     pub fn encode(&self, ask: &Ask, mad: &mut Mad) {
         match &self.requests[ask.request as usize] {
-            Request::Read(get) | Request::Knock(get) | Request::Vouch(get) => get.encode(mad),
+            Request::Read(get) | Request::Ping(get) | Request::Recheck(get) => get.encode(mad),
             Request::Clear { clear, .. } => clear.encode(mad),
         }
     }
 
     fn submit(&mut self, device: u32, request: Request, context: &mut SweepContext<'_>) {
-        let (ask, target) = (
-            Ask {
-                device,
-                request: self.requests.len() as u32,
-            },
-            context.plan.devices[device as usize].target,
-        );
+        let ask = Ask {
+            device,
+            request: self.requests.len() as u32,
+        };
+        let target = context.plan.devices[device as usize].target;
         let silence_rule = match request {
             Request::Read(get) => {
                 self.devices[device as usize].reads_out += u32::from(get.block == Block::Data);
                 SilenceRule::Normal
             }
-            Request::Vouch(_) => SilenceRule::Normal,
+            Request::Recheck(_) => SilenceRule::Normal,
             _ => SilenceRule::Tentative { attempts: 1 },
         };
         self.requests.push(request);
@@ -208,8 +203,9 @@ impl Reader {
     }
 
     pub fn begin(&mut self, device: u32, context: &mut SweepContext<'_>) {
-        let of = &mut self.devices[device as usize];
-        (of.reads_out, of.moved) = (0, Vec::new());
+        let state = &mut self.devices[device as usize];
+        state.reads_out = 0;
+        state.moved = Vec::new();
         self.submit_reads(
             device,
             Block::Data,
@@ -218,12 +214,10 @@ impl Reader {
         );
     }
 
-    /// It names another port each time, in case one is at fault.
-    pub fn knock(&mut self, device: u32, context: &mut SweepContext<'_>) {
-        let (rows, turn) = (
-            Self::wanted_rows(device, context),
-            context.plan.devices[device as usize].silent_sweeps,
-        );
+    /// Asks a silent device for one port's traffic. It names another port each time, in case one is at fault.
+    pub fn ping(&mut self, device: u32, context: &mut SweepContext<'_>) {
+        let rows = Self::wanted_rows(device, context);
+        let turn = context.plan.devices[device as usize].silent_sweeps;
         let row = rows.get(turn as usize % rows.len().max(1));
         let ports = row
             .map(|&row| context.plan.ends[row as usize].port)
@@ -231,7 +225,7 @@ impl Reader {
             .collect();
         self.submit(
             device,
-            Request::Knock(Get {
+            Request::Ping(Get {
                 block: Block::Data,
                 ports,
                 vl_mask: 0,
@@ -243,8 +237,8 @@ impl Reader {
     pub fn answered(&mut self, ask: Ask, mad: &[u8], context: &mut SweepContext<'_>) {
         let get = match self.requests[ask.request as usize] {
             Request::Read(get) => get,
-            Request::Knock(_) => return self.begin(ask.device, context),
-            Request::Vouch(get) => return self.vouch_for_errors(ask.device, get, mad, context),
+            Request::Ping(_) => return self.begin(ask.device, context),
+            Request::Recheck(get) => return self.recheck_errors(ask.device, get, mad, context),
             Request::Clear { row, clear } => {
                 return note_clear(row, clear, CounterSet::NONE, context);
             }
@@ -253,7 +247,8 @@ impl Reader {
             return self.failed(ask, Failure::Refused(header::Status::BAD_FIELD), context);
         };
         // Both are in the order of the ports' numbers.
-        let (plan, device) = (context.plan, ask.device);
+        let plan = context.plan;
+        let device = ask.device;
         let mut rows = plan.devices[device as usize]
             .rows
             .clone()
@@ -264,11 +259,11 @@ impl Reader {
                 break;
             };
             write(context.readings, row, port.values().iter());
-            port.lanes().for_each(|(vl, values)| {
-                lane(context.readings, vl)
-                    .into_iter()
-                    .for_each(|lane| write(lane, row, values.iter()))
-            });
+            for (vl, values) in port.lanes() {
+                if let Some(readings) = vl_readings(context.readings, vl) {
+                    write(readings, row, values.iter());
+                }
+            }
             match get.block {
                 Block::Data => self.traffic_read(device, row, &port, get.vl_mask, context),
                 _ => {
@@ -277,10 +272,10 @@ impl Reader {
                         .flat_map(|(_, values)| values.iter())
                         .map(|(_, value)| value);
                     let kept = &mut self.devices[device as usize].ports[usize::from(port.number())]
-                        .lane_discards;
-                    kept.iter_mut()
-                        .zip(discards)
-                        .for_each(|(kept, value)| *kept = value);
+                        .vl_discards;
+                    for (kept, value) in kept.iter_mut().zip(discards) {
+                        *kept = value;
+                    }
                     let is_unchanged =
                         |(counter, value)| context.last.get(row, counter) == Some(value);
                     if port.values().iter().all(is_unchanged) {
@@ -297,13 +292,13 @@ impl Reader {
                 ports: numbers.iter().copied().collect(),
                 vl_mask: 0,
             };
-            self.submit(device, Request::Vouch(get), context);
+            self.submit(device, Request::Recheck(get), context);
         }
         self.read_ended(device, get, context);
     }
 
     /// Completes the rows whose traffic follows from their first reading. The others stay unread.
-    fn vouch_for_errors(
+    fn recheck_errors(
         &mut self,
         device: u32,
         get: Get,
@@ -342,11 +337,12 @@ impl Reader {
         vl_mask: u32,
         context: &mut SweepContext<'_>,
     ) {
-        let (at_us, number) = ((context.now / 1000) as i64, usize::from(block.number()));
+        let at_us = (context.now / 1000) as i64;
+        let number = usize::from(block.number());
         let reading = &mut context.readings.ports[row];
         // Port 0 has no link to judge.
-        (reading.at_us, reading.link_quality) =
-            (at_us, block.link_quality().filter(|_| number != 0));
+        reading.at_us = at_us;
+        reading.link_quality = block.link_quality().filter(|_| number != 0);
 
         let Device { ports, moved, .. } = &mut self.devices[device as usize];
         ports.resize(ports.len().max(number + 1), Port::default());
@@ -359,7 +355,8 @@ impl Reader {
             ..before
         };
 
-        let (last, errors) = (context.last, Block::Errors.counters());
+        let last = context.last;
+        let errors = Block::Errors.counters();
         let unbroken =
             before.at_us == Some(last.ports[row].at_us) && last.ports[row].status == Status::Ok;
         let still = (before.error_summary, before.vl_mask) == (error_summary, vl_mask)
@@ -375,10 +372,10 @@ impl Reader {
                 .iter()
                 .filter_map(|counter| Some((counter, last.get(row, counter)?))),
         );
-        for (vl, discards) in opa::vls(vl_mask).zip(before.lane_discards) {
-            lane(context.readings, vl)
-                .into_iter()
-                .for_each(|lane| write(lane, row, [(Counter::XmitDiscards, discards)]));
+        for (vl, discards) in opa::vls(vl_mask).zip(before.vl_discards) {
+            if let Some(readings) = vl_readings(context.readings, vl) {
+                write(readings, row, [(Counter::XmitDiscards, discards)]);
+            }
         }
         self.complete(device, row, context);
     }
@@ -392,7 +389,8 @@ impl Reader {
             .map(|(_, lane)| &mut lane.ports[row])
             .filter(|lane| !lane.known.is_empty())
         {
-            (reading.status, reading.at_us) = (Status::Ok, ports[row].at_us);
+            reading.status = Status::Ok;
+            reading.at_us = ports[row].at_us;
         }
         let counters = if self.clears_saturating {
             near_limit(context.readings, context.last, row)
@@ -417,10 +415,10 @@ impl Reader {
 
     /// The errors wait for the last of a device's traffic, so that they too fill their MADs.
     fn read_ended(&mut self, device: u32, get: Get, context: &mut SweepContext<'_>) {
-        let of = &mut self.devices[device as usize];
-        of.reads_out -= u32::from(get.block == Block::Data);
-        if of.reads_out == 0 && !of.moved.is_empty() {
-            let moved = std::mem::take(&mut of.moved);
+        let state = &mut self.devices[device as usize];
+        state.reads_out -= u32::from(get.block == Block::Data);
+        if state.reads_out == 0 && !state.moved.is_empty() {
+            let moved = std::mem::take(&mut state.moved);
             self.submit_reads(device, Block::Errors, moved, context);
         }
     }
@@ -447,7 +445,7 @@ impl Reader {
                 }
                 self.read_ended(ask.device, get, context);
             }
-            (Request::Knock(_), Failure::Refused(_)) => self.begin(ask.device, context),
+            (Request::Ping(_), Failure::Refused(_)) => self.begin(ask.device, context),
             (Request::Clear { row, clear }, _) => {
                 context.readings.ports[row as usize].clear_failed = true;
                 if failure == Failure::Silence {
@@ -457,46 +455,4 @@ impl Reader {
             _ => {}
         }
     }
-}
-
-fn lane(readings: &mut Readings, vl: u8) -> Option<&mut Readings> {
-    readings
-        .vls
-        .iter_mut()
-        .find(|(number, _)| *number == vl)
-        .map(|(_, lane)| lane)
-}
-
-fn write(readings: &mut Readings, row: usize, values: impl IntoIterator<Item = (Counter, u64)>) {
-    let reading = &mut readings.ports[row];
-    let mut sink = Row {
-        columns: &mut readings.columns,
-        row,
-        saturated: reading.saturated,
-    };
-    for (counter, value) in values {
-        sink.put(counter, value, value == limit(counter));
-        reading.known.insert(counter);
-    }
-    reading.saturated = sink.saturated;
-}
-
-fn near_limit(readings: &Readings, last: &Readings, row: usize) -> CounterSet {
-    let near = |&counter: &Counter| {
-        readings
-            .get(row, counter)
-            .is_some_and(|value| may_fill(value, last.get(row, counter), limit(counter)))
-    };
-    NARROW.iter().filter(near).collect()
-}
-
-/// Of the `unknown` counters it cannot be told whether the clear reached them.
-fn note_clear(row: u32, clear: Clear, unknown: CounterSet, context: &mut SweepContext<'_>) {
-    let key = context.plan.topology.keys()[row as usize];
-    context.notes.clears.push(Restart {
-        key,
-        counters: clear.counters,
-        unknown,
-        unexpected: false,
-    });
 }
