@@ -4,15 +4,18 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use analyzers::query::{Call, QueryError};
+use analyzers::query::QueryError;
 use arrow::array::RecordBatch;
 use arrow::ipc::reader::StreamReader;
 use ureq::http::{Response, Uri};
 use ureq::tls::TlsConfig;
 
-use super::routes::is_local;
+use super::access::is_local;
 use super::token::{self, Token};
-use super::{ARROW_STREAM, ApiError};
+use super::{ARROW_STREAM, ApiError, BODY_BYTES, QUERY_METHOD, Request};
+
+/// Even if each byte is percent-encoded, so many fit into the request line that an agent accepts.
+const URL_PARAMETER_BYTES: usize = 4096;
 
 pub struct Client {
     http: ureq::Agent,
@@ -54,6 +57,7 @@ impl Client {
         let config = ureq::Agent::config_builder()
             .proxy(None)
             .max_redirects(0)
+            .allow_non_standard_methods(true)
             .http_status_as_error(false)
             .timeout_connect(Some(Duration::from_secs(10)))
             .timeout_global(Some(Duration::from_secs(120)))
@@ -65,33 +69,38 @@ impl Client {
         })
     }
 
-    /// The answer to a query, named and with parameters as for [`Call::parse`].
-    pub fn pa(
-        &self,
-        query: &str,
-        parameters: &[(String, String)],
-    ) -> Result<RecordBatch, ApiError> {
-        let url = format!("{}/api/v1/pa/{query}", self.url);
-        let sent = match Call::parse(query, parameters)?.changes_state() {
-            true => self.prepare(self.http.post(url), parameters).send_empty(),
-            false => self.prepare(self.http.get(url), parameters).call(),
+    pub(super) fn answer(&self, request: &Request) -> Result<RecordBatch, ApiError> {
+        let url = format!("{}/api/v1/{}", self.url, request.path);
+        let parameters = &request.parameters;
+        let bytes: usize = parameters
+            .iter()
+            .map(|(key, value)| key.len() + value.len() + 1)
+            .sum();
+        let sent = if request.question.changes_state() {
+            self.prepare(self.http.post(url), parameters).send_empty()
+        } else if bytes <= URL_PARAMETER_BYTES {
+            self.prepare(self.http.get(url), parameters).call()
+        } else {
+            let body = serde_json::json!(parameters).to_string();
+            if body.len() > BODY_BYTES {
+                return Err(ApiError::too_large());
+            }
+            self.query(&url, body)
         };
         self.rows(sent)
     }
 
-    /// The same for [`analyzers::query::Survey::parse`].
-    pub fn survey(
-        &self,
-        name: &str,
-        parameters: &[(String, String)],
-    ) -> Result<RecordBatch, ApiError> {
-        self.rows(
-            self.prepare(
-                self.http.get(format!("{}/api/v1/{name}", self.url)),
-                parameters,
-            )
-            .call(),
-        )
+    /// Sends a read whose parameters are in `body`.
+    fn query(&self, url: &str, body: String) -> Result<Response<ureq::Body>, ureq::Error> {
+        let mut request = ureq::http::Request::builder()
+            .method(QUERY_METHOD)
+            .uri(url)
+            .header("Accept", ARROW_STREAM)
+            .header("Content-Type", "application/json");
+        if let Some(token) = &self.token {
+            request = request.header("Authorization", token.header());
+        }
+        self.http.run(request.body(body)?)
     }
 
     fn rows(

@@ -32,6 +32,14 @@ impl ApiError {
         )
     }
 
+    pub(super) fn too_large() -> ApiError {
+        let message = format!(
+            "an agent takes at most {} MiB of parameters; use --store",
+            super::BODY_BYTES >> 20
+        );
+        ApiError::new("too_large", message)
+    }
+
     pub fn is_invalid_parameter(&self) -> bool {
         self.code == QueryError::INVALID_PARAMETER
     }

@@ -12,13 +12,13 @@ use model::{At, Image, SweepInfo};
 use store::{Reader, StoreError};
 
 use super::kept_image::KeptImage;
-use super::{ApiError, LiveSettings, Stored, lock};
+use super::{ApiError, Holdings, LiveSettings, lock};
 
 const COMMIT_WAIT: Duration = Duration::from_secs(10);
 
 pub(super) enum Found {
     InMemory(Arc<KeptImage>),
-    OnDisk(Box<(Stored, Image)>),
+    OnDisk(Box<(Reader, Image)>),
 }
 
 impl Found {
@@ -41,8 +41,8 @@ struct Ring {
 pub(super) struct History {
     ring: Mutex<Ring>,
     capacity: usize,
-    store: Option<PathBuf>,
-    fabric: String,
+    pub store: Option<PathBuf>,
+    pub fabric: String,
     pub commit_wanted: AtomicBool,
 }
 
@@ -109,12 +109,12 @@ impl History {
             Err(StoreError::NoImage { holds, .. }) => {
                 Err(missing(&format!("; as for its store, {holds}")))
             }
-            image => Ok(Found::OnDisk(Box::new((Stored(reader), image?)))),
+            image => Ok(Found::OnDisk(Box::new((reader, image?)))),
         }
     }
 
     /// `None` if the store does not have the fabric.
-    fn reader(&self, dir: &Path) -> Result<Option<Reader>, StoreError> {
+    pub fn reader(&self, dir: &Path) -> Result<Option<Reader>, StoreError> {
         match Reader::open(dir, Some(&self.fabric)) {
             Err(StoreError::NoStore(_) | StoreError::NoFabric { .. }) => Ok(None),
             reader => reader.map(Some),
@@ -122,11 +122,7 @@ impl History {
     }
 
     /// The images in memory, oldest first, and the store if the span begins before them.
-    pub fn span(
-        &self,
-        since: Timestamp,
-        until: Timestamp,
-    ) -> Result<(Option<Reader>, Vec<Arc<Image>>), ApiError> {
+    pub fn holdings(&self, since: Timestamp, until: Timestamp) -> Result<Holdings, ApiError> {
         let ring = lock(&self.ring);
         let images: Vec<_> = ring
             .images
@@ -140,10 +136,16 @@ impl History {
         let reaches_back = oldest.started.duration_since(since)
             > SignedDuration::from_micros(oldest.period_us / 2);
         let Some(dir) = self.store.as_ref().filter(|_| reaches_back) else {
-            return Ok((None, images));
+            return Ok(Holdings {
+                store: None,
+                in_memory: images,
+            });
         };
         self.await_commit(dir, At::Time(until), oldest, evicted)?;
-        Ok((self.reader(dir)?, images))
+        Ok(Holdings {
+            store: self.reader(dir)?.map(Arc::new),
+            in_memory: images,
+        })
     }
 
     /// Fast sweeps leave memory before the store's next commit. If `at` may be among them, this asks for

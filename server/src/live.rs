@@ -1,6 +1,6 @@
 //! What a running agent knows: its latest images, the frozen ones, and the running totals.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -13,12 +13,13 @@ use model::table::Table;
 use model::{At, Image, Readings, notes};
 use store::{Reader, StoreError, state_dir};
 
+use super::archive::staleness;
 use super::history::{Found, History};
 use super::kept_image::KeptImage;
 use super::leases::{DEFAULT_LEASE, Lease, Leases};
-use super::span::{self, Archive};
+use super::questions::pa::answer_stored;
 use super::step::step;
-use super::{ApiError, lock, token, totals};
+use super::{ApiError, Archive, Holdings, lock, token, totals};
 
 /// The totals are saved with the readings that they reach to, so a crash loses nothing that the
 /// hardware still holds, and this can be long.
@@ -162,7 +163,7 @@ impl Live {
             }
             Origin::At(at) => {
                 let found = self.find(at)?;
-                notes.extend(span::staleness(at, found.info()));
+                notes.extend(staleness(at, found.info()));
                 found
             }
         };
@@ -188,7 +189,7 @@ impl Live {
                 let (found, notes) = self.pick(pick)?;
                 let rows = match found {
                     Found::InMemory(held) => held.answer(request)?,
-                    Found::OnDisk(found) => found.0.answer(request, &found.1)?,
+                    Found::OnDisk(found) => answer_stored(&found.0, request, &found.1)?,
                 };
                 Ok(notes::add(rows, notes))
             }
@@ -236,12 +237,23 @@ impl Live {
 }
 
 impl Archive for Live {
-    fn reach(&self) -> Result<(Timestamp, usize), ApiError> {
-        let newest = self.image(At::NEWEST)?;
-        Ok((
-            newest.info.started,
-            MOST_SWEEPS.min(MOST_PORT_SAMPLES / newest.topology.len().max(1)),
-        ))
+    fn fabric(&self) -> &str {
+        &self.history.fabric
+    }
+
+    fn live(&self) -> Option<&Live> {
+        Some(self)
+    }
+
+    fn store_dir(&self) -> Option<&Path> {
+        self.history.store.as_deref()
+    }
+
+    fn store(&self) -> Result<Option<Arc<Reader>>, ApiError> {
+        match self.store_dir() {
+            Some(dir) => Ok(self.history.reader(dir)?.map(Arc::new)),
+            None => Ok(None),
+        }
     }
 
     fn image(&self, at: At) -> Result<Arc<Image>, ApiError> {
@@ -251,24 +263,27 @@ impl Archive for Live {
         })
     }
 
-    fn span<T>(
-        &self,
-        since: Timestamp,
-        until: Timestamp,
-        read: impl FnOnce(Option<&Reader>, Vec<Arc<Image>>) -> Result<T, ApiError>,
-    ) -> Result<T, ApiError> {
-        let (reader, images) = self.history.span(since, until)?;
-        read(reader.as_ref(), images)
+    fn newest_start(&self) -> Result<Timestamp, ApiError> {
+        Ok(self.image(At::NEWEST)?.info.started)
+    }
+
+    fn read_limit(&self) -> Result<usize, ApiError> {
+        let ports = self.image(At::NEWEST)?.topology.len();
+        Ok(MOST_SWEEPS.min(MOST_PORT_SAMPLES / ports.max(1)))
+    }
+
+    fn holdings(&self, since: Timestamp, until: Timestamp) -> Result<Holdings, ApiError> {
+        self.history.holdings(since, until)
     }
 }
 
 /// An image with all that any query needs, so that it can outlive the store's files.
 fn whole(found: Found) -> Result<Arc<KeptImage>, ApiError> {
-    let (stored, image) = match found {
+    let (reader, image) = match found {
         Found::InMemory(held) => return Ok(held),
         Found::OnDisk(found) => *found,
     };
-    let readings = match stored.0.readings(&image) {
+    let readings = match reader.readings(&image) {
         Err(StoreError::NoReadings(_)) => Readings::default(),
         readings => readings?,
     };

@@ -1,37 +1,35 @@
-//! The API's routes, and who may use them.
+//! The API's routes: from an HTTP request to a question, and from its rows to a response.
 
-use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use analyzers::query::{Call, QueryError, Survey};
+use analyzers::query::QueryError;
 use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
 use arrow::ipc::writer::StreamWriter;
 use axum::Router;
-use axum::body::{Bytes, HttpBody};
+use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{Query, Request, State};
-use axum::http::header::{ACCEPT, ALLOW, CONTENT_TYPE, HOST, WWW_AUTHENTICATE};
-use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, uri::Authority};
+use axum::http::header::{ACCEPT, ALLOW, CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{any, get};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::token::{self, Token};
-use super::{ARROW_STREAM, ApiError, Live, span};
+use super::access::{Access, header};
+use super::request::{paths, unknown_route};
+use super::{ARROW_STREAM, ApiError, BODY_BYTES, Live, QUERY_METHOD, Source};
 
+const PREFIX: &str = "/api/v1/";
 const JSON: &str = "application/json";
 /// An answer has one such header for each of its notes.
 const NOTE: HeaderName = HeaderName::from_static("madsweep-note");
+/// How long a client may take to send a body.
+const BODY_TIME: Duration = Duration::from_secs(10);
 const QUERIES_AT_ONCE: usize = 2;
 /// Of answers that are made and not yet read. One that is larger still may go alone.
 const UNREAD_MEBIBYTES: usize = 256;
-
-pub(super) struct Access {
-    pub full: Token,
-    pub read_only: Option<Token>,
-    pub loopback: bool,
-}
 
 /// What the agent adds to the server.
 pub struct Hooks {
@@ -45,96 +43,43 @@ pub struct Hooks {
 
 struct Shared {
     live: Arc<Live>,
+    source: Source,
     hooks: Hooks,
     access: Access,
     queries: Arc<Semaphore>,
     /// Apart from the queries, so that those never hold up a scrape.
     scrapes: Arc<Semaphore>,
-    /// Apart too, as they can take long.
-    diagnoses: Arc<Semaphore>,
+    /// For the questions that can take many seconds.
+    slow_queries: Arc<Semaphore>,
+    /// Only one request with a body is in memory at a time.
+    bodies: Semaphore,
+    /// A permit for each mebibyte of the answers that wait to be read.
     unread: Arc<Semaphore>,
 }
 
 pub(super) fn router(live: Arc<Live>, hooks: Hooks, access: Access) -> Router {
-    let [queries, scrapes, diagnoses, unread] =
-        [QUERIES_AT_ONCE, 1, 1, UNREAD_MEBIBYTES].map(|count| Arc::new(Semaphore::new(count)));
     let shared = Arc::new(Shared {
+        source: Source::Memory(Arc::clone(&live)),
         live,
         hooks,
         access,
-        queries,
-        scrapes,
-        diagnoses,
-        unread,
+        queries: Arc::new(Semaphore::new(QUERIES_AT_ONCE)),
+        scrapes: Arc::new(Semaphore::new(1)),
+        slow_queries: Arc::new(Semaphore::new(1)),
+        bodies: Semaphore::new(1),
+        unread: Arc::new(Semaphore::new(UNREAD_MEBIBYTES)),
     });
-    Router::new()
-        .route("/metrics", get(scrape))
-        .route("/api/v1/pa/{query}", get(pa).post(pa))
-        .route("/api/v1/diagnose", get(survey))
-        .route("/api/v1/heat", get(survey))
-        .route("/api/v1/history", get(survey))
+    let mut router = Router::new().route("/metrics", get(scrape));
+    for path in paths() {
+        router = router.route(&format!("{PREFIX}{path}"), any(question));
+    }
+    router
         .merge(shared.hooks.routes.clone().with_state(()))
-        .fallback(async || {
-            ApiError::new(
-                "unknown_route",
-                "the routes are /healthz, /metrics and, under /api/v1, pa/QUERY, diagnose, heat and history",
-            )
-        })
-        // Guards all that is above it: a GET as a read, and anything else as a change.
+        .fallback(async || unknown_route())
+        // Guards all that is above it: a GET or a QUERY as a read, and anything else as a change.
         .layer(from_fn_with_state(Arc::clone(&shared), guard))
         .route("/healthz", get(health))
         .with_state(shared)
-}
-
-fn header(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
-    headers.get(name).map(|value| value.to_str().unwrap_or(""))
-}
-
-/// A web page can have its own name resolve to loopback, but cannot choose the Host that it sends.
-pub(super) fn is_local(host: &str) -> bool {
-    host.parse::<Authority>().is_ok_and(|authority| {
-        let host = authority.host().trim_matches(['[', ']']);
-        host.eq_ignore_ascii_case("localhost")
-            || host
-                .parse::<IpAddr>()
-                .is_ok_and(|ip| ip.to_canonical().is_loopback())
-    })
-}
-
-impl Access {
-    fn check(&self, method: &Method, headers: &HeaderMap) -> Result<(), ApiError> {
-        let offered = token::offered(headers);
-        let holds = |token: &Token| offered.is_some_and(|offered| token.is(offered));
-        let reads = matches!(*method, Method::GET | Method::HEAD);
-        match (
-            holds(&self.full),
-            self.read_only.as_ref().is_some_and(holds),
-        ) {
-            (true, _) => Ok(()),
-            (_, true) if reads => Ok(()),
-            (_, true) => Err(ApiError::new(
-                "forbidden",
-                "that token only reads; a change needs the agent's full token",
-            )),
-            _ if reads && self.loopback && header(headers, HOST).is_none_or(is_local) => Ok(()),
-            _ if reads && self.loopback => Err(ApiError::new(
-                "forbidden",
-                "without a token, this agent answers only to localhost and loopback addresses; check the Host header",
-            )),
-            _ => Err(ApiError::new(
-                "unauthorized",
-                format!(
-                    "{}; the agent logs its token's file at start: pass it with --token-file, $MADSWEEP_TOKEN or \
-                     `Authorization: Bearer`",
-                    if offered.is_some() {
-                        "that is not this agent's token"
-                    } else {
-                        "this needs a token"
-                    }
-                ),
-            )),
-        }
-    }
 }
 
 async fn guard(
@@ -143,7 +88,7 @@ async fn guard(
     next: Next,
 ) -> Result<Response, ApiError> {
     shared.access.check(request.method(), request.headers())?;
-    if !request.body().is_end_stream() {
+    if !request.body().is_end_stream() && request.method() != QUERY_METHOD {
         return Err(ApiError::new(
             "too_large",
             "a request has no body; put its parameters in the URL",
@@ -194,27 +139,6 @@ impl Asked {
         };
         Ok(Asked { parameters, arrow })
     }
-
-    async fn answer(
-        self,
-        shared: &Shared,
-        places: &Arc<Semaphore>,
-        rows: impl FnOnce(&Live) -> Result<RecordBatch, ApiError> + Send + 'static,
-    ) -> Result<Response, ApiError> {
-        let (live, arrow) = (Arc::clone(&shared.live), self.arrow);
-        let answer = move || {
-            let batch = rows(&live)?;
-            let body = if arrow {
-                stream(&batch).map_err(|error| ApiError::failed(error.to_string()))?
-            } else {
-                model::table::json(&batch).into_bytes()
-            };
-            Ok((body, note_headers(&batch)))
-        };
-        shared
-            .work(places, if arrow { ARROW_STREAM } else { JSON }, answer)
-            .await
-    }
 }
 
 /// A header has only printable ASCII, so any other byte is percent-encoded, and so is `%` itself.
@@ -231,51 +155,74 @@ fn note_headers(batch: &RecordBatch) -> HeaderMap {
     headers
 }
 
-fn query_name(uri: &Uri) -> &str {
-    uri.path().rsplit('/').next().unwrap_or("")
+/// The parameters in the body of a QUERY: a JSON array of pairs of a name and a value.
+async fn body_parameters(body: Body) -> Result<Vec<(String, String)>, ApiError> {
+    let invalid = |message: String| ApiError::from(QueryError::InvalidParameter(message));
+    if body.size_hint().lower() > BODY_BYTES as u64 {
+        return Err(ApiError::too_large());
+    }
+    let bytes = tokio::time::timeout(BODY_TIME, axum::body::to_bytes(body, BODY_BYTES))
+        .await
+        .map_err(|_| invalid(format!("the body took more than {BODY_TIME:?} to arrive")))?
+        .map_err(|_| ApiError::too_large())?;
+    serde_json::from_slice(&bytes).map_err(|error| {
+        invalid(format!(
+            r#"the body is not a list of parameters ({error}); write it as in [["hosts","cn1,cn2"]]"#
+        ))
+    })
 }
 
-async fn pa(
+async fn question(
     State(shared): State<Arc<Shared>>,
     method: Method,
     uri: Uri,
     headers: HeaderMap,
+    body: Body,
 ) -> Result<Response, ApiError> {
-    let name = query_name(&uri);
-    if !Call::NAMES.contains(&name) {
-        return Err(ApiError::new(
-            "unknown_route",
-            format!("the queries are {}", Call::NAMES.join(", ")),
-        ));
+    let path = uri.path().trim_start_matches(PREFIX).to_owned();
+    let Asked {
+        mut parameters,
+        arrow,
+    } = Asked::of(&uri, &headers)?;
+    let mut _body_permit = None;
+    let request = match method.as_str() {
+        "GET" | "HEAD" | "POST" => super::Request::parse(&path, parameters)?,
+        QUERY_METHOD => {
+            _body_permit = Some(shared.bodies.acquire().await);
+            parameters.extend(body_parameters(body).await?);
+            // Parsing megabytes would hold up the thread that serves every connection.
+            tokio::task::spawn_blocking(move || super::Request::parse(&path, parameters))
+                .await
+                .map_err(|error| ApiError::failed(format!("the query failed: {error}")))??
+        }
+        _ => {
+            return Err(ApiError::new(
+                "wrong_method",
+                "use GET, or POST for a change",
+            ));
+        }
+    };
+    if request.question.changes_state() && method != Method::POST {
+        let message = format!("{} changes the agent's state; use POST", request.path);
+        return Err(ApiError::new("wrong_method", message));
     }
-    let asked = Asked::of(&uri, &headers)?;
-    let call = Call::parse(name, &asked.parameters)?;
-    if call.changes_state() && method != Method::POST {
-        return Err(ApiError::new(
-            "wrong_method",
-            format!("{name} changes the agent's state; use POST"),
-        ));
-    }
-    asked
-        .answer(&shared, &shared.queries, move |live| live.call(&call))
-        .await
-}
-
-async fn survey(
-    State(shared): State<Arc<Shared>>,
-    uri: Uri,
-    headers: HeaderMap,
-) -> Result<Response, ApiError> {
-    let asked = Asked::of(&uri, &headers)?;
-    let survey = Survey::parse(query_name(&uri), &asked.parameters)?;
-    let places = if matches!(survey, Survey::Diagnose(..)) {
-        &shared.diagnoses
+    let places = if request.question.is_slow() {
+        &shared.slow_queries
     } else {
         &shared.queries
     };
-    asked
-        .answer(&shared, places, move |live| span::answer(live, &survey))
-        .await
+    let theirs = Arc::clone(&shared);
+    let answer = move || {
+        let batch = theirs.source.answer(&request)?;
+        let body = if arrow {
+            stream(&batch).map_err(|error| ApiError::failed(error.to_string()))?
+        } else {
+            model::table::json(&batch).into_bytes()
+        };
+        Ok((body, note_headers(&batch)))
+    };
+    let content_type = if arrow { ARROW_STREAM } else { JSON };
+    shared.work(places, content_type, answer).await
 }
 
 fn stream(batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
@@ -354,8 +301,6 @@ impl IntoResponse for ApiError {
 
 #[cfg(test)]
 mod tests {
-    use axum::http::header::AUTHORIZATION;
-
     use super::*;
 
     #[test]
@@ -368,38 +313,6 @@ mod tests {
         assert_eq!(
             Vec::from_iter(headers.get_all(NOTE)),
             ["n%C3%A9%0D%095%25", "two"]
-        );
-    }
-
-    #[test]
-    fn beyond_loopback_even_a_read_needs_a_token() {
-        let (full, read_only) = ("f".repeat(16), "r".repeat(16));
-        let token = |text: &str| Token::parse(text, "it").unwrap();
-        let access = Access {
-            full: token(&full),
-            read_only: Some(token(&read_only)),
-            loopback: false,
-        };
-        let status = |method: Method, offered: &str| {
-            let headers = [
-                (HOST, "localhost".to_owned()),
-                (AUTHORIZATION, format!("bearer {offered}")),
-            ];
-            let headers = headers
-                .into_iter()
-                .map(|(name, value)| (name, value.parse().unwrap()))
-                .collect();
-            access
-                .check(&method, &headers)
-                .map_or_else(|error| error.status(), |()| 200)
-        };
-        assert_eq!(
-            ["", &read_only, &full].map(|offered| status(Method::GET, offered)),
-            [401, 200, 200]
-        );
-        assert_eq!(
-            ["", &read_only, &full].map(|offered| status(Method::POST, offered)),
-            [401, 403, 200]
         );
     }
 }

@@ -21,12 +21,13 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 
+use super::access::Access;
 use super::connections::{ConnectionId, Connections};
-use super::routes::{self, Access, Hooks};
+use super::routes::{self, Hooks};
 use super::token::{self, Token};
 use super::{ApiError, Live, lock};
 
-/// A request's line and headers. None has a body.
+/// The most that a request's line and headers may take.
 const REQUEST_BYTES: usize = 16 * 1024;
 /// Then a connection is asked to close, and as long again later it is cut, however slowly it reads.
 const CONNECTION_LIFE: Duration = Duration::from_secs(120);

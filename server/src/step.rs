@@ -4,8 +4,7 @@ use analyzers::query::QueryError;
 use jiff::{SignedDuration, Timestamp};
 use model::{At, SweepInfo};
 
-use super::ApiError;
-use super::span::Archive;
+use super::{ApiError, Archive};
 
 /// How much more history each search takes in than the one before.
 const WIDENING: i32 = 16;
@@ -18,7 +17,7 @@ pub(super) struct Landing {
 
 /// `step` is not 0. It counts the images that are kept, so it crosses a restart, and a rollup is one step.
 pub(super) fn step(
-    archive: &impl Archive,
+    archive: &dyn Archive,
     from: &SweepInfo,
     step: i64,
 ) -> Result<Landing, ApiError> {
@@ -63,21 +62,18 @@ pub(super) fn step(
 
 /// In no order, and some of them twice.
 fn ids_between(
-    archive: &impl Archive,
+    archive: &dyn Archive,
     since: Timestamp,
     until: Timestamp,
 ) -> Result<Vec<u64>, ApiError> {
-    archive.span(since, until, |reader, in_memory| {
-        let mut index = reader
-            .map(|reader| reader.index(since, until))
-            .transpose()?
-            .unwrap_or_default();
-        index.extend(
-            in_memory
-                .iter()
-                .map(|image| (image.info.id, image.info.started)),
-        );
-        index.retain(|(_, started)| (since..=until).contains(started));
-        Ok(index.into_iter().map(|(id, _)| id).collect())
-    })
+    let holdings = archive.holdings(since, until)?;
+    let mut index = match &holdings.store {
+        Some(reader) => reader.index(since, until)?,
+        None => Vec::new(),
+    };
+    for image in &holdings.in_memory {
+        index.push((image.info.id, image.info.started));
+    }
+    index.retain(|(_, started)| (since..=until).contains(started));
+    Ok(index.into_iter().map(|(id, _)| id).collect())
 }

@@ -1,18 +1,23 @@
-//! Answers from a store, with or without an agent.
+//! One fabric's history in a store, read without an agent.
 
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
-use analyzers::query::{Mode, QueryError, Request, Survey};
-use arrow::array::RecordBatch;
-use jiff::Timestamp;
-use model::{At, Image, notes};
+use analyzers::query::QueryError;
+use jiff::{SignedDuration, Timestamp};
+use model::{At, Image};
 use store::{Reader, StoreError};
 
-use super::ApiError;
-use super::span::{self, Archive};
+use super::archive::Holdings;
+use super::{ApiError, Archive, Live, lock};
 
-pub struct Stored(pub Reader);
+pub struct Stored {
+    dir: PathBuf,
+    fabric: String,
+    reader: Arc<Reader>,
+    /// The image that was decoded last, and what it was asked for by. `top` asks each many things.
+    decoded: Mutex<Option<(At, Arc<Image>)>>,
+}
 
 impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> ApiError {
@@ -26,62 +31,76 @@ impl From<StoreError> for ApiError {
 }
 
 impl Stored {
-    pub fn open(dir: &Path, fabric: Option<&str>) -> Result<Stored, ApiError> {
-        Ok(Stored(Reader::open(dir, fabric)?))
+    pub(super) fn open(dir: &Path, fabric: Option<&str>) -> Result<Stored, ApiError> {
+        let reader = Reader::open(dir, fabric)?;
+        Ok(Stored {
+            dir: dir.to_owned(),
+            fabric: reader.fabric().to_owned(),
+            reader: Arc::new(reader),
+            decoded: Mutex::new(None),
+        })
     }
 
-    pub fn image(&self, at: At) -> Result<Image, ApiError> {
-        Ok(self.0.image(at, Timestamp::now())?)
-    }
-
-    pub fn survey(&self, survey: &Survey) -> Result<RecordBatch, ApiError> {
-        span::answer(self, survey)
-    }
-
-    /// Answers about the image that is `step` after the one at `at`.
-    pub fn ask(&self, request: &Request, at: At, step: i64) -> Result<RecordBatch, ApiError> {
-        let mut image = self.image(at)?;
-        let mut notes = Vec::from_iter(span::staleness(at, &image.info));
-        if step != 0 {
-            let landing = super::step::step(self, &image.info, step)?;
-            image = self.image(landing.at)?;
-            notes.extend(landing.note);
-        }
-        Ok(notes::add(self.answer(request, &image)?, notes))
-    }
-
-    /// `image` is one of this store's.
-    pub fn answer(&self, request: &Request, image: &Image) -> Result<RecordBatch, ApiError> {
-        if request.mode() != Some(Mode::Raw) {
-            return Ok(request.answer(image)?);
-        }
-        let readings = match request.counted_ports(image)?[..] {
-            [port] => self.0.port_readings(image, port)?,
-            _ => self.0.readings(image)?,
+    /// The image that was decoded last, if `at` still means it.
+    fn decoded(&self, at: At) -> Result<Option<Arc<Image>>, ApiError> {
+        let Some((asked, image)) = lock(&self.decoded).clone() else {
+            return Ok(None);
         };
-        Ok(request.answer_from(image, &readings)?)
+        let until = match at {
+            At::Sweep(id) => return Ok((at == asked || id == image.info.id).then_some(image)),
+            At::Time(time) if at == asked => time,
+            At::NEWEST if at == asked => Timestamp::MAX,
+            _ => return Ok(None),
+        };
+        // The agent may have committed later sweeps since.
+        let after = image.info.started + SignedDuration::from_micros(1);
+        let is_current = after > until || self.reader.index(after, until)?.is_empty();
+        Ok(is_current.then_some(image))
     }
 }
 
 impl Archive for Stored {
-    fn reach(&self) -> Result<(Timestamp, usize), ApiError> {
-        let latest = match self.0.extent()? {
-            Some(extent) => extent.until,
-            None => self.image(At::NEWEST)?.info.started,
-        };
-        Ok((latest, usize::MAX))
+    fn fabric(&self) -> &str {
+        &self.fabric
+    }
+
+    fn live(&self) -> Option<&Live> {
+        None
+    }
+
+    fn store_dir(&self) -> Option<&Path> {
+        Some(&self.dir)
+    }
+
+    fn store(&self) -> Result<Option<Arc<Reader>>, ApiError> {
+        Ok(Some(Arc::clone(&self.reader)))
     }
 
     fn image(&self, at: At) -> Result<Arc<Image>, ApiError> {
-        self.image(at).map(Arc::new)
+        if let Some(image) = self.decoded(at)? {
+            return Ok(image);
+        }
+        let image = Arc::new(self.reader.image(at, Timestamp::now())?);
+        *lock(&self.decoded) = Some((at, Arc::clone(&image)));
+        Ok(image)
     }
 
-    fn span<T>(
-        &self,
-        _: Timestamp,
-        _: Timestamp,
-        read: impl FnOnce(Option<&Reader>, Vec<Arc<Image>>) -> Result<T, ApiError>,
-    ) -> Result<T, ApiError> {
-        read(Some(&self.0), Vec::new())
+    fn newest_start(&self) -> Result<Timestamp, ApiError> {
+        match self.reader.extent()? {
+            Some(extent) => Ok(extent.until),
+            // This fails, and says that the store is empty.
+            None => Ok(self.image(At::NEWEST)?.info.started),
+        }
+    }
+
+    fn read_limit(&self) -> Result<usize, ApiError> {
+        Ok(usize::MAX)
+    }
+
+    fn holdings(&self, _: Timestamp, _: Timestamp) -> Result<Holdings, ApiError> {
+        Ok(Holdings {
+            store: self.store()?,
+            in_memory: Vec::new(),
+        })
     }
 }

@@ -1,4 +1,4 @@
-//! Reads a query's name and named parameters, as the command line and the API both give them.
+//! Reads a Performance Administration query from its name and parameters.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,7 +6,7 @@ use std::str::FromStr;
 use jiff::{SignedDuration, Span, SpanRelativeTo};
 use mad_codec::{Counter, CounterSet};
 
-use super::{Mode, Page, Place, Query, QueryError, Request, Select, Test};
+use super::{Mode, Parameters, Place, Query, QueryError, Request, Select, Test};
 use model::At;
 
 const MOST_TESTS: usize = 8;
@@ -82,127 +82,12 @@ impl Call {
     pub fn parse(name: &str, parameters: &[(String, String)]) -> Result<Call, QueryError> {
         Parameters::read(name, parameters, |given| given.call())
     }
-
-    pub fn changes_state(&self) -> bool {
-        !matches!(self, Call::Ask(..))
-    }
 }
 
-pub(super) struct Parameters<'a> {
-    query: &'a str,
-    given: &'a [(String, String)],
-    asked: Vec<&'static str>,
-}
-
-impl<'a> Parameters<'a> {
-    /// What `parse` makes of them. One that it does not ask for is an error.
-    pub fn read<T>(
-        query: &'a str,
-        given: &'a [(String, String)],
-        parse: impl FnOnce(&mut Self) -> Result<T, String>,
-    ) -> Result<T, QueryError> {
-        let mut parameters = Parameters {
-            query,
-            given,
-            asked: Vec::new(),
-        };
-        let parsed = parse(&mut parameters).map_err(QueryError::InvalidParameter)?;
-        match given
-            .iter()
-            .find(|(key, _)| !parameters.asked.contains(&key.as_str()))
-        {
-            Some((key, _)) => Err(QueryError::InvalidParameter(format!(
-                "{query} takes no {key:?}; it takes {}",
-                parameters.asked.join(", ")
-            ))),
-            None => Ok(parsed),
-        }
-    }
-
-    fn all(&mut self, key: &'static str) -> Vec<&'a str> {
-        self.asked.push(key);
-        self.given
-            .iter()
-            .filter(|(name, _)| name == key)
-            .map(|(_, value)| value.as_str())
-            .collect()
-    }
-
-    pub fn text(&mut self, key: &'static str) -> Result<Option<&'a str>, String> {
-        match self.all(key)[..] {
-            [] => Ok(None),
-            [""] => Err(format!("{key} is empty; give it a value or leave it out")),
-            [value] => Ok(Some(value)),
-            _ => Err(format!("{} takes only one {key}", self.query)),
-        }
-    }
-
-    pub fn parsed<T: FromStr<Err: fmt::Display>>(
-        &mut self,
-        key: &'static str,
-    ) -> Result<Option<T>, String> {
-        self.text(key)?
-            .map(|text| {
-                text.trim()
-                    .parse()
-                    .map_err(|error: T::Err| error.to_string())
-            })
-            .transpose()
-    }
-
-    pub fn number<T: TryFrom<u64>>(
-        &mut self,
-        key: &'static str,
-        least: u64,
-        range: &str,
-    ) -> Result<Option<T>, String> {
-        let number = |text: &str| {
-            let lower = text.trim().to_ascii_lowercase();
-            let number = lower
-                .strip_prefix("0x")
-                .map_or(lower.parse(), |hex| u64::from_str_radix(hex, 16));
-            let number = number
-                .ok()
-                .filter(|&number| number >= least)
-                .and_then(|number| number.try_into().ok());
-            number.ok_or_else(|| format!("{key} must be a whole number {range}, not {text:?}"))
-        };
-        self.text(key)?.map(number).transpose()
-    }
-
-    fn switch(&mut self, key: &'static str) -> Result<bool, String> {
-        match self.all(key)[..] {
-            [] | ["false" | "0"] => Ok(false),
-            ["" | "true" | "1"] => Ok(true),
-            _ => Err(format!("{key} must be true or false")),
-        }
-    }
-
+impl Parameters<'_> {
     fn frozen(&mut self) -> Result<FreezeId, String> {
         self.parsed("frozen")?
             .ok_or_else(|| format!("{} needs frozen, the id that freeze gave", self.query))
-    }
-
-    pub fn page(&mut self) -> Result<Page, String> {
-        let start = self.number("start", 0, "from 0")?.unwrap_or(0);
-        Ok(Page {
-            start,
-            limit: self.number("limit", 1, "from 1")?,
-        })
-    }
-
-    pub fn when(&mut self, key: &'static str) -> Result<Option<At>, String> {
-        let Some(text) = self.text(key)? else {
-            return Ok(None);
-        };
-        // In a URL, +1 arrives with a space for its sign, and must not pass for sweep 1.
-        match text
-            .strip_prefix(' ')
-            .filter(|rest| rest.parse::<u64>().is_ok())
-        {
-            Some(count) => format!("+{count}").parse().map(Some),
-            None => text.parse().map(Some),
-        }
     }
 
     fn step(&mut self) -> Result<Option<i64>, String> {
@@ -248,7 +133,8 @@ impl<'a> Parameters<'a> {
         Ok(Call::Move(id, pick))
     }
 
-    fn call(&mut self) -> Result<Call, String> {
+    /// Reads the Performance Administration query of this name.
+    pub fn call(&mut self) -> Result<Call, String> {
         let query = match self.query {
             "image" => Query::Image,
             "groups" => Query::Groups,
@@ -391,7 +277,7 @@ impl<'a> Parameters<'a> {
     fn clear(&mut self) -> Result<Call, String> {
         let query = Query::Counters(Mode::Totals, self.counters()?);
         let request = self.request(query)?;
-        let grouped = self.given.iter().any(|(key, _)| key == "group");
+        let grouped = self.has("group");
         match (self.switch("all")?, request.place.names_a_node() || grouped) {
             (true, true) => {
                 Err("all means every port; leave it out to clear only those named".to_owned())

@@ -3,12 +3,14 @@
 mod call;
 mod counters;
 mod focus;
+mod heat;
+mod history;
 mod listing;
+mod parameters;
 mod place;
 mod select;
 mod stats;
 mod summary;
-mod survey;
 
 use arrow::array::RecordBatch;
 use mad_codec::CounterSet;
@@ -16,11 +18,13 @@ use mad_codec::link::Technology;
 
 pub use call::{Call, FreezeId, Origin, Pick};
 pub use counters::{Counts, Flags, Mode, lane_of};
+pub use heat::Heat;
+pub use history::port_history;
 pub use listing::linked_ports;
+pub use parameters::{Parameters, Span};
 pub use select::{Select, Test};
 pub use stats::{GroupStats, Scope, group_stats, group_stats_table, stats_of_groups};
 pub use summary::sweep_columns;
-pub use survey::{Heat, Span, Survey, port_history};
 
 use crate::Totals;
 use counters::Part;
@@ -72,11 +76,11 @@ impl Page {
                 .min(rows)
     }
 
-    fn take<T>(self, rows: &[T]) -> &[T] {
+    pub fn take<T>(self, rows: &[T]) -> &[T] {
         &rows[self.of(rows.len())]
     }
 
-    fn cut(self, whole: RecordBatch) -> RecordBatch {
+    pub fn cut(self, whole: RecordBatch) -> RecordBatch {
         let rows = self.of(whole.num_rows());
         whole.slice(rows.start, rows.len())
     }

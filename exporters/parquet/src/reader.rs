@@ -46,6 +46,10 @@ impl Reader {
         })
     }
 
+    pub fn fabric(&self) -> &str {
+        &self.layout.fabric
+    }
+
     /// One sweep, or the composite that it went into if only that remains.
     pub fn image(&self, at: At, now: Timestamp) -> Result<Image> {
         let piece = match at {

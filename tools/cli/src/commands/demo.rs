@@ -6,15 +6,16 @@ use agent::discovery::Labels;
 use agent::service::{self, Config};
 use agent::sweep::Settings;
 use agent::{MILLISECOND, engine::Limits};
-use analyzers::query::{Query, Request, Scope, Select, Survey, group_stats};
+use analyzers::query::{Query, Request, Scope, Select, group_stats};
 use anyhow::Result;
 use arrow::array::RecordBatch;
 use model::table::Table;
 use model::{Category, Image, Status};
-use server::Stored;
+use server::Source;
 use sim::Scenario;
 
 use super::run::on_signals;
+use crate::source::Ask;
 use crate::{fabric, render};
 
 const SWEEPS: u64 = 12;
@@ -112,9 +113,11 @@ fn worst_links(image: &Image) -> Result<String> {
 
 /// What `diagnose` makes of this run.
 fn findings(store: &Path, first_sweep: u64) -> Result<String> {
-    let survey = Survey::parse("diagnose", &[("since".to_owned(), first_sweep.to_string())])?;
+    let source = Source::store(store, Some("default"))?;
     columns(
-        &Stored::open(store, Some("default"))?.survey(&survey)?,
+        &Ask::new("diagnose")
+            .with("since", first_sweep)
+            .send(&source)?,
         &["kind", "name", "port", "peer_name", "peer_port"],
     )
 }

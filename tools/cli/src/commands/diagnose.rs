@@ -1,27 +1,21 @@
 //! `madsweep diagnose`.
 
 pub mod prose;
-pub mod row;
 
 use anyhow::Result;
 use model::At;
 
-use super::pa::failure;
-use super::pa::source::Source;
 use crate::render::{self, Format};
+use crate::source::{self, Ask, SourceArgs, SpanArgs};
 
 const WIDEST: usize = 110;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    source: Source,
-    /// The first sweep: an id, an offset (-30), an age (15m) or a time (03:38, yesterday) [default: an hour before the last]
-    #[arg(long, value_name = "WHEN", allow_hyphen_values = true)]
-    since: Option<At>,
-    /// The last sweep [default: the newest]
-    #[arg(long, value_name = "WHEN", allow_hyphen_values = true)]
-    until: Option<At>,
+    source: SourceArgs,
+    #[command(flatten)]
+    span: SpanArgs,
     /// Keep to these hosts' links and their leaves' uplinks, as in 'cn[001-064]'
     #[arg(long, value_name = "LIST")]
     hosts: Option<String>,
@@ -35,17 +29,11 @@ pub fn run(args: Args) -> Result<()> {
         // Prose gives local times.
         At::local_zone().map_err(crate::Usage)?;
     }
-    let [since, until] = [args.since, args.until].map(|at| at.map(|at| at.to_string()));
-    let flags = [("since", since), ("until", until), ("hosts", args.hosts)];
-    let parameters: Vec<_> = flags
-        .into_iter()
-        .filter_map(|(key, value)| Some((key.to_owned(), value?)))
-        .collect();
-    let findings = args
-        .source
-        .open()?
-        .survey("diagnose", &parameters)
-        .map_err(failure)?;
+    let request = Ask::new("diagnose")
+        .span(&args.span)
+        .optional("hosts", args.hosts)
+        .request()?;
+    let findings = source::answer(&args.source.open()?, &request)?;
     match args.format {
         Some(format) => render::print(&findings, format),
         None => {

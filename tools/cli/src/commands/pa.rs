@@ -1,17 +1,14 @@
 //! `madsweep pa`.
 
-pub mod source;
+use std::io::IsTerminal;
 
-use analyzers::query::{Call, Origin, Pick, Query};
 use anyhow::Result;
 use arrow::array::{AsArray, RecordBatch};
 use clap::ValueEnum;
-use model::At;
-use server::ApiError;
 
 use crate::Usage;
 use crate::render::{self, Format};
-use source::{Opened, Source};
+use crate::source::{self, Ask, AtArg, FormatArg, SourceArgs};
 
 /// The rows that a terminal is shown of a listing, unless `--limit` says otherwise.
 const TERMINAL_ROWS: usize = 20;
@@ -67,10 +64,9 @@ pub struct Args {
     #[arg(value_name = "SELECT|TEST")]
     operands: Vec<String>,
     #[command(flatten)]
-    source: Source,
-    /// The image: a sweep id, an offset (-3), an age (15m) or a time (03:38, yesterday, @1767000000) [default: the newest]
-    #[arg(long, value_name = "WHEN", allow_hyphen_values = true)]
-    at: Option<At>,
+    source: SourceArgs,
+    #[command(flatten)]
+    at: AtArg,
     /// The id that freeze gave: the image to read, renew, release or move
     #[arg(long, value_name = "ID")]
     frozen: Option<String>,
@@ -116,113 +112,77 @@ pub struct Args {
     /// The most rows to show [default: all, but 20 of a long table at a terminal]
     #[arg(long, value_name = "N")]
     limit: Option<String>,
-    /// How to print the rows
-    #[arg(long, value_enum, default_value_t, ignore_case = true)]
-    format: Format,
+    #[command(flatten)]
+    format: FormatArg,
+}
+
+impl Name {
+    /// Whether its answer can have more rows than fit a screen.
+    fn can_be_long(self) -> bool {
+        use Name::*;
+        matches!(
+            self,
+            Traffic | Errors | Ports | Nodes | Links | Focus | Filter | Counters
+        )
+    }
 }
 
 impl Args {
-    /// The flags as the API names them.
-    fn parameters(&self) -> Result<Vec<(String, String)>> {
+    fn ask(&self) -> Result<Ask> {
         let operand = match (self.query, self.operands.first()) {
             (Name::Filter, _) => "test",
             (Name::Focus, _) | (_, None) => "select",
             (_, Some(word)) => {
-                return Err(Usage(format!(
-                    "unexpected {word:?}; only focus and filter take more words"
-                ))
-                .into());
+                let message = format!("unexpected {word:?}; only focus and filter take more words");
+                return Err(Usage(message).into());
             }
         };
-        let at = self.at.map(|at| at.to_string());
-        let [any, all] = [self.any, self.all].map(|set| set.then(|| "true".to_owned()));
-        let flags = [
-            (operand, &self.operands[..]),
-            ("at", at.as_slice()),
-            ("frozen", self.frozen.as_slice()),
-            ("step", self.step.as_slice()),
-            ("group", self.group.as_slice()),
-            ("vf", self.vf.as_slice()),
-            ("lid", self.lid.as_slice()),
-            ("guid", self.guid.as_slice()),
-            ("node", self.node.as_slice()),
-            ("port", self.port.as_slice()),
-            ("any", any.as_slice()),
-            ("mode", self.mode.as_slice()),
-            ("counter", &self.counter),
-            ("all", all.as_slice()),
-            ("lease", self.lease.as_slice()),
-            ("start", self.start.as_slice()),
-            ("limit", self.limit.as_slice()),
-        ];
-        Ok(flags
-            .iter()
-            .flat_map(|(key, values)| values.iter().map(|value| (key.to_string(), value.clone())))
-            .collect())
+        let name = self.query.to_possible_value().expect("no query is hidden");
+        Ok(Ask::new(format!("pa/{}", name.get_name()))
+            .optional(operand, &self.operands)
+            .at(&self.at)
+            .optional("frozen", &self.frozen)
+            .optional("step", &self.step)
+            .optional("group", &self.group)
+            .optional("vf", &self.vf)
+            .optional("lid", &self.lid)
+            .optional("guid", &self.guid)
+            .optional("node", &self.node)
+            .optional("port", &self.port)
+            .switch("any", self.any)
+            .optional("mode", &self.mode)
+            .optional("counter", &self.counter)
+            .switch("all", self.all)
+            .optional("lease", &self.lease)
+            .optional("start", &self.start)
+            .optional("limit", &self.limit))
     }
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let name = args.query.to_possible_value().expect("no query is hidden");
-    let (name, mut parameters) = (name.get_name(), args.parameters()?);
-    let mut call = Call::parse(name, &parameters).map_err(|error| Usage(error.to_string()))?;
-    let for_people = args.format == Format::Table;
-    let mut most = None;
-    if let Call::Ask(request, _) = &mut call
-        && for_people
-        && request.page.limit.is_none()
-        && !matches!(request.query, Query::Groups | Query::Vfs)
-        && std::io::IsTerminal::is_terminal(&std::io::stdout())
-    {
-        // One row more tells whether there are more.
-        (most, request.page.limit) = (Some(TERMINAL_ROWS), Some(TERMINAL_ROWS + 1));
-        parameters.push(("limit".to_owned(), (TERMINAL_ROWS + 1).to_string()));
+    let format = args.format.format;
+    let is_shortened = format == Format::Table
+        && args.limit.is_none()
+        && args.query.can_be_long()
+        && std::io::stdout().is_terminal();
+    // One row more than is shown tells whether there are more.
+    let limit = is_shortened.then_some(TERMINAL_ROWS + 1);
+    let request = args.ask()?.optional("limit", limit).request()?;
+    let mut answer = source::answer(&args.source.open()?, &request)?;
+    let has_more = is_shortened && answer.num_rows() > TERMINAL_ROWS;
+    if has_more {
+        answer = answer.slice(0, TERMINAL_ROWS);
     }
-    let answer = match (args.source.open()?, &call) {
-        (Opened::Agent(client), _) => client.pa(name, &parameters),
-        (
-            Opened::Store(stored),
-            Call::Ask(
-                request,
-                Pick {
-                    from: Origin::At(at),
-                    step,
-                },
-            ),
-        ) => stored.ask(request, *at, *step),
-        _ => {
-            return Err(Usage(
-                "only a running agent clears totals and freezes images; give --agent URL"
-                    .to_owned(),
-            )
-            .into());
-        }
-    };
-    let answer = answer.map_err(failure)?;
-    let shown = answer.slice(0, answer.num_rows().min(most.unwrap_or(usize::MAX)));
-    render::print(
-        &if for_people {
-            trimmed(&shown)?
-        } else {
-            shown.clone()
-        },
-        args.format,
-    )?;
-    if shown.num_rows() < answer.num_rows() {
+    if format == Format::Table {
+        answer = trimmed(&answer)?;
+    }
+    render::print(&answer, format)?;
+    if has_more {
         render::err(format_args!(
             "These are only {TERMINAL_ROWS} rows; --start and --limit show more.\n"
         ));
     }
     Ok(())
-}
-
-/// Makes an invalid parameter wrong usage.
-pub fn failure(error: ApiError) -> anyhow::Error {
-    if error.is_invalid_parameter() {
-        Usage(error.message).into()
-    } else {
-        error.into()
-    }
 }
 
 /// Leaves out what would only widen a table: what this fabric has no values for, and beside each end's

@@ -24,9 +24,8 @@ use ratatui::crossterm::{ExecutableCommand, cursor};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::pa::failure;
-use super::pa::source::Source;
 use crate::Usage;
+use crate::source::{SourceArgs, failure};
 use app::App;
 use feed::{Feed, Fetcher, Link, Shown, Trails, Want, Window};
 
@@ -36,7 +35,7 @@ const TICK: Duration = Duration::from_millis(30);
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    source: Source,
+    source: SourceArgs,
     /// Where to start: a sweep id, an offset (-3), an age (15m) or a time (03:38, yesterday) [default: the newest]
     #[arg(long, value_name = "WHEN", allow_hyphen_values = true)]
     at: Option<At>,

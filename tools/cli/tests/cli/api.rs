@@ -134,6 +134,26 @@ fn answers_are_the_commands_json_or_an_arrow_stream() {
 }
 
 #[test]
+fn parameters_too_long_for_a_url_go_in_the_body_of_a_read() {
+    let agent = Agent::start();
+    agent.await_sweeps(4);
+    let hosts: Vec<String> = (1..5000).map(|number| format!("cn{number:05}")).collect();
+    let mut diagnose = madsweep(["diagnose", "--format", "json", "--agent", &agent.address]);
+    let findings = rows(diagnose.args(["--hosts", &hosts.join(",")]));
+    assert!(findings.iter().any(|row| row["kind"] == "bad-cable"));
+
+    let query = |route: &str, length: usize, body: &str| {
+        // `send` adds the two bytes that end the body.
+        let rest = format!("Content-Length: {length}\r\n\r\n{body}");
+        send(&agent.address, &format!("QUERY /api/v1/{route}"), &rest).outcome()
+    };
+    assert_eq!(query("pa/image", 4, "[]"), "200");
+    assert_eq!(query("pa/image", 4, "{}"), "400 invalid_parameter");
+    assert_eq!(query("pa/clear?all", 4, "[]"), "405 wrong_method");
+    assert_eq!(query("pa/image", 1 << 30, "[]"), "413 too_large");
+}
+
+#[test]
 fn a_change_needs_the_full_token() {
     let agent = Agent::start();
     let token = |file: &str| {

@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use super::row::{Row, rows};
+use crate::row::{Row, rows};
 
 fn about<'a>(findings: &'a RecordBatch, key: &str) -> &'a str {
     findings

@@ -24,11 +24,11 @@ use model::table::Table;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
-use super::pa::failure;
 use super::store::PolicyArgs;
 use crate::Usage;
 use crate::fabric::FabricArgs;
 use crate::render::{self, Format};
+use crate::source::failure;
 use crate::sweeping::keys::KeyWatch;
 use crate::sweeping::{DiscoveryArgs, duration};
 

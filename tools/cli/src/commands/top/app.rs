@@ -11,7 +11,7 @@ use server::ApiError;
 
 use super::feed::{Link, Shown, Trails, View, Want, Window, earlier};
 use super::heat;
-use crate::commands::diagnose::row::{Row, rows};
+use crate::row::{Row, rows};
 use crate::text;
 
 const REFRESH: Duration = Duration::from_secs(1);

@@ -3,17 +3,16 @@
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use analyzers::query::{Call, Survey};
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use jiff::{SignedDuration, Timestamp};
 use model::table::Table;
-use model::{At, Image, PortKey};
-use server::ApiError;
+use model::{At, PortKey};
+use server::{ApiError, Source};
 use tracing::subscriber::{NoSubscriber, with_default};
 
-use crate::commands::diagnose::row::{Row, rows};
-use crate::commands::pa::source::Opened;
+use crate::row::{Row, rows};
+use crate::source::Ask;
 
 /// The links of a focus list.
 const FOCUS_ROWS: usize = 200;
@@ -157,11 +156,11 @@ impl PartialEq for Window {
     }
 }
 
-pub fn findings(source: &Opened, window: &Window) -> Result<RecordBatch, ApiError> {
-    source.survey(
-        "diagnose",
-        &parameters(&[("since", &window.since), ("until", &window.until)]),
-    )
+pub fn findings(source: &Source, window: &Window) -> Result<RecordBatch, ApiError> {
+    Ask::new("diagnose")
+        .with("since", window.since)
+        .with("until", window.until)
+        .send(source)
 }
 
 /// The recent past of a link's ends. On a large fabric it takes seconds, so no screen waits for it.
@@ -175,7 +174,7 @@ pub struct Trails {
 impl Trails {
     /// Asking only for what `known` lacks keeps an agent from going to its store for each sweep.
     pub fn fetch(
-        source: &Opened,
+        source: &Source,
         (link, window): &(Link, Window),
         known: Option<&Trails>,
     ) -> Result<Trails, ApiError> {
@@ -193,19 +192,18 @@ impl Trails {
 }
 
 fn trail(
-    source: &Opened,
+    source: &Source,
     PortKey { guid, port }: PortKey,
     &Window { since, until, .. }: &Window,
     known: Option<&RecordBatch>,
 ) -> Result<RecordBatch, ApiError> {
     let history = |since: Timestamp| {
-        let asked = parameters(&[
-            ("guid", &guid),
-            ("port", &port),
-            ("since", &since),
-            ("until", &until),
-        ]);
-        or_empty(source.survey("history", &asked))
+        let ask = Ask::new("history")
+            .with("guid", guid)
+            .with("port", port)
+            .with("since", since)
+            .with("until", until);
+        or_empty(ask.send(source))
     };
     let known = known.and_then(|trail| Some((trail, rows(trail).next_back()?.time("ts")?)));
     let Some((trail, last)) = known.filter(|(_, last)| (since..=until).contains(last)) else {
@@ -232,50 +230,23 @@ fn or_empty(answer: Result<RecordBatch, ApiError>) -> Result<RecordBatch, ApiErr
     }
 }
 
-fn parameters(pairs: &[(&str, &dyn ToString)]) -> Vec<(String, String)> {
-    pairs
-        .iter()
-        .map(|(key, value)| ((*key).to_owned(), value.to_string()))
-        .collect()
-}
-
 pub struct Fetcher {
-    source: Arc<Opened>,
-    /// A store's image, which is costly to decode, and what it was asked for by.
-    decoded: Option<(At, Image)>,
+    source: Arc<Source>,
     last: Option<Shown>,
 }
 
 impl Fetcher {
-    pub fn new(source: Arc<Opened>) -> Fetcher {
-        Fetcher {
-            source,
-            decoded: None,
-            last: None,
-        }
+    pub fn new(source: Arc<Source>) -> Fetcher {
+        Fetcher { source, last: None }
     }
 
     pub fn fetch(&mut self, want: &Want) -> Result<Shown, ApiError> {
-        if let Opened::Store(stored) = &*self.source {
-            let newest = if want.at == At::NEWEST {
-                stored.0.extent()?
-            } else {
-                None
-            };
-            let at = newest.map_or(want.at, |extent| At::Sweep(extent.last_sweep));
-            if self
-                .decoded
-                .as_ref()
-                .is_none_or(|(decoded, _)| *decoded != at)
-            {
-                self.decoded = Some((at, stored.image(at)?));
-            }
-        }
-        let image = self.ask("image", &[("at", &want.at)])?;
-        if let Some(last) = self
-            .last
-            .as_ref()
-            .filter(|last| last.view == want.view && last.image == image)
+        let image = Ask::new("pa/image")
+            .with("at", want.at)
+            .send(&self.source)?;
+        if let Some(last) = &self.last
+            && last.view == want.view
+            && last.image == image
         {
             return Ok(last.clone());
         }
@@ -289,21 +260,25 @@ impl Fetcher {
     }
 
     fn tables(&self, shown: &Shown) -> Result<Vec<RecordBatch>, ApiError> {
+        let source = &*self.source;
         let sweep = shown.image().raw_text("sweep");
-        let at: (&str, &dyn ToString) = ("at", &sweep);
+        let ask = |path: &str| Ask::new(path).with("at", &sweep);
         Ok(match &shown.view {
-            View::Summary => vec![self.ask("traffic", &[at])?, self.ask("errors", &[at])?],
+            View::Summary => vec![
+                ask("pa/traffic").send(source)?,
+                ask("pa/errors").send(source)?,
+            ],
             View::Findings => Vec::new(),
             View::Groups { group } => {
-                let groups = self.ask("groups", &[at])?;
+                let groups = ask("pa/groups").send(source)?;
                 // A past image has the groups of its time.
                 let group = if rows(&groups).any(|row| row.raw_text("group") == *group) {
                     group.as_str()
                 } else {
                     "All"
                 };
-                let of_group = |query| self.ask(query, &[at, ("group", &group)]);
-                vec![of_group("traffic")?, of_group("errors")?, groups]
+                let of_group = |path| ask(path).with("group", group).send(source);
+                vec![of_group("pa/traffic")?, of_group("pa/errors")?, groups]
             }
             View::Heat {
                 select,
@@ -311,54 +286,31 @@ impl Fetcher {
                 start,
                 limit,
             } => {
-                let order = if *by_value { "value" } else { "name" };
-                let asked = parameters(&[
-                    at,
-                    ("select", select),
-                    ("order", &order),
-                    ("start", start),
-                    ("limit", limit),
-                ]);
-                match (Survey::parse("heat", &asked)?, &self.decoded) {
-                    (Survey::Heat(_, heat), Some((_, image))) => vec![heat.answer(image)],
-                    _ => vec![self.source.survey("heat", &asked)?],
-                }
+                let heat = ask("heat")
+                    .with("select", select)
+                    .with("order", if *by_value { "value" } else { "name" })
+                    .with("start", start)
+                    .with("limit", limit);
+                vec![heat.send(source)?]
             }
             View::Focus { select, group } => {
-                vec![self.ask(
-                    "focus",
-                    &[
-                        at,
-                        ("select", select),
-                        ("group", group),
-                        ("limit", &FOCUS_ROWS),
-                    ],
-                )?]
+                let focus = ask("pa/focus")
+                    .with("select", select)
+                    .with("group", group)
+                    .with("limit", FOCUS_ROWS);
+                vec![focus.send(source)?]
             }
             View::Link(ends) => {
-                let of_end = |query, (key, _): &(PortKey, String)| {
-                    or_empty(self.ask(query, &[at, ("guid", &key.guid), ("port", &key.port)]))
+                let of_port = |path, key: PortKey| {
+                    let ask = ask(path).with("guid", key.guid).with("port", key.port);
+                    or_empty(ask.send(source))
                 };
-                let counters = ends.iter().map(|end| of_end("counters", end));
-                [of_end("links", &ends[0])]
-                    .into_iter()
-                    .chain(counters)
-                    .collect::<Result<_, _>>()?
+                let mut tables = vec![of_port("pa/links", ends[0].0)?];
+                for (key, _) in ends {
+                    tables.push(of_port("pa/counters", *key)?);
+                }
+                tables
             }
         })
-    }
-
-    /// A `pa` query about one image, which for a store is the decoded one.
-    fn ask(&self, query: &str, pairs: &[(&str, &dyn ToString)]) -> Result<RecordBatch, ApiError> {
-        let parameters = parameters(pairs);
-        match (
-            &*self.source,
-            &self.decoded,
-            Call::parse(query, &parameters)?,
-        ) {
-            (Opened::Agent(client), ..) => client.pa(query, &parameters),
-            (_, Some((_, image)), Call::Ask(request, _)) => Ok(request.answer(image)?),
-            _ => unreachable!("top only reads, and decodes a store's image first"),
-        }
     }
 }

@@ -9,7 +9,7 @@ use ratatui::text::{Line, Span};
 use super::app::App;
 use super::feed::{Shown, View};
 use super::style::{bar, in_unit, section};
-use crate::commands::diagnose::row::{Row, rows};
+use crate::row::{Row, rows};
 
 const NAME_WIDTH: u16 = 20;
 const WIDEST_CELL: usize = 3;

@@ -14,7 +14,7 @@ use ratatui::widgets::{self, Paragraph};
 use super::app::App;
 use super::feed::{Shown, View};
 use super::style::{self, bar, scaled, section};
-use crate::commands::diagnose::row::{Row, rows};
+use crate::row::{Row, rows};
 
 const LETTERS: [&str; 2] = ["A", "B"];
 /// A sparkline's label, the counters that it adds up, and their unit.

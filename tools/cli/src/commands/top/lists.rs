@@ -11,7 +11,7 @@ use super::app::{App, WINDOWS};
 use super::feed::{Shown, View};
 use super::style::{self, in_unit, section};
 use crate::commands::diagnose::prose;
-use crate::commands::diagnose::row::{Row, rows};
+use crate::row::{Row, rows};
 use crate::text;
 
 /// A line for each finding.

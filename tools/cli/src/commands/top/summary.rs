@@ -13,7 +13,7 @@ use super::app::App;
 use super::feed::Shown;
 use super::lists;
 use super::style::{self, UNKNOWN, scaled, section, warmth};
-use crate::commands::diagnose::row::{Row, rows};
+use crate::row::{Row, rows};
 
 const BUCKETS: u16 = 10;
 

@@ -9,13 +9,12 @@ use ratatui::buffer::Buffer;
 use ratatui::crossterm::event::KeyCode;
 use ratatui::style::Color;
 use rig::virtual_time::Bench;
-use server::{ApiError, Stored};
+use server::{ApiError, Source};
 use store::Writer;
 use tempfile::TempDir;
 
 use super::app::App;
 use super::feed::{self, Fetcher, Trails};
-use crate::commands::pa::source::Opened;
 
 const SCENARIO: &str = r#"
 topology = "fat-tree:4"
@@ -28,7 +27,7 @@ fault = [
 
 struct Session {
     app: App,
-    source: Arc<Opened>,
+    source: Arc<Source>,
     fetcher: Fetcher,
     trails: Option<Trails>,
     _store: TempDir,
@@ -43,9 +42,7 @@ impl Session {
         );
         (0..12).for_each(|_| writer.append(&bench.sweep()).unwrap());
         writer.close().unwrap();
-        let source = Arc::new(Opened::Store(Box::new(
-            Stored::open(store.path(), None).unwrap(),
-        )));
+        let source = Arc::new(Source::store(store.path(), None).unwrap());
         Session {
             app: App::new(At::NEWEST),
             fetcher: Fetcher::new(Arc::clone(&source)),

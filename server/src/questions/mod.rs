@@ -1,0 +1,18 @@
+//! Every question, a file for each.
+//!
+//! To add one, implement [`Question`](crate::Question) in a new file and list its `parse` in [`ROUTES`].
+//! That serves it at `/api/v1/PATH`, and lets a command ask it of any [`Source`](crate::Source).
+
+mod diagnose;
+mod heat;
+mod history;
+pub(super) mod pa;
+
+use super::request::Route;
+
+/// The routes besides `pa/QUERY`.
+pub(super) const ROUTES: &[Route] = &[
+    Route::new("diagnose", diagnose::parse),
+    Route::new("heat", heat::parse),
+    Route::new("history", history::parse),
+];

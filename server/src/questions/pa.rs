@@ -1,0 +1,63 @@
+//! `pa/QUERY`: Performance Administration's queries.
+
+use analyzers::query::{Call, Mode, Origin, Parameters, Pick, QueryError, Request};
+use arrow::array::RecordBatch;
+use model::{Image, notes};
+use store::Reader;
+
+use crate::step::step;
+use crate::{ApiError, Archive, Question};
+
+pub fn parse(given: &mut Parameters<'_>) -> Result<Box<dyn Question>, String> {
+    Ok(Box::new(given.call()?))
+}
+
+impl Question for Call {
+    fn answer(&self, archive: &dyn Archive) -> Result<RecordBatch, ApiError> {
+        if let Some(live) = archive.live() {
+            return live.call(self);
+        }
+        let needs_agent = || {
+            let message = "only a running agent clears totals and freezes images; give --agent URL";
+            ApiError::from(QueryError::InvalidParameter(message.to_owned()))
+        };
+        let Call::Ask(request, pick) = self else {
+            return Err(needs_agent());
+        };
+        let Pick {
+            from: Origin::At(at),
+            step: steps,
+        } = *pick
+        else {
+            return Err(needs_agent());
+        };
+        let (mut image, mut notes) = archive.image_with_notes(at)?;
+        if steps != 0 {
+            let landing = step(archive, &image.info, steps)?;
+            image = archive.image(landing.at)?;
+            notes.extend(landing.note);
+        }
+        let reader = archive.store()?.ok_or_else(needs_agent)?;
+        Ok(notes::add(answer_stored(&reader, request, &image)?, notes))
+    }
+
+    fn changes_state(&self) -> bool {
+        !matches!(self, Call::Ask(..))
+    }
+}
+
+/// Answers about one of `reader`'s images. Its raw values are rebuilt only if the query shows them.
+pub fn answer_stored(
+    reader: &Reader,
+    request: &Request,
+    image: &Image,
+) -> Result<RecordBatch, ApiError> {
+    if request.mode() != Some(Mode::Raw) {
+        return Ok(request.answer(image)?);
+    }
+    let readings = match request.counted_ports(image)?[..] {
+        [port] => reader.port_readings(image, port)?,
+        _ => reader.readings(image)?,
+    };
+    Ok(request.answer_from(image, &readings)?)
+}
