@@ -22,6 +22,15 @@ pub fn read(path: Option<&Path>) -> Result<Names> {
     let Some(path) = path else {
         return Ok(Names::new());
     };
+    let names = parse(path)?;
+    if names.is_empty() {
+        let shown = path.display().to_string();
+        tracing::warn!("the node name map {} names no node", text::safe(&shown));
+    }
+    Ok(names)
+}
+
+fn parse(path: &Path) -> Result<Names> {
     let parsed = guid_file::names(&text::read(path, "the node name map")?);
     let warn =
         |words: &str| tracing::warn!("{}", text::safe(&format!("{}, {words}", path.display())));
@@ -47,7 +56,7 @@ fn read_or(path: Option<&Path>, default: &Path) -> Result<Names> {
         return read(path);
     }
     // The user did not ask for this file, so it must not stop the command.
-    read(Some(default)).or_else(|error| {
+    parse(default).or_else(|error| {
         tracing::warn!("{error}");
         Ok(Names::new())
     })

@@ -63,6 +63,15 @@ fn rows_have_numbers_words_and_guids_as_text() {
 }
 
 #[test]
+fn a_counter_that_the_device_does_not_advertise_prints_as_zero() {
+    // A Quantum lacks QP1Dropped, and the simulator fills the field with junk.
+    for flags in ["", "-x ", "-x -a "] {
+        let text = succeeds(&mut query(&format!("pma {flags}{} 1,2", switch_lid())));
+        assert_eq!(common::dumped(&text, "QP1Dropped:"), 0, "{flags}");
+    }
+}
+
+#[test]
 fn bad_arguments_are_wrong_usage() {
     for lid in ["0", "49152", "0x", "leaf"] {
         says(&format!("smp nodeinfo {lid}"), 2, "is not a port's LID");

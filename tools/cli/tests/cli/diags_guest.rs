@@ -6,6 +6,7 @@ use rig::Guest;
 const SCENARIO: &str = r#"
 topology = "fat-tree:6"
 subnet.managed = false
+devices = [{ generation = "extended-errors" }]
 fault = [
     { kind = "set-counter", node = "leaf-03-00", port = 2, counter = "vl15_dropped", value = 70_000 },
     { kind = "set-counter", node = "leaf-03-00", port = 2, counter = "xmit_wait", value = 5_000_000_000 },

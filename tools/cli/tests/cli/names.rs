@@ -45,6 +45,8 @@ fn a_bad_line_of_a_name_map_is_a_warning() {
         );
         assert!(fails(&mut discover(), 0).contains("map, line 2: "), "{bad}");
     }
+    fs::write(dir.path().join("map"), "").unwrap();
+    assert!(fails(&mut discover(), 0).contains("map names no node"));
 }
 
 #[test]

@@ -128,7 +128,9 @@ impl Device<'_, '_> {
 
     fn show(&mut self, args: &Args, mut ports: Vec<u8>, add_up: bool) -> Result<()> {
         let mut readings = self.ask(method::GET, &ports, |_, _| {})?;
-        readings.iter_mut().for_each(|data| self.set.tidy(data));
+        for data in &mut readings {
+ self.set.zero_unadvertised(data);
+ }
         if add_up {
             (readings, ports) = (vec![self.set.sum(&readings)], vec![ALL_PORTS]);
         }

@@ -152,13 +152,19 @@ impl Set {
         self.attribute != attribute::COUNTERS
     }
 
-    /// Zeroes the counters of PortCounters that this device lacks. They may hold anything.
-    pub fn tidy(&self, data: &mut Data) {
-        if self.block == Some(Block::Basic) {
-            let lacking = (!self.device.valid(Block::Basic)).iter();
-            lacking
-                .filter_map(|counter| Block::Basic.position(counter))
-                .for_each(|at| at.field.put(data, 0));
+    /// Zeroes the counters that perfquery prints although a device need not have them. Where it does not
+    /// advertise them, they may hold anything.
+    pub fn zero_unadvertised(&self, data: &mut Data) {
+        let Some(block) = self.block else {
+            return;
+        };
+        let valid = self.device.valid(block);
+        for counter in [XmitWait, Qp1Dropped] {
+            if !valid.contains(counter)
+                && let Some(position) = block.position(counter)
+            {
+                position.field.put(data, 0);
+            }
         }
     }
 
