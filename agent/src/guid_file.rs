@@ -4,18 +4,40 @@ use std::collections::HashMap;
 
 use mad_codec::Guid;
 
-/// What a file's good lines say. Of two lines for one GUID, the first counts.
-#[derive(Debug)]
-pub struct Parsed<T> {
-    pub values: HashMap<Guid, T>,
+/// What a map's good lines say. Of two lines for one GUID, the first counts.
+#[derive(Debug, Default)]
+pub struct Parsed {
+    pub values: HashMap<Guid, String>,
     /// What is wrong with each of the other lines. Each begins with the line's number.
     pub problems: Vec<String>,
 }
 
-pub fn names(text: &str) -> Parsed<String> {
-    by_guid(text, name)
+pub fn names(text: &str) -> Parsed {
+    let mut parsed = Parsed::default();
+    let text = text.replace("\r\n", "\n");
+    for (number, line) in (1..).zip(text.split(['\n', '\r']).map(str::trim)) {
+        if line.is_empty() || line.starts_with('#') {
+            continue;
+        }
+        match guid_and_name(line) {
+            Ok((guid, name)) => {
+                parsed.values.entry(guid).or_insert(name);
+            }
+            Err(problem) => parsed.problems.push(format!("line {number}: {problem}")),
+        }
+    }
+    parsed
 }
 
+fn guid_and_name(line: &str) -> Result<(Guid, String), String> {
+    let (guid, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+    let guid = guid
+        .parse::<Guid>()
+        .map_err(|error| format!("{error}, or start a comment with #"))?;
+    Ok((guid, name(rest.trim())?))
+}
+
+/// A name in quotes, or else all that is before a comment.
 fn name(text: &str) -> Result<String, String> {
     let name = match text.strip_prefix(['"', '“']) {
         Some(quoted) => {
@@ -31,31 +53,6 @@ fn name(text: &str) -> Result<String, String> {
     } else {
         Ok(name.to_owned())
     }
-}
-
-fn by_guid<T>(text: &str, value: fn(&str) -> Result<T, String>) -> Parsed<T> {
-    let mut parsed = Parsed {
-        values: HashMap::new(),
-        problems: Vec::new(),
-    };
-    for (number, line) in (1..).zip(
-        text.replace("\r\n", "\n")
-            .split(['\n', '\r'])
-            .map(str::trim),
-    ) {
-        if line.is_empty() || line.starts_with('#') {
-            continue;
-        }
-        let (guid, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-        let guid = guid
-            .parse::<Guid>()
-            .map_err(|error| format!("{error}, or start a comment with #"));
-        match guid.and_then(|guid| Ok((guid, value(rest.trim())?))) {
-            Ok((guid, value)) => _ = parsed.values.entry(guid).or_insert(value),
-            Err(problem) => parsed.problems.push(format!("line {number}: {problem}")),
-        }
-    }
-    parsed
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! The keys that a protected subnet wants: an M_Key in each SMP, and the SA's key in its queries.
 //!
 //! A port wants its M_Key before it says who it is. OpenSM's cache tells who is at the end of each
-//! cable, so a directed route can be followed on paper, from the local port's GUID to the key.
+//! cable, so a directed route can be traced through its files, from the local port's GUID to the key.
 //! Keys are secrets, so no type that holds one can be printed.
 
 pub mod cache;
@@ -29,15 +29,15 @@ pub struct Given {
 }
 
 #[derive(Default)]
-struct Table {
+struct KeyTable {
     given: Given,
-    /// For a port whose key is not known, the likeliest first.
+    /// The keys to try on a port whose key is not known, the likeliest first.
     guesses: Vec<u64>,
 }
 
 /// Clones share their keys, so that a reload reaches all who use them.
 #[derive(Clone, Default)]
-pub struct Keys(Arc<RwLock<Arc<Table>>>);
+pub struct Keys(Arc<RwLock<Arc<KeyTable>>>);
 
 /// The port that a directed SMP is for.
 #[derive(Clone, Copy)]
@@ -45,12 +45,12 @@ pub struct Recipient {
     /// The port that the route starts from.
     pub local: Option<Guid>,
     pub path: Path,
-    /// The port that was there before, and the key that it took.
+    /// The port that last answered at the end of this route, and the key that it accepted.
     pub last: Option<(Guid, u64)>,
 }
 
-impl Table {
-    fn new(given: Given) -> Table {
+impl KeyTable {
+    fn new(given: Given) -> KeyTable {
         let mut uses: HashMap<u64, usize> = HashMap::new();
         for &key in given.by_port.values() {
             *uses.entry(key).or_default() += 1;
@@ -69,10 +69,10 @@ impl Table {
             most = 1;
         }
         let guesses = given.subnet.into_iter().chain(guesses).take(most).collect();
-        Table { given, guesses }
+        KeyTable { given, guesses }
     }
 
-    /// The port at the end of the route, by the subnet manager's account.
+    /// The port at the end of the route, according to OpenSM's `neighbors` file.
     fn follow(&self, to: &Recipient) -> Option<Guid> {
         let mut guid = to.local?;
         for &port in to.path.ports() {
@@ -99,7 +99,7 @@ impl Table {
 
 impl From<Given> for Keys {
     fn from(given: Given) -> Keys {
-        Keys(Arc::new(RwLock::new(Arc::new(Table::new(given)))))
+        Keys(Arc::new(RwLock::new(Arc::new(KeyTable::new(given)))))
     }
 }
 
@@ -113,9 +113,9 @@ impl Keys {
         })
     }
 
-    /// These count from the next request.
+    /// Replaces the keys for every clone, from the next request on.
     pub fn replace(&self, given: Given) {
-        let mut table = Arc::new(Table::new(given));
+        let mut table = Arc::new(KeyTable::new(given));
         // The old table is freed after the lock is released.
         std::mem::swap(
             &mut *self.0.write().unwrap_or_else(PoisonError::into_inner),
@@ -123,7 +123,7 @@ impl Keys {
         );
     }
 
-    fn table(&self) -> Arc<Table> {
+    fn table(&self) -> Arc<KeyTable> {
         Arc::clone(&self.0.read().unwrap_or_else(PoisonError::into_inner))
     }
 
@@ -141,7 +141,7 @@ impl Keys {
         table.pick(table.given.lids.get(&lid).copied(), None, 0)
     }
 
-    /// Whether a port whose key is not known has another to be tried after `attempt`.
+    /// Whether there is another key to try after `attempt`, on a port whose key is not known.
     pub fn has_guess_after(&self, attempt: u8) -> bool {
         usize::from(attempt) + 1 < self.table().guesses.len()
     }
@@ -151,7 +151,7 @@ impl Keys {
         self.table().given.sa.unwrap_or(0)
     }
 
-    /// What the keys may have to do with a node that does not answer SMPs.
+    /// Advice for the log when nodes do not answer SMPs, according to which keys were given.
     pub fn why_silent(&self) -> &'static str {
         let table = self.table();
         if table.given.neighbors.is_some() {

@@ -10,7 +10,7 @@ use std::{fmt, fs};
 use mad_codec::acm::{self, Endpoint, Header, Request, status};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// Each has its present name, and then that of older releases.
+/// The name that ibacm uses now comes first, and then that of its older releases.
 const SOCKETS: [&str; 2] = ["/run/ibacm-unix.sock", "/run/ibacm.sock"];
 const PORT_FILES: [&str; 2] = ["/run/ibacm-tcp.port", "/run/ibacm.port"];
 
@@ -103,7 +103,7 @@ impl Server {
     }
 }
 
-/// A connection. After an error it may be out of step, so make another.
+/// A connection to ibacm. After an error a reply may be left half read, so connect again.
 pub struct Client {
     stream: Box<dyn Stream>,
     tid: u64,
@@ -164,7 +164,7 @@ impl Client {
         ))
     }
 
-    /// In the order of their indices.
+    /// Every endpoint, in the order of their indices.
     pub fn endpoints(&mut self) -> Result<Vec<Endpoint>, Error> {
         let mut endpoints = Vec::new();
         for index in 1..=u8::MAX {
@@ -181,9 +181,9 @@ impl Client {
             .ok_or(Error::Refused(status::INVALID))
     }
 
-    /// The counters of the last of `endpoints`. By index, today's servers answer with another endpoint's
-    /// or with none, so we ask by an address that no earlier endpoint has.
-    fn of_last(&mut self, endpoints: &[Endpoint]) -> Result<Vec<Reading>, Error> {
+    /// The counters of the last of `endpoints`. When asked by index, ibacm may answer with another
+    /// endpoint's counters or with none. So this asks by an address that no earlier endpoint has.
+    fn counters_of_last(&mut self, endpoints: &[Endpoint]) -> Result<Vec<Reading>, Error> {
         let index = endpoints.len() as u32;
         let (last, earlier) = endpoints
             .split_last()
@@ -191,10 +191,10 @@ impl Client {
         let request = match last
             .addresses
             .iter()
-            .find(|address| !earlier.iter().any(|other| has(other, address)))
+            .find(|address| !earlier.iter().any(|other| has_address(other, address)))
         {
             Some(address) => Request::CountersOf(address),
-            // Here servers with and without that fault agree.
+            // If every endpoint's port number equals this index, ibacm's lookup by index is right.
             None if endpoints.iter().all(|each| u32::from(each.port) == index) => {
                 Request::CountersAt(index as u8)
             }
@@ -206,7 +206,7 @@ impl Client {
 
     pub fn by_index(&mut self, index: u32) -> Result<Vec<Reading>, Error> {
         let endpoints = self.endpoints()?;
-        self.of_last(
+        self.counters_of_last(
             endpoints
                 .get(..index as usize)
                 .ok_or(Error::NoEndpoint(index.to_string()))?,
@@ -218,7 +218,7 @@ impl Client {
         let missing = || Error::NoEndpoint(format!("with the address {address:?}"));
         let index = (1..)
             .zip(self.endpoints()?)
-            .find(|(_, endpoint)| has(endpoint, address))
+            .find(|(_, endpoint)| has_address(endpoint, address))
             .ok_or_else(missing)?
             .0;
         self.readings(Some(index), Request::CountersOf(address))?
@@ -228,9 +228,10 @@ impl Client {
     /// Every endpoint's counters, and why any endpoint is left out.
     pub fn of_each_endpoint(&mut self) -> Result<(Vec<Reading>, Vec<Error>), Error> {
         let endpoints = self.endpoints()?;
-        let (mut readings, mut left_out) = (Vec::new(), Vec::new());
+        let mut readings = Vec::new();
+        let mut left_out = Vec::new();
         for count in 1..=endpoints.len() {
-            match self.of_last(&endpoints[..count]) {
+            match self.counters_of_last(&endpoints[..count]) {
                 Err(error @ (Error::NoAddress(_) | Error::NoEndpoint(_))) => left_out.push(error),
                 result => readings.extend(result?),
             }
@@ -244,8 +245,8 @@ impl Client {
     }
 }
 
-/// As ibacm compares: names in either case, and IP addresses by value.
-fn has(endpoint: &Endpoint, address: &str) -> bool {
+/// Compares as ibacm does: names in either case, and IP addresses by value.
+fn has_address(endpoint: &Endpoint, address: &str) -> bool {
     let ip = address.parse::<IpAddr>().ok();
     endpoint
         .addresses

@@ -1,4 +1,4 @@
-//! Why a query has no answer, in words.
+//! The errors of single queries, each with its cause and remedy.
 
 use std::{fmt, io};
 
@@ -9,7 +9,7 @@ use super::Destination;
 use crate::engine::Failure;
 use crate::transport::{OpenError, Refusal};
 
-/// Whom a query asks.
+/// The agent that a query is sent to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Peer {
     Sma(Route),

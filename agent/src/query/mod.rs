@@ -1,6 +1,7 @@
 //! Single queries of an SMA, the SA, a PMA or ibacm. Each call blocks until it has its answer.
 
 pub mod acm;
+mod batch;
 mod error;
 pub mod sa;
 
@@ -12,12 +13,13 @@ use mad_codec::{Guid, Lid, MAD_BYTES, Mad, opa, pma};
 
 pub use error::{Error, Peer};
 
-use crate::engine::{Engine, Failure, Limits, QueuePair, SilenceRule, Target};
+use crate::engine::{Failure, Limits};
 use crate::keys::{Keys, Recipient};
-use crate::transport::{Outbox, Standing, Transport};
+use crate::transport::{Standing, Transport};
 use crate::{Nanos, SECOND};
+use batch::BatchSender;
 
-/// The limits to open a transport with for single queries. Without a choice, each attempt gets a second.
+/// The limits to open a transport with for single queries. By default each attempt may take a second.
 pub fn limits(timeout: Option<Nanos>) -> Limits {
     Limits {
         window: 4,
@@ -28,90 +30,17 @@ pub fn limits(timeout: Option<Nanos>) -> Limits {
     }
 }
 
-/// An engine, run until a batch of requests has ended.
-struct Asker {
-    engine: Engine<usize>,
-    outbox: Outbox,
-    /// Kept from batch to batch, as a target remembers where it was redirected to.
-    targets: Vec<((QueuePair, Lid), Target)>,
-}
-
-impl Asker {
-    fn new(transport: &dyn Transport, limits: Limits) -> Asker {
-        let engine = Engine::new(limits, transport.port().clone());
-        Asker {
-            engine,
-            outbox: Outbox::new(transport.queues()),
-            targets: Vec::new(),
-        }
-    }
-
-    fn target(&mut self, lane: QueuePair, lid: Lid) -> Target {
-        let known = self
-            .targets
-            .iter()
-            .find(|(key, _)| *key == (lane, lid))
-            .map(|&(_, target)| target);
-        known.unwrap_or_else(|| {
-            self.targets
-                .push_mut(((lane, lid), self.engine.add_target(lane, lid)))
-                .1
-        })
-    }
-
-    /// The reply to each request, in order, or the first failure.
-    fn ask(
-        &mut self,
-        transport: &mut dyn Transport,
-        peer: Peer,
-        requests: &[Mad],
-    ) -> Result<Vec<Vec<u8>>, Error> {
-        let (lane, lid, sl) = match peer {
-            Peer::Sma(route) => (QueuePair::Smp, route.lid(), 0),
-            Peer::Pma(to) | Peer::Sa(to) => (QueuePair::General, to.lid, to.sl),
-        };
-        let target = self.target(lane, lid);
-        let Asker { engine, outbox, .. } = self;
-        (0..requests.len()).for_each(|index| engine.submit(target, index, SilenceRule::Normal));
-        let (mut replies, mut first_failure) = (vec![Vec::new(); requests.len()], None);
-        while engine.unfinished(lane) > 0 {
-            engine.transmit(transport.now(), outbox, |&index, mad| {
-                *mad = requests[index]
-            });
-            if sl != 0 {
-                outbox.set_sl(sl);
-            }
-            let exchanged = transport.exchange(outbox, engine.wake_at(), &mut |frame| {
-                if let Some(index) = engine.receive(&frame) {
-                    replies[index] = frame.mad.to_vec();
-                }
-            });
-            if let Err(error) = exchanged {
-                // What is unfinished must not go out with the next batch.
-                *self = Asker::new(transport, *engine.limits());
-                return Err(error.into());
-            }
-            engine.expire(transport.now());
-            while let Some((_, failure)) = engine.failure() {
-                first_failure.get_or_insert(failure);
-                engine.abandon(lane);
-            }
-        }
-        first_failure.map_or(Ok(replies), |failure| Err(Error::Failed { peer, failure }))
-    }
-}
-
-/// A port's general services, and the service level that leads there.
+/// The address of a port's QP1: its LID, and the service level to send on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Destination {
     pub lid: Lid,
     pub sl: u8,
 }
 
-/// Asks SMAs and PMAs.
+/// Asks SMAs and PMAs, and gives a client of the SA.
 pub struct Client<'t> {
     transport: &'t mut dyn Transport,
-    asker: Asker,
+    sender: BatchSender,
     keys: Keys,
     /// The LIDs whose GUIDs a transport that requires a GRH has been told.
     introduced: HashSet<Lid>,
@@ -121,7 +50,7 @@ impl<'t> Client<'t> {
     pub fn new(transport: &'t mut dyn Transport, limits: Limits, m_key: u64) -> Client<'t> {
         let keys = Keys::new(Some(m_key), HashMap::new());
         Client {
-            asker: Asker::new(transport, limits),
+            sender: BatchSender::new(transport, limits),
             transport,
             keys,
             introduced: HashSet::new(),
@@ -159,11 +88,11 @@ impl<'t> Client<'t> {
         self.transport.port().technology
     }
 
-    /// An Omni-Path PMA's whole reply.
+    /// Sends `request` to an Omni-Path PMA, and returns the whole reply.
     pub fn omni_path_pma(&mut self, to: Destination, request: Mad) -> Result<Vec<u8>, Error> {
         Ok(self
-            .asker
-            .ask(self.transport, Peer::Pma(to), &[request])?
+            .sender
+            .send(self.transport, Peer::Pma(to), &[request])?
             .remove(0))
     }
 
@@ -192,11 +121,9 @@ impl<'t> Client<'t> {
             encode(&mut mad, &route, attribute, modifier, m_key);
             mad
         };
-        let (peer, requests) = (
-            Peer::Sma(route),
-            Vec::from_iter(modifiers.into_iter().map(request)),
-        );
-        let replies = self.asker.ask(self.transport, peer, &requests)?;
+        let peer = Peer::Sma(route);
+        let requests = Vec::from_iter(modifiers.into_iter().map(request));
+        let replies = self.sender.send(self.transport, peer, &requests)?;
         replies
             .iter()
             .map(|reply| data(reply).and_then(&decode).ok_or(Error::Malformed(peer)))
@@ -236,6 +163,7 @@ impl<'t> Client<'t> {
             }
             (result, _) => return result,
         };
+        // Walk the route hop by hop, to find the last node that answers.
         let mut dead_end = error;
         for (hops, &port) in path.ports().iter().enumerate() {
             let Some(reached) = Path::from_ports(&path.ports()[..hops]) else {
@@ -256,11 +184,11 @@ impl<'t> Client<'t> {
     /// Sends each of `requests` to a PMA, and returns the replies' attributes.
     pub fn pma(&mut self, to: Destination, requests: &[Mad]) -> Result<Vec<pma::Data>, Error> {
         if self.transport.port().requires_grh && !self.introduced.contains(&to.lid) {
-            let timeout = self.asker.engine.limits().timeout;
+            let timeout = self.sender.limits().timeout;
             let guid = self.sa(timeout, 0)?.port_guid(to.lid)?;
             self.introduce(to.lid, guid);
         }
-        let replies = self.asker.ask(self.transport, Peer::Pma(to), requests)?;
+        let replies = self.sender.send(self.transport, Peer::Pma(to), requests)?;
         let data = replies.iter().map(|reply| pma::data(reply).copied());
         data.collect::<Option<_>>()
             .ok_or(Error::Malformed(Peer::Pma(to)))

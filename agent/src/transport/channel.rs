@@ -40,10 +40,10 @@ pub(super) struct Channel {
     fd: OwnedFd,
     pub framing: Framing,
     output: Vec<Record>,
-    /// How many bytes of `output` are gone.
+    /// How many bytes of `output` have been written.
     written: usize,
     input: Box<[u8]>,
-    /// The start of a stream's next record, at the front of `input`.
+    /// The length of the incomplete record that a stream's last read left at the front of `input`.
     carried: usize,
 }
 
@@ -73,7 +73,8 @@ impl Channel {
         }
     }
 
-    /// Takes `queue`'s records if the last ones are gone. No write may be under way.
+    /// Moves `queue`'s records to the output, if the earlier ones have all been written. No write may be
+    /// under way.
     pub fn load(&mut self, queue: &mut Vec<Record>) {
         if self.has_output() || queue.is_empty() {
             return;
@@ -137,7 +138,7 @@ impl Channel {
             .map(move |record| &record[start..])
     }
 
-    /// Takes a write's result, with each whole datagram counted as a record's bytes.
+    /// Handles a write's result. Each whole datagram counts as `RECORD_BYTES` in it.
     pub fn wrote(&mut self, result: Result<usize, Errno>) -> io::Result<()> {
         match (result, &self.framing) {
             (Ok(bytes), _) => self.written += bytes,
@@ -158,7 +159,7 @@ impl Channel {
         Ok(())
     }
 
-    /// Whether a read takes its space in pieces of one InfiniBand record.
+    /// Whether a read is vectored, with a buffer of one InfiniBand record in each iovec.
     pub fn reads_in_pieces(&self) -> bool {
         !matches!(
             self.framing,
@@ -175,7 +176,7 @@ impl Channel {
         (self.fd.as_fd(), &mut self.input[self.carried..])
     }
 
-    /// Takes the result of a read of a umad descriptor or a stream.
+    /// Handles the result of a read of a umad descriptor or a stream.
     pub fn read(
         &mut self,
         result: Result<usize, Errno>,
@@ -199,10 +200,8 @@ impl Channel {
             }
             Err(error) => return Err(error.into()),
         };
-        let (mut rest, stream) = (
-            &self.input[..filled],
-            matches!(self.framing, Framing::Stream),
-        );
+        let mut rest = &self.input[..filled];
+        let stream = matches!(self.framing, Framing::Stream);
         while let Ok((header, _)) = RecordHeader::ref_from_prefix(rest) {
             let stated = header.length.get() as usize;
             if !(HEADER_BYTES..=self.input.len()).contains(&stated) {
@@ -215,7 +214,8 @@ impl Channel {
             }
             // A timeout still states the request's length, but is shorter, and so ends its read.
             let (record, after) = rest.split_at(stated.min(rest.len()));
-            let (lid, timed_out) = (Lid(header.lid.get().into()), header.status.get() != 0);
+            let lid = Lid(header.lid.get().into());
+            let timed_out = header.status.get() != 0;
             receive(Frame {
                 at,
                 lid,
@@ -229,7 +229,7 @@ impl Channel {
         Ok(())
     }
 
-    /// Takes a datagram that was read into piece `index` of the space.
+    /// Handles a datagram that was read into the record-sized buffer at `index`.
     pub fn read_datagram(
         &self,
         index: usize,

@@ -20,7 +20,7 @@ pub(super) struct Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        // ibsim may be gone already. If not, it complains unless its answer finds our socket.
+        // ibsim may be gone already. If not, it logs an error unless our socket is still open for its answer.
         let _ = ask(
             &self.control,
             Control::new(control::DISCONNECT, self.slot, &[]),
@@ -43,7 +43,7 @@ pub(super) fn open(sockname: &str, host: &str) -> Result<(Channel, LocalPort), O
     let address = |role: std::fmt::Arguments<'_>| {
         SocketAddr::from_abstract_name(socket_name(sockname, role)).map_err(unreachable)
     };
-    // Thread ids and the process ids that the C clients use never collide.
+    // C clients name their sockets by process id. A thread id is never another process's id.
     let key = rustix::thread::gettid().as_raw_nonzero().get() as u32;
     let control = UnixDatagram::bind_addr(&address(format_args!("ctl{key}"))?)?;
     let data = UnixDatagram::bind_addr(&address(format_args!("in{key}"))?)?;
@@ -56,11 +56,9 @@ pub(super) fn open(sockname: &str, host: &str) -> Result<(Channel, LocalPort), O
         id: key.into(),
         ..Connect::default()
     };
-    connect
-        .node
-        .iter_mut()
-        .zip(host.bytes().take(31))
-        .for_each(|(slot, byte)| *slot = byte);
+    for (slot, byte) in connect.node.iter_mut().zip(host.bytes().take(31)) {
+        *slot = byte;
+    }
     let reply = ask(
         &control,
         Control::new(control::CONNECT, 0, connect.as_bytes()),

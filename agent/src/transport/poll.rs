@@ -34,7 +34,7 @@ impl Transport for Poll {
     }
 
     fn open_sa(&self, timeout: Nanos) -> Result<Option<Box<dyn Transport>>, OpenError> {
-        super::open_sa(Io::Poll, &self.port, timeout)
+        super::endpoint::open_sa(Io::Poll, &self.port, timeout)
     }
 
     fn exchange(
@@ -72,17 +72,15 @@ impl Transport for Poll {
             Err(error) => return Err(error.into()),
         }
         let readable = |fd: &PollFd<'_>| !(fd.revents() - PollFlags::OUT).is_empty();
-        let ready = fds
-            .iter()
-            .rev()
-            .fold(0u64, |bits, fd| bits << 1 | u64::from(readable(fd)));
-        for (_, channel) in self
-            .channels
-            .iter_mut()
-            .enumerate()
-            .filter(|(index, _)| ready >> index & 1 == 1)
-        {
-            read(channel, receive)?;
+        // A bit for each readable channel, since `fds` borrows the channels.
+        let mut ready = 0u64;
+        for (index, fd) in fds.iter().enumerate() {
+            ready |= u64::from(readable(fd)) << index;
+        }
+        for (index, channel) in self.channels.iter_mut().enumerate() {
+            if ready >> index & 1 == 1 {
+                read(channel, receive)?;
+            }
         }
         Ok(())
     }
@@ -106,10 +104,8 @@ fn write(channel: &Channel) -> Result<usize, Errno> {
 }
 
 fn read(channel: &mut Channel, receive: &mut dyn FnMut(Frame<'_>)) -> io::Result<()> {
-    let (datagram, in_pieces) = (
-        matches!(channel.framing, Framing::Ibsim { .. }),
-        channel.reads_in_pieces(),
-    );
+    let datagram = matches!(channel.framing, Framing::Ibsim { .. });
+    let in_pieces = channel.reads_in_pieces();
     let (fd, space) = channel.fd_and_space();
     let piece = if in_pieces { RECORD_BYTES } else { space.len() };
     let mut slices: Vec<IoSliceMut<'_>> = space
@@ -130,16 +126,16 @@ fn read(channel: &mut Channel, receive: &mut dyn FnMut(Frame<'_>)) -> io::Result
     ) {
         Ok(messages) => {
             let at = monotonic();
-            (0..).zip(messages).for_each(|(index, message)| {
+            for (index, message) in (0..).zip(messages) {
                 channel.read_datagram(index, message.msg_len as usize, at, receive)
-            });
+            }
             Ok(())
         }
         Err(error) => channel.read(Err(error), 0, receive),
     }
 }
 
-/// Sends or receives a datagram for each iovec, in one call, and returns those that moved.
+/// Sends or receives a datagram for each iovec, in one call, and returns those that were transferred.
 #[allow(unsafe_code)]
 fn datagrams(
     fd: i32,
@@ -149,11 +145,13 @@ fn datagrams(
     let header = |iovec: *mut libc::iovec| {
         // SAFETY: the struct is integers and pointers, for all of which zero is a value.
         let mut message: libc::mmsghdr = unsafe { std::mem::zeroed() };
-        (message.msg_hdr.msg_iov, message.msg_hdr.msg_iovlen) = (iovec, 1);
+        message.msg_hdr.msg_iov = iovec;
+        message.msg_hdr.msg_iovlen = 1;
         message
     };
     let mut messages: Vec<libc::mmsghdr> = iovecs.map(header).collect();
-    let (list, count) = (messages.as_mut_ptr(), messages.len() as u32);
+    let list = messages.as_mut_ptr();
+    let count = messages.len() as u32;
     // SAFETY: both callers pass `IoSlice`s, which are iovecs, that outlive this call; the one that
     // receives passes writable ones.
     let moved = unsafe {

@@ -1,4 +1,4 @@
-//! A write that the kernel refuses. Its MAD never left, so its silence would say nothing of the fabric.
+//! A write that the kernel refuses. The MAD was never sent, so this must not be taken for a timeout.
 
 use std::{fmt, io};
 
@@ -23,7 +23,7 @@ impl Refusal {
         }
     }
 
-    /// Whether only the route may be at fault, as when its first hop is not the local port.
+    /// Whether a bad directed route would explain it, such as one that does not leave by the local port.
     pub fn may_be_the_route(&self) -> bool {
         self.class == class::SMP_DIRECTED && self.errno == Errno::INVAL
     }

@@ -48,8 +48,8 @@ impl fmt::Display for HostPort {
 }
 
 impl HostPort {
-    /// Why the port is none of ours, if it is not.
-    fn unfit(&self) -> Option<String> {
+    /// Why madsweep cannot use the port, if it cannot.
+    fn why_unusable(&self) -> Option<String> {
         if !self.link_layer.eq_ignore_ascii_case("InfiniBand") {
             return Some(format!("{self} is an {} port", self.link_layer));
         }
@@ -63,10 +63,8 @@ impl HostPort {
             sm_sl,
             ..
         } = self;
-        let (lid, sm_lid) = (
-            self.lid.unwrap_or_default(),
-            self.sm_lid.unwrap_or_default(),
-        );
+        let lid = self.lid.unwrap_or_default();
+        let sm_lid = self.sm_lid.unwrap_or_default();
         LocalPort {
             standing: Some(Standing {
                 number,
@@ -81,7 +79,7 @@ impl HostPort {
         }
     }
 
-    /// Names this port and no other.
+    /// The endpoint that opens exactly this port.
     pub fn endpoint(&self) -> Endpoint {
         Endpoint::Umad {
             device: Some(self.device.clone()),
@@ -99,7 +97,8 @@ impl HostPort {
         (self.state != PortState::Active, !self.state.is_linked())
     }
 
-    /// Without the key, each MAD that it sends is dropped and counted as a violation.
+    /// Whether this is an Omni-Path port without the full management P_Key. Each MAD from such a port
+    /// is dropped and counted as a violation.
     pub fn lacks_management_key(&self) -> bool {
         self.technology == Technology::OmniPath && !self.pkeys.contains(&opa::FULL_MANAGEMENT_PKEY)
     }
@@ -152,7 +151,7 @@ impl Host {
         Host { root: root.into() }
     }
 
-    /// The receive slots that each port has for QP1.
+    /// The size of each port's receive queue for QP1.
     pub fn receive_queue(&self) -> usize {
         let size = text(
             self.root
@@ -179,10 +178,8 @@ impl Host {
     }
 
     fn port(&self, umad: &Path) -> Option<HostPort> {
-        let (device, number) = (
-            text(umad.join("ibdev"))?,
-            text(umad.join("port"))?.parse().ok()?,
-        );
+        let device = text(umad.join("ibdev"))?;
+        let number = text(umad.join("port"))?.parse().ok()?;
         let folder = self.folder(&device, number);
         // A GID is the subnet's prefix and then the port's GUID, written as an IPv6 address.
         let gid = text(folder.join("gids/0"))
@@ -221,7 +218,7 @@ impl Host {
     /// each of its devices shows it.
     pub fn candidates(&self, device: Option<&str>, number: Option<u8>) -> Vec<HostPort> {
         let mut ports = self.ports();
-        ports.retain(|port| port.unfit().is_none() && port.is_named(device, number));
+        ports.retain(|port| port.why_unusable().is_none() && port.is_named(device, number));
         ports.sort_by_key(HostPort::rank);
         let mut seen = HashSet::new();
         ports.retain(|port| seen.insert(port.guid));
@@ -232,27 +229,29 @@ impl Host {
     pub fn choose(&self, device: Option<&str>, number: Option<u8>) -> Result<Chosen, OpenError> {
         let ports = self.ports();
         let asked = |port: &&HostPort| port.is_named(device, number);
-        let fit = || ports.iter().filter(|port| port.unfit().is_none());
+        let usable = || ports.iter().filter(|port| port.why_unusable().is_none());
         let rank = |port: &&HostPort| port.rank();
-        let Some(best) = fit().filter(asked).min_by_key(rank) else {
+        let Some(best) = usable().filter(asked).min_by_key(rank) else {
             let reasons: Vec<String> = ports
                 .iter()
                 .filter(asked)
-                .filter_map(HostPort::unfit)
+                .filter_map(HostPort::why_unusable)
                 .collect();
             return Err(OpenError::NoPort(self.why_none(&ports, &reasons)));
         };
-        let twin = |smps: bool| {
-            let twins = fit().filter(|port| port.guid == best.guid && port.sends_smps() == smps);
+        // A multi-plane adapter shows one port GUID on two devices, of which one sends SMPs.
+        let device_for = |smps: bool| {
+            let same_port =
+                usable().filter(|port| port.guid == best.guid && port.sends_smps() == smps);
             if best.sends_smps() == smps {
                 best
             } else {
-                twins.min_by_key(rank).unwrap_or(best)
+                same_port.min_by_key(rank).unwrap_or(best)
             }
         };
         Ok(Chosen {
-            general: twin(false).clone(),
-            smp: twin(true).clone(),
+            general: device_for(false).clone(),
+            smp: device_for(true).clone(),
         })
     }
 

@@ -1,6 +1,6 @@
 //! The io_uring back end: one `io_uring_enter` sends every channel's batch and collects the replies.
 //!
-//! Each channel keeps one read parked. The kernel owns a channel's buffers while an operation on them
+//! Each channel always has one read submitted. The kernel owns a channel's buffers while an operation on them
 //! is under way, so they are touched only between a completion and the next submission.
 #![allow(unsafe_code)]
 
@@ -77,9 +77,9 @@ const TAIL_OFFSET: usize = 14;
 
 pub(super) struct Ring {
     ring: IoUring,
-    /// Only for ibsim, which has one channel.
+    /// The provided buffers of a multishot receive. Only ibsim's channel uses them.
     buffers: Option<Box<BufferRing>>,
-    buffers_offered: u16,
+    buffers_provided: u16,
 }
 
 impl Ring {
@@ -117,25 +117,25 @@ impl Ring {
         Ok(Ring {
             ring,
             buffers,
-            buffers_offered: 0,
+            buffers_provided: 0,
         })
     }
 
-    /// Hands piece `index` of `space` to the multishot receive.
-    fn offer(&mut self, space: &mut [u8], index: u16) {
+    /// Provides the record-sized buffer at `index` in `space` to the multishot receive.
+    fn provide_buffer(&mut self, space: &mut [u8], index: u16) {
         let Some(buffers) = &mut self.buffers else {
             return;
         };
-        let entry = &mut buffers.0[usize::from(self.buffers_offered) % BATCH];
+        let entry = &mut buffers.0[usize::from(self.buffers_provided) % BATCH];
         entry.set_addr(space[usize::from(index) * RECORD_BYTES..].as_mut_ptr() as u64);
         entry.set_len(RECORD_BYTES as u32);
         entry.set_bid(index);
-        self.buffers_offered = self.buffers_offered.wrapping_add(1);
+        self.buffers_provided = self.buffers_provided.wrapping_add(1);
         // SAFETY: the tail is an aligned u16 inside the first entry, which the kernel only reads. The
         // pointer to it comes from a mutable borrow of the entries, so it may be written through.
         let tail =
             unsafe { AtomicU16::from_ptr(buffers.0.as_mut_ptr().byte_add(TAIL_OFFSET).cast()) };
-        tail.store(self.buffers_offered, Ordering::Release);
+        tail.store(self.buffers_provided, Ordering::Release);
     }
 
     /// # Safety
@@ -171,7 +171,8 @@ impl Ring {
     }
 }
 
-struct Driven {
+/// A channel, and the operations that the kernel has under way on it.
+struct ChannelIo {
     channel: Channel,
     /// Operations under way, in each direction.
     reads: usize,
@@ -185,7 +186,7 @@ struct Driven {
 
 pub(super) struct Uring {
     ring: Ring,
-    channels: Vec<Driven>,
+    channels: Vec<ChannelIo>,
     port: LocalPort,
     completions: Vec<cqueue::Entry>,
 }
@@ -199,14 +200,16 @@ fn iovec(bytes: *const [u8]) -> libc::iovec {
 
 impl Uring {
     pub fn new(mut ring: Ring, channels: Vec<Channel>, port: LocalPort) -> Uring {
-        let drive = |mut channel: Channel| {
+        let prepare = |mut channel: Channel| {
             let (_, space) = channel.fd_and_space();
-            (0..BATCH as u16).for_each(|index| ring.offer(space, index));
+            for index in 0..BATCH as u16 {
+                ring.provide_buffer(space, index);
+            }
             let read_iovecs = space
                 .chunks_exact_mut(RECORD_BYTES)
                 .map(|piece| iovec(std::ptr::from_mut(piece)))
                 .collect();
-            Driven {
+            ChannelIo {
                 channel,
                 reads: 0,
                 writes: 0,
@@ -216,7 +219,7 @@ impl Uring {
                 write_iovecs: Vec::new(),
             }
         };
-        let channels = channels.into_iter().map(drive).collect();
+        let channels = channels.into_iter().map(prepare).collect();
         Uring {
             ring,
             channels,
@@ -228,7 +231,7 @@ impl Uring {
     /// Queues a channel's next write, and returns how many completions will come of it at once.
     fn start_write(&mut self, index: usize) -> io::Result<usize> {
         const FLAGS: i32 = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
-        let Driven {
+        let ChannelIo {
             channel,
             writes,
             write_blocked,
@@ -272,7 +275,7 @@ impl Uring {
     }
 
     fn start_read(&mut self, index: usize) -> io::Result<()> {
-        let Driven {
+        let ChannelIo {
             channel,
             reads,
             read_blocked,
@@ -318,49 +321,49 @@ impl Uring {
         at: Nanos,
         receive: &mut dyn FnMut(Frame<'_>),
     ) -> io::Result<()> {
-        let Some(driven) = self.channels.get_mut((entry.user_data() >> 2) as usize) else {
+        let Some(state) = self.channels.get_mut((entry.user_data() >> 2) as usize) else {
             return Ok(());
         };
         let result =
             usize::try_from(entry.result()).map_err(|_| Errno::from_raw_os_error(-entry.result()));
-        let (kind, datagrams) = (
-            entry.user_data() & 3,
-            matches!(driven.channel.framing, Framing::Ibsim { .. }),
-        );
+        let kind = entry.user_data() & 3;
+        let datagrams = matches!(state.channel.framing, Framing::Ibsim { .. });
         match kind {
-            WRITE | WRITABLE => driven.writes -= 1,
-            _ => driven.reads = usize::from(cqueue::more(entry.flags())),
+            WRITE | WRITABLE => state.writes -= 1,
+            _ => state.reads = usize::from(cqueue::more(entry.flags())),
         }
         match (kind, result) {
             // A datagram that found no room is lost, as on a wire.
             (WRITE, Ok(_) | Err(Errno::AGAIN)) if datagrams => {
-                driven.channel.wrote(Ok(RECORD_BYTES))
+                state.channel.wrote(Ok(RECORD_BYTES))
             }
             (WRITE, _) => {
-                driven.write_blocked = result == Err(Errno::AGAIN);
-                driven.channel.wrote(result)
+                state.write_blocked = result == Err(Errno::AGAIN);
+                state.channel.wrote(result)
             }
             (READ, Err(Errno::NOBUFS)) if datagrams => Ok(()),
             (READ, Ok(bytes)) if datagrams => {
                 if let Some(piece) = cqueue::buffer_select(entry.flags()) {
-                    driven
+                    state
                         .channel
                         .read_datagram(piece.into(), bytes, at, receive);
-                    self.ring.offer(driven.channel.fd_and_space().1, piece);
+                    self.ring
+                        .provide_buffer(state.channel.fd_and_space().1, piece);
                 }
                 Ok(())
             }
             (READ, _) => {
-                driven.read_blocked = result == Err(Errno::AGAIN);
-                driven.channel.read(result, at, receive)
+                state.read_blocked = result == Err(Errno::AGAIN);
+                state.channel.read(result, at, receive)
             }
             _ => Ok(()),
         }
     }
 
-    /// Takes every completion, even after one that failed, so that the counts stay true.
+    /// Handles every completion, even after one that failed, so that the counts of operations stay right.
     fn reap(&mut self, receive: &mut dyn FnMut(Frame<'_>)) -> io::Result<()> {
-        let (mut completions, at) = (std::mem::take(&mut self.completions), monotonic());
+        let mut completions = std::mem::take(&mut self.completions);
+        let at = monotonic();
         completions.extend(self.ring.ring.completion());
         let result = completions
             .drain(..)
@@ -381,7 +384,7 @@ impl Transport for Uring {
     }
 
     fn open_sa(&self, timeout: Nanos) -> Result<Option<Box<dyn Transport>>, OpenError> {
-        super::open_sa(Io::Uring, &self.port, timeout)
+        super::endpoint::open_sa(Io::Uring, &self.port, timeout)
     }
 
     fn exchange(
@@ -393,13 +396,13 @@ impl Transport for Uring {
         let mut completions = 0;
         let mut more_to_write = false;
         for (index, queue) in outbox.queues.iter_mut().enumerate() {
-            let driven = &mut self.channels[index];
-            if driven.writes == 0 {
-                driven.channel.load(queue);
-                if driven.channel.has_output() {
-                    let stream = matches!(driven.channel.framing, Framing::Stream);
-                    let long = !stream && driven.channel.unwritten().len() > BATCH * RECORD_BYTES;
-                    more_to_write |= !driven.write_blocked && (long || !queue.is_empty());
+            let state = &mut self.channels[index];
+            if state.writes == 0 {
+                state.channel.load(queue);
+                if state.channel.has_output() {
+                    let stream = matches!(state.channel.framing, Framing::Stream);
+                    let long = !stream && state.channel.unwritten().len() > BATCH * RECORD_BYTES;
+                    more_to_write |= !state.write_blocked && (long || !queue.is_empty());
                     completions += self.start_write(index)?;
                 }
             }
@@ -416,11 +419,8 @@ impl Transport for Uring {
 impl Drop for Uring {
     /// Closing a ring does not wait for its operations, so they must end before their buffers do.
     fn drop(&mut self) {
-        let busy = |channels: &[Driven]| {
-            channels
-                .iter()
-                .any(|driven| driven.reads + driven.writes > 0)
-        };
+        let busy =
+            |channels: &[ChannelIo]| channels.iter().any(|state| state.reads + state.writes > 0);
         for operation in 0..self.channels.len() as u64 * 4 {
             // SAFETY: a cancellation points to nothing.
             let _ = unsafe {

@@ -76,12 +76,9 @@ pub struct FabricArgs {
 
 impl FabricArgs {
     pub fn io(&self) -> Option<Io> {
-        self.io.map(|io| {
-            if io == IoChoice::Uring {
-                Io::Uring
-            } else {
-                Io::Poll
-            }
+        self.io.map(|io| match io {
+            IoChoice::Uring => Io::Uring,
+            IoChoice::Poll => Io::Poll,
         })
     }
 

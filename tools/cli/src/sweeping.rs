@@ -52,7 +52,7 @@ pub struct DiscoveryArgs {
 }
 
 impl DiscoveryArgs {
-    /// Also starts the fabric, if it is a simulated one.
+    /// The sweeper's settings, and where the fabric is. A simulated fabric starts here.
     pub fn settings(&self, fabric: &FabricArgs) -> Result<(Settings, Endpoint)> {
         let keys = Keys::from(self.keys.read()?);
         let usual = Limits::default();
@@ -84,7 +84,7 @@ impl DiscoveryArgs {
     }
 }
 
-/// Up to a day, with a unit or in seconds.
+/// Reads a duration of up to a day, with a unit or in seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let seconds = || Duration::try_from_secs_f64(text.trim().parse().ok()?).ok();
     let span = || {

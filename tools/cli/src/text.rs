@@ -37,7 +37,8 @@ pub fn safe_lines(text: &str) -> String {
 
 /// A file's text: UTF-8, or whatever its byte order mark says. `what` names it in an error.
 pub fn read(path: &Path, what: &str) -> Result<String> {
-    let (shown, mut bytes) = (path.display(), Vec::new());
+    let shown = path.display();
+    let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| anyhow!("cannot read {what} {shown}: {error}"))?;

@@ -7,7 +7,7 @@ use mad_codec::{Guid, Lid};
 
 pub use survey::{Survey, nodes_at, survey};
 
-use super::{Asker, Destination, Error, Peer};
+use super::{BatchSender, Destination, Error, Peer};
 use crate::engine::{Failure, Limits};
 use crate::transport::{Standing, Transport};
 use crate::{Nanos, SECOND};
@@ -16,10 +16,11 @@ use crate::{Nanos, SECOND};
 pub const TABLE_TIMEOUT: Nanos = 20 * SECOND;
 
 pub struct Client<'t> {
+    /// The transport of SMPs and PMA requests, which carries the SA's too unless there is `own`.
     shared: &'t mut dyn Transport,
-    /// The SA's own transport, if it needs one.
+    /// A transport for the SA alone. On umad, RMPP needs a descriptor of its own.
     own: Option<Box<dyn Transport>>,
-    asker: Asker,
+    sender: BatchSender,
     standing: Standing,
     sm_key: u64,
 }
@@ -38,11 +39,11 @@ impl<'t> Client<'t> {
             attempts: 2,
             ..super::limits(Some(timeout))
         };
-        let asker = Asker::new(own.as_deref().unwrap_or(shared), limits);
+        let sender = BatchSender::new(own.as_deref().unwrap_or(shared), limits);
         Ok(Client {
             shared,
             own,
-            asker,
+            sender,
             standing,
             sm_key,
         })
@@ -59,8 +60,8 @@ impl<'t> Client<'t> {
         let requests = Vec::from_iter(queries.into_iter().map(|query| query.mad(self.sm_key)));
         let peer = self.peer();
         let replies = match &mut self.own {
-            Some(own) => self.asker.ask(own.as_mut(), peer, &requests),
-            None => self.asker.ask(self.shared, peer, &requests),
+            Some(own) => self.sender.send(own.as_mut(), peer, &requests),
+            None => self.sender.send(self.shared, peer, &requests),
         };
         Ok(replies?.into_iter().map(Table).collect())
     }
@@ -93,7 +94,7 @@ impl<'t> Client<'t> {
             .ok_or(Error::NoSuchLid(lid))
     }
 
-    /// Finds a port by its GUID. A node's GUID does too, as that is what our own tables show.
+    /// Finds a port by its GUID. A node's GUID is accepted too, since madsweep's tables show those.
     pub fn locate(&mut self, guid: Guid) -> Result<Destination, Error> {
         let gid = u128::from(self.standing.subnet_prefix) << 64 | u128::from(guid.0);
         let path = Query::all(attribute::PATH).path_to_gid(gid);

@@ -6,15 +6,16 @@ use super::{Host, HostPort, hex, state};
 use crate::{Nanos, SECOND};
 
 const FULL_DEFAULT_PKEY: u16 = 0xffff;
-/// How often the whole P_Key table is read, where each of its entries may be a command to the firmware.
-/// A full member of the default partition needs the rest only for redirects.
+/// How often the whole P_Key table is read. Reading one entry may cost a command to the firmware, and a
+/// full member of the default partition needs the other entries only for redirects.
 const FULL_MEMBER_PERIOD: Nanos = 60 * SECOND;
+/// The same for a port that is not a full member.
 const OTHERS_PERIOD: Nanos = 5 * SECOND;
 
 pub enum Change {
-    /// It has lost its link, or is gone.
+    /// The port has lost its link, or its device is gone.
     Down,
-    /// What it was opened with no longer holds. This is the port as it is now.
+    /// The port's P_Keys, subnet prefix or active state have changed. This is the port as it is now.
     Reconfigured(HostPort),
 }
 

@@ -30,8 +30,8 @@ enum Query {
     /// Show the counters of the whole service, or of its endpoints
     Counters {
         /// An endpoint's index, from 1, or all
-        #[arg(long, value_name = "N|all", value_parser = which)]
-        endpoint: Option<Which>,
+        #[arg(long, value_name = "N|all", value_parser = endpoint_choice)]
+        endpoint: Option<EndpointChoice>,
         /// An endpoint's name or IP address
         #[arg(long, value_name = "ADDRESS", conflicts_with = "endpoint")]
         source: Option<String>,
@@ -39,15 +39,15 @@ enum Query {
 }
 
 #[derive(Clone, Copy)]
-enum Which {
+enum EndpointChoice {
     One(u32),
     All,
 }
 
-fn which(text: &str) -> Result<Which, &'static str> {
+fn endpoint_choice(text: &str) -> Result<EndpointChoice, &'static str> {
     match text.parse() {
-        Ok(index @ 1..) => Ok(Which::One(index)),
-        _ if text.eq_ignore_ascii_case("all") => Ok(Which::All),
+        Ok(index @ 1..) => Ok(EndpointChoice::One(index)),
+        _ if text.eq_ignore_ascii_case("all") => Ok(EndpointChoice::All),
         _ => Err("write an index from 1, or all"),
     }
 }
@@ -67,35 +67,37 @@ pub fn run(args: Args) -> Result<()> {
         } => client.by_source(&address)?,
         Query::Counters { endpoint: None, .. } => client.totals()?,
         Query::Counters {
-            endpoint: Some(Which::One(index)),
+            endpoint: Some(EndpointChoice::One(index)),
             ..
         } => client.by_index(index)?,
         Query::Counters {
-            endpoint: Some(Which::All),
+            endpoint: Some(EndpointChoice::All),
             ..
         } => {
             let (readings, left_out) = client.of_each_endpoint()?;
-            left_out.iter().for_each(|why| tracing::warn!("{why}"));
+            for why in left_out.iter() {
+                tracing::warn!("{why}");
+            }
             readings
         }
     };
     let mut table = Table::new(&readings);
     table
-        .column("endpoint", |row| row.0)
-        .column("counter", |row| row.1.as_str())
-        .column("value", |row| row.2);
+        .column("endpoint", |(endpoint, _, _)| *endpoint)
+        .column("counter", |(_, counter, _)| counter.as_str())
+        .column("value", |(_, _, value)| *value);
     render::print(&table.finish(), args.format)
 }
 
 fn endpoints(client: &mut Client, format: Format) -> Result<()> {
     let rows = Vec::from_iter((1u32..).zip(client.endpoints()?));
     let batch = Table::new(&rows)
-        .column("endpoint", |row| row.0)
-        .column("guid", |row| row.1.guid)
-        .column("port", |row| row.1.port)
-        .column("pkey", |row| format!("{:#06x}", row.1.pkey))
-        .column("provider", |row| row.1.provider.as_str())
-        .column("addresses", |row| row.1.addresses.join(" "))
+        .column("endpoint", |(index, _)| *index)
+        .column("guid", |(_, endpoint)| endpoint.guid)
+        .column("port", |(_, endpoint)| endpoint.port)
+        .column("pkey", |(_, endpoint)| format!("{:#06x}", endpoint.pkey))
+        .column("provider", |(_, endpoint)| endpoint.provider.as_str())
+        .column("addresses", |(_, endpoint)| endpoint.addresses.join(" "))
         .finish();
     render::print(&batch, format)
 }

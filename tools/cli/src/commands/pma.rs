@@ -125,7 +125,7 @@ fn reset_mask(text: &str) -> Result<u32, Usage> {
     }
 }
 
-/// A reset after reading must not destroy counts that nobody got to see.
+/// Fails if standard output was closed, so that a reset does not destroy counts that nobody has seen.
 fn check_shown() -> Result<()> {
     ensure!(
         !render::reader_is_gone(),

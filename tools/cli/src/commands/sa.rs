@@ -23,9 +23,14 @@ pub fn run(args: Args) -> Result<()> {
     let (kind, words) = kind_and_words(&args)?;
     args.common.require_sa()?;
     let names = args.common.names()?;
+    let timeout = args.common.timeout().unwrap_or(TABLE_TIMEOUT);
     args.common.connect(0, |client| {
-        let sa = client.sa(args.common.timeout().unwrap_or(TABLE_TIMEOUT), args.smkey.unwrap_or(0))?;
-        let mut session = Session { sa, args: &args, names: &names, cut_short: false };
+        let mut session = Session {
+            sa: client.sa(timeout, args.smkey.unwrap_or(0))?,
+            args: &args,
+            names: &names,
+            cut_short: false,
+        };
         match kind {
             Some(kind) => session.records(kind, words)?,
             None if args.sms => session.sm_ports()?,
@@ -77,9 +82,12 @@ fn kind_and_words(args: &Args) -> Result<(Option<&'static Kind>, &[String]), Usa
         }
         None => (Some(&NODES), words),
     };
-    match words.get(kind.map_or(usize::from(!args.list && !args.sms), |kind| {
-        selectors(kind).len()
-    })) {
+    let most_words = match kind {
+        Some(kind) => selectors(kind).len(),
+        None if args.list || args.sms => 0,
+        None => 1,
+    };
+    match words.get(most_words) {
         Some(extra) => Err(Usage(format!(
             "this query has no use for {extra:?}; quote a name that has spaces"
         ))),
@@ -114,10 +122,12 @@ fn no_such_name(name: &str) -> anyhow::Error {
     anyhow!("the SA knows no node named {name:?}; `madsweep sa` lists them all")
 }
 
+/// One run of the command, which may take several queries.
 struct Session<'a> {
     sa: Client<'a>,
     args: &'a Args,
     names: &'a Names,
+    /// Whether any table so far may have been cut short.
     cut_short: bool,
 }
 
@@ -303,28 +313,31 @@ impl Session<'_> {
             .iter()
             .map(Vec::as_slice)
             .filter(|record| !args.list || is_adapter(record));
-        let records = Vec::from_iter(records.take(if args.first_lid { 1 } else { usize::MAX }));
+        let mut records = Vec::from_iter(records);
+        if args.first_lid {
+            records.truncate(1);
+        }
         if let Some(word) = word.filter(|_| records.is_empty()) {
             bail!("the SA knows no node by {word:?}; `madsweep sa` lists them all");
         }
-        let only = match () {
-            _ if args.common.format.is_some() => return self.print(&NODES, &records),
-            _ if args.lids || args.first_lid => NODE_LID,
-            _ if args.guids => NODE_PORT_GUID,
-            _ if args.name_of_lid || args.name_of_guid => {
-                let lines = records
-                    .iter()
-                    .map(|node| records::node_name(node, self.names) + "\n");
-                return render::out(String::from_iter(lines));
-            }
-            _ if args.list => return list(&records, self.names),
-            _ => return self.print(&NODES, &records),
+        let print_lines = |line: &dyn Fn(&[u8]) -> String| {
+            render::out(String::from_iter(
+                records.iter().map(|record| line(record) + "\n"),
+            ))
         };
-        render::out(String::from_iter(
-            records
-                .iter()
-                .map(|record| format!("{}\n", only.text(record))),
-        ))
+        if args.common.format.is_some() {
+            self.print(&NODES, &records)
+        } else if args.lids || args.first_lid {
+            print_lines(&|record| NODE_LID.text(record).to_string())
+        } else if args.guids {
+            print_lines(&|record| NODE_PORT_GUID.text(record).to_string())
+        } else if args.name_of_lid || args.name_of_guid {
+            print_lines(&|record| records::node_name(record, self.names))
+        } else if args.list {
+            list(&records, self.names)
+        } else {
+            self.print(&NODES, &records)
+        }
     }
 
     fn sm_ports(&mut self) -> Result<()> {

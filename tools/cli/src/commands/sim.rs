@@ -1,4 +1,4 @@
-//! `madsweep sim`.
+//! `madsweep sim`: serves a simulated fabric to other programs.
 
 use std::fs::{self, OpenOptions};
 use std::io::{ErrorKind, Write};
@@ -38,14 +38,11 @@ pub fn run(args: Args) -> Result<()> {
         opensm_cache,
     } = args.command;
     let fabric = Fabric::new(&Scenario::load(&spec)?);
-    let cache_files = opensm_cache.map(|directory| {
-        (
-            directory,
-            [
-                ("guid2mkey", fabric.guid2mkey()),
-                ("neighbors", fabric.neighbors()),
-            ],
-        )
+    let cache_files = opensm_cache.is_some().then(|| {
+        [
+            ("guid2mkey", fabric.guid2mkey()),
+            ("neighbors", fabric.neighbors()),
+        ]
     });
     let server = IbsimServer::bind(fabric, &sockname).map_err(|error| match error.kind() {
         ErrorKind::AddrInUse => {
@@ -53,7 +50,7 @@ pub fn run(args: Args) -> Result<()> {
         }
         _ => anyhow!("cannot serve {sockname:?}: {error}"),
     })?;
-    if let Some((directory, files)) = cache_files {
+    if let Some((directory, files)) = opensm_cache.zip(cache_files) {
         write_new_files(&directory, &files)?;
     }
     let (stop, signals) = UnixStream::pair()?;
@@ -66,7 +63,8 @@ pub fn run(args: Args) -> Result<()> {
         .map_err(|error| anyhow!("the simulator stopped: {error}"))
 }
 
-/// Replaces no file with other content, since the directory might be a real OpenSM's.
+/// Writes the files that are missing. One that exists with other content is an error, since the
+/// directory might be a real OpenSM's.
 fn write_new_files(directory: &Path, files: &[(&str, String)]) -> Result<()> {
     let mut missing = Vec::new();
     for (name, text) in files {

@@ -131,14 +131,14 @@ pub fn run(args: Args) -> Result<()> {
     })
 }
 
-/// An InfiniBand attribute or, on either fabric, a description or one block of P_Keys.
+/// The 64 bytes of an InfiniBand SMP's attribute. Omni-Path's descriptions and P_Key blocks are as long.
 type Block = [u8; 64];
 
 fn block(data: &[u8]) -> Option<Block> {
     data.first_chunk().copied()
 }
 
-/// A node that has answered.
+/// The node that is queried, with the NodeInfo that it has given.
 struct Node<'c, 't> {
     client: &'c mut Client<'t>,
     route: Route,
@@ -186,7 +186,9 @@ impl Node<'_, '_> {
 
     fn answer(&mut self, args: &Args, port: u8) -> Result<()> {
         use Operation::*;
-        let (name, ports, peer) = (self.name(), self.info.ports, Peer::Sma(self.route));
+        let name = self.name();
+        let ports = self.info.ports;
+        let peer = Peer::Sma(self.route);
         let needs_port = !matches!(
             args.operation,
             NodeInfo | NodeDesc | SwitchInfo | Sl2sc | Sc2sl

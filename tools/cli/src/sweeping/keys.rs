@@ -55,7 +55,7 @@ pub struct KeyArgs {
 }
 
 impl KeyArgs {
-    /// The files of M_Keys and of neighbors.
+    /// The paths of `guid2mkey` and `neighbors`, if the user has given either.
     fn files(&self) -> Option<[PathBuf; 2]> {
         let folder = self
             .opensm_cache
@@ -102,6 +102,7 @@ impl KeyArgs {
         Ok(given)
     }
 
+    /// When each of [`KeyArgs::files`] was last changed.
     fn modified(&self) -> Option<[Option<SystemTime>; 2]> {
         Some(
             self.files()?
@@ -147,7 +148,8 @@ impl KeyWatch {
         Ok(watch)
     }
 
-    /// After an error the old keys stay.
+    /// Reads the keys that `args` names, and watches their files from now on. After an error the old
+    /// keys stay.
     pub fn reload(&self, args: &KeyArgs) -> Result<()> {
         let mut current = self.args.lock().unwrap_or_else(PoisonError::into_inner);
         self.keys.replace(args.read()?);
@@ -156,7 +158,7 @@ impl KeyWatch {
     }
 
     fn follow_files(&self) {
-        // The first look reads them again, as they may have changed since the start.
+        // The first check always reads the files, which may have changed since the agent started.
         let mut seen = None;
         loop {
             std::thread::sleep(WATCH_PERIOD);

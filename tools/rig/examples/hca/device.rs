@@ -99,7 +99,8 @@ impl Device {
 
     /// Passes on what the kernel has sent, and then what the fabric has for it.
     pub fn exchange(&mut self, fabric: &mut Fabric, now: Duration) -> io::Result<()> {
-        let (here, count) = (fabric.local(), self.file.read(&mut self.input)?);
+        let here = fabric.local();
+        let count = self.file.read(&mut self.input)?;
         let mut rest = &self.input[..count];
         while let Ok((record, after)) = Record::read_from_prefix(rest) {
             let payload;

@@ -43,8 +43,10 @@ fn serve(scenario: &Scenario) -> Result<(), Box<dyn Error>> {
     if (own.node_type, own.local_port) != (NodeType::Adapter, 1) {
         return Err("the test adapter has only a port 1; put the scenario's agent on one".into());
     }
-    let (node, port) = (own.guid, own.local_port);
-    let (orders, start) = (UnixListener::bind(SOCKET)?, Instant::now());
+    let node = own.guid;
+    let port = own.local_port;
+    let orders = UnixListener::bind(SOCKET)?;
+    let start = Instant::now();
     let mut device = Device::plug(&fabric)?;
     device.exchange(&mut fabric, start.elapsed())?;
     let mut device = Some(device);

@@ -94,14 +94,12 @@ impl Device<'_, '_> {
         let ask = |&port: &u8| {
             let mut mad = request(method, self.set.attribute, port);
             fill(&self.set, &mut mad[pma::DATA_OFFSET..]);
-            let (verb, name) = (
-                if method == method::SET {
-                    "reset"
-                } else {
-                    "read"
-                },
-                self.set.name,
-            );
+            let verb = if method == method::SET {
+                "reset"
+            } else {
+                "read"
+            };
+            let name = self.set.name;
             let error = match self.client.pma(self.to, &[mad]) {
                 Ok(replies) => return Ok(replies[0]),
                 Err(query::Error::Failed {
@@ -129,10 +127,11 @@ impl Device<'_, '_> {
     fn show(&mut self, args: &Args, mut ports: Vec<u8>, add_up: bool) -> Result<()> {
         let mut readings = self.ask(method::GET, &ports, |_, _| {})?;
         for data in &mut readings {
- self.set.zero_unadvertised(data);
- }
+            self.set.zero_unadvertised(data);
+        }
         if add_up {
-            (readings, ports) = (vec![self.set.sum(&readings)], vec![ALL_PORTS]);
+            readings = vec![self.set.sum(&readings)];
+            ports = vec![ALL_PORTS];
         }
         let Some(format) = args.common.format else {
             let address = format!("Lid {}", self.to.lid);

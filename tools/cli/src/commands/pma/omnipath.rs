@@ -12,7 +12,7 @@ use model::table::Table;
 use super::Args;
 use crate::render::{self, Format};
 
-/// A port's counters, or those of one of its lanes.
+/// A port's counters, or those of one of its virtual lanes.
 struct Row {
     port: u8,
     vl: Option<u8>,
@@ -23,8 +23,9 @@ struct Row {
 impl Row {
     fn new(port: u8, vl: Option<u8>, link_quality: Option<u8>, read: Values<'_>) -> Row {
         let mut values = [None; Counter::COUNT];
-        read.iter()
-            .for_each(|(counter, value)| values[counter.index()] = Some(value));
+        for (counter, value) in read.iter() {
+            values[counter.index()] = Some(value);
+        }
         Row {
             port,
             vl,
@@ -85,10 +86,10 @@ fn read(
     client: &mut Client<'_>,
     to: Destination,
     port: u8,
-    with_lanes: bool,
+    with_vls: bool,
 ) -> Result<Vec<Row>, Error> {
     let route = Route::Lid(to.lid);
-    let vl_mask = match with_lanes {
+    let vl_mask = match with_vls {
         true => client
             .smp(
                 route,
@@ -99,14 +100,12 @@ fn read(
             .vls(),
         false => 0,
     };
-    let (get, mut mad) = (
-        Get {
-            block: Block::Status,
-            ports: Ports::from_iter([port]),
-            vl_mask,
-        },
-        [0; MAD_BYTES],
-    );
+    let get = Get {
+        block: Block::Status,
+        ports: Ports::from_iter([port]),
+        vl_mask,
+    };
+    let mut mad = [0; MAD_BYTES];
     get.encode(&mut mad);
     let reply = client.omni_path_pma(to, mad)?;
     let block = get
@@ -120,7 +119,7 @@ fn read(
     Ok([whole].into_iter().chain(lanes).collect())
 }
 
-/// One row for the whole ports, and one for each lane.
+/// One row for the whole ports, and one for each virtual lane.
 fn sums(mut rows: Vec<Row>) -> Vec<Row> {
     rows.sort_by_key(|row| row.vl);
     let sum = |rows: &[Row]| Row {

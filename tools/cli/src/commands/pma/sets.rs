@@ -5,9 +5,9 @@ use mad_codec::field::Field;
 use mad_codec::pma::{self, Block, ClassPortInfo, Data, attribute, capability};
 use model::table::Table;
 
-use crate::commands::smp::dump::{Layout, Line, Style};
+use crate::commands::smp::dump::{Layout, Line, Style, line};
 
-/// In the order of PortCountersExtended, which has its second select mask before the errors.
+/// perfquery's label for each counter, in the order in which it prints PortCountersExtended.
 const LABELS: [(Counter, &str); 22] = [
     (XmitBytes, "PortXmitData"),
     (RcvBytes, "PortRcvData"),
@@ -41,8 +41,9 @@ pub struct Optional {
     name: &'static str,
     attribute: u16,
     bits: u8,
-    /// Each counter's label or, if `numbered` is not 0, the stem of so many.
+    /// The counters' labels, separated by spaces. If `numbered` is not 0, the stem of all labels.
     labels: &'static str,
+    /// How many counters there are, one for each SL or VL; or 0.
     numbered: usize,
 }
 
@@ -201,7 +202,7 @@ impl Set {
     fn counter_lines(&self) -> Vec<Line<'_>> {
         let counters = self.counters.iter();
         counters
-            .map(|(label, at)| Line(label, at.offset / 8, at.offset % 8, at.bits, Style::Decimal))
+            .map(|(label, at)| line(label, at.offset / 8, at.offset % 8, at.bits, Style::Decimal))
             .collect()
     }
 
@@ -212,19 +213,22 @@ impl Set {
             ..
         } = self.device;
         let mut lines = vec![
-            Line("PortSelect", 1, 0, 8, Style::Decimal),
-            Line("CounterSelect", 2, 0, 16, Style::Hex),
+            line("PortSelect", 1, 0, 8, Style::Decimal),
+            line("CounterSelect", 2, 0, 16, Style::Hex),
         ];
         lines.extend(self.counter_lines());
         let masks = match self.block {
             Some(Block::Basic) => {
-                lines.push(Line("CounterSelect2", 18, 0, 8, Style::Hex));
+                lines.push(line("CounterSelect2", 18, 0, 8, Style::Hex));
                 lines.sort_by_key(|line| line.field().offset);
                 format!(" (CapMask: {mask:#04X})")
             }
             Some(_) => {
-                if let Some(errors) = lines.iter().position(|line| line.0 == "SymbolErrorCounter") {
-                    lines.insert(errors, Line("CounterSelect2", 4, 0, 32, Style::Hex));
+                if let Some(errors) = lines
+                    .iter()
+                    .position(|line| line.label == "SymbolErrorCounter")
+                {
+                    lines.insert(errors, line("CounterSelect2", 4, 0, 32, Style::Hex));
                 }
                 format!(" (CapMask: {mask:#04X} CapMask2: {mask2:#09X})")
             }
@@ -237,7 +241,7 @@ impl Set {
         )
     }
 
-    /// Adds the counters. Those that sweeps store have the names of the `readings` table.
+    /// Adds a column for each counter. Those that sweeps store are named as in the `readings` table.
     pub fn columns(&self, table: &mut Table<'_, Data>) {
         let Some(block) = self.block else {
             return Layout::attribute(&self.counter_lines()).columns(table);

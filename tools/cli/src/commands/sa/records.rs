@@ -8,44 +8,44 @@ use mad_codec::{Guid, smp};
 use model::table::Table;
 
 use crate::commands::smp::dump::Style::*;
-use crate::commands::smp::dump::{Layout, Line};
+use crate::commands::smp::dump::{Layout, Line, line};
 use crate::commands::smp::fields;
 use crate::name_map::Names;
 use crate::text;
 
 const fn heading(text: &'static str) -> Line<'static> {
-    Line(text, 0, 0, 1, Heading)
+    line(text, 0, 0, 1, Heading)
 }
 
-pub const NODE_LID: Line = Line("lid", 0, 0, 16, Decimal);
-pub const NODE_PORT_GUID: Line = Line("port_guid", 24, 0, 64, Hex);
-const NODE_GUID: Line = Line("node_guid", 16, 0, 64, Hex);
-const NODE_DESCRIPTION: Line = Line("NodeDescription", 44, 0, 8, Description);
+pub const NODE_LID: Line = line("lid", 0, 0, 16, Decimal);
+pub const NODE_PORT_GUID: Line = line("port_guid", 24, 0, 64, Hex);
+const NODE_GUID: Line = line("node_guid", 16, 0, 64, Hex);
+const NODE_DESCRIPTION: Line = line("NodeDescription", 44, 0, 8, Description);
 
 const NODE: &[Line] = &[
     heading("NodeRecord dump:"),
     NODE_LID,
-    Line("reserved", 2, 0, 16, Upper(1)),
-    Line("base_version", 4, 0, 8, Upper(1)),
-    Line("class_version", 5, 0, 8, Upper(1)),
-    Line("node_type", 6, 0, 8, Code(fields::NODE_TYPES, "UNKNOWN")),
-    Line("num_ports", 7, 0, 8, Decimal),
-    Line("sys_guid", 8, 0, 64, Hex),
+    line("reserved", 2, 0, 16, Upper(1)),
+    line("base_version", 4, 0, 8, Upper(1)),
+    line("class_version", 5, 0, 8, Upper(1)),
+    line("node_type", 6, 0, 8, Code(fields::NODE_TYPES, "UNKNOWN")),
+    line("num_ports", 7, 0, 8, Decimal),
+    line("sys_guid", 8, 0, 64, Hex),
     NODE_GUID,
     NODE_PORT_GUID,
-    Line("partition_cap", 32, 0, 16, Upper(1)),
-    Line("device_id", 34, 0, 16, Upper(1)),
-    Line("revision", 36, 0, 32, Upper(1)),
-    Line("port_num", 40, 0, 8, Decimal),
-    Line("vendor_id", 41, 0, 24, Upper(1)),
+    line("partition_cap", 32, 0, 16, Upper(1)),
+    line("device_id", 34, 0, 16, Upper(1)),
+    line("revision", 36, 0, 32, Upper(1)),
+    line("port_num", 40, 0, 8, Decimal),
+    line("vendor_id", 41, 0, 24, Upper(1)),
     NODE_DESCRIPTION,
 ];
 
 const PORT_ID: &[Line] = &[
     heading("PortInfoRecord dump:\n\tRID"),
-    Line("EndPortLid", 0, 0, 16, Decimal),
-    Line("PortNum", 2, 0, 8, Decimal),
-    Line("Options", 3, 0, 8, Lower),
+    line("EndPortLid", 0, 0, 16, Decimal),
+    line("PortNum", 2, 0, 8, Decimal),
+    line("Options", 3, 0, 8, Lower),
     heading("\tPortInfo dump:"),
 ];
 
@@ -54,16 +54,16 @@ pub const SM_PORT: Layout = Layout::record(
     24,
     &[
         heading("PortInfoRecord dump:"),
-        Line("EndPortLid", 0, 0, 16, Decimal),
-        Line("PortNum", 2, 0, 8, Decimal),
-        Line("base_lid", 20, 0, 16, Decimal),
-        Line("master_sm_base_lid", 22, 0, 16, Decimal),
-        Line("capability_mask", 24, 0, 32, Upper(1)),
+        line("EndPortLid", 0, 0, 16, Decimal),
+        line("PortNum", 2, 0, 8, Decimal),
+        line("base_lid", 20, 0, 16, Decimal),
+        line("master_sm_base_lid", 22, 0, 16, Decimal),
+        line("capability_mask", 24, 0, 32, Upper(1)),
     ],
 );
 
-const FORWARDING_BLOCK: Line = Line("Block", 2, 0, 16, Decimal);
-const FORWARDING_LID: Line = Line("LID", 0, 0, 16, Decimal);
+const FORWARDING_BLOCK: Line = line("Block", 2, 0, 16, Decimal);
+const FORWARDING_LID: Line = line("LID", 0, 0, 16, Decimal);
 const FORWARDING: &[Line] = &[
     heading("LFT Record dump:"),
     FORWARDING_LID,
@@ -75,48 +75,49 @@ const NO_ROUTE: u8 = 255;
 
 const LINK: &[Line] = &[
     heading("LinkRecord dump:"),
-    Line("FromLID", 0, 0, 16, Decimal),
-    Line("FromPort", 2, 0, 8, Decimal),
-    Line("ToPort", 3, 0, 8, Decimal),
-    Line("ToLID", 4, 0, 16, Decimal),
+    line("FromLID", 0, 0, 16, Decimal),
+    line("FromPort", 2, 0, 8, Decimal),
+    line("ToPort", 3, 0, 8, Decimal),
+    line("ToLID", 4, 0, 16, Decimal),
 ];
 
 const SM_INFO: &[Line] = &[
     heading("SMInfoRecord dump:\n\t\tRID"),
-    Line("LID", 0, 0, 16, Decimal),
+    line("LID", 0, 0, 16, Decimal),
     heading("\t\tSMInfo dump:"),
-    Line("GUID", 4, 0, 64, Hex),
-    Line("SM_Key", 12, 0, 64, Hex),
-    Line("ActCount", 20, 0, 32, Decimal),
-    Line("Priority", 24, 0, 4, Decimal),
-    Line("SMState", 24, 4, 4, Decimal),
+    line("GUID", 4, 0, 64, Hex),
+    line("SM_Key", 12, 0, 64, Hex),
+    line("ActCount", 20, 0, 32, Decimal),
+    line("Priority", 24, 0, 4, Decimal),
+    line("SMState", 24, 4, 4, Decimal),
 ];
 
 const PATH: &[Line] = &[
     heading("PathRecord dump:"),
-    Line("service_id", 0, 0, 64, Hex),
-    Line("dgid", 8, 0, 8, Gid),
-    Line("sgid", 24, 0, 8, Gid),
-    Line("dlid", 40, 0, 16, Decimal),
-    Line("slid", 42, 0, 16, Decimal),
-    Line("hop_flow_raw", 44, 0, 32, Upper(1)),
-    Line("tclass", 48, 0, 8, Upper(1)),
-    Line("num_path_revers", 49, 0, 8, Upper(1)),
-    Line("pkey", 50, 0, 16, Upper(1)),
-    Line("qos_class", 52, 0, 12, Upper(1)),
-    Line("sl", 53, 4, 4, Upper(1)),
-    Line("mtu", 54, 0, 8, Upper(1)),
-    Line("rate", 55, 0, 8, Upper(1)),
-    Line("pkt_life", 56, 0, 8, Upper(1)),
-    Line("preference", 57, 0, 8, Upper(1)),
-    Line("resv2", 58, 0, 48, Upper(12)),
+    line("service_id", 0, 0, 64, Hex),
+    line("dgid", 8, 0, 8, Gid),
+    line("sgid", 24, 0, 8, Gid),
+    line("dlid", 40, 0, 16, Decimal),
+    line("slid", 42, 0, 16, Decimal),
+    line("hop_flow_raw", 44, 0, 32, Upper(1)),
+    line("tclass", 48, 0, 8, Upper(1)),
+    line("num_path_revers", 49, 0, 8, Upper(1)),
+    line("pkey", 50, 0, 16, Upper(1)),
+    line("qos_class", 52, 0, 12, Upper(1)),
+    line("sl", 53, 4, 4, Upper(1)),
+    line("mtu", 54, 0, 8, Upper(1)),
+    line("rate", 55, 0, 8, Upper(1)),
+    line("pkt_life", 56, 0, 8, Upper(1)),
+    line("preference", 57, 0, 8, Upper(1)),
+    line("resv2", 58, 0, 48, Upper(12)),
 ];
 
+/// A kind of record that `sa` can print.
 pub struct Kind {
     /// saquery's long and short name.
     pub names: [&'static str; 2],
     pub attribute: u16,
-    /// A record with fewer cannot be read.
+    /// The least length of a record.
     pub bytes: usize,
     layout: Layout<'static>,
 }
@@ -187,9 +188,23 @@ fn port_info(show_keys: bool) -> Layout<'static> {
     }
 }
 
-/// Each LID of a forwarding block, and the port by which it leaves.
-fn routes(record: &[u8]) -> impl Iterator<Item = (u64, u8)> {
-    (FORWARDING_BLOCK.field().get(record) * 64..).zip(record.iter().copied().skip(8).take(64))
+/// One entry of a switch's linear forwarding table.
+struct Route {
+    switch_lid: u64,
+    to_lid: u64,
+    port: u8,
+}
+
+/// The 64 entries of an LFTRecord.
+fn routes(record: &[u8]) -> impl Iterator<Item = Route> {
+    let switch_lid = FORWARDING_LID.field().get(record);
+    let first_lid = FORWARDING_BLOCK.field().get(record) * 64;
+    let ports = record.iter().copied().skip(8).take(64);
+    (first_lid..).zip(ports).map(move |(to_lid, port)| Route {
+        switch_lid,
+        to_lid,
+        port,
+    })
 }
 
 fn mapped_name<'n>(node: &[u8], names: &'n Names) -> Option<&'n String> {
@@ -198,7 +213,7 @@ fn mapped_name<'n>(node: &[u8], names: &'n Names) -> Option<&'n String> {
 
 fn description(node: &[u8]) -> String {
     smp::description(
-        node.get(usize::from(NODE_DESCRIPTION.1)..)
+        node.get(usize::from(NODE_DESCRIPTION.byte)..)
             .unwrap_or_default(),
     )
 }
@@ -219,45 +234,58 @@ pub fn is_described_as(node: &[u8], name: &str) -> bool {
 impl Kind {
     pub fn text(&self, records: &[&[u8]], show_keys: bool, names: &Names) -> impl Display {
         fmt::from_fn(move |f| {
-            records.iter().try_for_each(|record| {
-                if self.attribute == attribute::NODE {
-                    Layout::record(24, &NODE[..NODE.len() - 1])
-                        .text(record)
-                        .fmt(f)?;
-                    return writeln!(
-                        f,
-                        "\t\t{:.<24}{}",
-                        NODE_DESCRIPTION.0,
-                        node_name(record, names)
-                    );
-                }
-                self.layout.text(record).fmt(f)?;
-                match self.attribute {
-                    attribute::PORT_INFO => fields::without_idle_xdr(port_info(show_keys), record)
-                        .text(record)
-                        .fmt(f),
-                    attribute::LINEAR_FORWARDING => {
-                        routes(record)
-                            .try_for_each(|(lid, port)| writeln!(f, "\t\t{lid}\t{port}"))?;
-                        writeln!(f)
-                    }
-                    _ => Ok(()),
-                }
-            })
+            for record in records {
+                self.write_record(f, record, show_keys, names)?;
+            }
+            Ok(())
         })
+    }
+
+    fn write_record(
+        &self,
+        f: &mut fmt::Formatter<'_>,
+        record: &[u8],
+        show_keys: bool,
+        names: &Names,
+    ) -> fmt::Result {
+        if self.attribute == attribute::NODE {
+            // The last line is the description, which the name map may replace.
+            Layout::record(24, &NODE[..NODE.len() - 1])
+                .text(record)
+                .fmt(f)?;
+            return writeln!(
+                f,
+                "\t\t{:.<24}{}",
+                NODE_DESCRIPTION.label,
+                node_name(record, names)
+            );
+        }
+        self.layout.text(record).fmt(f)?;
+        match self.attribute {
+            attribute::PORT_INFO => fields::without_idle_xdr(port_info(show_keys), record)
+                .text(record)
+                .fmt(f),
+            attribute::LINEAR_FORWARDING => {
+                for route in routes(record) {
+                    writeln!(f, "\t\t{}\t{}", route.to_lid, route.port)?;
+                }
+                writeln!(f)
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn rows(&self, records: &[&[u8]], show_keys: bool, names: &Names) -> RecordBatch {
         if self.attribute == attribute::LINEAR_FORWARDING {
-            let switches = records
+            let rows: Vec<Route> = records
                 .iter()
-                .map(|record| (FORWARDING_LID.field().get(record), routes(record)));
-            let rows = switches
-                .flat_map(|(switch, routes)| routes.map(move |(lid, port)| (switch, lid, port)));
-            return Table::new(&Vec::from_iter(rows.filter(|row| row.2 != NO_ROUTE)))
-                .column("lid", |row| row.0)
-                .column("to_lid", |row| row.1)
-                .column("port", |row| row.2)
+                .flat_map(|record| routes(record))
+                .filter(|route| route.port != NO_ROUTE)
+                .collect();
+            return Table::new(&rows)
+                .column("lid", |route| route.switch_lid)
+                .column("to_lid", |route| route.to_lid)
+                .column("port", |route| route.port)
                 .finish();
         }
         let mut table = Table::new(records);

@@ -7,9 +7,28 @@ use mad_codec::Guid;
 use mad_codec::field::Field;
 use model::table::Table;
 
-/// A field's label, its byte, bit and width, and how it reads.
+/// One field of an attribute, and how it is printed.
 #[derive(Clone, Copy)]
-pub struct Line<'a>(pub &'a str, pub u16, pub u16, pub u8, pub Style);
+pub struct Line<'a> {
+    pub label: &'a str,
+    /// The offset of the byte in which the field starts.
+    pub byte: u16,
+    /// The field's first bit, counted from the top of that byte.
+    pub bit: u16,
+    pub bits: u8,
+    pub style: Style,
+}
+
+/// Makes a [`Line`], briefly enough for a table of them.
+pub const fn line(label: &str, byte: u16, bit: u16, bits: u8, style: Style) -> Line<'_> {
+    Line {
+        label,
+        byte,
+        bit,
+        bits,
+        style,
+    }
+}
 
 #[derive(Clone, Copy)]
 pub enum Style {
@@ -32,17 +51,19 @@ pub enum Style {
     Code(&'static [&'static str], &'static str),
     /// A name for each bit, of which one is set, and words for 0.
     OneOf(&'static [&'static str], &'static str),
+    /// The name of each bit that is set, joined by "or".
     AnyOf(&'static Choices),
     /// A mask, and beneath it the name of each bit that is set.
     Flags(&'static [&'static str]),
 }
 
+/// The words for a field in which several bits may be set, such as the supported widths.
 pub struct Choices {
-    /// One for each bit.
+    /// A name for each bit.
     pub names: &'static [&'static str],
     /// Values with words of their own.
     pub special: &'static [(u64, &'static str)],
-    /// If not empty, the other combinations are marked as extensions.
+    /// The combinations that the specification defines. If there are any, others print as extensions.
     pub standard: &'static [u64],
 }
 
@@ -52,7 +73,7 @@ pub struct Layout<'a> {
     pub lines: &'a [Line<'a>],
     pub indent: &'static str,
     pub colon: &'static str,
-    /// Of the label, the colon and the dots.
+    /// The width of the label, the colon and the dots together.
     pub width: usize,
     /// Where the fields' byte 0 is in the data.
     pub start: usize,
@@ -60,7 +81,7 @@ pub struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
-    /// As smpquery and perfquery print.
+    /// The layout in which smpquery and perfquery print an attribute.
     pub const fn attribute(lines: &'a [Line<'a>]) -> Self {
         Layout {
             lines,
@@ -72,7 +93,7 @@ impl<'a> Layout<'a> {
         }
     }
 
-    /// As saquery prints.
+    /// The layout in which saquery prints a record.
     pub const fn record(width: usize, lines: &'a [Line<'a>]) -> Self {
         Layout {
             lines,
@@ -91,25 +112,29 @@ impl<'a> Layout<'a> {
     pub fn text(self, data: &[u8]) -> impl Display {
         let data = self.data(data);
         fmt::from_fn(move |f| {
-            self.lines
-                .iter()
-                .try_for_each(|line @ &Line(label, .., style)| {
-                    if let Style::Heading = style {
-                        return writeln!(f, "{label}");
-                    }
-                    let dots = self.width.saturating_sub(label.len() + self.colon.len());
-                    write!(f, "{}{label}{}{:.<dots$}", self.indent, self.colon, "")?;
-                    match style {
-                        Style::Secret if !self.show_keys => writeln!(f, "<not displayed>"),
-                        _ => writeln!(f, "{}", line.text(data)),
-                    }
-                })
+            for line in self.lines {
+                let label = line.label;
+                if let Style::Heading = line.style {
+                    writeln!(f, "{label}")?;
+                    continue;
+                }
+                let dots = self.width.saturating_sub(label.len() + self.colon.len());
+                write!(f, "{}{label}{}{:.<dots$}", self.indent, self.colon, "")?;
+                match line.style {
+                    Style::Secret if !self.show_keys => writeln!(f, "<not displayed>")?,
+                    _ => writeln!(f, "{}", line.text(data))?,
+                }
+            }
+            Ok(())
         })
     }
 
     /// Adds a column for each field, named after its label.
     pub fn columns<R: AsRef<[u8]>>(&self, table: &mut Table<'_, R>) {
-        for line @ &Line(label, _, _, bits, style) in self.lines {
+        for line in self.lines {
+            let Line {
+                label, bits, style, ..
+            } = *line;
             let name = snake_case(label);
             let text = |row: &R| line.text(self.data(row.as_ref())).to_string();
             match style {
@@ -131,12 +156,11 @@ impl<'a> Layout<'a> {
 
 impl Line<'_> {
     pub fn field(&self) -> Field {
-        let &Line(_, byte, bit, bits, _) = self;
-        Field::at(byte, bit, bits)
+        Field::at(self.byte, self.bit, self.bits)
     }
 
     fn bytes<'d>(&self, data: &'d [u8]) -> &'d [u8] {
-        data.get(usize::from(self.1)..).unwrap_or_default()
+        data.get(usize::from(self.byte)..).unwrap_or_default()
     }
 
     pub fn text(&self, data: &[u8]) -> impl Display {
@@ -144,7 +168,7 @@ impl Line<'_> {
     }
 
     fn write(&self, f: &mut Formatter<'_>, data: &[u8]) -> fmt::Result {
-        let &Line(.., bits, style) = self;
+        let Line { bits, style, .. } = *self;
         let value = self.field().get(data);
         let set = |names: &'static [&'static str]| {
             (0..)
@@ -187,8 +211,8 @@ impl Line<'_> {
                 if let Some((_, words)) = special.iter().find(|(code, _)| *code == value) {
                     return f.write_str(words);
                 }
-                let (known, undefined) =
-                    (value >> names.len() == 0, format!("undefined ({value})"));
+                let known = value >> names.len() == 0;
+                let undefined = format!("undefined ({value})");
                 let mut words: Vec<&str> = set(names).collect();
                 words.extend((value == 0 || !known).then_some(undefined.as_str()));
                 let extension = known && !standard.is_empty() && !standard.contains(&value);
@@ -228,7 +252,8 @@ fn snake_case(label: &str) -> String {
         .fold(label.to_owned(), |label, (from, to)| {
             label.replace(from, to)
         });
-    let (letters, mut name) = (label.as_bytes(), String::new());
+    let letters = label.as_bytes();
+    let mut name = String::new();
     for (at, letter) in letters.iter().enumerate() {
         let follows = |test: fn(&u8) -> bool| at > 0 && test(&letters[at - 1]);
         let ends_capitals = follows(u8::is_ascii_uppercase)

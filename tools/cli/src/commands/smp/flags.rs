@@ -20,6 +20,7 @@ use crate::sweeping::keys::{KeyArgs, Secret};
 /// Reads a key as [`number`] does, and does not show it in an error.
 pub const KEY: Secret = Secret(|text| number(text).ok());
 
+// The flags that all three commands have.
 #[derive(clap::Args)]
 pub struct Common {
     /// How long each attempt may take [default: 1000; 20000 for `sa`]
@@ -76,7 +77,7 @@ impl Common {
         work(&mut client)
     }
 
-    /// Our simulator would stay silent, and the wait for a table is long.
+    /// Fails at once on a simulated fabric, which has no SA. The query would only time out, slowly.
     pub fn require_sa(&self) -> Result<()> {
         let simulated = matches!(self.fabric.fabric, Some(FabricSpec::Sim(_)));
         ensure!(
@@ -163,7 +164,7 @@ fn no_lid(text: &str) -> Usage {
     ))
 }
 
-/// An InfiniBand port's.
+/// Reads a unicast InfiniBand LID.
 pub fn lid(text: &str) -> Result<Lid, Usage> {
     any_lid(text)
         .and_then(Lid::unicast)
@@ -177,6 +178,7 @@ pub fn guid(text: &str) -> Result<Guid, Usage> {
         .map_err(|error| Usage(error.to_string()))
 }
 
+/// A parser that fails with this message whenever its flag is given.
 #[derive(Clone)]
 struct Refusal(String);
 
@@ -188,7 +190,8 @@ impl TypedValueParser for Refusal {
     }
 }
 
-/// Hidden flags that refuse by name those of `tool` that we lack: `c/combined`, or only a long name.
+/// Hidden flags for those of `tool` that madsweep lacks, so that each is refused by name. `flags` lists
+/// them with spaces between, each as `c/combined` or as a long name alone.
 pub fn lacking(tool: &'static str, flags: &'static str) -> impl Iterator<Item = Arg> {
     let everywhere = "z/config v/verbose d/debug V/version".split(' ');
     everywhere.chain(flags.split_whitespace()).map(move |flag| {

@@ -189,8 +189,8 @@ impl Node<'_, '_> {
         let map = self.map(attribute, modifier)?;
         let rows = Vec::from_iter(map.0.into_iter().enumerate());
         Ok(Table::new(&rows)
-            .column(from, |row| row.0)
-            .column(to, |row| row.1)
+            .column(from, |(index, _)| *index)
+            .column(to, |(_, value)| *value)
             .finish())
     }
 
@@ -205,9 +205,9 @@ impl Node<'_, '_> {
         let mut table = Table::new(&rows);
         table
             .column("in_port", |_| ingress)
-            .column("out_port", |row| row.0);
+            .column("out_port", |(egress, _)| *egress);
         for sc in 0..Map::BYTES {
-            table.column(format!("sc{sc}"), |row| row.1.0[sc]);
+            table.column(format!("sc{sc}"), |(_, map)| map.0[sc]);
         }
         Ok(table.finish())
     }

@@ -27,8 +27,8 @@ fn pkeys_in(blocks: &[Block]) -> Vec<(usize, String)> {
 
 pub(super) fn pkey_rows(blocks: &[Block], capacity: usize) -> RecordBatch {
     Table::new(&pkeys_in(blocks)[..capacity])
-        .column("index", |row| row.0)
-        .column("pkey", |row| row.1.as_str())
+        .column("index", |(index, _)| *index)
+        .column("pkey", |(_, key)| key.as_str())
         .finish()
 }
 
@@ -62,13 +62,13 @@ impl Node<'_, '_> {
         };
         let modifiers = (0..=last_in).map(|ingress| u16::from_be_bytes([ingress, out]).into());
         let maps = self.blocks(attribute::SL_TO_VL, modifiers)?;
-        let lanes = |map: &Block| {
+        let vls = |map: &Block| {
             map[..8]
                 .iter()
                 .flat_map(|byte| [byte >> 4, byte & 0xf])
                 .collect()
         };
-        let rows: Vec<(u8, Vec<u8>)> = (0..=last_in).zip(maps.iter().map(lanes)).collect();
+        let rows: Vec<(u8, Vec<u8>)> = (0..=last_in).zip(maps.iter().map(vls)).collect();
         let cells =
             |values: &[u8]| String::from_iter(values.iter().map(|value| format!("{value:2}|")));
         let levels = Vec::from_iter(0..16);
@@ -78,79 +78,73 @@ impl Node<'_, '_> {
             "SL:",
             cells(&levels)
         );
-        for (ingress, lanes) in &rows {
-            writeln!(
-                text,
-                "ports: in {ingress:2}, out {out:2}: |{}",
-                cells(lanes)
-            )?;
+        for (ingress, vls) in &rows {
+            writeln!(text, "ports: in {ingress:2}, out {out:2}: |{}", cells(vls))?;
         }
         let mut table = Table::new(&rows);
         table
-            .column("in_port", |row| row.0)
+            .column("in_port", |(ingress, _)| *ingress)
             .column("out_port", |_| out);
         for sl in 0..16 {
-            table.column(format!("sl{sl}"), |row| row.1[sl]);
+            table.column(format!("sl{sl}"), |(_, vls)| vls[sl]);
         }
         self.show(text, &table.finish())
     }
 
     pub(super) fn vl_arbitration(&mut self, port: u8) -> Result<()> {
-        let (name, mut rows) = (self.name(), Vec::new());
-        let (mut text, capacities) = if port == 0
-            && self.is_switch()
-            && !self.switch_info()?.enhanced_port0
-        {
-            (
-                format!("# No VLArbitration tables (BSP0): {name} port 0\n"),
-                [0, 0],
-            )
-        } else {
-            let info = self.read(attribute::PORT_INFO, port.into(), PortInfo::decode)?;
-            let (low, high) = (info.vl_low_capacity, info.vl_high_capacity);
-            (
-                format!("# VLArbitration tables: {name} port {port} LowCap {low} HighCap {high}\n"),
-                [low, high],
-            )
-        };
-        for ((priority, first_block), capacity) in
-            [("Low", 1), ("High", 3)].into_iter().zip(capacities)
-        {
+        let name = self.name();
+        if port == 0 && self.is_switch() && !self.switch_info()?.enhanced_port0 {
+            let text = format!("# No VLArbitration tables (BSP0): {name} port 0\n");
+            return self.show(text, &arbitration_rows(&[]));
+        }
+        let info = self.read(attribute::PORT_INFO, port.into(), PortInfo::decode)?;
+        let low = info.vl_low_capacity;
+        let high = info.vl_high_capacity;
+        let mut text =
+            format!("# VLArbitration tables: {name} port {port} LowCap {low} HighCap {high}\n");
+        let mut rows = Vec::new();
+        for (priority, first_block, capacity) in [("Low", 1, low), ("High", 3, high)] {
             let capacity = usize::from(capacity).min(2 * BLOCK_ENTRIES);
             let blocks = (first_block..).take(capacity.div_ceil(BLOCK_ENTRIES));
             let modifiers = blocks.map(|block: u32| block << 16 | u32::from(port));
             let blocks = self.blocks(attribute::VL_ARBITRATION, modifiers)?;
-            let table = Vec::from_iter(
-                entries(&blocks)[..capacity]
-                    .iter()
-                    .map(|&[vl, weight]| [vl & 0xf, weight]),
-            );
+            let mut table = Vec::new();
+            for (index, &[vl, weight]) in entries(&blocks)[..capacity].iter().enumerate() {
+                table.push(ArbitrationEntry {
+                    priority,
+                    index,
+                    vl: vl & 0xf,
+                    weight,
+                });
+            }
             if capacity > 0 {
                 write!(text, "# {priority} priority VL Arbitration Table:")?;
             }
             for block in table.chunks(BLOCK_ENTRIES) {
-                let cells = |at: usize| {
-                    String::from_iter(block.iter().map(|entry| format!("0x{:<2X}|", entry[at])))
-                };
-                writeln!(text, "\nVL    : |{}\nWEIGHT: |{}", cells(0), cells(1))?;
+                let cell = |value: u8| format!("0x{value:<2X}|");
+                let vls = String::from_iter(block.iter().map(|entry| cell(entry.vl)));
+                let weights = String::from_iter(block.iter().map(|entry| cell(entry.weight)));
+                writeln!(text, "\nVL    : |{vls}\nWEIGHT: |{weights}")?;
             }
-            rows.extend(
-                table
-                    .into_iter()
-                    .enumerate()
-                    .map(|(index, entry)| (priority, index, entry)),
-            );
+            rows.extend(table);
         }
-        let mut table = Table::new(&rows);
-        table
-            .column("priority", |row| row.0.to_lowercase())
-            .column("index", |row| row.1);
-        self.show(
-            text,
-            &table
-                .column("vl", |row| row.2[0])
-                .column("weight", |row| row.2[1])
-                .finish(),
-        )
+        self.show(text, &arbitration_rows(&rows))
     }
+}
+
+struct ArbitrationEntry {
+    /// The table that it is in: `Low` or `High`.
+    priority: &'static str,
+    index: usize,
+    vl: u8,
+    weight: u8,
+}
+
+fn arbitration_rows(entries: &[ArbitrationEntry]) -> RecordBatch {
+    Table::new(entries)
+        .column("priority", |entry| entry.priority.to_lowercase())
+        .column("index", |entry| entry.index)
+        .column("vl", |entry| entry.vl)
+        .column("weight", |entry| entry.weight)
+        .finish()
 }

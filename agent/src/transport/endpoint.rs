@@ -1,0 +1,211 @@
+//! Opening a transport: from where the user says that the fabric is, to a back end on its descriptors.
+
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::{Arc, Once};
+
+use mad_codec::Guid;
+use mad_codec::link::Technology;
+
+use super::channel::{Channel, Framing};
+use super::{Capacity, LocalPort, MAX_WINDOW, Queue, Transport};
+use super::{grh, ibsim, poll, sysfs, umad, uring};
+use crate::Nanos;
+
+/// Where a fabric is.
+#[derive(Clone, Debug)]
+pub enum Endpoint {
+    /// A local adapter's port; the first active one that fits.
+    Umad {
+        device: Option<String>,
+        port: Option<u8>,
+    },
+    /// ibsim, or anything that speaks its protocol, attached at the node `host`.
+    Ibsim { sockname: String, host: String },
+    /// Our simulator, behind a stream of umad records.
+    Stream {
+        socket: Arc<UnixStream>,
+        receive_queue: usize,
+        technology: Technology,
+        guid: Guid,
+    },
+}
+
+/// The back end that reads and writes the descriptors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Io {
+    Uring,
+    Poll,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("{0}")]
+    NoPort(String),
+    #[error(
+        "{0} lacks Omni-Path's management key 0xffff; it gets that once its link is up to a switch port \
+         that allows management, so check its cable or use a management node"
+    )]
+    NotManagement(String),
+    #[error(
+        "no permission to open {}; run as root, or give your group the device with the udev rule \
+         KERNEL==\"umad*\", SUBSYSTEM==\"infiniband_mad\", GROUP=\"madsweep\", MODE=\"0660\"",
+        .0.display()
+    )]
+    Permission(PathBuf),
+    #[error("cannot use {}: {source}; check that the ib_umad module is loaded and that the device node exists", path.display())]
+    Device { path: PathBuf, source: io::Error },
+    #[error(
+        "no simulator answers on the socket name {sockname:?}: {source}; start `ibsim -s FILE` or \
+         `madsweep sim serve SPEC` under that name, or name another with --fabric ibsim:NAME"
+    )]
+    NoSimulator { sockname: String, source: io::Error },
+    #[error(
+        "the simulator refused the connection; check $SIM_HOST, or free one of ibsim's ten slots with its console's `X SLOT`"
+    )]
+    Refused,
+    #[error("cannot use io_uring: {0}; use --io poll")]
+    Uring(io::Error),
+    #[error("cannot set up the transport: {0}")]
+    Other(#[from] io::Error),
+}
+
+impl Endpoint {
+    /// The kind of fabric that [`Endpoint::open`] would open now.
+    pub fn technology(&self) -> Result<Technology, OpenError> {
+        Ok(match self {
+            Endpoint::Umad { device, port } => {
+                sysfs::Host::system()
+                    .choose(device.as_deref(), *port)?
+                    .general
+                    .technology
+            }
+            Endpoint::Ibsim { .. } => Technology::InfiniBand,
+            Endpoint::Stream { technology, .. } => *technology,
+        })
+    }
+
+    /// Says which port [`Endpoint::open`] takes, if several are active and the user has named none.
+    pub fn choice_note(&self) -> Option<String> {
+        let Endpoint::Umad {
+            device: None,
+            port: None,
+        } = self
+        else {
+            return None;
+        };
+        let ports = sysfs::Host::system().candidates(None, None);
+        sysfs::choice_note(ports.first()?, &ports)
+    }
+
+    /// The window to use unless the user chooses one: half of the receive queue, which the subnet
+    /// manager and every other program on the port share with us.
+    pub fn default_window(&self) -> usize {
+        match self {
+            Endpoint::Umad { .. } => sysfs::Host::system().receive_queue() / 2,
+            Endpoint::Ibsim { .. } => mad_codec::ibsim::MAX_OUTSTANDING,
+            Endpoint::Stream { receive_queue, .. } => receive_queue / 2,
+        }
+        .clamp(1, MAX_WINDOW)
+    }
+
+    /// Opens the port, for use on this thread only. Without a choice of `io` it is io_uring, or poll
+    /// where [`check_uring`] fails. Also returns a description of what was opened, for the log.
+    pub fn open(
+        &self,
+        io: Option<Io>,
+        capacity: impl Into<Capacity>,
+    ) -> Result<(Box<dyn Transport>, String), OpenError> {
+        let Capacity { window, timeout } = capacity.into();
+        let (channels, port, name) = match self {
+            Endpoint::Umad { device, port } => {
+                let chosen = sysfs::Host::system().choose(device.as_deref(), *port)?;
+                let channels = umad::open(&chosen, Queue::general(window - 1).0 + 1, timeout)?;
+                let requires_grh = umad::requires_grh(&chosen.general)?;
+                let port = LocalPort {
+                    requires_grh,
+                    ..chosen.general.local_port()
+                };
+                (channels, port, chosen.general.to_string())
+            }
+            Endpoint::Ibsim { sockname, host } => {
+                let (channel, port) = ibsim::open(sockname, host)?;
+                (vec![channel], port, format!("ibsim socket {sockname:?}"))
+            }
+            Endpoint::Stream {
+                socket,
+                technology,
+                guid,
+                ..
+            } => {
+                socket.set_nonblocking(true)?;
+                let channel = Channel::new(socket.try_clone()?.into(), Framing::Stream);
+                let port = LocalPort {
+                    guid: Some(*guid),
+                    ..LocalPort::usual(*technology)
+                };
+                (vec![channel], port, "the simulator".to_owned())
+            }
+        };
+        let (transport, back_end) = start_back_end(io, channels, port)?;
+        let grh = if transport.port().requires_grh {
+            ", with a GRH"
+        } else {
+            ""
+        };
+        Ok((transport, format!("{name} over {back_end}{grh}")))
+    }
+}
+
+/// Returns the transport and the name of its back end.
+fn start_back_end(
+    io: Option<Io>,
+    channels: Vec<Channel>,
+    port: LocalPort,
+) -> Result<(Box<dyn Transport>, &'static str), OpenError> {
+    static LOGGED_FALLBACK: Once = Once::new();
+    let ring = match io {
+        Some(Io::Poll) => None,
+        Some(Io::Uring) => Some(uring::Ring::new(&channels).map_err(OpenError::Uring)?),
+        None => uring::check_release()
+            .and_then(|()| uring::Ring::new(&channels))
+            .inspect_err(|error| {
+                LOGGED_FALLBACK.call_once(|| tracing::info!("using poll, not io_uring: {error}"))
+            })
+            .ok(),
+    };
+    let (transport, back_end): (Box<dyn Transport>, _) = match ring {
+        Some(ring) => (
+            Box::new(uring::Uring::new(ring, channels, port)),
+            "io_uring",
+        ),
+        None => (Box::new(poll::Poll::new(channels, port)), "poll"),
+    };
+    if transport.port().requires_grh {
+        return Ok((Box::new(grh::WithGrh::new(transport)), back_end));
+    }
+    Ok((transport, back_end))
+}
+
+/// Implements [`Transport::open_sa`] for both back ends. It reads sysfs again, as another SM may have
+/// taken over.
+pub(super) fn open_sa(
+    io: Io,
+    port: &LocalPort,
+    timeout: Nanos,
+) -> Result<Option<Box<dyn Transport>>, OpenError> {
+    let Some((device, number)) = &port.device else {
+        return Ok(None);
+    };
+    let current = sysfs::Host::system()
+        .choose(Some(device), Some(*number))?
+        .general;
+    let port = LocalPort {
+        requires_grh: port.requires_grh,
+        ..current.local_port()
+    };
+    let channel = umad::open_sa(&current, timeout)?;
+    let (transport, _) = start_back_end(Some(io), vec![channel], port)?;
+    Ok(Some(transport))
+}
