@@ -234,7 +234,10 @@ fn the_agent_waits_for_a_link_keeps_to_its_subnet_and_names_refused_writes() {
             uring,
             "the kernel refused to send a request to LID 17: Invalid argument",
         ),
-        (uring, "we send from port 1, so a path must leave by it"),
+        (
+            uring,
+            "the path ends at 0: that node has ports 1 to 1, and no port 2",
+        ),
         (
             refused,
             "madsweep: the kernel refused to send a request to LID",

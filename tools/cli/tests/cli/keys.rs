@@ -225,9 +225,11 @@ fn opensm_takes_the_sa_key_and_its_cache_leads_to_every_port() {
         .filter(|guid| !guid.is_empty());
     let distinct: String = guids.map(|guid| format!("{guid} {guid}\n")).collect();
     fs::write(cache.path().join("guid2mkey"), distinct).unwrap();
+    // Before any SMP, ibsim tells a client only its node's GUID. On a switch that is the port's too.
     assert_eq!(
         rows(
             on(&ibsim, "discover")
+                .env("SIM_HOST", "S-0002c90300b00100")
                 .arg("--opensm-cache")
                 .arg(cache.path())
         )

@@ -259,7 +259,7 @@ fn poll_is_chosen_where_the_kernel_refuses_a_ring() {
     };
     let log = fails(&mut refusing(&[]), 0);
     assert!(
-        log.contains("refuses io_uring") && log.contains("over poll"),
+        log.contains("not io_uring: Operation not permitted") && log.contains("over poll"),
         "{log}"
     );
     assert!(fails(&mut refusing(&["--io", "uring"]), 1).contains("use --io poll"));
