@@ -1,6 +1,6 @@
 //! Writes the reference load into a new store, and prints its size and what writing and reading it cost.
 //!
-//! Usage: `store_load DIR [PORTS [SWEEPS]]`. `docs/store.md` describes the load.
+//! Usage: `store_load DIR [PORTS [SWEEPS]]`. `docs/performance.md` describes the load.
 
 use std::error::Error;
 use std::f64::consts::TAU;
