@@ -192,7 +192,8 @@ impl Discovery {
         let was_unused = !self.map.has_row(end, now);
         self.map[end].codes = info.codes(&self.map.address(end)?);
         let changed = self.map.set_link(end, link, now);
-        if changed && link.state.is_linked() && link.state != state_before && !self.discovering {
+        let came_up = changed && link.state.is_linked() && link.state != state_before;
+        if came_up && !self.discovering {
             self.link_came_up(was_unused);
         }
         let node = self.map.node(end);
@@ -223,6 +224,7 @@ impl Discovery {
             _ if near && link.state.is_linked() && beyond.is_some() => self.follow(
                 Step {
                     path: beyond,
+                    link_came_up: came_up,
                     ..step
                 },
                 Question::Cross,

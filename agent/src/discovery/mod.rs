@@ -27,7 +27,7 @@ use model::FastestRates;
 pub use build_topology::{BuiltTopology, Labels};
 use from_sa::SaDiscovery;
 pub use map::End;
-use map::Map;
+use map::{DOWN_LINK_MEMORY, Map};
 use steps::{Job, Step};
 use watch::Watchlist;
 use wire::Dialect;
@@ -208,6 +208,23 @@ impl Discovery {
         self.map.version
     }
 
+    /// When the next link that is down, or node that is cut off, leaves the topology.
+    pub fn next_expiry(&self, now: Nanos) -> Nanos {
+        let nodes = &self.map.nodes;
+        let links = nodes
+            .iter()
+            .flat_map(|node| &node.ports)
+            .filter_map(|port| port.forget_at);
+        let cut_off = nodes
+            .iter()
+            .filter_map(|node| Some(node.cut_off_at? + DOWN_LINK_MEMORY));
+        links
+            .chain(cut_off)
+            .filter(|&at| at > now)
+            .min()
+            .unwrap_or(Nanos::MAX)
+    }
+
     /// The LID at which the device with this port, and no other, answers.
     pub fn sole_lid(&self, end: End) -> Option<Lid> {
         self.map.sole_lid(end)
@@ -216,6 +233,15 @@ impl Discovery {
     /// A bit for each of a port's virtual lanes that has counters.
     pub fn vls(&self, end: End) -> u32 {
         self.map[end].vls
+    }
+
+    /// How many virtual lanes have counters on some port.
+    pub fn virtual_lanes(&self) -> usize {
+        let mask = self
+            .map
+            .ends()
+            .fold(0, |mask, end| mask | self.map[end].vls);
+        mask.count_ones() as usize
     }
 
     /// The port whose LID `end` goes by: a switch's port 0, or an adapter's port itself.

@@ -22,9 +22,10 @@ impl Discovery {
             rows_of_node[port.node as usize].push(row);
         }
         // Outwards from the ports that were discovered, so that what no link leads to any more stays away.
+        // A switch that fell silent in the middle of the discovery counts with all of its ports.
         let was_discovered = |&row: &usize| {
             map.end_of(stored.keys()[row])
-                .is_some_and(|end| map[end].link.is_some())
+                .is_some_and(|end| map[end].link.is_some() || map.node(end).is_switch())
         };
         let mut open: VecDeque<usize> = (0..stored.len()).filter(was_discovered).collect();
         while let Some(row) = open.pop_front() {

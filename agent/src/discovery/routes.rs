@@ -12,6 +12,11 @@ use crate::{MILLISECOND, Nanos};
 const REROUTE_SPACING: Nanos = 100 * MILLISECOND;
 
 impl Discovery {
+    /// How many links of the last topology lead on from further away than a directed route can reach.
+    pub fn links_too_far_away(&self) -> usize {
+        self.too_deep_logged
+    }
+
     /// Warns when links are found whose other ends no directed route can reach.
     pub(super) fn log_links_too_far_away(&mut self) {
         let map = &self.map;

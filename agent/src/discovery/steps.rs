@@ -57,6 +57,8 @@ pub(super) struct Step {
     pub deferred: bool,
     /// Whether it occupies one of those slots while it is outstanding.
     pub may_time_out: bool,
+    /// The job has found that its link has come up, so the node beyond should answer however silent it was.
+    pub link_came_up: bool,
     /// The steps that follow a NodeInfo go by its route and with its key, to reach the same node.
     pub path: Option<Path>,
     pub key: u64,
@@ -76,6 +78,7 @@ impl Step {
             urgency,
             deferred: false,
             may_time_out: false,
+            link_came_up: false,
             path: None,
             key: 0,
             since: 0,
@@ -207,6 +210,7 @@ impl Discovery {
     pub(super) fn attempts(&self, step: &Step) -> Option<u8> {
         let recipient = match step.question {
             Question::Identify => step.end,
+            Question::Cross if step.link_came_up => return None,
             Question::Cross if self.map[step.end].blocked => return Some(1),
             Question::Cross => self.map[step.end].peer?,
             _ => return None,

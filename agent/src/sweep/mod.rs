@@ -116,6 +116,8 @@ pub struct Sweeper {
     plan: Plan,
     /// The versions of the discovery and of the reader from which the plan was made.
     planned: Option<(u64, u64)>,
+    /// When a row of the plan has been down for so long that it is dropped.
+    plan_expires: Nanos,
     managers: Vec<End>,
     reader: Reader,
     identities: Identities,
@@ -164,6 +166,7 @@ impl Sweeper {
             discovery,
             plan: Plan::default(),
             planned: None,
+            plan_expires: Nanos::MAX,
             managers: Vec::new(),
             reader: Reader::new(technology, &settings),
             identities: Identities::default(),
@@ -391,7 +394,9 @@ impl Sweeper {
 
     /// Makes the plan again if anything has been learned since the last one.
     fn replan(&mut self, now: Nanos) {
-        if self.planned == Some((self.discovery.version(), self.reader.version())) {
+        if self.planned == Some((self.discovery.version(), self.reader.version()))
+            && now < self.plan_expires
+        {
             return;
         }
         let tick_bytes = |end: End, rate| self.reader.tick_bytes(self.plan.device_at(end)?, rate);
@@ -402,6 +407,7 @@ impl Sweeper {
             &mut self.engine,
             self.settings.skip_adapters,
         );
+        self.plan_expires = self.discovery.next_expiry(now);
         self.managers = self.discovery.manager_ports();
         self.planned = Some((self.discovery.version(), self.reader.version()));
     }

@@ -1,4 +1,4 @@
-//! Failures and changes that strike much of a fabric at once, in virtual time and with default settings.
+//! Failures and changes that strike much of a fabric at once, with default settings.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;

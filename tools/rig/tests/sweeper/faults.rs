@@ -1,11 +1,10 @@
-//! Discovery and sweeps on a fabric that fails and changes, one fault at a time, in virtual time.
+//! Discovery and sweeps on a fabric that fails and changes, one fault at a time.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
+use agent::MILLISECOND;
 use agent::discovery::Keys;
 use agent::sweep::Settings;
-use agent::{MILLISECOND, SECOND};
 use jiff::SignedDuration;
 use mad_codec::header::class;
 use mad_codec::pma::attribute;
@@ -14,55 +13,7 @@ use madsweep_rig::virtual_time::Bench;
 use model::{Category, Image, Status, values};
 use sim::{Fault, Loss, Refusal, Silence};
 
-const SMALL: &str = "topology = 'fat-tree:4'\n";
-/// Too large for the rolling pass to notice anything within a test.
-const LARGE: &str = "topology = 'fat-tree:16'\n[timing]\n";
-const HOST: &str = "cn00009 mlx5_0";
-
-fn settings() -> Settings {
-    Settings {
-        interval: SECOND,
-        ..Settings::default()
-    }
-}
-
-fn warm(scenario: &str) -> Bench {
-    let mut bench = Bench::new(scenario);
-    bench.sweeps(2);
-    bench
-}
-
-fn guid(bench: &Bench, name: &str) -> Guid {
-    bench.net.fabric.guid_of(name).unwrap()
-}
-
-fn row(image: &Image, guid: Guid, port: u8) -> usize {
-    image
-        .topology
-        .keys()
-        .iter()
-        .position(|key| (key.guid, key.port) == (guid, port))
-        .unwrap()
-}
-
-fn status(image: &Image, guid: Guid, port: u8) -> Status {
-    image.samples.status[row(image, guid, port)]
-}
-
-fn delta(image: &Image, guid: Guid, port: u8, counter: Counter) -> Option<i64> {
-    image.samples.delta(row(image, guid, port), counter)
-}
-
-fn raw(image: &Image, guid: Guid, port: u8) -> u64 {
-    image
-        .readings
-        .get(row(image, guid, port), Counter::XmitBytes)
-        .unwrap()
-}
-
-fn all_ok(image: &Image) -> bool {
-    image.samples.count(Status::Ok) == image.topology.len()
-}
+use crate::common::{HOST, LARGE, SMALL, all_ok, delta, guid, raw, row, settings, status, warm};
 
 fn asked(bench: &Bench, attribute: u16) -> u64 {
     bench
@@ -112,7 +63,9 @@ fn a_steady_sweep_sends_one_mad_for_each_port_or_two_where_narrow_errors_matter(
         let mut bench = warm(&format!(
             "{SMALL}[traffic]\nlevel = 0.001\n[[devices]]\ngeneration = '{generation}'"
         ));
-        let (host, before, after) = (guid(&bench, HOST), bench.sweep(), bench.sweep());
+        let host = guid(&bench, HOST);
+        let before = bench.sweep();
+        let after = bench.sweep();
         let known = Counter::ALL
             .into_iter()
             .filter(|&counter| delta(&after, host, 1, counter).is_some());
@@ -157,7 +110,8 @@ fn every_rate_has_its_capacity() {
 #[test]
 fn a_dead_switch_costs_a_probe_and_its_return_covers_the_gap() {
     let mut bench = warm(LARGE);
-    let (node, before) = (guid(&bench, "spine-05-02"), bench.sweep());
+    let node = guid(&bench, "spine-05-02");
+    let before = bench.sweep();
     bench.apply(Fault::Silent {
         node,
         scope: Silence::All,
@@ -228,8 +182,9 @@ fn dead_switches_and_loss_cost_little() {
     let reachable = 20_736 - 7 * 24 - 3 * 12;
     for image in [bench.sweep(), bench.sweep(), bench.sweep()] {
         assert!(image.samples.count(Status::Ok) * 1000 >= reachable * 999);
+        // Two timeouts among the readings, two while doubtful ones are confirmed, and one to read those again.
         assert!(
-            image.info.duration_us <= 2 * healthy + 4 * 200_000,
+            image.info.duration_us <= 2 * healthy + 5 * 200_000,
             "{} after {healthy}",
             image.info.duration_us
         );
@@ -263,297 +218,6 @@ fn a_pulled_cable_is_down_within_two_sweeps_and_returns() {
         });
         assert!(all_ok(&bench.sweeps(3)), "{name}");
     }
-}
-
-#[test]
-fn swapped_lids_do_not_swap_histories() {
-    // All of them are far from the agent, so that the rolling pass does not get there first.
-    let pairs = [
-        ("cn00500 mlx5_0", "cn00700 mlx5_0"),
-        ("leaf-04-04", "spine-12-02"),
-        ("cn00900 mlx5_0", "leaf-09-01"),
-    ];
-    for (name, other) in pairs {
-        let mut bench = warm(LARGE);
-        let (node, other, before) = (guid(&bench, name), guid(&bench, other), bench.sweep());
-        bench.apply(Fault::SwapLids { node, other });
-        let (during, after) = (bench.sweep(), bench.sweep());
-        for guid in [node, other] {
-            assert_ne!(status(&during, guid, 1), Status::Ok);
-            let words = raw(&after, guid, 1) - raw(&before, guid, 1);
-            assert_eq!(
-                delta(&after, guid, 1, Counter::XmitBytes),
-                Some(4 * words as i64)
-            );
-        }
-    }
-}
-
-/// The time at which the sweep after `image` starts.
-fn next_start(bench: &Bench, image: &Image) -> Duration {
-    image
-        .info
-        .started
-        .duration_since(bench.net.epoch)
-        .unsigned_abs()
-        + Duration::from_secs(1)
-}
-
-#[test]
-fn lids_that_are_swapped_back_before_their_confirmation_do_not_swap_histories() {
-    for topology in ["fat-tree:16", "opa-fat-tree:16"] {
-        let mut bench = warm(&format!("topology = '{topology}'\n[timing]\n"));
-        let [node, other, dead] =
-            ["leaf-04-04", "spine-12-02", "leaf-09-01"].map(|name| guid(&bench, name));
-        let before = bench.sweep();
-        let start = next_start(&bench, &before);
-        // Its timeouts come between the readings and their confirmation.
-        bench.apply(Fault::Silent {
-            node: dead,
-            scope: Silence::Pma,
-        });
-        for at in [
-            start - Duration::from_millis(1),
-            start + Duration::from_millis(150),
-        ] {
-            bench
-                .net
-                .fabric
-                .schedule(at, Fault::SwapLids { node, other });
-        }
-        let (during, after) = (bench.sweep(), bench.sweep());
-        for guid in [node, other] {
-            assert_eq!(
-                [&during, &after].map(|image| status(image, guid, 1)),
-                [Status::Skipped, Status::Ok]
-            );
-            assert!(raw(&after, guid, 1) > raw(&before, guid, 1));
-        }
-    }
-}
-
-#[test]
-fn a_retry_that_reaches_another_device_gives_a_port_none_of_its_errors() {
-    for seed in 0..40 {
-        let devices = "[[devices]]\ngeneration = 'extended'\nshare = 1";
-        let mut bench = warm(&format!("seed = {seed}\n{SMALL}[timing]\n{devices}"));
-        let [node, other] = [HOST, "cn00012 mlx5_0"].map(|name| guid(&bench, name));
-        bench.apply(Fault::SetCounter {
-            node: other,
-            port: 1,
-            counter: Counter::SymbolErrors,
-            value: 77,
-        });
-        let before = bench.sweep();
-        let start = next_start(&bench, &before);
-        bench.net.fabric.schedule(
-            start,
-            Fault::Loss(Loss {
-                drop: 0.2,
-                ..Loss::default()
-            }),
-        );
-        bench.net.fabric.schedule(
-            start + Duration::from_millis(10),
-            Fault::SwapLids { node, other },
-        );
-        assert_ne!(
-            delta(&bench.sweep(), node, 1, Counter::SymbolErrors),
-            Some(77),
-            "seed {seed}"
-        );
-    }
-}
-
-#[test]
-fn lids_that_are_swapped_before_a_first_reading_are_noticed_in_that_sweep() {
-    let mut bench = Bench::new(LARGE);
-    let [node, other] = ["cn00500 mlx5_0", "cn00700 mlx5_0"].map(|name| guid(&bench, name));
-    bench.apply(Fault::SetCounter {
-        node,
-        port: 1,
-        counter: Counter::SymbolErrors,
-        value: 77,
-    });
-    bench.apply(Fault::SwapLids { node, other });
-    let (first, second) = (bench.sweep(), bench.sweep());
-    assert_eq!(
-        [node, other].map(|guid| status(&first, guid, 1)),
-        [Status::Skipped; 2]
-    );
-    assert_eq!(
-        first.samples.count(Status::Ok),
-        6142,
-        "the budget holds up no other first reading"
-    );
-    assert!(bench.net.fabric.stats().peak_outstanding_smps <= 8);
-    let errors = |guid| {
-        second
-            .readings
-            .get(row(&second, guid, 1), Counter::SymbolErrors)
-    };
-    assert_eq!([node, other].map(errors), [Some(77), Some(0)]);
-}
-
-#[test]
-fn a_first_sweep_ends_soon_when_smps_have_stopped_being_answered() {
-    let mut bench = Bench::new(LARGE);
-    for port in bench.net.fabric.ports() {
-        let (node, attribute) = (port.guid, mad_codec::smp::attribute::NODE_INFO);
-        bench.apply(Fault::Attribute {
-            node,
-            class: class::SMP_DIRECTED,
-            attribute,
-            refusal: Some(Refusal::Timeout),
-        });
-    }
-    let image = bench.sweep();
-    assert!(
-        image.samples.count(Status::Ok) == 0 && image.info.duration_us < 5_000_000,
-        "{:?}",
-        image.info
-    );
-}
-
-#[test]
-fn ports_without_a_lid_of_their_own_are_skipped() {
-    let mut bench = warm(SMALL);
-    let [node, twin, bare] =
-        [HOST, "cn00003 mlx5_0", "cn00014 mlx5_0"].map(|name| guid(&bench, name));
-    bench.apply(Fault::SetLid {
-        node: twin,
-        port: 1,
-        lid: Lid(9),
-    });
-    bench.apply(Fault::SetLid {
-        node: bare,
-        port: 1,
-        lid: Lid(0),
-    });
-    let image = bench.sweeps(3);
-    assert_eq!(
-        [node, twin, bare].map(|guid| status(&image, guid, 1)),
-        [Status::Skipped; 3]
-    );
-    assert_eq!(image.samples.count(Status::Ok), 93);
-}
-
-#[test]
-fn clears_and_reboots_give_no_false_delta() {
-    let mut bench = warm(LARGE);
-    let node = guid(&bench, HOST);
-    bench.apply(Fault::Clear {
-        node,
-        port: 1,
-        counters: CounterSet::ALL,
-    });
-    let image = bench.sweep();
-    assert!(image.samples.unexpected_clear.value(row(&image, node, 1)));
-    assert_eq!(
-        delta(&image, node, 1, Counter::XmitBytes),
-        Some(4 * raw(&image, node, 1) as i64)
-    );
-
-    bench.sweeps(20);
-    bench.apply(Fault::Reboot {
-        node,
-        down: Duration::from_secs(4),
-    });
-    let mut images = std::iter::repeat_with(|| bench.sweep()).take(10);
-    let back = images
-        .find(|image| status(image, node, 1) == Status::Ok)
-        .unwrap();
-    assert_eq!(
-        delta(&back, node, 1, Counter::XmitBytes),
-        None,
-        "a new baseline"
-    );
-    assert!(!back.samples.unexpected_clear.value(row(&back, node, 1)));
-    assert!(delta(&bench.sweep(), node, 1, Counter::XmitBytes) > Some(0));
-}
-
-#[test]
-fn a_stuck_wait_counter_is_null_and_flagged_until_the_user_asks_for_clears() {
-    let scenario = format!("{SMALL}[[devices]]\ngeneration = 'extended'");
-    for clear_saturating in [false, true] {
-        let mut bench = Bench::with(
-            &scenario,
-            Settings {
-                clear_saturating,
-                ..settings()
-            },
-        );
-        let node = guid(&bench, HOST);
-        bench.apply(Fault::SetCounter {
-            node,
-            port: 1,
-            counter: Counter::XmitWait,
-            value: 1 << 32,
-        });
-        bench.apply(Fault::SetCounter {
-            node,
-            port: 1,
-            counter: Counter::SymbolErrors,
-            value: 1000,
-        });
-        let image = bench.sweeps(2);
-        let at = row(&image, node, 1);
-        let saturated =
-            CounterSet(image.samples.saturated.value(at) as u64).contains(Counter::XmitWait);
-        let congestion = values::category(&image, Category::Congestion)[at];
-        let seen = (
-            delta(&image, node, 1, Counter::XmitWait),
-            saturated,
-            congestion.is_nan(),
-            bench.net.fabric.stats().sets(),
-        );
-        assert_eq!(
-            seen,
-            if clear_saturating {
-                (Some(0), false, false, 1)
-            } else {
-                (None, true, true, 0)
-            }
-        );
-        assert_eq!(
-            image.readings.get(at, Counter::SymbolErrors),
-            Some(1000),
-            "far from its limit"
-        );
-        assert!(!image.samples.unexpected_clear.value(at));
-    }
-}
-
-#[test]
-fn a_clear_that_is_not_answered_is_flagged() {
-    let scenario = format!("{SMALL}[[devices]]\ngeneration = 'extended'");
-    let mut bench = Bench::with(
-        &scenario,
-        Settings {
-            clear_saturating: true,
-            ..settings()
-        },
-    );
-    let node = guid(&bench, HOST);
-    bench.apply(Fault::CounterRate {
-        node,
-        port: 1,
-        counter: Counter::SymbolErrors,
-        per_second: 60_000.0,
-    });
-    assert_eq!(bench.sweeps(5).samples.clear_failed.true_count(), 0);
-    bench.apply(Fault::Loss(Loss {
-        drop: 0.2,
-        ..Loss::default()
-    }));
-    let image = std::iter::repeat_with(|| bench.sweep())
-        .take(60)
-        .find(|image| image.samples.clear_failed.true_count() > 0)
-        .unwrap();
-    assert!(
-        image.samples.clear_failed.value(row(&image, node, 1))
-            && status(&image, node, 1) == Status::Ok
-    );
 }
 
 #[test]
@@ -611,7 +275,8 @@ fn discard_details_are_read_only_where_discards_moved() {
             amount: 3,
         });
     }
-    let (moved, still) = (bench.sweep(), bench.sweep());
+    let moved = bench.sweep();
+    let still = bench.sweep();
     let gains = [&moved, &still].map(|image| delta(image, node, 2, Counter::HeadOfQueueDiscards));
     assert_eq!(
         (gains, asked(&bench, attribute::XMIT_DISCARD_DETAILS)),
@@ -721,7 +386,8 @@ fn skipped_adapters_get_their_traffic_from_the_switch() {
             ..settings()
         },
     );
-    let (node, image) = (guid(&bench, HOST), bench.sweeps(2));
+    let node = guid(&bench, HOST);
+    let image = bench.sweeps(2);
     assert_eq!(
         (
             status(&image, node, 1),

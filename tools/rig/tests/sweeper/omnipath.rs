@@ -1,25 +1,19 @@
-//! Discovery and sweeps on a simulated Omni-Path fabric, in virtual time.
+//! Discovery and sweeps on a simulated Omni-Path fabric.
 
-use agent::SECOND;
 use agent::discovery::Labels;
 use agent::sweep::Settings;
-use mad_codec::Counter::{self, *};
+use mad_codec::Counter::*;
 use mad_codec::header::class;
 use mad_codec::opa::pma::{Block, attribute};
-use mad_codec::{Guid, Lid};
+use mad_codec::{Counter, Guid, Lid};
 use madsweep_rig::virtual_time::Bench;
 use model::{Category, Image, Status, values};
 use sim::{Fault, Loss, Refusal, Table};
 
+use crate::common::{guid, row, settings};
+
 const SMALL: &str = "topology = 'opa-fat-tree:4'\n[timing]\n";
 const LEAF: &str = "leaf-00-00";
-
-fn settings() -> Settings {
-    Settings {
-        interval: SECOND,
-        ..Settings::default()
-    }
-}
 
 fn warm(scenario: &str, settings: Settings) -> Bench {
     let mut bench = Bench::with(scenario, settings);
@@ -27,28 +21,15 @@ fn warm(scenario: &str, settings: Settings) -> Bench {
     bench
 }
 
-fn guid(bench: &Bench, name: &str) -> Guid {
-    bench.net.fabric.guid_of(name).unwrap()
-}
-
-fn row(image: &Image, guid: Guid, port: u8) -> usize {
-    image
-        .topology
-        .keys()
-        .iter()
-        .position(|key| (key.guid, key.port) == (guid, port))
-        .unwrap()
-}
-
 fn add(bench: &mut Bench, (node, port): (Guid, u8), amounts: &[(Counter, u64)]) {
-    amounts.iter().for_each(|&(counter, amount)| {
+    for &(counter, amount) in amounts.iter() {
         bench.apply(Fault::AddCounter {
             node,
             port,
             counter,
             amount,
         })
-    });
+    }
 }
 
 /// A switch of 48 ports with a host on each, as a scenario. The directory holds its dump.
@@ -114,7 +95,8 @@ fn a_quiet_switch_of_48_ports_takes_four_mads_and_three_more_for_its_full_read()
     let star = guid(&bench, "star");
     add(&mut bench, (star, 7), &[(RcvErrors, 9)]);
     bench.sweep();
-    let (mut counts, mut totals) = (Vec::new(), Vec::new());
+    let mut counts = Vec::new();
+    let mut totals = Vec::new();
     for _ in 0..60 {
         let (image, mads) = sweep_counting(&mut bench, star);
         assert_eq!(image.readings.get(row(&image, star, 7), RcvErrors), Some(9));
@@ -128,11 +110,14 @@ fn a_quiet_switch_of_48_ports_takes_four_mads_and_three_more_for_its_full_read()
         "full reads are spread: {totals:?}"
     );
 
-    // Ports from different requests for traffic share one for errors, and one that vouches for those.
-    [1, 20, 48]
-        .into_iter()
-        .for_each(|port| add(&mut bench, (star, port), &[(LocalLinkIntegrityErrors, 1)]));
-    let (image, mads) = sweep_counting(&mut bench, star);
+    // Ports from different requests for traffic share one for errors, and one that rechecks the traffic.
+    // A first rise costs more, in that sweep and the next, since the switch is confirmed and read again.
+    let [_, _, (image, mads)] = [(); 3].map(|()| {
+        for port in [1, 20, 48] {
+            add(&mut bench, (star, port), &[(LocalLinkIntegrityErrors, 1)]);
+        }
+        sweep_counting(&mut bench, star)
+    });
     assert_eq!(
         (
             image
@@ -147,7 +132,8 @@ fn a_quiet_switch_of_48_ports_takes_four_mads_and_three_more_for_its_full_read()
 #[test]
 fn errors_that_cancel_out_in_the_summary_are_late_and_not_lost() {
     let mut bench = Bench::new(SMALL);
-    let (node, port) = (guid(&bench, LEAF), 3);
+    let node = guid(&bench, LEAF);
+    let port = 3;
     add(&mut bench, (node, port), &[(RcvErrors, 1)]);
     bench.sweeps(2);
     bench.apply(Fault::LinkDown {
@@ -173,7 +159,8 @@ fn errors_that_cancel_out_in_the_summary_are_late_and_not_lost() {
 #[test]
 fn a_port_whose_errors_cannot_be_read_loses_none() {
     let mut bench = warm(SMALL, settings());
-    let (node, attribute) = (guid(&bench, LEAF), attribute::ERROR_PORT_COUNTERS);
+    let node = guid(&bench, LEAF);
+    let attribute = attribute::ERROR_PORT_COUNTERS;
     bench.apply(Fault::Attribute {
         node,
         class: class::PMA,
@@ -221,10 +208,8 @@ fn narrow_counters_are_cleared_only_on_request() {
             [UncorrectableErrors, LinkErrorRecovery]
                 .map(|counter| image.samples.delta(row(&image, node, 2), counter))
         });
-        let (first, sets) = (
-            [Some(230), Some(230 << 24)],
-            bench.net.fabric.stats().sets(),
-        );
+        let first = [Some(230), Some(230 << 24)];
+        let sets = bench.net.fabric.stats().sets();
         match clear_saturating {
             true => assert_eq!((gains, sets), ([first, first, [Some(0); 2]], 2)),
             false => assert_eq!(
@@ -261,7 +246,8 @@ fn all_six_categories_come_from_the_wire() {
             ..settings()
         },
     );
-    let (a, b) = ((guid(&bench, LEAF), 2), (guid(&bench, "cn00002 hfi1_0"), 1));
+    let a = (guid(&bench, LEAF), 2);
+    let b = (guid(&bench, "cn00002 hfi1_0"), 1);
     let million = 1_000_000;
     add(
         &mut bench,
@@ -375,6 +361,8 @@ fn lanes_add_up_to_their_port() {
         [(0, Some(0)), (1, None), (2, None), (3, None), (15, Some(0))]
     );
 
+    // All errors are read in the sweep after a first rise.
+    bench.sweep();
     // Three ports with five lanes fit in a MAD, and port 0 has other lanes.
     let (image, mads) = sweep_counting(&mut bench, star);
     assert_eq!(mads, 17);

@@ -1,10 +1,9 @@
-//! Counters as real devices keep them, and as other tools disturb them, in virtual time.
+//! Counters as real adapters and switches keep them.
 
 use agent::SECOND;
 use agent::sweep::Settings;
-use analyzers::diagnose::{Diagnosis, Kind};
-use analyzers::{Totals, query};
-use jiff::Timestamp;
+use analyzers::diagnose::Kind;
+use analyzers::query;
 use mad_codec::Counter::{LinkDowned, RcvBytes, SymbolErrors, XmitBytes, XmitWait};
 use mad_codec::header::class;
 use mad_codec::pma::attribute;
@@ -12,89 +11,13 @@ use mad_codec::{Counter, CounterSet, Guid};
 use madsweep_rig::virtual_time::Bench;
 use model::{Baseline, BaselineNotes, Category, Image, Ledger, Status, values};
 use sim::Fault;
-use store::{Reader, Writer};
 
-const SMALL: &str = "topology = 'fat-tree:4'\n";
+use crate::common::{SMALL, Store, add, cleared, delta, findings, guid, row, sweeps};
+
 const HOST: &str = "cn00005 mlx5_0";
 const CONNECTX_7: &str = "[[devices]]\nmodel = 'connectx-7'\n";
 const UNMIRRORED_SWITCHES: &str =
     "[[devices]]\nmodel = 'quantum-2'\nunmirrored = ['symbol_errors']\n";
-
-fn guid(bench: &Bench, name: &str) -> Guid {
-    bench.net.fabric.guid_of(name).unwrap()
-}
-
-fn row(image: &Image, guid: Guid, port: u8) -> usize {
-    image
-        .topology
-        .keys()
-        .iter()
-        .position(|key| (key.guid, key.port) == (guid, port))
-        .unwrap()
-}
-
-fn delta(image: &Image, guid: Guid, port: u8, counter: Counter) -> Option<i64> {
-    image.samples.delta(row(image, guid, port), counter)
-}
-
-fn cleared(image: &Image, guid: Guid, port: u8) -> CounterSet {
-    CounterSet(image.samples.cleared.value(row(image, guid, port)) as u64)
-}
-
-fn add(bench: &mut Bench, node: Guid, port: u8, counter: Counter, amount: u64) {
-    bench.apply(Fault::AddCounter {
-        node,
-        port,
-        counter,
-        amount,
-    });
-}
-
-fn sweeps(bench: &mut Bench, count: usize) -> Vec<Image> {
-    (0..count).map(|_| bench.sweep()).collect()
-}
-
-/// A store that outlives its agents.
-struct Store {
-    dir: tempfile::TempDir,
-    writer: Writer,
-}
-
-impl Store {
-    fn new() -> Store {
-        let dir = tempfile::tempdir().unwrap();
-        let writer = Writer::open(dir.path(), "default").unwrap();
-        Store { dir, writer }
-    }
-
-    fn sweep(&mut self, bench: &mut Bench) -> Image {
-        let image = bench.sweep();
-        self.writer.append(&image).unwrap();
-        image
-    }
-
-    fn restart(self, bench: &mut Bench) -> Store {
-        self.writer.close().unwrap();
-        let writer = Writer::open(self.dir.path(), "default").unwrap();
-        bench.next_sweep = writer.resume().next_sweep;
-        bench.restart(writer.resume().ledger);
-        Store {
-            dir: self.dir,
-            writer,
-        }
-    }
-
-    fn images(self) -> Vec<Image> {
-        self.writer.close().unwrap();
-        let reader = Reader::open(self.dir.path(), None).unwrap();
-        let mut images: Vec<Image> = reader
-            .span(Timestamp::MIN, Timestamp::MAX)
-            .map(Result::unwrap)
-            .collect();
-        images.sort_by_key(|image| image.info.id);
-        images
-    }
-}
 
 #[test]
 fn an_adapters_narrow_errors_count_once_in_the_same_sweep() {
@@ -397,185 +320,6 @@ fn a_listing_names_the_cable_of_each_plane() {
     );
 }
 
-fn findings(images: &[Image], kind: Kind) -> Vec<Guid> {
-    let mut diagnosis = Diagnosis::new(None);
-    for image in images {
-        diagnosis.add(image);
-    }
-    let found = diagnosis
-        .findings()
-        .into_iter()
-        .filter(|finding| finding.kind == kind);
-    found
-        .flat_map(|finding| finding.keys().map(|key| key.guid).collect::<Vec<_>>())
-        .collect()
-}
-
-fn every_ten_seconds(scenario: &str) -> Bench {
-    Bench::with(
-        scenario,
-        Settings {
-            interval: 10 * SECOND,
-            ..Settings::default()
-        },
-    )
-}
-
-fn bad_cable_cleared(every: &str, rest: &str) -> String {
-    format!(
-        "{SMALL}[[fault]]\nkind = 'counter-rate'\nnode = '{HOST}'\ncounter = 'symbol_errors'\nper_second = 100\n\
-         [[fault]]\nkind = 'clear'\nnode = '{HOST}'\nat = '3s'\nevery = '{every}'\n{rest}\n"
-    )
-}
-
-/// Checks that each delta of the bad cable's errors is right or flagged, and counts the short ones.
-fn short_deltas(images: &[Image], node: Guid) -> usize {
-    let mut short = 0;
-    for image in images {
-        let at = row(image, node, 1);
-        let Some(gain) = image.samples.delta(at, SymbolErrors) else {
-            continue;
-        };
-        let real = image.samples.interval_us.value(at) / 10_000;
-        assert!(gain <= real + 1, "sweep {}", image.info.id);
-        if gain < real - 1 {
-            let flagged = cleared(image, node, 1);
-            assert!(
-                flagged.contains(SymbolErrors) && flagged.contains(XmitBytes),
-                "sweep {}",
-                image.info.id
-            );
-            short += 1;
-        }
-    }
-    short
-}
-
-#[test]
-fn clears_on_a_timer_flag_every_short_delta_and_the_cable_is_named() {
-    for (every, least_short) in [("10s", 10), ("3s", 10), ("25s", 4)] {
-        let mut bench = every_ten_seconds(&bad_cable_cleared(every, ""));
-        let node = guid(&bench, HOST);
-        let images = sweeps(&mut bench, 11);
-        assert!(short_deltas(&images, node) >= least_short, "{every}");
-        assert!(findings(&images, Kind::BadCable).contains(&node), "{every}");
-        let flagged_rows = |image: &Image| {
-            image
-                .samples
-                .cleared
-                .values()
-                .iter()
-                .filter(|&&bits| bits != 0)
-                .count()
-        };
-        assert!(
-            images.iter().all(|image| flagged_rows(image) <= 1),
-            "no other port is flagged"
-        );
-    }
-}
-
-#[test]
-fn the_flags_hold_in_every_ledger_across_dropped_images_and_restarts() {
-    // With both ends cleared, neither shows what the other lost.
-    let both_ends =
-        "[[fault]]\nkind = 'clear'\nnode = 'leaf-01-00'\nport = 1\nat = '3s'\nevery = '10s'";
-    let mut bench = every_ten_seconds(&bad_cable_cleared("10s", both_ends));
-    let node = guid(&bench, HOST);
-    let mut store = Store::new();
-    let first = store.sweep(&mut bench);
-    let peer = first.topology.peer(row(&first, node, 1)).unwrap();
-    assert_eq!(
-        (
-            first.topology.node_of(peer).name.as_str(),
-            first.topology.keys()[peer].port
-        ),
-        ("leaf-01-00", 1)
-    );
-    let mut totals = Totals::default();
-    totals.add(&first);
-    store.sweep(&mut bench);
-    bench.sweep();
-    totals.add(&store.sweep(&mut bench));
-    let flags = query::Counts::flags(&totals, None, row(&first, node, 1)).unwrap();
-    assert!(flags.cleared.contains(SymbolErrors));
-
-    let mut store = store.restart(&mut bench);
-    let mut exporter = Ledger::default();
-    let exported: Vec<Image> = (0..8)
-        .map(|_| exporter.follow(&store.sweep(&mut bench)))
-        .collect();
-    assert_eq!(short_deltas(&exported, node), 7);
-    assert_eq!(short_deltas(&store.images(), node), 10);
-}
-
-#[test]
-fn the_links_other_end_shows_a_clear_that_left_no_fall() {
-    let mut bench = Bench::new(SMALL);
-    let node = guid(&bench, HOST);
-    bench.apply(Fault::Clear {
-        node,
-        port: 1,
-        counters: CounterSet::ALL,
-    });
-    // The first reading has 0.8 s of traffic, and the second 0.95 s since the next clear.
-    let start = bench.net.elapsed();
-    let link = &mut agent::sweep::Link {
-        transport: &mut bench.net,
-        go_on: &mut |_| true,
-    };
-    bench
-        .sweeper
-        .idle(link, start.as_nanos() as agent::Nanos + SECOND / 10 * 8)
-        .unwrap();
-    let before = bench.sweep();
-    let at = start + std::time::Duration::from_millis(850);
-    bench.net.fabric.schedule(
-        at,
-        Fault::Clear {
-            node,
-            port: 1,
-            counters: CounterSet::ALL,
-        },
-    );
-    let image = bench.sweep();
-    let at = row(&image, node, 1);
-    assert!(
-        Counter::ALL
-            .iter()
-            .all(|&counter| image.readings.get(at, counter) >= before.readings.get(at, counter))
-    );
-    assert!(
-        image.samples.unexpected_clear.value(at) && cleared(&image, node, 1).contains(SymbolErrors)
-    );
-}
-
-#[test]
-fn the_flags_end_with_the_clears() {
-    let mut bench = every_ten_seconds(&bad_cable_cleared("10s", "until = '50s'"));
-    let node = guid(&bench, HOST);
-    let images = sweeps(&mut bench, 14);
-    assert_eq!(short_deltas(&images, node), 5);
-    assert_eq!(cleared(&images[13], node, 1), CounterSet::NONE);
-}
-
-#[test]
-fn a_tool_that_clears_only_errors_leaves_the_traffic_unflagged() {
-    let mut bench = Bench::new(SMALL);
-    let node = guid(&bench, HOST);
-    add(&mut bench, node, 1, SymbolErrors, 9);
-    bench.sweep();
-    bench.apply(Fault::Clear {
-        node,
-        port: 1,
-        counters: CounterSet::of(&[SymbolErrors]),
-    });
-    for image in sweeps(&mut bench, 8) {
-        let flagged = cleared(&image, node, 1);
-        assert!(flagged.contains(Counter::RcvErrors) && !flagged.contains(XmitBytes));
-    }
-}
-
 #[test]
 fn half_rate_adapters_are_no_fault() {
     for rate in ["2xHDR", "4xEDR", "2xNDR", "4xHDR"] {
@@ -633,44 +377,4 @@ fn half_rate_is_a_fault_once_the_model_has_run_faster() {
         2 * hosts.len(),
         "after a restart"
     );
-}
-
-#[test]
-fn details_and_omni_path_errors_are_never_another_devices() {
-    let cases = [
-        (
-            "fat-tree:4",
-            [Counter::XmitDiscards, Counter::HeadOfQueueDiscards],
-        ),
-        (
-            "opa-fat-tree:4",
-            [Counter::XmitDiscards, Counter::RcvErrors],
-        ),
-    ];
-    for (topology, [cause, counter]) in cases {
-        // Somewhere in this range the LIDs are swapped between a port's traffic and its errors.
-        for after_us in (0..1500).step_by(25) {
-            let mut bench = Bench::new(&format!("topology = '{topology}'\n[timing]\n"));
-            let [node, other] = ["leaf-02-01", "spine-01-00"].map(|name| guid(&bench, name));
-            add(&mut bench, other, 2, cause, 77);
-            add(&mut bench, other, 2, counter, 77);
-            let before = bench.sweeps(2);
-            add(&mut bench, node, 2, cause, 1);
-            let start = before
-                .info
-                .started
-                .duration_since(bench.net.epoch)
-                .unsigned_abs();
-            let swap = start + std::time::Duration::from_micros(1_000_000 + after_us);
-            bench
-                .net
-                .fabric
-                .schedule(swap, Fault::SwapLids { node, other });
-            assert_ne!(
-                delta(&bench.sweep(), node, 2, counter),
-                Some(77),
-                "{topology}, {after_us} us"
-            );
-        }
-    }
 }
