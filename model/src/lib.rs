@@ -12,6 +12,7 @@ pub mod notes;
 mod readings;
 mod scoring;
 pub mod table;
+pub mod tables;
 mod topology;
 pub mod values;
 

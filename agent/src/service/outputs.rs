@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use metrics::otlp::Exporter;
 use metrics::{Metrics, PortSeries};
 use model::Image;
-use store::{Resume, Writer};
+use store::{Resume, Tables, Writer};
 
 use super::feed::{Consumer, Feed};
 use super::periodic::PeriodicTask;
@@ -62,6 +62,8 @@ impl Consumer for Served {
 pub(crate) struct Outputs<'a> {
     config: &'a Config,
     pub store: Option<Store>,
+    /// Takes the rows of the declared tables, for the store and for a standby.
+    pub tables: Tables,
     pub served: Option<Served>,
     /// Empty until the discovery has ended.
     metrics: Arc<OnceLock<Arc<Metrics>>>,
@@ -84,6 +86,7 @@ impl<'a> Outputs<'a> {
             writer.as_ref().map_or_else(Resume::default, Writer::resume),
             Arc::default(),
         );
+        let tables = writer.as_ref().map(Writer::tables).unwrap_or_default();
         let (served, _server) = match listen(config, Arc::clone(&metrics)) {
             Ok(front) => front.unzip(),
             Err(error) => {
@@ -99,6 +102,7 @@ impl<'a> Outputs<'a> {
             Outputs {
                 config,
                 store,
+                tables,
                 served,
                 metrics,
                 dropped_earlier: 0,

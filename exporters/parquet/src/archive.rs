@@ -7,15 +7,14 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use arrow::array::{BooleanArray, Int64Array};
-use arrow::compute::filter_record_batch;
+use arrow::array::Int64Array;
 
 use super::error::Context;
 use super::file::{BatchWriter, Source};
 use super::grid::Entry;
 use super::layout::{Ids, Layout, Part, Table, names};
 use super::state::{self, State};
-use super::{Result, StoreError, disk, sweeps};
+use super::{Result, StoreError, declared, disk, sweeps};
 
 /// An empty file named `gap-FIRST-LAST` notes sweeps that the source had deleted before they were copied.
 const GAP: &str = "gap-";
@@ -76,9 +75,8 @@ pub fn copy(from: &Path, fabric: &str, to: &Path) -> Result<Copied> {
 /// Keeps compaction and retention from changing the source's files. It needs no right to write.
 fn hold_upkeep(source: &Layout) -> Result<Option<File>> {
     let path = source.upkeep_lock();
-    let file = match File::open(&path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        opened => opened.reading(&path)?,
+    let Some(file) = open_if_present(&path)? else {
+        return Ok(None);
     };
     match file.try_lock_shared() {
         Ok(()) => {}
@@ -226,15 +224,15 @@ impl Job {
         if let Some((next, epoch)) = state::reserved_in(&self.source) {
             self.state.reserve(next, epoch)?;
         }
-        let path = self.source.totals();
-        let totals = match File::open(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => None,
-            opened => Some(opened.reading(&path)?),
-        };
-        for (file, place) in [
+        let mut files = vec![
             (checkpoint, copy.checkpoint(self.last)),
-            (totals, copy.totals()),
-        ] {
+            (open_if_present(&self.source.totals())?, copy.totals()),
+        ];
+        for table in declared::all() {
+            let rows = open_if_present(&self.source.uncommitted(table, self.last))?;
+            files.push((rows, copy.uncommitted(table, self.last)));
+        }
+        for (file, place) in files {
             let Some(file) = file else { continue };
             let staged = copy.staging().join("copy");
             duplicate(&file, &staged)?;
@@ -248,6 +246,7 @@ impl Job {
         {
             disk::remove(&copy.checkpoint(sweep))?;
         }
+        copy.remove_void_uncommitted(self.last)?;
         // A copy of an archive lacks what the archive lacks.
         for name in names(&self.source.state())?
             .iter()
@@ -257,6 +256,13 @@ impl Job {
             fs::write(&path, "").writing(&path)?;
         }
         Ok(())
+    }
+}
+
+fn open_if_present(path: &Path) -> Result<Option<File>> {
+    match File::open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        opened => opened.map(Some).reading(path),
     }
 }
 
@@ -299,10 +305,7 @@ fn write_rows_after(
             .map(|&id| id as u64)
             .filter(|&id| id > after)
             .fold(first, u64::min);
-        let wanted = BooleanArray::from_unary(sweeps, |id| id as u64 > after);
-        file.write(
-            &filter_record_batch(&columns.batch, &wanted).map_err(|error| source.damaged(error))?,
-        )?;
+        file.write(&columns.of_sweeps(&ids)?)?;
     }
     let mut entries: Option<Vec<Entry>> =
         table.has_deltas().then(|| source.entries()).transpose()?;

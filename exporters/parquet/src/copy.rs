@@ -124,6 +124,7 @@ impl Writer {
         moves
             .last()
             .map_or(Ok(()), |(_, place)| self.state.settle(place))?;
+        self.declared.go_on_from(last, last)?;
         Ok(last)
     }
 }

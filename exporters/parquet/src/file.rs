@@ -7,7 +7,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch};
+use arrow::array::{Array, BooleanArray, Int64Array, RecordBatch};
+use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, SchemaRef};
 use flate2::Crc;
 use parquet::arrow::ArrowWriter;
@@ -326,6 +327,13 @@ pub(super) struct Columns<'s> {
 }
 
 impl Columns<'_> {
+    /// The rows whose `sweep` is one of `ids`.
+    pub fn of_sweeps(&self, ids: &Ids) -> Result<RecordBatch> {
+        let sweeps = self.get::<Int64Array>("sweep")?;
+        let wanted = BooleanArray::from_unary(sweeps, |id| ids.contains(&(id as u64)));
+        filter_record_batch(&self.batch, &wanted).map_err(|error| self.source.damaged(error))
+    }
+
     pub fn get<A: Array + 'static>(&self, name: &str) -> Result<&A> {
         let column = self
             .batch

@@ -10,7 +10,7 @@ use super::file::Source;
 use super::layout::{self, Ids, Layout, Part, Table, holds};
 use super::reader::time;
 use super::topology::Replay;
-use super::{Result, StoreError, sweeps, totals};
+use super::{Result, StoreError, declared, sweeps, totals};
 
 /// The fabric that is named, or else all that the store has.
 pub fn fabrics(dir: &Path, only: Option<&str>) -> Result<Vec<String>> {
@@ -143,6 +143,9 @@ pub fn verify(dir: &Path, fabrics: &[String]) -> Result<Verified> {
             .checkpoints()?
             .iter()
             .for_each(|&sweep| found.note(decode(&layout.checkpoint(sweep), false)));
+        for table in declared::all() {
+            found.note(decode(&layout.uncommitted(table, committed), false));
+        }
         found.note(totals::read(&layout.totals()).map(drop));
         let set_aside = totals::set_aside(&layout.totals());
         if set_aside.exists() {

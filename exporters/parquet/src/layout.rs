@@ -10,8 +10,8 @@ use jiff::civil::Date;
 use jiff::tz::Offset;
 
 use super::error::Context;
-pub(super) use super::tables::{Resolution, Table};
-use super::{Result, StoreError};
+use super::{Result, StoreError, declared};
+pub(super) use model::tables::{Resolution, Table};
 
 /// Sweep ids.
 pub(super) type Ids = RangeInclusive<u64>;
@@ -135,8 +135,8 @@ impl Layout {
     pub fn tables(&self) -> Result<Vec<Table>> {
         let rollups = self.resolutions()?.into_iter().skip(1);
         Ok(rollups
-            .flat_map(|each| [Table::Lanes(each), Table::Ports(each)])
-            .chain(Table::COMMITTED)
+            .flat_map(tables_at)
+            .chain(committed_tables())
             .collect())
     }
 
@@ -195,6 +195,25 @@ impl Layout {
         ends.sort_by_key(|part| part.last);
         Ok(ends)
     }
+}
+
+/// The tables of a commit, in the order in which their files appear.
+pub(super) fn committed_tables() -> impl Iterator<Item = Table> {
+    let declared = declared::all().map(|table| Table::Declared(table, None));
+    declared.chain(Table::OF_A_SWEEP)
+}
+
+/// The tables that are rolled up and deleted together with the ports' table of a resolution.
+pub(super) fn companions(resolution: Resolution) -> impl Iterator<Item = Table> {
+    let measurements = declared::all().filter(|table| !table.has_states());
+    measurements
+        .map(move |table| Table::Declared(table, resolution))
+        .chain([Table::Lanes(resolution)])
+}
+
+/// The [`companions`], and last the ports' table, whose files say which sweeps a resolution has.
+pub(super) fn tables_at(resolution: Resolution) -> impl Iterator<Item = Table> {
+    companions(resolution).chain([Table::Ports(resolution)])
 }
 
 /// Where an agent keeps what is not history. Spark and Hive pass over a name that begins with an underscore.

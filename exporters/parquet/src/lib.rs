@@ -3,6 +3,7 @@
 mod archive;
 mod consistency;
 mod copy;
+mod declared;
 mod disk;
 mod error;
 mod file;
@@ -19,7 +20,6 @@ mod seam;
 mod space;
 mod state;
 mod sweeps;
-mod tables;
 #[cfg(test)]
 mod tests;
 mod topology;
@@ -29,6 +29,7 @@ mod upkeep;
 mod writer;
 
 pub use archive::{Copied, copy};
+pub use declared::{Coverage, Found, TableRows, Tables};
 pub use error::StoreError;
 pub use forecast::{Forecast, Load, forecast};
 pub use inspect::{Verified, fabrics, info, verify};

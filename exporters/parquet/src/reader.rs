@@ -183,6 +183,7 @@ impl Reader {
                 Kind::Flag => table.column(name, |row| row[at].map(|flag| flag != 0)),
                 Kind::Byte => table.column(name, |row| row[at].map(|byte| byte as u8)),
                 Kind::Count | Kind::Unsigned => table.column(name, |row| row[at]),
+                Kind::Float | Kind::Text => unreachable!("samples are whole numbers"),
             };
         }
         Ok(table.finish())

@@ -9,7 +9,7 @@ use rustix::fs::Access;
 
 use super::error::Context;
 use super::file::Source;
-use super::layout::{Layout, Table, partitions};
+use super::layout::{Layout, Table, committed_tables, partitions};
 use super::{Result, StoreError, disk};
 
 const RESERVATION: &str = "reservation";
@@ -88,12 +88,11 @@ impl State {
         };
         disk::make_dir(&layout.table(Table::Sweeps))?;
         // The first commit is a minute away, which is too late to learn of this.
-        for dir in Table::COMMITTED
+        for dir in committed_tables()
             .map(|table| layout.table(table))
-            .iter()
-            .chain([&layout.staging()])
+            .chain([layout.staging()])
         {
-            let nearest = dir.ancestors().find(|each| each.exists()).unwrap_or(dir);
+            let nearest = dir.ancestors().find(|each| each.exists()).unwrap_or(&dir);
             rustix::fs::access(nearest, Access::WRITE_OK)
                 .map_err(std::io::Error::from)
                 .writing(nearest)?;

@@ -11,6 +11,7 @@ use arrow::array::RecordBatch;
 use jiff::civil::Date;
 use model::{Image, Ledger, PortKey, Restart, Topology};
 
+use super::declared::{DeclaredWriter, Tables};
 use super::file::BatchWriter;
 use super::grid::{self, Entry, GridWriter, Order};
 use super::layout::{Layout, Table, date_of};
@@ -46,6 +47,7 @@ pub struct Writer {
     newest: u64,
     written: Written,
     staged: Option<Staged>,
+    pub(super) declared: DeclaredWriter,
     /// A failed commit's files have yet to be removed.
     littered: bool,
     /// The disk was too full for the last image.
@@ -88,6 +90,7 @@ impl Writer {
         let next_sweep = reserved.max(consistency.highest.saturating_add(1));
         let mut writer = Writer {
             epoch: last_row()?.map_or(epoch, |row| row.info.epoch.max(epoch)),
+            declared: DeclaredWriter::open(layout, newest, next_sweep - 1)?,
             state,
             committed: ledger.clone(),
             ledger,
@@ -111,6 +114,11 @@ impl Writer {
             self.epoch,
             self.ledger.clone(),
         )
+    }
+
+    /// Where the rows of the declared tables are handed to this writer.
+    pub fn tables(&self) -> Tables {
+        self.declared.tables.clone()
     }
 
     /// Notes that a sweep id was given out.
@@ -206,11 +214,13 @@ impl Writer {
         let staged = self
             .staged
             .get_or_insert_with(|| Staged::new(self.state.layout.staging(), date));
-        staged.entries.push(Entry {
+        let entry = Entry {
             first: info.id,
             last: info.id,
             ts_us: info.started.as_microsecond(),
-        });
+        };
+        staged.entries.push(entry);
+        self.declared.stage(entry);
         self.newest = info.id;
 
         let is_new_hour = written.hour.replace(hour) != Some(hour);
@@ -238,10 +248,9 @@ impl Writer {
     /// Commits if the oldest image that waits is nearly a minute old. Call it each second when idle.
     pub fn commit_if_due(&mut self) -> Result<()> {
         if self.staged.as_ref().is_some_and(Staged::is_due) {
-            self.commit()
-        } else {
-            Ok(())
+            self.commit()?;
         }
+        self.declared.save_states_if_due()
     }
 
     /// Commits now whatever waits.
@@ -251,6 +260,7 @@ impl Writer {
         };
         let ids = Entry::ids(&staged.entries);
         let published = staged.finish(&self.state.layout).and_then(|mut moves| {
+            moves.splice(..0, self.declared.write_files()?);
             let layout = &self.state.layout;
             let checkpoint = readings::write_checkpoint(
                 &layout.staging().join("checkpoint"),
@@ -264,7 +274,9 @@ impl Writer {
         let last_place = published.inspect_err(|_| self.roll_back())?;
         self.committed.clone_from(&self.ledger);
         self.restarts.clear();
-        self.state.settle(&last_place)
+        self.declared.mark_committed();
+        self.state.settle(&last_place)?;
+        self.declared.save_states_if_due()
     }
 
     /// Makes `ledger` that of a commit which ended with `sweep`.
@@ -279,6 +291,7 @@ impl Writer {
         self.ledger.clone_from(&self.committed);
         self.ledger
             .expect(&self.restarts.values().copied().collect::<Vec<_>>());
+        self.declared.roll_back();
         // Should this fail too, the next image tries again and reports it.
         _ = self.tidy();
     }
@@ -293,13 +306,17 @@ impl Writer {
 
     /// Commits, and gives back the sweep ids that were reserved and not used.
     pub fn close(mut self) -> Result<()> {
+        self.declared.stage_the_rest();
         let committed = self.commit();
-        committed.and(self.state.reserve(self.next_sweep, self.epoch))
+        let saved = self.declared.save(|_| true);
+        committed
+            .and(saved)
+            .and(self.state.reserve(self.next_sweep, self.epoch))
     }
 }
 
 /// One damaged file must not keep an agent from starting.
-fn unless_damaged<T: Default>(result: Result<T>) -> Result<T> {
+pub(super) fn unless_damaged<T: Default>(result: Result<T>) -> Result<T> {
     result.or_else(|error| match error {
         StoreError::Damaged { .. } => {
             tracing::warn!("{error}");
@@ -401,7 +418,7 @@ impl Staged {
     fn finish(mut self, layout: &Layout) -> Result<Vec<(PathBuf, PathBuf)>> {
         let (first, last) = Entry::ids(&self.entries).into_inner();
         let mut moves = Vec::new();
-        for table in Table::COMMITTED {
+        for table in Table::OF_A_SWEEP {
             let grid = self
                 .grids
                 .remove(&table)

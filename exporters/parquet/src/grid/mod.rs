@@ -16,11 +16,11 @@ pub(super) use read::{Cells, Key, KeyIndex, Selection};
 pub(super) use write::{GridWriter, Order};
 
 use super::layout::{Ids, Table};
-pub(super) use super::tables::{Column, Kind, sample_columns};
+pub(super) use model::tables::{Column, Kind, sample_columns};
 
 /// The columns of `readings`, or of a table of deltas.
 pub(super) fn columns(table: Table) -> Vec<Column> {
-    table.columns()
+    table.columns().expect("the table declares its columns")
 }
 
 /// A sweep or a composite that a file holds. The footer lists them.

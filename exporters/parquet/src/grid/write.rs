@@ -102,15 +102,11 @@ impl GridWriter {
             properties = properties
                 .set_column_encoding(column.name.into(), order.encoding(column))
                 .set_column_dictionary_enabled(column.name.into(), order.has_dictionary(column));
-            let stored = match column.kind {
-                Kind::Time => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
-                Kind::Count => DataType::Int64,
-                Kind::Unsigned => DataType::UInt64,
-                Kind::Byte => DataType::UInt8,
-                Kind::Flag => DataType::Boolean,
-                Kind::Status => DataType::Utf8,
-            };
-            fields.push(Field::new(column.name, stored, column.nullable));
+            fields.push(Field::new(
+                column.name,
+                column.kind.data_type(),
+                column.nullable,
+            ));
         }
         let schema = ArrowSchemaConverter::new()
             .convert(&Schema::new(fields))

@@ -164,7 +164,7 @@ fn an_agent_on_an_rsync_copy_deletes_no_history_and_stores_the_truth_or_null() {
             &later[state].path().join("_state"),
             &to.path().join("_state"),
         );
-        for table in Table::COMMITTED {
+        for table in Table::OF_A_SWEEP {
             let moment = if table.has_deltas() { samples } else { sweeps };
             copy_tree(
                 &later[moment].path().join(table.name()),

@@ -164,7 +164,9 @@ fn a_clear_in_a_lost_commit_is_still_flagged() {
         .map(|image| image.samples.cleared.value(0))
         .filter(|&mask| mask != 0)
         .collect();
-    assert_eq!(cleared, [counters.0 as i64]);
+    // Another tool cleared the port, so all four of its counters are in doubt.
+    let all = CounterSet::span(Counter::XmitBytes, Counter::RcvPackets);
+    assert_eq!(cleared, [all.0 as i64]);
 }
 
 #[test]

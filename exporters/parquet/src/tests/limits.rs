@@ -100,6 +100,8 @@ fn a_rollup_that_is_not_configured_stays_until_it_is_dropped() {
     let (dir, mut writer) = new_store();
     let mut world = world_at_midnight(3, 120);
     record(&mut writer, &mut world, 30, 1);
+    // The last period is rolled up once the agent has had time to commit it.
+    world.now += SignedDuration::from_mins(5);
     assert!(
         run_upkeep(&dir, &policy(Some("4h"), &["6h"]), world.now)
             .unwrap()

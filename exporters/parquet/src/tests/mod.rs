@@ -2,6 +2,7 @@
 
 mod clock;
 mod copies;
+pub(crate) mod declared;
 mod faults;
 mod format;
 mod limits;

@@ -139,7 +139,11 @@ impl Job<'_> {
 
     /// Joins the files of each day but the newest, without changing the order of their rows.
     fn join_days(&mut self, table: Table) -> Result<()> {
-        let pending = self.parts_after(table, self.mark(WORK, table))?;
+        let mut pending = self.parts_after(table, self.mark(WORK, table))?;
+        if let Some(seconds) = table.resolution() {
+            let rolled_up = self.rolled_up(seconds)?;
+            pending.retain(|part| part.last <= rolled_up);
+        }
         let open_day = self.layout.day_ends()?.pop().map(|part| part.date);
         for day in pending
             .chunk_by(|a, b| a.date == b.date)

@@ -5,6 +5,7 @@
 
 mod allowance;
 mod compact;
+mod declared;
 mod policy;
 mod removal;
 mod retention;
@@ -25,7 +26,7 @@ use self::allowance::Allowance;
 use self::removal::Removal;
 use super::error::Context;
 use super::file::Source;
-use super::layout::{Layout, Part, Table};
+use super::layout::{Layout, Part, Table, tables_at};
 use super::units::{Bytes, Length};
 use super::{Result, StoreError, disk};
 
@@ -213,8 +214,10 @@ impl<'a> Job<'a> {
             if levels.iter().any(|level| level.0 == Some(seconds)) {
                 continue;
             }
-            let mut parts = self.layout.all_parts(Table::Ports(Some(seconds)))?;
-            parts.extend(self.layout.all_parts(Table::Lanes(Some(seconds)))?);
+            let mut parts = Vec::new();
+            for table in tables_at(Some(seconds)) {
+                parts.extend(self.layout.all_parts(table)?);
+            }
             let length = Length::of_seconds(seconds);
             self.done.unconfigured.push(format!(
                 "the store has {} of a rollup of {length} that is not configured, so no limit applies to it; \

@@ -14,6 +14,8 @@ use crate::{Result, disk};
 pub(super) enum Reason {
     Age(SignedDuration),
     Size(u64),
+    /// The table has more days than this.
+    Days(usize),
     /// The images that the rows served are gone.
     Unneeded,
     Dropped,
@@ -86,6 +88,7 @@ impl fmt::Display for Removal {
         match self.reason {
             Reason::Age(age) => write!(f, ": older than {}", Length(age)),
             Reason::Size(most) => write!(f, ": over the limit of {}", Bytes(most)),
+            Reason::Days(most) => write!(f, ": the table keeps {most} days"),
             Reason::Unneeded => write!(f, ": the samples or rollups that they served are gone"),
             Reason::Dropped => write!(f, ": the rollup was dropped"),
         }

@@ -11,7 +11,7 @@ use super::support::{Needs, Support};
 use super::{GRACE_SECONDS, Job, Keep};
 use crate::file::Source;
 use crate::grid::Entry;
-use crate::layout::{Part, Resolution, Table, date_of, names};
+use crate::layout::{Part, Resolution, Table, companions, date_of, names, tables_at};
 use crate::{Result, disk, sweeps};
 
 const SECOND_US: i64 = 1_000_000;
@@ -23,6 +23,7 @@ impl Job<'_> {
         if levels.iter().all(|(_, keep)| *keep == Keep::default()) {
             return Ok(());
         }
+        self.trim_to_days(levels[0].1.bytes)?;
         let support = Support::list(self)?;
         let mut finer = None;
         let mut rolled = Ok(());
@@ -42,7 +43,7 @@ impl Job<'_> {
                 for part in &excess {
                     self.remove_images(resolution, part, Reason::Size(most))?;
                 }
-                self.remove_lone_lanes(resolution, Reason::Size(most))?;
+                self.remove_lone_companions(resolution, Reason::Size(most))?;
             }
             finer = Needs::of_both(finer, self.needs_of_resolution(resolution)?);
         }
@@ -78,7 +79,7 @@ impl Job<'_> {
             }
             self.remove_images(resolution, part, Reason::Age(age))?;
         }
-        self.remove_lone_lanes(resolution, Reason::Age(age))
+        self.remove_lone_companions(resolution, Reason::Age(age))
     }
 
     fn is_in_the_future(&self, part: &Part) -> bool {
@@ -135,12 +136,16 @@ impl Job<'_> {
         finer: Option<Needs>,
     ) -> Result<Vec<Part>> {
         let mut parts = self.parts_after(Table::Ports(resolution), 0)?;
-        let lanes = self.parts_after(Table::Lanes(resolution), 0)?;
-        let mut bytes: u64 = parts.iter().chain(&lanes).map(Part::bytes).sum();
+        let mut others = Vec::new();
+        for table in companions(resolution) {
+            others.extend(self.parts_after(table, 0)?);
+        }
+        others.sort_by_key(|part| part.last);
+        let mut bytes: u64 = parts.iter().chain(&others).map(Part::bytes).sum();
         if resolution.is_none() {
             bytes += self.state_bytes()?;
         }
-        let mut lanes = lanes.iter().peekable();
+        let mut others = others.iter().peekable();
         let mut count = 0;
         while count + 1 < parts.len() {
             self.go_on()?;
@@ -153,8 +158,8 @@ impl Job<'_> {
             }
             bytes = bytes.saturating_sub(part.bytes());
             count += 1;
-            while let Some(lane) = lanes.next_if(|lane| lane.last < parts[count].first) {
-                bytes = bytes.saturating_sub(lane.bytes());
+            while let Some(other) = others.next_if(|other| other.last < parts[count].first) {
+                bytes = bytes.saturating_sub(other.bytes());
             }
         }
         parts.truncate(count);
@@ -178,13 +183,15 @@ impl Job<'_> {
         self.remove(Table::Ports(resolution), part, reason)
     }
 
-    /// Removes the files of virtual lanes that come before the oldest file of whole ports.
-    fn remove_lone_lanes(&mut self, resolution: Resolution, reason: Reason) -> Result<()> {
+    /// Removes the files of the [`companions`] that come before the oldest file of the ports' table.
+    fn remove_lone_companions(&mut self, resolution: Resolution, reason: Reason) -> Result<()> {
         let ports = self.parts_after(Table::Ports(resolution), 0)?;
         let oldest = ports.first().map_or(u64::MAX, |part| part.first);
-        for part in self.parts_after(Table::Lanes(resolution), 0)? {
-            if part.last < oldest {
-                self.remove(Table::Lanes(resolution), &part, reason)?;
+        for table in companions(resolution) {
+            for part in self.parts_after(table, 0)? {
+                if part.last < oldest {
+                    self.remove(table, &part, reason)?;
+                }
             }
         }
         Ok(())
@@ -193,7 +200,7 @@ impl Job<'_> {
     /// Removes one rollup whole, and what only it needed.
     pub(super) fn drop_rollup(&mut self, seconds: u32) -> Result<()> {
         // The resolution is listed by the directory of `rollups`, so that goes last.
-        for table in [Table::Lanes(Some(seconds)), Table::Ports(Some(seconds))] {
+        for table in tables_at(Some(seconds)) {
             for part in self.layout.all_parts(table)? {
                 self.remove(table, &part, Reason::Dropped)?;
             }

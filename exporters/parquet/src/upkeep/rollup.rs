@@ -7,14 +7,14 @@ use arrow::array::Int64Array;
 use arrow::buffer::ScalarBuffer;
 use jiff::civil::Date;
 use model::Status;
+use model::tables::Fold;
 
 use super::{Job, period};
 use crate::file::Source;
 use crate::grid::{
     self, Builder, Cells, Column, Entry, GridWriter, KeyIndex, Order, Selection, repeat,
 };
-use crate::layout::{Ids, Part, Resolution, Table};
-use crate::tables::Fold;
+use crate::layout::{Ids, Part, Resolution, Table, companions, holds, tables_at};
 use crate::{Result, disk, sweeps};
 
 pub(super) const WORK: &str = "made";
@@ -44,28 +44,24 @@ impl Job<'_> {
     /// Makes the composites of each period that is over, and with `early` of the open one too.
     pub(super) fn roll(&mut self, from: Resolution, seconds: u32, early: bool) -> Result<()> {
         let done = self.rolled_up(seconds)?;
-        // The lanes' file comes first, so a crash can leave it alone.
-        self.parts_after(Table::Lanes(Some(seconds)), done)?
-            .iter()
-            .try_for_each(|part| disk::remove(&part.path))?;
-        let (pending, lanes) = (
-            self.parts_after(Table::Ports(from), done)?,
-            self.parts_after(Table::Lanes(from), done)?,
-        );
+        // The ports' file comes last, so a crash can leave the others without it.
+        for table in companions(Some(seconds)) {
+            for part in self.parts_after(table, done)? {
+                disk::remove(&part.path)?;
+            }
+        }
+        let pending = self.parts_after(Table::Ports(from), done)?;
         let same_period =
             |a: &Entry, b: &Entry| period(a.ts_us, seconds) == period(b.ts_us, seconds);
         for day in pending.chunk_by(|a, b| a.date == b.date) {
+            let date = day[0].date;
             let mut entries = Vec::new();
             for part in day {
                 self.go_on()?;
                 let listed = Source::open(&part.path).and_then(|source| source.entries());
-                entries.extend(
-                    self.unless_damaged(listed)?
-                        .into_iter()
-                        .flatten()
-                        .filter(|entry| entry.first > done),
-                );
+                entries.extend(self.unless_damaged(listed)?.unwrap_or_default());
             }
+            entries.retain(|entry| entry.first > done);
             if !early
                 && day.last() == pending.last()
                 && let Some(open) = entries.chunk_by(same_period).next_back()
@@ -74,54 +70,58 @@ impl Job<'_> {
                 entries.truncate(entries.len() - open.len());
             }
             let ids = Entry::ids(&entries);
-            let inputs = [self.sound(&lanes, &ids)?, self.sound(day, &ids)?];
-            let sound = |entry: &Entry| {
-                let part = inputs[1].get(inputs[1].partition_point(|part| part.last < entry.first));
-                part.is_some_and(|part| part.first <= entry.first)
-            };
-            entries.retain(sound);
+            let mut inputs = Vec::new();
+            for table in companions(from) {
+                inputs.push(self.sound(&self.layout.parts(table, date)?, &ids)?);
+            }
+            let ports = self.sound(day, &ids)?;
+            entries.retain(|entry| holds(&ports, entry.first));
+            inputs.push(ports);
+
             let whole = |merged: &[Entry]| Entry {
                 last: merged[merged.len() - 1].last,
                 ..merged[0]
             };
-            let composites: Vec<Entry> = entries.chunk_by(same_period).map(whole).collect();
-            let mut lost = self.lost_sweeps(day[0].date, done, &entries, from, seconds)?;
-            let lost: Vec<i64> = composites
-                .iter()
-                .map(|entry| lost.remove(&period(entry.ts_us, seconds)).unwrap_or(0))
-                .collect();
-            for (composites, lost) in composites
-                .chunks(MOST_IN_A_FILE)
-                .zip(lost.chunks(MOST_IN_A_FILE))
-            {
-                let (first, last) = Entry::ids(composites).into_inner();
-                for (table, inputs) in [Table::Lanes(Some(seconds)), Table::Ports(Some(seconds))]
-                    .into_iter()
-                    .zip(&inputs)
-                {
-                    if inputs.iter().any(|part| part.overlaps(&(first..=last))) {
-                        let staged =
-                            self.write_composites(table, from, inputs, composites, lost)?;
-                        self.replace(
-                            &staged,
-                            &self.layout.part(table, day[0].date, first, last),
-                            &[],
-                        )?;
+            let periods: Vec<Entry> = entries.chunk_by(same_period).map(whole).collect();
+            // Before a period's end, its later sweeps may still be on their way into the finer rollup.
+            let last = match from {
+                Some(finer) if early => self.rolled_up(finer)?,
+                _ => self.committed,
+            };
+            let lost = self.lost_sweeps(date, done + 1..=last, &entries, from, seconds)?;
+            let lost_in = |entry: &Entry| {
+                lost.get(&period(entry.ts_us, seconds))
+                    .copied()
+                    .unwrap_or(0)
+            };
+            for periods in periods.chunks(MOST_IN_A_FILE) {
+                let ids = Entry::ids(periods);
+                for (table, inputs) in tables_at(Some(seconds)).zip(&inputs) {
+                    let staged = match table {
+                        _ if !inputs.iter().any(|part| part.overlaps(&ids)) => None,
+                        Table::Declared(table, _) => {
+                            self.write_declared_rollup(table, inputs, periods)?
+                        }
+                        _ => Some(self.write_composites(table, from, inputs, periods, lost_in)?),
+                    };
+                    if let Some(staged) = staged {
+                        let place = self.layout.part(table, date, *ids.start(), *ids.end());
+                        self.replace(&staged, &place, &[])?;
                     }
                 }
-                self.done.composites += composites.len();
-                self.set_mark(WORK, Table::Ports(Some(seconds)), last)?;
+                self.done.composites += periods.len();
+                self.set_mark(WORK, Table::Ports(Some(seconds)), *ids.end())?;
             }
         }
         Ok(())
     }
 
-    /// For each period of `seconds`, the day's sweeps after `done` that `entries` lack, because their file
+    /// For each period of `seconds`, the day's sweeps among `ids` that `entries` lack, because their file
     /// was damaged or deleted.
     fn lost_sweeps(
         &mut self,
         date: Date,
-        done: u64,
+        ids: Ids,
         entries: &[Entry],
         from: Resolution,
         seconds: u32,
@@ -136,9 +136,7 @@ impl Job<'_> {
             .iter()
             .map(|entry| place(entry.first, entry.ts_us))
             .collect();
-        // Later sweeps may be on their way into the finer rollup.
-        let last = from.map_or(Ok(self.committed), |finer| self.rolled_up(finer))?;
-        let visited = sweeps::visit(&self.layout, date, done + 1..=last, |row| {
+        let visited = sweeps::visit(&self.layout, date, ids, |row| {
             let ts_us = row.info.started.as_microsecond();
             if !present.contains(&place(row.info.id, ts_us)) {
                 *lost.entry(period(ts_us, seconds)).or_default() += 1;
@@ -165,11 +163,11 @@ impl Job<'_> {
         from: Resolution,
         inputs: &[Part],
         composites: &[Entry],
-        lost: &[i64],
+        lost_in: impl Fn(&Entry) -> i64,
     ) -> Result<PathBuf> {
         let columns = grid::columns(table);
         let mut file = GridWriter::create(&self.scratch.join("rollup"), &columns, Order::Sweep)?;
-        for (entry, &lost) in composites.iter().zip(lost) {
+        for entry in composites {
             let mut composite = Composite {
                 index: KeyIndex::default(),
                 values: vec![Builder::default(); columns.len()],
@@ -183,7 +181,7 @@ impl Job<'_> {
                     composite.add(&columns, &selection?, from)?;
                 }
             }
-            file.write(composite.finish(&columns, entry, lost))?;
+            file.write(composite.finish(&columns, entry, lost_in(entry)))?;
             // Or it would stay in memory beside the next.
             file.forget();
         }
@@ -219,7 +217,8 @@ impl Composite {
                 Fold::Sum | Fold::MissedSweeps => i64::saturating_add,
                 Fold::AnyBit => |a, b| a | b,
                 Fold::Lowest => i64::min,
-                Fold::PeakRate(_) => i64::max,
+                Fold::Highest | Fold::PeakRate(_) => i64::max,
+                Fold::Last => |_, newer| newer,
                 Fold::WorstStatus => worse,
             };
             let cells = if from.is_some() {

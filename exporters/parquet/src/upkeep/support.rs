@@ -3,28 +3,36 @@
 use std::fs;
 
 use jiff::civil::Date;
+use model::tables::{Reach, Retention};
 
 use super::Job;
 use super::removal::Reason;
-use crate::layout::{Part, Resolution, Table, date_of};
-use crate::tables::{Reach, Retention};
+use crate::layout::{Part, Resolution, Table, committed_tables, date_of};
 use crate::{Result, sweeps};
 
 /// The first sweeps whose rows some images need.
 #[derive(Clone, Copy)]
 pub(super) struct Needs {
     own_sweep: u64,
+    /// The day of `own_sweep`.
+    date: Date,
     whole_readings: u64,
     whole_topology: u64,
 }
 
 impl Needs {
-    fn first(self, reach: Reach) -> u64 {
+    /// Whether a file of a table with this reach is needed.
+    fn include(self, reach: Reach, part: &Part) -> bool {
         match reach {
-            Reach::OwnSweep => self.own_sweep,
-            Reach::WholeReadings => self.whole_readings,
-            Reach::WholeTopology => self.whole_topology,
+            Reach::OwnSweep => part.last >= self.own_sweep,
+            Reach::WholeReadings => part.last >= self.whole_readings,
+            Reach::WholeTopology => part.last >= self.whole_topology,
+            Reach::WholeDay => self.include_day_of(part),
         }
+    }
+
+    pub fn include_day_of(self, part: &Part) -> bool {
+        part.last >= self.own_sweep || part.date == self.date
     }
 
     pub fn of_both(a: Option<Needs>, b: Option<Needs>) -> Option<Needs> {
@@ -33,6 +41,11 @@ impl Needs {
         };
         Some(Needs {
             own_sweep: a.own_sweep.min(b.own_sweep),
+            date: if a.own_sweep <= b.own_sweep {
+                a.date
+            } else {
+                b.date
+            },
             whole_readings: a.whole_readings.min(b.whole_readings),
             whole_topology: a.whole_topology.min(b.whole_topology),
         })
@@ -44,23 +57,23 @@ pub(super) struct Support(Vec<SupportFile>);
 
 struct SupportFile {
     retention: Retention,
-    last: u64,
+    part: Part,
     bytes: u64,
 }
 
 impl Support {
     pub fn list(job: &Job<'_>) -> Result<Support> {
         let mut files = Vec::new();
-        for table in Table::COMMITTED
-            .into_iter()
-            .filter(|table| !table.has_deltas())
-        {
-            let retention = table.declaration().retention;
+        for table in committed_tables() {
+            let retention = table.retention();
+            if retention == Retention::Limits {
+                continue;
+            }
             for part in job.parts_after(table, 0)? {
                 files.push(SupportFile {
                     retention,
-                    last: part.last,
                     bytes: part.bytes(),
+                    part,
                 });
             }
         }
@@ -71,12 +84,13 @@ impl Support {
     pub fn bytes(&self, resolution: Resolution, needs: Needs, finer: Option<Needs>) -> u64 {
         let counts = |file: &&SupportFile| match file.retention {
             Retention::Limits => false,
+            Retention::Days(_) => resolution.is_none(),
             Retention::WithSamples(reach) => {
-                resolution.is_none() && file.last >= needs.first(reach)
+                resolution.is_none() && needs.include(reach, &file.part)
             }
             Retention::WithAnyResolution(reach) => {
-                file.last >= needs.first(reach)
-                    && finer.is_none_or(|finer| file.last < finer.first(reach))
+                needs.include(reach, &file.part)
+                    && finer.is_none_or(|finer| !finer.include(reach, &file.part))
             }
         };
         self.0.iter().filter(counts).map(|file| file.bytes).sum()
@@ -89,6 +103,7 @@ impl Job<'_> {
         if let Some(row) = self.unless_damaged(found)?.flatten() {
             return Ok(Needs {
                 own_sweep: sweep,
+                date,
                 whole_readings: row.anchors.readings,
                 whole_topology: row.anchors.whole_topology,
             });
@@ -98,6 +113,7 @@ impl Job<'_> {
         let first = day.first().map_or(sweep, |part| part.first.min(sweep));
         Ok(Needs {
             own_sweep: sweep,
+            date,
             whole_readings: first,
             whole_topology: first,
         })
@@ -112,6 +128,15 @@ impl Job<'_> {
             .transpose()
     }
 
+    /// `None` if no resolution has an image.
+    pub(super) fn needs_of_any_resolution(&mut self) -> Result<Option<Needs>> {
+        let mut needs = None;
+        for resolution in self.layout.resolutions()? {
+            needs = Needs::of_both(needs, self.needs_of_resolution(resolution)?);
+        }
+        Ok(needs)
+    }
+
     /// Removes the files that no image needs. Those of the newest sweep stay, for the next start.
     pub(super) fn trim_support(&mut self) -> Result<()> {
         let Some(newest) = self.parts_after(Table::Sweeps, 0)?.pop() else {
@@ -119,22 +144,15 @@ impl Job<'_> {
         };
         let of_newest = self.needs_of_sweep(newest.date, newest.last)?;
         let of_samples = self.needs_of_resolution(None)?.unwrap_or(of_newest);
-        let mut of_any = of_samples;
-        for resolution in self.layout.resolutions()?.into_iter().skip(1) {
-            of_any = Needs::of_both(Some(of_any), self.needs_of_resolution(resolution)?)
-                .unwrap_or(of_any);
-        }
-        for table in Table::COMMITTED {
-            let needed = match table.declaration().retention {
-                Retention::Limits => continue,
-                Retention::WithSamples(reach) => of_samples.first(reach),
-                Retention::WithAnyResolution(reach) => of_any.first(reach),
+        let of_any = self.needs_of_any_resolution()?.unwrap_or(of_newest);
+        for table in committed_tables() {
+            let (needs, reach) = match table.retention() {
+                Retention::Limits | Retention::Days(_) => continue,
+                Retention::WithSamples(reach) => (of_samples, reach),
+                Retention::WithAnyResolution(reach) => (of_any, reach),
             };
-            for part in self
-                .parts_after(table, 0)?
-                .iter()
-                .take_while(|part| part.last < needed)
-            {
+            let parts = self.parts_after(table, 0)?;
+            for part in parts.iter().take_while(|part| !needs.include(reach, part)) {
                 self.remove(table, part, Reason::Unneeded)?;
             }
         }
