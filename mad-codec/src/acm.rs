@@ -10,7 +10,7 @@ pub const VERSION: u8 = 1;
 pub const REPLY: u8 = 0x80;
 const COUNTERS: u8 = 2;
 const ENDPOINT: u8 = 3;
-/// Of an address, and of a provider's name.
+/// The length of an address, and of a provider's name.
 const TEXT_BYTES: usize = 64;
 
 pub mod status {
@@ -30,7 +30,7 @@ wire_struct! {
         first: u8 = (3, 0, 8),
         /// An endpoint's index in a request for its counters.
         second: u8 = (4, 0, 8),
-        /// With this header.
+        /// The length of the message, this header included.
         length: u16 = (6, 0, 16),
         tid: u64 = (8, 0, 64),
     }

@@ -60,11 +60,11 @@ pub struct Declaration {
     pub name: &'static str,
     pub metric: Metric,
     pub unit: Unit,
-    /// In PortCounters.
+    /// Its position in PortCounters.
     pub basic: Option<Position>,
-    /// In PortCountersExtended.
+    /// Its position in PortCountersExtended.
     pub extended: Option<Position>,
-    /// In PortXmitDiscardDetails.
+    /// Its position in PortXmitDiscardDetails.
     pub discard_details: Option<Position>,
 }
 

@@ -131,7 +131,8 @@ impl FromStr for Rate {
 
     fn from_str(text: &str) -> Result<Rate, String> {
         let rate = text.split_once(['x', 'X']).and_then(|(lanes, speed)| {
-            let (lanes, speed) = (lanes.parse().ok()?, Speed::from_name(speed.trim())?);
+            let lanes = lanes.parse().ok()?;
+            let speed = Speed::from_name(speed.trim())?;
             let exists = match speed.technology() {
                 Technology::InfiniBand => width_code(lanes) != 0,
                 Technology::OmniPath => opa::smp::width_code(lanes) != 0,

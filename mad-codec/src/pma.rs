@@ -185,18 +185,28 @@ impl Block {
     /// Whether any field that counts errors is above zero. On most ports none is.
     #[inline(always)]
     pub fn has_errors(self, data: &Data) -> bool {
-        struct Any<'a>(Block, &'a Data, u64);
+        struct Any<'a> {
+            block: Block,
+            data: &'a Data,
+            bits: u64,
+        }
         impl Visit for Any<'_> {
             #[inline(always)]
             fn counter(&mut self, counter: Counter) {
-                if let (Some(at), Unit::Errors) = (self.0.position(counter), counter.unit()) {
-                    self.2 |= at.field.get(self.1);
+                if counter.unit() == Unit::Errors
+                    && let Some(at) = self.block.position(counter)
+                {
+                    self.bits |= at.field.get(self.data);
                 }
             }
         }
-        let mut any = Any(self, data, 0);
+        let mut any = Any {
+            block: self,
+            data,
+            bits: 0,
+        };
         Counter::unrolled(&mut any);
-        any.2 != 0
+        any.bits != 0
     }
 
     /// Writes counters as a device does: each stops at all ones.
@@ -205,8 +215,9 @@ impl Block {
         impl Visit for Encoder<'_> {
             #[inline(always)]
             fn counter(&mut self, counter: Counter) {
-                if let Some(Position { field, .. }) = self.0.position(counter) {
-                    field.put(self.1, self.2[counter.index()].min(field.max()));
+                let Encoder(block, data, values) = self;
+                if let Some(Position { field, .. }) = block.position(counter) {
+                    field.put(*data, values[counter.index()].min(field.max()));
                 }
             }
         }
@@ -284,9 +295,9 @@ mod tests {
             (Vl15Dropped, 9),
             (XmitBytes, 0xdead_beef),
         ];
-        expected
-            .iter()
-            .for_each(|&(counter, value)| assert_eq!(values[counter.index()], value));
+        for &(counter, value) in expected.iter() {
+            assert_eq!(values[counter.index()], value);
+        }
         let mut again = [0; DATA_BYTES];
         Block::Basic.encode(&mut again, &values);
         assert_eq!(again, data);

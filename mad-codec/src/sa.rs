@@ -175,7 +175,7 @@ pub struct NodeRecord {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PortInfoRecord {
-    /// On a switch, that of port 0.
+    /// On a switch this is the value of port 0.
     pub lid: Lid,
     pub port: u8,
     pub info: PortInfo,
@@ -255,7 +255,8 @@ mod tests {
 
     fn table(length: usize, stride: u8, flags: u8) -> Table {
         let mut bytes = vec![0; length];
-        (bytes[26], bytes[45]) = (flags, stride);
+        bytes[26] = flags;
+        bytes[45] = stride;
         Table(bytes)
     }
 

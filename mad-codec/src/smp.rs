@@ -97,7 +97,8 @@ impl Route {
 pub fn encode_get(mad: &mut Mad, route: &Route, attribute: u16, modifier: u32, m_key: u64) {
     let mut header = Header::request(class::SMP_LID_ROUTED, method::GET, attribute, modifier);
     if let Route::Directed(path) = route {
-        (header.class, header.hop_count) = (class::SMP_DIRECTED, path.hops);
+        header.class = class::SMP_DIRECTED;
+        header.hop_count = path.hops;
         DIRECTED_LIDS.put(mad, u64::MAX);
         mad[INITIAL_PATH][1..].copy_from_slice(&path.ports);
     }
@@ -124,7 +125,7 @@ wire_struct! {
         base_version: u8 = (0, 0, 8),
         class_version: u8 = (1, 0, 8),
         node_type: NodeType = (2, 0, 8),
-        /// Without a switch's port 0.
+        /// The number of ports, not counting a switch's port 0.
         ports: u8 = (3, 0, 8),
         system_guid: Guid = (4, 0, 64),
         guid: Guid = (12, 0, 64),
@@ -284,7 +285,8 @@ impl PortInfo {
         self.speed_ext_supported = up_to(&EXTENDED_SPEEDS, best.speed);
         self.speed_ext2_active = up_to(&EXTENDED_SPEEDS2, active.speed);
         self.speed_ext2_supported = up_to(&EXTENDED_SPEEDS2, best.speed);
-        (self.width_enabled, self.speed_enabled) = (self.width_supported, self.speed_supported);
+        self.width_enabled = self.width_supported;
+        self.speed_enabled = self.speed_supported;
         self.speed_ext_enabled = self.speed_ext_supported;
         self.speed_ext2_enabled = self.speed_ext2_supported;
     }
@@ -345,8 +347,12 @@ mod tests {
 
     fn port(edits: &[(usize, u8)]) -> PortInfo {
         let mut data = [0; 64];
-        (data[31], data[32], data[35]) = (2, 4, 0x40);
-        edits.iter().for_each(|&(at, byte)| data[at] = byte);
+        data[31] = 2;
+        data[32] = 4;
+        data[35] = 0x40;
+        for &(at, byte) in edits.iter() {
+            data[at] = byte;
+        }
         PortInfo::decode(&data).unwrap()
     }
 

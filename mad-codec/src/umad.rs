@@ -32,7 +32,7 @@ pub struct RecordHeader {
     pub status: ne::U32,
     pub timeout_ms: ne::U32,
     pub retries: ne::U32,
-    /// Of the whole record, this header included.
+    /// The length of the whole record, this header included.
     pub length: ne::U32,
     pub qp: be::U32,
     pub qkey: be::U32,
@@ -62,7 +62,7 @@ pub struct Address {
     pub qp: u32,
     pub qkey: u32,
     pub sl: u8,
-    /// Into the local port's P_Key table.
+    /// An index into the local port's P_Key table.
     pub pkey_index: u16,
 }
 

@@ -46,7 +46,8 @@ proptest! {
     #[test]
     fn counters_survive_or_stop_at_all_ones(values in vec(any::<u64>().prop_flat_map(|v| (0..64).prop_map(move |s| v >> s)), Counter::COUNT)) {
         for block in Block::ALL {
-            let (mut data, mut read) = ([0; pma::DATA_BYTES], [0; Counter::COUNT]);
+let mut data = [0; pma::DATA_BYTES];
+let mut read = [0; Counter::COUNT];
             block.encode(&mut data, &values.clone().try_into().unwrap());
             block.decode(&data, CounterSet::ALL, &mut read);
             for counter in Counter::ALL {

@@ -229,16 +229,18 @@ impl Ports {
     }
 
     fn encode(self, data: &mut [u8]) {
-        (0..4).for_each(|index| Ports::word(index).put(data, self.0[index]));
+        for index in (0..4) {
+            Ports::word(index).put(data, self.0[index]);
+        }
     }
 }
 
 impl FromIterator<u8> for Ports {
     fn from_iter<I: IntoIterator<Item = u8>>(numbers: I) -> Ports {
         let mut ports = Ports::default();
-        numbers
-            .into_iter()
-            .for_each(|number| ports.0[usize::from(number / 64)] |= 1 << (number % 64));
+        for number in numbers {
+            ports.0[usize::from(number / 64)] |= 1 << (number % 64);
+        }
         ports
     }
 }
@@ -268,7 +270,8 @@ impl Get {
 
     /// What a request asks for, or what a reply says that it answers.
     pub fn decode(mad: &[u8]) -> Option<Get> {
-        let (header, data) = (Header::decode(mad)?, mad.get(DATA_OFFSET..)?);
+        let header = Header::decode(mad)?;
+        let data = mad.get(DATA_OFFSET..)?;
         let block = Block::ALL
             .into_iter()
             .find(|block| block.attribute() == header.attribute)?;
@@ -315,7 +318,8 @@ impl Get {
         mut port: impl FnMut(u8) -> ([u64; Counter::COUNT], u8),
         lane_share: impl Fn(u64, u8) -> u64,
     ) {
-        let (shape, start) = (self.block.shape(), DATA_OFFSET + self.block.first_port());
+        let shape = self.block.shape();
+        let start = DATA_OFFSET + self.block.first_port();
         let blocks = reply.get_mut(start..).unwrap_or_default();
         let blocks = blocks.chunks_exact_mut(self.block.port_bytes(self.vl_mask));
         for (number, bytes) in self.ports.iter().zip(blocks) {
@@ -323,10 +327,9 @@ impl Get {
             let value = |counter: Counter| values[counter.index()].min(limit(counter));
             bytes[0] = number;
             shape.port.encode(bytes, value);
-            shape
-                .link_quality
-                .into_iter()
-                .for_each(|field| field.put(bytes, quality.into()));
+            for field in shape.link_quality {
+                field.put(bytes, quality.into());
+            }
             if self.block == Block::Data {
                 ERROR_SUMMARY.put(bytes, ERRORS.iter().map(value).fold(0, u64::saturating_add));
             }
@@ -408,7 +411,7 @@ pub struct Clear {
 }
 
 impl Clear {
-    /// Of the request and of its reply.
+    /// The length of the request and of its reply.
     pub const MAD_BYTES: usize = DATA_OFFSET + MASKS_BYTES;
 
     /// The counters that the bits of a mask select.

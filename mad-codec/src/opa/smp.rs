@@ -39,7 +39,8 @@ pub fn encode_get(mad: &mut Mad, route: &Route, attribute: u16, modifier: u32, m
     let mut header = request(class::SMP_LID_ROUTED, method::GET, attribute, modifier);
     if let Route::Directed(path) = route {
         let ports = path.ports();
-        (header.class, header.hop_count) = (class::SMP_DIRECTED, ports.len() as u8);
+        header.class = class::SMP_DIRECTED;
+        header.hop_count = ports.len() as u8;
         DIRECTED_LIDS.put(mad, u64::MAX);
         mad[INITIAL_PATH][1..=ports.len()].copy_from_slice(ports);
     }

@@ -111,7 +111,8 @@ impl Exchange {
     /// Ours is the tool's request but for its transaction id and the length of its padding.
     #[track_caller]
     fn sent(&self, encode: impl FnOnce(&mut Mad)) {
-        let (mut ours, mut theirs) = ([0; 256], self.request.clone());
+        let mut ours = [0; 256];
+        let mut theirs = self.request.clone();
         encode(&mut ours);
         theirs[8..16].fill(0);
         assert!(theirs.iter().skip(256).all(|&byte| byte == 0));
@@ -351,23 +352,24 @@ fn keys_and_maps() {
         let map = Map::decode_all(exchange.smp(attribute, modifier))
             .next()
             .unwrap();
-        (0..)
-            .zip(map.0)
-            .for_each(|(index, value)| exchange.shows(&format!("map{index}"), value));
+        for (index, value) in (0..).zip(map.0) {
+            exchange.shows(&format!("map{index}"), value);
+        }
     }
     let exchange = &exchanges(&["pkey"])[0];
     let keys = exchange
         .smp(attribute::PKEY_TABLE, modifier::pkeys(3, 1))
         .as_chunks()
         .0;
-    (32..)
-        .zip(keys)
-        .for_each(|(index, &key)| exchange.shows(&format!("key{index}"), u16::from_be_bytes(key)));
+    for (index, &key) in (32..).zip(keys) {
+        exchange.shows(&format!("key{index}"), u16::from_be_bytes(key));
+    }
 }
 
 #[test]
 fn a_long_lid_travels_in_a_gid() {
-    let (mut header, to) = (RecordHeader::default(), Address::gsi(Lid(0x12_3456), 2));
+    let mut header = RecordHeader::default();
+    let to = Address::gsi(Lid(0x12_3456), 2);
     header.set_address(to);
     assert_eq!(header.as_bytes()[28..35], [0x34, 0x56, 0, 0, 1, 0, 1]);
     assert_eq!(

@@ -43,7 +43,8 @@ impl Mistake {
     }
 
     pub fn in_file(self, file: &Path) -> Error {
-        let (file, problem) = (file.display().to_string(), self.problem);
+        let file = file.display().to_string();
+        let problem = self.problem;
         match self.line {
             Some(line) => Error::Line {
                 file,

@@ -132,7 +132,7 @@ pub enum Refusal {
     Timeout,
 }
 
-/// The probability of each mishap, for each request.
+/// The probability of each kind of loss, for each request.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Loss {
     /// The request or, as often, its reply is lost.

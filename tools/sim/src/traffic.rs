@@ -46,7 +46,7 @@ struct Pace {
     /// What had been sent when the warped clock read `since`.
     words: u64,
     since: u64,
-    /// With 32 fractional bits.
+    /// A fixed-point number with 32 fractional bits.
     words_per_ns: u64,
     /// How far the pace strays from its mean, with 32 fractional bits.
     swing: u32,
@@ -59,7 +59,8 @@ impl Pace {
     #[inline]
     fn warp(&self, now_ns: u64) -> u64 {
         let shifted = now_ns + u64::from(self.key);
-        let (step, within) = (shifted >> STEP_BITS, shifted & ((1 << STEP_BITS) - 1));
+        let step = shifted >> STEP_BITS;
+        let within = shifted & ((1 << STEP_BITS) - 1);
         let point = |step| {
             ((hash(self.key.into(), step) >> (64 - STEP_BITS)) * u64::from(self.swing)) >> 32
         };
@@ -87,10 +88,8 @@ impl Traffic {
             ..Pace::default()
         };
         let ports = 0..ports as u64;
-        let (paces, demands) = (
-            ports.clone().map(pace).collect(),
-            ports.map(demand).collect(),
-        );
+        let paces = ports.clone().map(pace).collect();
+        let demands = ports.map(demand).collect();
         Traffic {
             paces,
             demands,
@@ -137,7 +136,8 @@ impl Traffic {
 
     fn repace(&mut self, now_ns: u64, port: PortId) {
         const ONE: f64 = (1u64 << 32) as f64;
-        let (pace, demand) = (&mut self.paces[port], self.demands[port]);
+        let pace = &mut self.paces[port];
+        let demand = self.demands[port];
         let level = demand.level.clamp(0.0, MAX_LEVEL);
         if pace.words_per_ns != 0 {
             pace.words = pace.words_at(now_ns);
@@ -178,7 +178,8 @@ mod tests {
     fn the_pace_varies_around_its_level_and_stays_under_the_line_rate() {
         const CAPACITY: u64 = 25_000_000_000;
         for level in [0.01, 0.3, 0.8, 1.0] {
-            let (mut traffic, port) = (Traffic::new(1, 0.3, 7, 4), PortId(0));
+            let mut traffic = Traffic::new(1, 0.3, 7, 4);
+            let port = PortId(0);
             traffic.set_capacity(0, port, CAPACITY);
             traffic.set_level(0, port, level);
             let bytes = |tenth: u64| traffic.sent(tenth * 100_000_000, port).words * 4;

@@ -132,10 +132,12 @@ impl Fabric {
 
         // A root that is full has no idle time, so only one with a slow receiver is seen to wait.
         let mut backlogged = vec![false; sent.len()];
-        roots
+        for &port in roots
             .iter()
             .flat_map(|(root, victims)| victims.iter().chain([root]))
-            .for_each(|&port| backlogged[port] = true);
+        {
+            backlogged[port] = true;
+        }
         for port in topology.port_ids() {
             let level = sent[port] / line_rate(port);
             let idle = (1.0 - level).max(0.0);
@@ -150,10 +152,9 @@ impl Fabric {
 
         let mut offered = vec![0.0; sent.len()];
         for stream in &routed.streams {
-            stream
-                .path
-                .iter()
-                .for_each(|&port| offered[port] += stream.demand);
+            for &port in &stream.path {
+                offered[port] += stream.demand;
+            }
         }
         let name = |port: PortId| (topology.node_of(port).guid, topology.ports[port].number);
         let describe = |(root, victims): (PortId, Vec<PortId>)| {

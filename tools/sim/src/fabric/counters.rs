@@ -10,20 +10,21 @@ use crate::topology::PortId;
 
 pub(super) type Values = [u64; Counter::COUNT];
 
-pub(super) struct Ledger {
+/// What faults and clears have done to one port's counters.
+pub(super) struct Adjustments {
     /// Added to the traffic's figures. It is wider than a counter, so that one can stop at all ones.
     offsets: [i128; Counter::COUNT],
     resets: [u32; Counter::COUNT],
     /// Gains a second since `since_ns`.
     rates: Vec<(Counter, f64)>,
     since_ns: u64,
-    /// While the link is down.
+    /// The rates add nothing while the link is down.
     paused: bool,
     /// The replayed counters whose two widths differ, until they are cleared.
     lagging: Vec<StartingValue>,
 }
 
-impl Ledger {
+impl Adjustments {
     /// Books what the rates have brought so far, so that they can change.
     fn settle(&mut self, now_ns: u64) {
         self.offsets = self.offsets_at(now_ns);
@@ -78,8 +79,8 @@ impl Fabric {
     #[inline]
     pub(super) fn values(&self, port: PortId) -> Values {
         let mut values = self.traffic_values(port);
-        if let Some(ledger) = &self.ports[port].ledger {
-            for (value, offset) in values.iter_mut().zip(ledger.offsets_at(self.now_ns)) {
+        if let Some(adjustments) = &self.ports[port].adjustments {
+            for (value, offset) in values.iter_mut().zip(adjustments.offsets_at(self.now_ns)) {
                 *value = (i128::from(*value) + offset).clamp(0, u64::MAX.into()) as u64;
             }
         }
@@ -88,10 +89,10 @@ impl Fabric {
 
     pub(super) fn start_counters_at(&mut self, values: &[StartingValue]) {
         for start in values {
-            let ledger = self.ledger(start.port);
-            ledger.offsets[start.counter.index()] = start.value.into();
+            let adjustments = self.adjustments(start.port);
+            adjustments.offsets[start.counter.index()] = start.value.into();
             if start.narrow_lag > 0 || start.wide_lag > 0 {
-                ledger.lagging.push(*start);
+                adjustments.lagging.push(*start);
             }
         }
     }
@@ -99,10 +100,10 @@ impl Fabric {
     /// Takes off `values` what `block` shows less than the port has counted.
     #[inline]
     pub(super) fn subtract_lags(&self, port: PortId, block: Block, values: &mut Values) {
-        let Some(ledger) = &self.ports[port].ledger else {
+        let Some(adjustments) = &self.ports[port].adjustments else {
             return;
         };
-        for start in &ledger.lagging {
+        for start in &adjustments.lagging {
             let lag = if block == Block::Extended {
                 start.wide_lag
             } else {
@@ -115,17 +116,18 @@ impl Fabric {
 
     pub(super) fn resets(&self, port: PortId) -> [u32; Counter::COUNT] {
         self.ports[port]
-            .ledger
+            .adjustments
             .as_ref()
-            .map_or([0; Counter::COUNT], |ledger| ledger.resets)
+            .map_or([0; Counter::COUNT], |adjustments| adjustments.resets)
     }
 
-    fn ledger(&mut self, port: PortId) -> &mut Ledger {
+    fn adjustments(&mut self, port: PortId) -> &mut Adjustments {
         let paused =
             self.topology.ports[port].peer.is_some() && self.ports[port].state == PortState::Down;
-        self.ports[port].ledger.get_or_insert_with(|| {
-            let (offsets, resets) = ([0; Counter::COUNT], [0; Counter::COUNT]);
-            Box::new(Ledger {
+        self.ports[port].adjustments.get_or_insert_with(|| {
+            let offsets = [0; Counter::COUNT];
+            let resets = [0; Counter::COUNT];
+            Box::new(Adjustments {
                 offsets,
                 resets,
                 rates: Vec::new(),
@@ -137,7 +139,7 @@ impl Fabric {
     }
 
     pub(super) fn add_to_counter(&mut self, port: PortId, counter: Counter, amount: u64) {
-        self.ledger(port).offsets[counter.index()] += i128::from(amount);
+        self.adjustments(port).offsets[counter.index()] += i128::from(amount);
     }
 
     /// `is_reset` says whether the counters' history breaks here.
@@ -148,15 +150,16 @@ impl Fabric {
         value: u64,
         is_reset: bool,
     ) {
-        let (now_ns, traffic) = (self.now_ns, self.traffic_values(port));
-        let ledger = self.ledger(port);
-        ledger
+        let now_ns = self.now_ns;
+        let traffic = self.traffic_values(port);
+        let adjustments = self.adjustments(port);
+        adjustments
             .lagging
             .retain(|start| !counters.contains(start.counter));
-        let offsets = ledger.offsets_at(now_ns);
+        let offsets = adjustments.offsets_at(now_ns);
         for at in counters.iter().map(Counter::index) {
-            ledger.offsets[at] += i128::from(value) - i128::from(traffic[at]) - offsets[at];
-            ledger.resets[at] += u32::from(is_reset);
+            adjustments.offsets[at] += i128::from(value) - i128::from(traffic[at]) - offsets[at];
+            adjustments.resets[at] += u32::from(is_reset);
         }
     }
 
@@ -166,20 +169,20 @@ impl Fabric {
 
     pub(super) fn set_counter_rate(&mut self, port: PortId, counter: Counter, per_second: f64) {
         let now_ns = self.now_ns;
-        let ledger = self.ledger(port);
-        ledger.settle(now_ns);
-        ledger.rates.retain(|&(other, _)| other != counter);
-        ledger.rates.push((counter, per_second));
+        let adjustments = self.adjustments(port);
+        adjustments.settle(now_ns);
+        adjustments.rates.retain(|&(other, _)| other != counter);
+        adjustments.rates.push((counter, per_second));
     }
 
     pub(super) fn pause_counter_rates(&mut self, port: PortId, paused: bool) {
-        if let Some(ledger) = self.ports[port]
-            .ledger
+        if let Some(adjustments) = self.ports[port]
+            .adjustments
             .as_mut()
-            .filter(|ledger| ledger.paused != paused)
+            .filter(|adjustments| adjustments.paused != paused)
         {
-            ledger.settle(self.now_ns);
-            ledger.paused = paused;
+            adjustments.settle(self.now_ns);
+            adjustments.paused = paused;
         }
     }
 }

@@ -30,7 +30,7 @@ impl Fabric {
     /// is read.
     pub fn apply(&mut self, now: Duration, fault: Fault) {
         self.advance(now);
-        self.inflict(fault);
+        self.apply_now(fault);
     }
 
     /// Like [`Fabric::apply`], when time reaches `at`.
@@ -38,10 +38,10 @@ impl Fabric {
         self.plan(nanoseconds(at), Step::Fault(fault));
     }
 
-    /// Gives the step's place in the agenda.
+    /// Gives the step's place in the timeline.
     fn plan(&mut self, at_ns: u64, step: Step) -> (u64, u64) {
         self.scheduled += 1;
-        self.agenda.insert((at_ns, self.scheduled), step);
+        self.timeline.insert((at_ns, self.scheduled), step);
         (at_ns, self.scheduled)
     }
 
@@ -51,7 +51,7 @@ impl Fabric {
 
     pub(super) fn take_step(&mut self, step: Step) {
         match step {
-            Step::Fault(fault) => self.inflict(fault),
+            Step::Fault(fault) => self.apply_now(fault),
             Step::Booted(node) => {
                 self.devices[node].boot_step = None;
                 self.update_links(node, false);
@@ -70,7 +70,7 @@ impl Fabric {
         port.unwrap_or_else(|| panic!("simulated node {guid} has no port {number}"))
     }
 
-    fn inflict(&mut self, fault: Fault) {
+    fn apply_now(&mut self, fault: Fault) {
         match fault {
             Fault::LinkDown {
                 node,
@@ -86,8 +86,9 @@ impl Fabric {
             } => {
                 let port = self.port_id(node, port);
                 if self.pull(port, false, false) && resets_errors {
-                    self.ends(port)
-                        .for_each(|end| self.clear_counters(end, RESET_BY_TRAINING));
+                    for end in self.ends(port) {
+                        self.clear_counters(end, RESET_BY_TRAINING);
+                    }
                 }
             }
             Fault::Flap { times: 0, .. } => {}
@@ -121,8 +122,8 @@ impl Fabric {
                 for end in self.ends(port) {
                     self.topology.ports[end].rate = rate;
                     let best = &mut self.ports[end].best_rate;
-                    (best.lanes, best.speed) =
-                        (best.lanes.max(rate.lanes), best.speed.max(rate.speed));
+                    best.lanes = best.lanes.max(rate.lanes);
+                    best.speed = best.speed.max(rate.speed);
                 }
                 self.update_capacity(port);
             }
@@ -226,8 +227,9 @@ impl Fabric {
 
     /// Pulls or plugs a cable, and says whether the link changed.
     fn pull(&mut self, port: PortId, pulled: bool, counted: bool) -> bool {
-        self.ends(port)
-            .for_each(|end| self.ports[end].pulled = pulled);
+        for end in self.ends(port) {
+            self.ports[end].pulled = pulled;
+        }
         self.update_link(port, counted)
     }
 
@@ -248,11 +250,11 @@ impl Fabric {
     fn reboot(&mut self, node: NodeId, down: Duration) {
         let boot_step = self.plan_after(down, Step::Booted(node));
         if let Some(earlier) = self.devices[node].boot_step.replace(boot_step) {
-            self.agenda.remove(&earlier);
+            self.timeline.remove(&earlier);
         }
         self.update_links(node, true);
-        self.topology.nodes[node]
-            .all_ports()
-            .for_each(|port| self.clear_counters(port, CounterSet::ALL));
+        for port in self.topology.nodes[node].all_ports() {
+            self.clear_counters(port, CounterSet::ALL);
+        }
     }
 }

@@ -23,7 +23,7 @@ pub(super) struct Flight {
     pub lid: Lid,
     pub qp: u32,
     pub class: u8,
-    /// Only while it counts as outstanding at a device.
+    /// The device at which it counts as outstanding, for as long as it does.
     pub target: Option<Target>,
     pub returned: bool,
 }

@@ -39,8 +39,9 @@ impl Fabric {
         } else {
             0
         };
-        self.ends(port)
-            .for_each(|end| self.traffic.set_capacity(self.now_ns, end, capacity));
+        for end in self.ends(port) {
+            self.traffic.set_capacity(self.now_ns, end, capacity);
+        }
         self.flows_changed = true;
     }
 
@@ -107,9 +108,9 @@ impl Fabric {
                 self.set_state(port, PortState::Active);
             }
         }
-        self.devices
-            .iter_mut()
-            .for_each(|device| device.port_changed = false);
+        for device in &mut self.devices {
+            device.port_changed = false;
+        }
         self.sm_lid = self.topology.ports[master].lid;
     }
 
@@ -119,7 +120,8 @@ impl Fabric {
         self.hosted_sms.retain(|&port| port != at.0);
         if listening {
             self.hosted_sms.push(at.0);
-            (self.subnet.master, self.subnet.standby) = (None, None);
+            self.subnet.master = None;
+            self.subnet.standby = None;
         }
     }
 }

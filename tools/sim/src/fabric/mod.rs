@@ -24,7 +24,7 @@ use mad_codec::{Lid, NodeType};
 
 pub use self::congestion::Congestion;
 use self::congestion::Routed;
-use self::counters::Ledger;
+use self::counters::Adjustments;
 use self::faults::Step;
 use self::flights::Transit;
 pub use self::opa_sma::Table;
@@ -55,7 +55,7 @@ struct Device {
     model: Model,
     silence: Option<Silence>,
     absent: bool,
-    /// While it reboots, the place in the agenda of the step that ends that.
+    /// While it reboots, the place in the timeline of the step that ends that.
     boot_step: Option<(u64, u64)>,
     redirect: Option<Redirect>,
     /// SwitchInfo's PortStateChange.
@@ -81,10 +81,10 @@ struct PortStatus {
     pulled: bool,
     /// The most lanes and the fastest speed that it has run at.
     best_rate: Rate,
-    /// Set at the first subnet manager's arrival.
+    /// The LID that the port gets when a subnet manager first arrives.
     awaited_lid: Option<Lid>,
-    /// Most ports never need one.
-    ledger: Option<Box<Ledger>>,
+    /// `None` until a fault or a clear touches the port's counters.
+    adjustments: Option<Box<Adjustments>>,
 }
 
 /// The model. Its time never runs backwards: a `now` before an earlier call's counts as that one.
@@ -116,8 +116,8 @@ pub struct Fabric {
     loss: Loss,
     random: fastrand::Rng,
     now_ns: u64,
-    /// By time, and then in the order of scheduling.
-    agenda: BTreeMap<(u64, u64), Step>,
+    /// What is yet to happen, by its time and then in the order of scheduling.
+    timeline: BTreeMap<(u64, u64), Step>,
     scheduled: u64,
     transit: Transit,
     tally: Tally,
@@ -132,7 +132,7 @@ impl Fabric {
             pulled: false,
             best_rate: rate,
             awaited_lid: None,
-            ledger: None,
+            adjustments: None,
         };
         let mut fabric = Fabric {
             devices: scenario
@@ -173,7 +173,7 @@ impl Fabric {
             loss: scenario.loss,
             random: fastrand::Rng::with_seed(scenario.seed),
             now_ns: 0,
-            agenda: BTreeMap::new(),
+            timeline: BTreeMap::new(),
             scheduled: 0,
             transit: Transit::default(),
             tally: Tally::default(),
@@ -257,7 +257,7 @@ impl Fabric {
         let now_ns = nanoseconds(now).max(self.now_ns);
         loop {
             let step_due = self
-                .agenda
+                .timeline
                 .first_key_value()
                 .map_or(u64::MAX, |(&(at, _), _)| at);
             let flight_due = self.transit.next_event_ns().unwrap_or(u64::MAX);
@@ -271,7 +271,7 @@ impl Fabric {
             self.now_ns = self.now_ns.max(due);
             if step_due > flight_due {
                 self.move_next_flight();
-            } else if let Some((_, step)) = self.agenda.pop_first() {
+            } else if let Some((_, step)) = self.timeline.pop_first() {
                 self.take_step(step);
             }
         }

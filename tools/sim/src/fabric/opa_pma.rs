@@ -36,17 +36,17 @@ impl Fabric {
                 let ports = self
                     .selected_ports(target, clear.ports)
                     .filter(|_| opa::count_of(request.modifier) == 1);
-                ports
-                    .iter()
-                    .flatten()
-                    .for_each(|&port| self.clear_counters(port, clear.counters));
+                for &port in ports.iter().flatten() {
+                    self.clear_counters(port, clear.counters);
+                }
                 Ok(ports
                     .map(|_| mad[..Clear::MAD_BYTES].to_vec())
                     .ok_or(Status::BAD_FIELD))
             }
             (attribute::CLASS_PORT_INFO, ..) if !is_set => {
                 let mut reply = vec![0; pma::DATA_OFFSET + ClassPortInfo::BYTES];
-                let (base_version, class_version) = (opa::VERSION, opa::VERSION);
+                let base_version = opa::VERSION;
+                let class_version = opa::VERSION;
                 ClassPortInfo {
                     base_version,
                     class_version,
@@ -113,7 +113,8 @@ impl Fabric {
 
     /// 5, less one for each lane that the link has dropped.
     fn link_quality(&self, id: PortId) -> u8 {
-        let (port, status) = (&self.topology.ports[id], &self.ports[id]);
+        let port = &self.topology.ports[id];
+        let status = &self.ports[id];
         match port.peer.is_some() && status.state.is_linked() {
             true => 5u8.saturating_sub(status.best_rate.lanes - port.rate.lanes),
             false => 0,

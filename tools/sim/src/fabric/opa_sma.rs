@@ -95,10 +95,8 @@ impl Fabric {
         has_key: bool,
         data: &mut [u8],
     ) -> Result<usize, Status> {
-        let (node, end_port) = (
-            &self.topology.nodes[target.node],
-            self.topology.end_port(target.port),
-        );
+        let node = &self.topology.nodes[target.node];
+        let end_port = self.topology.end_port(target.port);
         let [count, third, second, first] = request.modifier.to_be_bytes();
         // An adapter speaks of the port that the SMP came in by, whichever it names.
         let port = |number: u8| match node.is_switch() {
@@ -129,10 +127,9 @@ impl Fabric {
                 Ok(NodeInfo::BYTES)
             }
             attribute::NODE_DESCRIPTION => {
-                data[..64]
-                    .iter_mut()
-                    .zip(node.name.bytes())
-                    .for_each(|(to, byte)| *to = byte);
+                for (to, byte) in data[..64].iter_mut().zip(node.name.bytes()) {
+                    *to = byte;
+                }
                 Ok(64)
             }
             attribute::SWITCH_INFO if node.is_switch() => {
@@ -254,7 +251,9 @@ impl Fabric {
             ..PortInfo::default()
         }
         .encode(data);
-        (0..DATA_VLS).for_each(|vl| vl_mtu(vl).put(data, MTU_10240.into()));
+        for vl in (0..DATA_VLS) {
+            vl_mtu(vl).put(data, MTU_10240.into());
+        }
         vl_mtu(MANAGEMENT_VL).put(data, MTU_2048.into());
     }
 }

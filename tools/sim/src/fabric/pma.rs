@@ -77,7 +77,8 @@ impl Fabric {
             _ if qp != 1 => return Err(DropCause::NoListener),
             Some(moved) => {
                 data.fill(0);
-                let (redirect_lid, redirect_qp) = (moved.lid.unwrap_or(lid), moved.qp);
+                let redirect_lid = moved.lid.unwrap_or(lid);
+                let redirect_qp = moved.qp;
                 ClassPortInfo {
                     redirect_lid,
                     redirect_qp,

@@ -42,7 +42,8 @@ impl Fabric {
         let data: &mut Data = mad[smp::DATA]
             .first_chunk_mut()
             .ok_or(DropCause::Malformed)?;
-        let (written, modifier) = (is_set.then_some(*data), request.modifier);
+        let written = is_set.then_some(*data);
+        let modifier = request.modifier;
         data.fill(0);
 
         let node = &self.topology.nodes[target.node];
@@ -58,10 +59,11 @@ impl Fabric {
                 return Ok(Status::BAD_ATTRIBUTE);
             }
             (attribute::NODE_INFO, _) => self.describe_node(target.port).encode(data),
-            (attribute::NODE_DESCRIPTION, _) => data
-                .iter_mut()
-                .zip(node.name.bytes())
-                .for_each(|(to, byte)| *to = byte),
+            (attribute::NODE_DESCRIPTION, _) => {
+                for (to, byte) in data.iter_mut().zip(node.name.bytes()) {
+                    *to = byte;
+                }
+            }
             (attribute::SWITCH_INFO, _) if node.is_switch() => {
                 self.switch_info(end_port, written, data)
             }
@@ -138,10 +140,8 @@ impl Fabric {
     }
 
     fn switch_info(&mut self, port0: PortId, written: Option<Data>, data: &mut Data) {
-        let (key, node) = (
-            (port0, attribute::SWITCH_INFO, 0),
-            self.topology.ports[port0].node,
-        );
+        let key = (port0, attribute::SWITCH_INFO, 0);
+        let node = self.topology.ports[port0].node;
         if let Some(written) = written {
             // Writing a one clears the bit.
             self.devices[node].port_changed &= !SwitchInfo::decode(&written)
@@ -174,7 +174,8 @@ impl Fabric {
     }
 
     pub(super) fn describe_port(&self, id: PortId, entry: PortId, data: &mut Data) -> PortInfo {
-        let (port, status) = (&self.topology.ports[id], &self.ports[id]);
+        let port = &self.topology.ports[id];
+        let status = &self.ports[id];
         let is_end_port = self.topology.end_port(id) == id;
         let settings = self
             .written
@@ -191,7 +192,8 @@ impl Fabric {
         if is_end_port {
             unwritten.m_key = self.m_key_at(id);
             unwritten.m_key_protection = self.subnet.m_key_protection;
-            (unwritten.subnet_prefix, unwritten.sm_lid) = (0xfe80 << 48, self.sm_lid);
+            unwritten.subnet_prefix = 0xfe80 << 48;
+            unwritten.sm_lid = self.sm_lid;
         }
         let mut info = PortInfo {
             local_port: self.topology.ports[entry].number,
@@ -216,7 +218,8 @@ impl Fabric {
         info.set_rates(port.rate, advertised);
         if is_end_port {
             let is_sm = self.sm_info(id).is_some() || self.hosted_sms.contains(&id);
-            (info.lid, info.lmc) = (port.lid, port.lmc);
+            info.lid = port.lid;
+            info.lmc = port.lmc;
             info.capabilities = capability::SL_MAPPING
                 | capability::EXTENDED_SPEEDS
                 | capability::MASK2
@@ -242,8 +245,9 @@ impl Fabric {
             }
             // The link trains again at once.
             (state, PortState::Down) if state.is_linked() => {
-                self.ends(id)
-                    .for_each(|end| self.set_state(end, self.trained_state()));
+                for end in self.ends(id) {
+                    self.set_state(end, self.trained_state());
+                }
             }
             _ => {}
         }
@@ -283,7 +287,9 @@ impl Fabric {
                 data[..8].copy_from_slice(&[0x01, 0x23, 0x45, 0x67, 0x01, 0x23, 0x45, 0x67])
             }
             attribute::VL_ARBITRATION => {
-                (0..8).for_each(|vl| data[2 * vl..][..2].copy_from_slice(&[vl as u8, 4]))
+                for vl in 0..8 {
+                    data[2 * vl..][..2].copy_from_slice(&[vl as u8, 4]);
+                }
             }
             _ if forwarding && self.topology.node_of(end_port).is_switch() => {}
             _ => return false,

@@ -80,7 +80,7 @@ impl Stats {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Gauge {
+struct Outstanding {
     now: u32,
     peak: u32,
 }
@@ -89,8 +89,8 @@ struct Gauge {
 pub(super) struct Tally {
     mads: BTreeMap<(u8, u16, u8), u64>,
     drops: BTreeMap<DropCause, u64>,
-    smps: Gauge,
-    pma: Gauge,
+    smps: Outstanding,
+    pma: Outstanding,
 }
 
 impl Tally {
@@ -108,18 +108,18 @@ impl Tally {
 
     #[inline]
     pub fn opened(&mut self, class: u8) {
-        let gauge = self.gauge(class);
-        gauge.now += 1;
-        gauge.peak = gauge.peak.max(gauge.now);
+        let outstanding = self.outstanding(class);
+        outstanding.now += 1;
+        outstanding.peak = outstanding.peak.max(outstanding.now);
     }
 
     #[inline]
     pub fn closed(&mut self, class: u8) {
-        self.gauge(class).now -= 1;
+        self.outstanding(class).now -= 1;
     }
 
     #[inline]
-    fn gauge(&mut self, class: u8) -> &mut Gauge {
+    fn outstanding(&mut self, class: u8) -> &mut Outstanding {
         if class == class::PMA {
             &mut self.pma
         } else {
@@ -149,17 +149,17 @@ impl Fabric {
     }
 
     pub fn reset_stats(&mut self) {
-        let restart = |gauge: Gauge| Gauge {
-            peak: gauge.now,
-            ..gauge
+        let restart = |outstanding: Outstanding| Outstanding {
+            peak: outstanding.now,
+            ..outstanding
         };
         self.tally = Tally {
             smps: restart(self.tally.smps),
             pma: restart(self.tally.pma),
             ..Tally::default()
         };
-        self.devices
-            .iter_mut()
-            .for_each(|device| device.stats = NodeStats::default());
+        for device in &mut self.devices {
+            device.stats = NodeStats::default();
+        }
     }
 }

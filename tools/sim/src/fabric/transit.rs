@@ -1,4 +1,4 @@
-//! A MAD's journey: to its device, through the device's queue, and back to the sender's port.
+//! Carries a MAD to its device, through the device's queue, and back to the sender's port.
 
 use std::cmp::Reverse;
 use std::time::Duration;
@@ -20,7 +20,7 @@ pub struct Reply<'a> {
     pub(crate) attachment: Attachment,
     /// Permissive for a directed route.
     pub source: Lid,
-    /// The sender's.
+    /// The queue pair that it was sent from.
     pub qp: u32,
     pub mad: &'a [u8],
     /// This is the sender's own MAD, which was dropped. See [`Fabric::return_drops`].
@@ -60,14 +60,12 @@ impl Fabric {
     pub fn ask_own(&mut self, now: Duration, at: Attachment, mad: &[u8]) -> Option<Vec<u8>> {
         self.advance(now);
         let mad = padded(mad);
-        let (request, target) = (
-            Header::decode(&mad)?,
-            Target {
-                node: self.topology.ports[at.0].node,
-                port: at.0,
-                hops: 0,
-            },
-        );
+        let request = Header::decode(&mad)?;
+        let target = Target {
+            node: self.topology.ports[at.0].node,
+            port: at.0,
+            hops: 0,
+        };
         self.tally.submitted(&request);
         let mut flight = Flight::new(mad, at, Address::smi(Lid::PERMISSIVE, 0), request.class);
         let answered = self.answer(&mut flight, &request, target);
@@ -254,7 +252,7 @@ impl Fabric {
     #[inline]
     fn serve(&mut self, slot: usize, request: &Header, target: Target) -> Result<(), DropCause> {
         self.check_awake(target, request.class)?;
-        // The agents need all of the fabric but the pool, so it steps outside for the moment.
+        // Answering borrows the whole fabric, so the pool of MADs is moved out of it meanwhile.
         let mut flights = std::mem::take(&mut self.transit.flights);
         let answered = self.answer(&mut flights[slot], request, target);
         self.transit.flights = flights;
@@ -300,7 +298,8 @@ impl Fabric {
         request: &Header,
         target: Target,
     ) -> Result<(), DropCause> {
-        let (is_pma, is_omni_path) = (request.class == class::PMA, self.is_omni_path(request));
+        let is_pma = request.class == class::PMA;
+        let is_omni_path = self.is_omni_path(request);
         // Programs tell the two fabrics apart by this one attribute, which both serve in InfiniBand's form.
         let is_infiniband = (request.base_version, request.class_version) == (1, 1)
             && (self.technology() == Technology::InfiniBand
@@ -322,7 +321,8 @@ impl Fabric {
             };
             match answer(self, target, request, &flight.mad)? {
                 Ok(reply) => {
-                    (flight.length, flight.long_reply) = (reply.len() as u16, Some(reply.into()));
+                    flight.length = reply.len() as u16;
+                    flight.long_reply = Some(reply.into());
                     Status::OK
                 }
                 Err(status) => status,

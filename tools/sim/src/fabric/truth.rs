@@ -1,4 +1,4 @@
-//! What is really so, for tests to hold an agent's view against.
+//! The fabric's true state, for tests to compare with what an agent reports.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::topology::NodeId;
 /// A port whose link is up.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LinkedPort {
-    /// The node's.
+    /// The node's GUID.
     pub guid: Guid,
     pub port: u8,
     /// On a switch this and the LID are port 0's.
@@ -37,7 +37,7 @@ pub struct CounterReply {
     pub guid: Guid,
     pub port: u8,
     pub attribute: u16,
-    /// The request's. A Set is answered with the values after its clear.
+    /// The request's method. A Set is answered with the values after its clear.
     pub method: u8,
     pub tid: u32,
     /// The counters that really count in this attribute. An unmirrored one does not in the wide one.
@@ -104,8 +104,10 @@ impl Fabric {
     pub fn ports(&self) -> Vec<LinkedPort> {
         let topology = &self.topology;
         let describe = |id| {
-            let (port, node) = (&topology.ports[id], topology.node_of(id));
-            let (end, state) = (&topology.ports[topology.end_port(id)], self.ports[id].state);
+            let port = &topology.ports[id];
+            let node = topology.node_of(id);
+            let end = &topology.ports[topology.end_port(id)];
+            let state = self.ports[id].state;
             let peer = port.peer.filter(|_| state.is_linked())?;
             Some(LinkedPort {
                 guid: node.guid,

@@ -60,10 +60,9 @@ impl<'a> Router<'a> {
     }
 
     fn book(&mut self, stream: &Stream) {
-        stream
-            .path
-            .iter()
-            .for_each(|&port| self.load[port] += stream.demand);
+        for &port in &stream.path {
+            self.load[port] += stream.demand;
+        }
     }
 
     fn switch_of(&self, host: PortId) -> Option<NodeId> {
@@ -81,7 +80,8 @@ impl<'a> Router<'a> {
         if last_port == stream.from {
             return Some(vec![stream.from]);
         }
-        let (first, last) = (self.switch_of(stream.from)?, self.switch_of(stream.to)?);
+        let first = self.switch_of(stream.from)?;
+        let last = self.switch_of(stream.to)?;
         let distances = self
             .distances
             .entry(last)
@@ -89,7 +89,8 @@ impl<'a> Router<'a> {
 
         let mut nearer: Vec<(PortId, NodeId)> = Vec::new();
         let walk = |_| {
-            let (mut node, mut path) = (first, vec![stream.from]);
+            let mut node = first;
+            let mut path = vec![stream.from];
             while node != last {
                 nearer.clear();
                 nearer.extend(

@@ -37,11 +37,9 @@ struct Filling<'a> {
 pub(crate) fn settle(streams: &[Stream], capacities: &[f64]) -> Equilibrium {
     let mut crossing = vec![Vec::new(); capacities.len()];
     for (id, stream) in streams.iter().enumerate() {
-        stream
-            .path
-            .iter()
-            .enumerate()
-            .for_each(|(hop, &port)| crossing[port].push((id, hop)));
+        for (hop, &port) in stream.path.iter().enumerate() {
+            crossing[port].push((id, hop));
+        }
     }
     let mut filling = Filling {
         streams,
@@ -67,7 +65,8 @@ pub(crate) fn settle(streams: &[Stream], capacities: &[f64]) -> Equilibrium {
         .map(|port| Reverse((0, port)))
         .collect();
     while let Some(Reverse((bits, port))) = ports.pop() {
-        let (noted, port) = (f64::from_bits(bits), PortId(port));
+        let noted = f64::from_bits(bits);
+        let port = PortId(port);
         while let Some(id) = by_demand.next_if(|&id| streams[id].demand <= noted * TOLERANCE) {
             filling.stop(id, streams[id].demand);
         }
@@ -94,7 +93,9 @@ impl Filling<'_> {
     }
 
     fn back_up(&mut self, root: PortId, rate: f64) {
-        let (mut victims, mut held, mut pending) = (Vec::new(), Vec::new(), vec![root]);
+        let mut victims = Vec::new();
+        let mut held = Vec::new();
+        let mut pending = vec![root];
         self.blocked[root] = true;
         while let Some(port) = pending.pop() {
             for &(id, hop) in self.crossing[port]
@@ -110,7 +111,9 @@ impl Filling<'_> {
                 }
             }
         }
-        held.into_iter().for_each(|id| self.stop(id, rate));
+        for id in held {
+            self.stop(id, rate);
+        }
         self.outcome.roots.push((root, victims));
     }
 }

@@ -174,7 +174,8 @@ impl AgentTable {
 
 impl SubnetTable {
     fn apply(&self, scenario: &mut Scenario, span: std::ops::Range<usize>) -> Result<(), Flaw> {
-        let (topology, subnet) = (&mut scenario.topology, &mut scenario.subnet);
+        let topology = &mut scenario.topology;
+        let subnet = &mut scenario.subnet;
         if let Some(lmc) = &self.lmc {
             let ports: Vec<_> = topology.addressed_ports().collect();
             topology

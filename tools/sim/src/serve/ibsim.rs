@@ -63,7 +63,8 @@ impl IbsimServer {
         address(sockname, format_args!("ctl{}", u32::MAX))?;
         let control = UnixDatagram::bind_addr(&address(sockname, format_args!("ctl"))?)?;
         control.set_nonblocking(true)?;
-        let (sockname, clients) = (sockname.to_owned(), BTreeMap::new());
+        let sockname = sockname.to_owned();
+        let clients = BTreeMap::new();
         Ok(IbsimServer {
             fabric,
             sockname,
@@ -128,10 +129,8 @@ impl IbsimServer {
                 if is_request(mad) {
                     SLOT.put(mad, slot.into());
                 }
-                let (lid, qp) = (
-                    Lid(header.destination.get().into()),
-                    header.destination_qp.get(),
-                );
+                let lid = Lid(header.destination.get().into());
+                let qp = header.destination_qp.get();
                 let to = Address {
                     qp,
                     ..Address::gsi(lid, 0)
@@ -168,7 +167,8 @@ impl IbsimServer {
         }
         let slot = u16::try_from(message.slot.get()).ok()?;
         let client = self.clients.get_mut(&slot)?;
-        let (at, flag) = (client.attachment, payload[..4] != [0; 4]);
+        let at = client.attachment;
+        let flag = payload[..4] != [0; 4];
         payload.fill(0);
         match message.kind.get() {
             control::DISCONNECT => self.disconnect(slot),
@@ -177,8 +177,9 @@ impl IbsimServer {
             control::PKEYS => payload[..2].fill(0xff),
             control::VENDOR => {
                 let node = self.fabric.node_info(at);
-                let (id, device_id, revision) =
-                    (node.vendor_id, node.device_id.into(), node.revision);
+                let id = node.vendor_id;
+                let device_id = node.device_id.into();
+                let revision = node.revision;
                 Vendor {
                     id,
                     device_id,
@@ -197,7 +198,8 @@ impl IbsimServer {
     }
 
     fn connect(&mut self, request: &mut Connect) -> Option<()> {
-        let (key, sockname) = (request.id.get(), self.sockname.clone());
+        let key = request.id.get();
+        let sockname = self.sockname.clone();
         let input_of = |key| address(&sockname, format_args!("in{key}"));
         // A client that was killed never said goodbye. Its socket has gone, or has a new owner.
         self.disconnect_where(|client| {
@@ -239,9 +241,9 @@ impl IbsimServer {
             .clients
             .iter_mut()
             .filter_map(|(&slot, client)| is_gone(client).then_some(slot));
-        gone.collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|slot| self.disconnect(slot));
+        for slot in gone.collect::<Vec<_>>() {
+            self.disconnect(slot);
+        }
     }
 
     fn disconnect(&mut self, slot: u16) {

@@ -60,7 +60,8 @@ fn a_narrow_counter_stops_at_all_ones_until_it_is_cleared() {
         0xffff
     );
     assert_eq!(bench.read(LEAF, 2, Block::Extended, SymbolErrors), 100_000);
-    let (sent, mut clear) = (bench.read(LEAF, 2, Block::Extended, XmitBytes), [0; 256]);
+    let sent = bench.read(LEAF, 2, Block::Extended, XmitBytes);
+    let mut clear = [0; 256];
     Block::Basic.encode_clear(&mut clear, 2, CounterSet::of(&[SymbolErrors]));
     bench.ask(Address::gsi(LEAF, 0), &clear).unwrap();
     assert_eq!(bench.read(LEAF, 2, Block::Extended, XmitBytes), sent);
@@ -99,7 +100,8 @@ fn a_directed_route_passes_only_through_switches() {
 
 #[test]
 fn a_protected_subnet_answers_only_smps_with_its_key() {
-    let (mut bench, mut mad) = (Bench::new("subnet.m_key = 0xabc"), [0; 256]);
+    let mut bench = Bench::new("subnet.m_key = 0xabc");
+    let mut mad = [0; 256];
     assert_eq!(bench.name(Route::Lid(LEAF)), None);
     assert_eq!(bench.fabric.stats().drops[&DropCause::MKey], 1);
     smp::encode_get(&mut mad, &Route::Lid(LEAF), NODE_INFO, 0, 0xabc);
@@ -110,10 +112,12 @@ fn a_protected_subnet_answers_only_smps_with_its_key() {
 
 #[test]
 fn damaged_requests_are_answered_or_dropped_once_each() {
-    let (mut bench, mut random) = (Bench::new("timing = {}"), fastrand::Rng::with_seed(1));
+    let mut bench = Bench::new("timing = {}");
+    let mut random = fastrand::Rng::with_seed(1);
     let mut answered = 0;
     for _ in 0..20_000 {
-        let (mut mad, lid) = ([0; 256], Lid(random.u32(..40)));
+        let mut mad = [0; 256];
+        let lid = Lid(random.u32(..40));
         let to = if random.bool() {
             mad = get(random.u16(..0x20), random.u8(..6));
             Address::gsi(lid, 0)

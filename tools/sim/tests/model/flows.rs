@@ -56,10 +56,8 @@ impl Bench {
 #[test]
 fn an_incast_fills_its_root_and_holds_up_a_bystander_while_it_lasts() {
     let mut bench = Bench::new(HOT_SPOT);
-    let (root, sender) = (
-        (bench.guid("leaf-00-01"), 1),
-        (bench.guid("cn00001 mlx5_0"), 1),
-    );
+    let root = (bench.guid("leaf-00-01"), 1);
+    let sender = (bench.guid("cn00001 mlx5_0"), 1);
     let ports = [root, sender, (bench.guid("leaf-00-00"), 2)];
     let calm = [(0.0, 0.0), (0.45, 0.0), (0.45, 0.0)];
     assert_eq!(bench.shares(&ports), calm);
@@ -97,10 +95,8 @@ fn a_slow_receiver_or_link_is_a_root() {
         let mut bench = Bench::new(&format!(
             "{flow}\nfault = [{{ node = 'cn00002 mlx5_0', kind = {fault} }}]"
         ));
-        let (root, sender) = (
-            (bench.guid("leaf-00-00"), 2),
-            (bench.guid("cn00001 mlx5_0"), 1),
-        );
+        let root = (bench.guid("leaf-00-00"), 2);
+        let sender = (bench.guid("cn00001 mlx5_0"), 1);
         assert_eq!(
             bench.shares(&[root, sender]),
             [(0.25, root_waits), (0.25, 0.75)]
@@ -155,7 +151,8 @@ fn a_switch_sends_what_it_receives_however_congested() {
                 })
                 .collect()
         };
-        let (before, after) = (read(0), read(1));
+        let before = read(0);
+        let after = read(1);
         let gain = |at: usize, counter: Counter| {
             (after[at][counter.index()] - before[at][counter.index()]) as f64
         };

@@ -5,8 +5,9 @@ use super::*;
 
 fn burst(timing: &str, lids: impl IntoIterator<Item = u32>) -> Bench {
     let mut bench = Bench::new(&format!("[timing]\n{timing}"));
-    lids.into_iter()
-        .for_each(|lid| bench.send(Address::gsi(Lid(lid), 0), &get(COUNTERS, 1)));
+    for lid in lids {
+        bench.send(Address::gsi(Lid(lid), 0), &get(COUNTERS, 1));
+    }
     bench
 }
 
@@ -45,7 +46,8 @@ fn a_full_device_queue_drops() {
 
 #[test]
 fn a_device_that_takes_no_time_never_drops() {
-    let (mut bench, mut mad) = (burst("service_time = '0'", []), [0; 256]);
+    let mut bench = burst("service_time = '0'", []);
+    let mut mad = [0; 256];
     smp::encode_get(&mut mad, &via(&[1, 3, 1]), smp::attribute::NODE_INFO, 0, 0);
     bench.send(Address::smi(Lid::PERMISSIVE, 0), &mad);
     bench.send(Address::gsi(LEAF, 0), &get(COUNTERS, 1));
@@ -55,7 +57,8 @@ fn a_device_that_takes_no_time_never_drops() {
 #[test]
 fn the_receive_queue_overflows_only_if_it_is_not_read() {
     assert_eq!(burst("receive_queue = 8", [17; 20]).drain().len(), 20);
-    let (mut bench, mut received) = (burst("receive_queue = 8", [17; 20]), 0);
+    let mut bench = burst("receive_queue = 8", [17; 20]);
+    let mut received = 0;
     bench
         .fabric
         .deliver(Duration::from_secs(1), |_| received += 1);

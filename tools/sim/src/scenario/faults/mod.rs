@@ -3,15 +3,15 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use mad_codec::header::class;
 use mad_codec::link::Rate;
-use mad_codec::{CounterSet, Guid, Lid, opa, pma, smp};
+use mad_codec::{CounterSet, Lid, opa};
 use serde::Deserialize;
 use toml::Spanned;
 
+use self::attributes::attribute;
 use super::Scenario;
 use super::flows::adapter;
-use super::values::{Flaw, NodeName, Share, Text, Time, Within, counter, find, until_after};
+use super::values::{Flaw, Share, Text, Time, Within, counter, until_after};
 use crate::{Fault, Loss, Refusal, Silence};
 
 #[derive(Clone, Copy, Deserialize)]
@@ -42,65 +42,6 @@ enum Kind {
 
 /// A fault that repeated faster would keep the simulator from doing anything else.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(1);
-
-const ATTRIBUTES: [(&str, u8, u16); 16] = [
-    (
-        "NodeDescription",
-        class::SMP_LID_ROUTED,
-        smp::attribute::NODE_DESCRIPTION,
-    ),
-    ("NodeInfo", class::SMP_LID_ROUTED, smp::attribute::NODE_INFO),
-    (
-        "SwitchInfo",
-        class::SMP_LID_ROUTED,
-        smp::attribute::SWITCH_INFO,
-    ),
-    ("PortInfo", class::SMP_LID_ROUTED, smp::attribute::PORT_INFO),
-    (
-        "P_KeyTable",
-        class::SMP_LID_ROUTED,
-        smp::attribute::PKEY_TABLE,
-    ),
-    ("SMInfo", class::SMP_LID_ROUTED, smp::attribute::SM_INFO),
-    (
-        "ExtendedPortInfo",
-        class::SMP_LID_ROUTED,
-        smp::attribute::MELLANOX_PORT_INFO,
-    ),
-    ("ClassPortInfo", class::PMA, pma::attribute::CLASS_PORT_INFO),
-    (
-        "PortSamplesControl",
-        class::PMA,
-        pma::attribute::SAMPLES_CONTROL,
-    ),
-    ("PortCounters", class::PMA, pma::attribute::COUNTERS),
-    (
-        "PortCountersExtended",
-        class::PMA,
-        pma::attribute::COUNTERS_EXTENDED,
-    ),
-    (
-        "PortXmitDiscardDetails",
-        class::PMA,
-        pma::attribute::XMIT_DISCARD_DETAILS,
-    ),
-    ("PortStatus", class::PMA, opa::pma::attribute::PORT_STATUS),
-    (
-        "ClearPortStatus",
-        class::PMA,
-        opa::pma::attribute::CLEAR_PORT_STATUS,
-    ),
-    (
-        "DataPortCounters",
-        class::PMA,
-        opa::pma::attribute::DATA_PORT_COUNTERS,
-    ),
-    (
-        "ErrorPortCounters",
-        class::PMA,
-        opa::pma::attribute::ERROR_PORT_COUNTERS,
-    ),
-];
 
 /// Declares the keys of all kinds in one table, because serde's tagged enums forget where a value
 /// was. Each kind takes the keys that it uses, and any that are left are mistakes.
@@ -165,6 +106,10 @@ macro_rules! need {
     };
 }
 
+// These come after the macro, which they use.
+mod attributes;
+mod subject;
+
 fn optional<T>(key: &mut Option<Spanned<T>>) -> Option<T> {
     key.take().map(Spanned::into_inner)
 }
@@ -226,7 +171,8 @@ impl Reader<'_> {
             }
             Kind::Flap => {
                 let (node, port) = self.link()?;
-                let (down, up) = (flap_phase(need!(self.down))?, flap_phase(need!(self.up))?);
+                let down = flap_phase(need!(self.down))?;
+                let up = flap_phase(need!(self.up))?;
                 let times = optional(&mut self.table.times).map_or(u32::MAX, |times| times.0);
                 Fault::Flap {
                     node,
@@ -237,7 +183,8 @@ impl Reader<'_> {
                 }
             }
             Kind::Retrain => {
-                let ((node, port), rate) = (self.link()?, need!(self.rate));
+                let (node, port) = self.link()?;
+                let rate = need!(self.rate);
                 let span = rate.span();
                 let rate: Rate = rate
                     .get_ref()
@@ -255,17 +202,16 @@ impl Reader<'_> {
                 Fault::Retrain { node, port, rate }
             }
             Kind::CounterRate => {
-                let ((node, port), per_second) = (self.port()?, need!(self.per_second));
+                let (node, port) = self.port()?;
+                let per_second = need!(self.per_second);
                 if !(0.0..=1e12).contains(per_second.get_ref()) {
                     return Err(Flaw(
                         per_second.span(),
                         "write a rate from 0 to 1e12".into(),
                     ));
                 }
-                let (counter, per_second) = (
-                    counter(&need!(self.counter), technology)?,
-                    per_second.into_inner(),
-                );
+                let counter = counter(&need!(self.counter), technology)?;
+                let per_second = per_second.into_inner();
                 Fault::CounterRate {
                     node,
                     port,
@@ -301,8 +247,8 @@ impl Reader<'_> {
                 }
             }
             Kind::AddCounter => {
-                let ((node, port), counter) =
-                    (self.port()?, counter(&need!(self.counter), technology)?);
+                let (node, port) = self.port()?;
+                let counter = counter(&need!(self.counter), technology)?;
                 Fault::AddCounter {
                     node,
                     port,
@@ -311,8 +257,8 @@ impl Reader<'_> {
                 }
             }
             Kind::SetCounter => {
-                let ((node, port), counter) =
-                    (self.port()?, counter(&need!(self.counter), technology)?);
+                let (node, port) = self.port()?;
+                let counter = counter(&need!(self.counter), technology)?;
                 Fault::SetCounter {
                     node,
                     port,
@@ -434,7 +380,8 @@ impl Reader<'_> {
 
     /// 0, or a unicast LID of the scenario's fabric.
     fn lid(&self, written: &Spanned<Within<0, { opa::MAX_UNICAST.0 }>>) -> Result<Lid, Flaw> {
-        let (lid, technology) = (Lid(written.get_ref().0), self.scenario.technology());
+        let lid = Lid(written.get_ref().0);
+        let technology = self.scenario.technology();
         if lid == Lid(0) || technology.unicast(lid).is_some() {
             return Ok(lid);
         }
@@ -491,61 +438,6 @@ impl Reader<'_> {
     fn resets_errors(&mut self) -> bool {
         optional(&mut self.table.resets_errors).unwrap_or(false)
     }
-
-    fn guid(&self, name: &NodeName) -> Result<Guid, Flaw> {
-        let topology = &self.scenario.topology;
-        Ok(topology.nodes[find(topology, name)?].guid)
-    }
-
-    fn node(&mut self) -> Result<Guid, Flaw> {
-        let name = need!(self.node);
-        self.guid(&name)
-    }
-
-    fn port(&mut self) -> Result<(Guid, u8), Flaw> {
-        self.port_or_home(false)
-    }
-
-    /// An adapter's port may be left out, and with `on_switches` also a switch's.
-    fn port_or_home(&mut self, on_switches: bool) -> Result<(Guid, u8), Flaw> {
-        let topology = &self.scenario.topology;
-        let id = find(topology, &need!(self.node))?;
-        let node = &topology.nodes[id];
-        if self.table.port.is_none() && (on_switches || !node.is_switch()) {
-            return Ok((node.guid, topology.ports[topology.home_port(id)].number));
-        }
-        let number = need!(self.port);
-        match node.port(*number.get_ref()) {
-            Some(_) => Ok((node.guid, number.into_inner())),
-            None => Err(Flaw(
-                number.span(),
-                format!(
-                    "{:?} has ports 1 to {}; give one",
-                    node.name, node.port_count
-                ),
-            )),
-        }
-    }
-
-    /// A port with a cable.
-    fn link(&mut self) -> Result<(Guid, u8), Flaw> {
-        let span = self
-            .table
-            .port
-            .as_ref()
-            .map_or(self.span.clone(), Spanned::span);
-        let ((guid, number), topology) = (self.port()?, &self.scenario.topology);
-        let port = topology
-            .by_guid(guid)
-            .and_then(|node| topology.nodes[node].port(number));
-        match port.and_then(|port| topology.ports[port].peer) {
-            Some(_) => Ok((guid, number)),
-            None => Err(Flaw(
-                span,
-                format!("port {number} has no cable; give a port that has one"),
-            )),
-        }
-    }
 }
 
 fn flap_phase(time: Spanned<Time>) -> Result<Duration, Flaw> {
@@ -556,22 +448,4 @@ fn flap_phase(time: Spanned<Time>) -> Result<Duration, Flaw> {
             "no link flaps that fast; write \"1ms\" or more".into(),
         )
     })
-}
-
-fn attribute(name: Spanned<String>) -> Result<(u8, u16), Flaw> {
-    let known = ATTRIBUTES
-        .iter()
-        .find(|(known, ..)| known.eq_ignore_ascii_case(name.get_ref()));
-    known
-        .map(|&(_, class, attribute)| (class, attribute))
-        .ok_or_else(|| {
-            let names = ATTRIBUTES.map(|(name, ..)| name).join(", ");
-            Flaw(
-                name.span(),
-                format!(
-                    "no attribute is called {:?}; choose from {names}",
-                    name.get_ref()
-                ),
-            )
-        })
 }
