@@ -12,6 +12,11 @@ const LONGEST_HOST: usize = 253;
 pub struct HostList(HashSet<String>);
 
 impl HostList {
+    /// In lower case, and in no order.
+    pub fn hosts(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(String::as_str)
+    }
+
     /// Whether a node's name begins with one of the hosts, as `cn007 mlx5_0` and `CN007.site HCA-1` do.
     pub fn matches(&self, node_name: &str) -> bool {
         let word = node_name
@@ -131,7 +136,7 @@ impl NumberRange {
         text.split(',').map(range).collect()
     }
 
-    fn texts(&self) -> impl Iterator<Item = String> {
+    pub fn texts(&self) -> impl Iterator<Item = String> {
         (self.first..=self.last).map(|number| format!("{number:0digits$}", digits = self.digits))
     }
 

@@ -10,7 +10,7 @@ use mad_codec::{Counter, CounterSet, Guid};
 use crate::query::{Counts, Flags};
 use model::table::Table;
 use model::values::for_each_gain;
-use model::{Baseline, BaselineNotes, Image, Ledger, PortKey, Readings, Samples, Topology};
+use model::{Baseline, BaselineNotes, Ledger, LiveImage, PortKey, Readings, Samples, Topology};
 
 /// Small enough that saving costs no memory to speak of.
 const BATCH_ROWS: usize = 8192;
@@ -120,7 +120,7 @@ impl Totals {
     }
 
     /// Adds what a live image's readings gained. From now on, rows are that image's.
-    pub fn add(&mut self, image: &Image) {
+    pub fn add(&mut self, image: &LiveImage) {
         if !Arc::ptr_eq(&self.topology, &image.topology) {
             self.topology = Arc::clone(&image.topology);
             self.slot_of_row = image
@@ -130,7 +130,7 @@ impl Totals {
                 .map(|&key| self.slot(key))
                 .collect();
         }
-        let samples = self.ledger.follow(image).samples;
+        let samples = self.ledger.follow(image).into_image().samples;
         let lanes = samples
             .vls
             .iter()

@@ -1,7 +1,18 @@
-//! The levels that a port reports beside its counters, each declared with its metric.
+//! The levels that a port reports with its counters in each sweep. The samples, the store, the standby's
+//! frames, `pa counters` and the metrics all follow from this table.
+
+#[derive(Clone, Copy, Debug)]
+pub enum Worst {
+    Lowest,
+    Highest,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Declaration {
+    /// The column that holds it.
+    pub name: &'static str,
+    /// Which of several sweeps' values a rollup keeps.
+    pub worst: Worst,
     /// The name of its metric in OTLP.
     pub metric: &'static str,
     /// In UCUM's spelling.
@@ -31,6 +42,8 @@ macro_rules! gauges {
 
 gauges! {
     LinkQuality = Declaration {
+name: "link_quality",
+worst: Worst::Lowest,
         metric: "madsweep.port.link_quality",
         unit: "{level}",
         help: "Omni-Path's link quality indicator, from 1 (bad) to 5 (excellent), or 0 without a link",

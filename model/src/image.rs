@@ -5,9 +5,9 @@ use std::sync::Arc;
 use arrow::array::{Array, BooleanArray, Int64Array, UInt8Array};
 use jiff::Timestamp;
 use mad_codec::smp::SmState;
-use mad_codec::{Counter, Guid, Lid};
+use mad_codec::{Counter, Gauge, Guid, Lid};
 
-use crate::{Readings, Restart, Scoring, Topology};
+use crate::{Groups, Scoring, Topology};
 
 /// Whether a port has a reading in a sweep, and why not.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -59,11 +59,11 @@ pub struct Samples {
     pub unexpected_clear: BooleanArray,
     /// As in [`crate::Reading`]. The deltas are valid all the same.
     pub clear_failed: BooleanArray,
-    /// Omni-Path's indicator, 5 at best.
-    pub link_quality: UInt8Array,
+    /// By gauge.
+    pub gauges: [UInt8Array; Gauge::COUNT],
     /// By counter. Data is in bytes.
     pub deltas: Vec<Int64Array>,
-    /// As in [`Readings::vls`].
+    /// As in [`crate::Readings::vls`].
     pub vls: Vec<(u8, Samples)>,
 }
 
@@ -75,6 +75,11 @@ impl Samples {
     #[inline]
     pub fn delta(&self, row: usize, counter: Counter) -> Option<i64> {
         let column = self.column(counter);
+        column.is_valid(row).then(|| column.value(row))
+    }
+
+    pub fn gauge(&self, row: usize, gauge: Gauge) -> Option<u8> {
+        let column = &self.gauges[gauge as usize];
         column.is_valid(row).then(|| column.value(row))
     }
 
@@ -125,12 +130,9 @@ pub struct SweepInfo {
 pub struct Image {
     pub info: SweepInfo,
     pub topology: Arc<Topology>,
+    pub groups: Arc<Groups>,
     pub scoring: Scoring,
     pub samples: Samples,
-    /// What the samples were made from. An image read from a store has none.
-    pub readings: Arc<Readings>,
-    /// The clears behind `samples.cleared`, for ledgers that follow this one.
-    pub restarts: Vec<Restart>,
 }
 
 impl Image {

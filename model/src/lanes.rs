@@ -2,7 +2,7 @@
 
 use arrow::array::{Array, Int64Array, UInt8Array};
 use arrow::buffer::BooleanBuffer;
-use mad_codec::Counter;
+use mad_codec::{Counter, Gauge};
 
 use crate::{Image, Samples};
 
@@ -58,7 +58,7 @@ pub fn narrowed(image: &Image, mask: impl Fn(usize) -> u32) -> Option<Image> {
         saturated: combine(&|lane| &lane.saturated, |a, b| a | b),
         unexpected_clear: whole.unexpected_clear.clone(),
         clear_failed: whole.clear_failed.clone(),
-        link_quality: UInt8Array::new_null(rows),
+        gauges: Gauge::ALL.map(|_| UInt8Array::new_null(rows)),
         deltas: Counter::ALL
             .map(|counter| combine(&|lane| lane.column(counter), i64::saturating_add))
             .into(),
@@ -69,7 +69,6 @@ pub fn narrowed(image: &Image, mask: impl Fn(usize) -> u32) -> Option<Image> {
         topology: image.topology.clone(),
         scoring: image.scoring,
         samples,
-        readings: Default::default(),
-        restarts: Vec::new(),
+        groups: image.groups.clone(),
     })
 }

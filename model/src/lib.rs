@@ -5,12 +5,17 @@
 
 mod at;
 mod fastest_rates;
+pub mod forms;
+mod groups;
 mod image;
 pub mod lanes;
 mod ledger;
 pub mod notes;
 mod readings;
+mod row_set;
+mod scores;
 mod scoring;
+mod sweep;
 pub mod table;
 pub mod tables;
 mod topology;
@@ -18,8 +23,12 @@ pub mod values;
 
 pub use at::At;
 pub use fastest_rates::FastestRates;
+pub use groups::{Group, Groups, VirtualFabric};
 pub use image::{Image, Samples, Status, SubnetManager, SweepInfo};
 pub use ledger::{Baseline, BaselineNotes, Gains, Ledger, Restart};
 pub use readings::{Clock, Pair, Reading, Readings, Widths};
+pub use row_set::RowSet;
+pub use scores::{ScoreCache, Scores};
 pub use scoring::{Category, Scoring, Weight};
-pub use topology::{Group, Node, Port, PortKey, Topology, VirtualFabric};
+pub use sweep::{LiveImage, RawSweep};
+pub use topology::{Node, Port, PortKey, Topology};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use mad_codec::counter::Unit;
 use mad_codec::pma::Block;
-use mad_codec::{Counter, CounterSet};
+use mad_codec::{Counter, CounterSet, Gauge};
 
 use crate::Status;
 
@@ -56,8 +56,8 @@ pub struct Reading {
     /// Those that stand at all ones.
     pub saturated: CounterSet,
     pub status: Status,
-    /// Omni-Path's indicator, 5 at best.
-    pub link_quality: Option<u8>,
+    /// By gauge.
+    pub gauges: [Option<u8>; Gauge::COUNT],
     /// We asked for a clear after it, which was refused or not answered.
     pub clear_failed: bool,
     pub widths: Widths,

@@ -1,6 +1,5 @@
 //! The nodes, ports and cables of a fabric at one moment.
 
-use arrow::buffer::BooleanBuffer;
 use mad_codec::link::{PortState, Rate};
 use mad_codec::{Guid, Lid, NodeType};
 
@@ -59,35 +58,12 @@ pub struct Port {
     pub tick_bytes: Option<u32>,
 }
 
-/// A named set of ports, a bit for each row.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Group {
-    pub name: String,
-    pub members: BooleanBuffer,
-}
-
-/// A partition, and on Omni-Path the lanes that carry it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct VirtualFabric {
-    pub group: Group,
-    pub pkey: u16,
-    /// For each row, a bit for each virtual lane. InfiniBand has none.
-    pub vl_masks: Option<Vec<u32>>,
-}
-
-impl VirtualFabric {
-    /// The name under which VL15's counters are read and cleared. It is never listed.
-    pub const HIDDEN_VL15: &str = "HIDDEN_VL15_VF";
-}
-
 /// Every port that has or had a link, and each switch port 0 that has counters. The ports are in
 /// natural order, by LID and then number, and a port's position is its row in every column.
 #[derive(Clone, Debug, Default)]
 pub struct Topology {
     nodes: Vec<Node>,
     ports: Vec<Port>,
-    groups: Vec<Group>,
-    vfs: Vec<VirtualFabric>,
     // What the column kernels read, packed.
     keys: Vec<PortKey>,
     peers: Vec<u32>,
@@ -98,8 +74,7 @@ pub struct Topology {
 /// The packed columns follow from the rest, and an unknown capacity in them would equal nothing.
 impl PartialEq for Topology {
     fn eq(&self, other: &Topology) -> bool {
-        (&self.nodes, &self.ports, &self.groups, &self.vfs)
-            == (&other.nodes, &other.ports, &other.groups, &other.vfs)
+        self.nodes == other.nodes && self.ports == other.ports
     }
 }
 
@@ -129,20 +104,8 @@ impl Topology {
             .map(|&(_, _, at)| renumber(ports[at as usize]))
             .collect();
 
-        let group = |name: &str, member: &dyn Fn(&Port) -> bool| Group {
-            name: name.to_owned(),
-            members: BooleanBuffer::collect_bool(ports.len(), |row| member(&ports[row])),
-        };
         let lanes_down = |port: &Port| Some(port.best_rate?.lanes.saturating_sub(port.rate?.lanes));
         let topology = Topology {
-            groups: vec![
-                group("All", &|_| true),
-                group("HFIs", &|port| port.is_host),
-                group("SWs", &|port| {
-                    nodes[port.node as usize].kind == NodeType::Switch
-                }),
-            ],
-            vfs: Vec::new(),
             keys: order.iter().map(|&(_, key, _)| key).collect(),
             peers: ports
                 .iter()
@@ -160,20 +123,6 @@ impl Topology {
             ports,
         };
         (topology, order.into_iter().map(|(_, _, at)| at).collect())
-    }
-
-    /// The groups that every topology has, which come first.
-    pub const BUILT_IN_GROUPS: usize = 3;
-
-    /// Replaces the user's groups and the virtual fabrics.
-    pub fn with_groups(mut self, groups: Vec<Group>, vfs: Vec<VirtualFabric>) -> Topology {
-        self.groups.truncate(Self::BUILT_IN_GROUPS);
-        self.groups.extend(groups);
-        Topology { vfs, ..self }
-    }
-
-    pub fn vfs(&self) -> &[VirtualFabric] {
-        &self.vfs
     }
 
     pub fn len(&self) -> usize {
@@ -194,10 +143,6 @@ impl Topology {
 
     pub fn keys(&self) -> &[PortKey] {
         &self.keys
-    }
-
-    pub fn groups(&self) -> &[Group] {
-        &self.groups
     }
 
     pub fn node_of(&self, row: usize) -> &Node {

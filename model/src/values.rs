@@ -4,7 +4,7 @@
 //! `docs/analysis.md` has the formulas.
 
 use arrow::array::Array;
-use mad_codec::{Counter, CounterSet, NodeType};
+use mad_codec::{Counter, CounterSet, Gauge, NodeType};
 
 use crate::{Category, Image, Samples, Status, Weight, lanes};
 
@@ -20,7 +20,11 @@ pub fn packet_rates(image: &Image) -> Vec<f64> {
 
 /// Each port's byte rate in tenths of a percent of its line rate.
 pub fn utilization(image: &Image) -> Vec<f64> {
-    let mut rates = byte_rates(image);
+    utilization_at(image, byte_rates(image))
+}
+
+/// As [`utilization`], given the [`byte_rates`].
+pub fn utilization_at(image: &Image, mut rates: Vec<f64>) -> Vec<f64> {
     rates
         .iter_mut()
         .zip(image.topology.capacities())
@@ -144,7 +148,7 @@ fn integrity(image: &Image) -> Vec<f64> {
         .iter_mut()
         .zip(image.topology.lanes_down())
         .for_each(|(sum, &down)| *sum += lane * f64::from(down));
-    let quality = &image.samples.link_quality;
+    let quality = &image.samples.gauges[Gauge::LinkQuality as usize];
     if quality.null_count() < quality.len() {
         for (sum, quality) in score.values.iter_mut().zip(quality) {
             let shortfall = 5u8.saturating_sub(quality.unwrap_or(5));

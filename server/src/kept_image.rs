@@ -9,20 +9,14 @@ use model::{Image, Readings};
 
 /// Most raw counters never move. Kept apart from the image, they are shared with the one before.
 pub(super) struct KeptImage {
-    /// Without its readings.
     pub image: Arc<Image>,
     raw: Raw,
 }
 
 impl KeptImage {
     pub fn new(image: &Image, readings: &Readings, before: Option<&KeptImage>) -> KeptImage {
-        let bare = Image {
-            readings: Arc::default(),
-            restarts: Vec::new(),
-            ..image.clone()
-        };
         KeptImage {
-            image: Arc::new(bare),
+            image: Arc::new(image.clone()),
             raw: Raw::new(readings, before.map(|held| &held.raw)),
         }
     }

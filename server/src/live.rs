@@ -10,8 +10,8 @@ use analyzers::query::{Call, FreezeId, Mode, Origin, Pick, Request};
 use arrow::array::RecordBatch;
 use jiff::Timestamp;
 use model::table::Table;
-use model::{At, Image, Readings, notes};
-use store::{Reader, StoreError, state_dir};
+use model::{At, Image, LiveImage, Readings, notes};
+use store::{Reader, StoreError, Tables, state_dir};
 
 use super::archive::staleness;
 use super::history::{Found, History};
@@ -31,13 +31,15 @@ const GRACE: Duration = Duration::from_secs(10);
 const MOST_SWEEPS: usize = 100_000;
 const MOST_PORT_SAMPLES: usize = 100_000_000;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct LiveSettings {
     pub fabric: String,
     /// Has the older images, and keeps the totals between runs.
     pub store: Option<PathBuf>,
     /// How many stay in memory.
     pub images: usize,
+    /// The rows of the declared tables that the agent has made.
+    pub tables: Tables,
 }
 
 impl Default for LiveSettings {
@@ -46,6 +48,7 @@ impl Default for LiveSettings {
             fabric: "default".to_owned(),
             store: None,
             images: 10,
+            tables: Tables::default(),
         }
     }
 }
@@ -92,18 +95,18 @@ impl Live {
     }
 
     /// Takes a sweep's image. This can wait for a query or for the disk, so it is not for the sweep's thread.
-    pub fn push(&self, image: Arc<Image>) {
+    pub fn push(&self, image: &LiveImage) {
         let (now, period) = (
             Instant::now(),
             image.info.period_us.max(image.info.duration_us),
         );
         let held = Arc::new(KeptImage::new(
-            &image,
+            image,
             &image.readings,
             self.history.newest().as_deref(),
         ));
         let mut account = lock(&self.account);
-        account.totals.add(&image);
+        account.totals.add(image);
         account.image = Some(Arc::clone(&held.image));
         self.history.push(held);
         *lock(&self.pulse) = Some((

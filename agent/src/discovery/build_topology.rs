@@ -1,9 +1,8 @@
 //! From the map to a topology, and to the lists of what is irregular in it.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 
-use analyzers::{Definitions, PortTables};
+use analyzers::Definitions;
 use mad_codec::link::{PortState, Rate, Speed};
 use mad_codec::smp::{NodeInfo, SmState};
 use mad_codec::{Guid, NodeType, opa};
@@ -29,36 +28,6 @@ pub struct Labels {
 pub struct BuiltTopology {
     pub topology: Topology,
     pub ends: Vec<End>,
-}
-
-struct Tables<'a> {
-    map: &'a Map,
-    /// The ports that have any table.
-    ends: HashMap<PortKey, End>,
-    /// The masks for the SLs that were last asked about.
-    masks: RefCell<(Vec<u8>, HashMap<End, u32>)>,
-}
-
-impl PortTables for Tables<'_> {
-    fn pkeys(&self, key: PortKey) -> Option<&[u16]> {
-        self.map[*self.ends.get(&key)?]
-            .own
-            .as_ref()?
-            .pkeys
-            .as_deref()
-    }
-
-    fn vl_mask(&self, key: PortKey, sls: &[u8]) -> Option<u32> {
-        let end = self
-            .ends
-            .get(&key)
-            .filter(|&&end| self.map[end].tables.is_some())?;
-        let mut masks = self.masks.borrow_mut();
-        if masks.0 != sls {
-            *masks = (sls.to_vec(), self.map.vl_masks(sls));
-        }
-        masks.1.get(end).copied()
-    }
 }
 
 impl Discovery {
@@ -130,27 +99,8 @@ impl Discovery {
                 device_id: node.info.device_id,
             });
         }
-        let has_table = |&&end: &&End| {
-            map[end].tables.is_some()
-                || map[end].own.as_ref().is_some_and(|own| own.pkeys.is_some())
-        };
-        let keyed = |&end: &End| {
-            (
-                PortKey {
-                    guid: map.node(end).info.guid,
-                    port: end.port,
-                },
-                end,
-            )
-        };
-        let tables = Tables {
-            map,
-            ends: ends.iter().filter(has_table).map(keyed).collect(),
-            masks: RefCell::default(),
-        };
         self.fastest_rates.apply(&nodes, &mut ports);
         let (topology, order) = Topology::new(nodes, ports);
-        let topology = labels.definitions.apply(topology, &tables);
         BuiltTopology {
             topology,
             ends: order.into_iter().map(|at| ends[at as usize]).collect(),

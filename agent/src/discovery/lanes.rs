@@ -1,10 +1,8 @@
 //! Which virtual lanes carry a service level out of each Omni-Path port.
 //!
 //! An adapter turns an SL into a service channel (SC). Each switch may change the SC, by the ports that
-//! a packet comes in and leaves by, and each port sends an SC on one of its lanes. Routes are not
-//! read, so a lane counts if any way through the switches leads to it.
+//! a packet comes in and leaves by, and each port sends an SC on one of its lanes.
 
-use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use mad_codec::opa::smp::{self, attribute, modifier};
@@ -38,10 +36,10 @@ impl Table {
 /// A port's maps, as far as they have been read. A fabric has few distinct ones, so they are shared.
 #[derive(Clone, Default)]
 pub(super) struct Tables {
-    sc_to_vl: Option<Arc<smp::Map>>,
-    sl_to_sc: Option<Arc<smp::Map>>,
+    pub sc_to_vl: Option<Arc<smp::Map>>,
+    pub sl_to_sc: Option<Arc<smp::Map>>,
     /// By egress port.
-    sc_to_sc: Vec<Option<Arc<smp::Map>>>,
+    pub sc_to_sc: Vec<Option<Arc<smp::Map>>>,
 }
 
 impl Map {
@@ -89,52 +87,5 @@ impl Map {
             first: done + 1,
             count,
         })
-    }
-
-    /// A bit for each lane that carries any of `sls`, for each port whose map to lanes is known.
-    pub fn vl_masks(&self, sls: &[u8]) -> HashMap<End, u32> {
-        let sls = sls.iter().fold(0, |mask, sl| mask | 1 << (sl % 32));
-        let tables = |end: End| self[end].tables.as_deref();
-        // The SCs that leave each port, by node and number.
-        let mut sent: Vec<Vec<u32>> = self
-            .nodes
-            .iter()
-            .map(|node| vec![0; node.ports.len()])
-            .collect();
-        let mut grown = VecDeque::new();
-        for end in self.ends() {
-            if let Some(map) = tables(end).and_then(|tables| tables.sl_to_sc.as_ref()) {
-                sent[end.node as usize][usize::from(end.port)] = map.image(sls);
-                grown.push_back(end);
-            }
-        }
-        // A port's set only grows, so it is queued at most 32 times.
-        while let Some(sender) = grown.pop_front() {
-            let Some(ingress) = self[sender].peer else {
-                continue;
-            };
-            let channels = sent[sender.node as usize][usize::from(sender.port)];
-            let maps = tables(ingress)
-                .into_iter()
-                .flat_map(|tables| &tables.sc_to_sc);
-            for ((egress, map), leaving) in (0..=u8::MAX)
-                .zip(maps)
-                .zip(&mut sent[ingress.node as usize])
-            {
-                let onward = map
-                    .as_ref()
-                    .filter(|_| egress != ingress.port)
-                    .map_or(0, |map| map.image(channels));
-                if onward & !*leaving != 0 {
-                    *leaving |= onward;
-                    grown.push_back(ingress.at(egress));
-                }
-            }
-        }
-        let mask = |end: End| {
-            let channels = sent[end.node as usize][usize::from(end.port)];
-            Some((end, tables(end)?.sc_to_vl.as_ref()?.image(channels)))
-        };
-        self.ends().filter_map(mask).collect()
     }
 }

@@ -14,6 +14,7 @@ mod queues;
 mod restore;
 mod routes;
 mod steps;
+mod table_snapshot;
 mod watch;
 mod wire;
 
@@ -29,6 +30,7 @@ use from_sa::SaDiscovery;
 pub use map::End;
 use map::{DOWN_LINK_MEMORY, Map};
 use steps::{Job, Step};
+pub use table_snapshot::TableSnapshot;
 use watch::Watchlist;
 use wire::Dialect;
 pub use wire::PortCodes;

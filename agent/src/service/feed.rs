@@ -1,4 +1,4 @@
-//! Hands images to a thread that the sweep never waits for.
+//! Hands sweeps to a thread that the sweep never waits for.
 
 use std::collections::HashMap;
 use std::io;
@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use crossbeam_channel::{RecvTimeoutError, Sender};
-use model::{Image, PortKey, Restart};
+use model::{LiveImage, PortKey, Restart};
 
 use super::Error;
 use super::worker::Worker;
+use crate::sweep::FinishedSweep;
 
 /// The port-samples that may wait for one consumer.
 const BACKLOG: usize = 1 << 20;
@@ -19,7 +20,7 @@ const FEWEST_IMAGES: usize = 2;
 const MOST_IMAGES: usize = 1024;
 
 pub(super) trait Consumer: Send + 'static {
-    fn take(&mut self, image: Arc<Image>);
+    fn take(&mut self, image: Arc<LiveImage>);
 
     /// Called each second in which no image came.
     fn tick(&mut self) {}
@@ -27,17 +28,36 @@ pub(super) trait Consumer: Send + 'static {
     fn finish(self) -> Result<(), Error>;
 }
 
+/// One sweep on its way to a consumer.
+struct Delivery {
+    sweep: Arc<FinishedSweep>,
+    /// The clears in the sweeps before it that were dropped.
+    missed_restarts: Vec<Restart>,
+}
+
+impl Delivery {
+    fn into_image(self) -> Arc<LiveImage> {
+        let mut image = self.sweep.image();
+        if !self.missed_restarts.is_empty() {
+            Arc::make_mut(&mut image)
+                .restarts
+                .extend(self.missed_restarts);
+        }
+        image
+    }
+}
+
 pub(super) struct Feed {
     pub worker: Worker,
     pub dropped: u64,
-    sender: Sender<Arc<Image>>,
+    sender: Sender<Delivery>,
     /// In port-samples.
     backlog: usize,
     sent: u64,
     /// The images that the consumer has finished with.
     taken: Arc<AtomicU64>,
     /// The newest image, if it was dropped.
-    missed: Option<Arc<Image>>,
+    missed: Option<Arc<FinishedSweep>>,
     /// The clears in those that were. Without them a counter that has passed its old value again would
     /// look as if it had gained the difference.
     restarts: HashMap<PortKey, Restart>,
@@ -46,14 +66,14 @@ pub(super) struct Feed {
 impl Feed {
     pub fn spawn(name: &'static str, mut consumer: impl Consumer) -> io::Result<Feed> {
         // One place more is for the last image.
-        let (sender, images) = crossbeam_channel::bounded(MOST_IMAGES + 1);
+        let (sender, deliveries) = crossbeam_channel::bounded::<Delivery>(MOST_IMAGES + 1);
         let taken = Arc::new(AtomicU64::new(0));
         let counted = Arc::clone(&taken);
         let worker = Worker::spawn(name, move || {
             loop {
-                match images.recv_timeout(Duration::from_secs(1)) {
-                    Ok(image) => {
-                        consumer.take(image);
+                match deliveries.recv_timeout(Duration::from_secs(1)) {
+                    Ok(delivery) => {
+                        consumer.take(delivery.into_image());
                         counted.fetch_add(1, Ordering::Release);
                     }
                     Err(RecvTimeoutError::Timeout) => consumer.tick(),
@@ -74,11 +94,12 @@ impl Feed {
     }
 
     /// Says whether the consumer had room.
-    pub fn offer(&mut self, image: &Arc<Image>) -> bool {
-        let room = (self.backlog / image.topology.len().max(1)).clamp(FEWEST_IMAGES, MOST_IMAGES);
+    pub fn offer(&mut self, sweep: &Arc<FinishedSweep>) -> bool {
+        let room =
+            (self.backlog / sweep.raw.topology.len().max(1)).clamp(FEWEST_IMAGES, MOST_IMAGES);
         // Only we send, so room that is there stays.
         if self.sender.len() < room {
-            self.send(Arc::clone(image));
+            self.send(Arc::clone(sweep));
             return true;
         }
         self.dropped += 1;
@@ -89,32 +110,31 @@ impl Feed {
                 self.dropped
             );
         }
-        for restart in &image.restarts {
+        for restart in &sweep.raw.restarts {
             self.restarts
                 .entry(restart.key)
                 .or_insert(*restart)
                 .absorb(restart);
         }
-        self.missed = Some(Arc::clone(image));
+        self.missed = Some(Arc::clone(sweep));
         false
     }
 
-    fn send(&mut self, mut image: Arc<Image>) {
-        if !self.restarts.is_empty() {
-            Arc::make_mut(&mut image)
-                .restarts
-                .extend(self.restarts.drain().map(|(_, restart)| restart));
-        }
+    fn send(&mut self, sweep: Arc<FinishedSweep>) {
+        let missed_restarts = self.restarts.drain().map(|(_, restart)| restart).collect();
         self.missed = None;
         self.sent += 1;
         // A consumer that has panicked is noticed through its worker.
-        let _ = self.sender.send(image);
+        let _ = self.sender.send(Delivery {
+            sweep,
+            missed_restarts,
+        });
     }
 
     /// Delivers the newest image even if it was dropped.
     pub fn flush(&mut self) {
-        if let Some(image) = self.missed.take() {
-            self.send(image);
+        if let Some(sweep) = self.missed.take() {
+            self.send(sweep);
         }
     }
 
@@ -139,13 +159,30 @@ mod tests {
     use model::Ledger;
 
     use super::*;
-    use crate::standby::replica::tests::sweeps;
+    use crate::sweep::LazyGroups;
+
+    fn sweeps(errors: &[u64]) -> Vec<Arc<FinishedSweep>> {
+        let finished = |image: LiveImage| {
+            let groups = LazyGroups::new(
+                Default::default(),
+                image.topology.clone(),
+                Default::default(),
+            );
+            Arc::new(FinishedSweep::new(
+                image.raw(),
+                image.samples.clone(),
+                groups,
+            ))
+        };
+        let images = crate::standby::replica::tests::sweeps(errors);
+        images.into_iter().map(finished).collect()
+    }
 
     /// Hands each image on, when the test takes it.
-    struct Relay(Sender<Arc<Image>>, Sender<()>);
+    struct Relay(Sender<Arc<LiveImage>>, Sender<()>);
 
     impl Consumer for Relay {
-        fn take(&mut self, image: Arc<Image>) {
+        fn take(&mut self, image: Arc<LiveImage>) {
             self.1.send(()).unwrap();
             self.0.send(image).expect("this consumer is meant to panic");
         }
@@ -156,17 +193,17 @@ mod tests {
     }
 
     /// A feed with room for two, whose consumer is stuck on the first of `images`, offered all of them.
-    fn stalled(images: &[Arc<Image>]) -> (Feed, Receiver<Arc<Image>>, Receiver<()>) {
+    fn stalled(images: &[Arc<FinishedSweep>]) -> (Feed, Receiver<Arc<LiveImage>>, Receiver<()>) {
         let ((relay, taken), (begin, begun)) = (bounded(0), unbounded());
         let mut feed = Feed::spawn("relay", Relay(relay, begin)).unwrap();
-        feed.backlog = 2 * images[0].topology.len();
+        feed.backlog = 2 * images[0].raw.topology.len();
         feed.offer(&images[0]);
         begun.recv().unwrap();
         images[1..].iter().for_each(|image| _ = feed.offer(image));
         (feed, taken, begun)
     }
 
-    fn gains(images: impl Iterator<Item = Arc<Image>>) -> Vec<(u64, Option<i64>)> {
+    fn gains(images: impl Iterator<Item = Arc<LiveImage>>) -> Vec<(u64, Option<i64>)> {
         let mut ledger = Ledger::default();
         images
             .map(|image| {
@@ -214,10 +251,17 @@ mod tests {
     #[test]
     fn the_room_follows_the_fabrics_size_both_ways() {
         let large = sweeps(&[1]).remove(0);
-        let small = Arc::new(Image {
-            topology: Arc::default(),
-            ..Image::clone(&large)
-        });
+        let small = {
+            let raw = model::RawSweep {
+                topology: Arc::default(),
+                ..large.raw.clone()
+            };
+            Arc::new(FinishedSweep::new(
+                raw,
+                large.samples.clone(),
+                LazyGroups::default(),
+            ))
+        };
         let (mut feed, taken, _begun) =
             stalled(&[Arc::clone(&large), Arc::clone(&small), Arc::clone(&small)]);
         assert!(!feed.offer(&large));

@@ -158,13 +158,13 @@ pub fn run(config: &Config, control: &Control) -> Result<Report, Error> {
                 return Ok(());
             };
             sched_setaffinity(None, &all_cpus).map_err(io::Error::from)?;
-            let last = report.last.as_deref();
+            let last = report.last.as_ref().map(|sweep| &sweep.raw);
             let Some(standby) = Role::stand_down(config, &mut port, &mut outputs, epoch, last)?
             else {
                 return Ok(());
             };
             role = standby;
-            topology = last.map_or_else(Arc::default, |image| Arc::clone(&image.topology));
+            topology = last.map_or_else(Arc::default, |sweep| Arc::clone(&sweep.topology));
         }
     };
     let served = serve();

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use metrics::otlp::Exporter;
 use metrics::{Metrics, PortSeries};
-use model::Image;
+use model::LiveImage;
 use store::{Resume, Tables, Writer};
 
 use super::feed::{Consumer, Feed};
@@ -16,6 +16,7 @@ use super::worker::Worker;
 use super::{Config, Error};
 use crate::query::acm;
 use crate::standby::replica::Replica;
+use crate::sweep::FinishedSweep;
 use server::{Live, LiveSettings, Server};
 
 /// The threads that run only while this agent sweeps.
@@ -32,7 +33,7 @@ struct Export {
 }
 
 impl Consumer for Export {
-    fn take(&mut self, image: Arc<Image>) {
+    fn take(&mut self, image: Arc<LiveImage>) {
         self.metrics.observe(&image);
     }
 
@@ -49,9 +50,9 @@ pub(crate) struct Served {
 }
 
 impl Consumer for Served {
-    fn take(&mut self, image: Arc<Image>) {
+    fn take(&mut self, image: Arc<LiveImage>) {
         self.replica.push(&image);
-        self.live.push(image);
+        self.live.push(&image);
     }
 
     fn finish(self) -> Result<(), Error> {
@@ -87,7 +88,7 @@ impl<'a> Outputs<'a> {
             Arc::default(),
         );
         let tables = writer.as_ref().map(Writer::tables).unwrap_or_default();
-        let (served, _server) = match listen(config, Arc::clone(&metrics)) {
+        let (served, _server) = match listen(config, Arc::clone(&metrics), &tables) {
             Ok(front) => front.unzip(),
             Err(error) => {
                 return Err(writer
@@ -190,10 +191,10 @@ impl<'a> Outputs<'a> {
         self.feeds.iter().all(Feed::is_drained)
     }
 
-    pub fn offer(&mut self, image: &Arc<Image>) {
+    pub fn offer(&mut self, sweep: &Arc<FinishedSweep>) {
         let metrics = Arc::clone(self.metrics());
         for feed in &mut self.feeds {
-            if !feed.offer(image) {
+            if !feed.offer(sweep) {
                 metrics.images_dropped(feed.worker.name, 1);
             }
         }
@@ -239,6 +240,7 @@ impl<'a> Outputs<'a> {
 fn listen(
     config: &Config,
     metrics: Arc<OnceLock<Arc<Metrics>>>,
+    tables: &Tables,
 ) -> Result<Option<(Served, Server)>, Error> {
     let Some(settings) = config.api.clone() else {
         return Ok(None);
@@ -248,6 +250,7 @@ fn listen(
         fabric,
         store,
         images: config.images,
+        tables: tables.clone(),
     };
     let replica = Arc::new(Replica::new(&live_settings));
     let live = Arc::new(Live::new(live_settings)?);

@@ -6,17 +6,19 @@
 mod choice;
 mod subnet;
 
+use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
 use mad_codec::link::{PortState, Technology};
-use model::{Image, Ledger, Topology};
+use model::{Ledger, PortKey, Topology};
 use store::Resume;
 
 use super::{Config, Control, Error};
 use crate::standby::replica::Replica;
-use crate::sweep::{Halt, Link, Sweeper};
+use crate::sweep::{FinishedSweep, Halt, Link, Sweeper};
 use crate::transport::sysfs::{self, Change, Host, HostPort, Watch};
 use crate::transport::{
     Endpoint, Frame, LocalPort, OpenError, Outbox, Refusal, Transport, monotonic,
@@ -39,6 +41,7 @@ type Opened = (Box<dyn Transport>, String);
 /// The subnet as the store last had it.
 pub(crate) struct Stored {
     topology: Arc<Topology>,
+    down_since: HashMap<PortKey, Timestamp>,
 }
 
 impl Stored {
@@ -47,7 +50,10 @@ impl Stored {
             .topology
             .clone()
             .filter(|topology| subnet::is_a_subnet(topology))?;
-        Some(Stored { topology })
+        Some(Stored {
+            topology,
+            down_since: resume.down_since.clone(),
+        })
     }
 }
 
@@ -195,7 +201,9 @@ impl<'a> Port<'a> {
                     self.words,
                     self.config.name
                 ),
-                Some(Reach::Known | Reach::Nowhere) => {}
+                Some(Reach::Known | Reach::Nowhere) => {
+                    self.sweeper.remember(stored.topology, stored.down_since)
+                }
             }
         }
         let started = Instant::now();
@@ -245,18 +253,22 @@ impl<'a> Port<'a> {
         Ok(Some(now).filter(|_| !self.control.is_stopped()))
     }
 
-    pub fn sweep(&mut self, id: u64, pulse: Option<Arc<Replica>>) -> Result<Option<Image>, Error> {
+    pub fn sweep(
+        &mut self,
+        id: u64,
+        pulse: Option<Arc<Replica>>,
+    ) -> Result<Option<FinishedSweep>, Error> {
         let beat = || pulse.iter().for_each(|pulse| pulse.beat(id));
         self.follow_host(SWEEP_STALENESS);
-        let Some(image) = self.persist(beat, |sweeper, link| sweeper.sweep(link, id))? else {
+        let Some(sweep) = self.persist(beat, |sweeper, link| sweeper.sweep(link, id))? else {
             return Ok(None);
         };
         // A sweep that finds nothing to ask has still been made.
         beat();
         self.refusals = 0;
         self.warning.clear();
-        self.note_subnet(&image.topology);
-        Ok(Some(image))
+        self.note_subnet(&sweep.raw.topology);
+        Ok(Some(sweep))
     }
 
     fn note_subnet(&mut self, topology: &Arc<Topology>) {

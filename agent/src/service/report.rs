@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use hdrhistogram::Histogram;
-use model::Image;
+
+use crate::sweep::FinishedSweep;
 
 pub struct Report {
     pub sweeps: u64,
@@ -13,7 +14,7 @@ pub struct Report {
     pub smps_sent: u64,
     pub peak_outstanding: u64,
     pub images_dropped: u64,
-    pub last: Option<Arc<Image>>,
+    pub last: Option<Arc<FinishedSweep>>,
 }
 
 impl Report {
@@ -30,14 +31,14 @@ impl Report {
         }
     }
 
-    pub(super) fn add(&mut self, image: Arc<Image>) {
-        let info = &image.info;
+    pub(super) fn add(&mut self, sweep: Arc<FinishedSweep>) {
+        let info = &sweep.raw.info;
         self.sweeps += 1;
         let _ = self.durations_us.record(info.duration_us as u64);
         self.mads_sent += info.mads_sent;
         self.mads_timed_out += info.mads_timed_out;
         self.smps_sent += info.smps_sent;
         self.peak_outstanding = self.peak_outstanding.max(info.peak_outstanding);
-        self.last = Some(image);
+        self.last = Some(sweep);
     }
 }

@@ -88,17 +88,17 @@ impl Term {
             }
             // After an overrun the rhythm starts anew, instead of catching up in a burst.
             due = if now < due + interval / 10 { due } else { now } + interval;
-            let Some(mut image) = port.sweep(next_sweep, outputs.replica())? else {
+            let Some(mut sweep) = port.sweep(next_sweep, outputs.replica())? else {
                 break;
             };
             next_sweep += 1;
-            image.info.epoch = self.epoch;
-            let image = Arc::new(image);
+            sweep.raw.info.epoch = self.epoch;
+            let sweep = Arc::new(sweep);
             outputs
                 .metrics()
                 .round_trips(&port.sweeper.take_round_trips(&ROUND_TRIP_QUANTILES));
-            outputs.offer(&image);
-            report.add(image);
+            outputs.offer(&sweep);
+            report.add(sweep);
         }
         Ok(End::Done)
     }

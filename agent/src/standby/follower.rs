@@ -9,7 +9,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use mad_codec::Guid;
 use model::{Ledger, Topology};
-use store::{Reader, StoreError};
+use store::{Reader, StoreError, Tables};
 
 use super::{COPY, Shared, Standby, StandbyOf, failure_detector, newest_in};
 use crate::service::Error;
@@ -37,6 +37,7 @@ pub(super) struct Follower {
     of: StandbyOf,
     shared: Arc<Mutex<Shared>>,
     store: Store,
+    tables: Tables,
     reader: Reader,
     live: Option<Arc<Live>>,
     /// Where files wait until all have come. Each follower has its own, as an earlier one may still be ending.
@@ -69,6 +70,7 @@ impl Follower {
             of: standby.of.clone(),
             shared: Arc::clone(&standby.shared),
             store: standby.store.clone(),
+            tables: outputs.tables.clone(),
             reader: Reader::open(standby.dir, Some(&standby.config.name))?,
             live: outputs
                 .served
@@ -134,6 +136,7 @@ impl Follower {
                 return Ok(false);
             };
             if !frame
+                .sweep
                 .topology
                 .nodes()
                 .iter()
@@ -193,11 +196,11 @@ impl Follower {
                 .primary
                 .next(newest.map(|newest| newest.started), None, true)?
             {
-                Next::Frame(frame) if frame.info.id > passed => frame,
+                Next::Frame(frame) if frame.sweep.info.id > passed => frame,
                 _ => return Ok(false),
             };
         // Either agent may have seen these clears first, so this one may have counted some of what followed.
-        for restart in &mut frame.restarts {
+        for restart in &mut frame.sweep.restarts {
             restart.unknown |= restart.counters;
         }
         self.take(*frame)?;
@@ -208,36 +211,39 @@ impl Follower {
     fn take(&mut self, frame: Frame) -> Result<(), Fault> {
         let mut shared = lock(&self.shared);
         let own = renumbered(&frame, self.last.as_ref(), shared.newest)
-            .filter(|_| frame.info.epoch >= shared.epoch && !shared.ended)
+            .filter(|_| frame.sweep.info.epoch >= shared.epoch && !shared.ended)
             .ok_or_else(|| {
                 Fault::Failed("ignoring sweeps that are no newer than this store's".to_owned())
             })?;
         if self
             .last
             .as_ref()
-            .is_none_or(|last| last.readings.clock.run != frame.readings.clock.run)
+            .is_none_or(|last| last.sweep.readings.clock.run != frame.sweep.readings.clock.run)
         {
-            let here = if own.info.id == frame.info.id {
+            let here = if own.sweep.info.id == frame.sweep.info.id {
                 String::new()
             } else {
-                format!(", here {}", own.info.id)
+                format!(", here {}", own.sweep.info.id)
             };
             tracing::info!(
                 "following {} from sweep {}{here}",
                 self.of.url,
-                frame.info.id
+                frame.sweep.info.id
             );
         }
-        let image = Arc::new(own.image(&mut shared.ledger));
+        let image = own.image(&mut shared.ledger);
         shared.newest = Some(Mark {
             sweep: image.info.id,
             started: image.info.started,
         });
         // Under the lock, so that it cannot come after this agent's own first sweep. The store sees to that
         // itself.
-        self.live
-            .iter()
-            .for_each(|live| live.push(Arc::clone(&image)));
+        for rows in own.rows {
+            self.tables.append_rows(rows);
+        }
+        if let Some(live) = &self.live {
+            live.push(&image);
+        }
         drop(shared);
         self.store.append(&image);
         (self.last, self.rounds) = (Some(frame), 0);
@@ -296,20 +302,21 @@ fn renumbered(frame: &Frame, last: Option<&Frame>, newest: Option<Mark>) -> Opti
     let Some(newest) = newest else {
         return Some(own);
     };
-    let same_run = last.filter(|last| last.readings.clock.run == frame.readings.clock.run);
+    let same_run =
+        last.filter(|last| last.sweep.readings.clock.run == frame.sweep.readings.clock.run);
     // Within one run ids tell, whatever the wall clock does. Across runs they may start again.
     let is_new = match same_run {
         Some(last) => {
-            frame.info.id > last.info.id
-                && (frame.info.id > newest.sweep || newest.started == last.info.started)
+            frame.sweep.info.id > last.sweep.info.id
+                && (frame.sweep.info.id > newest.sweep || newest.started == last.sweep.info.started)
         }
-        None => frame.info.started > newest.started,
+        None => frame.sweep.info.started > newest.started,
     };
     // A restarted primary finds the clears since its last commit again, and these have been counted.
-    if last.is_some_and(|last| same_run.is_none() && last.info.started == newest.started) {
-        own.restarts.clear();
+    if last.is_some_and(|last| same_run.is_none() && last.sweep.info.started == newest.started) {
+        own.sweep.restarts.clear();
     }
-    own.info.id = frame.info.id.max(newest.sweep + 1);
+    own.sweep.info.id = frame.sweep.info.id.max(newest.sweep + 1);
     is_new.then_some(own)
 }
 
@@ -321,15 +328,15 @@ mod tests {
     #[test]
     fn only_new_sweeps_are_taken_and_their_ids_always_rise() {
         // Each is a run, an id and a second.
-        let id = |came: (i64, u64, i64),
-                  last: Option<(i64, u64, i64)>,
-                  (sweep, second): (u64, i64)| {
-            let newest = Mark {
-                sweep,
-                started: Timestamp::from_second(second).unwrap(),
+        let id =
+            |came: (i64, u64, i64), last: Option<(i64, u64, i64)>, (sweep, second): (u64, i64)| {
+                let newest = Mark {
+                    sweep,
+                    started: Timestamp::from_second(second).unwrap(),
+                };
+                renumbered(&frame(came), last.map(frame).as_ref(), Some(newest))
+                    .map(|own| own.sweep.info.id)
             };
-            renumbered(&frame(came), last.map(frame).as_ref(), Some(newest)).map(|own| own.info.id)
-        };
         let last = Some((1, 7, 70));
         assert_eq!(id((1, 8, 80), last, (7, 70)), Some(8));
         assert_eq!(id((1, 7, 70), last, (7, 70)), None, "repeated");

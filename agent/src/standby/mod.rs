@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use model::{Image, Ledger, Topology};
+use model::{Ledger, RawSweep, Topology};
 use store::{Reader, Resume, StoreError, state_dir};
 
 use crate::service::outputs::Outputs;
@@ -148,7 +148,7 @@ impl<'a> Role<'a> {
         port: &mut Port<'_>,
         outputs: &mut Outputs<'_>,
         epoch: u64,
-        last: Option<&Image>,
+        last: Option<&RawSweep>,
     ) -> Result<Option<Role<'a>>, Error> {
         let (Some(of), Some(dir), Some(store)) =
             (&config.standby_of, &config.store, outputs.store.clone())
@@ -191,9 +191,9 @@ impl<'a> Role<'a> {
             next_sweep, ledger, ..
         } = store.with_writer(|writer| Ok(writer.resume()))?;
         let stored = newest_in(&Reader::open(dir, Some(&config.name))?)?;
-        let swept = last.map(|image| Mark {
-            sweep: image.info.id,
-            started: image.info.started,
+        let swept = last.map(|last| Mark {
+            sweep: last.info.id,
+            started: last.info.started,
         });
         let newest = stored
             .into_iter()

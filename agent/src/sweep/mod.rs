@@ -4,6 +4,7 @@ mod abilities;
 mod confirm;
 mod context;
 mod exchange;
+mod finished;
 mod identity;
 mod infiniband;
 mod omnipath;
@@ -19,13 +20,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use mad_codec::link::PortState;
-use model::{Clock, Image, Ledger, PortKey, Readings, SweepInfo, Topology};
+use model::{Clock, Ledger, PortKey, RawSweep, Readings, SweepInfo, Topology};
 
 use crate::Nanos;
 use crate::discovery::{Discovery, End, Labels, Ticket};
 use crate::engine::{self, Engine, QueuePair, Tally};
 use crate::transport::{Outbox, Refusal, Transport};
 use context::Notes;
+pub use finished::{FinishedSweep, LazyGroups};
 use identity::Identities;
 use infiniband::What;
 use plan::Plan;
@@ -114,6 +116,8 @@ pub struct Sweeper {
     outbox: Outbox,
     discovery: Discovery,
     plan: Plan,
+    /// Those of the plan's topology.
+    groups: LazyGroups,
     /// The versions of the discovery and of the reader from which the plan was made.
     planned: Option<(u64, u64)>,
     /// When a row of the plan has been down for so long that it is dropped.
@@ -165,6 +169,7 @@ impl Sweeper {
             outbox: Outbox::new(transport.queues()),
             discovery,
             plan: Plan::default(),
+            groups: LazyGroups::default(),
             planned: None,
             plan_expires: Nanos::MAX,
             managers: Vec::new(),
@@ -274,7 +279,7 @@ impl Sweeper {
     }
 
     /// Reads every active port once.
-    pub fn sweep(&mut self, link: &mut Link<'_>, id: u64) -> Result<Image, Halt> {
+    pub fn sweep(&mut self, link: &mut Link<'_>, id: u64) -> Result<FinishedSweep, Halt> {
         let start = self.start_sweep(link)?;
 
         let (healthy, silent) = self.devices_to_ask();
@@ -297,14 +302,14 @@ impl Sweeper {
         self.identities
             .expect(&mut self.notes.clears, &self.plan, &readings);
         self.ledger.expect(&self.notes.clears);
-        Ok(Image {
+        let raw = RawSweep {
             info: self.sweep_info(id, &start, link.transport.now()),
             topology: Arc::clone(&self.plan.topology),
             scoring: self.labels.definitions.scoring(self.reader.scoring()),
-            samples,
             readings,
             restarts,
-        })
+        };
+        Ok(FinishedSweep::new(raw, samples, self.groups.clone()))
     }
 
     /// Brings the plan up to date, and makes a blank reading for each of its ports.
@@ -401,12 +406,24 @@ impl Sweeper {
         }
         let tick_bytes = |end: End, rate| self.reader.tick_bytes(self.plan.device_at(end)?, rate);
         let built = self.discovery.build_topology(&self.labels, now, tick_bytes);
+        let before = Arc::clone(&self.plan.topology);
         self.plan.update(
             built,
             &self.discovery,
             &mut self.engine,
             self.settings.skip_adapters,
         );
+        let definitions = &self.labels.definitions;
+        if self.planned.is_none()
+            || !Arc::ptr_eq(&before, &self.plan.topology)
+            || definitions.has_vfs()
+        {
+            self.groups = LazyGroups::new(
+                definitions.clone(),
+                Arc::clone(&self.plan.topology),
+                self.discovery.table_snapshot(),
+            );
+        }
         self.plan_expires = self.discovery.next_expiry(now);
         self.managers = self.discovery.manager_ports();
         self.planned = Some((self.discovery.version(), self.reader.version()));

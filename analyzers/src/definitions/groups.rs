@@ -1,17 +1,17 @@
 //! The user's groups of ports.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
-use arrow::buffer::BooleanBuffer;
 use mad_codec::{Guid, NodeType};
 use serde::{Deserialize, Deserializer};
 
+use super::built_in::is_built_in;
+use super::name_index::{NameIndex, Selector};
 use super::pattern::{Pattern, PortSet};
 use super::{Item, List, check_names, checked};
 use crate::HostList;
-use model::{Group, Node, Topology};
-
-const BUILT_IN: [&str; Topology::BUILT_IN_GROUPS] = ["All", "HFIs", "SWs"];
+use model::Groups;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -36,14 +36,14 @@ struct Written {
 /// The ports that any selector picks, narrowed to `ports`.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Definition {
-    name: String,
+    pub name: String,
     names: Vec<Pattern>,
     hosts: Option<HostList>,
-    guids: HashSet<Guid>,
-    node_types: Vec<NodeType>,
-    groups: Vec<String>,
-    peers_of: Vec<String>,
-    ports: PortSet,
+    pub guids: HashSet<Guid>,
+    pub node_types: Vec<NodeType>,
+    pub groups: Vec<String>,
+    pub peers_of: Vec<String>,
+    pub ports: PortSet,
 }
 
 impl<'de> Deserialize<'de> for Definition {
@@ -121,7 +121,7 @@ impl Definition {
                         .into(),
                 );
             }
-            group.groups.push(BUILT_IN[0].to_owned());
+            group.groups.push(Groups::STANDARD[0].to_owned());
         }
         Ok(group)
     }
@@ -130,65 +130,20 @@ impl Definition {
         self.groups.iter().chain(&self.peers_of).map(String::as_str)
     }
 
-    fn ports_of(&self, node: &Node) -> PortSet {
-        let whole = self.node_types.contains(&node.kind)
-            || [node.guid, node.system_guid]
-                .iter()
-                .any(|guid| self.guids.contains(guid))
-            || self
-                .hosts
-                .as_ref()
-                .is_some_and(|hosts| hosts.matches(&node.name));
-        if whole {
-            return PortSet::ALL;
-        }
-        let matching = self
-            .names
-            .iter()
-            .filter(|pattern| pattern.matches(&node.name));
-        matching.fold(PortSet::default(), |ports, pattern| {
-            ports.union(pattern.ports)
-        })
-    }
-
-    fn members(
-        &self,
-        topology: &Topology,
-        resolved: &HashMap<&str, BooleanBuffer>,
-    ) -> BooleanBuffer {
-        let union = |names: &[String]| {
-            names
-                .iter()
-                .map(|name| resolved[name.as_str()].clone())
-                .reduce(|a, b| &a | &b)
-        };
-        let (included, facing) = (union(&self.groups), union(&self.peers_of));
-        let by_node: Vec<PortSet> = topology
-            .nodes()
-            .iter()
-            .map(|node| self.ports_of(node))
-            .collect();
-        BooleanBuffer::collect_bool(topology.len(), |row| {
-            let port = &topology.ports()[row];
-            self.ports.contains(port.number)
-                && (by_node[port.node as usize].contains(port.number)
-                    || self.guids.contains(&port.port_guid)
-                    || included.as_ref().is_some_and(|members| members.value(row))
-                    || facing
-                        .as_ref()
-                        .zip(topology.peer(row))
-                        .is_some_and(|(members, peer)| members.value(peer)))
-        })
+    fn name_selectors(&self) -> impl Iterator<Item = Selector> {
+        let patterns = self.names.iter().cloned().map(Selector::Pattern);
+        patterns.chain(self.hosts.clone().map(Selector::Hosts))
     }
 }
 
-/// The config's `[[group]]` tables.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+/// The config's `[[group]]` tables. A clone shares them.
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(try_from = "Vec<Definition>")]
 pub(super) struct GroupDefinitions {
-    groups: Vec<Definition>,
+    pub groups: Arc<[Definition]>,
     /// Each group comes after those that it refers to.
-    order: Vec<usize>,
+    pub order: Arc<[usize]>,
+    pub names: Arc<NameIndex>,
 }
 
 impl TryFrom<Vec<Definition>> for GroupDefinitions {
@@ -198,16 +153,20 @@ impl TryFrom<Vec<Definition>> for GroupDefinitions {
         check_names(
             "group",
             groups.iter().map(|group| group.name.as_str()),
-            &BUILT_IN,
+            &Groups::STANDARD,
         )?;
         let position: HashMap<&str, usize> = groups
             .iter()
             .map(|group| group.name.as_str())
             .zip(0..)
             .collect();
-        let (mut users, mut waiting) = (vec![Vec::new(); groups.len()], vec![0; groups.len()]);
+        let mut users = vec![Vec::new(); groups.len()];
+        let mut waiting = vec![0; groups.len()];
         for (at, group) in groups.iter().enumerate() {
-            for name in group.references().filter(|name| !BUILT_IN.contains(name)) {
+            for name in group
+                .references()
+                .filter(|name| position.contains_key(name) || !is_built_in(name))
+            {
                 let unknown = || {
                     format!(
                         "group {:?} refers to {name:?}, which is no group; letter case counts",
@@ -242,25 +201,14 @@ impl TryFrom<Vec<Definition>> for GroupDefinitions {
                 "group {name:?} contains itself, through {through:?}; break the cycle"
             ));
         }
-        Ok(GroupDefinitions { groups, order })
-    }
-}
-
-impl GroupDefinitions {
-    pub(super) fn resolve(&self, topology: &Topology) -> Vec<Group> {
-        let built_in = topology.groups().iter().map(|group| group.members.clone());
-        let mut resolved: HashMap<&str, BooleanBuffer> =
-            BUILT_IN.into_iter().zip(built_in).collect();
-        for group in self.order.iter().map(|&at| &self.groups[at]) {
-            resolved.insert(&group.name, group.members(topology, &resolved));
+        let mut selectors = Vec::new();
+        for (at, group) in groups.iter().enumerate() {
+            selectors.extend(group.name_selectors().map(|selector| (at, selector)));
         }
-        let group = |name: &str| Group {
-            name: name.to_owned(),
-            members: resolved[name].clone(),
-        };
-        self.groups
-            .iter()
-            .map(|definition| group(&definition.name))
-            .collect()
+        Ok(GroupDefinitions {
+            groups: groups.into(),
+            order: order.into(),
+            names: NameIndex::new(selectors).into(),
+        })
     }
 }

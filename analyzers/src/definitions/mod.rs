@@ -1,6 +1,9 @@
 //! What the user's config says about groups, virtual fabrics, weights and thresholds.
 
+mod built_in;
 mod groups;
+mod members;
+mod name_index;
 mod pattern;
 mod vfs;
 
@@ -14,11 +17,11 @@ use serde::{Deserialize, Deserializer};
 pub use vfs::PortTables;
 
 use groups::GroupDefinitions;
-use model::{Category, Scoring, Topology, Weight};
+use model::{Category, Groups, Scoring, Topology, Weight};
 use vfs::VfDefinitions;
 
 /// Read from the whole config, whose other keys are left to the command line's parser.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Definitions {
     group: GroupDefinitions,
@@ -41,18 +44,16 @@ impl Definitions {
         base
     }
 
-    /// Whether [`Definitions::apply`] will ask for any table.
+    /// Whether [`Definitions::resolve`] will ask for any table.
     pub fn has_vfs(&self) -> bool {
         !self.vf.is_empty()
     }
 
-    /// `topology`, with the user's groups and virtual fabrics.
-    pub fn apply(&self, topology: Topology, tables: &dyn PortTables) -> Topology {
-        let (groups, vfs) = (
-            self.group.resolve(&topology),
-            self.vf.resolve(&topology, tables),
-        );
-        topology.with_groups(groups, vfs)
+    /// The built-in groups of `topology`, the user's, and the virtual fabrics.
+    pub fn resolve(&self, topology: &Topology, tables: &dyn PortTables) -> Groups {
+        let built_in = built_in::groups(topology);
+        let own = self.group.resolve(topology, &built_in);
+        built_in.with(own, self.vf.resolve(topology, tables))
     }
 }
 

@@ -14,10 +14,6 @@ impl PortSet {
     pub fn contains(&self, port: u8) -> bool {
         self.0[usize::from(port / 64)] >> (port % 64) & 1 == 1
     }
-
-    pub fn union(self, other: PortSet) -> PortSet {
-        PortSet(std::array::from_fn(|word| self.0[word] | other.0[word]))
-    }
 }
 
 impl FromStr for PortSet {
@@ -93,6 +89,29 @@ impl FromStr for Pattern {
 }
 
 impl Pattern {
+    /// Lists of texts. Every name that matches contains some text of each list.
+    pub fn required_texts(&self) -> Vec<Vec<String>> {
+        const MOST_NUMBERS: usize = 256;
+        let mut lists = Vec::new();
+        for token in &self.tokens {
+            match token {
+                Token::Literal(text) => lists.push(vec![text.clone()]),
+                Token::Number(ranges) => {
+                    let numbers = ranges.iter().flat_map(NumberRange::texts);
+                    let numbers: Vec<String> = numbers.take(MOST_NUMBERS + 1).collect();
+                    if numbers.len() <= MOST_NUMBERS {
+                        lists.push(numbers);
+                    }
+                }
+                Token::Run | Token::Optional => {}
+            }
+        }
+        if lists.is_empty() {
+            lists.push(vec![String::new()]);
+        }
+        lists
+    }
+
     /// White space at the ends of `name` may be part of the match, and need not be.
     pub fn matches(&self, name: &str) -> bool {
         let trimmed = name.trim();

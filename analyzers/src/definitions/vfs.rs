@@ -1,12 +1,13 @@
 //! The user's virtual fabrics.
 
-use arrow::buffer::BooleanBuffer;
+use std::sync::Arc;
+
 use mad_codec::NodeType;
 use serde::{Deserialize, Deserializer};
 
 use super::{Item, List, check_names, checked};
 use crate::host_list::NumberRange;
-use model::{Group, PortKey, Topology, VirtualFabric};
+use model::{Group, PortKey, RowSet, Topology, VirtualFabric};
 
 /// The rest of a P_Key says whether membership is full or limited.
 const PARTITION: u16 = 0x7fff;
@@ -92,18 +93,19 @@ impl Definition {
         };
         // The links between switches carry a partition only if it has somebody to serve.
         let is_held = self.pkey == DEFAULT_PARTITION || (0..keys.len()).any(holds);
-        let members = BooleanBuffer::collect_bool(keys.len(), |row| match topology.peer(row) {
+        let is_member = |&row: &usize| match topology.peer(row) {
             Some(peer) if is_switch(row) => is_held && is_switch(peer) || holds(peer),
             _ => holds(row),
-        });
+        };
+        let members: RowSet = (0..keys.len()).filter(is_member).collect();
         let mut vl_masks: Option<Vec<u32>> = None;
-        for row in members.set_indices().filter(|_| !self.sls.is_empty()) {
+        for row in members.iter().filter(|_| !self.sls.is_empty()) {
             if let Some(mask) = tables.vl_mask(keys[row], &self.sls) {
                 vl_masks.get_or_insert_with(|| vec![0; keys.len()])[row] = mask;
             }
         }
         let members = match &vl_masks {
-            Some(masks) => BooleanBuffer::collect_bool(keys.len(), |row| masks[row] != 0),
+            Some(masks) => members.iter().filter(|&row| masks[row] != 0).collect(),
             None => members,
         };
         VirtualFabric {
@@ -120,7 +122,7 @@ impl Definition {
 /// The config's `[[vf]]` tables.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(try_from = "Vec<Definition>")]
-pub(super) struct VfDefinitions(Vec<Definition>);
+pub(super) struct VfDefinitions(Arc<[Definition]>);
 
 impl TryFrom<Vec<Definition>> for VfDefinitions {
     type Error = String;
@@ -131,7 +133,7 @@ impl TryFrom<Vec<Definition>> for VfDefinitions {
             vfs.iter().map(|vf| vf.name.as_str()),
             &[VirtualFabric::HIDDEN_VL15],
         )?;
-        Ok(VfDefinitions(vfs))
+        Ok(VfDefinitions(vfs.into()))
     }
 }
 

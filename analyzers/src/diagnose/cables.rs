@@ -128,7 +128,9 @@ fn suspects(image: &Image, layout: &Layout) -> Vec<usize> {
     DAMAGE
         .iter()
         .for_each(|&counter| for_each_gain(samples.column(counter), |row, _| rows.push(row)));
-    if samples.link_quality.null_count() < samples.link_quality.len() {
+    if samples.gauges[mad_codec::Gauge::LinkQuality as usize].null_count()
+        < samples.gauges[mad_codec::Gauge::LinkQuality as usize].len()
+    {
         rows.extend((0..samples.status.len()).filter(|&row| poor_quality(image, row).is_some()));
     }
     rows.sort_unstable();
@@ -155,7 +157,7 @@ fn is_cleared(image: &Image, row: usize) -> bool {
 
 /// Quality 0 only says that the link is down.
 fn poor_quality(image: &Image, row: usize) -> Option<u8> {
-    let quality = &image.samples.link_quality;
+    let quality = &image.samples.gauges[mad_codec::Gauge::LinkQuality as usize];
     quality
         .is_valid(row)
         .then(|| quality.value(row))

@@ -1,7 +1,7 @@
 //! Ports' counters, whole or over a virtual fabric's lanes.
 
 use arrow::array::{Array, RecordBatch};
-use mad_codec::{Counter, CounterSet};
+use mad_codec::{Counter, CounterSet, Gauge};
 
 use super::Within;
 use super::listing::{end_columns, lane_list};
@@ -125,7 +125,7 @@ impl Part<'_> {
             None
         };
         let others = image
-            .topology
+            .groups
             .vfs()
             .iter()
             .filter(|vf| Some(&vf.group.name) != own);
@@ -189,10 +189,12 @@ pub(super) fn counters(
         .column("saturated", |of| names(of.flags.saturated));
     match part {
         Part::WholePort => {
-            let quality = &image.samples.link_quality;
-            table.column("link_quality", |of| {
-                quality.is_valid(of.row).then(|| quality.value(of.row))
-            })
+            for gauge in Gauge::ALL {
+                table.column(gauge.declaration().name, |of| {
+                    image.samples.gauge(of.row, gauge)
+                });
+            }
+            &mut table
         }
         _ => table
             .column("vls", |of| {

@@ -12,10 +12,10 @@ use model::{Group, Image, Status};
 /// Each link of a group once: from its member end, or from its first end if both are members.
 fn links<'a>(image: &'a Image, group: &'a Group) -> impl Iterator<Item = usize> + 'a {
     let (peers, status) = (image.topology.peers(), &image.samples.status);
-    group.members.set_indices().filter(move |&row| {
+    group.members.iter().filter(move |&row| {
         let peer = peers[row] as usize;
         status[row] != Status::Down
-            && (peer > row || !group.members.value(peer) || status[peer] == Status::Down)
+            && (peer > row || !group.members.contains(peer) || status[peer] == Status::Down)
     })
 }
 
@@ -68,7 +68,7 @@ pub(super) fn filter(
             };
         }
     }
-    let through_peer = |peer: usize| passing[peer] && within.group.members.value(peer);
+    let through_peer = |peer: usize| passing[peer] && within.group.members.contains(peer);
     let rows: Vec<usize> = links(image, within.group)
         .filter(|&row| passing[row] || image.topology.peer(row).is_some_and(through_peer))
         .collect();
@@ -94,7 +94,7 @@ pub(super) fn matching(
     let topology = &image.topology;
     // A port that is down remembers a neighbour that may since have found another.
     let lists = |peer: usize, row: usize| {
-        group.members.value(peer) && matches(peer) && topology.peer(peer) == Some(row)
+        group.members.contains(peer) && matches(peer) && topology.peer(peer) == Some(row)
     };
     let first = |row: usize| {
         topology
@@ -103,7 +103,7 @@ pub(super) fn matching(
     };
     group
         .members
-        .set_indices()
+        .iter()
         .filter(|&row| matches(row) && first(row))
         .collect()
 }

@@ -44,7 +44,7 @@ impl Heat {
         let values = self.select.values(
             image,
             Within {
-                group: &topology.groups()[0],
+                group: image.groups.all(),
                 vf: None,
             },
         );

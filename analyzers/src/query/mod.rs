@@ -151,10 +151,13 @@ impl Request {
         }
     }
 
-    /// Answers from the image alone, which has no running totals.
+    /// Answers from the image alone, which has neither raw values nor running totals.
     pub fn answer(&self, image: &Image) -> Result<RecordBatch, QueryError> {
         match self.mode() {
-            Some(Mode::Raw) => self.answer_from(image, &*image.readings),
+            Some(Mode::Raw) => Err(QueryError::UnknownImage(format!(
+                "sweep {} has no raw values",
+                image.info.id
+            ))),
             Some(Mode::Totals) => Err(QueryError::InvalidParameter(
                 "only a running agent has totals; ask one with --agent URL".to_owned(),
             )),
@@ -175,7 +178,7 @@ impl Request {
             within
                 .group
                 .members
-                .set_indices()
+                .iter()
                 .filter(|&row| listed(row))
                 .collect::<Vec<_>>()
         };
@@ -243,7 +246,7 @@ impl Request {
             ));
         }
         let vf = self.within(image).ok()?.vf.filter(|_| of_vf)?;
-        let lacks_lanes = vf.vl_masks.is_none() && vf.group.members.count_set_bits() > 0;
+        let lacks_lanes = vf.vl_masks.is_none() && !vf.group.members.is_empty();
         lacks_lanes.then(|| {
             format!(
                 "{what} null, as no lanes of {:?} are known; give it sls in the config",
@@ -296,7 +299,7 @@ impl Request {
             return Ok((Part::Vl15, (0..topology.len()).filter(here).collect()));
         }
         let within = self.within(image)?;
-        let rows: Vec<usize> = within.group.members.set_indices().filter(here).collect();
+        let rows: Vec<usize> = within.group.members.iter().filter(here).collect();
         match &self.vf {
             Some(name) if rows.is_empty() && self.place.names_a_node() => {
                 Err(QueryError::OutsideVf(name.clone()))
@@ -307,7 +310,8 @@ impl Request {
     }
 
     fn within<'i>(&self, image: &'i Image) -> Result<Within<'i>, QueryError> {
-        let (groups, vfs) = (image.topology.groups(), image.topology.vfs());
+        let groups = image.groups.list();
+        let vfs = image.groups.vfs();
         let within = match &self.vf {
             Some(name) => {
                 let found = vfs

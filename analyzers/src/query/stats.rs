@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 
 use super::Within;
 use model::table::{Table, whole};
-use model::{Category, Image, Status, values};
+use model::{Category, Image, LiveImage, ScoreCache, Scores, Status, values};
 
 const UTILIZATION_BUCKETS: usize = 10;
 const ERROR_BUCKETS: usize = 5;
@@ -113,20 +113,20 @@ struct Members {
 
 impl Members {
     fn of(image: &Image, Within { group, vf }: Within<'_>) -> Members {
-        let (peers, count) = (image.topology.peers(), group.members.count_set_bits());
+        let (peers, count) = (image.topology.peers(), group.members.len());
         let (mut internal, mut external, mut neighbours) =
             (Vec::with_capacity(count), Vec::new(), Vec::new());
         let all_internal = vf.is_some() || count == peers.len();
         for row in group
             .members
-            .set_indices()
+            .iter()
             .filter(|&row| image.samples.status[row] != Status::Down)
         {
             if all_internal
                 || image
                     .topology
                     .peer(row)
-                    .is_none_or(|peer| group.members.value(peer))
+                    .is_none_or(|peer| group.members.contains(peer))
             {
                 internal.push(row as u32);
             } else {
@@ -161,14 +161,15 @@ const ALL_SCOPES: [Scope; 4] = [
 
 /// Statistics being gathered for some scopes of some groups, so that each value is computed once.
 struct Gathering<'a> {
-    image: &'a Image,
+    scores: Scores<'a>,
     members: Vec<Members>,
     /// With the position of its group's members.
     stats: Vec<(usize, GroupStats<'a>)>,
 }
 
 impl<'a> Gathering<'a> {
-    fn new(image: &'a Image, groups: &[Within<'a>], scopes: &[Scope]) -> Gathering<'a> {
+    fn new(scores: Scores<'a>, groups: &[Within<'a>], scopes: &[Scope]) -> Gathering<'a> {
+        let image = scores.image();
         let members: Vec<Members> = groups
             .iter()
             .map(|&group| Members::of(image, group))
@@ -196,18 +197,16 @@ impl<'a> Gathering<'a> {
         let pairs = (0..groups.len()).flat_map(|at| scopes.iter().map(move |&scope| (at, scope)));
         let stats = pairs.map(|(at, scope)| (at, counts(at, scope))).collect();
         Gathering {
-            image,
+            scores,
             members,
             stats,
         }
     }
 
     fn with_traffic(mut self) -> Self {
-        let (bytes, packets) = (
-            values::byte_rates(self.image),
-            values::packet_rates(self.image),
-        );
-        let capacities = self.image.topology.capacities();
+        let bytes = self.scores.byte_rates();
+        let packets = self.scores.packet_rates();
+        let capacities = self.scores.image().topology.capacities();
         for (at, stats) in self
             .stats
             .iter_mut()
@@ -225,8 +224,8 @@ impl<'a> Gathering<'a> {
                     .min(UTILIZATION_BUCKETS - 1)] += 1;
             }
             stats.traffic = Some(Traffic {
-                bytes: Spread::of(&bytes, rows),
-                packets: Spread::of(&packets, rows),
+                bytes: Spread::of(bytes, rows),
+                packets: Spread::of(packets, rows),
                 buckets,
             });
         }
@@ -234,22 +233,21 @@ impl<'a> Gathering<'a> {
     }
 
     fn with_errors(mut self) -> Self {
-        let image = self.image;
+        let scores = self.scores;
+        let image = scores.image();
         for category in Category::ALL
             .into_iter()
             .filter(|&category| values::has(image, category))
         {
             let threshold = image.scoring.threshold(category);
-            self.tally(
-                &values::category(image, category),
-                threshold,
-                |errors, tally| errors.categories[category as usize] = tally,
-            );
+            self.tally(scores.category(category), threshold, |errors, tally| {
+                errors.categories[category as usize] = tally
+            });
         }
-        self.tally(&values::utilization(image), 0, |errors, (max, _)| {
+        self.tally(scores.utilization(), 0, |errors, (max, _)| {
             errors.utilization_max = max
         });
-        self.tally(&values::discards(image), 0, |errors, (max, _)| {
+        self.tally(scores.discards(), 0, |errors, (max, _)| {
             errors.discards_max = max
         });
         self
@@ -312,24 +310,27 @@ fn tally(values: impl Iterator<Item = f64>, threshold: u32) -> (f64, [usize; ERR
 }
 
 /// Every scope of every group.
-pub fn group_stats(image: &Image) -> Vec<GroupStats<'_>> {
-    stats_of_groups(image, image.topology.groups())
+pub fn group_stats(image: &LiveImage) -> Vec<GroupStats<'_>> {
+    stats_of_groups(image, image.groups.list())
 }
 
 /// Every scope of some of the image's groups.
-pub fn stats_of_groups<'a>(image: &'a Image, groups: &'a [model::Group]) -> Vec<GroupStats<'a>> {
+pub fn stats_of_groups<'a>(
+    image: &'a LiveImage,
+    groups: &'a [model::Group],
+) -> Vec<GroupStats<'a>> {
     let groups: Vec<_> = groups
         .iter()
         .map(|group| Within { group, vf: None })
         .collect();
-    Gathering::new(image, &groups, &ALL_SCOPES)
+    Gathering::new(image.scores(), &groups, &ALL_SCOPES)
         .with_traffic()
         .with_errors()
         .finish()
 }
 
 /// The rows of the store's `group_stats`.
-pub fn group_stats_table(image: &Image) -> RecordBatch {
+pub fn group_stats_table(image: &LiveImage) -> RecordBatch {
     let stats = group_stats(image);
     let mut table = Table::new(&stats);
     table.column("ts", |_| image.info.started);
@@ -340,9 +341,14 @@ pub fn group_stats_table(image: &Image) -> RecordBatch {
 }
 
 pub(super) fn traffic(image: &Image, within: Within<'_>) -> RecordBatch {
-    let stats = Gathering::new(image, &[within], scopes_of(within, &TRAFFIC_SCOPES))
-        .with_traffic()
-        .finish();
+    let cache = ScoreCache::default();
+    let stats = Gathering::new(
+        cache.of(image),
+        &[within],
+        scopes_of(within, &TRAFFIC_SCOPES),
+    )
+    .with_traffic()
+    .finish();
     let mut table = Table::new(&stats);
     common_columns(&mut table, image);
     traffic_columns(&mut table);
@@ -350,7 +356,8 @@ pub(super) fn traffic(image: &Image, within: Within<'_>) -> RecordBatch {
 }
 
 pub(super) fn errors(image: &Image, within: Within<'_>) -> RecordBatch {
-    let stats = Gathering::new(image, &[within], scopes_of(within, &ERROR_SCOPES))
+    let cache = ScoreCache::default();
+    let stats = Gathering::new(cache.of(image), &[within], scopes_of(within, &ERROR_SCOPES))
         .with_errors()
         .finish();
     let mut table = Table::new(&stats);

@@ -4,8 +4,9 @@ use arrow::array::RecordBatch;
 use mad_codec::NodeType;
 
 use super::listing::lane_list;
+use model::forms::sweep_info;
 use model::table::Table;
-use model::{Group, Image, Status, SubnetManager};
+use model::{Group, Image, Status};
 
 /// Adds the columns of `pa image` to a table with one row.
 pub fn sweep_columns<'r>(table: &mut Table<'r, ()>, image: &'r Image) {
@@ -28,12 +29,8 @@ pub fn sweep_columns<'r>(table: &mut Table<'r, ()>, image: &'r Image) {
             .filter(|&&bits| bits >> status as u8 & 1 == 1)
             .count()
     };
+    sweep_info::time_columns(table, info);
     table
-        .column("ts", |_| info.started)
-        .column("sweep", |_| info.id as i64)
-        .column("epoch", |_| info.epoch as i64)
-        .column("duration_us", |_| info.duration_us)
-        .column("period_us", |_| info.period_us)
         .column("nodes", |_| topology.nodes().len())
         .column("switches", |_| {
             topology
@@ -53,28 +50,8 @@ pub fn sweep_columns<'r>(table: &mut Table<'r, ()>, image: &'r Image) {
         .column("down_ports", |_| samples.count(Status::Down))
         .column("unexpected_clear_ports", |_| {
             samples.unexpected_clear.true_count()
-        })
-        .column("mads_sent", |_| info.mads_sent as i64)
-        .column("mads_timed_out", |_| info.mads_timed_out as i64)
-        .column("smps_sent", |_| info.smps_sent as i64)
-        .column("peak_outstanding", |_| info.peak_outstanding as i64)
-        .column("sms", |_| info.manager_count);
-    for (rank, prefix) in SubnetManager::PREFIXES.into_iter().enumerate() {
-        let manager = info.managers.get(rank);
-        table
-            .column(format!("{prefix}guid"), |_| manager.map(|sm| sm.guid))
-            .column(format!("{prefix}lid"), |_| manager.and_then(|sm| sm.lid))
-            .column(format!("{prefix}port"), |_| manager.map(|sm| sm.port))
-            .column(format!("{prefix}name"), |_| {
-                manager.map(|sm| sm.name.as_str())
-            })
-            .column(format!("{prefix}priority"), |_| {
-                manager.and_then(|sm| sm.priority)
-            })
-            .column(format!("{prefix}state"), |_| {
-                manager.and_then(|sm| Some(sm.state?.name()))
-            });
-    }
+        });
+    sweep_info::management_columns(table, info);
 }
 
 pub(super) fn image(image: &Image) -> RecordBatch {
@@ -86,13 +63,13 @@ pub(super) fn image(image: &Image) -> RecordBatch {
 fn live_members(image: &Image, group: &Group) -> usize {
     group
         .members
-        .set_indices()
+        .iter()
         .filter(|&row| image.samples.status[row] != Status::Down)
         .count()
 }
 
 pub(super) fn groups(image: &Image) -> RecordBatch {
-    Table::new(image.topology.groups())
+    Table::new(image.groups.list())
         .column("sweep", |_| image.info.id as i64)
         .column("group", |group| group.name.as_str())
         .column("ports", |group| live_members(image, group))
@@ -102,7 +79,7 @@ pub(super) fn groups(image: &Image) -> RecordBatch {
 pub(super) fn vfs(image: &Image) -> RecordBatch {
     let used = |masks: &Vec<u32>| lane_list(masks.iter().fold(0, |any, mask| any | mask));
     let unresolved = image.unresolved_ports();
-    Table::new(image.topology.vfs())
+    Table::new(image.groups.vfs())
         .column("sweep", |_| image.info.id as i64)
         .column("vf", |vf| vf.group.name.as_str())
         .column("pkey", |vf| format!("{:#06x}", vf.pkey))

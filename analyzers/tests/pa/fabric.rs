@@ -150,7 +150,7 @@ impl Fabric {
             let good = Reading {
                 known: end.known,
                 status: Status::Ok,
-                link_quality: end.quality,
+                gauges: [end.quality],
                 ..Reading::default()
             };
             readings.ports[row] = match end.status {
@@ -186,7 +186,7 @@ impl Fabric {
     }
 
     /// The sweep that found every counter at zero, and the one after it.
-    pub fn images(&self) -> [Image; 2] {
+    pub fn images(&self) -> [LiveImage; 2] {
         let addresses: Vec<&Address> = self.ends.keys().collect();
         let row = |address: &Address| addresses.binary_search(&address).unwrap() as u32;
         let ports = self.ends.iter().map(|(at, end)| Port {
@@ -194,8 +194,8 @@ impl Fabric {
             ..end.port
         });
         let definitions: Definitions = toml::from_str(&self.config).unwrap();
-        let topology =
-            Arc::new(definitions.apply(Topology::new(self.nodes.clone(), ports.collect()).0, self));
+        let topology = Arc::new(Topology::new(self.nodes.clone(), ports.collect()).0);
+        let groups = Arc::new(definitions.resolve(&topology, self));
         let scoring = definitions.scoring(if self.omni_path {
             Scoring::omni_path()
         } else {
@@ -204,23 +204,22 @@ impl Fabric {
         let mut ledger = Ledger::default();
         [1, 2].map(|id| {
             let readings = Arc::new(self.readings(None, id == 1));
-            let (samples, restarts) = ledger.advance(&topology, &readings);
             let info = SweepInfo {
                 id,
                 ..SweepInfo::default()
             };
-            Image {
+            let sweep = RawSweep {
                 info,
                 topology: topology.clone(),
                 scoring,
-                samples,
                 readings,
-                restarts,
-            }
+                restarts: Vec::new(),
+            };
+            ledger.image(sweep, groups.clone())
         })
     }
 
-    pub fn image(&self) -> Image {
+    pub fn image(&self) -> LiveImage {
         let [_, image] = self.images();
         image
     }
@@ -265,11 +264,15 @@ pub fn rows(batch: &arrow::array::RecordBatch) -> Vec<Value> {
     serde_json::from_str(&table::json(batch)).unwrap()
 }
 
-pub fn ask(image: &Image, text: &str) -> Result<Vec<Value>, QueryError> {
+pub fn ask(image: &LiveImage, text: &str) -> Result<Vec<Value>, QueryError> {
     let Call::Ask(request, _) = call(text)? else {
         panic!("{text} is no question")
     };
-    request.answer(image).map(|batch| rows(&batch))
+    match request.mode() {
+        Some(query::Mode::Raw) => request.answer_from(image, &*image.readings),
+        _ => request.answer(image),
+    }
+    .map(|batch| rows(&batch))
 }
 
 /// Some columns of each row, with numbers rounded down: `1 2 -; 3 4 ok`.

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use mad_codec::Counter::{self, *};
 use mad_codec::NodeType;
-use model::{Category, Image, Status, Weight};
+use model::{Category, LiveImage, Status, Weight};
 use serde_json::{Value, json};
 
 use crate::fabric::{Address, Fabric, ask};
@@ -127,7 +127,7 @@ fn random_fabric(rng: &mut Rng) -> (Fabric, Vec<Address>) {
 /// One group or virtual fabric of one random fabric.
 struct Case<'a> {
     seed: u64,
-    image: &'a Image,
+    image: &'a LiveImage,
     reference: Reference<'a>,
     scope: &'a str,
     members: Vec<Address>,

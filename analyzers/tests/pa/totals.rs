@@ -4,11 +4,11 @@ use mad_codec::Counter::*;
 use mad_codec::NodeType;
 use madsweep_analyzers::Totals;
 use madsweep_analyzers::query::Call;
-use model::Image;
+use model::LiveImage;
 
 use crate::fabric::{Fabric, call, pick, rows};
 
-struct Agent(Totals, Image);
+struct Agent(Totals, LiveImage);
 
 impl Agent {
     fn new(fabric: &Fabric) -> Agent {
@@ -20,10 +20,8 @@ impl Agent {
 
     fn sweep(&mut self, fabric: &Fabric) {
         // Its restarts are told against zero, and not against the sweep before.
-        self.1 = Image {
-            restarts: Vec::new(),
-            ..fabric.image()
-        };
+        self.1 = fabric.image();
+        self.1.restarts.clear();
         self.0.add(&self.1);
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use analyzers::query::{GroupStats, stats_of_groups};
 use mad_codec::counter::Unit;
 use mad_codec::{Counter, CounterSet};
-use model::{Category, Group, Image};
+use model::{Category, Group, LiveImage};
 
 use super::series::{self, Series};
 use super::{Point, Sink, Value, has_moved, unix_nanos};
@@ -17,14 +17,14 @@ pub(super) const CATEGORY: &str = "madsweep.category";
 pub(super) const MOST_GROUPS: usize = 1000;
 
 /// The built-in groups, and then the config's in its order, up to the limit.
-fn exported(image: &Image) -> &[Group] {
-    let groups = image.topology.groups();
+fn exported(image: &LiveImage) -> &[Group] {
+    let groups = image.groups.list();
     &groups[..groups.len().min(MOST_GROUPS)]
 }
 
 /// The groups past the limit.
-pub(super) fn omitted(image: &Image) -> &[Group] {
-    &image.topology.groups()[exported(image).len()..]
+pub(super) fn omitted(image: &LiveImage) -> &[Group] {
+    &image.groups.list()[exported(image).len()..]
 }
 
 #[derive(Clone, Default)]
@@ -37,7 +37,7 @@ struct Total {
 }
 
 impl Totals {
-    pub fn add(&mut self, image: &Image) {
+    pub fn add(&mut self, image: &LiveImage) {
         let moved = |counter: &Counter| {
             matches!(counter.unit(), Unit::Data | Unit::Errors)
                 && has_moved(image.samples.column(*counter))
@@ -60,25 +60,25 @@ impl Totals {
                 );
                 *sum = group
                     .members
-                    .set_indices()
+                    .iter()
                     .fold(*sum, |sum, row| sum.saturating_add(deltas[row]));
             }
             self.0.insert(name, total);
         }
     }
 
-    pub fn write<S: Sink>(&self, image: &Image, sink: &mut S) {
+    pub fn write<S: Sink>(&self, image: &LiveImage, sink: &mut S) {
         self.write_totals(image, sink);
         write_stats(image, sink);
     }
 
-    fn write_totals<S: Sink>(&self, image: &Image, sink: &mut S) {
+    fn write_totals<S: Sink>(&self, image: &LiveImage, sink: &mut S) {
         let (time, readings) = (unix_nanos(image), &image.readings.ports);
         let groups = exported(image).iter().filter_map(|group| {
             let counting = |row: usize| readings[row].known & !readings[row].saturated;
             let known = group
                 .members
-                .set_indices()
+                .iter()
                 .fold(CounterSet::NONE, |any, row| any | counting(row));
             Some((
                 S::attributes(&[(GROUP, &group.name)]),
@@ -111,7 +111,7 @@ impl Totals {
     }
 }
 
-fn write_stats<S: Sink>(image: &Image, sink: &mut S) {
+fn write_stats<S: Sink>(image: &LiveImage, sink: &mut S) {
     let scope = |of: &GroupStats<'_>| {
         S::attributes(&[(GROUP, of.group), ("madsweep.scope", of.scope.name())])
     };

@@ -14,7 +14,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use arrow::array::{Array, Int64Array};
-use model::{Image, Ledger};
+use model::{Ledger, LiveImage};
 
 pub(crate) use series::{Kind, Series};
 pub(crate) use sink::{Encoding, Point, Sink, Value};
@@ -45,7 +45,7 @@ pub struct Metrics {
 /// Cheap to clone, as its columns are shared until written. A reader encodes a clone and holds no lock.
 #[derive(Clone)]
 struct State {
-    image: Option<Image>,
+    image: Option<LiveImage>,
     ports: ports::Totals,
     groups: groups::Totals,
     links: links::Worst,
@@ -74,7 +74,7 @@ impl Metrics {
     }
 
     /// Takes in a live image. What the counters gained in images that never came here is not lost.
-    pub fn observe(&self, image: &Image) {
+    pub fn observe(&self, image: &LiveImage) {
         let image = lock(&self.ledger).follow(image);
         self.agent.sweep(&image);
         let mut state = lock(&self.state);
@@ -194,6 +194,6 @@ fn has_moved(deltas: &Int64Array) -> bool {
 }
 
 /// The sweep's start, which is the time of all its points.
-fn unix_nanos(image: &Image) -> u64 {
+fn unix_nanos(image: &LiveImage) -> u64 {
     u64::try_from(image.info.started.as_nanosecond()).unwrap_or(0)
 }

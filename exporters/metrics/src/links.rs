@@ -3,7 +3,7 @@
 //! Sweeps are more frequent than exports and scrapes, and errors come in bursts. So a link keeps its
 //! peak for a while, long enough to be seen.
 
-use model::{Category, Image, PortKey, values};
+use model::{Category, LiveImage, PortKey};
 
 use super::groups::CATEGORY;
 use super::sink::port_attributes;
@@ -33,14 +33,14 @@ struct Peak {
 }
 
 impl Worst {
-    pub fn add(&mut self, image: &Image) {
+    pub fn add(&mut self, image: &LiveImage) {
         for category in Category::ALL {
-            self.scores[category as usize].add(image, &values::category(image, category));
+            self.scores[category as usize].add(image, image.scores().category(category));
         }
-        self.utilization.add(image, &values::utilization(image));
+        self.utilization.add(image, image.scores().utilization());
     }
 
-    pub fn write<S: Sink>(&self, image: &Image, sink: &mut S) {
+    pub fn write<S: Sink>(&self, image: &LiveImage, sink: &mut S) {
         sink.begin(series::LINK_SCORE);
         for category in Category::ALL {
             let own = S::attributes(&[(CATEGORY, category.name())]);
@@ -52,7 +52,7 @@ impl Worst {
 }
 
 impl Ranking {
-    fn add(&mut self, image: &Image, values: &[f64]) {
+    fn add(&mut self, image: &LiveImage, values: &[f64]) {
         let (topology, time) = (&image.topology, unix_nanos(image));
         self.0.retain(|peak| peak.time.abs_diff(time) <= HOLD_NANOS);
         // So many ports are on enough links, even if both ends of each are among them.
@@ -81,7 +81,7 @@ impl Ranking {
         self.0.truncate(LINKS);
     }
 
-    fn write<S: Sink>(&self, image: &Image, own: &[u8], divisor: f64, sink: &mut S) {
+    fn write<S: Sink>(&self, image: &LiveImage, own: &[u8], divisor: f64, sink: &mut S) {
         for peak in &self.0 {
             let mut port = Vec::new();
             peak.attributes

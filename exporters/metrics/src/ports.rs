@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::Array;
 use mad_codec::link::{PortState, Rate};
 use mad_codec::{Counter, Gauge, NodeType};
-use model::{Image, PortKey, Status, Topology, values};
+use model::{LiveImage, PortKey, Status, Topology};
 
 use super::series::{self, Series};
 use super::sink::port_attributes;
@@ -56,7 +56,7 @@ impl Totals {
         self.layout.topology.len() - self.layout.rows.len()
     }
 
-    pub fn add(&mut self, image: &Image) {
+    pub fn add(&mut self, image: &LiveImage) {
         let (now, samples) = (unix_nanos(image), &image.samples);
         self.since.get_or_insert(now);
         if !Arc::ptr_eq(&image.topology, &self.layout.topology) {
@@ -136,7 +136,7 @@ impl Totals {
         });
     }
 
-    pub fn write<S: Sink>(&self, image: &Image, sink: &mut S) {
+    pub fn write<S: Sink>(&self, image: &LiveImage, sink: &mut S) {
         let Layout {
             topology,
             rows,
@@ -183,15 +183,13 @@ impl Totals {
         });
 
         sink.begin(series::UTILIZATION);
-        let per_mille = values::utilization(image);
+        let per_mille = image.scores().utilization();
         for (&row, port) in rows.iter().zip(attributes) {
             sink.gauge([port, &[]], time, per_mille[row] / 1e3);
         }
 
         for gauge in Gauge::ALL {
-            let column = match gauge {
-                Gauge::LinkQuality => &image.samples.link_quality,
-            };
+            let column = &image.samples.gauges[gauge as usize];
             sink.begin(series::of_gauge(gauge));
             for (&row, port) in rows
                 .iter()
@@ -203,7 +201,7 @@ impl Totals {
         }
     }
 
-    fn write_counters<S: Sink>(&self, image: &Image, attributes: &[Box<[u8]>], sink: &mut S) {
+    fn write_counters<S: Sink>(&self, image: &LiveImage, attributes: &[Box<[u8]>], sink: &mut S) {
         let time = unix_nanos(image);
         for &series in series::ALL {
             sink.begin(series);
@@ -232,7 +230,7 @@ impl Totals {
 
 /// Whether a total is up to date. One that stood still for an unread or stuck counter would claim a rate of 0.
 #[inline]
-fn is_counting(image: &Image, row: usize, counter: Counter) -> bool {
+fn is_counting(image: &LiveImage, row: usize, counter: Counter) -> bool {
     let reading = &image.readings.ports[row];
     reading.known.contains(counter)
         && (!reading.saturated.contains(counter) || image.samples.delta(row, counter).is_some())

@@ -427,7 +427,7 @@ fn only_the_first_thousand_groups_have_series_and_the_rest_are_counted() {
         .iter()
         .filter_map(|point| point.attributes.get("madsweep.group").cloned())
         .collect();
-    let (first, rest) = image.topology.groups().split_at(1000);
+    let (first, rest) = image.groups.list().split_at(1000);
     assert_eq!(
         exported,
         first.iter().map(|group| group.name.clone()).collect()

@@ -14,7 +14,9 @@ use mad_codec::link::PortState;
 use mad_codec::{Counter, CounterSet, Guid, Lid, NodeType};
 use madsweep_store::{self as store, Policy, Reader, Writer};
 use model::table::Value;
-use model::{At, Clock, Image, Ledger, Node, Port, Reading, Readings, Status, SweepInfo, Topology};
+use model::{
+    At, Clock, Ledger, LiveImage, Node, Port, Reading, Readings, Status, SweepInfo, Topology,
+};
 use rustix::time::{ClockId, clock_gettime};
 
 const RADIX: usize = 64;
@@ -148,24 +150,26 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     // The first sweep has no deltas and would flatter the figures, so it is not counted.
     let (samples, _) = Ledger::default().advance(&topology, &readings);
-    let mut image = Image {
+    let groups = Arc::new(model::Groups::standard(&topology));
+    let sweep = model::RawSweep {
         info: SweepInfo {
             started: "2026-03-01T00:00:00Z".parse()?,
             ..SweepInfo::default()
         },
         topology,
         scoring: Default::default(),
-        samples,
         readings: Arc::new(readings),
         restarts: Vec::new(),
     };
+    let mut image = LiveImage::new(sweep, groups, samples);
     let (mut writer, mut write_ms) = (Writer::open(&dir, "default")?, 0.0);
     for id in 1..=sweeps + 1 {
         (image.info.id, image.info.started) =
             (id, image.info.started + SignedDuration::from_secs(1));
+        let started_us = image.info.started.as_microsecond();
         let readings = Arc::make_mut(&mut image.readings);
         for (row, habit) in habits.iter().enumerate() {
-            let at_us = image.info.started.as_microsecond() + random.i64(0..200);
+            let at_us = started_us + random.i64(0..200);
             readings.ports[row] = Reading {
                 at_us,
                 known: COUNTERS,

@@ -295,9 +295,11 @@ impl Reader {
             _ => {}
         })?;
         let mut topologies = Vec::new();
+        let mut groups = Vec::new();
         let mut replay = self.replay.lock().unwrap_or_else(PoisonError::into_inner);
         for (_, row, _) in &firsts {
             let next = Replay::to(replay.take(), &self.layout, piece.date, row)?;
+            groups.push(Arc::clone(&next.groups));
             topologies.push(Arc::clone(&replay.insert(next).current));
         }
         drop(replay);
@@ -322,18 +324,17 @@ impl Reader {
             )?;
         }
         let mut images = Vec::new();
-        for (((_, mut row, count), indexed), samples) in
-            firsts.into_iter().zip(&topologies).zip(gathering.finish())
+        for (at, ((_, mut row, count), samples)) in
+            firsts.into_iter().zip(gathering.finish()).enumerate()
         {
             row.info.duration_us /= count;
-            let (topology, readings) = (Arc::clone(&indexed.topology), Arc::default());
+
             images.push(Image {
                 info: row.info,
-                topology,
+                topology: Arc::clone(&topologies[at].topology),
+                groups: Arc::clone(&groups[at]),
                 scoring: row.scoring,
                 samples,
-                readings,
-                restarts: Vec::new(),
             });
         }
         Ok(images)

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use arrow::array::{Array, Int64Array};
 use arrow::buffer::ScalarBuffer;
 use mad_codec::counter::Unit;
-use mad_codec::{Counter, CounterSet};
+use mad_codec::{Counter, CounterSet, Gauge};
 use model::{
-    Baseline, BaselineNotes, Clock, Image, Ledger, PortKey, Reading, Readings, Samples, Status,
-    Topology,
+    Baseline, BaselineNotes, Clock, Image, Ledger, LiveImage, PortKey, Reading, Readings, Samples,
+    Status, Topology,
 };
 
 use super::file::Source;
@@ -128,7 +128,10 @@ struct RecordedRow {
 
 impl Recorded {
     /// The readings of `image` that its deltas do not lead to. They count as recorded from here on.
-    pub fn missing<'i>(&mut self, image: &'i Image) -> impl Iterator<Item = Baseline> + use<'i> {
+    pub fn missing<'i>(
+        &mut self,
+        image: &'i LiveImage,
+    ) -> impl Iterator<Item = Baseline> + use<'i> {
         let keys = image.topology.keys();
         if !Arc::ptr_eq(&self.topology, &image.topology) && self.topology.keys() != keys {
             let old = Indexed::new(Arc::clone(&self.topology));
@@ -376,10 +379,7 @@ impl Rebuilt {
                 saturated,
                 status,
                 clear_failed: samples.clear_failed.value(row),
-                link_quality: samples
-                    .link_quality
-                    .is_valid(row)
-                    .then(|| samples.link_quality.value(row)),
+                gauges: Gauge::ALL.map(|gauge| samples.gauge(row, gauge)),
                 ..Reading::default()
             };
         }

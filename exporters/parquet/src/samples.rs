@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, AsArray, BooleanArray, Int64Array, UInt8Array};
 use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use arrow::compute::filter;
-use mad_codec::{Counter, CounterSet};
+use mad_codec::{Counter, CounterSet, Gauge};
 use model::{Image, PortKey, Samples, Status, Topology};
 
 use super::Result;
@@ -40,9 +40,12 @@ fn values(samples: &Samples) -> impl Iterator<Item = Int64Array> {
         samples.saturated.clone(),
         flags(&samples.unexpected_clear),
         flags(&samples.clear_failed),
-        samples.link_quality.unary(i64::from),
     ];
-    fixed.into_iter().chain(samples.deltas.iter().cloned())
+    let gauges = samples.gauges.iter().map(|levels| levels.unary(i64::from));
+    fixed
+        .into_iter()
+        .chain(gauges)
+        .chain(samples.deltas.iter().cloned())
 }
 
 pub(super) fn port_rows(keys: &[Int64Array], samples: &Samples) -> Vec<Int64Array> {
@@ -225,10 +228,10 @@ fn samples(draft: Vec<Builder>, zeros: &ScalarBuffer<i64>) -> Samples {
         saturated: never_null(next()),
         unexpected_clear: BooleanArray::from_unary(&never_null(next()), |flag| flag != 0),
         clear_failed: BooleanArray::from_unary(&never_null(next()), |flag| flag != 0),
-        link_quality: match next() {
-            quality if quality.null_count() == quality.len() => UInt8Array::new_null(quality.len()),
-            quality => quality.unary(|value| value as u8),
-        },
+        gauges: Gauge::ALL.map(|_| match next() {
+            levels if levels.null_count() == levels.len() => UInt8Array::new_null(levels.len()),
+            levels => levels.unary(|level| level as u8),
+        }),
         deltas: columns.collect(),
         vls: Vec::new(),
     }

@@ -1,19 +1,15 @@
 //! The `sweeps` table: the store's index, and its record of what is committed.
 
 use analyzers::query::sweep_columns;
-use arrow::array::{
-    Array, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray, UInt8Array,
-};
-use jiff::Timestamp;
+use arrow::array::{Int64Array, RecordBatch, StringArray};
 use jiff::civil::Date;
-use mad_codec::Lid;
-use mad_codec::smp::SmState;
-use model::{Image, Scoring, SubnetManager, SweepInfo, table};
+use model::forms::sweep_info;
+use model::forms::topology::Catalog;
+use model::{Image, Scoring, SweepInfo, table};
 
 use super::file::{Columns, Source};
 use super::layout::{Ids, Layout, Table};
 use super::pieces::visit_parts;
-use super::topology::Catalog;
 use super::{Result, StoreError};
 
 /// The earlier sweeps, all of the same day, at which other tables hold what a sweep needs.
@@ -61,64 +57,22 @@ pub(super) fn row(image: &Image, anchors: Anchors) -> RecordBatch {
     table
         .column("vl_mask", |_| vl_mask)
         .column("scoring", |_| image.scoring.to_string())
-        .column("catalog", |_| Catalog::of(&image.topology).to_string())
+        .column("catalog", |_| Catalog::of(&image.groups).to_string())
         .finish()
 }
 
 fn parse(columns: &Columns<'_>, row: usize) -> Result<SweepRow> {
-    let count = |name: &str| {
+    let damaged = |reason: String| columns.source.damaged(reason);
+    let whole = |name: &str| {
         columns
             .get::<Int64Array>(name)
-            .map(|of| of.is_valid(row).then(|| of.value(row)))
+            .map(|of| of.value(row) as u64)
     };
-    let byte = |name: &str| {
-        columns
-            .get::<UInt8Array>(name)
-            .map(|of| of.is_valid(row).then(|| of.value(row)))
-    };
-    let text = |name: &str| {
-        columns
-            .get::<StringArray>(name)
-            .map(|of| of.is_valid(row).then(|| of.value(row)))
-    };
-    let whole = |name: &str| count(name).map(|value| value.unwrap_or(0) as u64);
-    let mut managers = Vec::new();
-    for prefix in SubnetManager::PREFIXES {
-        let name = |column: &str| format!("{prefix}{column}");
-        let Some(guid) = text(&name("guid"))?.and_then(|guid| guid.parse().ok()) else {
-            continue;
-        };
-        managers.push(SubnetManager {
-            guid,
-            lid: count(&name("lid"))?.map(|lid| Lid(lid as u32)),
-            port: byte(&name("port"))?.unwrap_or(0),
-            name: text(&name("name"))?.unwrap_or("").to_owned(),
-            priority: byte(&name("priority"))?,
-            state: text(&name("state"))?.map(|state| SmState::from_name(state).unwrap_or_default()),
-        });
-    }
-    let started =
-        Timestamp::from_microsecond(columns.get::<TimestampMicrosecondArray>("ts")?.value(row));
-    let info = SweepInfo {
-        id: whole("sweep")?,
-        epoch: whole("epoch")?,
-        started: started.map_err(|error| columns.source.damaged(error))?,
-        duration_us: whole("duration_us")? as i64,
-        period_us: whole("period_us")? as i64,
-        mads_sent: whole("mads_sent")?,
-        mads_timed_out: whole("mads_timed_out")?,
-        smps_sent: whole("smps_sent")?,
-        peak_outstanding: whole("peak_outstanding")?,
-        manager_count: whole("sms")? as usize,
-        managers,
-    };
+    let text = |name: &str| columns.get::<StringArray>(name).map(|of| of.value(row));
     let [whole_topology, topology, readings] = Anchors::COLUMNS.map(whole);
     Ok(SweepRow {
-        info,
-        scoring: text("scoring")?
-            .unwrap_or("")
-            .parse()
-            .map_err(|error| columns.source.damaged(error))?,
+        info: sweep_info::read(&columns.batch, row).map_err(damaged)?,
+        scoring: text("scoring")?.parse().map_err(damaged)?,
         anchors: Anchors {
             whole_topology: whole_topology?,
             topology: topology?,
@@ -126,7 +80,7 @@ fn parse(columns: &Columns<'_>, row: usize) -> Result<SweepRow> {
         },
         ports: whole("ports")? as usize,
         vl_mask: whole("vl_mask")?,
-        catalog: text("catalog")?.unwrap_or("").to_owned(),
+        catalog: text("catalog")?.to_owned(),
     })
 }
 

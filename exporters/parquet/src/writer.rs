@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use analyzers::query::group_stats_table;
 use arrow::array::RecordBatch;
 use jiff::civil::Date;
-use model::{Image, Ledger, PortKey, Restart, Topology};
+use model::forms::topology::{Catalog, TopologyRows};
+use model::{Groups, Image, Ledger, LiveImage, PortKey, Restart, Topology};
 
 use super::declared::{DeclaredWriter, Tables};
 use super::file::BatchWriter;
@@ -20,7 +21,6 @@ use super::resume::Resume;
 use super::space::Space;
 use super::state::{self, State};
 use super::sweeps::{self, Anchors};
-use super::topology::{self, Catalog};
 use super::{Result, StoreError, consistency, samples};
 
 /// A second short of a minute, for the caller's tick.
@@ -59,7 +59,7 @@ pub struct Writer {
 struct Written {
     hour: Option<i64>,
     anchors: Anchors,
-    topology: Option<Arc<Topology>>,
+    topology: Option<(Arc<Topology>, Arc<Groups>)>,
     topology_files: usize,
     recorded: Recorded,
 }
@@ -142,7 +142,7 @@ impl Writer {
     ///
     /// An error loses the images since the last commit, but none of their traffic: the next image that is
     /// stored has it. That holds for [`StoreError::Paused`] too, which loses only this image.
-    pub fn append(&mut self, image: &Image) -> Result<()> {
+    pub fn append(&mut self, image: &LiveImage) -> Result<()> {
         if image.info.id <= self.newest {
             return Err(StoreError::Stale {
                 sweep: image.info.id,
@@ -188,7 +188,7 @@ impl Writer {
     }
 
     /// Leaves an image out. The next one that is stored has its traffic and its clears.
-    fn skip(&mut self, image: &Image) -> Result<()> {
+    fn skip(&mut self, image: &LiveImage) -> Result<()> {
         let committed = self.commit();
         self.ledger.expect(&image.restarts);
         for restart in &image.restarts {
@@ -200,7 +200,7 @@ impl Writer {
         committed.and(self.reserve(image.info.epoch))
     }
 
-    fn stage(&mut self, live: &Image, hour: i64) -> Result<()> {
+    fn stage(&mut self, live: &LiveImage, hour: i64) -> Result<()> {
         let image = self.ledger.follow(live);
         for restart in live.restarts.iter().chain(&image.restarts) {
             self.restarts
@@ -383,35 +383,43 @@ impl Staged {
         written: &mut Written,
         is_new_hour: bool,
     ) -> Result<()> {
-        let (info, new) = (&image.info, &image.topology);
-        let old = written.topology.replace(Arc::clone(new));
-        let (changed, gone) = match old.as_ref().filter(|_| !is_new_hour) {
-            Some(old) if Arc::ptr_eq(old, new) => return Ok(()),
-            Some(old)
-                if Catalog::of(old) == Catalog::of(new)
-                    && written.topology_files < MOST_TOPOLOGY_FILES =>
-            {
-                match topology::changes(old, new) {
-                    (changed, gone) if changed.is_empty() && gone.is_empty() => return Ok(()),
-                    some => some,
-                }
+        let before = written
+            .topology
+            .replace((Arc::clone(&image.topology), Arc::clone(&image.groups)));
+        let mut is_whole = true;
+        if let Some((topology, groups)) = before.as_ref().filter(|_| !is_new_hour) {
+            if Arc::ptr_eq(topology, &image.topology) && Arc::ptr_eq(groups, &image.groups) {
+                return Ok(());
             }
-            _ => {
-                (written.anchors.whole_topology, written.topology_files) = (info.id, 0);
-                (
-                    (0..new.len()).collect(),
-                    old.as_ref()
-                        .map_or(Vec::new(), |old| topology::changes(old, new).1),
-                )
-            }
-        };
-        written.anchors.topology = info.id;
+            is_whole = Catalog::of(groups) != Catalog::of(&image.groups)
+                || written.topology_files >= MOST_TOPOLOGY_FILES;
+        }
+        let new = TopologyRows::new(&image.topology, &image.groups);
+        let old = before
+            .as_ref()
+            .map(|(topology, groups)| TopologyRows::new(topology, groups));
+        let mut changes = old
+            .as_ref()
+            .map(|old| new.changes_since(old))
+            .unwrap_or_default();
+        if is_whole {
+            changes.changed = (0..image.topology.len()).collect();
+            written.anchors.whole_topology = image.info.id;
+            written.topology_files = 0;
+        } else if changes.changed.is_empty() && changes.gone.is_empty() {
+            return Ok(());
+        }
+        written.anchors.topology = image.info.id;
         written.topology_files += usize::from(!self.others.contains_key(&Table::Topology));
-        let gone = old
-            .iter()
-            .flat_map(|old| topology::batches(info, old, &gone, true));
-        let mut batches = gone.chain(topology::batches(info, new, &changed, false));
-        batches.try_for_each(|batch| self.add(Table::Topology, &batch))
+        if let Some(old) = &old {
+            for rows in changes.gone.chunks(BatchWriter::GROUP_ROWS) {
+                self.add(Table::Topology, &old.batch(&image.info, rows, true))?;
+            }
+        }
+        for rows in changes.changed.chunks(BatchWriter::GROUP_ROWS) {
+            self.add(Table::Topology, &new.batch(&image.info, rows, false))?;
+        }
+        Ok(())
     }
 
     /// Completes the files, and says where each is to go, in order.

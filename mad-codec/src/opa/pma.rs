@@ -229,7 +229,7 @@ impl Ports {
     }
 
     fn encode(self, data: &mut [u8]) {
-        for index in (0..4) {
+        for index in 0..4 {
             Ports::word(index).put(data, self.0[index]);
         }
     }
@@ -327,7 +327,7 @@ impl Get {
             let value = |counter: Counter| values[counter.index()].min(limit(counter));
             bytes[0] = number;
             shape.port.encode(bytes, value);
-            for field in shape.link_quality {
+            if let Some(field) = shape.link_quality {
                 field.put(bytes, quality.into());
             }
             if self.block == Block::Data {

@@ -13,7 +13,10 @@ use std::sync::Arc;
 
 use mad_codec::{Counter, CounterSet};
 
-use crate::{Clock, Image, PortKey, Reading, Readings, Samples, Status, Topology, Widths};
+use crate::{
+    Clock, Groups, LiveImage, PortKey, RawSweep, Reading, Readings, Samples, Status, Topology,
+    Widths,
+};
 pub use baseline::{Baseline, BaselineNotes};
 use foreign_clears::ForeignClears;
 pub use gains::Gains;
@@ -141,7 +144,7 @@ impl Ledger {
     }
 
     /// The same sweep, with its differences taken from this ledger's readings.
-    pub fn follow(&mut self, image: &Image) -> Image {
+    pub fn follow(&mut self, image: &LiveImage) -> LiveImage {
         self.expect(&image.restarts);
         let (mut samples, restarts) = self.advance(&image.topology, &image.readings);
         foreign_clears::inherit_flags(
@@ -150,11 +153,20 @@ impl Ledger {
             image.topology.keys(),
             &restarts,
         );
-        Image {
-            samples,
-            restarts,
-            ..image.clone()
+        let mut own = image.clone();
+        own.restarts = restarts;
+        // A ledger that missed no sweep finds the same samples, and so shares the scores of `image`.
+        if samples != image.samples {
+            own.samples = samples;
         }
+        own
+    }
+
+    /// What `sweep` gained over the baselines, which it then replaces.
+    pub fn image(&mut self, sweep: RawSweep, groups: Arc<Groups>) -> LiveImage {
+        self.expect(&sweep.restarts);
+        let (samples, restarts) = self.advance(&sweep.topology, &sweep.readings);
+        LiveImage::new(RawSweep { restarts, ..sweep }, groups, samples)
     }
 
     /// What `now` gained over the baselines, which it then replaces.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use arrow::array::{BooleanBufferBuilder, Int64Array, UInt8Array};
 use arrow::buffer::{NullBuffer, ScalarBuffer};
 use mad_codec::counter::Unit;
-use mad_codec::{Counter, CounterSet};
+use mad_codec::{Counter, CounterSet, Gauge};
 
 use super::{Gains, Ledger, Restart};
 use crate::{Reading, Readings, Samples, Status};
@@ -96,10 +96,7 @@ impl Ledger {
             saturated: array(saturated, None),
             unexpected_clear: unexpected.finish().into(),
             clear_failed: clear_failed.finish().into(),
-            link_quality: match now.ports.iter().any(|port| port.link_quality.is_some()) {
-                true => now.ports.iter().map(|port| port.link_quality).collect(),
-                false => UInt8Array::new_null(rows),
-            },
+            gauges: Gauge::ALL.map(|gauge| gauge_column(now, gauge)),
             deltas: columns
                 .into_iter()
                 .zip(nulls(&valid))
@@ -220,6 +217,14 @@ impl Ledger {
             doubtful,
         }
     }
+}
+
+fn gauge_column(now: &Readings, gauge: Gauge) -> UInt8Array {
+    let levels = now.ports.iter().map(|port| port.gauges[gauge as usize]);
+    if levels.clone().all(|level| level.is_none()) {
+        return UInt8Array::new_null(now.ports.len());
+    }
+    levels.collect()
 }
 
 /// Each counter's nulls. A fabric has few kinds of row, so most counters share theirs.

@@ -1,6 +1,7 @@
 //! The tables that the store makes from each sweep, and [`Table`], which names any table.
 
-use mad_codec::Counter;
+use mad_codec::gauge::Worst;
+use mad_codec::{Counter, Gauge};
 
 use super::{Column, Declaration, Fold, Kind, Reach, Retention, Rows};
 
@@ -126,10 +127,17 @@ pub fn sample_columns() -> impl Iterator<Item = Column> {
         Column::required("saturated", Kind::Count, Fold::AnyBit),
         Column::required("unexpected_clear", Kind::Flag, Fold::AnyBit),
         Column::required("clear_failed", Kind::Flag, Fold::AnyBit),
-        Column::nullable("link_quality", Kind::Byte, Fold::Lowest),
     ];
+    let gauges = Gauge::ALL.map(Gauge::declaration).map(|gauge| {
+        let fold = match gauge.worst {
+            Worst::Lowest => Fold::Lowest,
+            Worst::Highest => Fold::Highest,
+        };
+        Column::nullable(gauge.name, Kind::Byte, fold)
+    });
     fixed
         .into_iter()
+        .chain(gauges)
         .chain(Counter::ALL.map(|counter| Column::nullable(counter.name(), Kind::Count, Fold::Sum)))
 }
 

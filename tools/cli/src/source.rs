@@ -102,7 +102,7 @@ pub fn one_sweep(fabric: &FabricArgs, discovery: &DiscoveryArgs) -> Result<Live>
         );
     }
     let live = Live::new(LiveSettings::default())?;
-    live.push(Arc::new(sweeper.sweep(link, 1)?));
+    live.push(&sweeper.sweep(link, 1)?.into_image());
     Ok(live)
 }
 

@@ -71,5 +71,5 @@ fn define(definitions: Definitions) {
             Some(0b110)
         }
     }
-    black_box(definitions.apply(TOPOLOGY.clone(), &Tables));
+    black_box(definitions.resolve(&TOPOLOGY, &Tables));
 }

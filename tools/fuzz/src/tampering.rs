@@ -164,7 +164,7 @@ pub fn sweep(options: u8, edits: &[u8]) -> Option<usize> {
     let image = last?;
     for query in [Query::Traffic, Query::Errors, Query::Links] {
         Request::new(query)
-            .answer(&image)
+            .answer(&image.image())
             .expect("every image has the group of all ports");
     }
     Some(image.samples.count(Status::Ok))

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agent::discovery::Labels;
-use agent::sweep::{Link, Settings, Sweeper};
+use agent::sweep::{FinishedSweep, Link, Settings, Sweeper};
 use agent::transport::{Frame, LocalPort, Outbox, Transport};
 use agent::{Nanos, SECOND};
 use jiff::{SignedDuration, Timestamp};
-use model::{Image, Ledger, PortKey, Topology};
+use model::{Ledger, LiveImage, PortKey, Topology};
 use sim::{Fabric, Fault, LinkedPort, Scenario};
 
 /// What an exchange costs, so that time passes even on a fabric without a timing model.
@@ -183,7 +183,12 @@ impl Bench {
     }
 
     /// Waits for the next sweep's time, and sweeps.
-    pub fn sweep(&mut self) -> Image {
+    pub fn sweep(&mut self) -> LiveImage {
+        self.finish_sweep().into_image()
+    }
+
+    /// As [`Bench::sweep`], with only the work of the sweep's own thread.
+    pub fn finish_sweep(&mut self) -> FinishedSweep {
         let link = &mut Link {
             transport: &mut self.net,
             go_on: &mut |_| true,
@@ -255,7 +260,7 @@ impl Bench {
     }
 
     /// The last of `count` sweeps.
-    pub fn sweeps(&mut self, count: usize) -> Image {
+    pub fn sweeps(&mut self, count: usize) -> LiveImage {
         (1..count).for_each(|_| _ = self.sweep());
         self.sweep()
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use analyzers::diagnose::{Diagnosis, Finding, Kind};
 use fastrand::Rng;
 use madsweep_rig::virtual_time::Bench;
-use model::{Image, Ledger, PortKey, Topology};
+use model::{Ledger, LiveImage, PortKey, Topology};
 
 const SWEEPS: u64 = 24;
 
@@ -402,7 +402,7 @@ fn a_healthy_fabric_has_no_finding_however_busy() {
 fn told(
     scenario: &str,
     hosts: Option<&str>,
-    view: impl FnMut(Image) -> Option<Image>,
+    view: impl FnMut(LiveImage) -> Option<LiveImage>,
 ) -> Vec<String> {
     told_of(
         Bench::new(&format!("topology = 'fat-tree:4'\n{scenario}")),
@@ -414,7 +414,7 @@ fn told(
 fn told_of(
     mut bench: Bench,
     hosts: Option<&str>,
-    mut view: impl FnMut(Image) -> Option<Image>,
+    mut view: impl FnMut(LiveImage) -> Option<LiveImage>,
 ) -> Vec<String> {
     let mut diagnosis = Diagnosis::new(hosts.map(|hosts| hosts.parse().unwrap()));
     (0..SWEEPS)
@@ -512,7 +512,7 @@ fn long_intervals_show_the_same_faults() {
         )
         + &fault("flap", &host(3), "down = '200ms'; up = '3s'");
     let mut ledger = Ledger::default();
-    let every_fifth = |image: Image| (image.info.id % 5 == 1).then(|| ledger.follow(&image));
+    let every_fifth = |image: LiveImage| (image.info.id % 5 == 1).then(|| ledger.follow(&image));
     assert_told(
         &told(&scenario, None, every_fifth),
         &[
@@ -525,17 +525,15 @@ fn long_intervals_show_the_same_faults() {
 
 #[test]
 fn an_unknown_tick_or_a_stuck_counter_still_shows_what_it_can() {
-    let without_ticks = |image: Image| {
+    let without_ticks = |mut image: LiveImage| {
         let ports = image.topology.ports().iter().map(|&port| model::Port {
             tick_bytes: None,
             ..port
         });
-        Some(Image {
-            topology: Topology::new(image.topology.nodes().to_vec(), ports.collect())
-                .0
-                .into(),
-            ..image
-        })
+        image.topology = Topology::new(image.topology.nodes().to_vec(), ports.collect())
+            .0
+            .into();
+        Some(image)
     };
     assert_told(
         &told(&incast(), None, without_ticks),
@@ -581,14 +579,14 @@ fn an_unknown_tick_or_a_stuck_counter_still_shows_what_it_can() {
 
 #[test]
 fn a_poor_link_quality_that_lasts_is_a_bad_cable() {
-    let with_quality = |mut image: Image| {
+    let with_quality = |mut image: LiveImage| {
         let quality = |row: usize| match row {
             4 => 2,
             5 => 3,
             6 if image.info.id == 7 => 1,
             _ => 5,
         };
-        image.samples.link_quality = (0..image.topology.len())
+        image.samples.gauges[0] = (0..image.topology.len())
             .map(quality)
             .collect::<Vec<u8>>()
             .into();

@@ -76,7 +76,7 @@ fn a_node_that_the_cache_lacks_is_not_asked_until_the_cache_has_it() {
         .retain(|&(near, _), far| near != new && *far != new);
     let keys = Keys::from(old);
     let mut bench = bench(&keys);
-    let topology = bench.sweeps(5).topology;
+    let topology = bench.sweeps(5).topology.clone();
     assert_eq!(
         topology.nodes().len(),
         33,

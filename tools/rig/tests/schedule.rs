@@ -44,6 +44,7 @@ fn a_steady_sweep_of_2592_ports_takes_this_long() {
             settings,
         )
         .sweeps(6)
+        .into_image()
         .info;
         format!(
             "{name}: {} us, {} MADs, {} lost, {} at once\n",

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use metrics::Metrics;
-use model::Image;
+use model::LiveImage;
 use store::{Load, Policy, StoreError, Writer};
 
 use super::feed::Consumer;
@@ -41,7 +41,7 @@ struct Growth {
 }
 
 impl Growth {
-    fn log_if_due(&mut self, image: &Image) {
+    fn log_if_due(&mut self, image: &LiveImage) {
         let ports = image.topology.len();
         if ports <= 2 * self.logged_ports {
             return;
@@ -133,7 +133,7 @@ impl Store {
         });
     }
 
-    pub fn append(&self, image: &Image) {
+    pub fn append(&self, image: &LiveImage) {
         self.note(
             |Open {
                  writer,
@@ -161,7 +161,7 @@ impl Store {
 }
 
 impl Consumer for Store {
-    fn take(&mut self, image: Arc<Image>) {
+    fn take(&mut self, image: Arc<LiveImage>) {
         self.append(&image);
     }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use model::{At, Image};
+use model::{At, RawSweep};
 use store::{Reader, StoreError};
 
 use super::{Frame, Replica};
@@ -65,7 +65,7 @@ impl Replica {
         let newest = lock(&self.recent)
             .frames
             .back()
-            .map(|(_, frame)| frame.info.id);
+            .map(|(_, frame)| frame.sweep.info.id);
         let deadline = Instant::now() + COMMIT_WAIT;
         while reader.extent()?.map(|extent| extent.last_sweep) < newest && Instant::now() < deadline
         {
@@ -93,10 +93,14 @@ impl Replica {
             match reader.readings(&image) {
                 Err(StoreError::NoReadings(_)) => {}
                 readings => {
-                    return Ok(Some(Frame::of(&Image {
+                    let sweep = RawSweep {
+                        info: image.info,
+                        topology: image.topology,
+                        scoring: image.scoring,
                         readings: readings?.into(),
-                        ..image
-                    })));
+                        restarts: Vec::new(),
+                    };
+                    return Ok(Some(Frame::new(sweep, image.groups)));
                 }
             }
         }

@@ -4,10 +4,9 @@ mod frame;
 mod history;
 mod primary;
 mod routes;
-mod tables;
+mod sections;
 #[cfg(test)]
 pub(crate) mod tests;
-mod topology;
 
 use std::collections::{HashMap, VecDeque};
 use std::path::PathBuf;
@@ -17,8 +16,9 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use model::{Image, PortKey, Restart};
+use model::{LiveImage, PortKey, Restart};
 use serde::{Deserialize, Serialize};
+use store::Tables;
 
 pub(crate) use frame::Frame;
 pub(crate) use history::Mark;
@@ -26,7 +26,7 @@ pub(crate) use primary::{Fault, Primary};
 use server::{ApiError, Hooks, LiveSettings, lock};
 
 /// Of all that crosses the wire here. A standby refuses any other.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 /// Bounds every id, count and time from a primary, so that no sum of a few of them overflows.
 const LARGEST: u64 = 1 << 60;
 /// The port-samples that are kept for a standby, within these numbers of sweeps.
@@ -70,8 +70,8 @@ pub(crate) enum Next {
 
 #[derive(Default)]
 struct Recent {
-    /// Oldest first, each with the start of the one before.
-    frames: VecDeque<(Option<Timestamp>, Frame)>,
+    /// Oldest first, each with the sweep before it.
+    frames: VecDeque<(Option<Mark>, Frame)>,
     /// Each kind of restart of each port, and the start of the last sweep that had it.
     restarts: HashMap<(PortKey, u64, u64), (Timestamp, Restart)>,
     asked_at: Option<Instant>,
@@ -80,6 +80,7 @@ struct Recent {
 pub struct Replica {
     fabric: String,
     store: Option<PathBuf>,
+    tables: Tables,
     state: Mutex<State>,
     // The sweep's thread touches only the first two of these.
     sweep: AtomicU64,
@@ -92,11 +93,19 @@ pub struct Replica {
 }
 
 impl Replica {
-    pub fn new(LiveSettings { fabric, store, .. }: &LiveSettings) -> Replica {
+    pub fn new(
+        LiveSettings {
+            fabric,
+            store,
+            tables,
+            ..
+        }: &LiveSettings,
+    ) -> Replica {
         let run = Timestamp::now().as_microsecond();
         Replica {
             fabric: fabric.clone(),
             store: store.clone(),
+            tables: tables.clone(),
             state: Mutex::new(State {
                 format: FORMAT,
                 fabric: fabric.clone(),
@@ -146,16 +155,17 @@ impl Replica {
     }
 
     /// Takes one of this agent's own sweeps.
-    pub fn push(&self, image: &Image) {
+    pub fn push(&self, image: &LiveImage) {
         let (started, recent) = (image.info.started, &mut *lock(&self.recent));
         let before = recent.frames.back().map(|(_, frame)| frame);
-        let mut frame = Frame::of(image);
-        if let Some(same) = before.filter(|before| Arc::ptr_eq(&before.topology, &image.topology)) {
+        let mut frame = Frame::new(image.raw(), Arc::clone(&image.groups));
+        if let Some(same) = before.filter(|before| {
+            Arc::ptr_eq(&before.groups, &image.groups)
+                && Arc::ptr_eq(&before.sweep.topology, &image.topology)
+        }) {
             frame.topology_since = same.topology_since;
         }
-        recent
-            .frames
-            .push_back((before.map(|frame| frame.info.started), frame));
+        recent.frames.push_back((before.map(Frame::mark), frame));
         let kept = match recent.asked_at.is_some_and(|at| at.elapsed() < INTEREST) {
             true => {
                 (KEPT_SAMPLES / image.topology.len().max(1)).clamp(KEPT_SWEEPS.0, KEPT_SWEEPS.1)
@@ -226,26 +236,28 @@ impl Replica {
         let successor = recent
             .frames
             .iter()
-            .find(|(before, _)| after.is_some() && *before == after);
-        match (successor, recent.frames.back()) {
-            (Some((_, frame)), _) => Next::Frame(frame.clone().into()),
-            (_, None) => Next::Nothing,
-            (_, Some((_, newest))) if Some(newest.info.started) == after => Next::Nothing,
+            .find(|(before, _)| before.is_some_and(|before| Some(before.started) == after));
+        let (before, mut frame) = match (successor, recent.frames.back()) {
+            (Some((before, frame)), _) => (*before, frame.clone()),
+            (_, None) => return Next::Nothing,
+            (_, Some((_, newest))) if Some(newest.sweep.info.started) == after => {
+                return Next::Nothing;
+            }
             (_, Some((_, newest))) if skip => {
                 let missed = recent
                     .restarts
                     .values()
                     .filter(|(at, _)| after.is_some_and(|after| *at > after));
-                let restarts = missed.map(|(_, restart)| *restart).collect();
-                Next::Frame(
-                    Frame {
-                        restarts,
-                        ..newest.clone()
-                    }
-                    .into(),
-                )
+                let mut frame = newest.clone();
+                frame.sweep.restarts = missed.map(|(_, restart)| *restart).collect();
+                (None, frame)
             }
-            _ => Next::Gap,
-        }
+            _ => return Next::Gap,
+        };
+        drop(recent);
+        frame.rows = self
+            .tables
+            .rows_for_standby(before.map(|before| before.sweep), frame.sweep.info.id);
+        Next::Frame(frame.into())
     }
 }

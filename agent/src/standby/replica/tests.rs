@@ -2,14 +2,13 @@
 
 use std::io::{Read, Write};
 
-use arrow::buffer::BooleanBuffer;
 use flate2::Compression;
 use mad_codec::link::PortState;
 use mad_codec::smp::SmState;
 use mad_codec::{Counter, CounterSet, Guid, Lid, NodeType};
 use model::{
-    Clock, Group, Ledger, Node, Port, Reading, Readings, Scoring, Status, SubnetManager, SweepInfo,
-    Topology, VirtualFabric,
+    Clock, Group, Groups, Ledger, Node, Port, RawSweep, Reading, Readings, Scoring, Status,
+    SubnetManager, SweepInfo, Topology, VirtualFabric,
 };
 
 use super::*;
@@ -41,21 +40,26 @@ fn topology(ports: u32) -> Arc<Topology> {
         word_bytes: 4,
         tick_bytes: (at != 0).then_some(8),
     };
-    let group = |name: &str, step: usize| Group {
-        name: name.to_owned(),
-        members: BooleanBuffer::collect_bool(ports as usize, |row| row % step == 0),
-    };
-    let vfs = [(2, None), (5, Some((0..ports).collect()))];
-    let vfs = vfs.map(|(step, vl_masks)| VirtualFabric {
-        group: group("vf", step),
-        pkey: 7,
-        vl_masks,
-    });
     let (topology, _) = Topology::new(
         (0..ports / 2).map(node).collect(),
         (0..ports).map(port).collect(),
     );
-    Arc::new(topology.with_groups(vec![group("rack", 3)], vfs.into()))
+    Arc::new(topology)
+}
+
+fn groups(topology: &Topology) -> Arc<Groups> {
+    let group = |name: &str, step: usize| Group {
+        name: name.to_owned(),
+        members: (0..topology.len()).step_by(step).collect(),
+    };
+    let masks = (0..topology.len() as u32).map(|row| if row % 5 == 0 { row + 1 } else { 0 });
+    let vfs = [("two", 2, None), ("five", 5, Some(masks.collect()))];
+    let vfs = vfs.map(|(name, step, vl_masks)| VirtualFabric {
+        group: group(name, step),
+        pkey: 7,
+        vl_masks,
+    });
+    Arc::new(Groups::standard(topology).with(vec![group("rack", 3)], vfs.into()))
 }
 
 /// Every port but the last has `errors`, and traffic.
@@ -77,7 +81,7 @@ fn swept(topology: &Arc<Topology>, (run, id, second): (i64, u64, i64), errors: u
             narrow,
             saturated: narrow,
             status: Status::Ok,
-            link_quality: Some(4),
+            gauges: [Some(4)],
             clear_failed: true,
             widths: model::Widths::Both,
         };
@@ -111,15 +115,14 @@ fn swept(topology: &Arc<Topology>, (run, id, second): (i64, u64, i64), errors: u
         managers: vec![manager],
         ..SweepInfo::default()
     };
-    let (topology, readings) = (Arc::clone(topology), readings.into());
-    Frame {
+    let sweep = RawSweep {
         info,
-        topology,
-        topology_since: started,
+        topology: Arc::clone(topology),
         scoring: Scoring::omni_path(),
-        readings,
+        readings: readings.into(),
         restarts: Vec::new(),
-    }
+    };
+    Frame::new(sweep, groups(topology))
 }
 
 /// Of a run, with an id, begun at a second.
@@ -128,13 +131,9 @@ pub(crate) fn frame(when: (i64, u64, i64)) -> Frame {
 }
 
 /// Sweeps from 1 on, in which the first port's `rcv_errors` has these values.
-pub(crate) fn sweeps(errors: &[u64]) -> Vec<Arc<Image>> {
+pub(crate) fn sweeps(errors: &[u64]) -> Vec<LiveImage> {
     let (topology, mut ledger) = (topology(6), Ledger::default());
-    let image = |(id, &errors)| {
-        swept(&topology, (1, id, id as i64), errors)
-            .image(&mut ledger)
-            .into()
-    };
+    let image = |(id, &errors)| swept(&topology, (1, id, id as i64), errors).image(&mut ledger);
     (1..).zip(errors).map(image).collect()
 }
 
@@ -155,19 +154,20 @@ fn decoded(plain: &[u8]) -> Result<Frame, Fault> {
 #[test]
 fn a_frame_of_several_sections_arrives_as_it_left() {
     let mut sent = swept(&topology(8200), (1, 2, 3), 4);
-    sent.restarts = sweeps(&[2, 1])[1].restarts.clone();
+    sent.sweep.restarts = sweeps(&[2, 1])[1].restarts.clone();
     let came = Frame::decode(&sent.encode(None), None).unwrap();
-    assert!(came.topology == sent.topology && !came.restarts.is_empty());
+    assert!(came.sweep.topology == sent.sweep.topology && !came.sweep.restarts.is_empty());
     assert_eq!(
-        (&came.info, came.scoring, &came.restarts),
-        (&sent.info, sent.scoring, &sent.restarts)
+        (&came.sweep.info, came.sweep.scoring, &came.sweep.restarts),
+        (&sent.sweep.info, sent.sweep.scoring, &sent.sweep.restarts)
     );
-    assert!(format!("{:?}", came.readings) == format!("{:?}", sent.readings));
+    assert!(format!("{:?}", came.sweep.readings) == format!("{:?}", sent.sweep.readings));
 
+    assert!(came.groups == sent.groups);
     let bare = sent.encode(Some(came.topology_since));
     assert!(Arc::ptr_eq(
-        &Frame::decode(&bare, Some(&came)).unwrap().topology,
-        &came.topology
+        &Frame::decode(&bare, Some(&came)).unwrap().sweep.topology,
+        &came.sweep.topology
     ));
     assert!(Frame::decode(&bare, Some(&frame((1, 1, 1)))).is_err());
 }
@@ -175,8 +175,10 @@ fn a_frame_of_several_sections_arrives_as_it_left() {
 #[test]
 fn another_format_is_refused() {
     let mut plain = unzipped(&frame((1, 1, 1)));
-    plain[0] = b'2';
-    assert!(matches!(decoded(&plain), Err(Fault::Refused(reason)) if reason.contains("format 2")));
+    plain[0] = b'1';
+    assert!(
+        matches!(decoded(&plain), Err(Fault::Refused(reason)) if reason.contains("format 1 to standbys"))
+    );
 }
 
 #[test]
@@ -210,7 +212,11 @@ fn sweeps_are_kept_only_for_a_standby_and_a_gap_carries_its_clears() {
     );
     let next =
         |after: usize, skip: bool| match replica.next(Some(images[after - 1].info.started), skip) {
-            Next::Frame(frame) => format!("{} with {} clears", frame.info.id, frame.restarts.len()),
+            Next::Frame(frame) => format!(
+                "{} with {} clears",
+                frame.sweep.info.id,
+                frame.sweep.restarts.len()
+            ),
             Next::Nothing => "nothing".to_owned(),
             Next::Gap => "gap".to_owned(),
         };

@@ -11,7 +11,7 @@ mod rows;
 
 use mad_codec::header;
 use mad_codec::opa::pma::{Block, Clear, Get, PortBlock, Ports};
-use mad_codec::{Counter, CounterSet, Mad, opa};
+use mad_codec::{Counter, CounterSet, Gauge, Mad, opa};
 use model::{Reading, Readings, Status};
 
 use super::context::{DATA, SweepContext};
@@ -342,7 +342,7 @@ impl Reader {
         let reading = &mut context.readings.ports[row];
         // Port 0 has no link to judge.
         reading.at_us = at_us;
-        reading.link_quality = block.link_quality().filter(|_| number != 0);
+        reading.gauges[Gauge::LinkQuality as usize] = block.link_quality().filter(|_| number != 0);
 
         let Device { ports, moved, .. } = &mut self.devices[device as usize];
         ports.resize(ports.len().max(number + 1), Port::default());

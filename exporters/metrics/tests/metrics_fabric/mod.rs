@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use mad_codec::link::PortState;
 use mad_codec::{Counter, CounterSet, Guid, Lid, NodeType};
 use model::{
-    Clock, Image, Ledger, Node, Port, PortKey, Reading, Readings, Status, SweepInfo, Topology,
+    Clock, Ledger, LiveImage, Node, Port, PortKey, Reading, Readings, Status, SweepInfo, Topology,
 };
 
 /// Host `n` is cabled to port 1 of a switch of its own.
@@ -36,6 +36,7 @@ pub struct Fabric {
     topology: Arc<Topology>,
     ledger: Ledger,
     sweeps: u64,
+    user_groups: usize,
     values: HashMap<(PortKey, Counter), u64>,
     /// The counters that every port has.
     pub counters: CounterSet,
@@ -50,6 +51,7 @@ impl Fabric {
             topology: Arc::default(),
             ledger: Ledger::default(),
             sweeps: 0,
+            user_groups: 0,
             values: HashMap::new(),
             counters: CounterSet::span(Counter::XmitBytes, Counter::Qp1Dropped),
             link_quality: None,
@@ -96,16 +98,7 @@ impl Fabric {
 
     /// Adds groups that each have every port.
     pub fn add_groups(&mut self, count: usize) {
-        let members = arrow::buffer::BooleanBuffer::new_set(self.topology.len());
-        let groups = (0..count).map(|n| model::Group {
-            name: format!("group-{n}"),
-            members: members.clone(),
-        });
-        let (plain, _) = Topology::new(
-            self.topology.nodes().to_vec(),
-            self.topology.ports().to_vec(),
-        );
-        self.topology = Arc::new(plain.with_groups(groups.collect(), Vec::new()));
+        self.user_groups = count;
     }
 
     pub fn set(&mut self, port: PortKey, counter: Counter, value: u64) -> &mut Fabric {
@@ -113,7 +106,7 @@ impl Fabric {
         self
     }
 
-    pub fn sweep(&mut self) -> Image {
+    pub fn sweep(&mut self) -> LiveImage {
         self.sweeps += 1;
         let mut readings = Readings::new(self.topology.len(), Clock::default());
         readings.provide(self.counters);
@@ -123,7 +116,7 @@ impl Fabric {
                 known: self.counters,
                 saturated: self.saturated.get(&key).copied().unwrap_or_default(),
                 status: Status::Ok,
-                link_quality: self.link_quality,
+                gauges: [self.link_quality],
                 ..Reading::default()
             };
             for counter in self.counters.iter() {
@@ -134,7 +127,6 @@ impl Fabric {
                 readings.discard(row, status);
             }
         }
-        let (samples, restarts) = self.ledger.advance(&self.topology, &readings);
         let info = SweepInfo {
             id: self.sweeps,
             started: Timestamp::from_nanosecond(time_of(self.sweeps).into()).unwrap(),
@@ -143,14 +135,19 @@ impl Fabric {
             mads_sent: 7,
             ..SweepInfo::default()
         };
-        let (topology, readings) = (Arc::clone(&self.topology), Arc::new(readings));
-        Image {
+        let sweep = model::RawSweep {
             info,
-            topology,
+            topology: Arc::clone(&self.topology),
             scoring: Default::default(),
-            samples,
-            readings,
-            restarts,
-        }
+            readings: Arc::new(readings),
+            restarts: Vec::new(),
+        };
+        let group = |n: usize| model::Group {
+            name: format!("group-{n}"),
+            members: (0..self.topology.len()).collect(),
+        };
+        let groups = model::Groups::standard(&self.topology)
+            .with((0..self.user_groups).map(group).collect(), Vec::new());
+        self.ledger.image(sweep, groups.into())
     }
 }

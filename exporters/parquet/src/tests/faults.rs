@@ -67,8 +67,11 @@ pub(super) fn rows_by_glob(dir: &TempDir, table: &str) -> i64 {
     tree(&dir.path().join(table)).iter().map(rows).sum()
 }
 
-pub(super) fn rows_of(images: &[Image]) -> i64 {
-    images.iter().map(|image| image.topology.len() as i64).sum()
+pub(super) fn rows_of(images: &[impl AsRef<Image>]) -> i64 {
+    images
+        .iter()
+        .map(|image| image.as_ref().topology.len() as i64)
+        .sum()
 }
 
 #[test]

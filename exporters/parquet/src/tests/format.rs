@@ -18,9 +18,8 @@ fn the_manual_has_each_column() {
         .map(grid::columns)
         .concat();
     let image = World::new(0).sweep();
-    let topology = topology::batches(&image.info, &image.topology, &[0], false)
-        .next()
-        .unwrap()
+    let topology = model::forms::topology::TopologyRows::new(&image.topology, &image.groups)
+        .batch(&image.info, &[0], false)
         .schema();
     let names = own
         .iter()
@@ -111,8 +110,8 @@ fn a_store_of_format_1_opens_whole_and_can_be_continued() {
     assert_eq!(
         (
             topology.len(),
-            &*topology.groups()[3].name,
-            topology.vfs()[0].pkey
+            &*newest.groups.list()[3].name,
+            newest.groups.vfs()[0].pkey
         ),
         (11, "rack, 1", 0x7fff)
     );

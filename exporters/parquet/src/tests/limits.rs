@@ -52,7 +52,7 @@ fn a_size_limit_rolls_sweeps_up_before_it_deletes_them() {
     run_upkeep(&dir, &policy(Some("1s"), &["1d"]), Timestamp::MAX).unwrap();
     let mut replay = world_at_midnight(1, 20);
     replay.changes = false;
-    let live: Vec<Image> = (0..24).map(|_| replay.sweep()).collect();
+    let live: Vec<LiveImage> = (0..24).map(|_| replay.sweep()).collect();
     assert_eq!(
         sums(&stored(&dir), Counter::XmitBytes),
         sums(&live, Counter::XmitBytes)

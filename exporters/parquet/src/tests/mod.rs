@@ -17,7 +17,7 @@ use std::sync::atomic::AtomicBool;
 
 use jiff::Timestamp;
 use mad_codec::Counter;
-use model::{At, Image, PortKey};
+use model::{At, Image, LiveImage, PortKey};
 use tempfile::TempDir;
 
 use self::world::World;
@@ -33,8 +33,8 @@ fn new_store() -> (TempDir, Writer) {
 }
 
 /// Appends sweeps, and commits after every `each` of them.
-fn record(writer: &mut Writer, world: &mut World, sweeps: usize, each: usize) -> Vec<Image> {
-    let images: Vec<Image> = (0..sweeps).map(|_| world.sweep()).collect();
+fn record(writer: &mut Writer, world: &mut World, sweeps: usize, each: usize) -> Vec<LiveImage> {
+    let images: Vec<LiveImage> = (0..sweeps).map(|_| world.sweep()).collect();
     for commit in images.chunks(each) {
         commit
             .iter()
@@ -59,8 +59,8 @@ fn image_at(dir: impl AsRef<Path>, at: At) -> Result<Image> {
     reader(dir).image(at, Timestamp::MAX)
 }
 
-fn ids(images: &[Image]) -> Vec<u64> {
-    images.iter().map(|image| image.info.id).collect()
+fn ids(images: &[impl AsRef<Image>]) -> Vec<u64> {
+    images.iter().map(|image| image.as_ref().info.id).collect()
 }
 
 fn policy(keep: Option<&str>, rollups: &[&str]) -> Policy {
@@ -96,9 +96,9 @@ fn files(dir: impl AsRef<Path>, table: Table) -> Vec<PathBuf> {
 }
 
 /// Each port's deltas of one counter, added up.
-fn sums(images: &[Image], counter: Counter) -> BTreeMap<PortKey, i64> {
+fn sums(images: &[impl AsRef<Image>], counter: Counter) -> BTreeMap<PortKey, i64> {
     let mut sums = BTreeMap::new();
-    for image in images {
+    for image in images.iter().map(AsRef::as_ref) {
         for (row, key) in image.topology.keys().iter().enumerate() {
             *sums.entry(*key).or_default() += image.samples.delta(row, counter).unwrap_or(0);
         }
@@ -115,12 +115,12 @@ fn assert_sums_intact(dir: impl AsRef<Path>, world: &World) {
 }
 
 #[track_caller]
-fn assert_same(stored: &[Image], live: &[Image]) {
+fn assert_same(stored: &[Image], live: &[impl AsRef<Image>]) {
     assert_eq!(ids(stored), ids(live));
-    for (stored, live) in stored.iter().zip(live) {
+    for (stored, live) in stored.iter().zip(live.iter().map(AsRef::as_ref)) {
         assert_eq!((&stored.info, stored.scoring), (&live.info, live.scoring));
-        let [stored_parts, live_parts] = [&stored.topology, &live.topology]
-            .map(|of| (of.nodes(), of.ports(), of.groups(), of.vfs()));
+        let [stored_parts, live_parts] =
+            [stored, live].map(|of| (of.topology.nodes(), of.topology.ports(), &of.groups));
         assert_eq!(stored_parts, live_parts, "sweep {}", live.info.id);
         assert_eq!(stored.samples, live.samples, "sweep {}", live.info.id);
     }

@@ -278,7 +278,7 @@ fn a_delta_from_another_reading_than_the_standbys_last_is_null() {
     let ((dir, mut primary), (own, mut standby)) = (new_store(), new_store());
     let mut world = World::new(7);
     world.changes = false;
-    let mut live: Vec<Image> = (0..8).map(|_| world.sweep()).collect();
+    let mut live: Vec<LiveImage> = (0..8).map(|_| world.sweep()).collect();
     // The standby misses the third sweep, shares the fourth, adopts two and stores the last two itself.
     for (rows, unread) in [(1..5, 3..4), (5..9, 3..6), (9..13, 2..4)] {
         for image in &mut live[unread] {

@@ -54,7 +54,7 @@ fn a_composite_has_its_sweeps_sums_and_their_peak() {
                 whole.cleared.value(row),
                 each().fold(0, |mask, of| mask | of.cleared.value(row))
             );
-            let quality = |of: &model::Samples| of.link_quality.iter().nth(row).flatten();
+            let quality = |of: &model::Samples| of.gauge(row, mad_codec::Gauge::LinkQuality);
             assert_eq!(quality(whole), each().filter_map(quality).min());
             assert_eq!(
                 whole.status[row] == Status::NoResponse,

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use arrow::buffer::BooleanBuffer;
 use jiff::{SignedDuration, Timestamp};
 use mad_codec::link::PortState;
 use mad_codec::smp::SmState;
@@ -24,6 +23,7 @@ pub struct World {
     pub changes: bool,
     random: fastrand::Rng,
     topology: Arc<Topology>,
+    groups: Arc<Groups>,
     hardware: HashMap<(PortKey, Option<u8>), [u64; Counter::COUNT]>,
     /// The bytes that each port had sent at each sweep that read it.
     sent: HashMap<(u64, PortKey), i64>,
@@ -34,6 +34,7 @@ pub struct World {
 impl World {
     /// It starts five minutes before midnight.
     pub fn new(seed: u64) -> World {
+        let (topology, groups) = topology(None, None, 0);
         World {
             now: "2026-03-01T23:55:00Z".parse().unwrap(),
             step: SignedDuration::from_secs(10),
@@ -41,7 +42,8 @@ impl World {
             clears: false,
             changes: true,
             random: fastrand::Rng::with_seed(seed),
-            topology: topology(None, None, 0),
+            topology,
+            groups,
             hardware: HashMap::new(),
             sent: HashMap::new(),
             ledger: Ledger::default(),
@@ -49,16 +51,15 @@ impl World {
         }
     }
 
-    pub fn sweep(&mut self) -> Image {
+    pub fn sweep(&mut self) -> LiveImage {
         if self.changes && self.random.u8(..5) == 0 {
             let mut host = || Some(self.random.u8(1..=2 * HOSTS)).filter(|&host| host <= HOSTS);
             let (absent, down) = (host(), host());
-            self.topology = topology(absent, down, self.random.u8(..8));
+            (self.topology, self.groups) = topology(absent, down, self.random.u8(..8));
             self.scoring.weights[0] = self.random.u32(..100);
         }
         let mut readings = self.read(None);
         readings.vls = [0, 15].map(|vl| (vl, self.read(Some(vl)))).into();
-        let (samples, restarts) = self.ledger.advance(&self.topology, &readings);
         let manager = SubnetManager {
             guid: Guid(0xf000_0000_0000_0001),
             lid: Some(Lid(1)),
@@ -88,14 +89,14 @@ impl World {
         };
         (self.next_id, self.now) = (self.next_id + 1, self.now + self.step);
         let (topology, readings) = (Arc::clone(&self.topology), Arc::new(readings));
-        Image {
+        let sweep = RawSweep {
             info,
             topology,
             scoring: self.scoring,
-            samples,
             readings,
-            restarts,
-        }
+            restarts: Vec::new(),
+        };
+        self.ledger.image(sweep, Arc::clone(&self.groups))
     }
 
     fn read(&mut self, vl: Option<u8>) -> Readings {
@@ -162,7 +163,7 @@ impl World {
                     saturated: saturated & known,
                     status,
                     clear_failed: row % 7 == 3,
-                    link_quality: port.is_host.then(|| self.random.u8(1..=5)),
+                    gauges: [port.is_host.then(|| self.random.u8(1..=5))],
                     ..Reading::default()
                 };
                 COUNTERS.iter().for_each(|counter| {
@@ -177,24 +178,24 @@ impl World {
     }
 
     /// The bytes that each port sent between its first and its last reading in `images`.
-    pub fn gains(&self, images: &[Image]) -> BTreeMap<PortKey, i64> {
+    pub fn gains(&self, images: &[impl AsRef<Image>]) -> BTreeMap<PortKey, i64> {
         let gain = |key: PortKey| {
             let sent: Vec<i64> = images
                 .iter()
-                .filter_map(|image| self.sent.get(&(image.info.id, key)).copied())
+                .filter_map(|image| self.sent.get(&(image.as_ref().info.id, key)).copied())
                 .collect();
             sent.last().map_or(0, |last| last - sent[0])
         };
         let keys: std::collections::BTreeSet<_> = images
             .iter()
-            .flat_map(|image| image.topology.keys())
+            .flat_map(|image| image.as_ref().topology.keys())
             .collect();
         keys.into_iter().map(|&key| (key, gain(key))).collect()
     }
 }
 
 /// `variant` moves a name and some memberships, and at 7 adds a group.
-fn topology(absent: Option<u8>, down: Option<u8>, variant: u8) -> Arc<Topology> {
+fn topology(absent: Option<u8>, down: Option<u8>, variant: u8) -> (Arc<Topology>, Arc<Groups>) {
     let node = |guid: u64, kind, name: String| Node {
         guid: Guid(guid),
         system_guid: Guid(!guid),
@@ -263,7 +264,9 @@ fn topology(absent: Option<u8>, down: Option<u8>, variant: u8) -> Arc<Topology> 
     let topology = Topology::new(nodes, ports).0;
     let group = |name: &str, every: usize| Group {
         name: name.to_owned(),
-        members: BooleanBuffer::collect_bool(topology.len(), |row| (row + 1) % every == 0),
+        members: (0..topology.len())
+            .filter(|row| (row + 1) % every == 0)
+            .collect(),
     };
     let mut groups = vec![
         group("rack, 1", 2 + usize::from(variant % 2)),
@@ -287,5 +290,6 @@ fn topology(absent: Option<u8>, down: Option<u8>, variant: u8) -> Arc<Topology> 
             vl_masks: None,
         },
     ];
-    Arc::new(topology.with_groups(groups, vfs))
+    let groups = Groups::standard(&topology).with(groups, vfs);
+    (Arc::new(topology), Arc::new(groups))
 }

@@ -10,7 +10,7 @@ use analyzers::query::{Query, Request, Scope, Select, group_stats};
 use anyhow::Result;
 use arrow::array::RecordBatch;
 use model::table::Table;
-use model::{Category, Image, Status};
+use model::{Category, Image, LiveImage, Status};
 use server::Source;
 use sim::Scenario;
 
@@ -45,7 +45,7 @@ pub fn run(args: Args) -> Result<()> {
         ..Config::new(endpoint, settings)
     };
     let report = service::run(&config, &*on_signals(|| Ok(Labels::default()))?)?;
-    let Some(image) = report.last else {
+    let Some(image) = report.last.map(|sweep| sweep.image()) else {
         return Ok(());
     };
 
@@ -76,7 +76,7 @@ pub fn run(args: Args) -> Result<()> {
     ))
 }
 
-fn traffic(image: &Image) -> String {
+fn traffic(image: &LiveImage) -> String {
     let mut stats = group_stats(image);
     stats.retain(|stats| stats.ports > 0 && stats.scope != Scope::External);
     let mut table = Table::new(&stats);

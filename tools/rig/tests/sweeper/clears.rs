@@ -9,7 +9,7 @@ use analyzers::{Totals, query};
 use mad_codec::Counter::{SymbolErrors, XmitBytes};
 use mad_codec::{Counter, CounterSet, Guid};
 use madsweep_rig::virtual_time::Bench;
-use model::{Category, Image, Ledger, Status, values};
+use model::{Category, Ledger, LiveImage, Status, values};
 use sim::{Fault, Loss};
 
 use crate::common::{
@@ -156,9 +156,9 @@ fn bad_cable_cleared(every: &str, rest: &str) -> String {
 }
 
 /// Checks that each delta of the bad cable's errors is right or flagged, and counts the short ones.
-fn short_deltas(images: &[Image], node: Guid) -> usize {
+fn short_deltas(images: &[impl AsRef<model::Image>], node: Guid) -> usize {
     let mut short = 0;
-    for image in images {
+    for image in images.iter().map(AsRef::as_ref) {
         let at = row(image, node, 1);
         let Some(gain) = image.samples.delta(at, SymbolErrors) else {
             continue;
@@ -186,7 +186,7 @@ fn clears_on_a_timer_flag_every_short_delta_and_the_cable_is_named() {
         let images = sweeps(&mut bench, 11);
         assert!(short_deltas(&images, node) >= least_short, "{every}");
         assert!(findings(&images, Kind::BadCable).contains(&node), "{every}");
-        let flagged_rows = |image: &Image| {
+        let flagged_rows = |image: &LiveImage| {
             image
                 .samples
                 .cleared
@@ -229,7 +229,7 @@ fn the_flags_hold_in_every_ledger_across_dropped_images_and_restarts() {
 
     let mut store = store.restart(&mut bench);
     let mut exporter = Ledger::default();
-    let exported: Vec<Image> = (0..8)
+    let exported: Vec<LiveImage> = (0..8)
         .map(|_| exporter.follow(&store.sweep(&mut bench)))
         .collect();
     assert_eq!(short_deltas(&exported, node), 7);

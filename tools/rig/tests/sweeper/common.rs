@@ -6,7 +6,7 @@ use analyzers::diagnose::{Diagnosis, Kind};
 use jiff::Timestamp;
 use mad_codec::{Counter, CounterSet, Guid};
 use madsweep_rig::virtual_time::Bench;
-use model::{Image, Status};
+use model::{Image, LiveImage, Status};
 use sim::Fault;
 use store::{Reader, Writer};
 
@@ -49,7 +49,7 @@ pub fn delta(image: &Image, guid: Guid, port: u8, counter: Counter) -> Option<i6
     image.samples.delta(row(image, guid, port), counter)
 }
 
-pub fn raw(image: &Image, guid: Guid, port: u8) -> u64 {
+pub fn raw(image: &LiveImage, guid: Guid, port: u8) -> u64 {
     image
         .readings
         .get(row(image, guid, port), Counter::XmitBytes)
@@ -73,7 +73,7 @@ pub fn add(bench: &mut Bench, node: Guid, port: u8, counter: Counter, amount: u6
     });
 }
 
-pub fn sweeps(bench: &mut Bench, count: usize) -> Vec<Image> {
+pub fn sweeps(bench: &mut Bench, count: usize) -> Vec<LiveImage> {
     (0..count).map(|_| bench.sweep()).collect()
 }
 
@@ -90,7 +90,7 @@ impl Store {
         Store { dir, writer }
     }
 
-    pub fn sweep(&mut self, bench: &mut Bench) -> Image {
+    pub fn sweep(&mut self, bench: &mut Bench) -> LiveImage {
         let image = bench.sweep();
         self.writer.append(&image).unwrap();
         image
@@ -119,10 +119,10 @@ impl Store {
     }
 }
 
-pub fn findings(images: &[Image], kind: Kind) -> Vec<Guid> {
+pub fn findings(images: &[impl AsRef<Image>], kind: Kind) -> Vec<Guid> {
     let mut diagnosis = Diagnosis::new(None);
     for image in images {
-        diagnosis.add(image);
+        diagnosis.add(image.as_ref());
     }
     let found = diagnosis
         .findings()

@@ -9,7 +9,7 @@ use mad_codec::header::class;
 use mad_codec::pma::attribute;
 use mad_codec::{Counter, CounterSet, Guid};
 use madsweep_rig::virtual_time::Bench;
-use model::{Baseline, BaselineNotes, Category, Image, Ledger, Status, values};
+use model::{Baseline, BaselineNotes, Category, Ledger, LiveImage, Status, values};
 use sim::Fault;
 
 use crate::common::{SMALL, Store, add, cleared, delta, findings, guid, row, sweeps};
@@ -365,10 +365,10 @@ fn half_rate_is_a_fault_once_the_model_has_run_faster() {
     }
     bench.sweeps(6);
     let mut store = Store::new();
-    let images: Vec<Image> = (0..3).map(|_| store.sweep(&mut bench)).collect();
+    let images: Vec<LiveImage> = (0..3).map(|_| store.sweep(&mut bench)).collect();
     assert_eq!(findings(&images, Kind::SlowLink).len(), 2 * hosts.len());
 
-    let stored = store.images().pop().unwrap().topology;
+    let stored = store.images().pop().unwrap().topology.clone();
     bench.restart(Ledger::default());
     bench.sweeper.remember(stored, Default::default());
     bench.discover();

@@ -10,7 +10,7 @@ use mad_codec::header::class;
 use mad_codec::pma::attribute;
 use mad_codec::{Counter, CounterSet, Guid, Lid, NodeType};
 use madsweep_rig::virtual_time::Bench;
-use model::{Category, Image, Status, values};
+use model::{Category, LiveImage, Status, values};
 use sim::{Fault, Loss, Refusal, Silence};
 
 use crate::common::{HOST, LARGE, SMALL, all_ok, delta, guid, raw, row, settings, status, warm};
@@ -40,11 +40,11 @@ fn odd_links_and_names_come_out_right() {
         [capacity(0x2c90300a00030, 1), capacity(0x2c90300a00050, 2)],
         [12_500.0, 5_000.0]
     );
-    let hosts = &image.topology.groups()[1].members;
+    let hosts = &image.groups.list()[1].members;
     assert_eq!(
         (
-            hosts.count_set_bits(),
-            hosts.value(row(&image, Guid(0x2c90300a00020), 1))
+            hosts.len(),
+            hosts.contains(row(&image, Guid(0x2c90300a00020), 1))
         ),
         (7, false)
     );
@@ -143,7 +143,7 @@ fn a_dead_switch_costs_a_probe_and_its_return_covers_the_gap() {
 
     bench.apply(Fault::Answering { node });
     let back = bench.sweep();
-    let at = |image: &Image| image.readings.ports[row(image, node, 3)].at_us;
+    let at = |image: &LiveImage| image.readings.ports[row(image, node, 3)].at_us;
     assert!(all_ok(&back));
     assert_eq!(
         back.samples.interval_us.value(row(&back, node, 3)),
@@ -429,7 +429,7 @@ fn smps_keep_to_their_window_and_after_discovery_to_their_budget() {
             counters: CounterSet::ALL,
         });
     }
-    let images: Vec<Image> = (0..10).map(|_| bench.sweep()).collect();
+    let images: Vec<LiveImage> = (0..10).map(|_| bench.sweep()).collect();
     assert!(images.iter().map(|image| image.info.smps_sent).sum::<u64>() <= 500 * 11);
     let flagged: usize = images
         .iter()

@@ -5,7 +5,7 @@ use std::time::Duration;
 use mad_codec::header::class;
 use mad_codec::{Counter, Lid};
 use madsweep_rig::virtual_time::Bench;
-use model::{Image, Status};
+use model::{LiveImage, Status};
 use sim::{Fault, Loss, Refusal, Silence};
 
 use crate::common::{HOST, LARGE, SMALL, add, delta, guid, raw, row, status, warm};
@@ -38,7 +38,7 @@ fn swapped_lids_do_not_swap_histories() {
 }
 
 /// The time at which the sweep after `image` starts.
-fn next_start(bench: &Bench, image: &Image) -> Duration {
+fn next_start(bench: &Bench, image: &LiveImage) -> Duration {
     image
         .info
         .started

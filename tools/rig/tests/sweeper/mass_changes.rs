@@ -6,7 +6,7 @@ use std::time::Duration;
 use agent::sweep::Settings;
 use mad_codec::{Counter, CounterSet, Guid, NodeType};
 use madsweep_rig::virtual_time::Bench;
-use model::{Image, PortKey, Status};
+use model::{LiveImage, PortKey, Status};
 use sim::{Fault, Silence};
 
 const INTERVAL_US: i64 = 10_000_000;
@@ -29,7 +29,7 @@ fn nodes(bench: &Bench, kind: NodeType) -> Vec<Guid> {
     guids
 }
 
-fn assert_on_time(bench: &Bench, image: &Image, reachable: usize) {
+fn assert_on_time(bench: &Bench, image: &LiveImage, reachable: usize) {
     let read = image.samples.count(Status::Ok);
     assert!(image.info.duration_us < INTERVAL_US, "{:?}", image.info);
     assert!(
@@ -169,7 +169,7 @@ fn a_fabric_that_appears_after_the_start_is_discovered_at_once() {
 
 #[test]
 fn so_is_one_that_is_known_from_the_store() {
-    let known = bench(16, "").sweep().topology;
+    let known = bench(16, "").sweep().topology.clone();
     let scenario = format!(
         "topology = 'fat-tree:16'\n[timing]\n{}",
         uplinks_come_at_six_seconds(16)
@@ -192,7 +192,7 @@ fn hosts_that_boot_after_the_start_are_discovered_long_before_the_rolling_pass_g
     assert_eq!(bench.sweep().samples.count(Status::Ok), 20_736);
 }
 
-fn row_of(image: &Image, guid: Guid) -> usize {
+fn row_of(image: &LiveImage, guid: Guid) -> usize {
     image
         .topology
         .keys()
@@ -342,7 +342,7 @@ fn a_fall_after_a_change_of_lid_is_unknown_and_no_clear() {
         port: 1,
         counters: CounterSet::ALL,
     });
-    let is_read = |image: &Image| image.samples.status[row_of(image, node)] == Status::Ok;
+    let is_read = |image: &LiveImage| image.samples.status[row_of(image, node)] == Status::Ok;
     let image = std::iter::repeat_with(|| bench.sweep())
         .take(3)
         .find(is_read)
@@ -384,7 +384,7 @@ fn a_restart_keeps_dead_switches_and_down_links() {
 
     bench.restart_remembering(before.topology.clone(), HashMap::new());
     let after = bench.sweeps(2);
-    let view = |image: &Image| -> Vec<_> {
+    let view = |image: &LiveImage| -> Vec<_> {
         let topology = &image.topology;
         let describe = |row: usize| {
             let port = &topology.ports()[row];
@@ -423,7 +423,7 @@ fn a_restart_does_not_prolong_the_day_for_which_a_down_link_is_kept() {
         port: 1,
         counted: true,
     });
-    let topology = bench.sweeps(2).topology;
+    let topology = bench.sweeps(2).topology.clone();
     let since = bench.net.epoch - jiff::SignedDuration::from_secs(24 * 3600 - 60);
     let down_since = topology.keys().iter().map(|&key| (key, since)).collect();
     bench.restart_remembering(topology, down_since);

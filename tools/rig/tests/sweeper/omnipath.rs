@@ -7,7 +7,7 @@ use mad_codec::header::class;
 use mad_codec::opa::pma::{Block, attribute};
 use mad_codec::{Counter, Guid, Lid};
 use madsweep_rig::virtual_time::Bench;
-use model::{Category, Image, Status, values};
+use model::{Category, LiveImage, Status, values};
 use sim::{Fault, Loss, Refusal, Table};
 
 use crate::common::{guid, row, settings};
@@ -52,7 +52,7 @@ fn star() -> (tempfile::TempDir, String) {
 }
 
 /// A sweep, and the counter requests that `node` got in it.
-fn sweep_counting(bench: &mut Bench, node: Guid) -> (Image, u64) {
+fn sweep_counting(bench: &mut Bench, node: Guid) -> (LiveImage, u64) {
     bench.net.fabric.reset_stats();
     let image = bench.sweep();
     (image, bench.net.fabric.stats().nodes[&node].pma_mads)
@@ -146,7 +146,7 @@ fn errors_that_cancel_out_in_the_summary_are_late_and_not_lost() {
         port,
         resets_errors: true,
     });
-    let downs = |image: Image| {
+    let downs = |image: LiveImage| {
         image
             .samples
             .delta(row(&image, node, port), LinkDowned)
@@ -299,7 +299,7 @@ fn all_six_categories_come_from_the_wire() {
     );
     // Of these, the simulator puts two on VL15.
     add(&mut bench, (a.0, 3), &[(CongestionDiscards, 2048)]);
-    let score = |image: &Image, category, port| {
+    let score = |image: &LiveImage, category, port| {
         values::category(image, category)[row(image, a.0, port)].floor()
     };
     let image = bench.sweep();
@@ -342,7 +342,7 @@ fn lanes_add_up_to_their_port() {
     );
     let star = guid(&bench, "star");
     add(&mut bench, (star, 5), &[(XmitDiscards, 1024)]);
-    let discards = |image: &Image, port| {
+    let discards = |image: &LiveImage, port| {
         Vec::from_iter(
             image
                 .samples
@@ -417,7 +417,7 @@ fn a_virtual_fabric_follows_the_maps_within_the_smp_budget() {
     let images = Vec::from_iter((0..60).map(|_| bench.sweep()));
     assert!(images.iter().all(|image| image.info.smps_sent <= RATE));
     let image = &images[59];
-    let unresolved = |image: &Image| {
+    let unresolved = |image: &LiveImage| {
         image
             .topology
             .ports()
@@ -426,8 +426,8 @@ fn a_virtual_fabric_follows_the_maps_within_the_smp_budget() {
             .count()
     };
     assert!(unresolved(&images[0]) > 0 && unresolved(image) == 0);
-    let masks = |image: &Image, vf: usize, ports: &[(Guid, u8)]| {
-        let masks = image.topology.vfs()[vf].vl_masks.as_ref().unwrap();
+    let masks = |image: &LiveImage, vf: usize, ports: &[(Guid, u8)]| {
+        let masks = image.groups.vfs()[vf].vl_masks.as_ref().unwrap();
         Vec::from_iter(
             ports
                 .iter()

@@ -15,7 +15,7 @@ use mad_codec::link::Technology;
 use mad_codec::pma::Block;
 use mad_codec::{Counter, CounterSet, opa};
 use madsweep_rig::virtual_time::Bench;
-use model::{Image, PortKey, Restart, Status, Widths};
+use model::{LiveImage, PortKey, Restart, Status, Widths};
 use sim::{CounterReply, Fault, LinkedPort};
 use store::{Reader, Resume, Writer};
 
@@ -122,7 +122,7 @@ impl World {
     }
 
     /// Sweeps, and checks that each reading came from the port that it is filed under.
-    fn sweep(&mut self) -> Image {
+    fn sweep(&mut self) -> LiveImage {
         let image = self.bench.sweep();
         let mut replies: HashMap<PortKey, Vec<_>> = HashMap::new();
         for reply in self
@@ -169,7 +169,7 @@ impl World {
     /// What the hardware held when it gave a reading, from the `replies` of the reading's port.
     fn held(
         &mut self,
-        image: &Image,
+        image: &LiveImage,
         row: usize,
         counter: Counter,
         replies: &[CounterReply],
@@ -232,7 +232,7 @@ impl World {
 /// Returns how many deltas it could hold against the hardware.
 fn check_store(dir: &Path, truth: &Truth, word_bytes: i64) -> usize {
     let reader = Reader::open(dir, None).unwrap();
-    let mut images: Vec<Image> = reader
+    let mut images: Vec<model::Image> = reader
         .span(Timestamp::MIN, Timestamp::MAX)
         .map(Result::unwrap)
         .collect();

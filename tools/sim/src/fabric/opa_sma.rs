@@ -251,7 +251,7 @@ impl Fabric {
             ..PortInfo::default()
         }
         .encode(data);
-        for vl in (0..DATA_VLS) {
+        for vl in 0..DATA_VLS {
             vl_mtu(vl).put(data, MTU_10240.into());
         }
         vl_mtu(MANAGEMENT_VL).put(data, MTU_2048.into());

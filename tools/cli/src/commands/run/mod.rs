@@ -300,7 +300,8 @@ pub fn on_signals(reload: impl Fn() -> Result<Labels> + Send + 'static) -> Resul
 }
 
 fn summary(report: &Report) -> RecordBatch {
-    let last = report.last.as_deref();
+    let last = report.last.as_ref().map(|sweep| sweep.image());
+    let last = last.as_deref();
     let median_us = last.map(|_| report.durations_us.value_at_quantile(0.5) as i64);
     let with = |status: Status| last.map(|image| image.samples.count(status));
     Table::new(&[()])
