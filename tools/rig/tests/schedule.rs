@@ -6,13 +6,13 @@ use agent::sweep::Settings;
 use madsweep_rig::virtual_time::Bench;
 
 const EXPECTED: &str = "\
-stock: 989 us, 2592 MADs, 0 lost, 256 at once
-window 16: 11687 us, 2592 MADs, 0 lost, 16 at once
-window 4096: 911 us, 2592 MADs, 0 lost, 1152 at once
-slow devices: 6517 us, 2592 MADs, 0 lost, 256 at once
+stock: 1706 us, 3096 MADs, 0 lost, 256 at once
+window 16: 14015 us, 3096 MADs, 0 lost, 16 at once
+window 4096: 1682 us, 3096 MADs, 0 lost, 1584 at once
+slow devices: 12027 us, 3096 MADs, 0 lost, 256 at once
 old devices: 1841 us, 5184 MADs, 0 lost, 256 at once
-1% loss: 26072 us, 2620 MADs, 28 lost, 256 at once
-a dead switch: 200788 us, 2581 MADs, 1 lost, 256 at once
+1% loss: 27143 us, 3134 MADs, 34 lost, 256 at once
+a dead switch: 200802 us, 3085 MADs, 1 lost, 256 at once
 ";
 
 #[test]

@@ -15,7 +15,7 @@ use super::*;
 
 fn topology(ports: u32) -> Arc<Topology> {
     let node = |at: u32| Node {
-        guid: Guid(u64::MAX - u64::from(at)),
+        guid: Guid(u64::MAX - 10_000 + u64::from(at)),
         system_guid: Guid(at.into()),
         kind: [NodeType::Adapter, NodeType::Switch][at as usize % 2],
         name: format!("nœud \"{at}\"\n"),

@@ -138,7 +138,7 @@ fn parameters_too_long_for_a_url_go_in_the_body_of_a_read() {
     let agent = Agent::start();
     agent.await_sweeps(4);
     let hosts: Vec<String> = (1..5000).map(|number| format!("cn{number:05}")).collect();
-    let mut diagnose = madsweep(["diagnose", "--format", "json", "--agent", &agent.address]);
+    let mut diagnose = madsweep(["diagnose", "--agent", &agent.address]);
     let findings = rows(diagnose.args(["--hosts", &hosts.join(",")]));
     assert!(findings.iter().any(|row| row["kind"] == "bad-cable"));
 

@@ -527,7 +527,7 @@ fn the_wrong_primary_is_an_error_and_never_a_takeover() {
                 .find(|line| line.as_ref().unwrap().is_empty());
             write!(
                 stream,
-                "HTTP/1.1 200 OK\r\nContent-Length: 12\r\n\r\n{{\"format\":2}}"
+                "HTTP/1.1 200 OK\r\nContent-Length: 12\r\n\r\n{{\"format\":9}}"
             )
             .unwrap();
         }
@@ -548,7 +548,7 @@ fn the_wrong_primary_is_an_error_and_never_a_takeover() {
         (
             format!("--store b --standby-of {later_address}"),
             1,
-            "format 2",
+            "format 9",
         ),
         (
             format!("--store b --standby-of {a}/elsewhere"),
