@@ -7,6 +7,15 @@ use model::{Gains, Readings, Status};
 use crate::Nanos;
 use crate::sweep::plan::Plan;
 
+/// A device that lacks these may answer with junk in their place, which is all that tells it from an idle
+/// device that has them.
+const CAST_PACKETS: CounterSet =
+    CounterSet::span(Counter::UnicastXmitPackets, Counter::MulticastRcvPackets);
+/// No packet is shorter.
+const MIN_PACKET_BYTES: f64 = 16.0;
+/// A gain of packets with any of these bits is worth holding against the line rate.
+const MANY_PACKETS: i64 = -1 << 40;
+
 /// One row of a sweep's readings.
 #[derive(Clone)]
 pub(super) struct Snapshot {
@@ -52,7 +61,9 @@ impl Snapshot {
     pub fn outruns_link(&self, before: &Snapshot, plan: &Plan, row: usize, slack: Nanos) -> bool {
         let gain = |counter: Counter| self.gain_since(before, counter).unwrap_or(0);
         let words = gain(Counter::XmitBytes).max(gain(Counter::RcvBytes));
+        let packets = CAST_PACKETS.iter().map(gain).max().unwrap_or(0);
         let bytes = words as f64 * f64::from(plan.topology.ports()[row].word_bytes);
+        let bytes = bytes.max(packets as f64 * MIN_PACKET_BYTES);
         exceeds_line_rate(
             bytes,
             plan.topology.capacities()[row],
@@ -106,6 +117,12 @@ pub(super) fn rows_to_examine(
         );
         if odd || too_fast || last.known.is_empty() {
             rows.push(row);
+        }
+    }
+    for counter in CAST_PACKETS.iter() {
+        let gains = gains.column(counter);
+        if gains.iter().fold(0, |any, gain| any | gain) & MANY_PACKETS != 0 {
+            rows.extend((0..gains.len()).filter(|&row| gains[row] & MANY_PACKETS != 0));
         }
     }
     for counter in error_counters() {

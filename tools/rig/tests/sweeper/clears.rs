@@ -245,7 +245,7 @@ fn the_links_other_end_shows_a_clear_that_left_no_fall() {
         port: 1,
         counters: CounterSet::ALL,
     });
-    // The first reading has 0.55 s of traffic, and the second 0.95 s since the next clear.
+    // The first reading has 0.4 s of traffic, and the second 0.95 s since the next clear.
     let start = bench.net.elapsed();
     let link = &mut agent::sweep::Link {
         transport: &mut bench.net,
@@ -253,10 +253,10 @@ fn the_links_other_end_shows_a_clear_that_left_no_fall() {
     };
     bench
         .sweeper
-        .idle(link, start.as_nanos() as agent::Nanos + SECOND / 100 * 55)
+        .idle(link, start.as_nanos() as agent::Nanos + SECOND / 100 * 40)
         .unwrap();
     let before = bench.sweep();
-    let at = start + std::time::Duration::from_millis(600);
+    let at = start + std::time::Duration::from_millis(450);
     bench.net.fabric.schedule(
         at,
         Fault::Clear {
