@@ -53,7 +53,7 @@ enum Command {
     Acm(acm::Args),
     /// Inspect and maintain a store
     Store(store::Args),
-    /// Check this host, and say what to mend
+    /// Check this host, and say what to fix
     Doctor(doctor::Args),
     /// Simulate a fabric
     Sim(sim::Args),

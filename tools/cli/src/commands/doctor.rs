@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use agent::engine::Failure;
 use agent::query::{self, Client, Destination};
@@ -21,6 +22,8 @@ use crate::render::{self, Format};
 use crate::sweeping::DiscoveryArgs;
 use crate::text;
 
+/// A disk that fills sooner than this is worth a warning.
+const SHORTEST_DISK_LIFE_DAYS: f64 = 7.0;
 const GIGABYTE: u64 = 1_000_000_000;
 const LARGEST_RECEIVE_QUEUE: usize = 8192;
 /// The nodes whose PMA is tried, since any one may be at fault itself.
@@ -138,7 +141,7 @@ fn print(checks: &Checks, format: Option<Format>) -> Result<()> {
     let Some(format) = format else {
         return checks.iter().try_for_each(|(check, verdict)| {
             let (status, found, remedy) = verdict.parts();
-            let remedy = remedy.map(|remedy| format!("{:24}to mend: {}\n", "", text::safe(remedy)));
+            let remedy = remedy.map(|remedy| format!("{:24}to fix: {}\n", "", text::safe(remedy)));
             render::out(format_args!(
                 "{status:9}{check:15}{}\n{}",
                 text::safe(found),
@@ -259,13 +262,45 @@ fn fabric(transport: &mut dyn Transport, config: &Config) -> Checks {
                 answers @ Fine(_) => pm_key(&mut client, &topology).unwrap_or(answers),
                 failed => failed,
             };
-            vec![("discovery", discovered(&topology)), ("pma", pma)]
+            let discovery = match sweeper.discovery().links_too_far_away() {
+                0 => discovered(&topology),
+                links => Warning(
+                    format!("{links} link(s) lead further than a directed route can reach"),
+                    "run the agent nearer to the middle of the fabric, or use --discover sa"
+                        .to_owned(),
+                ),
+            };
+            let mut checks = vec![("discovery", discovery), ("pma", pma)];
+            let load = store::Load {
+                ports: topology.len(),
+                lanes: if config.sweep.vl_counters {
+                    sweeper.discovery().virtual_lanes()
+                } else {
+                    0
+                },
+                period: Duration::from_nanos(config.sweep.interval),
+            };
+            checks.extend(growth(config, load).map(|verdict| ("growth", verdict)));
+            checks
         }
         Err(error) => vec![(
             "discovery",
             Verdict::of_error(error, "see the kernel's log"),
         )],
     }
+}
+
+/// How fast the store would grow. `None` without a store that can be read.
+fn growth(config: &Config, load: store::Load) -> Option<Verdict> {
+    let forecast =
+        store::forecast(config.store.as_deref()?, &config.name, &config.policy, load).ok()?;
+    Some(match forecast.days_left {
+        Some(days) if days < SHORTEST_DISK_LIFE_DAYS => Warning(
+            forecast.to_string(),
+            "limit the history with --keep, or lengthen --interval".to_owned(),
+        ),
+        _ => Fine(forecast.to_string()),
+    })
 }
 
 fn discovered(topology: &Topology) -> Verdict {

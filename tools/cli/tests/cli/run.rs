@@ -178,7 +178,7 @@ fn doctor_passes_a_working_fabric_and_says_how_to_mend_a_locked_one() {
             .iter()
             .map(|check| &check["check"])
             .collect::<Vec<_>>(),
-        ["access", "discovery", "pma", "io_uring", "store"]
+        ["access", "discovery", "pma", "growth", "io_uring", "store"]
     );
     fs::write(
         dir.path().join("locked.toml"),

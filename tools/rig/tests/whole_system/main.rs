@@ -43,6 +43,8 @@ struct World {
     last_compared: HashMap<(PortKey, Counter), Option<Held>>,
     /// The unmirrored counters of switches that have errors which no sweep has read yet.
     late: HashSet<(PortKey, Counter)>,
+    /// Each counter's last reading, and what the hardware held then.
+    last_read: HashMap<(PortKey, Counter), (u64, Option<Held>)>,
 }
 
 impl World {
@@ -95,6 +97,7 @@ impl World {
             truth: Truth::new(),
             last_compared: HashMap::new(),
             late: HashSet::new(),
+            last_read: HashMap::new(),
         }
     }
 
@@ -211,6 +214,15 @@ impl World {
                 && reply.values[counter.index()].min(limit) == value
         });
         let Some(source) = sources.next_back() else {
+            // No reply can reveal that an unchanged value came from another device. It adds nothing, and
+            // the next delta covers the gap.
+            if let Some(&(_, held)) = self
+                .last_read
+                .get(&(key, counter))
+                .filter(|last| last.0 == value)
+            {
+                return held;
+            }
             panic!(
                 "sweep {}: {key} never said {counter:?} = {value}",
                 image.info.id
@@ -221,6 +233,7 @@ impl World {
         let held = sources
             .all(|reply| reply.resets[counter.index()] == resets)
             .then_some((source.values[counter.index()], resets));
+        self.last_read.insert((key, counter), (value, held));
         if is_unmirrored {
             self.late.remove(&(key, counter));
             self.last_compared.insert((key, counter), held);
@@ -376,7 +389,9 @@ fn stored_deltas_add_up_to_what_the_hardware_gained() {
 /// Beyond the usual ones, these reach rare cases.
 #[test]
 fn they_do_on_rare_seeds() {
-    for seed in [1749, 4423, 6642, 7005, 8468, 8604] {
+    for seed in [
+        99, 425, 784, 828, 891, 929, 996, 1749, 4423, 6642, 7005, 8468, 8604,
+    ] {
         simulate(Technology::InfiniBand, seed);
     }
 }
