@@ -11,7 +11,7 @@ mod scale;
 
 use std::process::{Command, ExitCode};
 
-const ALL: [(&str, fn()); 11] = [
+const ALL: [(&str, fn()); 12] = [
     ("ibsim", peers::on_ibsim),
     ("discovery", peers::discovery),
     ("model", peers::on_the_model),
@@ -20,6 +20,7 @@ const ALL: [(&str, fn()); 11] = [
     ("scale", scale::time),
     ("memory", scale::memory),
     ("clients", scale::clients),
+    ("groups", scale::groups),
     ("queries", queries::run),
     ("otlp", otlp::run),
     ("store", store),

@@ -162,3 +162,24 @@ pub fn clients() {
         busy.over(&alone)
     );
 }
+
+/// A full subnet whose topology changes every few sweeps, with no groups and with 10,000.
+pub fn groups() {
+    const FLAPPING: &str = "topology = 'fat-tree:56'\n[[fault]]\nkind = 'flap'\nnode = 'cn00009 mlx5_0'\ndown = '3s'\nup = '3s'\n";
+    for count in [0, 10_000] {
+        let dir = scratch();
+        let group = |index: u32| {
+            let first = 4 * index + 1;
+            format!(
+                "[[group]]\nname = 'g{index}'\nhosts = 'cn[{first:05}-{:05}]'\n",
+                first + 15
+            )
+        };
+        let config: String = (0..count).map(group).collect();
+        fs::write(dir.path().join("config.toml"), config).unwrap();
+        fs::write(dir.path().join("fabric.toml"), FLAPPING).unwrap();
+        let flags = "run --fabric sim:fabric.toml --config config.toml --interval 1s --count 40 --store store --format json";
+        let report = first_row(&rig::output_of(madsweep(flags).current_dir(&dir)));
+        println!("{count} groups: {report}");
+    }
+}

@@ -41,10 +41,17 @@ impl Sweeper {
         );
     }
 
-    /// Exchanges MADs until every PMA request has ended.
+    /// The sweep's requests that have not ended. Those of collectors do not count.
+    pub(super) fn unfinished_requests(&self) -> usize {
+        self.engine
+            .unfinished(QueuePair::General)
+            .saturating_sub(self.collectors.unfinished())
+    }
+
+    /// Exchanges MADs until every request of the sweep has ended.
     pub(super) fn finish_requests(&mut self, link: &mut Link<'_>) -> Result<(), Halt> {
         self.work(link, Nanos::MAX, |sweeper| {
-            sweeper.engine.unfinished(QueuePair::General) == 0
+            sweeper.unfinished_requests() == 0
         })
     }
 
@@ -77,16 +84,19 @@ impl Sweeper {
             discovery,
             ledger,
             outbox,
+            collectors,
             ..
         } = self;
         engine.transmit(now, outbox, |token, mad| match token {
             Token::Discovery(ticket) => discovery.encode(*ticket, mad),
+            Token::Collector(ask) => collectors.encode(*ask, mad),
             _ => reader.encode(token, mad),
         });
         let wake = until
             .min(now + MAX_WAIT)
             .min(engine.wake_at())
-            .min(discovery.wake_at(now));
+            .min(discovery.wake_at(now))
+            .min(collectors.wake_at(plan, engine.window()));
 
         let sweeping = !readings.ports.is_empty();
         let mut context = SweepContext {
@@ -103,6 +113,9 @@ impl Sweeper {
             wake,
             &mut |frame| match context.engine.receive(&frame) {
                 Some(Token::Discovery(ticket)) => discovery.ended(ticket, Ok(frame.mad), frame.at),
+                Some(Token::Collector(ask)) => {
+                    collectors.ended(ask, Ok(frame.mad), context.plan, context.engine, frame.at)
+                }
                 Some(token) if sweeping => {
                     context.now = frame.at;
                     replied = true;
@@ -112,19 +125,31 @@ impl Sweeper {
             },
         )?;
 
-        context.now = link.transport.now();
-        context.engine.expire(context.now);
-        while let Some((token, failure)) = context.engine.failure() {
-            match token {
-                Token::Discovery(ticket) => discovery.ended(ticket, Err(failure), context.now),
-                _ if sweeping => reader.failed(token, failure, &mut context),
-                _ => {}
-            }
-        }
-        discovery.feed(context.engine, context.now);
+        let now = link.transport.now();
+        self.engine.expire(now);
+        self.take_failures(now);
+        self.discovery.feed(&mut self.engine, now);
+        self.collectors.feed(&self.plan, &mut self.engine, now);
         if replied {
             self.timeouts_at_last_reply = self.engine.tally(QueuePair::General).timed_out;
         }
         Ok(())
+    }
+
+    /// Tells whoever asked about each request that has ended without an answer.
+    pub(super) fn take_failures(&mut self, now: Nanos) {
+        while let Some((token, failure)) = self.engine.failure() {
+            match token {
+                Token::Discovery(ticket) => self.discovery.ended(ticket, Err(failure), now),
+                Token::Collector(ask) => {
+                    self.collectors
+                        .ended(ask, Err(failure), &self.plan, &mut self.engine, now)
+                }
+                _ if self.readings.ports.is_empty() => {}
+                _ => self.with_context(now, |reader, _, context| {
+                    reader.failed(token, failure, context)
+                }),
+            }
+        }
     }
 }

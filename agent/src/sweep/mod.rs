@@ -1,6 +1,7 @@
 //! The sweep: every active port's counters, into one image.
 
 mod abilities;
+mod collector;
 mod confirm;
 mod context;
 mod exchange;
@@ -26,6 +27,8 @@ use crate::Nanos;
 use crate::discovery::{Discovery, End, Labels, Ticket};
 use crate::engine::{self, Engine, QueuePair, Tally};
 use crate::transport::{Outbox, Refusal, Transport};
+use collector::Collectors;
+pub use collector::{Collector, Question, Visit};
 use context::Notes;
 pub use finished::{FinishedSweep, LazyGroups};
 use identity::Identities;
@@ -68,6 +71,7 @@ enum Token {
     Discovery(Ticket),
     Pma(Ask),
     OmniPath(omnipath::Ask),
+    Collector(collector::Ask),
 }
 
 impl engine::Token for Token {
@@ -124,6 +128,7 @@ pub struct Sweeper {
     plan_expires: Nanos,
     managers: Vec<End>,
     reader: Reader,
+    collectors: Collectors,
     identities: Identities,
     /// Discovery's version when moved LIDs were last looked for.
     moves_noted_for: u64,
@@ -174,6 +179,7 @@ impl Sweeper {
             plan_expires: Nanos::MAX,
             managers: Vec::new(),
             reader: Reader::new(technology, &settings),
+            collectors: Collectors::default(),
             identities: Identities::default(),
             moves_noted_for: 0,
             remembered: None,
@@ -188,6 +194,11 @@ impl Sweeper {
             settings,
             labels,
         }
+    }
+
+    /// Has `collector` visit the devices from now on, during sweeps and between them.
+    pub fn add_collector(&mut self, collector: Box<dyn Collector>) {
+        self.collectors.add(collector);
     }
 
     /// Goes on from another agent's baselines.
@@ -215,12 +226,14 @@ impl Sweeper {
         if transport.port().technology != self.discovery.technology() {
             let settings = self.settings.clone();
             let labels = self.labels.clone();
+            let collectors = std::mem::take(&mut self.collectors);
             *self = Sweeper::new(
                 transport,
                 settings,
                 labels,
                 std::mem::take(&mut self.ledger),
             );
+            self.collectors = collectors.restarted();
         }
         self.engine.set_port(transport.port().clone());
         self.outbox = Outbox::new(transport.queues());
@@ -320,7 +333,10 @@ impl Sweeper {
         }
         // A sweep that was cut short may have left requests behind.
         self.readings = Readings::default();
-        self.engine.abandon(QueuePair::General);
+        if self.unfinished_requests() > 0 {
+            self.engine.abandon(QueuePair::General);
+            self.take_failures(link.transport.now());
+        }
         self.finish_requests(link)?;
 
         self.replan(link.transport.now());

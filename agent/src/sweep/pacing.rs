@@ -38,6 +38,7 @@ impl Sweeper {
             if tally.timed_out - checkpoint.timed_out >= many {
                 if are_retries_futile(checkpoint, tally) {
                     self.engine.abandon_silent(QueuePair::General);
+                    self.take_failures(link.transport.now());
                 }
                 checkpoint = tally;
             }
@@ -64,7 +65,7 @@ impl Sweeper {
                     pinged = allowed;
                 }
             });
-            if self.engine.unfinished(QueuePair::General) == 0 {
+            if self.unfinished_requests() == 0 {
                 return Ok(pinged);
             }
             self.exchange(link, Nanos::MAX)?;

@@ -73,24 +73,6 @@ impl std::fmt::Display for Usage {
 
 impl std::error::Error for Usage {}
 
-/// The outcome of a check that has printed its answer. It only sets the exit status.
-#[derive(Clone, Copy, Debug)]
-#[allow(dead_code)]
-enum Exit {
-    /// The check could not tell.
-    Unknown = 1,
-    /// The check found a fault of severity `warning` or `critical`.
-    Fault = 3,
-}
-
-impl std::fmt::Display for Exit {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "exit status {}", *self as u8)
-    }
-}
-
-impl std::error::Error for Exit {}
-
 fn main() -> ExitCode {
     let command = Cli::parse().command;
     // A failure to log would be reported on standard error too, with a panic if that is closed.
@@ -122,9 +104,6 @@ fn main() -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            if let Some(&exit) = error.downcast_ref::<Exit>() {
-                return ExitCode::from(exit as u8);
-            }
             // Our errors state their causes themselves, so the chain would only repeat them.
             render::err(format_args!(
                 "madsweep: {}\n",

@@ -2,19 +2,13 @@
 
 use std::fmt::Display;
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use agent::discovery::Labels;
-use agent::sweep::{Link, Sweeper};
 use anyhow::{Result, bail};
 use arrow::array::RecordBatch;
-use model::{At, Ledger};
-use server::{ApiError, Client, Live, LiveSettings, Request, Source};
+use model::At;
+use server::{ApiError, Client, Request, Source};
 
-use crate::fabric::FabricArgs;
-use crate::row::rows;
-use crate::sweeping::DiscoveryArgs;
-use crate::{Exit, Usage};
+use crate::Usage;
 
 #[derive(clap::Args)]
 pub struct SourceArgs {
@@ -33,11 +27,6 @@ pub struct SourceArgs {
 }
 
 impl SourceArgs {
-    /// Whether the user named a store or an agent.
-    pub fn is_given(&self) -> bool {
-        self.store.is_some() || self.agent.is_some()
-    }
-
     pub fn open(&self) -> Result<Source> {
         let source = match (&self.store, &self.agent) {
             (Some(dir), _) => Source::store(dir, self.name.as_deref()),
@@ -48,62 +37,6 @@ impl SourceArgs {
         };
         source.map_err(failure)
     }
-}
-
-// For a command that reads the fabric itself, unless it is given a store or an agent.
-#[derive(clap::Args)]
-#[allow(dead_code)]
-pub struct SourceOrFabricArgs {
-    #[command(flatten)]
-    pub history: SourceArgs,
-    #[command(flatten)]
-    pub fabric: FabricArgs,
-    #[command(flatten)]
-    pub discovery: DiscoveryArgs,
-}
-
-#[allow(dead_code)]
-impl SourceOrFabricArgs {
-    /// `read_fabric` is called only without a store or an agent. [`one_sweep`] suits most commands.
-    pub fn open(
-        &self,
-        read_fabric: impl FnOnce(&FabricArgs, &DiscoveryArgs) -> Result<Live>,
-    ) -> Result<Source> {
-        if !self.history.is_given() {
-            let live = read_fabric(&self.fabric, &self.discovery)?;
-            return Ok(Source::Memory(Arc::new(live)));
-        }
-        if self.fabric.fabric.is_some() {
-            let message = "give only one of --fabric, --store and --agent";
-            bail!(Usage(message.to_owned()));
-        }
-        self.history.open()
-    }
-}
-
-/// Discovers the fabric and reads its counters once.
-#[allow(dead_code)]
-pub fn one_sweep(fabric: &FabricArgs, discovery: &DiscoveryArgs) -> Result<Live> {
-    let labels = Labels {
-        names: discovery.names()?,
-        ..Labels::default()
-    };
-    let (settings, endpoint) = discovery.settings(fabric)?;
-    let (mut transport, words) = endpoint.open(fabric.io(), &settings.limits)?;
-    let mut sweeper = Sweeper::new(transport.as_ref(), settings, labels, Ledger::default());
-    let link = &mut Link {
-        transport: transport.as_mut(),
-        go_on: &mut |_| true,
-    };
-    sweeper.discover(link)?;
-    if !sweeper.local_state().is_linked() {
-        bail!(
-            "the link of {words} is down; check its cable, or choose another port with -C and -P"
-        );
-    }
-    let live = Live::new(LiveSettings::default())?;
-    live.push(&sweeper.sweep(link, 1)?.into_image());
-    Ok(live)
 }
 
 #[derive(clap::Args)]
@@ -191,13 +124,4 @@ pub fn failure(error: ApiError) -> anyhow::Error {
     } else {
         error.into()
     }
-}
-
-/// Ends a check with status 3 if a row's `severity` is `warning` or `critical`.
-#[allow(dead_code)]
-pub fn fail_on_faults(answer: &RecordBatch) -> Result<()> {
-    if rows(answer).any(|row| matches!(&*row.raw_text("severity"), "warning" | "critical")) {
-        bail!(Exit::Fault);
-    }
-    Ok(())
 }

@@ -368,3 +368,22 @@ fn an_agent_on_an_inconsistent_copy_says_so_and_stores_null() {
         .collect();
     assert_eq!(intervals, BTreeSet::from([0]));
 }
+
+#[test]
+fn a_restart_remembers_a_link_that_is_down() {
+    let dir = TempDir::new().unwrap();
+    let run = |scenario: &str| {
+        fs::write(dir.path().join("fabric.toml"), scenario).unwrap();
+        let flags = "run --fabric sim:fabric.toml --interval 0 --count 3 --store store";
+        succeeds(madsweep(flags.split(' ')).current_dir(&dir));
+        let reader = store::Reader::open(&dir.path().join("store"), None).unwrap();
+        let images = reader
+            .span(jiff::Timestamp::MIN, jiff::Timestamp::MAX)
+            .map(Result::unwrap);
+        let newest = images.max_by_key(|image| image.info.id).unwrap();
+        newest.samples.count(model::Status::Down)
+    };
+    assert_eq!(run("topology = 'fat-tree:4'"), 0);
+    let cut = "topology = 'fat-tree:4'\n[[fault]]\nkind = 'link-down'\nnode = 'cn00009 mlx5_0'";
+    assert_eq!(run(cut), 2);
+}

@@ -490,3 +490,22 @@ fn garbled_and_short_replies_bring_no_panic_and_no_negative_delta() {
         }
     }
 }
+
+#[test]
+fn the_default_limits_are_the_fabric_managers() {
+    let mut bench = Bench::new("topology = 'opa-fat-tree:8'\n[timing]\n");
+    assert_eq!(bench.net.fabric.stats().peak_outstanding_smps, 3);
+
+    // With lanes, a switch of 48 ports takes many requests.
+    let (_folder, scenario) = star();
+    let by_lane = Settings {
+        vl_counters: true,
+        smp_rate: 1,
+        ..settings()
+    };
+    bench = warm(&scenario, by_lane);
+    let switch = guid(&bench, "star");
+    let (_, requests) = sweep_counting(&mut bench, switch);
+    assert!(requests > 4);
+    assert_eq!(bench.net.fabric.stats().nodes[&switch].peak_outstanding, 2);
+}
