@@ -61,7 +61,8 @@ impl Run {
             let target = self.engine.add_target(queue_pair(device), Lid(device));
             let mut left = each;
             while left > 0 {
-                let (more, tentative) = (self.random.u8(..left.min(3)), self.random.u8(..8) == 0);
+                let more = self.random.u8(..left.min(3));
+                let tentative = self.random.u8(..8) == 0;
                 let silence_rule = if tentative {
                     SilenceRule::Tentative { attempts: 4 }
                 } else {
@@ -73,7 +74,8 @@ impl Run {
                 (self.submitted, left) = (self.submitted + usize::from(more) + 1, left - more - 1);
             }
         }
-        let (limits, mut outbox) = (*self.engine.limits(), Outbox::new(1));
+        let limits = *self.engine.limits();
+        let mut outbox = Outbox::new(1);
         while self.engine.unfinished(QueuePair::General) + self.engine.unfinished(QueuePair::Smp)
             > 0
         {
@@ -88,9 +90,9 @@ impl Run {
             assert!(self.engine.outstanding(QueuePair::General) <= limits.window);
             assert!(self.engine.outstanding(QueuePair::Smp) <= limits.smp_window);
             self.smallest_window = self.smallest_window.min(self.engine.window());
-            outbox.drain().for_each(|record| {
+            for record in outbox.drain() {
                 self.carry(Lid(record.header.lid.get().into()), record.mad, weather)
-            });
+            }
             self.check_the_wire(weather, limits);
 
             let arrival = self
@@ -143,9 +145,9 @@ impl Run {
     fn check_the_wire(&self, weather: Weather, limits: Limits) {
         if weather.late + weather.repeat == 0.0 && self.sent < 2000 {
             let mut by_device: HashMap<Lid, u8> = HashMap::new();
-            self.wire
-                .values()
-                .for_each(|(lid, _)| *by_device.entry(*lid).or_default() += 1);
+            for (lid, _) in self.wire.values() {
+                *by_device.entry(*lid).or_default() += 1;
+            }
             assert!(
                 weather.wrong > 0.0 || by_device.values().all(|&count| count <= limits.per_target)
             );

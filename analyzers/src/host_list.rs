@@ -59,7 +59,8 @@ impl FromStr for HostList {
 
 /// The hosts of one entry, if they are no more than `room`.
 fn expand(entry: &str, room: usize) -> Result<Vec<String>, String> {
-    let (mut hosts, mut rest) = (vec![String::new()], entry);
+    let mut hosts = vec![String::new()];
+    let mut rest = entry;
     while !rest.is_empty() {
         let (literal, ranges) = match rest.split_once('[') {
             Some((literal, after)) => {
@@ -121,16 +122,18 @@ impl NumberRange {
         };
         let range = |text: &str| {
             let (from, to) = text.split_once('-').unwrap_or((text, text));
-            let (first, last) = (number(from.trim())?, number(to.trim())?);
-            match first <= last {
-                true => Ok(NumberRange {
+            let first = number(from.trim())?;
+            let last = number(to.trim())?;
+            if first <= last {
+                Ok(NumberRange {
                     first,
                     last,
                     digits: from.trim().len(),
-                }),
-                false => Err(format!(
+                })
+            } else {
+                Err(format!(
                     "has the range {first}-{last}, which runs backwards"
-                )),
+                ))
             }
         };
         text.split(',').map(range).collect()

@@ -60,10 +60,8 @@ impl Sums {
     fn add(&mut self, slots: &[u32], slot_count: usize, samples: &Samples, readings: &Readings) {
         self.notes.resize(slot_count, Notes::default());
         for (row, &slot) in slots.iter().enumerate() {
-            let (notes, cleared) = (
-                &mut self.notes[slot as usize],
-                CounterSet(samples.cleared.value(row) as u64),
-            );
+            let notes = &mut self.notes[slot as usize];
+            let cleared = CounterSet(samples.cleared.value(row) as u64);
             notes.known |= readings.ports[row].known;
             notes.cleared |= cleared;
             notes.saturated |= readings.ports[row].saturated;
@@ -107,9 +105,9 @@ impl Sums {
             .columns
             .iter_mut()
             .filter(|(counter, _)| counters.contains(**counter));
-        columns
-            .filter_map(|(_, column)| column.get_mut(slot))
-            .for_each(|sum| *sum = 0);
+        for sum in columns.filter_map(|(_, column)| column.get_mut(slot)) {
+            *sum = 0;
+        }
     }
 }
 
@@ -164,13 +162,13 @@ impl Totals {
     /// Clears the ports that are not in the fabric now.
     pub(crate) fn clear_absent(&mut self, counters: CounterSet) {
         let mut present = vec![false; self.slots.len()];
-        self.slot_of_row
-            .iter()
-            .for_each(|&slot| present[slot as usize] = true);
+        for &slot in &self.slot_of_row {
+            present[slot as usize] = true;
+        }
         if let Some(sums) = self.sums.get_mut(&None) {
-            (0..present.len())
-                .filter(|&slot| !present[slot])
-                .for_each(|slot| sums.clear(slot, counters));
+            for slot in (0..present.len()).filter(|&slot| !present[slot]) {
+                sums.clear(slot, counters);
+            }
         }
     }
 
@@ -219,7 +217,8 @@ impl Totals {
     pub fn restore(
         batches: impl Iterator<Item = Result<RecordBatch, String>>,
     ) -> Result<Totals, String> {
-        let (mut totals, mut baselines) = (Totals::default(), Vec::new());
+        let mut totals = Totals::default();
+        let mut baselines = Vec::new();
         for batch in batches {
             totals.read(&batch?, &mut baselines)?;
         }
@@ -230,16 +229,13 @@ impl Totals {
     }
 
     fn read(&mut self, batch: &RecordBatch, baselines: &mut Vec<Baseline>) -> Result<(), String> {
-        let (bits, wholes) = (
-            |name: &str| column::<UInt64Type>(batch, name),
-            |name: &str| column::<Int64Type>(batch, name),
-        );
-        let (guids, ports, vls) = (
-            bits("guid")?,
-            column::<UInt8Type>(batch, "port")?,
-            column::<UInt8Type>(batch, "vl")?,
-        );
-        let (times, intervals) = (wholes("at_us")?, wholes("interval_us")?);
+        let bits = |name: &str| column::<UInt64Type>(batch, name);
+        let wholes = |name: &str| column::<Int64Type>(batch, name);
+        let guids = bits("guid")?;
+        let ports = column::<UInt8Type>(batch, "port")?;
+        let vls = column::<UInt8Type>(batch, "vl")?;
+        let times = wholes("at_us")?;
+        let intervals = wholes("interval_us")?;
         let sets = [
             bits("known")?,
             bits("narrow")?,
@@ -266,10 +262,8 @@ impl Totals {
                 guid: Guid(guids.value(row)),
                 port: ports.value(row),
             };
-            let (vl, slot) = (
-                vls.is_valid(row).then(|| vls.value(row)),
-                self.slot(key) as usize,
-            );
+            let vl = vls.is_valid(row).then(|| vls.value(row));
+            let slot = self.slot(key) as usize;
             let [known, narrow, cleared, saturated, unexpected] =
                 sets.map(|set| CounterSet(set.value(row)) & readable);
             let sums = self.sums.entry(vl).or_default();

@@ -76,15 +76,13 @@ fn allocations() -> u64 {
         Fabric::new(&Scenario::load(FABRIC).unwrap()),
     );
     std::thread::spawn(move || sim::serve_stream(fabric, theirs));
-    let (endpoint, settings) = (
-        Endpoint::Stream {
-            socket: Arc::new(ours),
-            receive_queue: 512,
-            technology: Default::default(),
-            guid: Default::default(),
-        },
-        Settings::default(),
-    );
+    let endpoint = Endpoint::Stream {
+        socket: Arc::new(ours),
+        receive_queue: 512,
+        technology: Default::default(),
+        guid: Default::default(),
+    };
+    let settings = Settings::default();
     let (mut transport, _) = endpoint.open(Some(Io::Uring), &settings.limits).unwrap();
     let mut sweeper = Sweeper::new(
         transport.as_ref(),
@@ -102,7 +100,9 @@ fn allocations() -> u64 {
         sweeper.sweep(link, id).unwrap();
         ALLOCATIONS.get()
     };
-    (1..4).for_each(|id| _ = sweep(id));
+    for id in 1..4 {
+        _ = sweep(id);
+    }
     sweep(4)
 }
 

@@ -63,7 +63,8 @@ impl Floor {
 
     pub fn sweep_ms(&mut self) -> f64 {
         let mut outbox = Outbox::new(self.transport.queues());
-        let (mut sent, mut answered) = (0, 0);
+        let mut sent = 0;
+        let mut answered = 0;
         wall_ms(|| {
             while answered < self.requests.len() {
                 for (lid, request) in self.requests[sent..]

@@ -38,7 +38,9 @@ impl Runs {
 impl FromIterator<f64> for Runs {
     fn from_iter<I: IntoIterator<Item = f64>>(values: I) -> Runs {
         let mut runs = Runs::default();
-        values.into_iter().for_each(|value| runs.push(value));
+        for value in values {
+            runs.push(value);
+        }
         runs
     }
 }
@@ -65,7 +67,9 @@ pub fn wall_ms<T>(work: impl FnOnce() -> T) -> f64 {
 /// The CPU time of all of our threads.
 pub fn cpu_ms<T>(work: impl FnOnce() -> T) -> f64 {
     let now = || clock_gettime(ClockId::ProcessCPUTime);
-    let (start, _result, end) = (now(), std::hint::black_box(work()), now());
+    let start = now();
+    let _result = std::hint::black_box(work());
+    let end = now();
     (end.tv_sec - start.tv_sec) as f64 * 1e3 + (end.tv_nsec - start.tv_nsec) as f64 / 1e6
 }
 
@@ -150,7 +154,8 @@ impl Sweeps {
     /// Adds a run of `count` sweeps. A shorter one is taken off its CPU time, to leave out the start.
     pub fn add(&mut self, flags: &str, count: u64) {
         let run = |count: u64| {
-            let (store, before) = (scratch(), children_ms());
+            let store = scratch();
+            let before = children_ms();
             let mut command = madsweep(&format!(
                 "run --format json --count {count} {flags} --store"
             ));

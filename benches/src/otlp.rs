@@ -143,11 +143,11 @@ fn with_the_sdk(all: BTreeMap<String, Points>, compress: bool) -> Runs {
 }
 
 pub fn run() {
-    let (mut fabric, metrics) = (
-        Bench::new("topology = 'fat-tree:20'"),
-        Metrics::new("default", PortSeries::All),
-    );
-    (0..3).for_each(|_| metrics.observe(&fabric.sweep()));
+    let mut fabric = Bench::new("topology = 'fat-tree:20'");
+    let metrics = Metrics::new("default", PortSeries::All);
+    for _ in 0..3 {
+        metrics.observe(&fabric.sweep());
+    }
     let all = points(&metrics);
     println!("{} points", all.values().map(Vec::len).sum::<usize>());
     for compress in [false, true] {

@@ -26,7 +26,9 @@ fn perfmgr(opensm: &OpenSm) -> (Runs, Runs) {
     let used = || threads(opensm.pid()).iter().map(|(_, ms)| ms).sum::<f64>();
     let mut last = used();
     let mut burst = || loop {
-        let (before, mut began, mut active_at) = (last, None, Instant::now());
+        let before = last;
+        let mut began = None;
+        let mut active_at = Instant::now();
         while began.is_none() || active_at.elapsed() < QUIET {
             std::thread::sleep(Duration::from_millis(5));
             let now = used();
@@ -69,7 +71,8 @@ pub fn on_ibsim() {
         host: String::new(),
     };
     for (io, name) in [(Io::Uring, "uring"), (Io::Poll, "poll")] {
-        let (mut ours, mut floor) = (Sweeps::default(), Runs::default());
+        let mut ours = Sweeps::default();
+        let mut floor = Runs::default();
         for _ in 0..ROUNDS {
             ours.add(
                 &format!(
@@ -109,7 +112,8 @@ pub fn discovery() {
         ));
         let mut theirs = ibsim.tool("ibnetdiscover");
         theirs.args(["-m", "-o", window]);
-        let (mut our_ms, mut their_ms) = (Runs::default(), Runs::default());
+        let mut our_ms = Runs::default();
+        let mut their_ms = Runs::default();
         for _ in 0..ROUNDS {
             their_ms.push(wall_ms(|| output_of(&mut theirs)));
             our_ms.push(wall_ms(|| output_of(&mut ours)));
@@ -137,8 +141,10 @@ pub fn discovery() {
 
 pub fn on_the_model() {
     for (service, period_s) in [("10us", 2), ("70us", 2), ("500us", 6)] {
-        let (dir, preload) = (scratch(), Preload::default());
-        let (scenario, cache) = (dir.path().join("fabric.toml"), dir.path().join("cache"));
+        let dir = scratch();
+        let preload = Preload::default();
+        let scenario = dir.path().join("fabric.toml");
+        let cache = dir.path().join("cache");
         fs::write(
             &scenario,
             format!("topology = 'fat-tree:{RADIX}'\n[timing]\nservice_time = '{service}'\n"),
@@ -150,12 +156,12 @@ pub fn on_the_model() {
         );
 
         let mut ours = Sweeps::default();
-        (0..ROUNDS).for_each(|_| {
+        for _ in 0..ROUNDS {
             ours.add(
                 &format!("--fabric ibsim:{} --interval 300ms", preload.sockname()),
                 6,
             )
-        });
+        }
         println!(
             "{service} a MAD: madsweep {} ms, {} ms of CPU, {} MADs, {} lost",
             ours.wall_ms, ours.cpu_ms, ours.mads, ours.timed_out

@@ -16,12 +16,12 @@ pub fn time() {
     for io in ["uring", "poll"] {
         let per_port = [(26, "100ms", 40), (56, "1s", 8)].map(|(radix, interval, count)| {
             let mut sweeps = Sweeps::default();
-            (0..3).for_each(|_| {
+            for _ in 0..3 {
                 sweeps.add(
                     &format!("--fabric sim:fat-tree:{radix} --io {io} --interval {interval}"),
                     count,
                 )
-            });
+            }
             println!(
                 "fat-tree:{radix}, {io}: {} ms, and {} ms of CPU with the simulator's",
                 sweeps.wall_ms, sweeps.cpu_ms
@@ -135,7 +135,9 @@ pub fn clients() {
         let last = agent.reach(first + 16);
         (used() - before) / (last - first) as f64
     };
-    let (mut alone, mut busy, mut answers) = (Runs::default(), Runs::default(), 0);
+    let mut alone = Runs::default();
+    let mut busy = Runs::default();
+    let mut answers = 0;
     for _ in 0..5 {
         alone.push(sweep_thread_ms());
         let done = AtomicBool::new(false);

@@ -295,7 +295,7 @@ mod tests {
             (Vl15Dropped, 9),
             (XmitBytes, 0xdead_beef),
         ];
-        for &(counter, value) in expected.iter() {
+        for &(counter, value) in &expected {
             assert_eq!(values[counter.index()], value);
         }
         let mut again = [0; DATA_BYTES];

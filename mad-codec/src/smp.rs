@@ -350,7 +350,7 @@ mod tests {
         data[31] = 2;
         data[32] = 4;
         data[35] = 0x40;
-        for &(at, byte) in edits.iter() {
+        for &(at, byte) in edits {
             data[at] = byte;
         }
         PortInfo::decode(&data).unwrap()

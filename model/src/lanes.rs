@@ -16,7 +16,8 @@ pub fn each(mask: u32) -> impl Iterator<Item = u8> {
 /// The image that would have been taken if each port had only the lanes of its mask. A sum is unknown
 /// unless every one of its lanes is known. Where no lanes were collected there is no such image.
 pub fn narrowed(image: &Image, mask: impl Fn(usize) -> u32) -> Option<Image> {
-    let (whole, rows) = (&image.samples, image.topology.len());
+    let whole = &image.samples;
+    let rows = image.topology.len();
     if whole.vls.is_empty() {
         return None;
     }
@@ -35,7 +36,8 @@ pub fn narrowed(image: &Image, mask: impl Fn(usize) -> u32) -> Option<Image> {
         {
             return unknown.clone();
         }
-        let (mut values, mut missing) = (vec![0; rows], masks.clone());
+        let mut values = vec![0; rows];
+        let mut missing = masks.clone();
         for (vl, lane) in &lanes {
             let column = column(lane);
             for row in (0..rows).filter(|&row| masks[row] >> vl & 1 == 1 && column.is_valid(row)) {
@@ -43,11 +45,13 @@ pub fn narrowed(image: &Image, mask: impl Fn(usize) -> u32) -> Option<Image> {
                 missing[row] &= !(1 << vl);
             }
         }
-        values
+        for (sum, _) in values
             .iter_mut()
             .zip(&missing)
             .filter(|(_, missing)| **missing != 0)
-            .for_each(|(sum, _)| *sum = 0);
+        {
+            *sum = 0;
+        }
         let known = BooleanBuffer::collect_bool(rows, |row| masks[row] != 0 && missing[row] == 0);
         Int64Array::new(values.into(), Some(known.into()))
     };

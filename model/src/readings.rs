@@ -155,8 +155,8 @@ impl Readings {
             status,
             ..Reading::default()
         };
-        self.vls
-            .iter_mut()
-            .for_each(|(_, lane)| lane.discard(row, status));
+        for (_, lane) in &mut self.vls {
+            lane.discard(row, status);
+        }
     }
 }

@@ -92,9 +92,9 @@ impl Topology {
             .collect();
         order.sort_unstable();
         let mut row_of = vec![0; ports.len()];
-        (0..)
-            .zip(&order)
-            .for_each(|(row, &(_, _, at))| row_of[at as usize] = row);
+        for (row, &(_, _, at)) in (0..).zip(&order) {
+            row_of[at as usize] = row;
+        }
         let renumber = |port: Port| Port {
             peer: port.peer.map(|at| row_of[at as usize]),
             ..port

@@ -25,10 +25,9 @@ pub fn utilization(image: &Image) -> Vec<f64> {
 
 /// As [`utilization`], given the [`byte_rates`].
 pub fn utilization_at(image: &Image, mut rates: Vec<f64>) -> Vec<f64> {
-    rates
-        .iter_mut()
-        .zip(image.topology.capacities())
-        .for_each(|(rate, capacity)| *rate = *rate * 1e3 / capacity);
+    for (rate, capacity) in rates.iter_mut().zip(image.topology.capacities()) {
+        *rate = *rate * 1e3 / capacity;
+    }
     rates
 }
 
@@ -52,7 +51,8 @@ pub fn counter(image: &Image, counter: Counter) -> Vec<f64> {
 /// The larger of what a port says it sent and its neighbour says it received, each over its own interval.
 fn send_rates(image: &Image, sent: Counter, received: Counter) -> Vec<f64> {
     let per_second = |counter: Counter| {
-        let (column, intervals) = (image.samples.column(counter), &image.samples.interval_us);
+        let column = image.samples.column(counter);
+        let intervals = &image.samples.interval_us;
         let rate = |(&delta, &us): (&i64, &i64)| delta as f64 * 1e6 / us as f64;
         let mut rates: Vec<f64> = column
             .values()
@@ -64,7 +64,8 @@ fn send_rates(image: &Image, sent: Counter, received: Counter) -> Vec<f64> {
         blank_nulls(&mut rates, intervals);
         rates
     };
-    let (mut rates, received) = (per_second(sent), per_second(received));
+    let mut rates = per_second(sent);
+    let received = per_second(received);
     for ((rate, &peer), status) in rates
         .iter_mut()
         .zip(image.topology.peers())
@@ -139,15 +140,13 @@ fn integrity(image: &Image) -> Vec<f64> {
         (UncorrectableErrors, Weight::UncorrectableErrors),
     ];
     let mut score = Score::over(image, &terms.map(|(counter, _)| counter));
-    terms
-        .into_iter()
-        .for_each(|(counter, term)| score.add(counter, weight(term)));
+    for (counter, term) in terms {
+        score.add(counter, weight(term));
+    }
     let lane = f64::from(weight(Weight::LanesDown));
-    score
-        .values
-        .iter_mut()
-        .zip(image.topology.lanes_down())
-        .for_each(|(sum, &down)| *sum += lane * f64::from(down));
+    for (sum, &down) in score.values.iter_mut().zip(image.topology.lanes_down()) {
+        *sum += lane * f64::from(down);
+    }
     let quality = &image.samples.gauges[Gauge::LinkQuality as usize];
     if quality.null_count() < quality.len() {
         for (sum, quality) in score.values.iter_mut().zip(quality) {
@@ -311,7 +310,9 @@ impl<'a> Score<'a> {
                 .map(|nulls| !nulls.inner())
         });
         if let Some(unknown) = nulls.reduce(|a, b| Some(&a? & &b?)).flatten() {
-            unknown.set_indices().for_each(|row| values[row] = f64::NAN);
+            for row in unknown.set_indices() {
+                values[row] = f64::NAN;
+            }
         }
         Score {
             image,
@@ -359,7 +360,9 @@ pub fn for_each_gain(column: &arrow::array::Int64Array, mut visit: impl FnMut(us
             let gains = (chunk * STRIDE..)
                 .zip(deltas)
                 .filter(|(_, delta)| **delta != 0);
-            gains.for_each(|(row, &delta)| visit(row, delta));
+            for (row, &delta) in gains {
+                visit(row, delta);
+            }
         }
     }
 }

@@ -74,7 +74,8 @@ mod tests {
 
     #[test]
     fn beyond_loopback_even_a_read_needs_a_token() {
-        let (full, read_only) = ("f".repeat(16), "r".repeat(16));
+        let full = "f".repeat(16);
+        let read_only = "r".repeat(16);
         let token = |text: &str| Token::parse(text, "it").unwrap();
         let access = Access {
             full: token(&full),

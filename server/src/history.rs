@@ -83,8 +83,10 @@ impl History {
         if let Some((_, held)) = (0..).zip(&ring.images).find(is_wanted) {
             return Ok(Found::InMemory(Arc::clone(held)));
         }
-        let (oldest, newest) = (oldest.image.info.clone(), newest.image.info.id);
-        let (in_memory, evicted) = (ring.images.len() as u64, ring.evicted);
+        let oldest = oldest.image.info.clone();
+        let newest = newest.image.info.id;
+        let in_memory = ring.images.len() as u64;
+        let evicted = ring.evicted;
         drop(ring);
 
         let missing = |more: &str| {

@@ -118,9 +118,12 @@ mod tests {
 
     #[test]
     fn each_holder_has_its_own_lease() {
-        let (mut leases, start) = (Leases::new(), Instant::now());
+        let mut leases = Leases::new();
+        let start = Instant::now();
         let after = |seconds| start + Duration::from_secs(seconds);
-        (1..=3).for_each(|id| hold(&mut leases, id, 7, start).unwrap());
+        for id in 1..=3 {
+            hold(&mut leases, id, 7, start).unwrap();
+        }
         leases.release(FreezeId(3), start).unwrap();
         assert!(leases.renew(FreezeId(3), start).is_err());
         assert!(leases.renew(FreezeId(1), after(59)).is_ok());
@@ -132,15 +135,20 @@ mod tests {
 
     #[test]
     fn a_move_neither_overruns_the_limits_nor_loses_its_image() {
-        let (mut leases, now) = (Leases::new(), Instant::now());
-        (1..=5).for_each(|id| hold(&mut leases, id, id, now).unwrap());
+        let mut leases = Leases::new();
+        let now = Instant::now();
+        for id in 1..=5 {
+            hold(&mut leases, id, id, now).unwrap();
+        }
         assert_eq!(hold(&mut leases, 6, 6, now), Err("freeze_limit".to_owned()));
         assert_eq!(
             hold(&mut leases, 5, 6, now),
             Ok(()),
             "the only holder frees a place by moving"
         );
-        (100..163).for_each(|id| hold(&mut leases, id, 1, now).unwrap());
+        for id in 100..163 {
+            hold(&mut leases, id, 1, now).unwrap();
+        }
         assert!(hold(&mut leases, 163, 1, now).is_err(), "a 65th holder");
         assert!(hold(&mut leases, 162, 9, now).is_err(), "a sixth image");
         assert_eq!(leases.renew(FreezeId(162), now).unwrap().sweep, 1);

@@ -96,10 +96,8 @@ impl Live {
 
     /// Takes a sweep's image. This can wait for a query or for the disk, so it is not for the sweep's thread.
     pub fn push(&self, image: &LiveImage) {
-        let (now, period) = (
-            Instant::now(),
-            image.info.period_us.max(image.info.duration_us),
-        );
+        let now = Instant::now();
+        let period = image.info.period_us.max(image.info.duration_us);
         let held = Arc::new(KeptImage::new(
             image,
             &image.readings,
@@ -218,7 +216,8 @@ impl Live {
                 let (found, notes) = self.pick(pick)?;
                 let held = whole(found)?;
                 // The hold may have been released while the image was read.
-                let (mut leases, now) = (lock(&self.leases), Instant::now());
+                let mut leases = lock(&self.leases);
+                let now = Instant::now();
                 let lease = leases.renew(id, now)?.lease;
                 let hold = leases.hold(id, held.image.info.id, held, lease, now)?;
                 Ok(notes::add(receipt(id, &hold), notes))

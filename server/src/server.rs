@@ -77,10 +77,8 @@ impl Settings {
             .read_token_file
             .clone()
             .or_else(|| (!loopback).then(|| path.with_file_name("read-token")));
-        let (full, read_only) = (
-            Token::provide(&path)?,
-            read_path.as_deref().map(Token::provide).transpose()?,
-        );
+        let full = Token::provide(&path)?;
+        let read_only = read_path.as_deref().map(Token::provide).transpose()?;
         if read_only
             .as_ref()
             .is_some_and(|token| token.header() == full.header())

@@ -279,9 +279,10 @@ impl Discovery {
             urgency: step.urgency.max(Urgency::Watch),
             ..step
         };
-        match address.is_sm() {
-            true => self.follow(later, Question::Manager, end),
-            false => self.map.own_mut(end).manager = None,
+        if address.is_sm() {
+            self.follow(later, Question::Manager, end)
+        } else {
+            self.map.own_mut(end).manager = None
         }
         if self.reads_pkeys && wants_pkeys && end.port != 0 && !self.discovering {
             self.follow(later, Question::Pkeys { block: 0 }, end);

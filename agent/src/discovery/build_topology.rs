@@ -52,14 +52,16 @@ impl Discovery {
                 .and_then(|own| own.pkeys.as_ref())
                 .is_some_and(|table| !table.is_empty())
         };
-        let (mut nodes, mut ports) = (Vec::new(), Vec::with_capacity(ends.len()));
+        let mut nodes = Vec::new();
+        let mut ports = Vec::with_capacity(ends.len());
         for of_node in ends.chunk_by(|a, b| a.node == b.node) {
             let node = map.node(of_node[0]);
             let description = node.description.as_deref().unwrap_or_default();
             let is_engine =
                 node.info.device_id == AGGREGATION_NODE || description.contains("Aggregation Node");
             for &end in of_node {
-                let (address, rate) = (map.address(end), map.rate(end));
+                let address = map.address(end);
+                let rate = map.rate(end);
                 ports.push(model::Port {
                     node: nodes.len() as u32,
                     number: end.port,
@@ -223,7 +225,8 @@ impl Map {
     }
 
     pub(super) fn has_row(&self, end: End, now: Nanos) -> bool {
-        let (node, port) = (self.node(end), &self[end]);
+        let node = self.node(end);
+        let port = &self[end];
         let recent = |since: Nanos| now.saturating_sub(since) < DOWN_LINK_MEMORY;
         let present = match end.port {
             0 => node.enhanced_port0 == Some(true),
@@ -257,7 +260,9 @@ impl Map {
                 link.speeds | u16::from(self[end].fdr10.enabled) << Speed::Fdr10 as u16,
             ))
         };
-        let (rate, near, far) = (self.rate(end)?, enabled(end)?, enabled(self[end].peer?)?);
+        let rate = self.rate(end)?;
+        let near = enabled(end)?;
+        let far = enabled(self[end].peer?)?;
         let lanes = (near.0 & far.0).checked_ilog2()? as u8;
         let speed = Speed::ALL
             .into_iter()
@@ -279,7 +284,8 @@ impl Map {
             wants_lane_maps && port.state().is_linked() && port.tables.is_none()
         };
         let job = |end: End| {
-            let (node, port) = (self.node(end), &self[end]);
+            let node = self.node(end);
+            let port = &self[end];
             if let Some(own) = &port.own {
                 let unread = |ports: &[super::map::Port]| {
                     ports[1..=usize::from(node.info.ports)]

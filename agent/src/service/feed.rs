@@ -199,7 +199,9 @@ mod tests {
         feed.backlog = 2 * images[0].raw.topology.len();
         feed.offer(&images[0]);
         begun.recv().unwrap();
-        images[1..].iter().for_each(|image| _ = feed.offer(image));
+        for image in &images[1..] {
+            _ = feed.offer(image);
+        }
         (feed, taken, begun)
     }
 

@@ -93,10 +93,9 @@ impl Control {
 
     /// These count from the next sweep.
     pub fn relabel(&self, labels: Labels) {
-        self.labels
-            .lock()
-            .into_iter()
-            .for_each(|mut slot| *slot = Some(labels.clone()));
+        if let Ok(mut slot) = self.labels.lock() {
+            *slot = Some(labels);
+        }
     }
 }
 

@@ -83,10 +83,8 @@ impl<'a> Outputs<'a> {
             .as_deref()
             .map(|dir| Writer::open(dir, &config.name))
             .transpose()?;
-        let (resume, metrics) = (
-            writer.as_ref().map_or_else(Resume::default, Writer::resume),
-            Arc::default(),
-        );
+        let resume = writer.as_ref().map_or_else(Resume::default, Writer::resume);
+        let metrics = Arc::default();
         let tables = writer.as_ref().map(Writer::tables).unwrap_or_default();
         let (served, _server) = match listen(config, Arc::clone(&metrics), &tables) {
             Ok(front) => front.unzip(),
@@ -146,7 +144,8 @@ impl<'a> Outputs<'a> {
 
     /// Starts the fabric's metrics. Only the agent that sweeps has them, or the traffic would count twice.
     pub fn export(&mut self) -> Result<(), Error> {
-        let (config, metrics) = (self.config, Arc::clone(self.metrics()));
+        let config = self.config;
+        let metrics = Arc::clone(self.metrics());
         if config.otlp.is_none() && self.served.is_none() {
             return Ok(());
         }
@@ -218,10 +217,8 @@ impl<'a> Outputs<'a> {
         if self.feeds.is_empty() {
             return self.store.map_or(Ok(()), Store::finish);
         }
-        let (tasks, deadline) = (
-            self.tasks.into_iter().map(PeriodicTask::close),
-            Instant::now() + FLUSH_WAIT,
-        );
+        let tasks = self.tasks.into_iter().map(PeriodicTask::close);
+        let deadline = Instant::now() + FLUSH_WAIT;
         let workers: Vec<_> = self
             .feeds
             .into_iter()
@@ -232,7 +229,9 @@ impl<'a> Outputs<'a> {
             .into_iter()
             .filter_map(|worker| worker.wait(deadline).err());
         let first = errors.next();
-        errors.for_each(|error| tracing::error!("{error}"));
+        for error in errors {
+            tracing::error!("{error}");
+        }
         first.map_or(Ok(()), Err)
     }
 }
@@ -245,7 +244,8 @@ fn listen(
     let Some(settings) = config.api.clone() else {
         return Ok(None);
     };
-    let (fabric, store) = (config.name.clone(), config.store.clone());
+    let fabric = config.name.clone();
+    let store = config.store.clone();
     let live_settings = LiveSettings {
         fabric,
         store,

@@ -20,14 +20,14 @@ impl PeriodicTask {
         mut work: impl FnMut(&AtomicBool) -> Result<(), String> + Send + 'static,
     ) -> io::Result<PeriodicTask> {
         let stop = Arc::new(AtomicBool::new(false));
-        let (stopped, mut logged) = (Arc::clone(&stop), None);
+        let stopped = Arc::clone(&stop);
+        let mut logged = None;
         let worker = Worker::spawn(name, move || {
             while !stopped.load(Ordering::Relaxed) {
                 let failure = work(&stopped).err();
-                failure
-                    .iter()
-                    .filter(|_| failure != logged)
-                    .for_each(|failure| tracing::warn!("{failure}"));
+                for failure in failure.iter().filter(|_| failure != logged) {
+                    tracing::warn!("{failure}");
+                }
                 logged = failure;
                 std::thread::park_timeout(period);
             }

@@ -164,10 +164,8 @@ impl<'a> Port<'a> {
     /// Pins the calling thread.
     pub fn pin(&self, cpu: usize) {
         let pinned = core_affinity::set_for_current(core_affinity::CoreId { id: cpu });
-        let (not, window) = (
-            if pinned { "" } else { "not " },
-            self.config.sweep.limits.window,
-        );
+        let not = if pinned { "" } else { "not " };
+        let window = self.config.sweep.limits.window;
         tracing::info!(
             "sweeping {}, {not}pinned to CPU {cpu}, with a window of {window}",
             self.words
@@ -187,11 +185,12 @@ impl<'a> Port<'a> {
         }
         if let Some(stored) = self.stored.take() {
             let settings = &self.config.sweep;
-            let reach = match verified {
-                true => Some(Reach::Known),
-                false => self.persist(beat, |_, link| {
+            let reach = if verified {
+                Some(Reach::Known)
+            } else {
+                self.persist(beat, |_, link| {
                     subnet::reach(link, settings, &stored.topology)
-                })?,
+                })?
             };
             match reach {
                 None => return Ok(None),
@@ -210,7 +209,8 @@ impl<'a> Port<'a> {
         let Some(found) = self.persist(beat, Sweeper::discover)? else {
             return Ok(None);
         };
-        let (nodes, ports) = (found.nodes().len(), found.len());
+        let nodes = found.nodes().len();
+        let ports = found.len();
         tracing::info!(
             "found {nodes} nodes and {ports} ports in {:.1?}",
             started.elapsed()

@@ -162,7 +162,8 @@ mod tests {
     fn a_primary_that_swallows_requests_is_given_up_within_three_intervals() {
         for interval in [SHORTEST, 10 * SECOND, 600 * SECOND] {
             let start = Instant::now();
-            let (failure_detector, mut now) = (FailureDetector::new(interval, start), start);
+            let failure_detector = FailureDetector::new(interval, start);
+            let mut now = start;
             while now < failure_detector.deadline() {
                 now += failure_detector.timeout(now) + pause(interval);
             }

@@ -96,7 +96,8 @@ impl Follower {
             let shared = lock(&self.shared);
             let interval =
                 Duration::from_micros(shared.heard.as_ref().map_or(0, |heard| heard.interval_us));
-            let (ended, answers) = (shared.ended, shared.answers);
+            let ended = shared.ended;
+            let answers = shared.answers;
             drop(shared);
             match if answers && !ended {
                 self.step()
@@ -253,7 +254,8 @@ impl Follower {
     /// Takes what the primary's store has after this one's newest sweep. Says whether there was any.
     fn catch_up(&mut self) -> Result<bool, Fault> {
         self.store.with_writer(|writer| writer.commit())?;
-        let (primary, before) = (&self.of.primary, newest_in(&self.reader)?);
+        let primary = &self.of.primary;
+        let before = newest_in(&self.reader)?;
         let ledger = match primary.copy(before, &self.copy, &|| !self.has_ended())? {
             Some(0) => return Ok(false),
             Some(_) => {

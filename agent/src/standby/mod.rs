@@ -101,10 +101,8 @@ impl<'a> Role<'a> {
             Err(Fault::Refused(reason)) => return Err(of.refusal(reason)),
             answer => answer.ok().filter(|state| state.leads),
         };
-        let (reader, state) = (
-            Reader::open(dir, Some(&config.name))?,
-            state_dir(dir, &config.name),
-        );
+        let reader = Reader::open(dir, Some(&config.name))?;
+        let state = state_dir(dir, &config.name);
         let own_epoch = fs::read_to_string(state.join(OWN_EPOCH))
             .ok()
             .and_then(|text| text.trim().parse().ok());
@@ -272,11 +270,9 @@ impl Standby<'_> {
             Duration::from_nanos(self.config.sweep.interval),
             Instant::now(),
         );
-        let (of, shared, follower) = (
-            self.of.clone(),
-            Arc::clone(&self.shared),
-            Follower::new(self, outputs, topology)?,
-        );
+        let of = self.of.clone();
+        let shared = Arc::clone(&self.shared);
+        let follower = Follower::new(self, outputs, topology)?;
         let workers = [
             Worker::spawn("failure_detector", move || {
                 failure_detector.keep(&of, &shared)
@@ -307,10 +303,8 @@ impl Standby<'_> {
                 .max(shared.newest.map_or(0, |newest| newest.sweep))
                 + 1
         };
-        let (first, epoch) = (
-            shared.heard.as_ref().map_or(self.next_sweep, after),
-            shared.epoch + 1,
-        );
+        let first = shared.heard.as_ref().map_or(self.next_sweep, after);
+        let epoch = shared.epoch + 1;
         tracing::warn!(
             "{} has fallen silent; taking over with sweep {first}, under epoch {epoch}",
             self.of.url

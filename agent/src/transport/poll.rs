@@ -155,9 +155,10 @@ fn datagrams(
     // SAFETY: both callers pass `IoSlice`s, which are iovecs, that outlive this call; the one that
     // receives passes writable ones.
     let moved = unsafe {
-        match send {
-            true => libc::sendmmsg(fd, list, count, libc::MSG_NOSIGNAL as _),
-            false => libc::recvmmsg(fd, list, count, 0, std::ptr::null_mut()),
+        if send {
+            libc::sendmmsg(fd, list, count, libc::MSG_NOSIGNAL as _)
+        } else {
+            libc::recvmmsg(fd, list, count, 0, std::ptr::null_mut())
         }
     };
     let moved = usize::try_from(moved)

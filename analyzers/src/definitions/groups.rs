@@ -76,7 +76,8 @@ impl Definition {
                 format!("{text:?} is not a node type; use adapter, switch or router")
             })
         };
-        let (hosts, ports) = (written.hosts.texts(), written.ports.texts());
+        let hosts = written.hosts.texts();
+        let ports = written.ports.texts();
         let mut group = Definition {
             name: written.name,
             names: written
@@ -196,7 +197,8 @@ impl TryFrom<Vec<Definition>> for GroupDefinitions {
         };
         let mut path = std::iter::successors(waiting.iter().position(|&count| count > 0), next);
         if let (Some(at), Some(through)) = (path.find(|&at| !seen.insert(at)), path.next()) {
-            let (name, through) = (&groups[at].name, &groups[through].name);
+            let name = &groups[at].name;
+            let through = &groups[through].name;
             return Err(format!(
                 "group {name:?} contains itself, through {through:?}; break the cycle"
             ));

@@ -33,14 +33,12 @@ pub struct Definitions {
 impl Definitions {
     /// `base`, with the weights and thresholds that the user set.
     pub fn scoring(&self, mut base: Scoring) -> Scoring {
-        self.weights
-            .0
-            .iter()
-            .for_each(|&(weight, value)| base.weights[weight as usize] = value);
-        self.thresholds
-            .0
-            .iter()
-            .for_each(|&(category, value)| base.thresholds[category as usize] = value);
+        for &(weight, value) in &self.weights.0 {
+            base.weights[weight as usize] = value;
+        }
+        for &(category, value) in &self.thresholds.0 {
+            base.thresholds[category as usize] = value;
+        }
         base
     }
 

@@ -26,8 +26,9 @@ impl FromStr for PortSet {
             if range.last > 255 {
                 return Err(bad("goes past 255".to_owned()));
             }
-            (range.first..=range.last)
-                .for_each(|port| set.0[port as usize / 64] |= 1 << (port % 64));
+            for port in range.first..=range.last {
+                set.0[port as usize / 64] |= 1 << (port % 64);
+            }
         }
         Ok(set)
     }
@@ -123,7 +124,8 @@ impl Pattern {
         if matches!(&self.tokens[0], Token::Literal(prefix) if !name.starts_with(prefix)) {
             return false;
         }
-        let (mut reached, mut next) = (vec![0], Vec::new());
+        let mut reached = vec![0];
+        let mut next = Vec::new();
         for token in &self.tokens {
             for &at in &reached {
                 let rest = &name[at..];

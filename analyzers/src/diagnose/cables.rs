@@ -124,10 +124,11 @@ impl Cables {
 
 /// The ports that counted damage. A link that trains counts some, which says nothing of its cable.
 fn suspects(image: &Image, layout: &Layout) -> Vec<usize> {
-    let (samples, mut rows) = (&image.samples, Vec::new());
-    DAMAGE
-        .iter()
-        .for_each(|&counter| for_each_gain(samples.column(counter), |row, _| rows.push(row)));
+    let samples = &image.samples;
+    let mut rows = Vec::new();
+    for &counter in &DAMAGE {
+        for_each_gain(samples.column(counter), |row, _| rows.push(row));
+    }
     if samples.gauges[mad_codec::Gauge::LinkQuality as usize].null_count()
         < samples.gauges[mad_codec::Gauge::LinkQuality as usize].len()
     {
@@ -182,10 +183,9 @@ impl Damage {
 
     fn note(&mut self, image: &Image, row: usize, now: Moment) {
         let gains = DAMAGE.map(|counter| image.samples.delta(row, counter).unwrap_or(0));
-        self.counts
-            .iter_mut()
-            .zip(gains)
-            .for_each(|(count, gain)| *count = count.saturating_add(gain));
+        for (count, gain) in self.counts.iter_mut().zip(gains) {
+            *count = count.saturating_add(gain);
+        }
         // One flaw can move several counters.
         self.errors += gains.into_iter().max().unwrap_or(0) as f64;
         let stuck = CounterSet(image.samples.saturated.value(row) as u64);
@@ -202,10 +202,8 @@ impl Damage {
 
     /// Says whether the port is worth remembering.
     fn judge(&mut self, now: Moment) -> bool {
-        let (excess, is_current) = (
-            self.errors - ERRORS_PER_BIT * self.bits,
-            self.spell.includes(now),
-        );
+        let excess = self.errors - ERRORS_PER_BIT * self.bits;
+        let is_current = self.spell.includes(now);
         if is_current {
             // One burst is no pattern, unless it left the counter unable to show another.
             let recurs =
@@ -293,13 +291,10 @@ impl Slowness {
                 "It runs at {rate}, {:.0}% of the {best} that both ends enable.",
                 100.0 * share
             ),
-            next_step: match rate.lanes < best.lanes {
-                true => {
-                    "Reseat the cable and reset the port. If lanes are still missing, replace the cable."
-                }
-                false => {
-                    "Check that the cable is rated for the speed, then reseat it and reset the port."
-                }
+            next_step: if rate.lanes < best.lanes {
+                "Reseat the cable and reset the port. If lanes are still missing, replace the cable."
+            } else {
+                "Check that the cable is rated for the speed, then reseat it and reset the port."
             },
             size: 1.0 - share,
             ..Finding::new(

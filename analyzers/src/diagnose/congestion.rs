@@ -139,16 +139,20 @@ impl Jam {
             victims,
             ..
         } = &self.worst;
-        let percent = |share: f32| match share.is_nan() {
-            true => "an unknown share".to_owned(),
-            false => format!("{:.0}%", 100.0 * share.min(1.0)),
-        };
-        let (port, load, wait) = (&self.link.0, percent(root.load), percent(root.wait));
-        let relieve = match self.is_between_switches {
-            true => "Too many flows share this link: check the routing and the jobs' placement.",
-            false => {
-                "Find the job whose hosts all send to this one, and spread or pace its traffic."
+        let percent = |share: f32| {
+            if share.is_nan() {
+                "an unknown share".to_owned()
+            } else {
+                format!("{:.0}%", 100.0 * share.min(1.0))
             }
+        };
+        let port = &self.link.0;
+        let load = percent(root.load);
+        let wait = percent(root.wait);
+        let relieve = if self.is_between_switches {
+            "Too many flows share this link: check the routing and the jobs' placement."
+        } else {
+            "Find the job whose hosts all send to this one, and spread or pace its traffic."
         };
         let (seen, next_step) = match root.sign {
             Sign::Full => (
@@ -176,7 +180,8 @@ impl Jam {
         };
         let mut evidence = format!("For {}, {seen}.", duration(self.spell.seconds));
         if victims.count > 0 {
-            let (ports, wait) = (counted(victims.count, "port"), percent(*longest_wait));
+            let ports = counted(victims.count, "port");
+            let wait = percent(*longest_wait);
             evidence += &format!(" {ports} waited behind it, up to {wait} of the time.");
         }
         Finding {

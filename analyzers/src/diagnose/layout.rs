@@ -72,10 +72,9 @@ impl Layout {
         let uplinks = of_leaves.filter(|&row| self.switch_behind(row).is_some());
         let mut wanted = vec![false; self.topology.len()];
         for row in own.iter().copied().chain(uplinks) {
-            [row]
-                .into_iter()
-                .chain(self.topology.peer(row))
-                .for_each(|end| wanted[end] = true);
+            for end in [row].into_iter().chain(self.topology.peer(row)) {
+                wanted[end] = true;
+            }
         }
         wanted
     }

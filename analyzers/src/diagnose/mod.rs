@@ -151,7 +151,8 @@ impl Diagnosis {
     }
 
     fn blind_spots(&self, image: &Image) -> Vec<String> {
-        let (samples, ports) = (&image.samples, image.topology.ports());
+        let samples = &image.samples;
+        let ports = image.topology.ports();
         let count = |test: &dyn Fn(usize) -> bool| {
             let linked = |&row: &usize| ports[row].peer.is_some() && self.layout.is_wanted(row);
             (0..ports.len())

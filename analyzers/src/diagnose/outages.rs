@@ -148,7 +148,9 @@ impl Outages {
             }
         });
         let is_news = |&&row: &&usize| now.index > 1 && !self.down.contains(&layout.key(row));
-        down.iter().filter(is_news).for_each(|&row| note(row, 2, 1));
+        for &row in down.iter().filter(is_news) {
+            note(row, 2, 1);
+        }
         self.down = down.iter().map(|&row| layout.key(row)).collect();
         self.drops.retain(|_, drops| {
             drops.count() >= FLAPS || now.time.duration_since(drops.spell.since) < FLAP_WINDOW
@@ -281,7 +283,8 @@ impl Outages {
 
 /// A composite has the status of a port's worst sweep, so it goes by how much of it was read.
 fn is_silent(image: &Image, layout: &Layout, node: usize) -> bool {
-    let (samples, mut rows) = (&image.samples, layout.rows_of(node));
+    let samples = &image.samples;
+    let mut rows = layout.rows_of(node);
     let is = |row: usize, status: Status| samples.status[row] == status;
     let answered = |row: usize| {
         is(row, Status::Ok) || samples.interval_us.value(row) > image.info.period_us / 2
@@ -303,7 +306,8 @@ fn causes(image: &Image, layout: &Layout, silent: &[usize]) -> Vec<Cause> {
         behind: 0,
         is_wanted: false,
     };
-    let (mut causes, mut open) = (Vec::new(), VecDeque::new());
+    let mut causes = Vec::new();
+    let mut open = VecDeque::new();
     let mut unexplained: HashSet<usize> = silent.iter().copied().collect();
     for &node in silent {
         let leads_out =

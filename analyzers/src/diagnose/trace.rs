@@ -88,7 +88,8 @@ pub(super) fn trees(image: &Image, layout: &Layout) -> Vec<Tree> {
 
 /// The share of its time that each port waited; NaN where unknown.
 fn waits(image: &Image) -> Vec<f32> {
-    let (samples, topology) = (&image.samples, &image.topology);
+    let samples = &image.samples;
+    let topology = &image.topology;
     let column = samples.column(Counter::XmitWait);
     let wait = |(row, port): (usize, &model::Port)| {
         let line_bytes = topology.capacities()[row] * samples.interval_us.value(row) as f64 / 1e6;
@@ -259,7 +260,8 @@ impl Trace<'_> {
     /// Makes a tree for each node's roots, and gives each waiting port upstream to the nearest. A port that
     /// only may wait is followed last.
     fn grow(&mut self, rooted: Vec<(usize, Vec<Root>)>) {
-        let (mut open, mut doubtful) = (VecDeque::new(), VecDeque::new());
+        let mut open = VecDeque::new();
+        let mut doubtful = VecDeque::new();
         for (node, roots) in rooted {
             self.claimed[node] = true;
             open.push_back((node, self.trees.len()));

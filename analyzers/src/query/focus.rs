@@ -11,7 +11,8 @@ use model::{Group, Image, Status};
 
 /// Each link of a group once: from its member end, or from its first end if both are members.
 fn links<'a>(image: &'a Image, group: &'a Group) -> impl Iterator<Item = usize> + 'a {
-    let (peers, status) = (image.topology.peers(), &image.samples.status);
+    let peers = image.topology.peers();
+    let status = &image.samples.status;
     group.members.iter().filter(move |&row| {
         let peer = peers[row] as usize;
         status[row] != Status::Down
@@ -20,7 +21,8 @@ fn links<'a>(image: &'a Image, group: &'a Group) -> impl Iterator<Item = usize> 
 }
 
 pub(super) fn focus(image: &Image, within: Within<'_>, select: Select, page: Page) -> RecordBatch {
-    let (group, values) = (within.group, select.values(image, within));
+    let group = within.group;
+    let values = select.values(image, within);
     let rows = match select {
         Select::Status(status) => matching(image, group, |row| image.samples.status[row] == status),
         Select::UnexpectedClear => matching(image, group, |row| {
@@ -119,7 +121,8 @@ fn ranked(
     let peers = image.topology.peers();
     // The bits of a float that is not negative sort as it does.
     let rank = |row: usize| {
-        let (own, peer) = (values[row], values.get(peers[row] as usize).copied());
+        let own = values[row];
+        let peer = values.get(peers[row] as usize).copied();
         let key = match peer {
             Some(peer) if ascending => own.min(peer),
             Some(peer) => own.max(peer),

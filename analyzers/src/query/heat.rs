@@ -52,9 +52,12 @@ impl Heat {
         let external =
             |&row: &usize| ports[row].number != 0 && topology.node_of(row).kind == NodeType::Switch;
         let rows: Vec<usize> = (0..ports.len()).filter(external).collect();
-        let peak = |rows: &[usize]| match self.by_value {
-            true => rows.iter().map(|&row| values[row]).fold(-1.0, f64::max),
-            false => 0.0,
+        let peak = |rows: &[usize]| {
+            if self.by_value {
+                rows.iter().map(|&row| values[row]).fold(-1.0, f64::max)
+            } else {
+                0.0
+            }
         };
         let switches = rows.chunk_by(|&a, &b| ports[a].node == ports[b].node);
         let mut switches: Vec<_> = switches

@@ -171,7 +171,8 @@ impl Request {
         image: &Image,
         counts: &dyn Counts,
     ) -> Result<RecordBatch, QueryError> {
-        let (topology, page) = (&*image.topology, self.page);
+        let topology = &*image.topology;
+        let page = self.page;
         let listed =
             |row: usize| image.samples.status[row] != Status::Down && self.place.has(topology, row);
         let members = |within: Within<'_>| {
@@ -264,9 +265,9 @@ impl Request {
         };
         let (part, rows) = self.counted(image)?;
         for &row in &rows {
-            part.lanes(row)
-                .into_iter()
-                .for_each(|vl| totals.clear(vl, row, chosen));
+            for vl in part.lanes(row) {
+                totals.clear(vl, row, chosen);
+            }
         }
         let everywhere = self.vf.is_none() && self.group == "All" && !self.place.names_a_node();
         if everywhere {

@@ -22,7 +22,8 @@ impl Place {
     }
 
     fn has_node_of(&self, topology: &Topology, row: usize) -> bool {
-        let (port, node) = (&topology.ports()[row], topology.node_of(row));
+        let port = &topology.ports()[row];
+        let node = topology.node_of(row);
         let answers_to = |lid: u32| {
             port.lid
                 .is_some_and(|base| lid.wrapping_sub(base.0) >> port.lmc.min(7) == 0)

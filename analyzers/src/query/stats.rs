@@ -75,7 +75,10 @@ pub struct Spread {
 
 impl Spread {
     fn of(values: &[f64], rows: &[u32]) -> Spread {
-        let (mut count, mut total, mut min, mut max) = (0, 0.0, f64::INFINITY, f64::NEG_INFINITY);
+        let mut count = 0;
+        let mut total = 0.0;
+        let mut min = f64::INFINITY;
+        let mut max = f64::NEG_INFINITY;
         for value in rows
             .iter()
             .map(|&row| values[row as usize])
@@ -113,9 +116,11 @@ struct Members {
 
 impl Members {
     fn of(image: &Image, Within { group, vf }: Within<'_>) -> Members {
-        let (peers, count) = (image.topology.peers(), group.members.len());
-        let (mut internal, mut external, mut neighbours) =
-            (Vec::with_capacity(count), Vec::new(), Vec::new());
+        let peers = image.topology.peers();
+        let count = group.members.len();
+        let mut internal = Vec::with_capacity(count);
+        let mut external = Vec::new();
+        let mut neighbours = Vec::new();
         let all_internal = vf.is_some() || count == peers.len();
         for row in group
             .members
@@ -265,7 +270,8 @@ impl<'a> Gathering<'a> {
             .iter_mut()
             .filter(|(_, stats)| ERROR_SCOPES.contains(&stats.scope))
         {
-            let (members, value) = (&self.members[*at], |row: &u32| values[*row as usize]);
+            let members = &self.members[*at];
+            let value = |row: &u32| values[*row as usize];
             let tally = match stats.scope {
                 Scope::Internal => tally(members.internal.iter().map(value), threshold),
                 _ => tally(
@@ -292,7 +298,9 @@ impl<'a> Gathering<'a> {
 }
 
 fn tally(values: impl Iterator<Item = f64>, threshold: u32) -> (f64, [usize; ERROR_BUCKETS]) {
-    let (mut max, mut known, mut buckets) = (0.0, 0, [0; ERROR_BUCKETS]);
+    let mut max = 0.0;
+    let mut known = 0;
+    let mut buckets = [0; ERROR_BUCKETS];
     let quarter = if threshold == 0 {
         f64::INFINITY
     } else {

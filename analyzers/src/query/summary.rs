@@ -10,8 +10,12 @@ use model::{Group, Image, Status};
 
 /// Adds the columns of `pa image` to a table with one row.
 pub fn sweep_columns<'r>(table: &mut Table<'r, ()>, image: &'r Image) {
-    let (info, topology, samples) = (&image.info, &image.topology, &image.samples);
-    let (mut adapter_ports, mut switch_ports, mut link_ends) = (0usize, 0usize, 0usize);
+    let info = &image.info;
+    let topology = &image.topology;
+    let samples = &image.samples;
+    let mut adapter_ports = 0usize;
+    let mut switch_ports = 0usize;
+    let mut link_ends = 0usize;
     // For each node, a bit for each status that one of its ports has.
     let mut statuses = vec![0u8; topology.nodes().len()];
     for (port, &status) in topology.ports().iter().zip(&samples.status) {

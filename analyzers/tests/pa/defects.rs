@@ -70,10 +70,9 @@ fn a_cable_between_two_ports_of_one_switch_is_listed_once() {
     ] {
         assert_eq!(pick(&fabric.ask(call), "port peer_port"), "3 7", "{call}");
     }
-    fabric
-        .ends
-        .values_mut()
-        .for_each(|end| end.status = Status::NoResponse);
+    for end in fabric.ends.values_mut() {
+        end.status = Status::NoResponse;
+    }
     assert_eq!(
         pick(&fabric.ask("focus select=no-response"), "port peer_port"),
         "3 7"
@@ -93,10 +92,9 @@ fn no_port_is_lost_to_de_duplication() {
         pick(&fabric.ask("traffic limit=1"), "incomplete_ports"),
         "1"
     );
-    fabric
-        .ends
-        .values_mut()
-        .for_each(|end| end.status = Status::Skipped);
+    for end in fabric.ends.values_mut() {
+        end.status = Status::Skipped;
+    }
     assert_eq!(
         pick(
             &fabric.ask("focus select=skipped group=HFIs"),

@@ -169,10 +169,9 @@ impl Fabric {
                 .iter()
                 .filter(|((lane, _), _)| *lane == vl && !at_start)
             {
-                readings.columns[counter.index()]
-                    .get_mut(row)
-                    .into_iter()
-                    .for_each(|value| *value = count);
+                if let Some(value) = readings.columns[counter.index()].get_mut(row) {
+                    *value = count;
+                }
             }
         }
         if vl.is_none() {

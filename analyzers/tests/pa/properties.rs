@@ -74,10 +74,9 @@ fn random_fabric(rng: &mut Rng) -> (Fabric, Vec<Address>) {
         end.quality = end.quality.map(|best| rng.u8(..20).min(best));
         end.first_vl = rng.u8(..3);
         end.pkeys.extend(rng.bool().then_some(PKEY));
-        end.port
-            .rate
-            .iter_mut()
-            .for_each(|rate| rate.lanes = rng.u8(1..20).min(4));
+        if let Some(rate) = &mut end.port.rate {
+            rate.lanes = rng.u8(1..20).min(4);
+        }
         for vl in fabric.vls.iter().copied().map(Some).chain([None]) {
             for counter in Counter::ALL {
                 let (one_in, bits) = if counter <= XmitWait {
@@ -195,9 +194,8 @@ impl Case<'_> {
     }
 
     fn link(&self, at: Address) -> Value {
-        let (peer, status) = (self.reference.peer(at), |at| {
-            self.reference.status(at).name()
-        });
+        let peer = self.reference.peer(at);
+        let status = |at| self.reference.status(at).name();
         json!({
             "lid": at.0, "port": at.1, "name": format!("n{}", at.0), "status": status(at),
             "peer_lid": peer.map(|peer| peer.0), "peer_port": peer.map(|peer| peer.1), "peer_status": peer.map(status),
@@ -217,7 +215,8 @@ impl Case<'_> {
     /// The answer, whole and a random page of it, has these rows with at least these columns.
     fn expect(&self, call: &str, rng: &mut Rng, expected: impl IntoIterator<Item = Value>) {
         let expected: Vec<Value> = expected.into_iter().collect();
-        let (start, limit) = (rng.usize(..expected.len() + 2), rng.usize(1..6));
+        let start = rng.usize(..expected.len() + 2);
+        let limit = rng.usize(1..6);
         for (paging, start, limit) in [
             (String::new(), 0, usize::MAX),
             (format!(" start={start} limit={limit}"), start, limit),
@@ -341,10 +340,8 @@ fn errors() {
             row["utilization_max"] = max(samples(&|at| reference.value(at, "utilization")));
             row["discards_max"] = max(samples(&|at| reference.discards(at)));
             for category in Category::ALL {
-                let (name, threshold) = (
-                    category.name(),
-                    u64::from(reference.scoring.threshold(category)),
-                );
+                let name = category.name();
+                let threshold = u64::from(reference.scoring.threshold(category));
                 let scores = samples(&|at| reference.value(at, name));
                 let bucket = |score: f64| {
                     (4 * score as u64)
@@ -382,10 +379,8 @@ fn focus() {
         let reference = &case.reference;
         for &select in case.selects() {
             let key = |at: Address| {
-                let (own, far) = (
-                    reference.value(at, select),
-                    reference.peer(at).map(|peer| reference.value(peer, select)),
-                );
+                let own = reference.value(at, select);
+                let far = reference.peer(at).map(|peer| reference.value(peer, select));
                 let key = match far {
                     _ if !select.ends_with("low") => larger(own, far.flatten()).map(|value| -value),
                     Some(far) => own.into_iter().chain(far).reduce(f64::min),
@@ -423,7 +418,8 @@ fn focus() {
 #[test]
 fn filter() {
     for_each_case(|case, rng| {
-        let (reference, any) = (&case.reference, rng.bool());
+        let reference = &case.reference;
+        let any = rng.bool();
         let random_test = |rng: &mut Rng| {
             let select = *rng.choice(case.selects()).unwrap();
             let argument = rng

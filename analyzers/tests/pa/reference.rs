@@ -101,10 +101,8 @@ impl Reference<'_> {
     }
 
     pub fn discards(&self, at: Address) -> Option<f64> {
-        let (lost, sent) = (
-            self.delta(at, XmitDiscards, Lanes::Whole)?,
-            self.delta(at, XmitPackets, Lanes::Whole)?,
-        );
+        let lost = self.delta(at, XmitDiscards, Lanes::Whole)?;
+        let sent = self.delta(at, XmitPackets, Lanes::Whole)?;
         Some(ratio(lost, lost + sent, 1000) as f64)
     }
 
@@ -142,7 +140,8 @@ impl Reference<'_> {
     }
 
     fn whole_score(&self, at: Address, category: Category, lanes: Lanes) -> Option<f64> {
-        let (end, peer) = (&self.fabric.ends[&at], self.peer(at));
+        let end = &self.fabric.ends[&at];
+        let peer = self.peer(at);
         let own = |counter| self.delta(at, counter, lanes).unwrap_or(0);
         let far = |counter| {
             peer.and_then(|peer| self.delta(peer, counter, lanes))

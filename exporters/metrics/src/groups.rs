@@ -54,10 +54,8 @@ impl Totals {
                 continue;
             };
             for counter in moved.iter() {
-                let (deltas, sum) = (
-                    image.samples.column(counter).values(),
-                    &mut total.sums[counter.index()],
-                );
+                let deltas = image.samples.column(counter).values();
+                let sum = &mut total.sums[counter.index()];
                 *sum = group
                     .members
                     .iter()
@@ -73,7 +71,8 @@ impl Totals {
     }
 
     fn write_totals<S: Sink>(&self, image: &LiveImage, sink: &mut S) {
-        let (time, readings) = (unix_nanos(image), &image.readings.ports);
+        let time = unix_nanos(image);
+        let readings = &image.readings.ports;
         let groups = exported(image).iter().filter_map(|group| {
             let counting = |row: usize| readings[row].known & !readings[row].saturated;
             let known = group

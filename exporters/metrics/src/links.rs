@@ -53,7 +53,8 @@ impl Worst {
 
 impl Ranking {
     fn add(&mut self, image: &LiveImage, values: &[f64]) {
-        let (topology, time) = (&image.topology, unix_nanos(image));
+        let topology = &image.topology;
+        let time = unix_nanos(image);
         self.0.retain(|peak| peak.time.abs_diff(time) <= HOLD_NANOS);
         // So many ports are on enough links, even if both ends of each are among them.
         for row in highest(values, 2 * LINKS) {
@@ -84,9 +85,9 @@ impl Ranking {
     fn write<S: Sink>(&self, image: &LiveImage, own: &[u8], divisor: f64, sink: &mut S) {
         for peak in &self.0 {
             let mut port = Vec::new();
-            peak.attributes
-                .iter()
-                .for_each(|(key, value)| S::attribute(&mut port, key, value));
+            for (key, value) in &peak.attributes {
+                S::attribute(&mut port, key, value);
+            }
             sink.gauge([&port, own], unix_nanos(image), peak.value / divisor);
         }
     }
@@ -94,7 +95,8 @@ impl Ranking {
 
 /// The rows of the `count` highest values above 0, highest first.
 fn highest(values: &[f64], count: usize) -> Vec<usize> {
-    let (mut rows, mut floor) = (Vec::<usize>::new(), 0.0);
+    let mut rows = Vec::<usize>::new();
+    let mut floor = 0.0;
     for (row, &value) in values.iter().enumerate() {
         if value > floor {
             rows.insert(rows.partition_point(|&other| values[other] >= value), row);

@@ -57,7 +57,8 @@ impl Totals {
     }
 
     pub fn add(&mut self, image: &LiveImage) {
-        let (now, samples) = (unix_nanos(image), &image.samples);
+        let now = unix_nanos(image);
+        let samples = &image.samples;
         self.since.get_or_insert(now);
         if !Arc::ptr_eq(&image.topology, &self.layout.topology) {
             self.rearrange(&image.topology);
@@ -75,12 +76,12 @@ impl Totals {
         }
         for (column, deltas) in self.columns.iter_mut().zip(&samples.deltas) {
             if has_moved(deltas) {
-                let (totals, deltas) = (Arc::make_mut(column), deltas.values());
+                let totals = Arc::make_mut(column);
+                let deltas = deltas.values();
                 totals.resize(rows.len(), 0);
-                totals
-                    .iter_mut()
-                    .zip(rows)
-                    .for_each(|(sum, &row)| *sum = sum.saturating_add(deltas[row]));
+                for (sum, &row) in totals.iter_mut().zip(rows) {
+                    *sum = sum.saturating_add(deltas[row]);
+                }
             }
         }
     }
@@ -149,7 +150,8 @@ impl Totals {
             attributes[S::ENCODING as usize].get_or_init(|| encode::<S>(topology, rows));
         self.write_counters(image, attributes, sink);
 
-        let (time, status) = (unix_nanos(image), &image.samples.status);
+        let time = unix_nanos(image);
+        let status = &image.samples.status;
         let start = self.since.unwrap_or(time).min(time);
         let mut levels = |series: &'static Series, level: &dyn Fn(usize) -> Option<i64>| {
             sink.begin(series);
@@ -206,9 +208,10 @@ impl Totals {
         for &series in series::ALL {
             sink.begin(series);
             for (counter, attribute) in series::counters_in(series) {
-                let own = match series == series::ERRORS {
-                    true => S::attributes(&[attribute, ("hw.type", "network")]),
-                    false => S::attributes(&[attribute]),
+                let own = if series == series::ERRORS {
+                    S::attributes(&[attribute, ("hw.type", "network")])
+                } else {
+                    S::attributes(&[attribute])
                 };
                 let totals = &self.columns[counter.index()];
                 for (at, &row) in self.layout.rows.iter().enumerate() {
@@ -249,9 +252,9 @@ fn encode<S: Sink>(topology: &Topology, rows: &[usize]) -> Vec<Box<[u8]>> {
     let mut out = Vec::new();
     let one = |&row: &usize| {
         out.clear();
-        port_attributes(topology, row)
-            .iter()
-            .for_each(|(key, value)| S::attribute(&mut out, key, value));
+        for (key, value) in &port_attributes(topology, row) {
+            S::attribute(&mut out, key, value);
+        }
         out.as_slice().into()
     };
     rows.iter().map(one).collect()

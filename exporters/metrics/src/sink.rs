@@ -44,9 +44,9 @@ pub(crate) trait Sink {
 
     fn attributes(pairs: &[(&str, &str)]) -> Vec<u8> {
         let mut out = Vec::new();
-        pairs
-            .iter()
-            .for_each(|(key, value)| Self::attribute(&mut out, key, &printable(value)));
+        for (key, value) in pairs {
+            Self::attribute(&mut out, key, &printable(value));
+        }
         out
     }
 

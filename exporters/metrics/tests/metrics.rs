@@ -58,7 +58,8 @@ fn errors(metrics: &Metrics, port: PortKey) -> Option<(f64, u64, u64)> {
 
 /// Metrics in which every series has a point.
 fn everything() -> Metrics {
-    let (mut fabric, metrics) = (Fabric::new(0), Metrics::new(HOSTILE, PortSeries::All));
+    let mut fabric = Fabric::new(0);
+    let metrics = Metrics::new(HOSTILE, PortSeries::All);
     fabric.cable([(0, HOSTILE), (1, "")]);
     fabric.counters = CounterSet::ALL;
     metrics.observe(&fabric.sweep());
@@ -80,7 +81,8 @@ fn everything() -> Metrics {
 
 #[test]
 fn a_port_has_bytes_from_words_both_ends_and_the_sweeps_time() {
-    let (mut fabric, metrics) = (Fabric::new(2), Metrics::new("f", PortSeries::All));
+    let mut fabric = Fabric::new(2);
+    let metrics = Metrics::new("f", PortSeries::All);
     metrics.observe(&fabric.set(host(1), XmitBytes, 1 << 40).sweep());
     metrics.observe(
         &fabric
@@ -130,7 +132,9 @@ fn a_port_has_bytes_from_words_both_ends_and_the_sweeps_time() {
 
 #[test]
 fn totals_keep_their_start_through_dropped_images_a_clear_and_a_reboot() {
-    let (mut fabric, metrics, port) = (Fabric::new(1), Metrics::new("f", PortSeries::All), host(0));
+    let mut fabric = Fabric::new(1);
+    let metrics = Metrics::new("f", PortSeries::All);
+    let port = host(0);
     metrics.observe(
         &fabric
             .set(port, SymbolErrors, 100)
@@ -172,7 +176,8 @@ fn totals_keep_their_start_through_dropped_images_a_clear_and_a_reboot() {
 
 #[test]
 fn totals_follow_a_port_to_another_row_and_start_anew_under_another_name() {
-    let (mut fabric, metrics) = (Fabric::new(2), Metrics::new("f", PortSeries::All));
+    let mut fabric = Fabric::new(2);
+    let metrics = Metrics::new("f", PortSeries::All);
     metrics.observe(&fabric.sweep());
     metrics.observe(
         &fabric
@@ -208,7 +213,8 @@ fn totals_follow_a_port_to_another_row_and_start_anew_under_another_name() {
 
 #[test]
 fn what_is_unknown_is_absent() {
-    let (mut fabric, metrics) = (Fabric::new(3), Metrics::new("f", PortSeries::All));
+    let mut fabric = Fabric::new(3);
+    let metrics = Metrics::new("f", PortSeries::All);
     fabric
         .set(host(2), SymbolErrors, 0xffff)
         .saturated
@@ -257,14 +263,17 @@ fn a_burst_between_exports_shows_in_groups_and_worst_links_whatever_ports_are_ex
         (PortSeries::Adapters, 15),
         (PortSeries::None, 0),
     ] {
-        let (mut fabric, metrics) = (Fabric::new(15), Metrics::new("f", wanted));
+        let mut fabric = Fabric::new(15);
+        let metrics = Metrics::new("f", wanted);
         metrics.observe(&fabric.sweep());
         for n in 0..15 {
             fabric
                 .set(host(n), SymbolErrors, 10 + n)
                 .set(switch(n), SymbolErrors, 200 + n);
         }
-        (0..20).for_each(|_| metrics.observe(&fabric.sweep()));
+        for _ in 0..20 {
+            metrics.observe(&fabric.sweep());
+        }
 
         let named = |name: &str| {
             points(&metrics)
@@ -291,7 +300,9 @@ fn a_burst_between_exports_shows_in_groups_and_worst_links_whatever_ports_are_ex
             Some(255.0)
         );
 
-        (0..42).for_each(|_| metrics.observe(&fabric.sweep()));
+        for _ in 0..42 {
+            metrics.observe(&fabric.sweep());
+        }
         assert_eq!(named("madsweep.link.score"), []);
     }
 }
@@ -331,10 +342,12 @@ fn a_silent_host_is_scored_by_what_its_switch_counted() {
 
 #[test]
 fn an_export_under_way_neither_blocks_sweeps_nor_mixes_them() {
-    let (mut fabric, metrics) = (Fabric::new(300), Metrics::new("f", PortSeries::All));
+    let mut fabric = Fabric::new(300);
+    let metrics = Metrics::new("f", PortSeries::All);
     metrics.observe(&fabric.sweep());
     metrics.observe(&fabric.set(host(0), Qp1Dropped, 1).sweep());
-    let (mut requests, mut seen) = (0, Vec::new());
+    let mut requests = 0;
+    let mut seen = Vec::new();
     let sweep_meanwhile = |request: &[u8]| {
         requests += 1;
         metrics.observe(&fabric.set(host(0), Qp1Dropped, 1 + requests).sweep());
@@ -356,9 +369,9 @@ fn an_export_under_way_neither_blocks_sweeps_nor_mixes_them() {
 #[test]
 fn the_agents_counters_add_up_and_ibacms_survive_its_restart() {
     let metrics = everything();
-    [10, 2, 6]
-        .into_iter()
-        .for_each(|reading| metrics.acm(None, "resolve", reading));
+    for reading in [10, 2, 6] {
+        metrics.acm(None, "resolve", reading);
+    }
     metrics.images_dropped("store", 1);
     metrics.store_failed();
     let expected = [
@@ -470,7 +483,8 @@ fn names_stay_text_in_both_encodings() {
     )
     .unwrap();
     assert_eq!(up.attributes["hw.name"], r#"a"} 1\nb\ \u{1b}[2J#é"#);
-    let (text, escaped) = (metrics.prometheus(), r#""a\"} 1\\nb\\ \\u{1b}[2J#é""#);
+    let text = metrics.prometheus();
+    let escaped = r#""a\"} 1\\nb\\ \\u{1b}[2J#é""#;
     let line = format!(
         "\nhw_errors_total{{madsweep_fabric={escaped},hw_id=\"0x0000000000010000/1\",hw_name={escaped},\
          madsweep_node_type=\"adapter\",madsweep_peer_id=\"0x0000000000020000/1\",madsweep_peer_name=\"leaf-0\",\
@@ -497,9 +511,9 @@ fn the_manual_lists_exactly_the_series_of_both_encodings() {
     ];
     let metrics = everything();
     let (text, mut series) = (metrics.prometheus(), BTreeMap::<_, Vec<Point>>::new());
-    points(&metrics)
-        .into_iter()
-        .for_each(|point| series.entry(point.name.clone()).or_default().push(point));
+    for point in points(&metrics) {
+        series.entry(point.name.clone()).or_default().push(point);
+    }
     let row = |points: &Vec<Point>| {
         let Point {
             name,

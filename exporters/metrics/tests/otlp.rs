@@ -248,14 +248,14 @@ fn the_export_after_an_outage_has_all_that_was_counted_in_it() {
             Reply::Status(200)
         }
     });
-    let (mut fabric, metrics) = (
-        Fabric::new(1),
-        Arc::new(Metrics::new("east", PortSeries::All)),
-    );
+    let mut fabric = Fabric::new(1);
+    let metrics = Arc::new(Metrics::new("east", PortSeries::All));
     metrics.observe(&fabric.sweep());
     let exporter = spawn(&collector.url(), &[OFTEN], &metrics);
     collector.wait_for(1);
-    (1..=3).for_each(|n| metrics.observe(&fabric.set(host(0), Counter::RcvErrors, 10 * n).sweep()));
+    for n in 1..=3 {
+        metrics.observe(&fabric.set(host(0), Counter::RcvErrors, 10 * n).sweep());
+    }
     SWEPT.set(()).unwrap();
     collector.wait_for(6);
     exporter.finish().unwrap();
@@ -431,9 +431,9 @@ fn issue(directory: &Path, name: &str) {
 )]
 fn tls_checks_the_collector_and_presents_the_clients_certificate() {
     let directory = tempfile::tempdir().unwrap();
-    ["ca", "server", "client"]
-        .into_iter()
-        .for_each(|name| issue(directory.path(), name));
+    for name in ["ca", "server", "client"] {
+        issue(directory.path(), name);
+    }
     let path = |name: &str| directory.path().join(name).to_str().unwrap().to_owned();
     let certificate = |name: &str| CertificateDer::from_pem_file(path(name)).unwrap();
     let mut roots = rustls::RootCertStore::empty();

@@ -43,7 +43,8 @@ fn topology(random: &mut Rng, rows: usize) -> Topology {
         (NodeType::Adapter, rows - switches * RADIX, 1, 0xa088c203),
         (NodeType::Switch, switches, RADIX, 0xfc6a1c03),
     ];
-    let (mut nodes, mut ports) = (Vec::new(), Vec::new());
+    let mut nodes = Vec::new();
+    let mut ports = Vec::new();
     for (kind, count, radix, vendor) in kinds {
         let mut serials = std::collections::BTreeSet::new();
         while serials.len() < count {
@@ -70,7 +71,9 @@ fn topology(random: &mut Rng, rows: usize) -> Topology {
             ports.extend((1..=radix as u8).map(|number| Port { number, ..port }));
         }
     }
-    (0..rows).for_each(|row| ports[row].peer = Some((rows - 1 - row) as u32));
+    for (row, port) in ports.iter_mut().enumerate() {
+        port.peer = Some((rows - 1 - row) as u32);
+    }
     Topology::new(nodes, ports).0
 }
 
@@ -109,25 +112,26 @@ impl Habit {
                 0
             };
             let gains = [words as u64, unicast + multicast, unicast, multicast];
-            gains
-                .into_iter()
-                .enumerate()
-                .for_each(|(pair, gain)| add(2 * pair + way, gain));
+            for (pair, gain) in gains.into_iter().enumerate() {
+                add(2 * pair + way, gain);
+            }
         }
         add(
             Counter::XmitWait.index(),
             lognormal(random, self.wait, 1.0) as u64,
         );
-        self.errors
-            .iter()
-            .for_each(|counter| add(counter.index(), poisson(random, 0.3)));
+        for counter in self.errors.iter() {
+            add(counter.index(), poisson(random, 0.3));
+        }
     }
 }
 
 /// The result, and the milliseconds of CPU that it took.
 fn timed<T>(work: impl FnOnce() -> T) -> (T, f64) {
     let now = || clock_gettime(ClockId::ThreadCPUTime);
-    let (start, result, end) = (now(), work(), now());
+    let start = now();
+    let result = work();
+    let end = now();
     (
         result,
         (end.tv_sec - start.tv_sec) as f64 * 1e3 + (end.tv_nsec - start.tv_nsec) as f64 / 1e6,
@@ -162,7 +166,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         restarts: Vec::new(),
     };
     let mut image = LiveImage::new(sweep, groups, samples);
-    let (mut writer, mut write_ms) = (Writer::open(&dir, "default")?, 0.0);
+    let mut writer = Writer::open(&dir, "default")?;
+    let mut write_ms = 0.0;
     for id in 1..=sweeps + 1 {
         (image.info.id, image.info.started) =
             (id, image.info.started + SignedDuration::from_secs(1));
@@ -215,9 +220,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         let bytes: f64 = Value::of(&info["bytes"], row.ok_or("no samples")?)
             .to_string()
             .parse()?;
-        let (until, key) = (image.info.started, image.topology.keys()[rows / 2]);
+        let until = image.info.started;
+        let key = image.topology.keys()[rows / 2];
         let since = until - SignedDuration::from_secs(999);
-        let (mut image_ms, mut history_ms) = (f64::MAX, f64::MAX);
+        let mut image_ms = f64::MAX;
+        let mut history_ms = f64::MAX;
         for _ in 0..3 {
             let reader = Reader::open(&dir, None)?;
             let (found, ms) = timed(|| reader.image(At::Sweep(sweeps / 2 + 2), until));

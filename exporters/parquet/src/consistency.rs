@@ -80,9 +80,10 @@ impl Consistency {
         if self.faults.is_empty() {
             return;
         }
-        let outcome = match self.can_resume {
-            true => "The newest sweep is whole, so the sums go on from it",
-            false => "What the counters gained since the last stored sweep is stored as null",
+        let outcome = if self.can_resume {
+            "The newest sweep is whole, so the sums go on from it"
+        } else {
+            "What the counters gained since the last stored sweep is stored as null"
         };
         tracing::warn!(
             "the store in {} is inconsistent, as a copy of a live store by rsync or cp is: {}. {outcome}. \

@@ -87,7 +87,8 @@ impl Writer {
         self.commit()?;
         self.tidy()?;
         let own = self.state.layout.clone();
-        let (copy, newest) = (Layout::new(copy, &own.fabric)?, own.day_ends()?.pop());
+        let copy = Layout::new(copy, &own.fabric)?;
+        let newest = own.day_ends()?.pop();
         let after = newest.as_ref().map_or(0, |part| part.last);
         let Some(last) = copy.checkpoints()?.pop().filter(|&last| last > after) else {
             return Ok(after);
@@ -143,7 +144,8 @@ impl Adoption {
         own: &Layout,
         seam: &mut Seam,
     ) -> Result<(Vec<(PathBuf, PathBuf)>, u64)> {
-        let (parts, last) = (parts(copy, &self.ids)?, *self.ids.end());
+        let parts = parts(copy, &self.ids)?;
+        let last = *self.ids.end();
         let row = parts
             .last()
             .map(|(_, part)| sweeps::find(copy, part.date, last))
@@ -154,21 +156,22 @@ impl Adoption {
         })?;
         let mut moves = Vec::new();
         for (number, (table, part)) in parts.into_iter().enumerate() {
-            let (source, staged) = (
-                Source::open(&part.path)?,
-                own.staging().join(format!("copy-{number}")),
-            );
-            let (first, last) = (part.first.max(*self.ids.start()), part.last.min(last));
-            let misfits = match table.has_deltas() {
-                true => seam.misfits(copy, &part, &source, first..=last)?,
-                false => HashSet::new(),
+            let source = Source::open(&part.path)?;
+            let staged = own.staging().join(format!("copy-{number}"));
+            let first = part.first.max(*self.ids.start());
+            let last = part.last.min(last);
+            let misfits = if table.has_deltas() {
+                seam.misfits(copy, &part, &source, first..=last)?
+            } else {
+                HashSet::new()
             };
-            let staged = match table != Table::Sweeps
+            let staged = if table != Table::Sweeps
                 && (first, last) == (part.first, part.last)
                 && misfits.is_empty()
             {
-                true => Some(duplicate(&source, staged)?),
-                false => self.trim(table, &source, &misfits, staged)?,
+                Some(duplicate(&source, staged)?)
+            } else {
+                self.trim(table, &source, &misfits, staged)?
             };
             moves.extend(
                 staged.map(|staged| (staged, own.part(table, part.date, first, last).path)),
@@ -195,7 +198,8 @@ impl Adoption {
             let wanted = BooleanArray::from_unary(columns.get::<Int64Array>("sweep")?, |id| {
                 self.ids.contains(&(id as u64))
             });
-            let (schema, mut arrays) = (columns.batch.schema(), columns.batch.columns().to_vec());
+            let schema = columns.batch.schema();
+            let mut arrays = columns.batch.columns().to_vec();
             for (name, own) in Anchors::COLUMNS.into_iter().zip(self.anchors.values()) {
                 if let Ok(at) = schema.index_of(name) {
                     let moved = |id: i64| {

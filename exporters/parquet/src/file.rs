@@ -148,7 +148,9 @@ impl BatchWriter {
         };
         end_group(&mut writer, 1).writing(&self.path)?;
         let footer = writer.inner().footer().into_iter().chain(pair);
-        footer.for_each(|pair| writer.append_key_value_metadata(pair));
+        for pair in footer {
+            writer.append_key_value_metadata(pair);
+        }
         writer
             .into_inner()
             .writing(&self.path)?
@@ -214,9 +216,10 @@ impl Source {
             .map(|group| i128::from(group.num_rows()));
         let adds_up = rows.clone().all(|rows| (0..1 << 28).contains(&rows))
             && rows.sum::<i128>() == source.metadata.file_metadata().num_rows().into();
-        match adds_up && source.checksums.len() == source.groups().len() {
-            true => Ok(source),
-            false => Err(source.damaged("its footer does not match its row groups")),
+        if adds_up && source.checksums.len() == source.groups().len() {
+            Ok(source)
+        } else {
+            Err(source.damaged("its footer does not match its row groups"))
         }
     }
 
@@ -278,7 +281,8 @@ impl Source {
         let mut at = group
             .checked_sub(1)
             .map_or(0, |before| self.checksums[before].0);
-        let (mut crc, mut buffer) = (Crc::new(), vec![0; 1 << 16]);
+        let mut crc = Crc::new();
+        let mut buffer = vec![0; 1 << 16];
         while at < end {
             let bytes = &mut buffer[..(end - at).min(1 << 16) as usize];
             self.file
@@ -287,9 +291,10 @@ impl Source {
             crc.update(bytes);
             at += bytes.len() as u64;
         }
-        match crc.sum() == expected {
-            true => Ok(()),
-            false => Err(self.damaged(format!("row group {group} does not match its checksum"))),
+        if crc.sum() == expected {
+            Ok(())
+        } else {
+            Err(self.damaged(format!("row group {group} does not match its checksum")))
         }
     }
 

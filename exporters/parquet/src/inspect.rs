@@ -139,10 +139,9 @@ pub fn verify(dir: &Path, fabrics: &[String]) -> Result<Verified> {
                 }
             }
         }
-        layout
-            .checkpoints()?
-            .iter()
-            .for_each(|&sweep| found.note(decode(&layout.checkpoint(sweep), false)));
+        for &sweep in &layout.checkpoints()? {
+            found.note(decode(&layout.checkpoint(sweep), false));
+        }
         for table in declared::all() {
             found.note(decode(&layout.uncommitted(table, committed), false));
         }
@@ -202,7 +201,8 @@ fn cross_check(layout: &Layout, committed: u64, found: &mut Verified) -> Result<
             .filter(|part| part.date == date)
             .cloned()
             .collect();
-        let (mut replay, mut anchors) = (None, None);
+        let mut replay = None;
+        let mut anchors = None;
         let visited = sweeps::visit(layout, date, oldest..=committed, |row| {
             if !holds(&day, row.info.id) && !gaps.iter().any(|gap| gap.contains(&row.info.id)) {
                 found.note(lacking(Table::Ports(None), date, row.info.id));

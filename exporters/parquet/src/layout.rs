@@ -57,12 +57,13 @@ impl Layout {
             && fabric
                 .chars()
                 .all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c));
-        match fit {
-            true => Ok(Layout {
+        if fit {
+            Ok(Layout {
                 dir: dir.to_owned(),
                 fabric: fabric.to_owned(),
-            }),
-            false => Err(StoreError::BadName(fabric.to_owned())),
+            })
+        } else {
+            Err(StoreError::BadName(fabric.to_owned()))
         }
     }
 
@@ -76,13 +77,14 @@ impl Layout {
                 "default"
             })
             .to_owned();
-        match known.contains(&wanted) {
-            true => Layout::new(dir, &wanted),
-            false => Err(StoreError::NoFabric {
+        if known.contains(&wanted) {
+            Layout::new(dir, &wanted)
+        } else {
+            Err(StoreError::NoFabric {
                 dir: dir.to_owned(),
                 wanted,
                 known,
-            }),
+            })
         }
     }
 

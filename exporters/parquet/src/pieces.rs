@@ -144,7 +144,8 @@ impl<'l> Pieces<'l> {
                             continue;
                         };
                         ids = *ids.start()..=next.first.saturating_sub(1);
-                        let (resolution, date) = (listing.table.resolution(), listing.date);
+                        let resolution = listing.table.resolution();
+                        let date = listing.date;
                         (best, failed) = (
                             Some(Piece {
                                 resolution,

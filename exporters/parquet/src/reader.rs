@@ -86,8 +86,10 @@ impl Reader {
         let (Some(oldest), Some(newest)) = (oldest, self.back(0)?) else {
             return Ok(None);
         };
-        let (first, last) = (oldest.entries[0], newest.entries[0]);
-        let (since, until) = (time(first.ts_us), time(last.ts_us));
+        let first = oldest.entries[0];
+        let last = newest.entries[0];
+        let since = time(first.ts_us);
+        let until = time(last.ts_us);
         Ok(Some(Extent {
             first_sweep: first.first,
             last_sweep: last.last,
@@ -248,7 +250,8 @@ impl Reader {
     fn back(&self, mut count: u64) -> Result<Option<Piece>> {
         let resolutions = self.layout.resolutions()?;
         for end in self.layout.day_ends()?.into_iter().rev() {
-            let (date, mut before) = (end.date, end.last.saturating_add(1));
+            let date = end.date;
+            let mut before = end.last.saturating_add(1);
             for &resolution in &resolutions {
                 let mut listing = Listing::new(&self.layout, Table::Ports(resolution), date)?;
                 while let Some((part, source)) =

@@ -37,7 +37,8 @@ pub(super) fn write(
             .size_hint()
             .1
             .map_or(BATCH_ROWS, |most| most.min(BATCH_ROWS));
-        let (mut columns, mut rows) = (vec![Builder::default(); 6 + Counter::COUNT], 0);
+        let mut columns = vec![Builder::default(); 6 + Counter::COUNT];
+        let mut rows = 0;
         for Baseline {
             key,
             vl,
@@ -49,17 +50,16 @@ pub(super) fn write(
         } in baselines.by_ref().take(room)
         {
             let keys = [at_us, sweep as i64, key.guid.0 as i64, key.port.into()];
-            columns
-                .iter_mut()
-                .zip(keys)
-                .for_each(|(column, value)| column.set(rows, value, room));
+            for (column, value) in columns.iter_mut().zip(keys) {
+                column.set(rows, value, room);
+            }
             if let Some(vl) = vl {
                 columns[4].set(rows, vl.into(), room);
             }
             columns[5].set(rows, (narrow.0 | notes.bits()) as i64, room);
-            known
-                .iter()
-                .for_each(|c| columns[6 + c.index()].set(rows, values[c.index()] as i64, room));
+            for c in known.iter() {
+                columns[6 + c.index()].set(rows, values[c.index()] as i64, room);
+            }
             rows += 1;
         }
         let zeros = ScalarBuffer::from(vec![0; rows]);
@@ -74,7 +74,8 @@ pub(super) fn write(
 }
 
 fn baselines(selection: &Selection<'_>) -> Result<impl Iterator<Item = (u64, Baseline)>> {
-    let (times, narrow) = (selection.cells("ts")?, selection.cells("narrow")?);
+    let times = selection.cells("ts")?;
+    let narrow = selection.cells("narrow")?;
     let columns: Vec<Cells> = Counter::ALL
         .iter()
         .map(|c| selection.cells(c.raw_name()))
@@ -105,7 +106,8 @@ pub(super) fn write_checkpoint(path: &Path, sweep: u64, ledger: &Ledger) -> Resu
 }
 
 pub(super) fn read_checkpoint(path: &Path) -> Result<Vec<Baseline>> {
-    let (source, mut all) = (Source::open(path)?, Vec::new());
+    let source = Source::open(path)?;
+    let mut all = Vec::new();
     for selection in source.select(0..=u64::MAX, None) {
         all.extend(baselines(&selection?)?.map(|(_, baseline)| baseline));
     }
@@ -193,7 +195,8 @@ impl Recorded {
 
 /// The raw values behind a stored image: of one port, or of all.
 pub(super) fn rebuild(layout: &Layout, image: &Image, port: Option<PortKey>) -> Result<Readings> {
-    let (id, date) = (image.info.id, date_of(image.info.started));
+    let id = image.info.id;
+    let date = date_of(image.info.started);
     let gone = || StoreError::NoReadings(id);
     let ids = sweeps::find(layout, date, id)?
         .ok_or_else(gone)?
@@ -275,7 +278,8 @@ fn add_deltas(
     }
     // A reading without an interval does not follow from the one before. Unless it has a row of its own,
     // which at a standby's seam it may not, the values are unknown from there on.
-    let (status, intervals) = (selection.cells("status")?, selection.cells("interval_us")?);
+    let status = selection.cells("status")?;
+    let intervals = selection.cells("interval_us")?;
     let is_break =
         |from: usize| intervals.get(from).is_none() && status.get(from) == Some(Status::Ok as i64);
     for (vl, places) in &places {
@@ -295,10 +299,8 @@ fn add_deltas(
             let Some(lane) = lanes.get_mut(vl) else {
                 continue;
             };
-            let (since, values) = (
-                &lane.since[counter.index()],
-                &mut lane.readings.columns[counter.index()],
-            );
+            let since = &lane.since[counter.index()];
+            let values = &mut lane.readings.columns[counter.index()];
             for &(from, row) in places.iter().filter(|&&(from, row)| {
                 since
                     .get(row)
@@ -360,7 +362,8 @@ impl Rebuilt {
             CounterSet(column.value(row) as u64) & CounterSet::ALL
         };
         for (row, reading) in self.readings.ports.iter_mut().enumerate() {
-            let (status, saturated) = (samples.status[row], mask(&samples.saturated, row));
+            let status = samples.status[row];
+            let saturated = mask(&samples.saturated, row);
             let read = |&counter: &Counter| {
                 samples.column(counter).is_valid(row)
                     || saturated.contains(counter)

@@ -27,10 +27,9 @@ pub(super) fn key_columns(image: &Image) -> Vec<Int64Array> {
 fn values(samples: &Samples) -> impl Iterator<Item = Int64Array> {
     let flags = |column: &BooleanArray| {
         let mut numbers = vec![0; column.len()];
-        column
-            .values()
-            .set_indices()
-            .for_each(|row| numbers[row] = 1);
+        for row in column.values().set_indices() {
+            numbers[row] = 1;
+        }
         numbers.into()
     };
     let fixed = [
@@ -196,7 +195,8 @@ impl<'a> Gathering<'a> {
     pub fn finish(mut self) -> Vec<Samples> {
         let mut zeros = ScalarBuffer::from(Vec::new());
         let finish = |image: usize| {
-            let (indexed, lanes) = (&self.topologies[image], &self.lanes[image]);
+            let indexed = &self.topologies[image];
+            let lanes = &self.lanes[image];
             if zeros.len() != indexed.topology.len() {
                 zeros = vec![0; indexed.topology.len()].into();
             }

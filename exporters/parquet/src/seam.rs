@@ -46,7 +46,8 @@ impl Seam {
         source: &Source,
         ids: Ids,
     ) -> Result<HashSet<(u64, Key)>> {
-        let (mut misfits, mut infos) = (HashSet::new(), HashMap::new());
+        let mut misfits = HashSet::new();
+        let mut infos = HashMap::new();
         if self.0.is_empty() {
             return Ok(misfits);
         }
@@ -55,13 +56,15 @@ impl Seam {
         })?;
         for selection in source.select(ids, None) {
             let selection = selection?;
-            let (status, intervals) = (selection.cells("status")?, selection.cells("interval_us")?);
+            let status = selection.cells("status")?;
+            let intervals = selection.cells("interval_us")?;
             for &row in selection
                 .rows
                 .iter()
                 .filter(|&&row| status.get(row) == Some(Status::Ok as i64))
             {
-                let (sweep, key) = (selection.sweep(row), selection.key(row));
+                let sweep = selection.sweep(row);
+                let key = selection.key(row);
                 if let Some(own) = self.0.remove(&key)
                     && let Some(interval_us) = intervals.get(row)
                     && !infos

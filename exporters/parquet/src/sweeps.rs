@@ -120,7 +120,8 @@ pub(super) fn find(layout: &Layout, date: Date, id: u64) -> Result<Option<SweepR
 
 /// The last sweep of one day that started at `time_us` or before. Damaged files are passed over.
 pub(super) fn last_by(layout: &Layout, date: Date, time_us: i64) -> Result<Option<u64>> {
-    let (mut parts, mut best) = (layout.parts(Table::Sweeps, date)?, None);
+    let mut parts = layout.parts(Table::Sweeps, date)?;
+    let mut best = None;
     while !parts.is_empty() {
         let middle = parts.len() / 2;
         match Source::open(&parts[middle].path).and_then(|source| last_in(&source, time_us)) {
@@ -155,7 +156,8 @@ fn last_in(source: &Source, time_us: i64) -> Result<Option<u64>> {
         return Ok(None);
     };
     source.check(group)?;
-    let (times, ids) = (source.cells(group, "ts")?, source.cells(group, "sweep")?);
+    let times = source.cells(group, "ts")?;
+    let ids = source.cells(group, "sweep")?;
     let row = (0..source.rows(group)).rfind(|&row| times.get(row).is_some_and(|ts| ts <= time_us));
     Ok(row.and_then(|row| ids.get(row)).map(|id| id as u64))
 }

@@ -80,11 +80,12 @@ impl Writer {
         let consistency = consistency::check(layout, newest)?;
         consistency.log(layout);
         // Any other checkpoint would count some traffic twice, or not at all.
-        let ledger = match consistency.can_resume {
-            true => Ledger::resume(unless_damaged(readings::read_checkpoint(
+        let ledger = if consistency.can_resume {
+            Ledger::resume(unless_damaged(readings::read_checkpoint(
                 &layout.checkpoint(newest),
-            ))?),
-            false => Ledger::default(),
+            ))?)
+        } else {
+            Ledger::default()
         };
         let (reserved, epoch) = state::reserved_in(layout).unwrap_or_default();
         let next_sweep = reserved.max(consistency.highest.saturating_add(1));
@@ -128,10 +129,8 @@ impl Writer {
 
     pub(super) fn reserve(&mut self, epoch: u64) -> Result<()> {
         if epoch > self.epoch || self.reserved.saturating_sub(self.next_sweep) < RESERVED_IDS / 2 {
-            let (reserved, epoch) = (
-                self.next_sweep.saturating_add(RESERVED_IDS),
-                epoch.max(self.epoch),
-            );
+            let reserved = self.next_sweep.saturating_add(RESERVED_IDS);
+            let epoch = epoch.max(self.epoch);
             self.state.reserve(reserved, epoch)?;
             (self.reserved, self.epoch) = (reserved, epoch);
         }
@@ -210,7 +209,9 @@ impl Writer {
         }
         self.reserve(image.info.epoch)?;
         self.tidy()?;
-        let (info, written, date) = (&image.info, &mut self.written, date_of(image.info.started));
+        let info = &image.info;
+        let written = &mut self.written;
+        let date = date_of(image.info.started);
         let staged = self
             .staged
             .get_or_insert_with(|| Staged::new(self.state.layout.staging(), date));

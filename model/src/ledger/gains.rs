@@ -20,12 +20,11 @@ pub struct Gains {
 
 impl Gains {
     pub(super) fn between(last: &Readings, now: &Readings, topology: &Topology) -> Gains {
-        let (mut marks, mut changed) = (vec![0; now.ports.len()], CounterSet::NONE);
+        let mut marks = vec![0; now.ports.len()];
+        let mut changed = CounterSet::NONE;
         let columns = Counter::ALL.map(|counter| {
-            let (values, before) = (
-                &now.columns[counter.index()],
-                &last.columns[counter.index()],
-            );
+            let values = &now.columns[counter.index()];
+            let before = &last.columns[counter.index()];
             if values == before {
                 return Vec::new();
             }
@@ -43,7 +42,9 @@ impl Gains {
                 .collect();
             if counter.unit() == Unit::Data {
                 let words = gains.iter_mut().zip(topology.ports());
-                words.for_each(|(gain, port)| *gain = gain.wrapping_mul(port.word_bytes.into()));
+                for (gain, port) in words {
+                    *gain = gain.wrapping_mul(port.word_bytes.into());
+                }
             }
             gains
         });

@@ -183,7 +183,8 @@ impl Ledger {
 
     /// The second half.
     pub fn book(&mut self, now: &Readings, gains: Gains) -> (Samples, Vec<Restart>) {
-        let (odd, changed) = (self.odd_rows(now, &gains), gains.changed);
+        let odd = self.odd_rows(now, &gains);
+        let changed = gains.changed;
         let (mut samples, restarts) = self.samples(now, gains, &odd);
         self.flag_foreign_clears(now, &mut samples);
         self.accept(now, changed, &odd);
@@ -202,16 +203,15 @@ impl Ledger {
     pub fn align(&mut self, topology: &Arc<Topology>, clock: Clock) {
         if clock.run != self.last.clock.run {
             let shift = self.last.clock.wall_offset_us - clock.wall_offset_us;
-            self.last
-                .ports
-                .iter_mut()
-                .for_each(|port| port.at_us += shift);
-            self.absent
-                .values_mut()
-                .for_each(|baseline| baseline.at_us += shift);
-            self.foreign_clears
-                .values_mut()
-                .for_each(|clears| clears.seen_us += shift);
+            for port in &mut self.last.ports {
+                port.at_us += shift;
+            }
+            for baseline in self.absent.values_mut() {
+                baseline.at_us += shift;
+            }
+            for clears in self.foreign_clears.values_mut() {
+                clears.seen_us += shift;
+            }
         }
         self.last.clock = clock;
         if !Arc::ptr_eq(topology, &self.topology) && topology.keys() != self.topology.keys() {
@@ -270,9 +270,9 @@ impl Ledger {
             };
             foreign_clears.extend(clears.map(|clears| (row, clears)));
             moved.provide(known);
-            known
-                .iter()
-                .for_each(|counter| moved.columns[counter.index()][row] = values[counter.index()]);
+            for counter in known.iter() {
+                moved.columns[counter.index()][row] = values[counter.index()];
+            }
         }
         let gone: Vec<Baseline> = old_rows
             .into_values()
@@ -319,10 +319,12 @@ impl Ledger {
 
     /// Makes `now` the baseline of every counter that it read.
     fn accept(&mut self, now: &Readings, changed: CounterSet, odd: &[usize]) {
-        let (mut readings, mut values) = (Vec::with_capacity(odd.len()), Vec::new());
+        let mut readings = Vec::with_capacity(odd.len());
+        let mut values = Vec::new();
         for &row in odd {
             let widths = self.widths_after(now, row);
-            let (now, last) = (&now.ports[row], &self.last.ports[row]);
+            let now = &now.ports[row];
+            let last = &self.last.ports[row];
             let unread = last.known & !now.known;
             values.extend(
                 (unread & changed)
@@ -360,9 +362,9 @@ impl Ledger {
             }
         }
         self.last.ports.copy_from_slice(&now.ports);
-        odd.iter()
-            .zip(readings)
-            .for_each(|(&row, reading)| self.last.ports[row] = reading);
+        for (&row, reading) in odd.iter().zip(readings) {
+            self.last.ports[row] = reading;
+        }
         for at in changed
             .iter()
             .map(Counter::index)
@@ -370,9 +372,9 @@ impl Ledger {
         {
             self.last.columns[at].clone_from(&now.columns[at]);
         }
-        values
-            .into_iter()
-            .for_each(|(column, row, value)| self.last.columns[column][row] = value);
+        for (column, row, value) in values {
+            self.last.columns[column][row] = value;
+        }
 
         let has_both = |row: usize| now.ports[row].widths == Widths::Both;
         self.last.pairs.retain(|&(row, _), _| !has_both(row));

@@ -36,11 +36,14 @@ impl Ledger {
         gains: Gains,
         odd: &[usize],
     ) -> (Samples, Vec<Restart>) {
-        let (rows, mut columns, mut restarts) = (now.ports.len(), gains.columns, Vec::new());
+        let rows = now.ports.len();
+        let mut columns = gains.columns;
+        let mut restarts = Vec::new();
         let mut valid: Vec<CounterSet> = now.ports.iter().map(|port| port.known).collect();
         let pairs = now.ports.iter().zip(&self.last.ports);
         let mut intervals: Vec<i64> = pairs.map(|(now, last)| now.at_us - last.at_us).collect();
-        let (mut cleared, mut saturated) = (Vec::new(), Vec::new());
+        let mut cleared = Vec::new();
+        let mut saturated = Vec::new();
         let [mut timed, mut unexpected, mut clear_failed] = [true, false, false].map(|usual| {
             let mut bits = BooleanBufferBuilder::new(rows);
             bits.append_n(rows, usual);
@@ -69,9 +72,9 @@ impl Ledger {
                 doubtful,
             } = self.irregular(row, now);
             valid[row] = told;
-            told.iter()
-                .map(Counter::index)
-                .for_each(|at| put(&mut columns[at], row, deltas[at]));
+            for at in told.iter().map(Counter::index) {
+                put(&mut columns[at], row, deltas[at]);
+            }
             let flagged = restart.counters | doubtful;
             put(&mut cleared, row, flagged.0 as i64);
             unexpected.set_bit(row, restart.unexpected && !flagged.is_empty());
@@ -86,7 +89,9 @@ impl Ledger {
                 return Int64Array::new(zeros.clone(), nulls);
             }
             let gaps = nulls.iter().map(|nulls| !nulls.inner());
-            gaps.for_each(|gaps| gaps.set_indices().for_each(|row| column[row] = 0));
+            for gaps in gaps {
+                gaps.set_indices().for_each(|row| column[row] = 0);
+            }
             Int64Array::new(column.into(), nulls)
         };
         let samples = Samples {
@@ -108,11 +113,9 @@ impl Ledger {
     }
 
     fn irregular(&self, row: usize, now: &Readings) -> Irregular {
-        let (reading, last, key) = (
-            &now.ports[row],
-            &self.last.ports[row],
-            self.topology.keys()[row],
-        );
+        let reading = &now.ports[row];
+        let last = &self.last.ports[row];
+        let key = self.topology.keys()[row];
         let value = |counter: Counter| now.columns[counter.index()][row];
         let both = reading.known & last.known;
         // A counter that is now taken from its other width goes on from what that width held, if known.
@@ -176,7 +179,8 @@ impl Ledger {
         let port = &self.topology.ports()[row];
         let line_limit =
             interval_us(reading, last).map(|us| us as f64 / 1e6 * self.topology.capacities()[row]);
-        let (mut deltas, mut valid) = ([0; Counter::COUNT], CounterSet::NONE);
+        let mut deltas = [0; Counter::COUNT];
+        let mut valid = CounterSet::NONE;
         for counter in (both & !restart.unknown).iter() {
             let restarted = restart.counters.contains(counter);
             let gain = if restarted {
@@ -240,8 +244,9 @@ fn nulls(valid: &[CounterSet]) -> [Option<NullBuffer>; Counter::COUNT] {
             (false, true) => Some(NullBuffer::new_null(valid.len())),
             (true, true) => {
                 let mut bits = BooleanBufferBuilder::new(valid.len());
-                runs.iter()
-                    .for_each(|run| bits.append_n(run.len(), run[0].contains(counter)));
+                for run in &runs {
+                    bits.append_n(run.len(), run[0].contains(counter));
+                }
                 Some(bits.finish().into())
             }
         };

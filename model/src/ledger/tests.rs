@@ -36,9 +36,9 @@ fn readings(rows: usize, at_us: i64, values: &[(Counter, u64)]) -> Readings {
         status: Status::Ok,
         ..Reading::default()
     });
-    values
-        .iter()
-        .for_each(|&(counter, value)| readings.columns[counter.index()] = vec![value; rows]);
+    for &(counter, value) in values {
+        readings.columns[counter.index()] = vec![value; rows];
+    }
     readings
 }
 
@@ -87,7 +87,8 @@ impl One {
     }
 
     fn expect_clear(&mut self, counter: Counter) {
-        let (key, counters) = (self.topology.keys()[0], CounterSet::of(&[counter]));
+        let key = self.topology.keys()[0];
+        let counters = CounterSet::of(&[counter]);
         self.ledger.expect(&[Restart {
             key,
             counters,
@@ -306,9 +307,12 @@ fn only_an_interval_across_runs_goes_by_the_wall_clock() {
 
 #[test]
 fn deltas_add_up_through_silence_and_partial_readings() {
-    let (mut random, topology) = (fastrand::Rng::with_seed(1), topology(&[1, 2, 3]));
+    let mut random = fastrand::Rng::with_seed(1);
+    let topology = topology(&[1, 2, 3]);
     let counters = [XmitBytes, XmitWait, RcvErrors];
-    let (mut ledger, mut truth, mut sums) = (Ledger::default(), [0; 3], [[0; 3]; 3]);
+    let mut ledger = Ledger::default();
+    let mut truth = [0; 3];
+    let mut sums = [[0; 3]; 3];
     for sweep in 0..=500 {
         let mut readings = readings(
             3,
@@ -323,19 +327,20 @@ fn deltas_add_up_through_silence_and_partial_readings() {
             }
             // What is not known means nothing.
             let unknown = (CounterSet::of(&counters) & !readings.ports[row].known).iter();
-            unknown.for_each(|counter| readings.columns[counter.index()][row] = random.u64(..1000));
+            for counter in unknown {
+                readings.columns[counter.index()][row] = random.u64(..1000);
+            }
         }
         let (samples, restarts) = ledger.advance(&topology, &readings);
         assert_eq!(restarts, []);
         for (sums, counter) in sums.iter_mut().zip(counters) {
-            sums.iter_mut()
-                .zip(samples.column(counter).values())
-                .for_each(|(sum, delta)| *sum += *delta as u64);
+            for (sum, delta) in sums.iter_mut().zip(samples.column(counter).values()) {
+                *sum += *delta as u64;
+            }
         }
-        truth
-            .iter_mut()
-            .filter(|_| sweep < 500)
-            .for_each(|value| *value += random.u64(..3));
+        for value in truth.iter_mut().filter(|_| sweep < 500) {
+            *value += random.u64(..3);
+        }
     }
     assert_eq!(sums, [[4 * truth[0]; 3], [truth[1]; 3], [truth[2]; 3]]);
 }

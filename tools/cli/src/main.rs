@@ -81,9 +81,10 @@ fn main() -> ExitCode {
         .with_target(false)
         .log_internal_errors(false);
     // A terminal shows lines as they come, and the journal has its own clock.
-    match io::stderr().is_terminal() || std::env::var_os("JOURNAL_STREAM").is_some() {
-        true => log.without_time().init(),
-        false => log.init(),
+    if io::stderr().is_terminal() || std::env::var_os("JOURNAL_STREAM").is_some() {
+        log.without_time().init()
+    } else {
+        log.init()
     }
     let result = match command {
         Command::Demo(args) => demo::run(args),

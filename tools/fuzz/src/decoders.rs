@@ -90,10 +90,12 @@ fn omni_path(bytes: &[u8]) {
         {
             black_box((port.number(), port.link_quality(), port.error_summary()));
             let lanes = port.lanes().map(|(_, values)| values);
-            lanes
+            for value in lanes
                 .chain([port.values()])
                 .flat_map(|values| values.iter())
-                .for_each(|value| _ = black_box(value));
+            {
+                _ = black_box(value);
+            }
         }
     }
 }

@@ -100,9 +100,9 @@ impl Transport for Tampered {
         self.net.exchange(outbox, until, &mut |frame| {
             let mut mad = frame.mad.to_vec();
             let attribute = Header::decode(&mad).map_or(0, |header| header.attribute);
-            self.edits
-                .iter_mut()
-                .for_each(|edit| edit.apply(attribute, &mut mad));
+            for edit in &mut self.edits {
+                edit.apply(attribute, &mut mad);
+            }
             receive(Frame { mad: &mad, ..frame });
         })
     }

@@ -13,10 +13,8 @@ fn each_seed_is_accepted_and_no_damage_to_it_panics() {
         .map(|entry| entry.unwrap().path())
         .chain([rig::quirks()])
     {
-        let (name, seed) = (
-            path.file_name().unwrap().to_string_lossy(),
-            std::fs::read(&path).unwrap(),
-        );
+        let name = path.file_name().unwrap().to_string_lossy();
+        let seed = std::fs::read(&path).unwrap();
         let name = name.replace("quirks", "dump");
         assert!(
             files(&seed).iter().any(|parser| name.starts_with(parser)),

@@ -70,9 +70,12 @@ pub fn fat_tree_dump(radix: u8, directory: &Path) -> PathBuf {
             end.guid.0
         )
     };
-    let port = |end: &LinkedPort| match is_switch(end) {
-        true => format!("[{}]", end.port),
-        false => format!("[{}]({:x}) ", end.port, end.port_guid.0),
+    let port = |end: &LinkedPort| {
+        if is_switch(end) {
+            format!("[{}]", end.port)
+        } else {
+            format!("[{}]({:x}) ", end.port, end.port_guid.0)
+        }
     };
 
     let mut text = String::new();
@@ -85,12 +88,13 @@ pub fn fat_tree_dump(radix: u8, directory: &Path) -> PathBuf {
             ..
         } = &node[0];
         text += &format!("\nvendid=0x2c9\ndevid={device_id:#x}\nsysimgguid={guid:#x}\n");
-        text += &match is_switch(first) {
-            true => format!(
+        text += &if is_switch(first) {
+            format!(
                 "switchguid={guid:#x}({guid:x})\nSwitch\t{radix} {}\t\t# \"{name}\" base port 0 lid {lid} lmc 0\n",
                 id(first)
-            ),
-            false => format!("caguid={guid:#x}\nCa\t1 {}\t\t# \"{name}\"\n", id(first)),
+            )
+        } else {
+            format!("caguid={guid:#x}\nCa\t1 {}\t\t# \"{name}\"\n", id(first))
         };
         for end in node {
             let peer = ends[&(end.peer_guid, end.peer_port)];

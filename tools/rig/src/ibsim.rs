@@ -180,7 +180,8 @@ impl Ibsim {
         assert!(line.len() <= 126, "ibsim would cut this line: {line}");
         let (process, count) = &mut *self.ibsim.lock().expect("no earlier line failed");
         *count += 1;
-        let (log, mark) = (self.log(), format!("# done {count}."));
+        let log = self.log();
+        let mark = format!("# done {count}.");
         let start = fs::metadata(&log).map_or(0, |file| file.len() as usize);
         // If ibsim has ended, the wait says why.
         let _ = writeln!(process.0.stdin.as_ref().expect("a pipe"), "{line}\n{mark}");
@@ -199,7 +200,9 @@ impl Ibsim {
 
 /// The arguments that make ibsim's fixed tables hold a dump, never below its own defaults.
 fn table_sizes(dump: &str) -> Vec<String> {
-    let (mut nodes, mut switches, mut ports) = (1, 1, 1);
+    let mut nodes = 1;
+    let mut switches = 1;
+    let mut ports = 1;
     for mut words in dump.lines().map(str::split_whitespace) {
         if let Some(kind @ ("Switch" | "Ca" | "Hca" | "Rt")) = words.next() {
             nodes += 1;

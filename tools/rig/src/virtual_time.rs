@@ -261,7 +261,9 @@ impl Bench {
 
     /// The last of `count` sweeps.
     pub fn sweeps(&mut self, count: usize) -> LiveImage {
-        (1..count).for_each(|_| _ = self.sweep());
+        for _ in 1..count {
+            _ = self.sweep();
+        }
         self.sweep()
     }
 }

@@ -154,12 +154,11 @@ impl<'a> Plot<'a> {
     }
 
     fn plant(&mut self, which: u8) {
-        let (topology, second, variant) = (
-            self.topology,
-            self.random.u64(2..14),
-            self.random.usize(..4),
-        );
-        let (at, mut direction) = (format!("at = '{second}s'"), None);
+        let topology = self.topology;
+        let second = self.random.u64(2..14);
+        let variant = self.random.usize(..4);
+        let at = format!("at = '{second}s'");
+        let mut direction = None;
         let row = match which {
             0 => self.free_port(|name, _| !name.starts_with("cn")),
             1 => self.free_port(|name, _| name.starts_with("cn")),
@@ -196,14 +195,15 @@ impl<'a> Plot<'a> {
                     10f64.powf(0.3 + 5.0 * self.random.f64())
                 );
                 let both = self.random.u8(..4) == 0;
-                [row, peer][..1 + usize::from(both)]
-                    .iter()
-                    .for_each(|&end| self.on_port("counter-rate", end, second, &rate));
+                for &end in &[row, peer][..1 + usize::from(both)] {
+                    self.on_port("counter-rate", end, second, &rate);
+                }
                 direction = Some(if both { "both" } else { "from-peer" });
                 Kind::BadCable
             }
             3 => {
-                let (down, up) = (self.random.u32(50..1500), self.random.u32(300..1800));
+                let down = self.random.u32(50..1500);
+                let up = self.random.u32(300..1800);
                 self.on_port(
                     "flap",
                     row,
@@ -226,7 +226,9 @@ impl<'a> Plot<'a> {
                 Kind::DownLink
             }
             6 => {
-                let (to, count, level) = (self.name(peer), 3 + 2 * variant, self.random.u32(5..10));
+                let to = self.name(peer);
+                let count = 3 + 2 * variant;
+                let level = self.random.u32(5..10);
                 let until = second + self.random.u64(6..30);
                 let keys = format!(
                     "to = '{to}'; count = {count}; level = 0.{level}; {at}; until = '{until}s'"
@@ -265,11 +267,13 @@ struct Root {
 }
 
 fn run(text: &str) -> (Bench, Vec<Finding>, BTreeMap<PortKey, Root>) {
-    let (mut bench, mut diagnosis) = (Bench::new(text), Diagnosis::new(None));
+    let mut bench = Bench::new(text);
+    let mut diagnosis = Diagnosis::new(None);
     let mut roots: BTreeMap<PortKey, Root> = BTreeMap::new();
     while bench.net.elapsed() < Duration::from_secs(SWEEPS) {
         diagnosis.add(&bench.sweep());
-        let (now, key) = (bench.net.elapsed(), |(guid, port)| PortKey { guid, port });
+        let now = bench.net.elapsed();
+        let key = |(guid, port)| PortKey { guid, port };
         for jam in bench.net.fabric.congestion(now) {
             let root = roots.entry(key(jam.root)).or_default();
             root.seconds.push(now.as_secs());
@@ -303,14 +307,17 @@ struct Score {
 }
 
 fn score(seeds: Range<u64>) -> Score {
-    let (fabrics, mut score) = (fabrics(), Score::default());
+    let fabrics = fabrics();
+    let mut score = Score::default();
     for seed in seeds {
         let mut plot = Plot::healthy(seed, &fabrics[usize::from(seed % 10 == 0)], 10..50);
         let mut kinds: Vec<u8> = (0..8).collect();
         plot.random.shuffle(&mut kinds);
         kinds.truncate(plot.random.usize(2..=5));
         kinds.sort_unstable();
-        kinds.into_iter().for_each(|which| plot.plant(which));
+        for which in kinds {
+            plot.plant(which);
+        }
         let (bench, mut findings, roots) = run(&plot.text);
         for finding in &findings {
             let behind = |key| {
@@ -368,7 +375,8 @@ fn planted_faults_are_named() {
 
 #[test]
 fn a_healthy_fabric_has_no_finding_however_busy() {
-    let (fabrics, mut busiest) = (fabrics(), 0);
+    let fabrics = fabrics();
+    let mut busiest = 0;
     for (seed, load) in (2000..).zip((30..=100).step_by(5)) {
         let (_, findings, roots) = run(&Plot::healthy(seed, &fabrics[0], load..load + 1).text);
         // Large flows can collide in a fat tree, and that is congestion.
@@ -417,9 +425,9 @@ fn told_of(
     mut view: impl FnMut(LiveImage) -> Option<LiveImage>,
 ) -> Vec<String> {
     let mut diagnosis = Diagnosis::new(hosts.map(|hosts| hosts.parse().unwrap()));
-    (0..SWEEPS)
-        .filter_map(|_| view(bench.sweep()))
-        .for_each(|image| diagnosis.add(&image));
+    for image in (0..SWEEPS).filter_map(|_| view(bench.sweep())) {
+        diagnosis.add(&image);
+    }
     diagnosis
         .findings()
         .iter()

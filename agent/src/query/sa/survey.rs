@@ -133,9 +133,10 @@ impl Client<'_> {
         )?;
         let mut links = Vec::new();
         for (node, table) in nodes.iter().zip(tables) {
-            links.extend(match table.may_be_cut_short() {
-                true => self.records::<LinkRecord>(each_port(attribute::LINK, node))?,
-                false => self.decode(&table)?,
+            links.extend(if table.may_be_cut_short() {
+                self.records::<LinkRecord>(each_port(attribute::LINK, node))?
+            } else {
+                self.decode(&table)?
             });
         }
         Ok(links)

@@ -156,7 +156,8 @@ impl Replica {
 
     /// Takes one of this agent's own sweeps.
     pub fn push(&self, image: &LiveImage) {
-        let (started, recent) = (image.info.started, &mut *lock(&self.recent));
+        let started = image.info.started;
+        let recent = &mut *lock(&self.recent);
         let before = recent.frames.back().map(|(_, frame)| frame);
         let mut frame = Frame::new(image.raw(), Arc::clone(&image.groups));
         if let Some(same) = before.filter(|before| {
@@ -166,11 +167,10 @@ impl Replica {
             frame.topology_since = same.topology_since;
         }
         recent.frames.push_back((before.map(Frame::mark), frame));
-        let kept = match recent.asked_at.is_some_and(|at| at.elapsed() < INTEREST) {
-            true => {
-                (KEPT_SAMPLES / image.topology.len().max(1)).clamp(KEPT_SWEEPS.0, KEPT_SWEEPS.1)
-            }
-            false => 1,
+        let kept = if recent.asked_at.is_some_and(|at| at.elapsed() < INTEREST) {
+            (KEPT_SAMPLES / image.topology.len().max(1)).clamp(KEPT_SWEEPS.0, KEPT_SWEEPS.1)
+        } else {
+            1
         };
         recent
             .frames
@@ -219,7 +219,8 @@ impl Replica {
     }
 
     pub(crate) fn state(&self) -> State {
-        let (sweep, progress) = (self.sweep.load(Relaxed), self.progress.load(Relaxed));
+        let sweep = self.sweep.load(Relaxed);
+        let progress = self.progress.load(Relaxed);
         State {
             sweep,
             progress,

@@ -186,9 +186,9 @@ impl Primary {
 
     /// Says whether the file was still there.
     fn fetch(&self, path: &str, dir: &Path, go_on: &dyn Fn() -> bool) -> Result<bool, Fault> {
-        let (draft, place, unwritable) = (dir.join("draft"), dir.join(path), |error| {
-            unwritable(dir, error)
-        });
+        let draft = dir.join("draft");
+        let place = dir.join(path);
+        let unwritable = |error| unwritable(dir, error);
         let mut file = fs::File::create(&draft).map_err(unwritable)?;
         for offset in (0u64..)
             .step_by(PIECE_BYTES as usize)
@@ -214,12 +214,13 @@ impl Primary {
 }
 
 pub(super) fn check_format(found: u64) -> Result<(), Fault> {
-    match found == u64::from(FORMAT) {
-        true => Ok(()),
-        false => Err(Fault::Refused(format!(
+    if found == u64::from(FORMAT) {
+        Ok(())
+    } else {
+        Err(Fault::Refused(format!(
             "it serves format {found} to standbys, and this madsweep knows only format {FORMAT}; run the same \
-             release on both"
-        ))),
+         release on both"
+        )))
     }
 }
 

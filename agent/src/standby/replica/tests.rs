@@ -74,7 +74,8 @@ fn swept(topology: &Arc<Topology>, (run, id, second): (i64, u64, i64), errors: u
     let known = CounterSet::of(&[Counter::RcvErrors, Counter::XmitBytes, Counter::LinkDowned]);
     readings.provide(known);
     for row in 0..topology.len() - 1 {
-        let (narrow, at_us) = (CounterSet::of(&[Counter::LinkDowned]), second * 1_000_000);
+        let narrow = CounterSet::of(&[Counter::LinkDowned]);
+        let at_us = second * 1_000_000;
         readings.ports[row] = Reading {
             at_us,
             known,
@@ -97,7 +98,8 @@ fn swept(topology: &Arc<Topology>, (run, id, second): (i64, u64, i64), errors: u
     readings.pairs = (0..topology.len() - 1)
         .map(|row| ((row, Counter::RcvErrors), pair))
         .collect();
-    let (name, state) = ("sm".to_owned(), Some(SmState::Master));
+    let name = "sm".to_owned();
+    let state = Some(SmState::Master);
     let manager = SubnetManager {
         guid: Guid(9),
         lid: Some(Lid(1)),
@@ -132,7 +134,8 @@ pub(crate) fn frame(when: (i64, u64, i64)) -> Frame {
 
 /// Sweeps from 1 on, in which the first port's `rcv_errors` has these values.
 pub(crate) fn sweeps(errors: &[u64]) -> Vec<LiveImage> {
-    let (topology, mut ledger) = (topology(6), Ledger::default());
+    let topology = topology(6);
+    let mut ledger = Ledger::default();
     let image = |(id, &errors)| swept(&topology, (1, id, id as i64), errors).image(&mut ledger);
     (1..).zip(errors).map(image).collect()
 }
@@ -183,8 +186,11 @@ fn another_format_is_refused() {
 
 #[test]
 fn damage_is_an_error_or_else_harmless() {
-    let (sound, mut random) = (frame((1, 1, 1)), fastrand::Rng::with_seed(8));
-    let (zipped, plain, mut refused) = (sound.encode(None), unzipped(&sound), 0);
+    let sound = frame((1, 1, 1));
+    let mut random = fastrand::Rng::with_seed(8);
+    let zipped = sound.encode(None);
+    let plain = unzipped(&sound);
+    let mut refused = 0;
     for length in (0..plain.len()).step_by(97) {
         assert!(decoded(&plain[..length]).is_err());
         assert!(Frame::decode(&zipped[..length % zipped.len()], None).is_err());
@@ -206,10 +212,8 @@ fn damage_is_an_error_or_else_harmless() {
 
 #[test]
 fn sweeps_are_kept_only_for_a_standby_and_a_gap_carries_its_clears() {
-    let (replica, images) = (
-        Replica::new(&LiveSettings::default()),
-        sweeps(&[10, 20, 5, 25, 45, 50]),
-    );
+    let replica = Replica::new(&LiveSettings::default());
+    let images = sweeps(&[10, 20, 5, 25, 45, 50]);
     let next =
         |after: usize, skip: bool| match replica.next(Some(images[after - 1].info.started), skip) {
             Next::Frame(frame) => format!(
@@ -220,12 +224,16 @@ fn sweeps_are_kept_only_for_a_standby_and_a_gap_carries_its_clears() {
             Next::Nothing => "nothing".to_owned(),
             Next::Gap => "gap".to_owned(),
         };
-    images[..4].iter().for_each(|image| replica.push(image));
+    for image in &images[..4] {
+        replica.push(image);
+    }
     assert_eq!(
         [next(2, false), next(2, true), next(4, true)],
         ["gap", "4 with 5 clears", "nothing"]
     );
-    images[4..].iter().for_each(|image| replica.push(image));
+    for image in &images[4..] {
+        replica.push(image);
+    }
     assert_eq!(
         [next(3, true), next(4, false)],
         ["4 with 0 clears", "5 with 0 clears"]

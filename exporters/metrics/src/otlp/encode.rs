@@ -83,16 +83,17 @@ impl<F: FnMut(&[u8]) -> Result<(), E>, E> Requests<F, E> {
         let mut out = Vec::with_capacity(REQUEST_BYTES);
         let resource_metrics = open(&mut out, field::REQUEST_RESOURCE_METRICS);
         let attributes = open(&mut out, field::RESOURCE);
-        resource
-            .iter()
-            .for_each(|(key, value)| key_value(&mut out, field::RESOURCE_ATTRIBUTES, key, value));
+        for (key, value) in resource {
+            key_value(&mut out, field::RESOURCE_ATTRIBUTES, key, value);
+        }
         close(&mut out, attributes);
         let scope_metrics = open(&mut out, field::SCOPE_METRICS);
         let scope = open(&mut out, field::SCOPE);
         text(&mut out, field::SCOPE_NAME, "madsweep");
         text(&mut out, field::SCOPE_VERSION, env!("CARGO_PKG_VERSION"));
         close(&mut out, scope);
-        let (preamble, outer) = (out.len(), [resource_metrics, scope_metrics]);
+        let preamble = out.len();
+        let outer = [resource_metrics, scope_metrics];
         Requests {
             emit,
             outcome: Ok(()),
@@ -136,11 +137,9 @@ impl<F: FnMut(&[u8]) -> Result<(), E>, E> Requests<F, E> {
     }
 
     fn close_metric(&mut self) {
-        self.inner
-            .take()
-            .into_iter()
-            .flatten()
-            .for_each(|at| close(&mut self.out, at));
+        for at in self.inner.take().into_iter().flatten() {
+            close(&mut self.out, at);
+        }
     }
 
     /// Emits the request so far if `bytes` more, and a metric's heading, might not fit in it.
@@ -156,9 +155,9 @@ impl<F: FnMut(&[u8]) -> Result<(), E>, E> Requests<F, E> {
     fn flush(&mut self) {
         self.close_metric();
         if self.out.len() > self.preamble && self.outcome.is_ok() {
-            self.outer
-                .into_iter()
-                .for_each(|at| close(&mut self.out, at));
+            for at in self.outer {
+                close(&mut self.out, at);
+            }
             self.outcome = (self.emit)(&self.out);
         }
         self.out.truncate(self.preamble);

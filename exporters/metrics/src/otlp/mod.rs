@@ -55,10 +55,8 @@ pub struct Exporter {
 impl Exporter {
     pub fn spawn(settings: Settings, metrics: Arc<Metrics>) -> Result<Exporter, ExportError> {
         let ((running, stop), (report, outcome)) = (mpsc::channel(), mpsc::channel());
-        let (collector, patience) = (
-            settings.to_string(),
-            (settings.timeout + LAST_EXPORT).min(LONGEST_FINISH),
-        );
+        let collector = settings.to_string();
+        let patience = (settings.timeout + LAST_EXPORT).min(LONGEST_FINISH);
         let worker = Worker {
             client: Client::new(&settings),
             resource: settings.resource(metrics.fabric()),
@@ -126,7 +124,8 @@ enum Halt {
 
 impl Worker {
     fn run(mut self) -> Result<(), String> {
-        let (mut began, mut failures) = (Instant::now(), 0u64);
+        let mut began = Instant::now();
+        let mut failures = 0u64;
         while self
             .sleep(self.settings.interval.saturating_sub(began.elapsed()))
             .is_ok()
@@ -161,8 +160,10 @@ impl Worker {
     }
 
     fn export(&mut self) -> Result<(), Halt> {
-        let (metrics, resource) = (Arc::clone(&self.metrics), self.resource.clone());
-        let (mut skipped, mut rejection) = (None, None);
+        let metrics = Arc::clone(&self.metrics);
+        let resource = self.resource.clone();
+        let mut skipped = None;
+        let mut rejection = None;
         encode(&metrics, &resource, |request| {
             let compressed = self.settings.gzip.then(|| gzip(request));
             match self.deliver(compressed.as_deref().unwrap_or(request))? {

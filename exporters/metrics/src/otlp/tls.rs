@@ -76,7 +76,8 @@ fn roots(file: &Given) -> Result<RootCerts, SettingsError> {
 }
 
 fn client(certificate: &Given, key: &Given) -> Result<ClientCert, SettingsError> {
-    let (chain, pem) = (certificates(certificate)?, read(key)?);
+    let chain = certificates(certificate)?;
+    let pem = read(key)?;
     let no_key = || {
         key.refuse(format!(
             "{} has no private key in PEM without a passphrase",

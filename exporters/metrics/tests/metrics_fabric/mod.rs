@@ -64,7 +64,8 @@ impl Fabric {
 
     /// Replaces the topology with one of these hosts, in this order.
     pub fn cable(&mut self, hosts: impl IntoIterator<Item = (u64, impl Into<String>)>) {
-        let (mut nodes, mut ports) = (Vec::new(), Vec::new());
+        let mut nodes = Vec::new();
+        let mut ports = Vec::new();
         for (n, name) in hosts {
             let ends = [
                 (host(n), NodeType::Adapter, name.into()),

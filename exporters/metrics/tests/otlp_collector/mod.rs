@@ -64,11 +64,9 @@ pub fn decode(request: &[u8]) -> (Attributes, Vec<Point>) {
         .flat_map(|scope| &scope.metrics)
     {
         let point = |kind, pairs: &[KeyValue], start, time, value| {
-            let (name, unit, help) = (
-                metric.name.clone(),
-                metric.unit.clone(),
-                metric.description.clone(),
-            );
+            let name = metric.name.clone();
+            let unit = metric.unit.clone();
+            let help = metric.description.clone();
             Point {
                 name,
                 unit,
@@ -176,11 +174,13 @@ impl Collector {
             address: listener.local_addr().unwrap(),
             requests: Arc::default(),
         };
-        let (requests, script) = (Arc::clone(&collector.requests), Arc::new(script));
+        let requests = Arc::clone(&collector.requests);
+        let script = Arc::new(script);
         thread::spawn(move || {
             for socket in listener.incoming() {
-                let (stream, requests, script) =
-                    (wrap(socket.unwrap()), requests.clone(), script.clone());
+                let stream = wrap(socket.unwrap());
+                let requests = requests.clone();
+                let script = script.clone();
                 thread::spawn(move || serve(BufReader::new(stream), &requests, &*script));
             }
         });

@@ -64,9 +64,10 @@ impl Entry {
 
 impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.first == self.last {
-            true => write!(f, "{}@{}", self.first, self.ts_us),
-            false => write!(f, "{}-{}@{}", self.first, self.last, self.ts_us),
+        if self.first == self.last {
+            write!(f, "{}@{}", self.first, self.ts_us)
+        } else {
+            write!(f, "{}-{}@{}", self.first, self.last, self.ts_us)
         }
     }
 }
@@ -111,18 +112,16 @@ impl Builder {
     /// `zeros` gives the length, and serves every column that has nothing else.
     pub fn finish(mut self, zeros: &ScalarBuffer<i64>) -> Int64Array {
         let rows = zeros.len();
-        let nulls = match self.valid.is_empty() {
-            true => NullBuffer::new_null(rows),
-            false => {
-                BooleanBuffer::collect_bool(rows, |row| self.valid.get(row) == Some(&true)).into()
-            }
+        let nulls = if self.valid.is_empty() {
+            NullBuffer::new_null(rows)
+        } else {
+            BooleanBuffer::collect_bool(rows, |row| self.valid.get(row) == Some(&true)).into()
         };
-        let values = match self.values.is_empty() {
-            true => zeros.clone(),
-            false => {
-                self.values.resize(rows, 0);
-                self.values.into()
-            }
+        let values = if self.values.is_empty() {
+            zeros.clone()
+        } else {
+            self.values.resize(rows, 0);
+            self.values.into()
         };
         Int64Array::new(values, Some(nulls).filter(|nulls| nulls.null_count() > 0))
     }

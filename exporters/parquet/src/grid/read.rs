@@ -102,10 +102,8 @@ impl Selection<'_> {
     #[inline]
     pub fn key(&self, row: usize) -> Key {
         let [guid, port, vl] = &self.keys;
-        let (guid, port) = (
-            Guid(guid.get(row).unwrap_or(0) as u64),
-            port.get(row).unwrap_or(0) as u8,
-        );
+        let guid = Guid(guid.get(row).unwrap_or(0) as u64);
+        let port = port.get(row).unwrap_or(0) as u8;
         (PortKey { guid, port }, vl.get(row).map(|vl| vl as u8))
     }
 
@@ -171,10 +169,8 @@ impl Source {
     /// A row group's sweeps and keys, with no row selected. Its checksum must have been compared.
     pub fn keys(&self, group: usize) -> Result<Selection<'_>> {
         let cells = |column| self.cells(group, column);
-        let (sweep, keys) = (
-            cells("sweep")?,
-            [cells("guid")?, cells("port")?, cells("vl")?],
-        );
+        let sweep = cells("sweep")?;
+        let keys = [cells("guid")?, cells("port")?, cells("vl")?];
         Ok(Selection {
             source: self,
             group,
@@ -259,7 +255,8 @@ fn read<T: DataType>(
     widen: impl Fn(T::T) -> i64,
 ) -> Result<Cells, ParquetError> {
     let rows = range.len();
-    let (mut levels, mut present) = (Vec::new(), Vec::with_capacity(rows));
+    let mut levels = Vec::new();
+    let mut present = Vec::with_capacity(rows);
     let skipped = reader.skip_records(range.start)?;
     if skipped
         + reader
@@ -274,7 +271,8 @@ fn read<T: DataType>(
         return Ok(Cells::Each(range.start, present.into()));
     }
     let valid = BooleanBuffer::collect_bool(rows, |row| levels[row] > 0);
-    let (mut values, mut taken) = (vec![0; rows], 0);
+    let mut values = vec![0; rows];
+    let mut taken = 0;
     for (from, to) in valid.set_slices() {
         values[from..to].copy_from_slice(&present[taken..taken + to - from]);
         taken += to - from;

@@ -116,7 +116,8 @@ impl GridWriter {
             schema.root_schema_ptr(),
             properties.build().into(),
         );
-        let (writer, latest) = (writer.writing(path)?, vec![None; columns.len()]);
+        let writer = writer.writing(path)?;
+        let latest = vec![None; columns.len()];
         Ok(GridWriter {
             path: path.to_owned(),
             order,
@@ -187,9 +188,9 @@ impl GridWriter {
         let levels = (descriptor.max_def_level() > 0).then(|| match nulls {
             Some(nulls) => {
                 let mut levels = vec![0; array.len()];
-                nulls
-                    .valid_slices()
-                    .for_each(|(from, to)| levels[from..to].fill(1));
+                for (from, to) in nulls.valid_slices() {
+                    levels[from..to].fill(1);
+                }
                 levels
             }
             None => vec![1; array.len()],
@@ -201,10 +202,8 @@ impl GridWriter {
                 .collect::<Vec<_>>()
                 .concat()
         });
-        let (values, levels) = (
-            present.as_deref().unwrap_or(array.values()),
-            levels.as_deref(),
-        );
+        let values = present.as_deref().unwrap_or(array.values());
+        let levels = levels.as_deref();
 
         let mut sink = TrackedWrite::new(Vec::new());
         let pages = Box::new(SerializedPageWriter::new(&mut sink));
@@ -262,7 +261,9 @@ impl GridWriter {
             KeyValue::new(Order::KEY.to_owned(), self.order.name().to_owned()),
         ];
         let footer = self.writer.inner().footer().into_iter().chain(own);
-        footer.for_each(|pair| self.writer.append_key_value_metadata(pair));
+        for pair in footer {
+            self.writer.append_key_value_metadata(pair);
+        }
         self.writer
             .into_inner()
             .writing(&self.path)?
@@ -280,7 +281,8 @@ mod tests {
 
     #[test]
     fn an_even_load_is_packed_and_one_with_idle_ports_is_not() {
-        let (dir, columns) = (tempfile::tempdir().unwrap(), columns(Table::Ports(None)));
+        let dir = tempfile::tempdir().unwrap();
+        let columns = columns(Table::Ports(None));
         let mut file =
             GridWriter::create(&dir.path().join("file"), &columns, Order::Sweep).unwrap();
         let column = columns

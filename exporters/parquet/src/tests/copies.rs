@@ -158,7 +158,9 @@ fn an_agent_on_an_rsync_copy_deletes_no_history_and_stores_the_truth_or_null() {
 
     let mut outcomes = Vec::new();
     for choice in 0..27 {
-        let (state, samples, sweeps) = (choice % 3, choice / 3 % 3, choice / 9);
+        let state = choice % 3;
+        let samples = choice / 3 % 3;
+        let sweeps = choice / 9;
         let to = copy_of(first_pass);
         copy_tree(
             &later[state].path().join("_state"),

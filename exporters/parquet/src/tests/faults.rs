@@ -39,11 +39,9 @@ pub(super) fn tree(dir: &Path) -> Vec<PathBuf> {
 
 /// The store as `kill -9` would leave it at each step of `work` that added, moved or removed a file.
 pub(super) fn crashes(dir: &TempDir, work: impl FnOnce()) -> Vec<TempDir> {
-    let (copies, dir, mut seen) = (
-        Rc::new(RefCell::new(Vec::new())),
-        dir.path().to_owned(),
-        Vec::new(),
-    );
+    let copies = Rc::new(RefCell::new(Vec::new()));
+    let dir = dir.path().to_owned();
+    let mut seen = Vec::new();
     let kept = Rc::clone(&copies);
     let copy = move || {
         if std::mem::replace(&mut seen, tree(&dir)) != seen {
@@ -83,7 +81,8 @@ fn a_crash_at_any_step_of_a_commit_keeps_all_of_it_or_none() {
     let mut outcomes = Vec::new();
     for crash in &crashes {
         let before = stored(crash).len();
-        let (mut writer, mut world) = (Writer::open(crash.path(), FABRIC).unwrap(), world.clone());
+        let mut writer = Writer::open(crash.path(), FABRIC).unwrap();
+        let mut world = world.clone();
         assert!(writer.resume().next_sweep > 20, "an id is used twice");
         world.next_id = writer.resume().next_sweep;
         record(&mut writer, &mut world, 3, 3);
@@ -110,9 +109,11 @@ fn a_disk_that_fails_at_any_step_costs_rows_and_no_traffic() {
     // Once, and from then on until the disk is mended.
     for lasting in [false, true] {
         for step in (0..).step_by(if lasting { 2 } else { 1 }) {
-            let (dir, mut world, count) = (copy_of(&base), start.clone(), Rc::new(Cell::new(0)));
-            let (mut writer, steps) =
-                (Writer::open(dir.path(), FABRIC).unwrap(), Rc::clone(&count));
+            let dir = copy_of(&base);
+            let mut world = start.clone();
+            let count = Rc::new(Cell::new(0));
+            let mut writer = Writer::open(dir.path(), FABRIC).unwrap();
+            let steps = Rc::clone(&count);
             let fault = move || match steps.replace(steps.get() + 1) {
                 now if now == step || lasting && now > step => {
                     Err(io::ErrorKind::StorageFull.into())
@@ -178,10 +179,8 @@ fn a_crash_at_any_step_of_upkeep_loses_and_repeats_nothing() {
     let mut world = World::new(4);
     (world.changes, world.now) = (false, world.now + world.step * 18);
     let live = record(&mut writer, &mut world, 24, 6);
-    let (policy, now) = (
-        policy(Some("1h"), &["1m"]),
-        world.now + jiff::SignedDuration::from_hours(1),
-    );
+    let policy = policy(Some("1h"), &["1m"]);
+    let now = world.now + jiff::SignedDuration::from_hours(1);
     let crashes = crashes(&dir, || drop(run_upkeep(&dir, &policy, now).unwrap()));
     let finished = stored(&dir);
     assert_eq!(ids(&finished)[..4], [1, 7, 13, 14]);
@@ -215,9 +214,9 @@ fn a_crash_while_adopting_keeps_all_of_it_or_none() {
     let ((dir, mut primary), (own, mut standby)) = (new_store(), new_store());
     let mut world = World::new(5);
     let live = record(&mut primary, &mut world, 12, 4);
-    live[..2]
-        .iter()
-        .for_each(|image| standby.append(image).unwrap());
+    for image in &live[..2] {
+        standby.append(image).unwrap();
+    }
     standby.commit().unwrap();
     for crash in crashes(&own, || _ = standby.adopt(dir.path()).unwrap()) {
         let mut writer = Writer::open(crash.path(), FABRIC).unwrap();
@@ -273,7 +272,8 @@ fn a_span_that_begins_in_a_damaged_file_has_the_files_after_it() {
     let (dir, mut writer) = new_store();
     let live = record(&mut writer, &mut World::new(8), 15, 5);
     let path = files(&dir, Table::Sweeps).remove(1);
-    let (sound, source) = (fs::read(&path).unwrap(), file::Source::open(&path).unwrap());
+    let sound = fs::read(&path).unwrap();
+    let source = file::Source::open(&path).unwrap();
     for column in ["ts", "sweep"] {
         let (start, length) = source
             .metadata

@@ -78,7 +78,8 @@ fn a_store_of_format_1_opens_whole_and_can_be_continued() {
         [1, 7].into_iter().chain(13..=28).collect::<Vec<_>>()
     );
     let (composites, sweeps) = images.split_at(2);
-    let (newest, switch) = (&sweeps[15], composites[0].topology.keys()[0]);
+    let newest = &sweeps[15];
+    let switch = composites[0].topology.keys()[0];
     assert_eq!(
         sums(composites, Counter::XmitBytes)[&switch],
         24_199_049_748

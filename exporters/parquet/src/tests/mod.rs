@@ -36,9 +36,9 @@ fn new_store() -> (TempDir, Writer) {
 fn record(writer: &mut Writer, world: &mut World, sweeps: usize, each: usize) -> Vec<LiveImage> {
     let images: Vec<LiveImage> = (0..sweeps).map(|_| world.sweep()).collect();
     for commit in images.chunks(each) {
-        commit
-            .iter()
-            .for_each(|image| writer.append(image).unwrap());
+        for image in commit {
+            writer.append(image).unwrap();
+        }
         writer.commit().unwrap();
     }
     images
@@ -129,9 +129,10 @@ fn assert_same(stored: &[Image], live: &[impl AsRef<Image>]) {
 fn copy_tree(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
     for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
-        match entry.path().is_dir() {
-            true => copy_tree(&entry.path(), &to.join(entry.file_name())),
-            false => drop(fs::copy(entry.path(), to.join(entry.file_name())).unwrap()),
+        if entry.path().is_dir() {
+            copy_tree(&entry.path(), &to.join(entry.file_name()));
+        } else {
+            fs::copy(entry.path(), to.join(entry.file_name())).unwrap();
         }
     }
 }

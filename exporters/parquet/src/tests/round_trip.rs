@@ -59,10 +59,8 @@ fn images_and_raw_values_equal_the_live_ones_before_and_after_compaction() {
     }
     assert_eq!(files(&dir, Table::Ports(None)).len(), 3);
     for table in [Table::Ports(None), Table::Lanes(None)] {
-        let (source, mut rows) = (
-            file::Source::open(&files(&dir, table)[1]).unwrap(),
-            Vec::new(),
-        );
+        let source = file::Source::open(&files(&dir, table)[1]).unwrap();
+        let mut rows = Vec::new();
         for group in source.select(0..=u64::MAX, None).map(Result::unwrap) {
             rows.extend(
                 group
@@ -81,7 +79,8 @@ fn images_and_raw_values_equal_the_live_ones_before_and_after_compaction() {
 #[test]
 fn every_way_to_name_an_image() {
     let (dir, mut writer) = new_store();
-    let (reader, mut world) = (reader(&dir), World::new(2));
+    let reader = reader(&dir);
+    let mut world = World::new(2);
     assert!(matches!(
         reader.image(At::NEWEST, world.now),
         Err(StoreError::NoImage { .. })
@@ -94,7 +93,8 @@ fn every_way_to_name_an_image() {
         found => Some(found.unwrap().info.id),
     };
     for (back, image) in (0..).zip(live.iter().rev()) {
-        let (own, started) = (Some(image.info.id), image.info.started);
+        let own = Some(image.info.id);
+        let started = image.info.started;
         assert_eq!(
             [
                 id(At::Back(back)),
@@ -114,7 +114,8 @@ fn every_way_to_name_an_image() {
         [None; 3]
     );
 
-    let (since, until) = (live[10].info.started, live[33].info.started);
+    let since = live[10].info.started;
+    let until = live[33].info.started;
     assert_same(
         &reader
             .span(since, until)
@@ -247,9 +248,9 @@ fn a_standby_adopts_what_it_missed_and_continues_the_sums() {
         primary = Writer::open(dir.path(), FABRIC).unwrap();
         live.extend(record(&mut primary, &mut world, 37, 5));
         run_upkeep(&dir, &policy(None, &["1m"]), Timestamp::MAX).unwrap();
-        live[..shared]
-            .iter()
-            .for_each(|image| standby.append(image).unwrap());
+        for image in &live[..shared] {
+            standby.append(image).unwrap();
+        }
 
         let copy = TempDir::new().unwrap();
         for path in reader(&dir).files_after(shared as u64).unwrap() {
@@ -282,30 +283,29 @@ fn a_delta_from_another_reading_than_the_standbys_last_is_null() {
     // The standby misses the third sweep, shares the fourth, adopts two and stores the last two itself.
     for (rows, unread) in [(1..5, 3..4), (5..9, 3..6), (9..13, 2..4)] {
         for image in &mut live[unread] {
-            rows.clone().for_each(|row| {
+            for row in rows.clone() {
                 Arc::make_mut(&mut image.readings).discard(row, Status::NoResponse)
-            });
+            }
         }
     }
-    live[..6]
-        .iter()
-        .for_each(|image| primary.append(image).unwrap());
+    for image in &live[..6] {
+        primary.append(image).unwrap();
+    }
     primary.commit().unwrap();
-    [0, 1, 3]
-        .into_iter()
-        .for_each(|at| standby.append(&live[at]).unwrap());
+    for at in [0, 1, 3] {
+        standby.append(&live[at]).unwrap();
+    }
     standby.adopt(dir.path()).unwrap();
-    live[6..]
-        .iter()
-        .for_each(|image| standby.append(image).unwrap());
+    for image in &live[6..] {
+        standby.append(image).unwrap();
+    }
     standby.commit().unwrap();
 
-    let (counter, mut nulls) = (Counter::XmitPackets, 0);
+    let counter = Counter::XmitPackets;
+    let mut nulls = 0;
     for image in stored(&own) {
-        let (at, rebuilt) = (
-            image.info.id as usize - 1,
-            reader(&own).readings(&image).unwrap(),
-        );
+        let at = image.info.id as usize - 1;
+        let rebuilt = reader(&own).readings(&image).unwrap();
         for row in 0..image.topology.len() {
             let value = |at: usize| live[at].readings.get(row, counter);
             let before = (0..at).rfind(|&before| before != 2 && value(before).is_some());

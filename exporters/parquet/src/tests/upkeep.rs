@@ -30,9 +30,8 @@ fn a_composite_has_its_sweeps_sums_and_their_peak() {
             (300_000_000, mean)
         );
         for (row, &key) in composite.topology.keys().iter().enumerate() {
-            let (whole, each) = (&composite.samples, || {
-                sweeps.iter().map(|image| &image.samples)
-            });
+            let whole = &composite.samples;
+            let each = || sweeps.iter().map(|image| &image.samples);
             for counter in Counter::ALL {
                 assert_eq!(
                     whole.delta(row, counter),
@@ -175,7 +174,8 @@ fn upkeep_stops_when_told_and_waits_for_a_file_to_fill() {
 #[test]
 fn a_reader_beside_the_writer_and_upkeep_sees_each_sweep_once() {
     let (dir, mut writer) = new_store();
-    let (mut world, done) = (World::new(5), AtomicBool::new(false));
+    let mut world = World::new(5);
+    let done = AtomicBool::new(false);
     let mut eager = policy(None, &["1m"]);
     eager.eager = true;
     std::thread::scope(|scope| {

@@ -54,7 +54,8 @@ impl World {
     pub fn sweep(&mut self) -> LiveImage {
         if self.changes && self.random.u8(..5) == 0 {
             let mut host = || Some(self.random.u8(1..=2 * HOSTS)).filter(|&host| host <= HOSTS);
-            let (absent, down) = (host(), host());
+            let absent = host();
+            let down = host();
             (self.topology, self.groups) = topology(absent, down, self.random.u8(..8));
             self.scoring.weights[0] = self.random.u32(..100);
         }
@@ -88,7 +89,8 @@ impl World {
             managers: [manager, unanswered][..self.random.usize(..=2)].to_vec(),
         };
         (self.next_id, self.now) = (self.next_id + 1, self.now + self.step);
-        let (topology, readings) = (Arc::clone(&self.topology), Arc::new(readings));
+        let topology = Arc::clone(&self.topology);
+        let readings = Arc::new(readings);
         let sweep = RawSweep {
             info,
             topology,
@@ -119,9 +121,9 @@ impl World {
                 .hardware
                 .entry((key, vl))
                 .or_insert([1000; Counter::COUNT]);
-            values[..4]
-                .iter_mut()
-                .for_each(|value| *value += self.random.u64(..1 << 30));
+            for value in &mut values[..4] {
+                *value += self.random.u64(..1 << 30);
+            }
             values[Counter::RcvErrors.index()] += u64::from(self.random.u8(..20) == 0);
             let symbols = &mut values[Counter::SymbolErrors.index()];
             *symbols = (*symbols
@@ -166,9 +168,9 @@ impl World {
                     gauges: [port.is_host.then(|| self.random.u8(1..=5))],
                     ..Reading::default()
                 };
-                COUNTERS.iter().for_each(|counter| {
+                for counter in COUNTERS.iter() {
                     readings.columns[counter.index()][row] = values[counter.index()]
-                });
+                }
                 if vl.is_none() {
                     self.sent.insert((self.next_id, key), 4 * values[0] as i64);
                 }
@@ -248,7 +250,8 @@ fn topology(absent: Option<u8>, down: Option<u8>, variant: u8) -> (Arc<Topology>
             ..link
         });
         // LIDs fall as GUIDs rise, so that natural order is not port order.
-        let (lid, port_guid) = (Some(Lid(100 - u32::from(host))), Guid(u64::from(host) << 8));
+        let lid = Some(Lid(100 - u32::from(host)));
+        let port_guid = Guid(u64::from(host) << 8);
         ports.push(Port {
             node: at,
             number: 1,

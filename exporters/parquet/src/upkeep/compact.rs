@@ -100,17 +100,13 @@ impl Job<'_> {
     }
 
     fn in_port_order(&self, table: Table, run: &Run) -> Result<PathBuf> {
-        let (rows, columns) = (
-            Transposition::new(self, &run.sources)?,
-            grid::columns(table),
-        );
+        let rows = Transposition::new(self, &run.sources)?;
+        let columns = grid::columns(table);
         let mut file = GridWriter::create(&self.scratch.join("merged"), &columns, Order::Port)?;
 
         // A file wants each row group's columns together, so the encoded chunks wait on disk.
-        let (mut spill, mut spilled) = (
-            tempfile::tempfile_in(&self.scratch).writing(&self.scratch)?,
-            0,
-        );
+        let mut spill = tempfile::tempfile_in(&self.scratch).writing(&self.scratch)?;
+        let mut spilled = 0;
         let mut chunks = vec![Vec::new(); rows.groups().len()];
         for (position, column) in columns.iter().enumerate() {
             rows.column(column.name, |group, values| {

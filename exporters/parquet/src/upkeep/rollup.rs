@@ -279,10 +279,8 @@ fn of_sweeps(selection: &Selection<'_>, column: &Column) -> Result<Cells> {
     let Fold::PeakRate(counter) = column.fold else {
         return selection.cells(column.name);
     };
-    let (bytes, intervals) = (
-        selection.cells(counter.name())?,
-        selection.cells("interval_us")?,
-    );
+    let bytes = selection.cells(counter.name())?;
+    let intervals = selection.cells("interval_us")?;
     Ok(Cells::Each(
         first,
         rows.map(|row| Some((bytes.get(row)? as f64 * 1e6 / intervals.get(row)? as f64) as i64))

@@ -52,7 +52,8 @@ impl<'a, const SIZE: usize> Spill<'a, SIZE> {
 type Card = [u8; 12];
 
 fn card(row: usize, value: Option<i64>) -> Card {
-    let (mut card, tag) = ([0; 12], (row as u32) << 1 | u32::from(value.is_some()));
+    let mut card = [0; 12];
+    let tag = (row as u32) << 1 | u32::from(value.is_some());
     card[..8].copy_from_slice(&value.unwrap_or(0).to_ne_bytes());
     card[8..].copy_from_slice(&tag.to_ne_bytes());
     card
@@ -79,8 +80,11 @@ pub(super) struct Transposition<'a> {
 impl<'a> Transposition<'a> {
     /// Places the rows by a counting sort, which keeps each port's sweeps in order.
     pub fn new(job: &'a Job<'a>, sources: &'a [Source]) -> Result<Self> {
-        let (places, cards) = (Spill::new(&job.scratch)?, Spill::new(&job.scratch)?);
-        let (mut index, mut counts, mut rows) = (KeyIndex::default(), Vec::<u32>::new(), 0);
+        let places = Spill::new(&job.scratch)?;
+        let cards = Spill::new(&job.scratch)?;
+        let mut index = KeyIndex::default();
+        let mut counts = Vec::<u32>::new();
+        let mut rows = 0;
         for selection in sources
             .iter()
             .flat_map(|source| source.select(0..=u64::MAX, None))
@@ -97,7 +101,8 @@ impl<'a> Transposition<'a> {
             places.write(rows, &keys)?;
             rows += keys.len();
         }
-        let (mut next, mut total) = (counts, 0);
+        let mut next = counts;
+        let mut total = 0;
         for key in index.sorted() {
             total += std::mem::replace(&mut next[key], total);
         }
@@ -149,8 +154,8 @@ impl<'a> Transposition<'a> {
                 .try_for_each(|(rows, at)| each(at, repeat(value, rows.len())));
         }
         for (at, (rows, count)) in self.groups().zip(self.deal(name)?).enumerate() {
-            let (mut values, mut valid) =
-                (vec![0; rows.len()], BooleanBufferBuilder::new(rows.len()));
+            let mut values = vec![0; rows.len()];
+            let mut valid = BooleanBufferBuilder::new(rows.len());
             valid.append_n(rows.len(), true);
             for card in self.cards.read(rows.start..rows.start + count)? {
                 match face(card) {
@@ -168,7 +173,8 @@ impl<'a> Transposition<'a> {
 
     /// Returns how many cards each row group got. Most values are zeros, which need none.
     fn deal(&self, column: &str) -> Result<Vec<usize>> {
-        let (mut counts, mut rows) = (vec![0; self.groups().len()], 0..0);
+        let mut counts = vec![0; self.groups().len()];
+        let mut rows = 0..0;
         for (source, group) in self.inputs() {
             self.job.go_on()?;
             rows = rows.end..rows.end + source.rows(group);
@@ -178,7 +184,8 @@ impl<'a> Transposition<'a> {
             }
             let mut hands = vec![Vec::new(); counts.len()];
             for (row, place) in self.places.read(rows.clone())?.into_iter().enumerate() {
-                let (place, value) = (u32::from_ne_bytes(place) as usize, cells.get(row));
+                let place = u32::from_ne_bytes(place) as usize;
+                let value = cells.get(row);
                 if value != Some(0) {
                     hands[place / GROUP_ROWS].push(card(place % GROUP_ROWS, value));
                 }

@@ -75,7 +75,7 @@ pub fn run(args: Args) -> Result<()> {
             ..
         } => {
             let (readings, left_out) = client.of_each_endpoint()?;
-            for why in left_out.iter() {
+            for why in &left_out {
                 tracing::warn!("{why}");
             }
             readings

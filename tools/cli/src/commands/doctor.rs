@@ -338,7 +338,8 @@ fn counters(client: &mut Client<'_>, topology: &Topology) -> Verdict {
         .filter_map(|port| Some((port, port.lid?)))
         .take(PMA_TRIES)
     {
-        let (to, mut request) = (Destination { lid, sl: 0 }, [0; mad_codec::MAD_BYTES]);
+        let to = Destination { lid, sl: 0 };
+        let mut request = [0; mad_codec::MAD_BYTES];
         let answer = if client.technology() == Technology::OmniPath {
             let ports = [port.number].into_iter().collect();
             opa::pma::Get {

@@ -128,9 +128,9 @@ fn compact(target: &Target, mut policy: Policy) -> Result<()> {
             Timestamp::now(),
             &AtomicBool::new(false),
         )?;
-        done.damaged
-            .iter()
-            .for_each(|error| tracing::warn!("{}", text::safe(&error.to_string())));
+        for error in &done.damaged {
+            tracing::warn!("{}", text::safe(&error.to_string()));
+        }
         for warning in done.unconfigured.iter().filter(|_| has_flags) {
             tracing::warn!("{}", text::safe(warning));
         }

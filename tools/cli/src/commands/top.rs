@@ -61,7 +61,8 @@ pub fn run(args: Args) -> Result<()> {
     // A source that fails from the start is a mistake, which is better told than drawn.
     let mut fetcher = Fetcher::new(Arc::clone(&source));
     app.take(Ok(fetcher.fetch(&app.want()).map_err(failure)?));
-    let (shared, mut known) = (Arc::clone(&source), None);
+    let shared = Arc::clone(&source);
+    let mut known = None;
     let feeds = Feeds {
         screens: Feed::spawn(move |want| fetcher.fetch(want))?,
         findings: Feed::spawn(move |window| feed::findings(&shared, window))?,

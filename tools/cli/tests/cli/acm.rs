@@ -28,10 +28,8 @@ struct Ibacm {
 impl Ibacm {
     fn start(mode: &str) -> Ibacm {
         let directory = tempfile::tempdir().unwrap();
-        let (stub, source) = (
-            directory.path().join("stub.so"),
-            concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/acm_stub.c"),
-        );
+        let stub = directory.path().join("stub.so");
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/acm_stub.c");
         output_of(
             Command::new("cc")
                 .args(["-shared", "-fPIC", source, "-o"])
@@ -204,9 +202,9 @@ fn mock(mut stream: impl Read + Write) {
         };
         reply.extend(body.unwrap_or_default());
         (reply[1], reply[3], reply[7]) = (request[1] | 0x80, 1, reply.len() as u8);
-        reply
-            .chunks(1)
-            .for_each(|byte| stream.write_all(byte).unwrap());
+        for byte in reply.chunks(1) {
+            stream.write_all(byte).unwrap();
+        }
     }
 }
 

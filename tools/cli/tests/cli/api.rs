@@ -163,7 +163,8 @@ fn a_change_needs_the_full_token() {
             .to_owned()
     };
     let bearer = |token: &str| format!("Authorization: Bearer {token}\r\n");
-    let (full, read_only) = (bearer(&token("token")), bearer(&token("read-token")));
+    let full = bearer(&token("token"));
+    let read_only = bearer(&token("read-token"));
     let cases = [
         ("POST /api/v1/pa/clear?all", "", "401 unauthorized"),
         (
@@ -228,7 +229,8 @@ fn a_change_needs_the_full_token() {
 
 #[test]
 fn requests_connections_and_idle_time_are_bounded() {
-    let (folder, idle) = (tempfile::tempdir().unwrap(), Duration::from_secs(2));
+    let folder = tempfile::tempdir().unwrap();
+    let idle = Duration::from_secs(2);
     let token_file = Some(folder.path().join("token"));
     let settings = Settings {
         token_file,

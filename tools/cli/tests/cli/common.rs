@@ -67,10 +67,8 @@ impl Running {
             let read = BufReader::new(pipe).lines().map_while(Result::ok);
             std::thread::spawn(move || read.for_each(|line| lines.lock().unwrap().push(line)))
         };
-        let (stdout, stderr) = (
-            process.0.stdout.take().unwrap(),
-            process.0.stderr.take().unwrap(),
-        );
+        let stdout = process.0.stdout.take().unwrap();
+        let stderr = process.0.stderr.take().unwrap();
         let readers = vec![collect(Box::new(stdout)), collect(Box::new(stderr))];
         Running {
             process,

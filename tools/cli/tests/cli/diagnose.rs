@@ -155,7 +155,9 @@ impl TempStore {
     fn of(mut bench: Bench, sweeps: usize) -> TempStore {
         let store = tempfile::tempdir().unwrap();
         let mut writer = Writer::open(store.path(), "default").unwrap();
-        (0..sweeps).for_each(|_| writer.append(&bench.sweep()).unwrap());
+        for _ in 0..sweeps {
+            writer.append(&bench.sweep()).unwrap();
+        }
         writer.close().unwrap();
         TempStore(store)
     }

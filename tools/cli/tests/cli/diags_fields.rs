@@ -32,7 +32,9 @@ fn serve(sockname: &str, role: &str, mut edit: impl FnMut(&mut [u8]) + Send + 's
 /// Describes an active adapter at LID 1, which is also the SM's.
 fn answer_control(message: &mut [u8]) {
     let kind = u32::from_ne_bytes(*message[8..].first_chunk().unwrap());
-    let (lid, guid, payload) = (Lid(1), Guid(1), &mut message[16..]);
+    let lid = Lid(1);
+    let guid = Guid(1);
+    let payload = &mut message[16..];
     payload.fill(0);
     match kind {
         control::NODE_INFO => {
@@ -74,7 +76,8 @@ fn answer(message: &mut [u8]) {
     let mut header = Header::decode(mad).unwrap();
     let has_port =
         header.class == class::PMA && header.attribute != pma::attribute::CLASS_PORT_INFO;
-    let (port, asked_lid) = (if has_port { mad[65] } else { 0 }, mad[57]);
+    let port = if has_port { mad[65] } else { 0 };
+    let asked_lid = mad[57];
     let seed = [
         lid,
         asked_lid,

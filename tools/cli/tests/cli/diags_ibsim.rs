@@ -37,12 +37,15 @@ impl Fabric {
     /// Compares the outputs for each of `lines`, but for the values whose labels start as one of `moving`.
     fn compare(&self, command: &str, tool: &str, moving: &[&str], lines: &[&str]) {
         let steady = |text: String| {
-            let steady = |line: &str| match moving
-                .iter()
-                .any(|label| line.trim_start().starts_with(label))
-            {
-                true => line.replace(char::is_numeric, ""),
-                false => line.to_owned(),
+            let steady = |line: &str| {
+                if moving
+                    .iter()
+                    .any(|label| line.trim_start().starts_with(label))
+                {
+                    line.replace(char::is_numeric, "")
+                } else {
+                    line.to_owned()
+                }
             };
             String::from_iter(text.split_inclusive('\n').map(steady))
         };
@@ -306,7 +309,8 @@ fn a_name_map_and_the_flags_of_scripts_act_as_in_infiniband_diags() {
 
 /// A switch with more links than one MAD holds records of.
 fn star() -> String {
-    let (mut switch, mut hosts) = ("Switch 36 \"hub\"\n".to_owned(), String::new());
+    let mut switch = "Switch 36 \"hub\"\n".to_owned();
+    let mut hosts = String::new();
     for port in 1..=30 {
         switch += &format!("[{port}] \"host{port}\"[1]\n");
         hosts += &format!("Hca 1 \"host{port}\"\n[1] \"hub\"[{port}]\n\n");

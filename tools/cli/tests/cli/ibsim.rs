@@ -69,7 +69,8 @@ fn discover_prints_what_ibnetdiscover_prints() {
 #[ignore = "needs ibsim, opensm and perfquery"]
 fn counters_set_between_sweeps_are_exact_deltas_and_head_the_focus_list() {
     for dump in dumps() {
-        let (ibsim, store) = (Ibsim::start(&dump), TempDir::new().unwrap());
+        let ibsim = Ibsim::start(&dump);
+        let store = TempDir::new().unwrap();
         let links = rows(&mut on(&ibsim, "discover"));
         let victim = links
             .iter()
@@ -110,7 +111,8 @@ fn counters_set_between_sweeps_are_exact_deltas_and_head_the_focus_list() {
 
         let counters =
             |mode: &str| pa(&["counters", "--guid", &guid, "--port", &port, "--mode", mode]);
-        let (delta, raw) = (counters("delta"), counters("raw"));
+        let delta = counters("delta");
+        let raw = counters("raw");
         assert_eq!(
             ["symbol_errors", "rcv_errors", "multicast_xmit_packets"].map(|name| &delta[name]),
             [1234, 77, 123_456_789_012u64]
@@ -159,7 +161,8 @@ struct Watched {
 
 impl Watched {
     fn start(flags: &[&str]) -> Watched {
-        let (ibsim, dir) = (Ibsim::start(&rig::quirks()), TempDir::new().unwrap());
+        let ibsim = Ibsim::start(&rig::quirks());
+        let dir = TempDir::new().unwrap();
         let mut command = on(&ibsim, "run");
         command
             .args([

@@ -31,10 +31,8 @@ fn assert_last_sweep(points: &[Point], store: &Path) {
 
 #[test]
 fn the_export_at_exit_has_the_last_sweep() {
-    let (collector, store) = (
-        Collector::start(|_| Reply::Status(200)),
-        tempfile::tempdir().unwrap(),
-    );
+    let collector = Collector::start(|_| Reply::Status(200));
+    let store = tempfile::tempdir().unwrap();
     let mut run = agent("fat-tree:4", store.path());
     succeeds(
         run.args(["--count", "2", "--otlp-interval", "1h"])
@@ -64,10 +62,8 @@ fn an_outage_and_its_end_are_each_logged_once_without_secrets() {
 
 #[test]
 fn grpc_is_refused_at_the_start() {
-    let (collector, store) = (
-        Collector::start(|_| Reply::Status(200)),
-        tempfile::tempdir().unwrap(),
-    );
+    let collector = Collector::start(|_| Reply::Status(200));
+    let store = tempfile::tempdir().unwrap();
     let mut run = agent("fat-tree:4", store.path());
     run.args(["--count", "1", "--otlp", &collector.url()])
         .env("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc");
@@ -79,10 +75,8 @@ fn grpc_is_refused_at_the_start() {
 #[ignore = "needs python3 with rotel"]
 fn a_real_collector_passes_on_every_series_of_the_ndr_cluster() {
     let Some(dump) = rig::ndr_dump() else { return };
-    let (behind, store) = (
-        Collector::start(|_| Reply::Status(200)),
-        tempfile::tempdir().unwrap(),
-    );
+    let behind = Collector::start(|_| Reply::Status(200));
+    let store = tempfile::tempdir().unwrap();
     let package =
         succeeds(Command::new("python3").args(["-c", "import rotel; print(rotel.__path__[0])"]));
     let address = free_address();
@@ -137,7 +131,8 @@ fn a_real_collector_passes_on_every_series_of_the_ndr_cluster() {
 
     let of_port =
         |point: &&Point| point.attributes.contains_key("hw.id") && !point.name.contains(".link.");
-    let (mut points, mut read) = (Vec::new(), 0);
+    let mut points = Vec::new();
+    let mut read = 0;
     rig::wait_until("every series is passed on", || {
         for request in behind.requests().into_iter().skip(read) {
             points.extend(decode(&request.body).1);

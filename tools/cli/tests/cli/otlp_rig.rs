@@ -43,7 +43,8 @@ pub fn agent(spec: &str, store: &Path) -> Command {
 
 /// By each stored sweep's start in Unix microseconds, then by `hw.id`: the bytes sent since the first.
 pub fn bytes_sent(store: &Path) -> BTreeMap<i64, HashMap<String, f64>> {
-    let (mut by_sweep, mut totals) = (BTreeMap::new(), HashMap::new());
+    let mut by_sweep = BTreeMap::new();
+    let mut totals = HashMap::new();
     for image in Reader::open(store, None)
         .unwrap()
         .span(Timestamp::UNIX_EPOCH, Timestamp::now())

@@ -47,7 +47,8 @@ fn the_store_and_the_agent_give_equal_answers() {
     });
     assert_eq!(number(&agent.row("vfs"), "unresolved_ports"), 0);
     let freeze = agent.row("freeze");
-    let (id, sweep) = (freeze["frozen"].as_str().unwrap(), number(&freeze, "sweep"));
+    let id = freeze["frozen"].as_str().unwrap();
+    let sweep = number(&freeze, "sweep");
     let answers = queries.map(|query| rows(&mut agent.live(&format!("{query} --frozen {id}"))));
     let worst = agent.row(&format!("focus integrity --group HFIs --frozen {id}"));
     let errors = number(
@@ -98,7 +99,8 @@ fn a_virtual_fabric_says_how_many_ports_it_may_lack() {
 fn an_image_is_found_in_the_store_once_it_has_left_memory() {
     let agent = Agent::start();
     let image = agent.row("image");
-    let (sweep, started) = (number(&image, "sweep"), image["ts"].as_str().unwrap());
+    let sweep = number(&image, "sweep");
+    let started = image["ts"].as_str().unwrap();
     let counters = rows(&mut agent.live(&format!("counters --mode raw --at {sweep}")));
     agent.await_sweeps(12);
     assert_eq!(agent.row(&format!("image --at {started}")), image);
@@ -108,10 +110,8 @@ fn an_image_is_found_in_the_store_once_it_has_left_memory() {
     );
 
     let before = number(&agent.row("image"), "sweep");
-    let (back, after) = (
-        number(&agent.row("image --at -12"), "sweep"),
-        number(&agent.row("image"), "sweep"),
-    );
+    let back = number(&agent.row("image --at -12"), "sweep");
+    let after = number(&agent.row("image"), "sweep");
     assert!(
         (before..=after).contains(&(back + 12)),
         "{back} is not 12 before one of {before} to {after}"
@@ -396,9 +396,9 @@ fn each_mistake_has_its_own_message() {
         let message = fails(&mut command, status);
         assert!(message.contains(why), "{command:?}: {message}");
     };
-    mistakes
-        .iter()
-        .for_each(|&(words, status, why)| check(agent.live(words), status, why));
+    for &(words, status, why) in &mistakes {
+        check(agent.live(words), status, why);
+    }
     check(
         agent.pa(&format!("freeze --agent {}", agent.address)),
         1,
@@ -416,9 +416,9 @@ fn each_mistake_has_its_own_message() {
     );
     check(agent.pa("image"), 2, "--store DIR or --agent URL");
     agent.stop();
-    mistakes
-        .iter()
-        .for_each(|&(words, status, why)| check(agent.stored(words), status, why));
+    for &(words, status, why) in &mistakes {
+        check(agent.stored(words), status, why);
+    }
     check(agent.stored("clear --all"), 2, "give --agent URL");
     check(agent.stored("counters --mode totals"), 2, "--agent URL");
     check(agent.stored("image --name other"), 1, "no fabric \"other\"");
@@ -466,10 +466,8 @@ fn duckdb_finds_the_same_traffic_and_ranking_in_the_store() {
         .current_dir(agent.path(""));
     let theirs: Value = serde_json::from_str(&succeeds(&mut python)).unwrap();
 
-    let (ours, total) = (
-        traffic["bytes_per_second_total"].as_f64().unwrap(),
-        theirs["total"].as_f64().unwrap(),
-    );
+    let ours = traffic["bytes_per_second_total"].as_f64().unwrap();
+    let total = theirs["total"].as_f64().unwrap();
     assert!(
         ours > 0.0 && (ours - total).abs() < ours * 1e-12,
         "{ours} against {total}"

@@ -105,7 +105,8 @@ fn check_contents(root: &Path) {
 #[ignore = "needs dpkg-dev, systemd and strace"]
 fn the_package_does_the_main_job_within_the_limits_of_its_unit() {
     let scratch = tempfile::tempdir().unwrap();
-    let (root, state) = (scratch.path(), scratch.path().join("state"));
+    let root = scratch.path();
+    let state = scratch.path().join("state");
     unpack(root);
     check_contents(root);
 

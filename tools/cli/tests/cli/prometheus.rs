@@ -86,12 +86,11 @@ fn assert_agree(returned: &Totals, stored: &Totals) {
 #[test]
 #[ignore = "needs victoria-metrics"]
 fn victoria_metrics_has_the_right_totals_after_an_outage() {
-    let (directory, address, listen) =
-        (tempfile::tempdir().unwrap(), free_address(), free_address());
-    let (store, data) = (
-        directory.path().join("store"),
-        directory.path().join("data"),
-    );
+    let directory = tempfile::tempdir().unwrap();
+    let address = free_address();
+    let listen = free_address();
+    let store = directory.path().join("store");
+    let data = directory.path().join("data");
     let mut command = Command::new("victoria-metrics");
     command.args([
         "-search.latencyOffset=0s",
@@ -144,8 +143,9 @@ fn victoria_metrics_has_the_right_totals_after_an_outage() {
 #[test]
 #[ignore = "needs prometheus"]
 fn prometheus_scrapes_the_right_totals() {
-    let (directory, address, listen) =
-        (tempfile::tempdir().unwrap(), free_address(), free_address());
+    let directory = tempfile::tempdir().unwrap();
+    let address = free_address();
+    let listen = free_address();
     let store = directory.path().join("store");
     let mut run = serve(
         agent("fat-tree:4", &store).args(["--listen", &listen.to_string()]),
@@ -170,7 +170,8 @@ fn prometheus_scrapes_the_right_totals() {
 
     wait_until("two sweeps are scraped", || totals_in(address).len() >= 2);
     assert!(run.terminate().success());
-    let (returned, stored) = (totals_in(address), totals_stored(&store));
+    let returned = totals_in(address);
+    let stored = totals_stored(&store);
     assert_agree(&returned, &stored);
     assert!(returned.iter().any(|(time, ports)| *ports == stored[time]));
 }

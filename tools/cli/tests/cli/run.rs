@@ -73,7 +73,8 @@ fn the_text_of_discover_loads_as_the_same_fabric() {
 #[test]
 fn sighup_reloads_names_and_groups_and_keeps_them_if_the_new_are_bad() {
     let dir = tempfile::tempdir().unwrap();
-    let (config, names) = (dir.path().join("madsweep.toml"), dir.path().join("names"));
+    let config = dir.path().join("madsweep.toml");
+    let names = dir.path().join("names");
     let settings = "fabric = 'sim:fat-tree:4'\ninterval = '50ms'\nlisten = '127.0.0.1:0'\ntoken-file = 'token'\nnode-name-map = 'names'\n";
     fs::write(&config, settings).unwrap();
     fs::write(&names, "").unwrap();

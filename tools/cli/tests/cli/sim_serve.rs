@@ -58,7 +58,8 @@ impl Served {
     }
 
     fn tool(&self, line: &str) -> Command {
-        let (mut command, words) = (self.preload.tool("timeout"), line.split(' '));
+        let mut command = self.preload.tool("timeout");
+        let words = line.split(' ');
         command.arg("60").args(words);
         command
     }
@@ -122,7 +123,8 @@ fn ibnetdiscover_prints_the_dump_that_was_given() {
         let directory = TempDir::new().unwrap();
         let list = |served: &Served| succeeds(&mut served.tool("ibnetdiscover -p"));
         let links = |list: &str| list.lines().filter(|line| line.contains("' - '")).count();
-        let (copy, ports) = (directory.path().join("ports"), list(&served));
+        let copy = directory.path().join("ports");
+        let ports = list(&served);
         std::fs::write(&copy, &ports).unwrap();
         let reread = sim::Fabric::new(&sim::Scenario::load(copy.to_str().unwrap()).unwrap());
         assert_eq!(reread.ports().len(), links(&ports));

@@ -257,9 +257,9 @@ fn the_sums_survive_a_failover_and_the_manuals_handback() {
         ids.iter()
             .all(|id| site.sweeps("a").iter().any(|(has, _)| has == id))
     );
-    ["a", "b"]
-        .into_iter()
-        .for_each(|agent| site.assert_sums_intact(agent));
+    for agent in ["a", "b"] {
+        site.assert_sums_intact(agent);
+    }
 }
 
 #[test]
@@ -359,9 +359,9 @@ fn hang_and_return(site: &Site) {
 fn a_primary_that_hangs_and_returns_is_told_apart() {
     let site = Site::new();
     hang_and_return(&site);
-    ["a", "b"]
-        .into_iter()
-        .for_each(|agent| site.assert_sums_intact(agent));
+    for agent in ["a", "b"] {
+        site.assert_sums_intact(agent);
+    }
 }
 
 /// Leaves `a` sweeping under epoch 1, and `b` following it. Each names the other.
@@ -403,9 +403,9 @@ fn a_sweeper_that_meets_a_higher_epoch_stands_down_follows_and_can_take_over_aga
     });
     stop(&mut a);
     assert!(!b.output().contains("standing down"), "{}", b.output());
-    ["a", "b"]
-        .into_iter()
-        .for_each(|agent| site.assert_sums_intact(agent));
+    for agent in ["a", "b"] {
+        site.assert_sums_intact(agent);
+    }
 }
 
 #[test]
@@ -425,9 +425,9 @@ fn a_missed_probe_at_a_restart_does_not_decide_who_sweeps() {
     assert_eq!(site.reaches("a", site.reaches("a", 0).0 + 2).1, 2);
     stop_following(&mut a);
     stop(&mut b);
-    ["a", "b"]
-        .into_iter()
-        .for_each(|agent| site.assert_sums_intact(agent));
+    for agent in ["a", "b"] {
+        site.assert_sums_intact(agent);
+    }
 }
 
 #[test]
@@ -480,7 +480,8 @@ fn the_first_pma_request_comes_after_the_takeover() {
     let trace = fs::read_to_string(site.dir.path().join("trace")).unwrap();
     let (before, after) = trace.split_once("taking over").unwrap();
     // The first four bytes of a Get: base version, class, class version and method.
-    let (smp, pma) = (r"\x01\x81\x01\x01", r"\x01\x04\x01\x01");
+    let smp = r"\x01\x81\x01\x01";
+    let pma = r"\x01\x04\x01\x01";
     assert!(before.contains(smp) && !before.contains(pma) && after.contains(pma));
 }
 
@@ -519,7 +520,8 @@ fn the_wrong_primary_is_an_error_and_never_a_takeover() {
     site.record("b", 1);
     let _a = site.primary("--interval 1m");
     let later = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (a, later_address) = (site.address("a"), later.local_addr().unwrap());
+    let a = site.address("a");
+    let later_address = later.local_addr().unwrap();
     std::thread::spawn(move || {
         for mut stream in later.incoming().map(Result::unwrap) {
             BufReader::new(&stream)

@@ -102,7 +102,8 @@ impl Site {
             .collect();
         assert!(gains.values().filter(|&&bytes| bytes > 0).count() >= 96);
 
-        let (mut sums, mut seen) = (BTreeMap::new(), BTreeSet::new());
+        let mut sums = BTreeMap::new();
+        let mut seen = BTreeSet::new();
         for [guid, port, sweep, bytes] in
             self.table("samples", ["guid", "port", "sweep", "xmit_bytes"])
         {
@@ -150,7 +151,8 @@ fn kill_after(mut child: Running, random: &mut fastrand::Rng, begun: impl Fn() -
 
 #[test]
 fn the_sums_survive_random_kills_of_the_agent_and_of_compaction() {
-    let (site, mut random) = (Site::new(), fastrand::Rng::with_seed(1));
+    let site = Site::new();
+    let mut random = fastrand::Rng::with_seed(1);
     succeeds(&mut site.agent("--count 3"));
     let mut committed = site.table("sweeps", ["sweep"]);
     for round in 0..15 {
@@ -183,17 +185,16 @@ fn storing_resumes_after_a_full_disk_with_the_sums_intact() {
     let site = Site::new();
     succeeds(&mut site.agent("--count 3"));
     // With the signal ignored, a write past the limit fails as one to a full disk does.
-    let (mut shell, agent) = (Command::new("sh"), site.agent(""));
+    let mut shell = Command::new("sh");
+    let agent = site.agent("");
     shell
         .args(["-c", "trap '' XFSZ; exec \"$@\"", "sh"])
         .arg(agent.get_program())
         .args(agent.get_args());
     let mut agent = Running::start(&mut shell);
     agent.wait_for("sweeping");
-    let (pid, free) = (
-        Pid::from_raw(agent.pid() as i32),
-        getrlimit(Resource::Fsize),
-    );
+    let pid = Pid::from_raw(agent.pid() as i32);
+    let free = getrlimit(Resource::Fsize);
     for bytes in [100, 9000] {
         prlimit(
             pid,

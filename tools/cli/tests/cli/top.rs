@@ -84,7 +84,8 @@ impl Drop for Tmux {
 #[test]
 #[ignore = "needs tmux"]
 fn it_outlives_resizing_and_its_agent_and_gives_the_terminal_back() {
-    let (mut agent, tmux) = (Agent::start(), Tmux(tempfile::tempdir().unwrap()));
+    let mut agent = Agent::start();
+    let tmux = Tmux(tempfile::tempdir().unwrap());
     tmux.run(&["new-session", "-d", "-x", "80", "-y", "24", "sh"]);
     tmux.start(&format!("--agent {}", agent.address));
     tmux.shows(&["Enter"], "rcv_errors");

@@ -22,7 +22,7 @@ fn warm(scenario: &str, settings: Settings) -> Bench {
 }
 
 fn add(bench: &mut Bench, (node, port): (Guid, u8), amounts: &[(Counter, u64)]) {
-    for &(counter, amount) in amounts.iter() {
+    for &(counter, amount) in amounts {
         bench.apply(Fault::AddCounter {
             node,
             port,
@@ -210,12 +210,13 @@ fn narrow_counters_are_cleared_only_on_request() {
         });
         let first = [Some(230), Some(230 << 24)];
         let sets = bench.net.fabric.stats().sets();
-        match clear_saturating {
-            true => assert_eq!((gains, sets), ([first, first, [Some(0); 2]], 2)),
-            false => assert_eq!(
+        if clear_saturating {
+            assert_eq!((gains, sets), ([first, first, [Some(0); 2]], 2))
+        } else {
+            assert_eq!(
                 (gains, sets),
                 ([first, [Some(25), Some((26 << 24) - 1)], [None; 2]], 0)
-            ),
+            )
         }
     }
 }

@@ -115,9 +115,10 @@ impl Fabric {
     fn link_quality(&self, id: PortId) -> u8 {
         let port = &self.topology.ports[id];
         let status = &self.ports[id];
-        match port.peer.is_some() && status.state.is_linked() {
-            true => 5u8.saturating_sub(status.best_rate.lanes - port.rate.lanes),
-            false => 0,
+        if port.peer.is_some() && status.state.is_linked() {
+            5u8.saturating_sub(status.best_rate.lanes - port.rate.lanes)
+        } else {
+            0
         }
     }
 }

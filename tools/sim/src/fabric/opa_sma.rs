@@ -99,9 +99,12 @@ impl Fabric {
         let end_port = self.topology.end_port(target.port);
         let [count, third, second, first] = request.modifier.to_be_bytes();
         // An adapter speaks of the port that the SMP came in by, whichever it names.
-        let port = |number: u8| match node.is_switch() {
-            true => node.port(number).ok_or(Status::BAD_FIELD),
-            false => Ok(end_port),
+        let port = |number: u8| {
+            if node.is_switch() {
+                node.port(number).ok_or(Status::BAD_FIELD)
+            } else {
+                Ok(end_port)
+            }
         };
         let map = |key, data: &mut [u8]| {
             data[..Map::BYTES].copy_from_slice(&self.table_block(key)[..Map::BYTES])

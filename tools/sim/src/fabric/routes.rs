@@ -214,9 +214,10 @@ impl Fabric {
         }
         let mut port = from.0;
         for hop in 1..=hops {
-            let number = match header.is_response() {
-                true => mad[return_path.start + hops + 1 - hop],
-                false => mad[initial_path.start + hop],
+            let number = if header.is_response() {
+                mad[return_path.start + hops + 1 - hop]
+            } else {
+                mad[initial_path.start + hop]
             };
             let exit = self
                 .topology

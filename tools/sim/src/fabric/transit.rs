@@ -145,9 +145,10 @@ impl Fabric {
             class::PMA => self.route_to_pma(from, to)?,
             _ => self.route_to_lid(from, to.lid)?,
         };
-        let is_for_software = match is_smp {
-            true => header.attribute == smp::attribute::SM_INFO && self.hosts_sm(target),
-            false => header.class != class::PMA,
+        let is_for_software = if is_smp {
+            header.attribute == smp::attribute::SM_INFO && self.hosts_sm(target)
+        } else {
+            header.class != class::PMA
         };
         if header.is_response() || is_for_software {
             return self.hand_over(slot, header, target);

@@ -73,9 +73,10 @@ pub(crate) fn settle(streams: &[Stream], capacities: &[f64]) -> Equilibrium {
         if filling.rising[port] > 0 {
             let rate =
                 (capacities[port] - filling.outcome.sent[port]) / f64::from(filling.rising[port]);
-            match rate > noted {
-                true => ports.push(Reverse((rate.to_bits(), port.0))),
-                false => filling.back_up(port, noted),
+            if rate > noted {
+                ports.push(Reverse((rate.to_bits(), port.0)))
+            } else {
+                filling.back_up(port, noted)
             }
         }
     }

@@ -49,7 +49,8 @@ pub(super) struct Draft {
 impl Draft {
     /// Takes a node's own section. `address` is that of a switch's port 0.
     pub fn declare(&mut self, line: usize, node: Node, address: Address) -> Result<(), String> {
-        let (guid, node_type) = (node.guid, node.node_type);
+        let guid = node.guid;
+        let node_type = node.node_type;
         let entry = self.entry(line, guid, node_type)?;
         if let Some(first) = entry.declared {
             return Err(format!(
@@ -57,7 +58,8 @@ impl Draft {
             ));
         }
         if entry.node.port_count > node.port_count {
-            let (count, used) = (node.port_count, entry.node.port_count);
+            let count = node.port_count;
+            let used = entry.node.port_count;
             return Err(format!(
                 "{guid} has {count} ports, but an earlier line uses its port {used}; fix one"
             ));
@@ -77,7 +79,8 @@ impl Draft {
                 name.clone_into(&mut node.name);
             }
         } else if end.number > node.port_count {
-            let (guid, count) = (node.guid, node.port_count);
+            let guid = node.guid;
+            let count = node.port_count;
             return Err(format!(
                 "{guid} has {count} ports and no port {}; fix either number",
                 end.number
@@ -123,7 +126,8 @@ impl Draft {
         };
         let entry = self.nodes.entry(guid).or_insert_with(new);
         if entry.node.node_type != node_type {
-            let (before, first) = (entry.node.node_type.name(), entry.mentioned);
+            let before = entry.node.node_type.name();
+            let first = entry.mentioned;
             return Err(format!(
                 "{guid} has the type {before} on line {first}; give each node its own GUID"
             ));
@@ -171,7 +175,8 @@ impl Draft {
         if let Some((technology, first)) = rated.next() {
             topology.technology = technology;
             if let Some((other, line)) = rated.find(|&(other, _)| other != technology) {
-                let (this, that) = (other.name(), technology.name());
+                let this = other.name();
+                let that = technology.name();
                 return Err(Mistake::at(
                     line,
                     format!("this rate is {this}'s and that on line {first} is {that}'s; fix one"),
@@ -200,10 +205,8 @@ impl Draft {
         let mut without_lid = Vec::new();
         for id in topology.addressed_ports().collect::<Vec<_>>() {
             let key = (topology.node_of(id).guid, topology.ports[id].number);
-            let (address, port) = (
-                self.addresses.get(&key).copied().unwrap_or_default(),
-                &mut topology.ports[id],
-            );
+            let address = self.addresses.get(&key).copied().unwrap_or_default();
+            let port = &mut topology.ports[id];
             (port.guid, port.lmc) = (address.guid.unwrap_or(port.guid), address.lmc.unwrap_or(0));
             match address.lid.filter(|_| managed) {
                 Some(lid) => port.lid = technology.unicast(lid).unwrap_or_default(),

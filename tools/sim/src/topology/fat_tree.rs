@@ -23,7 +23,8 @@ pub(super) fn generate(radix: &str, technology: Technology) -> Result<Topology, 
              does not fit in a subnet's LIDs"
         )
     })?;
-    let (pods, half) = (usize::from(radix), usize::from(radix / 2));
+    let pods = usize::from(radix);
+    let half = usize::from(radix / 2);
 
     let (speed, adapter) = match technology {
         Technology::InfiniBand => (Speed::Hdr, "mlx5_0"),
@@ -50,11 +51,9 @@ pub(super) fn generate(radix: &str, technology: Technology) -> Result<Topology, 
             .map(|at| add(&mut tree, NodeType::Switch, name(at), radix))
             .collect()
     };
-    let (leaves, spines, cores) = (
-        level("leaf", pods),
-        level("spine", pods),
-        level("core", half),
-    );
+    let leaves = level("leaf", pods);
+    let spines = level("spine", pods);
+    let cores = level("core", half);
 
     if technology == Technology::InfiniBand {
         for (number, &host) in (1..).zip(&hosts) {
@@ -78,7 +77,8 @@ pub(super) fn generate(radix: &str, technology: Technology) -> Result<Topology, 
 
     let port = |port0: PortId, from_zero: usize| PortId(port0.0 + 1 + from_zero as u32);
     for at in 0..pods * half {
-        let (pod, place) = (at / half, at % half);
+        let pod = at / half;
+        let place = at % half;
         for cable in 0..half {
             tree.connect(
                 port(leaves[at], cable),

@@ -262,23 +262,29 @@ impl Topology {
 
     /// The end ports that a subnet manager would give a LID.
     pub fn addressed_ports(&self) -> impl Iterator<Item = PortId> {
-        self.port_ids()
-            .filter(|&id| match self.node_of(id).is_switch() {
-                true => self.ports[id].number == 0,
-                false => self.ports[id].peer.is_some(),
-            })
+        self.port_ids().filter(|&id| {
+            if self.node_of(id).is_switch() {
+                self.ports[id].number == 0
+            } else {
+                self.ports[id].peer.is_some()
+            }
+        })
     }
 
     /// Gives `ports` LIDs that no other port has, 2^`lmc` of them unless it is a switch's.
     pub fn assign_lids(&mut self, ports: &[PortId], lmc: u8) -> Result<(), String> {
-        ports.iter().for_each(|&port| self.ports[port].lid = Lid(0));
+        for &port in ports {
+            self.ports[port].lid = Lid(0);
+        }
         let mut taken = vec![false; Lid::MAX_UNICAST.0 as usize + 1];
         for port in &self.ports {
-            taken
+            for lid in taken
                 .iter_mut()
                 .skip(port.lid.0 as usize)
                 .take(1 << port.lmc)
-                .for_each(|lid| *lid = true);
+            {
+                *lid = true;
+            }
         }
         let mut next = 1usize;
         for &port in ports {

@@ -18,7 +18,8 @@ Ca	2 "H-00000000000000b0"		# "b"
 /// Each cabled port as `name[port] lid/lmc rate`.
 fn summary(topology: &Topology) -> Vec<String> {
     let describe = |id| {
-        let (port, end) = (topology.ports[id], topology.ports[topology.end_port(id)]);
+        let port = topology.ports[id];
+        let end = topology.ports[topology.end_port(id)];
         format!(
             "{}[{}] {}/{} {}",
             topology.node_of(id).name,

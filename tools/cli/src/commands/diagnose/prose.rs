@@ -105,7 +105,9 @@ pub fn details(finding: Row<'_>) -> Vec<(&'static str, String)> {
 /// The lines of a paragraph that hangs from its label. A word that is too long stays whole.
 pub fn hanging(label: &str, words: &str, width: usize) -> Vec<String> {
     let indent = label.chars().count();
-    let (mut lines, mut line, mut used) = (Vec::new(), label.to_owned(), indent);
+    let mut lines = Vec::new();
+    let mut line = label.to_owned();
+    let mut used = indent;
     for word in words.split_whitespace() {
         let length = word.chars().count();
         if used > indent && used + 1 + length > width {

@@ -89,16 +89,17 @@ fn read(
     with_vls: bool,
 ) -> Result<Vec<Row>, Error> {
     let route = Route::Lid(to.lid);
-    let vl_mask = match with_vls {
-        true => client
+    let vl_mask = if with_vls {
+        client
             .smp(
                 route,
                 attribute::PORT_INFO,
                 modifier::port(port),
                 PortInfo::decode,
             )?
-            .vls(),
-        false => 0,
+            .vls()
+    } else {
+        0
     };
     let get = Get {
         block: Block::Status,

@@ -106,7 +106,8 @@ fn long(key: &str) -> String {
 }
 
 fn as_flags(key: &str, value: &DeValue<'_>, config: &Path) -> Result<(Id, Vec<OsString>), String> {
-    let (name, command) = (long(key), command());
+    let name = long(key);
+    let command = command();
     let flag = command.get_arguments().find(|flag| flag.get_long() == Some(&name) && name != "config").ok_or_else(|| {
         format!("{key:?} is not a setting; the keys are the flags that `madsweep run --help` lists, and the tables {}", TABLES.join(", "))
     })?;

@@ -262,10 +262,8 @@ pub fn run(flags: Args) -> Result<()> {
 
 /// SIGTERM and SIGINT stop the agent, and SIGHUP has it `reload`.
 pub fn on_signals(reload: impl Fn() -> Result<Labels> + Send + 'static) -> Result<Arc<Control>> {
-    let (control, mut signals) = (
-        Arc::new(Control::default()),
-        Signals::new([SIGHUP, SIGINT, SIGTERM, SIGXFSZ])?,
-    );
+    let control = Arc::new(Control::default());
+    let mut signals = Signals::new([SIGHUP, SIGINT, SIGTERM, SIGXFSZ])?;
     let ours = Arc::clone(&control);
     std::thread::Builder::new()
         .name("signals".into())

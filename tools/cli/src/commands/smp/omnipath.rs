@@ -161,12 +161,11 @@ impl Node<'_, '_> {
     }
 
     fn pkey_rows(&mut self, port: u8) -> Result<RecordBatch> {
-        let capacity = usize::from(match self.is_switch() && port != 0 {
-            true => {
-                self.read(attribute::SWITCH_INFO, 0, SwitchInfo::decode)?
-                    .partition_enforcement_capacity
-            }
-            false => self.info.partition_capacity,
+        let capacity = usize::from(if self.is_switch() && port != 0 {
+            self.read(attribute::SWITCH_INFO, 0, SwitchInfo::decode)?
+                .partition_enforcement_capacity
+        } else {
+            self.info.partition_capacity
         });
         let modifiers =
             (0..capacity.div_ceil(BLOCK_ENTRIES) as u16).map(|block| modifier::pkeys(port, block));

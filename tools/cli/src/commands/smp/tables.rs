@@ -38,9 +38,10 @@ impl Node<'_, '_> {
     }
 
     pub(super) fn pkeys(&mut self, port: u8) -> Result<()> {
-        let capacity = usize::from(match self.is_switch() && port != 0 {
-            true => self.switch_info()?.partition_enforcement_capacity,
-            false => self.info.partition_capacity,
+        let capacity = usize::from(if self.is_switch() && port != 0 {
+            self.switch_info()?.partition_enforcement_capacity
+        } else {
+            self.info.partition_capacity
         });
         let modifiers =
             (0..capacity.div_ceil(BLOCK_ENTRIES) as u32).map(|block| u32::from(port) << 16 | block);

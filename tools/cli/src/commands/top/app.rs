@@ -195,7 +195,8 @@ impl App {
             .clone()
             .zip(self.current())
             .filter(|_| self.trouble.is_none())?;
-        let (since, until) = (shown.sweeps_ago(TRAIL_SWEEPS), shown.started());
+        let since = shown.sweeps_ago(TRAIL_SWEEPS);
+        let until = shown.started();
         let window = Window {
             choice: 0,
             since,
@@ -281,7 +282,8 @@ impl App {
 
     pub fn press(&mut self, key: KeyEvent) {
         self.notice = None;
-        let (screen, page) = (self.screen as usize, self.page as isize);
+        let screen = self.screen as usize;
+        let page = self.page as isize;
         let next = |at: usize, count: usize| match key.code {
             KeyCode::BackTab | KeyCode::Char('S') => (at + count - 1) % count,
             _ => (at + 1) % count,
@@ -362,10 +364,8 @@ impl App {
     /// Aims at the middle of a sweep's period, counting from the last aim so that quick presses add up.
     fn step(&mut self, sweeps: i32) {
         let Some(shown) = &self.shown else { return };
-        let (period, middle) = (
-            shown.period(),
-            earlier(shown.started(), -shown.period() / 2),
-        );
+        let period = shown.period();
+        let middle = earlier(shown.started(), -shown.period() / 2);
         let aim = match self.at {
             At::NEWEST if sweeps > 0 => return,
             At::Time(aim) if aim != shown.started() => aim,

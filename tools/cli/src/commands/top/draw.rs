@@ -83,11 +83,9 @@ pub fn draw(app: &mut App, frame: &mut Frame<'_>) {
         _ => {}
     }
     if !app.has_colour {
-        frame
-            .buffer_mut()
-            .content
-            .iter_mut()
-            .for_each(|cell| cell.fg = Color::Reset);
+        for cell in &mut frame.buffer_mut().content {
+            cell.fg = Color::Reset;
+        }
     }
 }
 

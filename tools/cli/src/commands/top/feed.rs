@@ -216,9 +216,10 @@ fn trail(
         trail.slice(gone, trail.num_rows() - 1 - gone),
         history(last)?,
     ];
-    match parts[0].schema() == parts[1].schema() {
-        true => concat_batches(trail.schema_ref(), &parts).or_else(|_| history(since)),
-        false => history(since),
+    if parts[0].schema() == parts[1].schema() {
+        concat_batches(trail.schema_ref(), &parts).or_else(|_| history(since))
+    } else {
+        history(since)
     }
 }
 

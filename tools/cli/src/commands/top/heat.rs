@@ -50,21 +50,22 @@ fn shade(value: Option<f64>, is_share: bool) -> Span<'static> {
 }
 
 fn legend(is_share: bool) -> Line<'static> {
-    let steps = match is_share {
-        true => [
+    let steps = if is_share {
+        [
             (0.0, "idle"),
             (100.0, "10%"),
             (490.0, "50%"),
             (740.0, "75%"),
             (1000.0, "100%"),
-        ],
-        false => [
+        ]
+    } else {
+        [
             (0.0, "0"),
             (1.0, "1+"),
             (10.0, "10+"),
             (100.0, "100+"),
             (1000.0, "1000+"),
-        ],
+        ]
     };
     let steps = steps
         .into_iter()
@@ -98,7 +99,8 @@ pub fn draw(app: &mut App, shown: Option<&Shown>, frame: &mut Frame<'_>, area: R
         .max()
         .unwrap_or(0)
         .max(1);
-    let (cursor, is_share) = (app.cursor_within(count), *select == "utilization");
+    let cursor = app.cursor_within(count);
+    let is_share = *select == "utilization";
     app.port = app.port.min(ports);
 
     let order = if *by_value {

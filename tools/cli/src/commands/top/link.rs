@@ -78,9 +78,10 @@ pub fn draw(app: &mut App, shown: &Shown, frame: &mut Frame<'_>, area: Rect) {
     frame.render_widget(Paragraph::new(lines), names);
 
     let length = sweeps.min(usize::from(area.width).saturating_sub(MARGIN));
-    let title = match trails.is_empty() {
-        true => "The last sweeps: loading…".to_owned(),
-        false => format!("The last {length} sweeps, each line to its own peak"),
+    let title = if trails.is_empty() {
+        "The last sweeps: loading…".to_owned()
+    } else {
+        format!("The last {length} sweeps, each line to its own peak")
     };
     let sparks = section(frame, sparks, &title);
     let lines = SPARKS.iter().flat_map(|spark| {

@@ -19,10 +19,8 @@ pub fn scaled(value: Option<f64>, unit: &str) -> String {
     } else {
         ((value / 0.9995).log10() as usize / 3).min(6)
     };
-    let (value, prefix) = (
-        value / 1000f64.powi(power as i32),
-        ["", "k", "M", "G", "T", "P", "E"][power],
-    );
+    let value = value / 1000f64.powi(power as i32);
+    let prefix = ["", "k", "M", "G", "T", "P", "E"][power];
     let decimals = usize::from(value < 99.95 && (power > 0 || value.fract() != 0.0));
     format!("{value:.decimals$} {prefix}{unit}")
         .trim_end()

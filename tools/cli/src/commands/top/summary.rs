@@ -18,7 +18,8 @@ use crate::row::{Row, rows};
 const BUCKETS: u16 = 10;
 
 pub fn fabric(app: &mut App, shown: &Shown, frame: &mut Frame<'_>, area: Rect) {
-    let (image, traffic) = (shown.image(), Row(&shown.tables[0], 0));
+    let image = shown.image();
+    let traffic = Row(&shown.tables[0], 0);
     let count = |column: &str| image.text(column);
     let seconds = |column: &str| image.number(column).unwrap_or(0.0) / 1e6;
     let amiss = |column: &str, what: &str| match format!("{} {what}  ", count(column)) {
@@ -121,10 +122,8 @@ fn histogram(traffic: Row<'_>, width: u16) -> Paragraph<'static> {
             .unwrap_or(0.0)
             .max(0.0)
     };
-    let (most, room) = (
-        (0..BUCKETS).map(ports).fold(1.0, f64::max),
-        f64::from(width.saturating_sub(12)),
-    );
+    let most = (0..BUCKETS).map(ports).fold(1.0, f64::max);
+    let room = f64::from(width.saturating_sub(12));
     let line = |bucket: u16| {
         let bar = match (room * ports(bucket) / most).round() as usize {
             0 if ports(bucket) > 0.0 => "▏".to_owned(),
@@ -144,10 +143,8 @@ fn scores(errors: &RecordBatch) -> Table<'static> {
             let name = format!("{}_{suffix}", category.name());
             rows(errors).filter_map(move |scope| scope.number(&name))
         };
-        let (highest, over) = (
-            column("max").reduce(f64::max)?,
-            column("bucket_4").sum::<f64>(),
-        );
+        let highest = column("max").reduce(f64::max)?;
+        let over = column("bucket_4").sum::<f64>();
         let cells = [
             category.name().replace('_', " "),
             scaled(Some(highest), ""),

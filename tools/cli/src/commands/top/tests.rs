@@ -36,11 +36,11 @@ struct Session {
 impl Session {
     fn new() -> Session {
         let store = tempfile::tempdir().unwrap();
-        let (mut bench, mut writer) = (
-            Bench::new(SCENARIO),
-            Writer::open(store.path(), "default").unwrap(),
-        );
-        (0..12).for_each(|_| writer.append(&bench.sweep()).unwrap());
+        let mut bench = Bench::new(SCENARIO);
+        let mut writer = Writer::open(store.path(), "default").unwrap();
+        for _ in 0..12 {
+            writer.append(&bench.sweep()).unwrap();
+        }
         writer.close().unwrap();
         let source = Arc::new(Source::store(store.path(), None).unwrap());
         Session {
@@ -99,9 +99,9 @@ impl Session {
     fn shows(&mut self, keys: &str, expected: &[&str]) {
         let screen = self.press(keys);
         assert!(!screen.contains(['\x1b', '\u{202e}']), "{screen:?}");
-        expected
-            .iter()
-            .for_each(|words| assert!(screen.contains(words), "no {words:?} in:\n{screen}"));
+        for words in expected {
+            assert!(screen.contains(words), "no {words:?} in:\n{screen}");
+        }
     }
 }
 

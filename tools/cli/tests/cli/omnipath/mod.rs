@@ -18,10 +18,8 @@ const LEAF: &str = "17";
 /// An idle fabric. Each counter of the leaf's port 3 has a value of its own, and its link has lost a lane.
 fn scenario() -> String {
     let set = |(at, counter): (u64, mad_codec::Counter)| {
-        let (name, value) = (
-            counter.raw_name(),
-            (at * 1_000_003).min(mad_codec::opa::pma::limit(counter) - 1),
-        );
+        let name = counter.raw_name();
+        let value = (at * 1_000_003).min(mad_codec::opa::pma::limit(counter) - 1);
         format!(
             "{{ kind = 'set-counter', node = 'leaf-00-00', port = 3, counter = '{name}', value = {value} }},\n"
         )
@@ -76,10 +74,8 @@ fn column(rows: &[Value], name: &str) -> Vec<u64> {
 #[test]
 fn a_sweep_stores_what_a_single_query_reads() {
     let lab = Lab::new();
-    let (asked, stored) = (
-        lab.rows(&format!("pma {LEAF} 3 --vl-counters")),
-        lab.swept(""),
-    );
+    let asked = lab.rows(&format!("pma {LEAF} 3 --vl-counters"));
+    let stored = lab.swept("");
     for counter in Block::Status.counters().iter() {
         assert_eq!(
             stored[counter.raw_name()],
@@ -180,7 +176,8 @@ fn what_a_fabric_lacks_is_refused_with_the_reason() {
 
 /// Serves the scenario to Debian's tools, and gives a way to run them.
 fn serve_tools(lab: &Lab) -> impl Fn(&str) -> String {
-    let (socket, preload) = (lab.0.path().join("socket"), lab.0.path().join("preload.so"));
+    let socket = lab.0.path().join("socket");
+    let preload = lab.0.path().join("preload.so");
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/omnipath/preload.c");
     succeeds(
         Command::new("cc")
@@ -225,7 +222,8 @@ fn printed(text: &str, label: &str) -> Vec<u64> {
 #[ignore = "needs opapmaquery, opasmaquery, libibumad-dev and libibverbs-dev"]
 fn debians_tools_read_what_madsweep_reads() {
     let lab = Lab::new();
-    let (tool, stored) = (serve_tools(&lab), lab.swept(""));
+    let tool = serve_tools(&lab);
+    let stored = lab.swept("");
     let get = |operation: &str| tool(&format!("opapmaquery -l {LEAF} -o {operation}"));
     let texts = [
         get("getportstatus -m 3"),
@@ -241,10 +239,8 @@ fn debians_tools_read_what_madsweep_reads() {
             );
         }
     }
-    let (ours, theirs) = (
-        lab.rows(&format!("pma {LEAF} 1-3 --vl-counters")),
-        get("getdatacounters -n 0xe -w 0x800f"),
-    );
+    let ours = lab.rows(&format!("pma {LEAF} 1-3 --vl-counters"));
+    let theirs = get("getdatacounters -n 0xe -w 0x800f");
     for (name, label) in [
         ("xmit_data", "Xmit Data"),
         ("rcv_packets", "Rcv Pkts"),
@@ -255,7 +251,8 @@ fn debians_tools_read_what_madsweep_reads() {
 
     let get = |operation: &str| tool(&format!("opasmaquery -l {LEAF} -o {operation}"));
     let same = |operation: &str, theirs: &str, fields: &[(&str, &str)]| {
-        let (ours, theirs) = (lab.rows(operation).remove(0), get(theirs));
+        let ours = lab.rows(operation).remove(0);
+        let theirs = get(theirs);
         for (name, label) in fields {
             let ours = ours[name]
                 .as_u64()
@@ -290,10 +287,8 @@ fn debians_tools_read_what_madsweep_reads() {
         ("operational_vls", "s4.OperationalVL"),
     ];
     same(&format!("smp portinfo {LEAF} 3"), "portinfo -g -m 3", &port);
-    let (ours, theirs) = (
-        lab.rows(&format!("smp portinfo {LEAF} 3")),
-        get("portinfo -g -m 3"),
-    );
+    let ours = lab.rows(&format!("smp portinfo {LEAF} 3"));
+    let theirs = get("portinfo -g -m 3");
     assert_eq!(
         [column(&ours, "lanes"), column(&ours, "receive_lanes")],
         [[4], [3]]
@@ -306,17 +301,13 @@ fn debians_tools_read_what_madsweep_reads() {
     let words = |text: String| Vec::from_iter(text.split_whitespace().map(str::to_owned)).join(" ");
     for (ours, name, theirs) in [("sl2sc", "sc", "slsc"), ("sc2vlt", "vl", "scvlt -m 3")] {
         let map = column(&lab.rows(&format!("smp {ours} {LEAF} 3")), name);
-        let (map, theirs) = (
-            Vec::from_iter(map.iter().map(|value| format!("{value:02}"))),
-            words(get(theirs)),
-        );
+        let map = Vec::from_iter(map.iter().map(|value| format!("{value:02}")));
+        let theirs = words(get(theirs));
         assert!(theirs.contains(&map.join(" ")), "{map:?}:\n{theirs}");
     }
     let keys = lab.rows(&format!("smp pkeys {LEAF}"));
-    let (keys, theirs) = (
-        Vec::from_iter(keys[..3].iter().map(|key| key["pkey"].as_str().unwrap())),
-        words(get("pkey -m 0")),
-    );
+    let keys = Vec::from_iter(keys[..3].iter().map(|key| key["pkey"].as_str().unwrap()));
+    let theirs = words(get("pkey -m 0"));
     assert!(
         keys == ["0x8001", "0x7fff", "0xffff"] && theirs.contains(&keys.join(" ")),
         "{theirs}"
