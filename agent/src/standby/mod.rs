@@ -73,6 +73,20 @@ struct Shared {
     ended: bool,
 }
 
+impl Shared {
+    fn new(epoch: u64, newest: Option<Mark>, ledger: Ledger) -> Arc<Mutex<Shared>> {
+        Arc::new(Mutex::new(Shared {
+            heard: None,
+            answers: false,
+            silent: false,
+            epoch,
+            newest,
+            ledger,
+            ended: false,
+        }))
+    }
+}
+
 pub(crate) enum Role<'a> {
     Lead(Term),
     Follow(Box<Standby<'a>>),
@@ -116,16 +130,7 @@ impl<'a> Role<'a> {
             return Ok((lead(own), ledger));
         }
         let newest = newest_in(&reader)?;
-        let shared = Shared {
-            heard: None,
-            answers: false,
-            silent: false,
-            epoch,
-            newest,
-            ledger,
-            ended: false,
-        };
-        let shared = Arc::new(shared.into());
+        let shared = Shared::new(epoch, newest, ledger);
         let standby = Standby {
             config,
             of,
@@ -197,16 +202,7 @@ impl<'a> Role<'a> {
             .into_iter()
             .chain(swept)
             .max_by_key(|mark| mark.sweep);
-        let shared = Shared {
-            heard: None,
-            answers: false,
-            silent: false,
-            epoch,
-            newest,
-            ledger,
-            ended: false,
-        };
-        let shared = Arc::new(shared.into());
+        let shared = Shared::new(epoch, newest, ledger);
         let standby = Standby {
             config,
             of,
