@@ -182,31 +182,33 @@ impl Block {
         }
     }
 
-    /// Whether any field that counts errors is above zero. On most ports none is.
+    /// The error counters whose fields are above zero. On most ports there is none.
     #[inline(always)]
-    pub fn has_errors(self, data: &Data) -> bool {
-        struct Any<'a> {
+    pub fn nonzero_errors(self, data: &Data) -> CounterSet {
+        struct Nonzero<'a> {
             block: Block,
             data: &'a Data,
-            bits: u64,
+            counters: CounterSet,
         }
-        impl Visit for Any<'_> {
+        impl Visit for Nonzero<'_> {
             #[inline(always)]
             fn counter(&mut self, counter: Counter) {
                 if counter.unit() == Unit::Errors
                     && let Some(at) = self.block.position(counter)
+                    && at.field.get(self.data) != 0
                 {
-                    self.bits |= at.field.get(self.data);
+                    std::hint::cold_path();
+                    self.counters.insert(counter);
                 }
             }
         }
-        let mut any = Any {
+        let mut nonzero = Nonzero {
             block: self,
             data,
-            bits: 0,
+            counters: CounterSet::NONE,
         };
-        Counter::unrolled(&mut any);
-        any.bits != 0
+        Counter::unrolled(&mut nonzero);
+        nonzero.counters
     }
 
     /// Writes counters as a device does: each stops at all ones.

@@ -58,12 +58,14 @@ impl pma::Sink for Sparse<'_, '_> {
     }
 }
 
-/// Writes the `counters` of a reply into a row, and returns those that are saturated.
+/// Writes the `counters` of a reply into a row, and returns those that are saturated. `errors` are the
+/// reply's error counters that are above zero.
 #[inline(never)]
 fn decode(
     block: Block,
     data: &pma::Data,
     counters: CounterSet,
+    errors: CounterSet,
     columns: &mut Columns,
     row: usize,
 ) -> CounterSet {
@@ -74,7 +76,7 @@ fn decode(
     };
     match block {
         // The usual reply gets code of its own, without a question for each counter.
-        Block::Extended if counters & TRAFFIC == TRAFFIC && !Block::Extended.has_errors(data) => {
+        Block::Extended if counters & TRAFFIC == TRAFFIC && (counters & errors).is_empty() => {
             Block::Extended.decode(data, TRAFFIC, &mut sink);
             Block::Extended.decode(data, counters & WAIT, &mut Sparse(&mut sink));
         }
@@ -289,13 +291,19 @@ impl Reader {
         } else {
             narrow
         };
+        // With a constant block, every field is at a constant offset.
+        let errors = match block {
+            Block::Extended => Block::Extended.nonzero_errors(data),
+            _ => Block::Basic.nonzero_errors(data),
+        };
         if !counters.is_empty() {
-            let saturated = decode(block, data, counters, &mut context.readings.columns, row);
+            let columns = &mut context.readings.columns;
+            let saturated = decode(block, data, counters, errors, columns, row);
             context.readings.ports[row].known |= counters;
             context.readings.ports[row].saturated |= saturated;
         }
         if !paired.is_empty() && context.readings.ports[row].widths != Widths::Agreed {
-            widths::note(block, data, paired, row, context.readings);
+            widths::note(block, data, paired & errors, row, context.readings);
         }
         let reading = &mut context.readings.ports[row];
         if counters.contains(Counter::XmitBytes) {

@@ -43,33 +43,31 @@ pub(super) fn compare_where_needed(device: u32, context: &mut SweepContext<'_>) 
     }
 }
 
-/// Takes either reply of a port whose widths are compared. Until [`choose`], the row's `narrow` only says
-/// whether a reply had any errors, and its pairs hold only the narrow values.
+/// Takes either reply of a port whose widths are compared, in which the counters `errors` are above zero.
+/// Until [`choose`], the row's `narrow` only says which counters were above zero in either reply, and its
+/// pairs hold only the narrow values.
 #[inline]
 pub(super) fn note(
     block: Block,
     data: &pma::Data,
-    paired: CounterSet,
+    errors: CounterSet,
     row: usize,
     readings: &mut Readings,
 ) {
-    if block != Block::Basic {
-        if Block::Extended.has_errors(data) {
-            readings.ports[row].narrow = paired;
+    readings.ports[row].narrow |= errors;
+    if block == Block::Basic {
+        readings.ports[row].widths = Widths::Both;
+        if !errors.is_empty() {
+            note_narrow_errors(data, errors, row, readings);
         }
-        return;
-    }
-    readings.ports[row].widths = Widths::Both;
-    if Block::Basic.has_errors(data) {
-        note_narrow_errors(data, paired, row, readings);
     }
 }
 
 #[inline(never)]
-fn note_narrow_errors(data: &pma::Data, paired: CounterSet, row: usize, readings: &mut Readings) {
+fn note_narrow_errors(data: &pma::Data, errors: CounterSet, row: usize, readings: &mut Readings) {
     let mut values = [0; Counter::COUNT];
-    Block::Basic.decode(data, paired, &mut values);
-    for counter in paired.iter().filter(|counter| values[counter.index()] != 0) {
+    Block::Basic.decode(data, errors, &mut values);
+    for counter in errors.iter() {
         readings.pairs.insert(
             (row, counter),
             Pair {
@@ -77,23 +75,22 @@ fn note_narrow_errors(data: &pma::Data, paired: CounterSet, row: usize, readings
                 ..Pair::default()
             },
         );
-        readings.ports[row].narrow = paired;
     }
 }
 
 /// Once both replies are in, takes each counter from one width. Says whether any narrow one is ahead.
 #[inline]
 pub(super) fn choose(paired: CounterSet, row: usize, context: &mut SweepContext<'_>) -> bool {
-    let has_errors = !context.readings.ports[row].narrow.is_empty();
-    (has_errors || !context.last.ports[row].narrow.is_empty())
-        && choose_each(paired, row, context.readings, context.last)
+    // A counter that is zero in both widths stays with the width that it had.
+    let counters = paired & (context.readings.ports[row].narrow | context.last.ports[row].narrow);
+    !counters.is_empty() && choose_each(counters, row, context.readings, context.last)
 }
 
 #[inline(never)]
-fn choose_each(paired: CounterSet, row: usize, readings: &mut Readings, last: &Readings) -> bool {
+fn choose_each(counters: CounterSet, row: usize, readings: &mut Readings, last: &Readings) -> bool {
     readings.ports[row].narrow = CounterSet::NONE;
     let mut narrow_is_ahead = false;
-    for counter in paired.iter() {
+    for counter in counters.iter() {
         let Some(limit) = Block::Basic.position(counter).map(|at| at.field.max()) else {
             continue;
         };
