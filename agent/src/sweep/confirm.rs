@@ -68,6 +68,7 @@ impl Sweeper {
             gains,
             time,
             slack: self.settings.limits.timeout,
+            smps: self.settings.smps_per_interval(),
         };
         let doubted = self.identities.examine(&evidence, &mut self.discovery);
         // Every device's first reading is held, and no sweep is due yet that waiting for them would delay.
@@ -80,7 +81,11 @@ impl Sweeper {
         if doubted || fell_silent {
             self.wait_for_confirmations(link, started)?;
         }
-        if self.discovery.take_several_lid_moves() {
+        if self.discovery.take_several_lid_moves()
+            || self
+                .identities
+                .sample_has_moved_lid(&self.plan, &self.discovery)
+        {
             self.identities
                 .suspect_all(&self.plan, &self.readings, time, &mut self.discovery);
             self.discovery.lift_budget();

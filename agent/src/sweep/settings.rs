@@ -48,6 +48,10 @@ impl Default for Settings {
 }
 
 impl Settings {
+    pub(super) fn smps_per_interval(&self) -> usize {
+        (self.interval.saturating_mul(self.smp_rate.into()) / SECOND) as usize
+    }
+
     pub(super) fn limits_on(&self, technology: Technology) -> Limits {
         match technology {
             Technology::InfiniBand => self.limits,

@@ -34,7 +34,7 @@ pub(super) struct LinkEnds {
 }
 
 impl LinkEnds {
-    /// The rows at both ends of each link whose ends disagree.
+    /// The rows at both ends of each link whose ends disagree, the worst link first.
     pub fn disagreements(
         &mut self,
         topology: &Topology,
@@ -42,13 +42,12 @@ impl LinkEnds {
         last: &Readings,
         gains: &Gains,
         time: Nanos,
-    ) -> Vec<usize> {
+    ) -> Vec<[usize; 2]> {
         self.widenings.retain(|_, widening| widening.until > time);
         let sent = gains.column(Counter::XmitBytes);
         let received = gains.column(Counter::RcvBytes);
-        let mut rows = Vec::new();
         if sent.is_empty() && received.is_empty() {
-            return rows;
+            return Vec::new();
         }
         let end = |row: usize| {
             let now = &now.ports[row];
@@ -67,6 +66,7 @@ impl LinkEnds {
                 && end.to_us > end.from_us;
             comparable.then_some(end)
         };
+        let mut links = Vec::new();
         for row in 0..topology.len() {
             let Some(peer) = topology.peer(row).filter(|&peer| peer > row) else {
                 continue;
@@ -83,14 +83,15 @@ impl LinkEnds {
                 until: 0,
             });
             if excess > widening.factor {
+                links.push((excess / widening.factor, [row, peer]));
                 widening.factor *= WIDENING;
-                rows.extend([row, peer]);
             }
             if excess * WIDENING * WIDENING > widening.factor {
                 widening.until = time + WIDENING_LASTS;
             }
         }
-        rows
+        links.sort_by(|a, b| b.0.total_cmp(&a.0));
+        links.into_iter().map(|(_, rows)| rows).collect()
     }
 
     /// The link on `row` disagreed because a reading was another device's, so it is no noisier than others.

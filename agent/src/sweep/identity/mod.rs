@@ -20,6 +20,14 @@ use crate::{Nanos, SECOND};
 use link_ends::LinkEnds;
 use signs::Snapshot;
 
+/// Up to this many links whose ends disagree are all looked into.
+const FEW_LINKS: usize = 8;
+/// When more disagree, the cause is usually bursts or a long sweep, and at most this many of the worst
+/// are looked into. A moved LID among them has every device confirmed.
+const MAX_SAMPLED_LINKS: usize = 32;
+/// Confirming a link's two devices takes four SMPs. The sample gets a quarter of the SMP rate.
+const SMPS_FOR_EACH_SAMPLED_LINK: usize = 16;
+
 /// A device whose readings are held back.
 #[derive(Default)]
 struct Suspect {
@@ -57,6 +65,8 @@ pub(super) struct Evidence<'a> {
     pub time: Nanos,
     /// How long a reply may have waited before its time was taken.
     pub slack: Nanos,
+    /// What the SMP rate allows in one interval.
+    pub smps: usize,
 }
 
 #[derive(Default)]
@@ -72,6 +82,8 @@ pub(super) struct Identities {
     link_ends: LinkEnds,
     /// The devices whose reading in this sweep looked wrong.
     to_read_again: BTreeSet<u32>,
+    /// More links disagreed in this sweep than were looked into.
+    links_were_sampled: bool,
 }
 
 fn was_read(device: &Device, readings: &Readings) -> bool {
@@ -118,10 +130,16 @@ impl Identities {
             ..
         } = *evidence;
         let mut doubted = self.examine_rows(evidence, discovery);
-        for row in self
+        let mut links = self
             .link_ends
-            .disagreements(&plan.topology, now, last, gains, time)
-        {
+            .disagreements(&plan.topology, now, last, gains, time);
+        let disagreeing = links.len();
+        if disagreeing > FEW_LINKS {
+            links
+                .truncate((evidence.smps / SMPS_FOR_EACH_SAMPLED_LINK).clamp(1, MAX_SAMPLED_LINKS));
+        }
+        self.links_were_sampled = links.len() < disagreeing;
+        for row in links.into_iter().flatten() {
             self.to_read_again.insert(plan.device_of[row]);
         }
         doubted.extend(&self.to_read_again);
@@ -203,6 +221,15 @@ impl Identities {
             }
         }
         first_readings
+    }
+
+    /// Whether a LID has turned out to have moved, in a sweep whose other disagreements were passed over.
+    pub fn sample_has_moved_lid(&self, plan: &Plan, discovery: &Discovery) -> bool {
+        let has_moved = |&index: &u32| {
+            let device = &plan.devices[index as usize];
+            discovery.sole_lid(device.end) != device.lid
+        };
+        self.links_were_sampled && self.to_read_again.iter().any(has_moved)
     }
 
     /// Has every device that was read confirmed, whatever its reading looks like.

@@ -330,6 +330,71 @@ fn traffic_that_disagrees_with_the_switch_reveals_an_exchange_of_lids() {
     assert_eq!((total(node), total(other)), (4 * words as i64, 0));
 }
 
+/// A sweep takes half of the interval, so a link's two ends count different stretches of its traffic.
+fn slowly_swept() -> Bench {
+    let mut bench = Bench::new("topology = 'fat-tree:20'\n[timing]\nservice_time = '4ms'");
+    let image = bench.sweeps(2);
+    assert!(image.info.duration_us > 400_000, "{:?}", image.info);
+    bench
+}
+
+#[test]
+fn ends_that_are_read_far_apart_cost_a_healthy_fabric_no_more_than_the_smp_rate() {
+    let mut bench = slowly_swept();
+    bench.sweeps(2);
+    for _ in 0..6 {
+        let image = bench.sweep();
+        assert_eq!(image.samples.count(Status::Ok), image.topology.len());
+        assert!(image.info.smps_sent <= 500, "{:?}", image.info);
+        assert!(image.info.mads_sent < 16_000, "{:?}", image.info);
+    }
+}
+
+#[test]
+fn an_exchange_of_lids_stands_out_among_ends_that_are_read_far_apart() {
+    let mut bench = slowly_swept();
+    let [node, other] =
+        ["cn01500 mlx5_0", "cn01900 mlx5_0"].map(|name| bench.net.fabric.guid_of(name).unwrap());
+    let set_level = |bench: &mut Bench, node: Guid, level: f64| {
+        bench.apply(Fault::Traffic {
+            node,
+            port: 1,
+            level,
+        });
+    };
+    for node in [node, other] {
+        let (leaf, port) = {
+            let topology = bench.sweep().topology.clone();
+            let row = topology.keys().iter().position(|key| key.guid == node);
+            let peer = topology.keys()[topology.peer(row.unwrap()).unwrap()];
+            (peer.guid, peer.port)
+        };
+        set_level(&mut bench, node, 0.0);
+        bench.apply(Fault::Traffic {
+            node: leaf,
+            port,
+            level: 0.0,
+        });
+        bench.apply(Fault::Clear {
+            node,
+            port: 1,
+            counters: CounterSet::ALL,
+        });
+    }
+    bench.sweeps(3);
+    bench.apply(Fault::SwapLids { node, other });
+    set_level(&mut bench, node, 0.2);
+    let images = [(); 5].map(|()| bench.sweep());
+    let total = |guid: Guid| -> i64 {
+        images
+            .iter()
+            .filter_map(|image| image.samples.delta(row_of(image, guid), Counter::XmitBytes))
+            .sum()
+    };
+    assert!(total(node) > 0);
+    assert_eq!(total(other), 0);
+}
+
 #[test]
 fn a_fall_after_a_change_of_lid_is_unknown_and_no_clear() {
     let mut bench = bench(8, "");
