@@ -6,7 +6,7 @@
 //! plain differences: nothing says which counters the tool selects, and the value of one that it leaves
 //! alone would be counted again in every sweep.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use arrow::array::{Array, Int64Array};
 use mad_codec::counter::Unit;
@@ -17,12 +17,14 @@ use crate::{PortKey, Readings, Samples, Status};
 
 /// Without other evidence, the clears are over when none has shown for this long.
 const MEMORY_US: i64 = 3600 * 1_000_000;
-/// The readings in a row in which a cleared counter must pile up to show that it is left alone.
+/// The readings in a row in which a cleared counter must hold more than one interval's worth.
 const GROWING_READINGS: u8 = 3;
 /// No packet is shorter.
 const MIN_PACKET_BYTES: f64 = 16.0;
 /// The two ends of a link may differ by a few management packets.
 const MIN_SHORTFALL_BYTES: f64 = 65_536.0;
+/// An end that is left alone gains at least this share of what the other end counted.
+const MIN_SHARE_OF_PEER: f64 = 0.9;
 
 /// What is known of another tool's clears of one port.
 #[derive(Clone, Copy, Debug)]
@@ -33,9 +35,7 @@ pub(super) struct ForeignClears {
     gap_us: i64,
     /// The counters that were seen to be cleared.
     counters: CounterSet,
-    /// The readings since `seen_us`.
-    readings: u32,
-    /// How many of the latest of those showed growth.
+    /// How many of the latest readings showed that there was no clear.
     growing: u8,
     /// They seem to have stopped. The entry is kept so that another clear shows the timer's period.
     stopped: bool,
@@ -47,7 +47,6 @@ impl ForeignClears {
             seen_us,
             gap_us: 0,
             counters,
-            readings: 0,
             growing: 0,
             stopped: false,
         }
@@ -70,12 +69,14 @@ impl ForeignClears {
         };
     }
 
-    /// Takes a reading that shows no clear. Says whether the entry is worth keeping.
-    fn not_seen(&mut self, port: &PortSample<'_>) -> bool {
+    /// Takes a reading that shows no clear. Says whether the entry is worth keeping. Growth alone proves
+    /// nothing: under a timer a little faster than the sweep, a counter reads a little higher each time.
+    fn not_seen(&mut self, port: &PortSample<'_>, being_cleared: &HashSet<usize>) -> bool {
         if !self.stopped {
-            self.readings += 1;
-            let grows =
-                |counter: Counter| port.piles_up(counter, self.readings) || port.outlasts(counter);
+            let peer = port.peer().filter(|peer| !being_cleared.contains(peer));
+            let grows = |counter: Counter| {
+                port.outlasts(counter) || peer.is_some_and(|peer| port.outlasts_peer(counter, peer))
+            };
             self.growing = if self.counters.iter().any(grows) {
                 self.growing.saturating_add(1)
             } else {
@@ -130,24 +131,34 @@ impl PortSample<'_> {
                 .is_some_and(|value| value * bytes_each > most)
     }
 
-    /// Whether a counter gained at least half of its average over the `readings` since its clear. One that
-    /// is cleared in each interval only hovers.
-    fn piles_up(&self, counter: Counter, readings: u32) -> bool {
-        let (Some(value), Some(gain)) =
-            (self.value(counter), self.samples.delta(self.row, counter))
-        else {
+    /// The row at the other end of the link.
+    fn peer(&self) -> Option<usize> {
+        let topology = &self.ledger.topology;
+        topology
+            .peer(self.row)
+            .filter(|&peer| topology.peer(peer) == Some(self.row))
+    }
+
+    /// Whether a data counter kept up with what the other end counted in the interval, and holds more.
+    fn outlasts_peer(&self, counter: Counter, peer: usize) -> bool {
+        let opposite = match counter {
+            Counter::XmitBytes => Counter::RcvBytes,
+            Counter::RcvBytes => Counter::XmitBytes,
+            _ => return false,
+        };
+        let (Some(value), Some(gain), Some(carried @ 1..)) = (
+            self.value(counter),
+            self.samples.delta(self.row, counter),
+            self.samples.delta(peer, opposite),
+        ) else {
             return false;
         };
-        gain > 0 && gain as f64 * 2.0 * (f64::from(readings) + 1.0) >= value
+        gain as f64 >= MIN_SHARE_OF_PEER * carried as f64 && value > carried as f64
     }
 
     /// The data counters that gained far less than the link's other end counted, and hold no more than it.
     fn short_of_peer(&self) -> CounterSet {
-        let topology = &self.ledger.topology;
-        let Some(peer) = topology
-            .peer(self.row)
-            .filter(|&peer| topology.peer(peer) == Some(self.row))
-        else {
+        let Some(peer) = self.peer() else {
             return CounterSet::NONE;
         };
         let apart_us = |readings: &Readings| {
@@ -206,6 +217,11 @@ impl Ledger {
                 .or_insert(ForeignClears::new(at_us, counters))
                 .seen_again(at_us, counters);
         }
+        let being_cleared: HashSet<usize> = ports
+            .iter()
+            .filter(|(_, clears)| !clears.stopped)
+            .map(|(&row, _)| row)
+            .collect();
         let mut doubtful = Vec::new();
         ports.retain(|&row, clears| {
             if now.ports[row].status != Status::Ok {
@@ -226,7 +242,7 @@ impl Ledger {
                     both.iter().filter(|&counter| !is_spared(counter)).collect(),
                 ));
             }
-            samples.unexpected_clear.value(row) || clears.not_seen(&port)
+            samples.unexpected_clear.value(row) || clears.not_seen(&port, &being_cleared)
         });
         self.foreign_clears = ports;
         add_flags(samples, &doubtful);

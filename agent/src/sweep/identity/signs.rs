@@ -15,6 +15,9 @@ const CAST_PACKETS: CounterSet =
 const MIN_PACKET_BYTES: f64 = 16.0;
 /// A gain of packets with any of these bits is worth holding against the line rate.
 const MANY_PACKETS: i64 = -1 << 40;
+/// A switch's port 0 has no link to hold its traffic against. It carries only management packets, and
+/// seldom more bytes than this in a second. Every link is faster.
+const MANAGEMENT_RATE: f64 = 10e6;
 
 /// One row of a sweep's readings.
 #[derive(Clone)]
@@ -64,12 +67,12 @@ impl Snapshot {
         let packets = CAST_PACKETS.iter().map(gain).max().unwrap_or(0);
         let bytes = words as f64 * f64::from(plan.topology.ports()[row].word_bytes);
         let bytes = bytes.max(packets as f64 * MIN_PACKET_BYTES);
-        exceeds_line_rate(
-            bytes,
-            plan.topology.capacities()[row],
-            self.at_us - before.at_us,
-            slack,
-        )
+        let capacity = if plan.topology.keys()[row].port == 0 {
+            MANAGEMENT_RATE
+        } else {
+            plan.topology.capacities()[row]
+        };
+        exceeds_line_rate(bytes, capacity, self.at_us - before.at_us, slack)
     }
 }
 
@@ -111,7 +114,7 @@ pub(super) fn rows_to_examine(
     {
         let too_fast = exceeds_line_rate(
             sent.max(received) as f64,
-            capacity,
+            capacity.max(MANAGEMENT_RATE),
             now.at_us - last.at_us,
             slack,
         );

@@ -20,6 +20,10 @@ const MIN_WORDS: u64 = 1024;
 const TOLERANCE: f64 = 0.25;
 /// Baselines that are further apart than this come from different sweeps.
 const SAME_SWEEP_US: i64 = 100_000;
+/// A cable that is idle for so many sweeps is not waited for any longer.
+const IDLE_SWEEPS: u8 = 8;
+/// A reading's time may be off by this much.
+const SLACK_SECONDS: f64 = 1.0;
 
 /// What PortSelect picks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +36,7 @@ enum Meaning {
 /// The data counters of all planes added up, in words, at both ends.
 struct Traffic {
     ports: Vec<u8>,
+    at_us: i64,
     adapter: u128,
     switches: u128,
 }
@@ -45,6 +50,12 @@ pub(super) struct Planes {
     ranges: Vec<(Counter, u64, u64)>,
     /// The plane that holds the sum.
     carrier: Option<u8>,
+    /// While the meaning is unknown: the adapter's data counters in the last sweep, and the sweeps in a
+    /// row in which they were held back unchanged.
+    held_words: u128,
+    idle_sweeps: u8,
+    /// The planes whose next deltas were made null after that.
+    given_up: Vec<u8>,
 }
 
 impl Reader {
@@ -72,7 +83,7 @@ impl Reader {
                 .or(planes.meaning);
             self.version += u64::from(planes.summed() != summed);
             match (former, planes.meaning) {
-                (_, None) => hold_back_changes(&rows, context),
+                (_, None) => planes.hold_back_changes(&rows, context),
                 (_, Some(Meaning::Sum(_))) => planes.keep_sum_once(&rows, all, context),
                 (Some(Meaning::Sum(_)), Some(Meaning::Plane)) => {
                     for row in all {
@@ -125,6 +136,7 @@ impl Planes {
                 .iter()
                 .map(|&row| context.plan.ends[row].port)
                 .collect(),
+            at_us: context.readings.ports[rows[0]].at_us,
             adapter: rows.iter().map(|&row| words(row)).sum::<Option<u128>>()?,
             switches: rows
                 .iter()
@@ -136,10 +148,12 @@ impl Planes {
             .as_ref()
             .filter(|before| before.ports == now.ports)
             .and_then(|before| {
-                Some((
-                    now.adapter.checked_sub(before.adapter)?,
-                    now.switches.checked_sub(before.switches)?,
-                ))
+                let adapter = now.adapter.checked_sub(before.adapter)?;
+                let switches = now.switches.checked_sub(before.switches)?;
+                // More than the cable can carry is another device's count, after a LID has moved.
+                let seconds = (now.at_us - before.at_us) as f64 / 1e6 + SLACK_SECONDS;
+                let is_too_much = switches as f64 > line_words(rows, context) * seconds;
+                (!is_too_much).then_some((adapter, switches))
             });
         if gains.is_some_and(|(_, switches)| switches < MIN_WORDS.into()) {
             return None;
@@ -210,30 +224,73 @@ impl Planes {
             *set = *set & !TRAFFIC;
         }
     }
-}
 
-/// While the meaning is unknown, skips the rows whose deltas would depend on it. The first plane's errors
-/// are its own in either case.
-fn hold_back_changes(rows: &[usize], context: &mut SweepContext<'_>) {
-    let first = context.plan.devices[context.plan.device_of[rows[0]] as usize]
-        .rows
-        .start as usize;
-    for &row in rows {
-        let counters = if row == first {
-            TRAFFIC
+    /// While the meaning is unknown, skips the rows whose deltas would depend on it. The first plane's
+    /// errors are its own in either case. An idle cable may never show the meaning, so there those deltas
+    /// become null after a while, and the rows are read again.
+    fn hold_back_changes(&mut self, rows: &[usize], context: &mut SweepContext<'_>) {
+        if self.idle_sweeps == IDLE_SWEEPS {
+            self.idle_sweeps = 0;
+            if rows
+                .iter()
+                .all(|row| self.given_up.contains(&context.plan.ends[*row].port))
+            {
+                return;
+            }
+        }
+        let data = |&row: &usize| {
+            let readings = &context.readings;
+            DATA.iter()
+                .filter_map(move |counter| readings.get(row, counter))
+        };
+        let words = rows.iter().flat_map(data).map(u128::from).sum();
+        let is_idle = std::mem::replace(&mut self.held_words, words) == words;
+
+        let device = &context.plan.devices[context.plan.device_of[rows[0]] as usize];
+        let first = device.rows.start as usize;
+        let in_doubt = |row: usize| {
+            if row == first {
+                TRAFFIC
+            } else {
+                CounterSet::ALL
+            }
+        };
+        let has_changed = |&row: &usize| {
+            in_doubt(row).iter().any(|counter| {
+                let before = context.last.get(row, counter);
+                before.is_some() && context.readings.get(row, counter) != before
+            })
+        };
+        let held: Vec<usize> = rows.iter().copied().filter(has_changed).collect();
+        self.idle_sweeps = if is_idle && !held.is_empty() {
+            self.idle_sweeps + 1
         } else {
-            CounterSet::ALL
+            0
         };
-        let has_changed = |counter: Counter| {
-            context
-                .last
-                .get(row, counter)
-                .is_some_and(|before| context.readings.get(row, counter) != Some(before))
-        };
-        if counters.iter().any(has_changed) {
+        for &row in &held {
             context.readings.discard(row, Status::Skipped);
         }
+        if self.idle_sweeps == IDLE_SWEEPS {
+            self.given_up.clear();
+            for &row in rows {
+                self.given_up.push(context.plan.ends[row].port);
+                context.notes.clears.push(Restart {
+                    key: context.plan.topology.keys()[row],
+                    counters: in_doubt(row),
+                    unknown: in_doubt(row),
+                    unexpected: false,
+                });
+            }
+        }
     }
+}
+
+/// The words that the planes on `rows` can carry in a second, in both directions; NaN where unknown.
+fn line_words(rows: &[usize], context: &SweepContext<'_>) -> f64 {
+    let topology = &context.plan.topology;
+    let words =
+        |&row: &usize| topology.capacities()[row] / f64::from(topology.ports()[row].word_bytes);
+    2.0 * rows.iter().map(words).sum::<f64>()
 }
 
 /// Skips a row, and makes its next reading a new baseline.

@@ -154,7 +154,9 @@ fn takes_narrow(now: Pair, before: Option<Pair>, was: Option<Block>, limit: u64)
         let wide_is_better = if now.narrow == now.wide {
             wide_gain == narrow_gain
         } else {
-            wide_gain > narrow_gain
+            // Widths that take turns in the lead differ only in when they were read, and a change
+            // would count the lead twice or not at all.
+            wide_gain > narrow_gain && (before.narrow == before.wide || narrow_gain == 0)
         };
         return !(wide_is_better || now.wide_moved && narrow_failed);
     }
@@ -207,7 +209,7 @@ mod tests {
     fn each_error_counts_once_whichever_width_has_it() {
         const FULL: u64 = 0xffff;
         type Case = (&'static str, &'static [(u64, u64)], &'static [i64]);
-        let cases: [Case; 13] = [
+        let cases: [Case; 14] = [
             (
                 "only narrow",
                 &[(0, 0), (3, 0), (141, 0), (141, 0)],
@@ -220,6 +222,11 @@ mod tests {
                 "an error between the replies",
                 &[(5, 5), (5, 6), (6, 6), (6, 6)],
                 &[1, 0, 0],
+            ),
+            (
+                "the widths take turns in the lead",
+                &[(5, 5), (10, 9), (19, 20), (29, 31), (40, 40)],
+                &[5, 9, 10, 11],
             ),
             (
                 "a late wide counter",

@@ -364,10 +364,9 @@ fn simulate(technology: Technology, seed: u64) {
     }
     assert_eq!(world.late, HashSet::new(), "these errors were never read");
     writer.close().unwrap();
-    assert!(
-        check_store(dir.path(), &world.truth, technology.word_bytes().into())
-            > 200 * world.ports.len()
-    );
+    let exact = check_store(dir.path(), &world.truth, technology.word_bytes().into());
+    let ports = world.ports.len();
+    assert!(exact > 200 * ports, "{exact} exact deltas of {ports} ports");
 
     let calm = world.sweep();
     assert_eq!(
@@ -390,7 +389,8 @@ fn stored_deltas_add_up_to_what_the_hardware_gained() {
 #[test]
 fn they_do_on_rare_seeds() {
     for seed in [
-        99, 425, 784, 828, 891, 929, 996, 1749, 4423, 6642, 7005, 8468, 8604,
+        99, 425, 784, 828, 891, 929, 996, 1262, 1749, 1804, 2374, 4423, 6007, 6642, 6769, 7005,
+        8138, 8468, 8604, 8778, 8913,
     ] {
         simulate(Technology::InfiniBand, seed);
     }
