@@ -172,8 +172,8 @@ impl Planes {
         (is_times(1) && !(is_young && self.summed() > 1)).then_some(Meaning::Plane)
     }
 
-    /// Whether some plane still has fewer errors than another had a sweep ago, which no sum would show.
-    /// This decides on a link without traffic.
+    /// Whether some plane still has fewer errors or less wait than another had a sweep ago, which no sum
+    /// would show. This decides on a link without traffic.
     fn errors_differ(&mut self, rows: &[usize], readings: &Readings) -> bool {
         if self.meaning.is_some() {
             return false;
@@ -184,7 +184,7 @@ impl Planes {
         };
         let errors = Counter::ALL
             .into_iter()
-            .filter(|counter| counter.unit() == Unit::Errors);
+            .filter(|counter| matches!(counter.unit(), Unit::Errors | Unit::Ticks));
         let before = std::mem::replace(&mut self.ranges, errors.filter_map(range).collect());
         before.into_iter().any(|(counter, lowest, highest)| {
             range(counter).is_some_and(|(_, lowest_now, _)| (lowest..highest).contains(&lowest_now))
