@@ -366,7 +366,8 @@ fn simulate(technology: Technology, seed: u64) {
     writer.close().unwrap();
     let exact = check_store(dir.path(), &world.truth, technology.word_bytes().into());
     let ports = world.ports.len();
-    assert!(exact > 200 * ports, "{exact} exact deltas of {ports} ports");
+    // Kills and flagged clears can leave few deltas to compare, but a run must not compare next to none.
+    assert!(exact > 100 * ports, "{exact} exact deltas of {ports} ports");
 
     let calm = world.sweep();
     assert_eq!(
