@@ -35,7 +35,7 @@ fn per_mad(flags: &str, measure: impl Fn(&[&str]) -> (f64, String)) -> f64 {
     let [(few, short_report), (more, long_report)] = COUNTS.map(|count| {
         let store = tempfile::tempdir().unwrap();
         let line = format!(
-            "madsweep run --interval 0 --timeout 20s --smp-window 64 --smp-rate 2 --format json {flags} --count {count} --store {}",
+            "madsweep run --interval 0 --timeout 20s --smp-window 64 --format json {flags} --count {count} --store {}",
             store.path().display()
         );
         measure(&line.split_whitespace().collect::<Vec<_>>())
@@ -43,16 +43,25 @@ fn per_mad(flags: &str, measure: impl Fn(&[&str]) -> (f64, String)) -> f64 {
     (more - few) / (mads_sent(&long_report) - mads_sent(&short_report))
 }
 
+/// How long the guest's CPU has been idle. Its clock runs on meanwhile.
+fn idle_ms() -> f64 {
+    let uptime = std::fs::read_to_string("/proc/uptime").unwrap();
+    let seconds: f64 = uptime.split_whitespace().nth(1).unwrap().parse().unwrap();
+    1e3 * seconds
+}
+
 /// Of the whole guest, and so of every thread.
 fn instructions(words: &[&str]) -> (f64, String) {
     let mut output = String::new();
+    let idle_before = idle_ms();
     let ms = wall_ms(|| output = output_of(Command::new(words[0]).args(&words[1..])));
+    let busy_ms = ms - (idle_ms() - idle_before);
     let report = first_row(&output);
     assert!(
         report["mads_timed_out"] == 0 && report["images_dropped"] == 0,
         "{report}"
     );
-    (1e6 * ms, output)
+    (1e6 * busy_ms, output)
 }
 
 fn syscalls(words: &[&str]) -> (f64, String) {
