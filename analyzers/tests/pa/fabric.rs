@@ -150,7 +150,7 @@ impl Fabric {
             let good = Reading {
                 known: end.known,
                 status: Status::Ok,
-                gauges: [end.quality],
+                gauges: [end.quality; _],
                 ..Reading::default()
             };
             readings.ports[row] = match end.status {

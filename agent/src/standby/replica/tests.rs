@@ -82,7 +82,7 @@ fn swept(topology: &Arc<Topology>, (run, id, second): (i64, u64, i64), errors: u
             narrow,
             saturated: narrow,
             status: Status::Ok,
-            gauges: [Some(4)],
+            gauges: [Some(4); _],
             clear_failed: true,
             widths: model::Widths::Both,
         };

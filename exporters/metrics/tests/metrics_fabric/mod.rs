@@ -117,7 +117,7 @@ impl Fabric {
                 known: self.counters,
                 saturated: self.saturated.get(&key).copied().unwrap_or_default(),
                 status: Status::Ok,
-                gauges: [self.link_quality],
+                gauges: [self.link_quality; _],
                 ..Reading::default()
             };
             for counter in self.counters.iter() {

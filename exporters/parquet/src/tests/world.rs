@@ -165,7 +165,7 @@ impl World {
                     saturated: saturated & known,
                     status,
                     clear_failed: row % 7 == 3,
-                    gauges: [port.is_host.then(|| self.random.u8(1..=5))],
+                    gauges: [port.is_host.then(|| self.random.u8(1..=5)); _],
                     ..Reading::default()
                 };
                 for counter in COUNTERS.iter() {
