@@ -171,11 +171,15 @@ impl Bench {
     }
 
     pub fn discover(&mut self) -> Arc<Topology> {
+        self.try_discover().expect("the local node answers")
+    }
+
+    pub fn try_discover(&mut self) -> Result<Arc<Topology>, agent::sweep::Halt> {
         let link = &mut Link {
             transport: &mut self.net,
             go_on: &mut |_| true,
         };
-        self.sweeper.discover(link).expect("the local node answers")
+        self.sweeper.discover(link)
     }
 
     pub fn apply(&mut self, fault: Fault) {

@@ -104,13 +104,17 @@ impl World {
     /// Kills the agent and starts it again on its store, which must not make it forget any port.
     fn restart(&mut self, resume: Resume) {
         self.bench.next_sweep = resume.next_sweep;
-        self.bench.replace_sweeper(resume.ledger);
-        if let Some(stored) = &resume.topology {
-            self.bench
-                .sweeper
-                .remember(stored.clone(), resume.down_since);
-        }
-        let found = self.bench.discover();
+        let start = |_| {
+            self.bench.replace_sweeper(resume.ledger.clone());
+            if let Some(stored) = &resume.topology {
+                self.bench
+                    .sweeper
+                    .remember(stored.clone(), resume.down_since.clone());
+            }
+            self.bench.try_discover().ok()
+        };
+        // Under heavy loss even the local node may not answer. The agent then exits, and is started again.
+        let found = (0..5).find_map(start).expect("the local node answers");
         if let Some(stored) = resume
             .topology
             .filter(|_| self.bench.sweeper.local_state().is_linked())
