@@ -40,6 +40,14 @@ fn assert_on_time(bench: &Bench, image: &LiveImage, reachable: usize) {
     assert!(bench.net.fabric.stats().peak_outstanding_smps <= 8);
 }
 
+/// What a host's counter gained over `images`.
+fn sum_of_deltas(images: &[model::LiveImage], host: Guid, counter: Counter) -> i64 {
+    images
+        .iter()
+        .filter_map(|image| image.samples.delta(row_of(image, host), counter))
+        .sum()
+}
+
 #[test]
 fn a_tenth_of_a_full_subnets_switches_fall_silent_and_return() {
     let mut bench = bench(56, "");
@@ -276,16 +284,7 @@ fn idle_hosts_that_exchange_lids_keep_their_own_errors() {
         bench.net.fabric.schedule(Duration::from_secs(27), errors);
     }
     let images = [(); 8].map(|()| bench.sweep());
-    let total = |guid: Guid| -> i64 {
-        images
-            .iter()
-            .filter_map(|image| {
-                image
-                    .samples
-                    .delta(row_of(image, guid), Counter::SymbolErrors)
-            })
-            .sum()
-    };
+    let total = |guid: Guid| sum_of_deltas(&images, guid, Counter::SymbolErrors);
     for (bad, healthy) in pairs {
         let counted = images[7]
             .readings
@@ -316,12 +315,7 @@ fn traffic_that_disagrees_with_the_switch_reveals_an_exchange_of_lids() {
         level: 0.2,
     });
     let images = [(); 3].map(|()| bench.sweep());
-    let total = |guid: Guid| -> i64 {
-        images
-            .iter()
-            .filter_map(|image| image.samples.delta(row_of(image, guid), Counter::XmitBytes))
-            .sum()
-    };
+    let total = |guid: Guid| sum_of_deltas(&images, guid, Counter::XmitBytes);
     let words = images[2]
         .readings
         .get(row_of(&images[2], node), Counter::XmitBytes)
@@ -363,16 +357,12 @@ fn an_exchange_of_lids_stands_out_among_ends_that_are_read_far_apart() {
         });
     };
     for node in [node, other] {
-        let (leaf, port) = {
-            let topology = bench.sweep().topology.clone();
-            let row = topology.keys().iter().position(|key| key.guid == node);
-            let peer = topology.keys()[topology.peer(row.unwrap()).unwrap()];
-            (peer.guid, peer.port)
-        };
+        let image = bench.sweep();
+        let leaf = image.topology.keys()[image.topology.peer(row_of(&image, node)).unwrap()];
         set_level(&mut bench, node, 0.0);
         bench.apply(Fault::Traffic {
-            node: leaf,
-            port,
+            node: leaf.guid,
+            port: leaf.port,
             level: 0.0,
         });
         bench.apply(Fault::Clear {
@@ -385,12 +375,7 @@ fn an_exchange_of_lids_stands_out_among_ends_that_are_read_far_apart() {
     bench.apply(Fault::SwapLids { node, other });
     set_level(&mut bench, node, 0.2);
     let images = [(); 5].map(|()| bench.sweep());
-    let total = |guid: Guid| -> i64 {
-        images
-            .iter()
-            .filter_map(|image| image.samples.delta(row_of(image, guid), Counter::XmitBytes))
-            .sum()
-    };
+    let total = |guid: Guid| sum_of_deltas(&images, guid, Counter::XmitBytes);
     assert!(total(node) > 0);
     assert_eq!(total(other), 0);
 }
