@@ -9,25 +9,31 @@ const LONGEST_HOST: usize = 253;
 
 /// A Slurm-style host list, such as `cn[001-064,100],login1`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct HostList(HashSet<String>);
+pub struct HostList {
+    hosts: HashSet<String>,
+    /// What comes before the domain, of the hosts that have one.
+    short_names: HashSet<String>,
+}
 
 impl HostList {
     /// In lower case, and in no order.
     pub fn hosts(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(String::as_str)
+        self.hosts.iter().map(String::as_str)
     }
 
     /// Whether a node's name begins with one of the hosts, as `cn007 mlx5_0` and `CN007.site HCA-1` do.
+    /// Either may lack its domain.
     pub fn matches(&self, node_name: &str) -> bool {
         let word = node_name
             .split_whitespace()
             .next()
             .unwrap_or("")
             .to_ascii_lowercase();
-        self.0.contains(&word)
-            || word
-                .split_once('.')
-                .is_some_and(|(host, _)| self.0.contains(host))
+        self.hosts.contains(&word)
+            || match word.split_once('.') {
+                Some((host, _)) => self.hosts.contains(host),
+                None => self.short_names.contains(&word),
+            }
     }
 }
 
@@ -53,7 +59,11 @@ impl FromStr for HostList {
         if hosts.is_empty() {
             return Err(bad("is empty".to_owned()));
         }
-        Ok(HostList(hosts.into_iter().collect()))
+        let short_name = |host: &String| Some(host.split_once('.')?.0.to_owned());
+        Ok(HostList {
+            short_names: hosts.iter().filter_map(short_name).collect(),
+            hosts: hosts.into_iter().collect(),
+        })
     }
 }
 
@@ -161,7 +171,7 @@ mod tests {
     #[test]
     fn lists_expand_as_slurm_expands_them() {
         let list: HostList = "cn[008-010,100],r[1-2]n[9-10] Login1\r\n".parse().unwrap();
-        let mut hosts: Vec<_> = list.0.iter().map(String::as_str).collect();
+        let mut hosts: Vec<_> = list.hosts().collect();
         hosts.sort_unstable();
         assert_eq!(
             hosts,
@@ -180,6 +190,9 @@ mod tests {
         for name in ["cn1", "cn011", "leaf cn01", ""] {
             assert!(!list.matches(name), "{name}");
         }
+        let list: HostList = "cn01.site.example".parse().unwrap();
+        assert!(list.matches("cn01 mlx5_0") && list.matches("cn01.site.example mlx5_0"));
+        assert!(!list.matches("cn01.other.example mlx5_0"));
     }
 
     #[test]

@@ -18,6 +18,7 @@ mod scoring;
 mod sweep;
 pub mod table;
 pub mod tables;
+pub mod text;
 mod topology;
 pub mod values;
 

@@ -82,12 +82,11 @@ impl Default for Scoring {
                 }
                 UncorrectableErrors | LanesDown | CongestionDiscards => 100,
             }),
-            thresholds: Category::ALL.map(|category| {
-                if category == Category::Security {
-                    10
-                } else {
-                    100
-                }
+            thresholds: Category::ALL.map(|category| match category {
+                Category::Security => 10,
+                // A healthy port waits a little, which on a quiet link is a few percent of what it sends.
+                Category::Congestion => 1000,
+                _ => 100,
             }),
         }
     }
@@ -97,6 +96,7 @@ impl Scoring {
     /// The Omni-Path Fabric Manager's defaults.
     pub fn omni_path() -> Scoring {
         let mut scoring = Scoring::default();
+        scoring.thresholds[Category::Congestion as usize] = 100;
         for unweighted in [
             Weight::LocalLinkIntegrityErrors,
             Weight::LinkErrorRecovery,

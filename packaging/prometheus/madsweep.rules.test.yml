@@ -2,111 +2,76 @@
 # Each alert is first quiet and then fires.
 rule_files: [madsweep.rules.yml]
 tests:
+  # The agent is away from minute 3 to 13, and its successor reports the repair at minute 16.
   - interval: 1m
     input_series:
-      - series: 'madsweep_link_score{madsweep_fabric="east", hw_id="0xa/1", hw_name="leaf", madsweep_node_type="switch", madsweep_peer_id="0xb/1", madsweep_peer_name="spine", madsweep_category="integrity"}'
-        values: 900x10
-      - series: 'madsweep_link_score{madsweep_fabric="east", hw_id="0xa/2", hw_name="leaf", madsweep_node_type="switch", madsweep_peer_id="0xc/1", madsweep_peer_name="host", madsweep_category="integrity"}'
-        values: 99x10
+      - series: 'madsweep_finding{madsweep_fabric="east", instance="a", madsweep_finding_id="f1", madsweep_finding_kind="bad-cable", madsweep_finding_severity="warning", madsweep_finding_title="Bad cable", madsweep_finding_silenced="false", hw_id="0xa/1", hw_name="leaf", madsweep_peer_id="0xb/1", madsweep_peer_name="spine"}'
+        values: 1x2 stale
+      - series: 'madsweep_finding{madsweep_fabric="east", instance="b", madsweep_finding_id="f1", madsweep_finding_kind="bad-cable", madsweep_finding_severity="warning", madsweep_finding_title="Bad cable", madsweep_finding_silenced="false", hw_id="0xa/1", hw_name="leaf", madsweep_peer_id="0xb/1", madsweep_peer_name="spine"}'
+        values: _x13 1x2 stale
+      - series: 'madsweep_findings{madsweep_fabric="east", madsweep_finding_severity="warning"}'
+        values: 1x2 stale _x9 1x2 0x5
     alert_rule_test:
-      - {alertname: FabricLinkErrors, eval_time: 4m}
-      - alertname: FabricLinkErrors
-        eval_time: 6m
-        exp_alerts:
-          - exp_labels: {severity: warning, madsweep_fabric: east, hw_id: 0xa/1, hw_name: leaf, madsweep_node_type: switch, madsweep_peer_id: 0xb/1, madsweep_peer_name: spine, madsweep_category: integrity}
-            exp_annotations: {summary: "leaf (0xa/1) to spine has errors; check the cable"}
+      - {alertname: FabricFault, eval_time: 0m}
+      - alertname: FabricFault
+        eval_time: 12m
+        exp_alerts: &cable
+          - exp_labels: {severity: warning, madsweep_fabric: east, madsweep_finding_id: f1, madsweep_finding_kind: bad-cable, madsweep_finding_severity: warning, madsweep_finding_title: Bad cable, hw_id: 0xa/1, hw_name: leaf, madsweep_peer_id: 0xb/1, madsweep_peer_name: spine}
+            exp_annotations:
+              summary: "Bad cable on east: leaf (0xa/1) to spine (0xb/1)"
+              description: "madsweep diagnose has the evidence and the next step, under f1"
+      - {alertname: FabricFault, eval_time: 13m, exp_alerts: *cable}
+      - {alertname: FabricFault, eval_time: 16m}
 
+  # Only the root alerts, and not what follows from it, is silenced or is for information.
   - interval: 1m
     input_series:
-      - series: 'madsweep_link_score{madsweep_fabric="east", hw_id="0xa/1", hw_name="leaf", madsweep_node_type="switch", madsweep_peer_id="0xb/1", madsweep_peer_name="spine", madsweep_category="congestion"}'
-        values: 2500x20
-      - series: 'madsweep_link_score{madsweep_fabric="east", hw_id="0xa/2", hw_name="leaf", madsweep_node_type="switch", madsweep_peer_id="0xc/1", madsweep_peer_name="host", madsweep_category="congestion"}'
-        values: 300x20
+      - series: 'madsweep_finding{madsweep_fabric="east", instance="a", madsweep_finding_id="f1", madsweep_finding_kind="no-subnet-manager", madsweep_finding_severity="critical", madsweep_finding_title="No subnet manager", madsweep_finding_silenced="false"}'
+        values: 1x70
+      - series: 'madsweep_finding{madsweep_fabric="east", instance="a", madsweep_finding_id="f2", madsweep_finding_kind="inactive-link", madsweep_finding_severity="warning", madsweep_finding_title="Inactive link", madsweep_finding_silenced="false", hw_id="0xa/1", hw_name="leaf", madsweep_peer_id="0xb/1", madsweep_peer_name="spine", madsweep_finding_cause="f1"}'
+        values: 1x70
+      - series: 'madsweep_finding{madsweep_fabric="east", instance="a", madsweep_finding_id="f3", madsweep_finding_kind="slow-link", madsweep_finding_severity="warning", madsweep_finding_title="Slow link", madsweep_finding_silenced="true", hw_id="0xa/1", hw_name="leaf", madsweep_peer_id="0xb/1", madsweep_peer_name="spine"}'
+        values: 1x70
+      - series: 'madsweep_finding{madsweep_fabric="east", instance="a", madsweep_finding_id="f4", madsweep_finding_kind="unreadable-counter", madsweep_finding_severity="info", madsweep_finding_title="Unreadable counter", madsweep_finding_silenced="false", hw_id="0xa/1", hw_name="leaf", madsweep_peer_id="0xb/1", madsweep_peer_name="spine"}'
+        values: 1x70
+      - series: 'madsweep_finding{madsweep_fabric="east", instance="a", madsweep_finding_id="f5", madsweep_finding_kind="congestion", madsweep_finding_severity="warning", madsweep_finding_title="Congestion", madsweep_finding_silenced="false", hw_id="0xa/1", hw_name="leaf", madsweep_peer_id="0xb/1", madsweep_peer_name="spine"}'
+        values: 1x70
     alert_rule_test:
+      - alertname: FabricFault
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, madsweep_fabric: east, madsweep_finding_id: f1, madsweep_finding_kind: no-subnet-manager, madsweep_finding_severity: critical, madsweep_finding_title: No subnet manager}
+            exp_annotations:
+              summary: "No subnet manager on east"
+              description: "madsweep diagnose has the evidence and the next step, under f1"
       - {alertname: FabricLinkCongested, eval_time: 14m}
       - alertname: FabricLinkCongested
         eval_time: 16m
         exp_alerts:
-          - exp_labels: {severity: info, madsweep_fabric: east, hw_id: 0xa/1, hw_name: leaf, madsweep_node_type: switch, madsweep_peer_id: 0xb/1, madsweep_peer_name: spine, madsweep_category: congestion}
-            exp_annotations: {summary: "leaf (0xa/1) waits to send to spine"}
-
-  - interval: 1m
-    input_series:
-      - series: 'madsweep_ports{madsweep_fabric="east", madsweep_status="no_response"}'
-        values: 0 1 0 4x10
-      - series: 'madsweep_ports{madsweep_fabric="east", madsweep_status="ok"}'
-        values: 90x12
-    alert_rule_test:
-      - {alertname: FabricPortsSilent, eval_time: 7m}
-      - alertname: FabricPortsSilent
-        eval_time: 9m
-        exp_alerts:
-          - exp_labels: {severity: warning, madsweep_fabric: east, madsweep_status: no_response}
-            exp_annotations: {summary: "4 ports do not answer; see madsweep pa focus no-response"}
-
-  - interval: 1m
-    input_series:
-      - series: 'madsweep_saturated_ports{madsweep_fabric="east"}'
-        values: 2x70
-    alert_rule_test:
-      - {alertname: FabricCountersSaturated, eval_time: 59m}
-      - alertname: FabricCountersSaturated
+          - exp_labels: {severity: warning, madsweep_fabric: east, madsweep_finding_id: f5, madsweep_finding_kind: congestion, madsweep_finding_severity: warning, madsweep_finding_title: Congestion, hw_id: 0xa/1, hw_name: leaf, madsweep_peer_id: 0xb/1, madsweep_peer_name: spine}
+            exp_annotations:
+              summary: "Congestion on east: leaf (0xa/1) to spine (0xb/1)"
+              description: "madsweep diagnose has the evidence and the next step, under f5"
+      - {alertname: FabricCountersUnreadable, eval_time: 59m}
+      - alertname: FabricCountersUnreadable
         eval_time: 61m
         exp_alerts:
           - exp_labels: {severity: info, madsweep_fabric: east}
-            exp_annotations: {summary: "2 ports have a counter that is stuck at its maximum and hides what follows"}
+            exp_annotations: {summary: "Counters on east are stuck or keep being cleared, which hides errors; see madsweep diagnose"}
 
   - interval: 1m
     input_series:
-      - series: 'hw_errors_total{madsweep_fabric="east", hw_id="0xa/1", hw_name="leaf", madsweep_node_type="switch", madsweep_peer_id="0xb/1", madsweep_peer_name="spine", error_type="link_downed"}'
-        values: 0x60 1x10 2x10 3x10
-      - series: 'hw_errors_total{madsweep_fabric="east", hw_id="0xa/2", hw_name="leaf", madsweep_node_type="switch", madsweep_peer_id="0xc/1", madsweep_peer_name="host", error_type="link_downed"}'
-        values: 0x60 1x32
+      - series: 'madsweep_omitted_findings{madsweep_fabric="east", madsweep_finding_severity="warning"}'
+        values: 0 0 201x5
+      - series: 'madsweep_omitted_findings{madsweep_fabric="east", madsweep_finding_severity="info"}'
+        values: 7x7
     alert_rule_test:
-      - {alertname: FabricLinkFlapping, eval_time: 80m}
-      - alertname: FabricLinkFlapping
-        eval_time: 90m
+      - {alertname: FabricFindingsOmitted, eval_time: 1m}
+      - alertname: FabricFindingsOmitted
+        eval_time: 4m
         exp_alerts:
-          - exp_labels: {severity: warning, madsweep_fabric: east, hw_id: 0xa/1, hw_name: leaf, madsweep_node_type: switch, madsweep_peer_id: 0xb/1, madsweep_peer_name: spine, error_type: link_downed}
-            exp_annotations: {summary: "leaf (0xa/1) to spine keeps going down"}
-
-  - interval: 1m
-    input_series:
-      - series: 'hw_network_up{madsweep_fabric="east", hw_id="0xa/1", hw_name="leaf", madsweep_node_type="switch", madsweep_peer_id="0xb/1", madsweep_peer_name="spine"}'
-        values: 1 0x10
-      - series: 'hw_network_up{madsweep_fabric="east", hw_id="0xb/1", hw_name="spine", madsweep_node_type="switch", madsweep_peer_id="0xa/1", madsweep_peer_name="leaf"}'
-        values: 1 0x10
-      - series: 'hw_network_up{madsweep_fabric="east", hw_id="0xa/2", hw_name="leaf", madsweep_node_type="switch", madsweep_peer_id="0xc/1", madsweep_peer_name="host"}'
-        values: 1 0x10
-      - series: 'hw_network_up{madsweep_fabric="east", hw_id="0xc/1", hw_name="host", madsweep_node_type="adapter", madsweep_peer_id="0xa/2", madsweep_peer_name="leaf"}'
-        values: 1 0x10
-    alert_rule_test:
-      - {alertname: FabricSwitchLinkDown, eval_time: 5m}
-      - alertname: FabricSwitchLinkDown
-        eval_time: 7m
-        exp_alerts:
-          - exp_labels: {severity: warning, madsweep_fabric: east, hw_id: 0xa/1, hw_name: leaf, madsweep_node_type: switch, madsweep_peer_id: 0xb/1, madsweep_peer_name: spine}
-            exp_annotations: {summary: "leaf (0xa/1) to spine is down"}
-          - exp_labels: {severity: warning, madsweep_fabric: east, hw_id: 0xb/1, hw_name: spine, madsweep_node_type: switch, madsweep_peer_id: 0xa/1, madsweep_peer_name: leaf}
-            exp_annotations: {summary: "spine (0xb/1) to leaf is down"}
-
-  - interval: 1m
-    input_series:
-      - series: 'hw_network_bandwidth_limit_bytes_per_second{madsweep_fabric="east", hw_id="0xa/1", hw_name="leaf", madsweep_node_type="switch", madsweep_peer_id="0xb/1", madsweep_peer_name="spine"}'
-        values: 25x20
-      - series: 'madsweep_port_bandwidth_enabled_bytes_per_second{madsweep_fabric="east", hw_id="0xa/1", hw_name="leaf", madsweep_node_type="switch", madsweep_peer_id="0xb/1", madsweep_peer_name="spine"}'
-        values: 50x20
-      - series: 'hw_network_bandwidth_limit_bytes_per_second{madsweep_fabric="east", hw_id="0xa/2", hw_name="leaf", madsweep_node_type="switch", madsweep_peer_id="0xc/1", madsweep_peer_name="host"}'
-        values: 50x20
-      - series: 'madsweep_port_bandwidth_enabled_bytes_per_second{madsweep_fabric="east", hw_id="0xa/2", hw_name="leaf", madsweep_node_type="switch", madsweep_peer_id="0xc/1", madsweep_peer_name="host"}'
-        values: 50x20
-    alert_rule_test:
-      - {alertname: FabricLinkSlow, eval_time: 14m}
-      - alertname: FabricLinkSlow
-        eval_time: 16m
-        exp_alerts:
-          - exp_labels: {severity: warning, madsweep_fabric: east, hw_id: 0xa/1, hw_name: leaf, madsweep_node_type: switch, madsweep_peer_id: 0xb/1, madsweep_peer_name: spine}
-            exp_annotations: {summary: "leaf (0xa/1) to spine runs below its enabled rate"}
+          - exp_labels: {severity: critical, madsweep_fabric: east}
+            exp_annotations: {summary: "201 more findings on east have no alert of their own; see madsweep diagnose"}
 
   - interval: 1m
     input_series:

@@ -1,56 +1,52 @@
 # Alert rules for madsweep. List this file under rule_files in prometheus.yml.
 groups:
-  # These hold whatever --otlp-ports says.
+  # One fault is one finding, and so one alert. These hold at any fabric size, whatever --otlp-ports says.
   - name: madsweep-fabric
     rules:
-      - alert: FabricLinkErrors
-        expr: madsweep_link_score{madsweep_category="integrity"} >= 100
-        for: 5m
-        labels: {severity: warning}
-        annotations:
-          summary: "{{ $labels.hw_name }} ({{ $labels.hw_id }}) to {{ $labels.madsweep_peer_name }} has errors; check the cable"
+      # The findings that are neither silenced nor the result of another, without the labels of the agent, so
+      # that a takeover changes no alert. While no agent reports, they stay as they were for up to an hour.
+      - record: madsweep:finding:alerting
+        expr: |
+          max by (
+            madsweep_fabric, madsweep_finding_id, madsweep_finding_kind, madsweep_finding_severity,
+            madsweep_finding_title, hw_id, hw_name, madsweep_peer_id, madsweep_peer_name
+          ) (
+            madsweep_finding{madsweep_finding_silenced="false", madsweep_finding_cause=""}
+          )
+          or (
+            madsweep:finding:alerting
+            and on (madsweep_fabric) last_over_time(madsweep_findings[1h])
+            unless on (madsweep_fabric) madsweep_findings
+          )
+      - alert: FabricFault
+        expr: madsweep:finding:alerting{madsweep_finding_severity!="info", madsweep_finding_kind!="congestion"}
+        for: 30s
+        labels:
+          severity: "{{ $labels.madsweep_finding_severity }}"
+        annotations: &finding
+          summary: >-
+            {{ $labels.madsweep_finding_title }} on {{ $labels.madsweep_fabric }}
+            {{- if $labels.hw_id }}: {{ $labels.hw_name }} ({{ $labels.hw_id }}){{ end }}
+            {{- if $labels.madsweep_peer_id }} to {{ $labels.madsweep_peer_name }} ({{ $labels.madsweep_peer_id }}){{ end }}
+          description: "madsweep diagnose has the evidence and the next step, under {{ $labels.madsweep_finding_id }}"
+      # Jobs congest a fabric all the time, so this waits longer.
       - alert: FabricLinkCongested
-        expr: madsweep_link_score{madsweep_category="congestion"} >= 1000
+        expr: madsweep:finding:alerting{madsweep_finding_kind="congestion"}
         for: 15m
-        labels: {severity: info}
-        annotations:
-          summary: "{{ $labels.hw_name }} ({{ $labels.hw_id }}) waits to send to {{ $labels.madsweep_peer_name }}"
-      - alert: FabricPortsSilent
-        expr: madsweep_ports{madsweep_status="no_response"} > 0
-        for: 5m
         labels: {severity: warning}
-        annotations:
-          summary: "{{ $value }} ports do not answer; see madsweep pa focus no-response"
-      - alert: FabricCountersSaturated
-        expr: madsweep_saturated_ports > 0
+        annotations: *finding
+      - alert: FabricCountersUnreadable
+        expr: count by (madsweep_fabric) (madsweep:finding:alerting{madsweep_finding_kind="unreadable-counter"})
         for: 1h
         labels: {severity: info}
         annotations:
-          summary: "{{ $value }} ports have a counter that is stuck at its maximum and hides what follows"
-
-  # These need the ports' own series.
-  - name: madsweep-ports
-    rules:
-      - alert: FabricLinkFlapping
-        expr: increase(hw_errors_total{madsweep_fabric!="", error_type="link_downed"}[1h]) >= 3
-        labels: {severity: warning}
+          summary: "Counters on {{ $labels.madsweep_fabric }} are stuck or keep being cleared, which hides errors; see madsweep diagnose"
+      - alert: FabricFindingsOmitted
+        expr: sum by (madsweep_fabric) (madsweep_omitted_findings{madsweep_finding_severity!="info"}) > 0
+        for: 30s
+        labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.hw_name }} ({{ $labels.hw_id }}) to {{ $labels.madsweep_peer_name }} keeps going down"
-      - alert: FabricSwitchLinkDown
-        expr: |
-          hw_network_up{madsweep_node_type="switch"} == 0
-          and on (madsweep_fabric, madsweep_peer_id)
-          label_replace(hw_network_up{madsweep_node_type="switch"}, "madsweep_peer_id", "$1", "hw_id", "(.*)")
-        for: 5m
-        labels: {severity: warning}
-        annotations:
-          summary: "{{ $labels.hw_name }} ({{ $labels.hw_id }}) to {{ $labels.madsweep_peer_name }} is down"
-      - alert: FabricLinkSlow
-        expr: hw_network_bandwidth_limit_bytes_per_second < madsweep_port_bandwidth_enabled_bytes_per_second
-        for: 15m
-        labels: {severity: warning}
-        annotations:
-          summary: "{{ $labels.hw_name }} ({{ $labels.hw_id }}) to {{ $labels.madsweep_peer_name }} runs below its enabled rate"
+          summary: "{{ $value }} more findings on {{ $labels.madsweep_fabric }} have no alert of their own; see madsweep diagnose"
 
   - name: madsweep-agent
     rules:

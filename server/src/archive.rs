@@ -3,9 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use analyzers::diagnose::{HostIndex, Snapshot};
 use analyzers::query::{QueryError, Span};
 use jiff::{SignedDuration, Timestamp};
-use model::{At, Image, SweepInfo};
+use model::{At, Image, SweepInfo, Topology};
 use store::Reader;
 
 use super::{ApiError, Live, Window};
@@ -41,6 +42,12 @@ pub trait Archive: Send + Sync {
     /// The most images that one answer may read from the store.
     fn read_limit(&self) -> Result<usize, ApiError>;
 
+    /// What the detector knows now. From a store it comes without findings, which are read by span.
+    fn detector(&self) -> Result<Arc<Snapshot>, ApiError>;
+
+    /// When each image from `since` to `until` started. Unlike [`Self::holdings`], it waits for no commit.
+    fn starts(&self, since: Timestamp, until: Timestamp) -> Result<Vec<Timestamp>, ApiError>;
+
     /// Between them, the holdings have every image from `since` to `until` that is still kept.
     fn holdings(&self, since: Timestamp, until: Timestamp) -> Result<Holdings, ApiError>;
 }
@@ -51,6 +58,13 @@ impl dyn Archive + '_ {
         let image = self.image(at)?;
         let notes = Vec::from_iter(staleness(at, &image.info));
         Ok((image, notes))
+    }
+
+    pub fn hosts(&self, topology: &Arc<Topology>) -> Arc<HostIndex> {
+        match self.live() {
+            Some(live) => live.watcher.hosts(topology),
+            None => Arc::new(HostIndex::of(topology)),
+        }
     }
 
     /// The first and the last moment of a span.

@@ -15,6 +15,8 @@ use super::kept_image::KeptImage;
 use super::{ApiError, Holdings, LiveSettings, lock};
 
 const COMMIT_WAIT: Duration = Duration::from_secs(10);
+/// The sweeps whose start is remembered after their image has left memory.
+const MOST_STARTS: usize = 100_000;
 
 pub(super) enum Found {
     InMemory(Arc<KeptImage>),
@@ -36,6 +38,8 @@ struct Ring {
     images: VecDeque<Arc<KeptImage>>,
     /// The last sweep that left.
     evicted: Option<u64>,
+    /// Oldest first.
+    starts: VecDeque<Timestamp>,
 }
 
 pub(super) struct History {
@@ -63,6 +67,10 @@ impl History {
 
     pub fn push(&self, held: Arc<KeptImage>) {
         let mut ring = lock(&self.ring);
+        if ring.starts.len() == MOST_STARTS {
+            ring.starts.pop_front();
+        }
+        ring.starts.push_back(held.image.info.started);
         ring.images.push_front(held);
         if ring.images.len() > self.capacity {
             ring.evicted = ring.images.pop_back().map(|held| held.image.info.id);
@@ -121,6 +129,28 @@ impl History {
             Err(StoreError::NoStore(_) | StoreError::NoFabric { .. }) => Ok(None),
             reader => reader.map(Some),
         }
+    }
+
+    /// When each sweep from `since` to `until` started: first by the store, and then by this run's memory.
+    pub fn starts(&self, since: Timestamp, until: Timestamp) -> Result<Vec<Timestamp>, ApiError> {
+        let ring = lock(&self.ring);
+        let oldest = ring.starts.front().copied().unwrap_or(Timestamp::MAX);
+        let mut own = Vec::from(ring.starts.clone());
+        drop(ring);
+        own.retain(|start| (since..=until).contains(start));
+        let mut starts = Vec::new();
+        if let Some(dir) = self.store.as_ref().filter(|_| since < oldest)
+            && let Some(reader) = self.reader(dir)?
+        {
+            let index = reader.index(since, until.min(oldest))?.into_iter();
+            starts.extend(
+                index
+                    .map(|(_, start)| start)
+                    .filter(|&start| start < oldest),
+            );
+        }
+        starts.extend(own);
+        Ok(starts)
     }
 
     /// The images in memory, oldest first, and the store if the span begins before them.

@@ -8,6 +8,7 @@ mod archive;
 mod client;
 mod connections;
 mod error;
+mod findings;
 mod history;
 mod kept_image;
 mod leases;
@@ -21,6 +22,7 @@ mod step;
 mod store_source;
 mod token;
 mod totals;
+mod watcher;
 mod window;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -33,6 +35,7 @@ pub use request::{Question, Request};
 pub use routes::Hooks;
 pub use server::{Server, Settings};
 pub use source::Source;
+pub use watcher::Watcher;
 pub use window::{StoredPart, Window};
 
 const ARROW_STREAM: &str = "application/vnd.apache.arrow.stream";

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use analyzers::Totals;
+use analyzers::diagnose::Snapshot;
 use analyzers::query::{Call, FreezeId, Mode, Origin, Pick, Request};
 use arrow::array::RecordBatch;
 use jiff::Timestamp;
@@ -19,7 +20,7 @@ use super::kept_image::KeptImage;
 use super::leases::{DEFAULT_LEASE, Lease, Leases};
 use super::questions::pa::answer_stored;
 use super::step::step;
-use super::{ApiError, Archive, Holdings, lock, token, totals};
+use super::{ApiError, Archive, Holdings, Watcher, lock, token, totals};
 
 /// The totals are saved with the readings that they reach to, so a crash loses nothing that the
 /// hardware still holds, and this can be long.
@@ -40,6 +41,7 @@ pub struct LiveSettings {
     pub images: usize,
     /// The rows of the declared tables that the agent has made.
     pub tables: Tables,
+    pub watcher: Watcher,
 }
 
 impl Default for LiveSettings {
@@ -49,6 +51,7 @@ impl Default for LiveSettings {
             store: None,
             images: 10,
             tables: Tables::default(),
+            watcher: Watcher::default(),
         }
     }
 }
@@ -61,6 +64,7 @@ struct Account {
 }
 
 pub struct Live {
+    pub(super) watcher: Watcher,
     history: History,
     leases: Mutex<Leases<Arc<KeptImage>>>,
     account: Mutex<Account>,
@@ -83,6 +87,7 @@ impl Live {
             .unwrap_or_default();
         Ok(Live {
             history: History::new(&settings),
+            watcher: settings.watcher,
             leases: Mutex::new(Leases::new()),
             account: Mutex::new(Account {
                 totals,
@@ -272,6 +277,14 @@ impl Archive for Live {
     fn read_limit(&self) -> Result<usize, ApiError> {
         let ports = self.image(At::NEWEST)?.topology.len();
         Ok(MOST_SWEEPS.min(MOST_PORT_SAMPLES / ports.max(1)))
+    }
+
+    fn detector(&self) -> Result<Arc<Snapshot>, ApiError> {
+        Ok(self.watcher.snapshot())
+    }
+
+    fn starts(&self, since: Timestamp, until: Timestamp) -> Result<Vec<Timestamp>, ApiError> {
+        self.history.starts(since, until)
     }
 
     fn holdings(&self, since: Timestamp, until: Timestamp) -> Result<Holdings, ApiError> {

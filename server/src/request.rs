@@ -20,6 +20,12 @@ pub trait Question: Send + Sync {
     fn is_slow(&self) -> bool {
         false
     }
+
+    /// Whether an agent answers it from memory in microseconds. These are not queued, since a job's hosts
+    /// all ask at once.
+    fn is_instant(&self) -> bool {
+        false
+    }
 }
 
 type Parse = fn(&mut Parameters<'_>) -> Result<Box<dyn Question>, String>;

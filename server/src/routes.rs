@@ -10,7 +10,7 @@ use arrow::ipc::writer::StreamWriter;
 use axum::Router;
 use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{Query, Request, State};
-use axum::http::header::{ACCEPT, ALLOW, CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::http::header::{ACCEPT, ALLOW, CONNECTION, CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
@@ -211,6 +211,7 @@ async fn question(
     } else {
         &shared.queries
     };
+    let is_instant = request.question.is_instant();
     let theirs = Arc::clone(&shared);
     let answer = move || {
         let batch = theirs.source.answer(&request)?;
@@ -222,6 +223,12 @@ async fn question(
         Ok((body, note_headers(&batch)))
     };
     let content_type = if arrow { ARROW_STREAM } else { JSON };
+    if is_instant {
+        let (body, notes) = answer()?;
+        // A client that kept its connection would keep the next of a thousand waiting.
+        let headers = [(CONTENT_TYPE, content_type), (CONNECTION, "close")];
+        return Ok((headers, notes, body).into_response());
+    }
     shared.work(places, content_type, answer).await
 }
 

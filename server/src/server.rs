@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
@@ -35,6 +36,8 @@ const CONNECTION_LIFE: Duration = Duration::from_secs(120);
 const GRACE: Duration = Duration::from_millis(20);
 /// The connections that wait in the kernel to be accepted.
 const BACKLOG: u32 = 4096;
+/// How long one that has sent nothing waits there.
+const DEFER_SECONDS: i32 = 3;
 /// Queries give way to everything else in the agent.
 const NICENESS: i32 = 10;
 
@@ -169,8 +172,31 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
         TcpSocket::new_v6()?
     };
     socket.set_reuseaddr(true)?;
+    defer_accept(&socket)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
+}
+
+/// Has the kernel keep a new connection until its request begins to arrive, or for a few seconds. Without
+/// that, a thousand clients that connect at once would displace each other before they had asked.
+#[allow(unsafe_code, reason = "neither std, tokio nor rustix sets this option")]
+fn defer_accept(socket: &TcpSocket) -> io::Result<()> {
+    let seconds: libc::c_int = DEFER_SECONDS;
+    // SAFETY: the descriptor is open, and the pointer and length are those of `seconds`.
+    let result = unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            libc::IPPROTO_TCP,
+            libc::TCP_DEFER_ACCEPT,
+            (&raw const seconds).cast(),
+            size_of_val(&seconds) as libc::socklen_t,
+        )
+    };
+    if result == 0 {
+        Ok(())
+    } else {
+        Err(io::Error::last_os_error())
+    }
 }
 
 struct Shared {

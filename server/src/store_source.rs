@@ -3,12 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use analyzers::diagnose::Snapshot;
 use analyzers::query::QueryError;
 use jiff::{SignedDuration, Timestamp};
 use model::{At, Image};
 use store::{Reader, StoreError};
 
 use super::archive::Holdings;
+use super::findings::stored_state;
 use super::{ApiError, Archive, Live, lock};
 
 pub struct Stored {
@@ -95,6 +97,15 @@ impl Archive for Stored {
 
     fn read_limit(&self) -> Result<usize, ApiError> {
         Ok(usize::MAX)
+    }
+
+    fn detector(&self) -> Result<Arc<Snapshot>, ApiError> {
+        stored_state(&self.reader, self.newest_start()?, Timestamp::MAX).map(Arc::new)
+    }
+
+    fn starts(&self, since: Timestamp, until: Timestamp) -> Result<Vec<Timestamp>, ApiError> {
+        let index = self.reader.index(since, until)?;
+        Ok(index.into_iter().map(|(_, started)| started).collect())
     }
 
     fn holdings(&self, _: Timestamp, _: Timestamp) -> Result<Holdings, ApiError> {

@@ -1,5 +1,6 @@
 //! The agent: one pinned thread that sweeps, and the threads that take its images.
 
+mod detecting;
 mod feed;
 pub(crate) mod outputs;
 mod periodic;
@@ -14,6 +15,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
+use analyzers::diagnose;
 use metrics::PortSeries;
 use metrics::otlp;
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
@@ -50,6 +52,8 @@ pub struct Config {
     pub acm: Option<acm::Server>,
     pub otlp: Option<otlp::Settings>,
     pub port_series: Option<PortSeries>,
+    /// The detector reads these at each sweep, so they may be replaced while the agent runs.
+    pub findings: Arc<Mutex<diagnose::Settings>>,
 }
 
 impl Config {
@@ -71,6 +75,7 @@ impl Config {
             acm: None,
             otlp: None,
             port_series: None,
+            findings: Arc::default(),
         }
     }
 }

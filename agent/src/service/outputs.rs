@@ -9,6 +9,7 @@ use metrics::{Metrics, PortSeries};
 use model::LiveImage;
 use store::{Resume, Tables, Writer};
 
+use super::detecting::Detecting;
 use super::feed::{Consumer, Feed};
 use super::periodic::PeriodicTask;
 use super::storing::{Store, upkeep};
@@ -17,15 +18,18 @@ use super::{Config, Error};
 use crate::query::acm;
 use crate::standby::replica::Replica;
 use crate::sweep::FinishedSweep;
-use server::{Live, LiveSettings, Server};
+use server::{Live, LiveSettings, Server, Watcher};
 
 /// The threads that run only while this agent sweeps.
+const DETECTOR: &str = "detector";
 const EXPORTER: &str = "exporter";
 const ACM: &str = "acm";
 
 const ACM_PERIOD: Duration = Duration::from_secs(10);
 /// For all the last flushes. By default systemd kills after 90 s.
 const FLUSH_WAIT: Duration = Duration::from_secs(60);
+/// The part of that for the detector, whose last rows the others are to have.
+const DETECTOR_WAIT: Duration = Duration::from_secs(15);
 
 struct Export {
     metrics: Arc<Metrics>,
@@ -65,6 +69,7 @@ pub(crate) struct Outputs<'a> {
     pub store: Option<Store>,
     /// Takes the rows of the declared tables, for the store and for a standby.
     pub tables: Tables,
+    watcher: Watcher,
     pub served: Option<Served>,
     /// Empty until the discovery has ended.
     metrics: Arc<OnceLock<Arc<Metrics>>>,
@@ -86,7 +91,8 @@ impl<'a> Outputs<'a> {
         let resume = writer.as_ref().map_or_else(Resume::default, Writer::resume);
         let metrics = Arc::default();
         let tables = writer.as_ref().map(Writer::tables).unwrap_or_default();
-        let (served, _server) = match listen(config, Arc::clone(&metrics), &tables) {
+        let watcher = Watcher::new(tables.clone());
+        let (served, _server) = match listen(config, Arc::clone(&metrics), &tables, &watcher) {
             Ok(front) => front.unzip(),
             Err(error) => {
                 return Err(writer
@@ -102,6 +108,7 @@ impl<'a> Outputs<'a> {
                 config,
                 store,
                 tables,
+                watcher,
                 served,
                 metrics,
                 dropped_earlier: 0,
@@ -142,10 +149,18 @@ impl<'a> Outputs<'a> {
             .map_or(Ok(()), |served| self.feed("history", served))
     }
 
-    /// Starts the fabric's metrics. Only the agent that sweeps has them, or the traffic would count twice.
+    /// Starts the detector and the fabric's metrics. Only the agent that sweeps has them, or each fault and
+    /// all traffic would count twice.
     pub fn export(&mut self) -> Result<(), Error> {
         let config = self.config;
         let metrics = Arc::clone(self.metrics());
+        let detecting = Detecting {
+            watcher: self.watcher.clone(),
+            metrics: Arc::clone(&metrics),
+            settings: Arc::clone(&config.findings),
+            last: None,
+        };
+        self.feed(DETECTOR, detecting)?;
         if config.otlp.is_none() && self.served.is_none() {
             return Ok(());
         }
@@ -170,7 +185,7 @@ impl<'a> Outputs<'a> {
         let mut ending = Vec::new();
         for feed in self
             .feeds
-            .extract_if(.., |feed| feed.worker.name == EXPORTER)
+            .extract_if(.., |feed| [DETECTOR, EXPORTER].contains(&feed.worker.name))
         {
             self.dropped_earlier += feed.dropped;
             ending.push(feed.close());
@@ -212,13 +227,17 @@ impl<'a> Outputs<'a> {
         self.dropped_earlier + self.feeds.iter().map(|feed| feed.dropped).sum::<u64>()
     }
 
-    /// Ends all consumers at once, so that one that fails or hangs keeps no other from its flush.
-    pub fn finish(self) -> Result<(), Error> {
+    /// Ends the detector, and then all other consumers at once, so that one that fails or hangs keeps no
+    /// other from its flush.
+    pub fn finish(mut self) -> Result<(), Error> {
         if self.feeds.is_empty() {
             return self.store.map_or(Ok(()), Store::finish);
         }
         let tasks = self.tasks.into_iter().map(PeriodicTask::close);
         let deadline = Instant::now() + FLUSH_WAIT;
+        let is_detector = |feed: &mut Feed| feed.worker.name == DETECTOR;
+        let detector = self.feeds.extract_if(.., is_detector).next();
+        let detected = detector.map(|feed| feed.close().wait(Instant::now() + DETECTOR_WAIT));
         let workers: Vec<_> = self
             .feeds
             .into_iter()
@@ -227,7 +246,8 @@ impl<'a> Outputs<'a> {
             .collect();
         let mut errors = workers
             .into_iter()
-            .filter_map(|worker| worker.wait(deadline).err());
+            .filter_map(|worker| worker.wait(deadline).err())
+            .chain(detected.and_then(Result::err));
         let first = errors.next();
         for error in errors {
             tracing::error!("{error}");
@@ -240,6 +260,7 @@ fn listen(
     config: &Config,
     metrics: Arc<OnceLock<Arc<Metrics>>>,
     tables: &Tables,
+    watcher: &Watcher,
 ) -> Result<Option<(Served, Server)>, Error> {
     let Some(settings) = config.api.clone() else {
         return Ok(None);
@@ -251,6 +272,7 @@ fn listen(
         store,
         images: config.images,
         tables: tables.clone(),
+        watcher: watcher.clone(),
     };
     let replica = Arc::new(Replica::new(&live_settings));
     let live = Arc::new(Live::new(live_settings)?);

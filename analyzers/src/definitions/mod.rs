@@ -28,6 +28,7 @@ pub struct Definitions {
     vf: VfDefinitions,
     weights: Weights,
     thresholds: Thresholds,
+    pub findings: crate::diagnose::Settings,
 }
 
 impl Definitions {

@@ -1,180 +1,302 @@
-//! What a diagnosis says, and its rows.
+//! What the detector says of one fault.
 
 use std::cmp::Ordering;
 use std::fmt;
+use std::str::FromStr;
 
-use arrow::array::RecordBatch;
 use jiff::Timestamp;
-
-use super::Spell;
+use mad_codec::{Guid, Lid, NodeType};
 use model::PortKey;
-use model::table::Table;
 
-/// The victims that are given by name as well as by key.
-const NAMED_VICTIMS: usize = 6;
+use super::{Kind, Severity};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    SilentNode,
-    FlappingLink,
-    BadCable,
-    DownLink,
-    SlowLink,
-    Congestion,
+/// Where a fault is. A link goes by its first end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Place {
+    Fabric,
+    Node(Guid),
+    Port(PortKey),
 }
 
-impl Kind {
-    pub fn name(self) -> &'static str {
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Kind::SilentNode => "silent-node",
-            Kind::FlappingLink => "flapping-link",
-            Kind::BadCable => "bad-cable",
-            Kind::DownLink => "down-link",
-            Kind::SlowLink => "slow-link",
-            Kind::Congestion => "congestion",
+            Place::Fabric => f.write_str("fabric"),
+            Place::Node(guid) => guid.fmt(f),
+            Place::Port(key) => key.fmt(f),
         }
     }
 }
 
-/// How much a finding hurts, worst first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Harm {
-    LosesASwitch,
-    BreaksConnections,
-    LosesPackets,
-    HoldsOthersBack,
-    LosesBandwidth,
-    LosesAHost,
+impl FromStr for Place {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Place, ()> {
+        Ok(match text.split_once('/') {
+            Some((guid, port)) => Place::Port(PortKey {
+                guid: guid.parse().map_err(drop)?,
+                port: port.parse().map_err(drop)?,
+            }),
+            None if text == "fabric" => Place::Fabric,
+            None => Place::Node(text.parse().map_err(drop)?),
+        })
+    }
 }
 
-/// A port, with the name that its node had.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// At most one finding is open for each subject.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Subject {
+    pub kind: Kind,
+    pub place: Place,
+}
+
+impl Kind {
+    pub fn of_fabric(self) -> Subject {
+        self.at(Place::Fabric)
+    }
+
+    pub fn of_node(self, guid: Guid) -> Subject {
+        self.at(Place::Node(guid))
+    }
+
+    pub fn of_port(self, key: PortKey) -> Subject {
+        self.at(Place::Port(key))
+    }
+
+    pub fn at(self, place: Place) -> Subject {
+        Subject { kind: self, place }
+    }
+}
+
+/// A port, as a technician needs it.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct End {
     pub key: PortKey,
     pub name: String,
+    /// The node's name, with its GUID if the name alone does not identify it.
+    pub label: String,
+    pub node_type: NodeType,
+    pub lid: Option<Lid>,
+}
+
+impl End {
+    pub fn is_switch(&self) -> bool {
+        self.node_type == NodeType::Switch
+    }
 }
 
 impl fmt::Display for End {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.name.as_str() {
-            "" => write!(f, "{} port {}", self.key.guid, self.key.port),
-            name => write!(f, "{name} port {}", self.key.port),
+        write!(f, "{} port {}", self.label, self.key.port)
+    }
+}
+
+/// Some ports that wait behind a root of congestion.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PortList {
+    pub count: usize,
+    /// The longest waits first. A long list is cut short.
+    pub keys: Vec<PortKey>,
+    /// The first few in words.
+    pub names: String,
+}
+
+/// The numbers behind a finding's evidence.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Measure {
+    /// Errors, link-downs, discards or hosts, by the finding's kind.
+    pub count: Option<i64>,
+    pub value: Option<f64>,
+    /// What `value` was compared with, or else `count`.
+    pub threshold: Option<f64>,
+    pub unit: Option<String>,
+}
+
+impl Measure {
+    pub fn count(count: i64) -> Measure {
+        Measure {
+            count: Some(count),
+            ..Measure::default()
         }
     }
 }
 
-/// The ports that wait because of a root.
+/// What a rule says of a fault when it sees it.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Victims {
-    pub count: usize,
-    /// The longest waits first. A long list is cut short.
-    pub worst: Vec<End>,
+pub struct Report {
+    pub severity: Severity,
+    /// For a bad cable the receiving end, and for congestion the sending one. A fault of the whole fabric
+    /// has none.
+    pub end: Option<End>,
+    pub peer: Option<End>,
+    /// The id of the finding from which this one follows.
+    pub cause: Option<String>,
+    /// Of a bad cable: `from-peer` or `both`.
+    pub direction: Option<String>,
+    pub measure: Measure,
+    pub evidence: String,
+    pub next_step: String,
+    /// Disables the link.
+    pub command: Option<String>,
+    /// The switch ports that wait.
+    pub victims: Option<PortList>,
+    /// The adapter ports that wait.
+    pub sources: Option<PortList>,
+    /// The hosts that a switch's fault cuts off, sorted.
+    pub hosts: Vec<String>,
+    /// Those of them whose own links it breaks, sorted.
+    pub faulty_hosts: Vec<String>,
+}
+
+/// Why a finding closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// The detector saw it work again.
+    Recovered,
+    /// Other hardware has taken its place.
+    Replaced,
+    /// Another finding, or a reboot, explains it.
+    Explained,
+    /// A user says that it is repaired.
+    Repaired,
+    /// A user says that the hardware is out of service.
+    Retired,
+}
+
+impl Outcome {
+    pub const ALL: [Outcome; 5] = [
+        Outcome::Recovered,
+        Outcome::Replaced,
+        Outcome::Explained,
+        Outcome::Repaired,
+        Outcome::Retired,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Outcome::Recovered => "recovered",
+            Outcome::Replaced => "replaced",
+            Outcome::Explained => "explained",
+            Outcome::Repaired => "repaired",
+            Outcome::Retired => "retired",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Closing {
+    pub time: Timestamp,
+    pub outcome: Outcome,
+    pub remark: Option<String>,
+}
+
+/// The silence that covers a finding.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Silenced {
+    pub id: String,
+    pub reason: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
-    pub kind: Kind,
-    /// For a bad cable the receiving end, and for congestion the sending one.
-    pub end: End,
-    pub peer: Option<End>,
-    /// The starts of the first and the last image that showed it.
+    pub id: String,
+    pub subject: Subject,
+    /// The start of the first image that showed it.
     pub since: Timestamp,
+    /// The start of the last image that showed it.
     pub until: Timestamp,
-    /// Of a bad cable: `from-peer` or `both`.
-    pub direction: Option<&'static str>,
-    pub victims: Option<Victims>,
-    pub evidence: String,
-    pub next_step: &'static str,
-    pub(super) harm: Harm,
-    /// Orders findings of one harm, largest first.
-    pub(super) size: f64,
+    /// Whether the newest image showed it.
+    pub is_ongoing: bool,
+    /// For how long it has been seen to work since `until`.
+    pub sound_seconds: f64,
+    pub closing: Option<Closing>,
+    pub silenced: Option<Silenced>,
+    pub report: Report,
 }
 
 impl Finding {
-    pub(super) fn new(
-        kind: Kind,
-        harm: Harm,
-        (end, peer): &(End, Option<End>),
-        spell: &Spell,
-    ) -> Finding {
-        Finding {
-            kind,
-            end: end.clone(),
-            peer: peer.clone(),
-            since: spell.since,
-            until: spell.last.time,
-            direction: None,
-            victims: None,
-            evidence: String::new(),
-            next_step: "",
-            harm,
-            size: 0.0,
-        }
+    pub fn kind(&self) -> Kind {
+        self.subject.kind
     }
 
-    pub(super) fn worst_first(&self, other: &Finding) -> Ordering {
-        let by_size = other.size.total_cmp(&self.size);
-        self.harm
-            .cmp(&other.harm)
-            .then(by_size)
-            .then(self.end.key.cmp(&other.end.key))
+    pub fn is_open(&self) -> bool {
+        self.closing.is_none()
+    }
+
+    pub fn ends(&self) -> impl Iterator<Item = &End> {
+        self.report.end.iter().chain(&self.report.peer)
     }
 
     /// The ports at both ends.
     pub fn keys(&self) -> impl Iterator<Item = PortKey> {
-        [&self.end].into_iter().chain(&self.peer).map(|end| end.key)
+        self.ends().map(|end| end.key)
     }
-}
 
-pub(super) fn table(findings: &[Finding]) -> RecordBatch {
-    let keys = |victims: &Victims| {
-        victims
-            .worst
-            .iter()
-            .map(|end| end.key.to_string())
-            .collect::<Vec<_>>()
-    };
-    let names = |victims: &Victims| {
-        let named: Vec<_> = victims
-            .worst
-            .iter()
-            .take(NAMED_VICTIMS)
-            .map(End::to_string)
-            .collect();
-        match victims.count - named.len() {
-            0 => named.join(", "),
-            more => format!("{} and {more} more", named.join(", ")),
+    /// Whether a switch as a whole is at fault. Its peer is then only a neighbour.
+    pub fn is_of_a_switch(&self) -> bool {
+        matches!(self.subject.place, Place::Node(_))
+            && self.report.end.as_ref().is_some_and(End::is_switch)
+    }
+
+    /// The ends that the fault may be at.
+    pub fn faulty_ends(&self) -> impl Iterator<Item = &End> {
+        self.ends().take(if self.is_of_a_switch() { 1 } else { 2 })
+    }
+
+    pub fn title(&self) -> &'static str {
+        match self.kind() {
+            Kind::SilentNode if self.report.severity == Severity::Critical => "Dead switch",
+            Kind::FlappingLink if self.is_of_a_switch() => "Unsteady switch",
+            kind => kind.title(),
         }
-    };
-    Table::new(findings)
-        .column("kind", |of| of.kind.name())
-        .column("guid", |of| of.end.key.guid)
-        .column("port", |of| of.end.key.port)
-        .column("name", |of| of.end.name.as_str())
-        .column("peer_guid", |of| Some(of.peer.as_ref()?.key.guid))
-        .column("peer_port", |of| Some(of.peer.as_ref()?.key.port))
-        .column("peer_name", |of| Some(of.peer.as_ref()?.name.as_str()))
-        .column("since", |of| of.since)
-        .column("until", |of| of.until)
-        .column("direction", |of| of.direction)
-        .column("evidence", |of| of.evidence.as_str())
-        .column("next_step", |of| of.next_step)
-        .column("victim_count", |of| Some(of.victims.as_ref()?.count))
-        .column("victim_names", |of| of.victims.as_ref().map(names))
-        .column("victims", |of| Some(keys(of.victims.as_ref()?).join(",")))
-        .finish()
-}
+    }
 
-/// `1 port`, `2 ports`.
-pub(super) fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
+    /// Both ends, with an arrow the way that the troubled traffic goes.
+    pub fn location(&self) -> String {
+        let (end, peer) = match (&self.report.end, &self.report.peer) {
+            (None, _) => return "the whole fabric".to_owned(),
+            (Some(end), None) if matches!(self.subject.place, Place::Node(_)) => {
+                return end.label.clone();
+            }
+            (Some(end), None) => return end.to_string(),
+            (Some(end), Some(peer)) => (end, peer),
+        };
+        match (self.subject.place, self.kind()) {
+            (Place::Node(_), _) => format!("{}, on {peer}", end.label),
+            (_, Kind::Congestion | Kind::PacketLoss) => format!("{end} -> {peer}"),
+            _ if self.report.direction.as_deref() == Some("from-peer") => {
+                format!("{end} <- {peer}")
+            }
+            _ => format!("{end} <-> {peer}"),
+        }
+    }
 
-pub(super) fn duration(seconds: f64) -> String {
-    match seconds {
-        ..10.0 => format!("{seconds:.1} s"),
-        ..180.0 => format!("{seconds:.0} s"),
-        ..10_800.0 => format!("{:.0} min", seconds / 60.0),
-        _ => format!("{:.0} h", seconds / 3600.0),
+    /// Orders the findings of one kind, largest first.
+    fn size(&self) -> f64 {
+        let measure = &self.report.measure;
+        let size = match self.kind() {
+            Kind::SlowLink => measure.value.zip(measure.threshold).map(|(a, b)| -a / b),
+            Kind::Congestion => None,
+            _ => measure.value,
+        };
+        size.or(measure.count.map(|count| count as f64))
+            .unwrap_or(0.0)
+    }
+
+    /// Open before closed, then by severity. A fault of a switch comes before those of links.
+    pub fn worst_first(&self, other: &Finding) -> Ordering {
+        let rank = |of: &Finding| {
+            let is_of_a_link = of.report.end.is_some() && !of.is_of_a_switch();
+            let kind = match of.kind() {
+                // A slow link that holds others back does the harm of congestion.
+                Kind::SlowLink if of.report.victims.is_some() => Kind::Congestion,
+                kind => kind,
+            };
+            (!of.is_open(), of.report.severity, is_of_a_link, kind)
+        };
+        rank(self)
+            .cmp(&rank(other))
+            .then_with(|| other.size().total_cmp(&self.size()))
+            .then_with(|| (self.subject, self.since).cmp(&(other.subject, other.since)))
     }
 }

@@ -1,90 +1,93 @@
 //! What the rules need to know of a topology, worked out once for each.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use mad_codec::NodeType;
-use mad_codec::link::PortState;
-
-use super::End;
-use crate::HostList;
+use mad_codec::link::{PortState, Technology};
+use mad_codec::{Guid, NodeType};
 use model::{PortKey, Topology};
+
+use super::{End, Report};
 
 #[derive(Default)]
 pub(super) struct Layout {
     pub topology: Arc<Topology>,
     /// The first ends of the links that run below their best.
     pub slow: Vec<usize>,
+    /// The first ends of the links that have trained and carry no traffic yet.
+    pub inactive: Vec<usize>,
     /// The ports whose link is up, and leads to a node that has never said who it is.
     pub strangers: Vec<usize>,
-    rows: HashMap<PortKey, u32>,
-    /// The rows in the order of their nodes, and where each node's begin.
-    by_node: (Vec<u32>, Vec<u32>),
-    /// For each row, whether the user asked about its link. `None` is all.
-    wanted: Option<Vec<bool>>,
+    nodes: HashMap<Guid, u32>,
+    /// The rows in the order of their nodes.
+    rows_by_node: Vec<u32>,
+    /// Where each node's rows begin in `rows_by_node`, and last where they all end.
+    node_starts: Vec<u32>,
+    /// The nodes whose name another node has too.
+    namesakes: HashSet<usize>,
 }
 
 impl Layout {
-    pub fn redraw(&mut self, topology: &Arc<Topology>, hosts: Option<&HostList>) {
-        if topology.keys() != self.topology.keys() {
-            self.rows = topology.keys().iter().copied().zip(0..).collect();
-        }
-        self.topology = Arc::clone(topology);
+    pub fn of(topology: &Arc<Topology>) -> Layout {
         let ports = topology.ports();
+        let nodes = topology.nodes();
         let mut rows: Vec<u32> = (0..ports.len() as u32).collect();
         rows.sort_by_key(|&row| ports[row as usize].node);
         let start = |node| rows.partition_point(|&row| ports[row as usize].node < node) as u32;
-        let starts = (0..=topology.nodes().len() as u32).map(start).collect();
-        self.by_node = (rows, starts);
-        self.wanted = hosts.map(|hosts| self.links_of(hosts));
+        let node_starts = (0..=nodes.len() as u32).map(start).collect();
 
-        let is_slow = |&row: &usize| {
-            let port = &ports[row];
-            port.rate != port.best_rate
-                && port.state == PortState::Active
-                && port
-                    .capacity()
-                    .zip(port.best_rate)
-                    .is_some_and(|(now, best)| now < best.bytes_per_second())
-        };
-        let listed = |&row: &usize| self.first_end(row) == row && self.is_wanted(row);
-        let slow = (0..ports.len()).filter(is_slow).filter(listed).collect();
-        self.strangers = (0..ports.len())
-            .filter(|&row| ports[row].leads_to_a_stranger())
-            .filter(listed)
-            .collect();
-        self.slow = slow;
-    }
-
-    /// Both ends of the hosts' links, and of their leaves' links to other switches.
-    fn links_of(&self, hosts: &HostList) -> Vec<bool> {
-        let nodes = self.topology.nodes();
-        let named = (0..nodes.len())
-            .filter(|&node| !self.is_switch(node) && hosts.matches(&nodes[node].name));
-        let own: Vec<usize> = named.flat_map(|node| self.rows_of(node)).collect();
-        let mut leaves: Vec<usize> = own
-            .iter()
-            .filter_map(|&row| self.switch_behind(row))
-            .collect();
-        leaves.sort_unstable();
-        leaves.dedup();
-        let of_leaves = leaves.iter().flat_map(|&leaf| self.rows_of(leaf));
-        let uplinks = of_leaves.filter(|&row| self.switch_behind(row).is_some());
-        let mut wanted = vec![false; self.topology.len()];
-        for row in own.iter().copied().chain(uplinks) {
-            for end in [row].into_iter().chain(self.topology.peer(row)) {
-                wanted[end] = true;
+        let mut first_with_name = HashMap::new();
+        let mut namesakes = HashSet::new();
+        for (at, node) in nodes.iter().enumerate() {
+            let first = *first_with_name.entry(node.name.trim()).or_insert(at);
+            if first != at {
+                namesakes.extend([first, at]);
             }
         }
-        wanted
+        let mut layout = Layout {
+            topology: Arc::clone(topology),
+            nodes: nodes.iter().map(|node| node.guid).zip(0..).collect(),
+            rows_by_node: rows,
+            node_starts,
+            namesakes,
+            ..Layout::default()
+        };
+        layout.slow = layout.links(|row| layout.is_slow(row));
+        layout.inactive = layout.links(|row| {
+            matches!(ports[row].state, PortState::Init | PortState::Armed)
+                && layout.peer(row).is_some()
+        });
+        layout.strangers = layout.links(|row| ports[row].leads_to_a_stranger());
+        layout
     }
 
-    pub fn is_wanted(&self, row: usize) -> bool {
-        self.wanted.as_ref().is_none_or(|wanted| wanted[row])
+    /// The first ends of the links of which an end passes `test`, sorted.
+    fn links(&self, test: impl Fn(usize) -> bool) -> Vec<usize> {
+        let rows = (0..self.topology.len()).filter(|&row| test(row));
+        let mut firsts: Vec<usize> = rows.map(|row| self.first_end(row)).collect();
+        firsts.sort_unstable();
+        firsts.dedup();
+        firsts
+    }
+
+    fn is_slow(&self, row: usize) -> bool {
+        let port = &self.topology.ports()[row];
+        port.rate != port.best_rate
+            && port.state == PortState::Active
+            && port
+                .capacity()
+                .zip(port.best_rate)
+                .is_some_and(|(now, best)| now < best.bytes_per_second())
+            && self.first_end(row) == row
     }
 
     pub fn row(&self, key: PortKey) -> Option<usize> {
-        self.rows.get(&key).map(|&row| row as usize)
+        self.rows_of(self.node_with(key.guid)?)
+            .find(|&row| self.key(row) == key)
+    }
+
+    pub fn node_with(&self, guid: Guid) -> Option<usize> {
+        self.nodes.get(&guid).map(|&node| node as usize)
     }
 
     pub fn node(&self, row: usize) -> usize {
@@ -92,8 +95,8 @@ impl Layout {
     }
 
     pub fn rows_of(&self, node: usize) -> impl Iterator<Item = usize> + Clone + '_ {
-        let (rows, starts) = &self.by_node;
-        rows[starts[node] as usize..starts[node + 1] as usize]
+        let starts = &self.node_starts;
+        self.rows_by_node[starts[node] as usize..starts[node + 1] as usize]
             .iter()
             .map(|&row| row as usize)
     }
@@ -109,6 +112,11 @@ impl Layout {
             .filter(|&peer| self.topology.peer(peer) == Some(row))
     }
 
+    /// `row`, and the cable's other end if it has one.
+    pub fn ends(&self, row: usize) -> impl Iterator<Item = usize> + Clone + use<> {
+        [row].into_iter().chain(self.peer(row))
+    }
+
     /// The node at the cable's other end, if that is a switch.
     pub fn switch_behind(&self, row: usize) -> Option<usize> {
         self.peer(row)
@@ -118,7 +126,7 @@ impl Layout {
 
     /// The end that a link goes by: a switch's before an adapter's, and then the lower key.
     pub fn first_end(&self, row: usize) -> usize {
-        let rank = |&end: &usize| (!self.is_switch(self.node(end)), self.topology.keys()[end]);
+        let rank = |&end: &usize| (!self.is_switch(self.node(end)), self.key(end));
         self.peer(row)
             .map_or(row, |peer| std::cmp::min_by_key(row, peer, rank))
     }
@@ -127,17 +135,51 @@ impl Layout {
         self.topology.keys()[row]
     }
 
+    /// The key of the link's first end.
+    pub fn link_key(&self, row: usize) -> PortKey {
+        self.key(self.first_end(row))
+    }
+
     pub fn end(&self, row: usize) -> End {
+        let node = self.topology.node_of(row);
+        let label = if node.name.trim().is_empty() {
+            node.guid.to_string()
+        } else if self.namesakes.contains(&self.node(row)) {
+            format!("{} ({})", node.name, node.guid)
+        } else {
+            node.name.clone()
+        };
         End {
             key: self.key(row),
-            name: self.topology.node_of(row).name.clone(),
+            name: node.name.clone(),
+            label,
+            node_type: node.kind,
+            lid: self.topology.ports()[row].lid,
         }
     }
 
-    pub fn link(&self, row: usize) -> (End, Option<End>) {
-        (
-            self.end(row),
-            self.topology.peer(row).map(|peer| self.end(peer)),
-        )
+    /// A report with the two ends of a port's link, and the command that disables it.
+    pub fn link(&self, row: usize) -> Report {
+        Report {
+            end: Some(self.end(row)),
+            peer: self.topology.peer(row).map(|peer| self.end(peer)),
+            command: self.disabling_command(row),
+            ..Report::default()
+        }
+    }
+
+    /// It goes to the switch's end, which can still be reached to enable it again.
+    pub fn disabling_command(&self, row: usize) -> Option<String> {
+        let first = self.first_end(row);
+        let port = &self.topology.ports()[first];
+        if !self.is_switch(self.node(first)) || port.number == 0 {
+            return None;
+        }
+        let number = port.number;
+        Some(if port.word_bytes == Technology::OmniPath.word_bytes() {
+            format!("opaportconfig -l {} -m {number} disable", port.lid?)
+        } else {
+            format!("ibportstate -G {} {number} disable", port.port_guid)
+        })
     }
 }

@@ -2,18 +2,20 @@
 
 use arrow::array::RecordBatch;
 use mad_codec::NodeType;
-use model::Image;
 use model::table::Table;
+use model::{Image, Node};
 
 use super::listing::end_columns;
 use super::{Page, Parameters, Select, Within};
 
 /// One value of each port of some switches.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Heat {
     select: Select,
     /// The switch with the largest value comes first, and not that with the first name.
     by_value: bool,
+    /// In lower case. Keeps the switches that have it, or an adapter that has it, in the name or GUID.
+    search: Option<String>,
     /// Of switches.
     page: Page,
 }
@@ -35,6 +37,7 @@ impl Heat {
         Ok(Heat {
             select,
             by_value,
+            search: given.text("search")?.map(str::to_lowercase),
             page: given.page()?,
         })
     }
@@ -60,7 +63,21 @@ impl Heat {
             }
         };
         let switches = rows.chunk_by(|&a, &b| ports[a].node == ports[b].node);
+        let matches = |node: &Node| {
+            self.search.as_ref().is_none_or(|text| {
+                node.name.to_lowercase().contains(text) || node.guid.to_string().contains(text)
+            })
+        };
+        let is_match: Vec<bool> = topology.nodes().iter().map(matches).collect();
+        // A switch's neighbours among the switches would bring in a whole tier.
+        let is_found = |&row: &usize| {
+            let peer = topology.peer(row);
+            let adapter = peer.filter(|&peer| topology.node_of(peer).kind != NodeType::Switch);
+            let mut ends = [row].into_iter().chain(adapter);
+            ends.any(|end| is_match[ports[end].node as usize])
+        };
         let mut switches: Vec<_> = switches
+            .filter(|rows| rows.iter().any(is_found))
             .map(|rows| (peak(rows), &topology.node_of(rows[0]).name, rows))
             .collect();
         switches.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
@@ -82,6 +99,9 @@ impl Heat {
             });
         table.column("unit", |_| self.select.unit());
         end_columns(&mut table, topology, "peer_", |&row| topology.peer(row));
-        table.finish()
+        let mut cells = table.finish();
+        let about = cells.schema_metadata_mut();
+        about.insert("switches".to_owned(), switches.len().to_string());
+        cells
     }
 }

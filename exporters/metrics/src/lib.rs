@@ -1,6 +1,7 @@
 //! The series that OTLP and Prometheus both carry. `docs/metrics.md` lists them.
 
 mod agent;
+mod findings;
 mod groups;
 mod links;
 pub mod otlp;
@@ -10,9 +11,10 @@ mod reader;
 mod series;
 mod sink;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use analyzers::diagnose::Snapshot;
 use arrow::array::{Array, Int64Array};
 use model::{Ledger, LiveImage};
 
@@ -39,6 +41,7 @@ pub struct Metrics {
     port_series: PortSeries,
     ledger: Mutex<Ledger>,
     state: Mutex<State>,
+    findings: Mutex<Option<Arc<Snapshot>>>,
     agent: agent::Instruments,
 }
 
@@ -69,6 +72,7 @@ impl Metrics {
             fabric: fabric.to_owned(),
             ledger: Mutex::default(),
             state: Mutex::new(State::new(ports)),
+            findings: Mutex::default(),
             agent: agent::Instruments::new(),
         }
     }
@@ -101,10 +105,16 @@ impl Metrics {
         state.image = Some(image);
     }
 
+    /// Takes what the detector knows after a sweep.
+    pub fn findings(&self, snapshot: Arc<Snapshot>) {
+        *lock(&self.findings) = Some(snapshot);
+    }
+
     /// Ends the fabric's series, for an agent that no longer sweeps. A later image starts them from 0.
     pub fn withdraw(&self) {
         *lock(&self.ledger) = Ledger::default();
         *lock(&self.state) = State::new(self.port_series);
+        *lock(&self.findings) = None;
     }
 
     /// Notes whether another agent is known to sweep the same fabric.
@@ -169,6 +179,10 @@ impl Metrics {
             links,
         } = lock(&self.state).clone();
         self.agent.write(sink, image.is_some());
+        let snapshot = lock(&self.findings).clone();
+        if let Some(snapshot) = snapshot {
+            findings::write(&snapshot, &self.fabric, sink);
+        }
         let Some(image) = image else { return };
         groups.write(&image, sink);
         links.write(&image, sink);

@@ -57,6 +57,10 @@ series! {
     LINK_SCORE = "madsweep.link.score", Gauge, "{score}", "The recent peak score of one of the worst links";
     LINK_UTILIZATION = "madsweep.link.utilization", Gauge, "1", "The recent peak utilization of one of the busiest links";
 
+    FINDING = "madsweep.finding", Gauge, "{finding}", "1 for each open finding";
+    FINDINGS = "madsweep.findings", Gauge, "{finding}", "Open findings";
+    OMITTED_FINDINGS = "madsweep.omitted.findings", Gauge, "{finding}", "Open findings past the limit, which have no series of their own";
+
     SWEEPS = "madsweep.sweeps", Counter, "{sweep}", "Sweeps that reached the exporters";
     SWEEP_DURATION = "madsweep.sweep.duration", Histogram, "s", "How long sweeps took";
     SWEEP_TIME = "madsweep.sweep.start_time", Gauge, "s", "When the latest sweep started, in Unix time";

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use model::Topology;
+use model::text::safe;
 use opentelemetry_proto::tonic::metrics::v1::Metric;
 
 use super::Series;
@@ -45,7 +46,7 @@ pub(crate) trait Sink {
     fn attributes(pairs: &[(&str, &str)]) -> Vec<u8> {
         let mut out = Vec::new();
         for (key, value) in pairs {
-            Self::attribute(&mut out, key, &printable(value));
+            Self::attribute(&mut out, key, &safe(value));
         }
         out
     }
@@ -72,31 +73,12 @@ pub(super) fn port_attributes(
     let node = topology.node_of(row);
     let mut pairs = vec![
         ("hw.id", id(row)),
-        ("hw.name", printable(&node.name)),
+        ("hw.name", safe(&node.name)),
         ("madsweep.node.type", node.kind.name().into()),
     ];
     if let Some(peer) = topology.peer(row) {
         pairs.push(("madsweep.peer.id", id(peer)));
-        pairs.push((
-            "madsweep.peer.name",
-            printable(&topology.node_of(peer).name),
-        ));
+        pairs.push(("madsweep.peer.name", safe(&topology.node_of(peer).name)));
     }
     pairs
-}
-
-/// Spells out control characters, since labels end up in terminals and alerts.
-fn printable(text: &str) -> Cow<'_, str> {
-    let spell = |c: char| {
-        if c.is_control() {
-            c.escape_default().to_string()
-        } else {
-            c.to_string()
-        }
-    };
-    if text.contains(char::is_control) {
-        text.chars().map(spell).collect()
-    } else {
-        text.into()
-    }
 }

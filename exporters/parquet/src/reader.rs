@@ -108,6 +108,12 @@ impl Reader {
             .collect())
     }
 
+    /// The longest rollup that stands in for single sweeps from `since` to `until`, if any does.
+    pub fn coarsest_seconds(&self, since: Timestamp, until: Timestamp) -> Result<Option<u32>> {
+        let pieces = Pieces::new(&self.layout, since, until)?.flatten();
+        Ok(pieces.filter_map(|piece| piece.resolution).max())
+    }
+
     fn sound_pieces(
         &self,
         since: Timestamp,

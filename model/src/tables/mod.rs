@@ -7,16 +7,18 @@
 
 mod column;
 mod declaration;
+mod findings;
 mod folder;
 mod sweep_tables;
 
 pub use column::{Column, Fold, Kind};
 pub use declaration::{Declaration, Reach, Retention, Rows, SchemaError};
+pub use findings::{DETECTOR_STATE, FINDINGS, SILENCES};
 pub use folder::Folder;
 pub use sweep_tables::{Resolution, Table, sample_columns};
 
 /// The tables whose rows are handed to the store.
-pub static DECLARED: &[&Declaration] = &[];
+pub static DECLARED: &[&Declaration] = &[&FINDINGS, &SILENCES, &DETECTOR_STATE];
 
 #[cfg(test)]
 mod tests {

@@ -1,10 +1,12 @@
 //! `diagnose`: the findings of a span.
 
 use analyzers::HostList;
-use analyzers::diagnose::Diagnosis;
+use analyzers::diagnose::{Selection, answer_rows, blind_spots};
 use analyzers::query::{Parameters, Span};
 use arrow::array::RecordBatch;
+use model::{At, notes};
 
+use crate::findings::SpanFindings;
 use crate::{ApiError, Archive, Question};
 
 struct Diagnose {
@@ -21,18 +23,67 @@ pub fn parse(given: &mut Parameters<'_>) -> Result<Box<dyn Question>, String> {
 
 impl Question for Diagnose {
     fn answer(&self, archive: &dyn Archive) -> Result<RecordBatch, ApiError> {
-        let mut window = archive.window(self.span)?;
-        let mut diagnosis = Diagnosis::new(self.hosts.clone());
-        window.for_each_image(Diagnosis::counters(), |image| diagnosis.add(image))?;
-        if diagnosis.missed_the_hosts() {
-            let message =
-                "no adapter's name begins with one of those hosts; `pa nodes` lists the names";
-            return Err(ApiError::new("unknown_port", message));
+        let mut found = SpanFindings::of(archive, self.span)?;
+        if let Some(hosts) = &self.hosts {
+            self.select(archive, hosts, &mut found)?;
         }
-        Ok(diagnosis.table(window.notes))
+        let SpanFindings {
+            mut snapshot,
+            starts,
+            notes,
+        } = found;
+        snapshot.findings.sort_by(|a, b| a.worst_first(b));
+        let mut rows = answer_rows(&snapshot.findings);
+        let (since, until) = match starts[..] {
+            [] => archive.bounds(self.span)?,
+            _ => (starts[0], starts[starts.len() - 1]),
+        };
+        let about = [
+            ("sweeps", starts.len().to_string()),
+            ("since", since.to_string()),
+            ("until", until.to_string()),
+        ];
+        for (key, value) in about {
+            rows.schema_metadata_mut().insert(key.to_owned(), value);
+        }
+        Ok(notes::add(
+            rows,
+            notes.into_iter().chain(snapshot.blind_spots),
+        ))
     }
 
+    /// Without a start of its own, it reads no samples.
     fn is_slow(&self) -> bool {
-        true
+        self.span.since.is_some() || self.span.until != At::NEWEST
+    }
+}
+
+impl Diagnose {
+    /// Keeps the findings that concern `hosts`, by the topology at the span's end.
+    fn select(
+        &self,
+        archive: &dyn Archive,
+        hosts: &HostList,
+        found: &mut SpanFindings,
+    ) -> Result<(), ApiError> {
+        let at = match found.starts.last() {
+            Some(&last) if self.span.until != At::NEWEST => At::Time(last),
+            _ => At::NEWEST,
+        };
+        let image = archive.image(at)?;
+        let index = archive.hosts(&image.topology);
+        let selection = Selection::new(hosts, &index, &found.snapshot);
+        match selection.unmatched_words() {
+            Some(words) if selection.matches_nothing() => {
+                let message = format!("{words}; `pa nodes` lists the names");
+                return Err(ApiError::new("unknown_port", message));
+            }
+            words => found.notes.extend(words),
+        }
+        let snapshot = &mut found.snapshot;
+        snapshot.findings.retain(|of| selection.includes(of));
+        let keys = image.topology.keys();
+        snapshot.blind_spots = blind_spots(&image, |row| selection.has_port(keys[row]));
+        Ok(())
     }
 }

@@ -3,16 +3,24 @@
 //! To add one, implement [`Question`](crate::Question) in a new file and list its `parse` in [`ROUTES`].
 //! That serves it at `/api/v1/PATH`, and lets a command ask it of any [`Source`](crate::Source).
 
+mod close;
 mod diagnose;
+mod health;
 mod heat;
 mod history;
 pub(super) mod pa;
+mod silence;
 
 use super::request::Route;
 
 /// The routes besides `pa/QUERY`.
 pub(super) const ROUTES: &[Route] = &[
     Route::new("diagnose", diagnose::parse),
+    Route::new("health", health::parse),
+    Route::new("close", close::parse),
+    Route::new("silence/add", silence::parse_add),
+    Route::new("silence/list", silence::parse_list),
+    Route::new("silence/remove", silence::parse_remove),
     Route::new("heat", heat::parse),
     Route::new("history", history::parse),
 ];

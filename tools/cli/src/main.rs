@@ -41,6 +41,12 @@ enum Command {
     Pa(pa::Args),
     /// Name the faults in a span of history
     Diagnose(diagnose::Args),
+    /// Say whether hosts' links are fit for a job
+    Health(health::Args),
+    /// Mark findings as known, for a time
+    Silence(silence::Args),
+    /// Close findings as repaired or retired
+    Close(close::Args),
     /// Watch a live agent or a store in the terminal
     Top(top::Args),
     /// Query a node's subnet management agent, as smpquery does
@@ -73,6 +79,21 @@ impl std::fmt::Display for Usage {
 
 impl std::error::Error for Usage {}
 
+/// What a check has found and printed. It ends the program with this status, and with no message.
+#[derive(Clone, Copy, Debug)]
+enum Checked {
+    Unknown = 1,
+    Fault = 3,
+}
+
+impl std::fmt::Display for Checked {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{self:?}")
+    }
+}
+
+impl std::error::Error for Checked {}
+
 fn main() -> ExitCode {
     let command = Cli::parse().command;
     // A failure to log would be reported on standard error too, with a panic if that is closed.
@@ -92,6 +113,9 @@ fn main() -> ExitCode {
         Command::Discover(args) => discover::run(args),
         Command::Pa(args) => pa::run(args),
         Command::Diagnose(args) => diagnose::run(args),
+        Command::Health(args) => health::run(args),
+        Command::Silence(args) => silence::run(args),
+        Command::Close(args) => close::run(args),
         Command::Top(args) => top::run(args),
         Command::Smp(args) => smp::run(args),
         Command::Sa(args) => sa::run(args),
@@ -105,6 +129,9 @@ fn main() -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
+            if let Some(&checked) = error.downcast_ref::<Checked>() {
+                return ExitCode::from(checked as u8);
+            }
             // Our errors state their causes themselves, so the chain would only repeat them.
             render::err(format_args!(
                 "madsweep: {}\n",

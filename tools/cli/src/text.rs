@@ -1,34 +1,14 @@
 //! Text from the fabric or a user, made safe to show, and text files as users save them.
 
-use std::borrow::Cow;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
+pub use model::text::safe;
 
 /// Ten times a name map of the largest fabric.
 const MAX_FILE_BYTES: usize = 64 << 20;
-
-/// Control characters, and the marks that reorder text, could rewrite a terminal's line.
-fn is_unsafe(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// `text` with such characters written as escapes.
-pub fn safe(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_unsafe) {
-        return text.into();
-    }
-    let escape = |c: char| {
-        if is_unsafe(c) {
-            c.escape_default().to_string()
-        } else {
-            c.to_string()
-        }
-    };
-    text.chars().map(escape).collect::<String>().into()
-}
 
 /// As [`safe`], for a message of several lines.
 pub fn safe_lines(text: &str) -> String {

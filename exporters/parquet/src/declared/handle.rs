@@ -158,7 +158,7 @@ impl Tables {
     }
 
     /// As [`Self::live`], with the keys that ended lately.
-    pub(super) fn last_rows(&self, table: &'static Declaration) -> RecordBatch {
+    pub fn last_rows(&self, table: &'static Declaration) -> RecordBatch {
         match lock(&self.states).get_mut(table) {
             Some(states) => {
                 (table.as_declared(&states.folder.current())).expect("it is of this table")
@@ -206,6 +206,7 @@ impl Tables {
         }
         let mut queues = lock(&self.queues);
         queues.taken_through = queues.taken_through.max(newest);
+        queues.state_changes += 1;
         queues.for_standby = None;
         let queue = queues.for_store.get_or_insert_default();
         for (sweep, rows) in std::mem::take(queue).batches {
@@ -246,7 +247,8 @@ impl Tables {
         batches.map(|(_, rows)| rows.clone()).collect()
     }
 
-    pub(super) fn state_changes(&self) -> u64 {
+    /// Rises whenever a table of states gets rows.
+    pub fn state_changes(&self) -> u64 {
         lock(&self.queues).state_changes
     }
 }

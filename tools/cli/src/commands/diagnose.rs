@@ -16,7 +16,7 @@ pub struct Args {
     source: SourceArgs,
     #[command(flatten)]
     span: SpanArgs,
-    /// Keep to these hosts' links and their leaves' uplinks, as in 'cn[001-064]'
+    /// Keep the findings that concern these hosts, as in 'cn[001-064]'
     #[arg(long, value_name = "LIST")]
     hosts: Option<String>,
     /// Print a row for each finding, and not prose

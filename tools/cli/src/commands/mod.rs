@@ -1,15 +1,18 @@
 //! One module for each command.
 
 pub mod acm;
+pub mod close;
 pub mod demo;
 pub mod diagnose;
 pub mod discover;
 pub mod doctor;
 pub mod generate;
+pub mod health;
 pub mod pa;
 pub mod pma;
 pub mod run;
 pub mod sa;
+pub mod silence;
 pub mod sim;
 pub mod smp;
 pub mod store;

@@ -6,6 +6,7 @@ mod feed;
 mod heat;
 mod link;
 mod lists;
+mod names;
 mod style;
 mod summary;
 #[cfg(test)]

@@ -9,6 +9,7 @@ mod diags_fields;
 mod diags_guest;
 mod diags_ibsim;
 mod discover_flags;
+mod findings;
 mod guest;
 mod ibsim;
 mod keys;

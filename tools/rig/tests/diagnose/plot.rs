@@ -8,7 +8,11 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::ops::Range;
 
-use crate::SWEEPS;
+/// How long a scenario runs.
+pub const SECONDS: u64 = 64;
+/// The length of every window, and so the longest that a finding takes to close.
+pub const QUIET_SECONDS: u64 = 12;
+pub const FAULT_KINDS: u8 = 10;
 
 pub fn fault(kind: &str, node: &str, rest: &str) -> String {
     format!(
@@ -32,6 +36,8 @@ pub struct Planted {
     /// The port that the finding must have first, or for a link either end.
     pub at: PortKey,
     pub second: u64,
+    /// When it ends, if it does.
+    pub repaired: Option<u64>,
     pub direction: Option<&'static str>,
 }
 
@@ -39,22 +45,36 @@ impl Planted {
     pub fn is_named_by(&self, finding: &Finding, bench: &Bench) -> bool {
         let began =
             finding.since.duration_since(bench.net.epoch).as_secs_f64() - self.second as f64;
-        // A link that retrains without a trace in the counters is noticed by the rolling look at the topology.
+        // The agent may be restarting just then. A link that retrains without a trace in the counters is noticed by the rolling look at the topology.
         let delay = if self.kind == Kind::SlowLink {
-            8.0
+            10.0
         } else {
-            4.0
+            6.0
         };
+        let end = finding.keys().next();
         let is_there = match self.kind {
-            Kind::SilentNode => finding.end.key.guid == self.at.guid,
-            Kind::Congestion => finding.end.key == self.at,
-            _ if self.direction == Some("from-peer") => finding.end.key == self.at,
+            Kind::SilentNode => end.is_some_and(|end| end.guid == self.at.guid),
+            Kind::Congestion | Kind::PacketLoss => end == Some(self.at),
+            _ if self.direction == Some("from-peer") => end == Some(self.at),
             _ => finding.keys().any(|key| key == self.at),
         };
-        finding.kind == self.kind
+        finding.kind() == self.kind
             && is_there
-            && finding.direction == self.direction
+            && finding.report.direction.as_deref() == self.direction
             && (-1.0..delay).contains(&began)
+    }
+
+    /// The slack is for noticing the repair, for three sweeps, and for the agent's two outages.
+    pub fn is_closed_rightly(&self, finding: &Finding, bench: &Bench) -> bool {
+        let closed = (finding.closing.as_ref())
+            .map(|closing| closing.time.duration_since(bench.net.epoch).as_secs() as u64);
+        match (self.repaired, closed) {
+            (Some(repaired), Some(closed)) => {
+                (repaired..repaired + QUIET_SECONDS + 14).contains(&closed)
+            }
+            (None, None) => true,
+            _ => false,
+        }
     }
 }
 
@@ -97,17 +117,16 @@ impl<'a> Plot<'a> {
             planted: Vec::new(),
             taken,
         };
-        for trouble in 0..5 {
+        for trouble in 0..4 {
             let row = plot.free_port(|_, _| true);
-            let second = plot.random.u64(1..SWEEPS);
+            let second = plot.random.u64(1..SECONDS);
             let (kind, rest) = match trouble {
                 0 => ("add-counter", "counter = 'symbol_errors'; value = 3"),
-                1 => ("add-counter", "counter = 'symbol_errors'; value = 400"),
-                2 => (
+                1 => (
                     "counter-rate",
                     "counter = 'rcv_remote_physical_errors'; per_second = 50",
                 ),
-                3 => ("flap", "down = '300ms'; up = '1s'; times = 1"),
+                2 => ("flap", "down = '300ms'; up = '1s'; times = 1"),
                 _ => ("clear", ""),
             };
             plot.on_port(kind, row, second, rest);
@@ -157,6 +176,9 @@ impl<'a> Plot<'a> {
         let variant = self.random.usize(..4);
         let at = format!("at = '{second}s'");
         let mut direction = None;
+        let end = second + self.random.u64(9..20);
+        let repaired = (self.random.u8(..3) > 0).then_some(end);
+        let until = format!("until = '{}s'", repaired.unwrap_or(3600));
         let row = match which {
             0 => self.free_port(|name, _| !name.starts_with("cn")),
             1 => self.free_port(|name, _| name.starts_with("cn")),
@@ -177,24 +199,30 @@ impl<'a> Plot<'a> {
                     .map(|end| topology.ports()[end as usize])
                     .filter(|port| port.is_host);
                 self.taken.extend(hosts.map(|port| port.node));
-                let (kind, rest) = [
-                    ("silent", ""),
-                    ("silent", "scope = 'pma'"),
-                    ("reboot", "down = '1h'"),
-                    ("reboot", "down = '7s'"),
-                ][variant];
+                let (kind, rest) = match variant {
+                    0 => ("silent", until),
+                    1 => ("silent", format!("scope = 'pma'; {until}")),
+                    _ => (
+                        "reboot",
+                        format!("down = '{}s'", repaired.unwrap_or(3600) - second),
+                    ),
+                };
                 self.text += &fault(kind, self.name(row), &format!("{at}; {rest}"));
                 Kind::SilentNode
             }
             2 => {
                 let counter = ["symbol_errors", "rcv_errors"][variant % 2];
                 let rate = format!(
-                    "counter = '{counter}'; per_second = {:?}",
+                    "counter = '{counter}'; per_second = {:?}; {until}",
                     10f64.powf(0.3 + 5.0 * self.random.f64())
                 );
                 let both = self.random.u8(..4) == 0;
                 for &end in &[row, peer][..1 + usize::from(both)] {
                     self.on_port("counter-rate", end, second, &rate);
+                    // A counter that has stuck shows no repair until it is cleared.
+                    if let Some(second) = repaired {
+                        self.on_port("clear", end, second, "");
+                    }
                 }
                 direction = Some(if both { "both" } else { "from-peer" });
                 Kind::BadCable
@@ -202,12 +230,10 @@ impl<'a> Plot<'a> {
             3 => {
                 let down = self.random.u32(50..1500);
                 let up = self.random.u32(300..1800);
-                self.on_port(
-                    "flap",
-                    row,
-                    second,
-                    &format!("down = '{down}ms'; up = '{up}ms'; times = {}", 3 + variant),
-                );
+                let last = repaired.map(|end| (end - second) * 1000 / u64::from(down + up));
+                let times = last.map_or(String::new(), |times| format!("times = {times}"));
+                let keys = format!("down = '{down}ms'; up = '{up}ms'; {times}");
+                self.on_port("flap", row, second, &keys);
                 Kind::FlappingLink
             }
             4 => {
@@ -217,22 +243,36 @@ impl<'a> Plot<'a> {
                     second,
                     &format!("rate = '{}'", ["1xHDR", "2xHDR", "4xEDR", "4xQDR"][variant]),
                 );
+                if let Some(second) = repaired {
+                    self.on_port("retrain", row, second, "rate = '4xHDR'");
+                }
                 Kind::SlowLink
             }
             5 => {
-                self.on_port("link-down", row, second, "");
+                self.on_port("link-down", row, second, &until);
                 Kind::DownLink
             }
             6 => {
                 let to = self.name(peer);
                 let count = 3 + 2 * variant;
                 let level = self.random.u32(5..10);
-                let until = second + self.random.u64(6..30);
-                let keys = format!(
-                    "to = '{to}'; count = {count}; level = 0.{level}; {at}; until = '{until}s'"
-                );
+                let keys =
+                    format!("to = '{to}'; count = {count}; level = 0.{level}; {at}; {until}");
                 self.text += &flow(&format!("pattern = 'incast'; {keys}"));
                 Kind::Congestion
+            }
+            8 => {
+                let rate = 10f64.powf(1.5 + 2.0 * self.random.f64());
+                let keys = format!("counter = 'xmit_discards'; per_second = {rate:?}; {until}");
+                self.on_port("counter-rate", row, second, &keys);
+                Kind::PacketLoss
+            }
+            9 => {
+                let errors = self.random.u32(20..50_000);
+                let keys = format!("counter = 'rcv_errors'; value = {errors}");
+                self.on_port("add-counter", row, second, &keys);
+                direction = Some("from-peer");
+                Kind::BadCable
             }
             _ => {
                 let to = self.name(peer);
@@ -242,7 +282,7 @@ impl<'a> Plot<'a> {
                 self.text += &fault(
                     "slow-receiver",
                     to,
-                    &format!("{at}; level = 0.{}", 1 + variant),
+                    &format!("{at}; {until}; level = 0.{}", 1 + variant),
                 );
                 Kind::Congestion
             }
@@ -251,6 +291,8 @@ impl<'a> Plot<'a> {
             kind,
             at: topology.keys()[row],
             second,
+            // A burst is over at once.
+            repaired: if which == 9 { Some(second) } else { repaired },
             direction,
         });
     }

@@ -2,7 +2,7 @@
 
 use agent::SECOND;
 use agent::sweep::Settings;
-use analyzers::diagnose::{Diagnosis, Kind};
+use analyzers::diagnose::{Detector, Kind};
 use jiff::Timestamp;
 use mad_codec::{Counter, CounterSet, Guid};
 use madsweep_rig::virtual_time::Bench;
@@ -120,14 +120,14 @@ impl Store {
 }
 
 pub fn findings(images: &[impl AsRef<Image>], kind: Kind) -> Vec<Guid> {
-    let mut diagnosis = Diagnosis::new(None);
+    let mut diagnosis = Detector::new(Default::default());
     for image in images {
-        diagnosis.add(image.as_ref());
+        diagnosis.add(image.as_ref(), None);
     }
     let found = diagnosis
         .findings()
         .into_iter()
-        .filter(|finding| finding.kind == kind);
+        .filter(|finding| finding.kind() == kind);
     found
         .flat_map(|finding| finding.keys().map(|key| key.guid).collect::<Vec<_>>())
         .collect()

@@ -1,5 +1,6 @@
 //! Findings in words.
 
+use analyzers::diagnose::counted;
 use arrow::array::RecordBatch;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -25,10 +26,11 @@ pub fn clock(time: Timestamp, beside: Option<Timestamp>) -> String {
 
 /// How many findings there are, and what they rest on.
 pub fn heading(findings: &RecordBatch) -> String {
-    let count = match findings.num_rows() {
-        0 => "No findings".to_owned(),
-        1 => "1 finding".to_owned(),
-        count => format!("{count} findings"),
+    let closed = rows(findings).filter(|finding| finding.text("state") == "closed");
+    let count = match (findings.num_rows(), closed.count()) {
+        (0, _) => "No findings".to_owned(),
+        (all, 0) => counted(all, "finding"),
+        (all, closed) => format!("{} ({closed} closed)", counted(all, "finding")),
     };
     let [since, until] =
         ["since", "until"].map(|key| about(findings, key).parse().unwrap_or_default());
@@ -44,58 +46,65 @@ pub fn heading(findings: &RecordBatch) -> String {
     }
 }
 
-/// `Bad cable`.
-pub fn kind(finding: Row<'_>) -> String {
-    let mut words = finding.text("kind").replace('-', " ");
-    words
-        .get_mut(..1)
-        .into_iter()
-        .for_each(str::make_ascii_uppercase);
-    words
+/// The severity of an open finding, and else that it is closed.
+pub fn standing(finding: Row<'_>) -> String {
+    match finding.text("state").as_str() {
+        "closed" => "closed".to_owned(),
+        _ if finding.text("silenced") == "true" => "silenced".to_owned(),
+        _ => finding.text("severity"),
+    }
 }
 
-/// Both ends, with an arrow the way that the troubled traffic goes.
-pub fn place(finding: Row<'_>) -> String {
-    let end = finding.end("").unwrap_or_default();
-    let Some(peer) = finding.end("peer_") else {
-        return end;
-    };
-    match (
-        finding.text("kind").as_str(),
-        finding.text("direction").as_str(),
-    ) {
-        ("silent-node", _) => format!("{}, on {peer}", finding.node("")),
-        ("congestion", _) => format!("{end} -> {peer}"),
-        (_, "from-peer") => format!("{end} <- {peer}"),
-        _ => format!("{end} <-> {peer}"),
+fn when(finding: Row<'_>) -> String {
+    let last = about(finding.0, "until").parse().ok();
+    let [since, until] = ["since", "until"].map(|column| finding.time(column).unwrap_or_default());
+    let began = clock(since, last);
+    let seen = clock(until, last);
+    match finding.time("closed") {
+        Some(closed) => format!(
+            "{began}, last seen {seen}, closed {} as {}. {}",
+            clock(closed, last),
+            finding.text("outcome"),
+            finding.text("remark")
+        ),
+        None if finding.text("ongoing") == "true" => format!("{began}, and still"),
+        None => format!("{began}, last seen {seen}, and not yet known to be repaired"),
+    }
+}
+
+/// One end, with all that identifies it on a ticket.
+fn end(finding: Row<'_>, prefix: &str) -> String {
+    let [label, guid, port, lid] =
+        ["label", "guid", "port", "lid"].map(|column| finding.text(&format!("{prefix}{column}")));
+    match (guid.is_empty(), lid.is_empty()) {
+        (true, _) => String::new(),
+        (_, true) => format!("{label}: GUID {guid}, port {port}, no LID"),
+        _ => format!("{label}: GUID {guid}, port {port}, LID {lid}"),
     }
 }
 
 /// Labelled paragraphs.
 pub fn details(finding: Row<'_>) -> Vec<(&'static str, String)> {
-    let [first, last] = ["since", "until"].map(|key| about(finding.0, key).parse().ok());
-    let [since, until] = ["since", "until"].map(|column| finding.time(column).unwrap_or_default());
-    let when = format!(
-        "{}{}, {}",
-        clock(since, last),
-        if Some(since) == first {
-            " or earlier"
-        } else {
-            ""
-        },
-        if Some(until) == last {
-            "and still".to_owned()
-        } else {
-            format!("last seen {}", clock(until, last))
-        }
-    );
-    let [evidence, victims, next] =
-        ["evidence", "victim_names", "next_step"].map(|column| finding.text(column));
+    let text = |column: &str| finding.text(column);
+    let while_open = |column: &str| match text("state").as_str() {
+        "closed" => String::new(),
+        _ => text(column),
+    };
+    let mut identity = format!("{}, {}", text("id"), text("severity"));
+    if !text("cause").is_empty() {
+        identity += &format!(", follows from {}", text("cause"));
+    }
     let all = [
-        ("Since", when),
-        ("Evidence", evidence),
-        ("Victims", victims),
-        ("Next", next),
+        ("Finding", identity),
+        ("Silenced", text("silence_reason")),
+        ("Since", when(finding)),
+        ("Evidence", text("evidence")),
+        ("Sources", text("source_names")),
+        ("Victims", text("victim_names")),
+        ("Next", while_open("next_step")),
+        ("At", end(finding, "")),
+        ("Peer", end(finding, "peer_")),
+        ("Disable", while_open("command")),
     ];
     all.into_iter()
         .filter(|(_, words)| !words.is_empty())
@@ -126,11 +135,12 @@ pub fn report(findings: &RecordBatch, width: usize) -> String {
     let mut lines = vec![heading(findings)];
     for (number, finding) in (1..).zip(rows(findings)) {
         lines.push(String::new());
-        lines.extend(hanging(
-            &format!("{number}. {}: ", kind(finding)),
-            &place(finding),
-            width,
-        ));
+        let title = finding.text("title");
+        let label = match standing(finding).as_str() {
+            muted @ ("closed" | "silenced") => format!("{number}. {title} ({muted}): "),
+            _ => format!("{number}. {title}: "),
+        };
+        lines.extend(hanging(&label, &finding.text("location"), width));
         for (label, words) in details(finding) {
             lines.extend(hanging(&format!("   {label:<10}"), &words, width));
         }

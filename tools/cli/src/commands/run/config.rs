@@ -18,7 +18,7 @@ use toml::de::{DeString, DeTable, DeValue};
 use super::Args;
 use crate::text;
 
-const TABLES: [&str; 4] = ["group", "vf", "weights", "thresholds"];
+const TABLES: [&str; 5] = ["group", "vf", "weights", "thresholds", "findings"];
 
 static FLAGS: LazyLock<Vec<String>> = LazyLock::new(|| {
     command()

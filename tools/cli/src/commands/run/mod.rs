@@ -205,6 +205,7 @@ impl Args {
         }
         Ok(Config {
             io: self.fabric.io(),
+            findings: Arc::new(labels.definitions.findings.into()),
             labels,
             name: self.name.clone(),
             count: self.count,
@@ -248,9 +249,11 @@ pub fn run(flags: Args) -> Result<()> {
     let (args, labels) = flags.with_config()?;
     let config = args.service(labels)?;
     let keys = KeyWatch::start(&args.discovery.keys, &config.sweep.keys)?;
+    let findings = Arc::clone(&config.findings);
     let control = on_signals(move || {
         let (args, labels) = flags.with_config()?;
         keys.reload(&args.discovery.keys)?;
+        *server::lock(&findings) = labels.definitions.findings;
         Ok(labels)
     })?;
     let report = service::run(&config, &control)?;

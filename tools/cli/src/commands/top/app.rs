@@ -15,16 +15,28 @@ use crate::row::{Row, rows};
 use crate::text;
 
 const REFRESH: Duration = Duration::from_secs(1);
-/// The spans of the findings, and how often each is read again. The first is [`RECENT_SWEEPS`].
-pub const WINDOWS: [(&str, i64, Duration); 3] = [
-    ("8 sweeps", 0, Duration::from_secs(2)),
-    ("5 minutes", 300, Duration::from_secs(30)),
-    ("hour", 3600, Duration::from_secs(120)),
+/// The seconds whose closed findings are listed after the open ones, and how often each is read again. The first is [`RECENT_SWEEPS`].
+const WINDOWS: [(i64, Duration); 3] = [
+    (0, Duration::from_secs(2)),
+    (300, Duration::from_secs(5)),
+    (3600, Duration::from_secs(10)),
 ];
 /// An agent has these in memory.
 const RECENT_SWEEPS: i32 = 8;
 const TRAIL_SWEEPS: i32 = 60;
 const LONG_STEP: i32 = 60;
+/// The columns that a search looks in, where a list has them.
+const SEARCHED: [&str; 9] = [
+    "name",
+    "guid",
+    "peer_name",
+    "peer_guid",
+    "id",
+    "kind",
+    "title",
+    "severity",
+    "hosts",
+];
 const HEAT_SELECTS: [&str; 4] = ["utilization", "congestion", "integrity", "xmit_discards"];
 const FOCUS_SELECTS: [&str; 13] = [
     "utilization",
@@ -78,6 +90,10 @@ pub struct App {
     heat_select: usize,
     focus_select: usize,
     by_value: bool,
+    /// The lists show only what has this text.
+    pub search: String,
+    /// Keys go to the search.
+    pub is_typing: bool,
     pub shown: Option<Shown>,
     pub findings: Option<Result<RecordBatch, String>>,
     trails: Option<Trails>,
@@ -105,6 +121,8 @@ impl App {
             heat_select: 0,
             focus_select: 0,
             by_value: false,
+            search: String::new(),
+            is_typing: false,
             shown: None,
             findings: None,
             trails: None,
@@ -135,6 +153,16 @@ impl App {
         self.cursor()
     }
 
+    /// The rows of a list that the search leaves.
+    pub fn found<'a>(&self, list: &'a RecordBatch) -> Vec<Row<'a>> {
+        let wanted = self.search.trim().to_lowercase();
+        let has_it = |row: &Row<'_>| {
+            let mut texts = SEARCHED.iter().map(|column| row.text(column));
+            wanted.is_empty() || texts.any(|text| text.to_lowercase().contains(&wanted))
+        };
+        rows(list).filter(has_it).collect()
+    }
+
     pub fn want(&self) -> Want {
         let group = self.group.clone();
         let view = match (&self.link, self.screen) {
@@ -149,6 +177,7 @@ impl App {
             (_, Screen::Heat) => View::Heat {
                 select: HEAT_SELECTS[self.heat_select],
                 by_value: self.by_value,
+                search: self.search.trim().to_owned(),
                 start: self.cursor() / self.page * self.page,
                 limit: self.page,
             },
@@ -173,7 +202,7 @@ impl App {
         let shown = self
             .current()
             .filter(|_| has_findings && self.trouble.is_none())?;
-        let ((_, seconds, refresh), until) = (WINDOWS[self.window], shown.started());
+        let ((seconds, refresh), until) = (WINDOWS[self.window], shown.started());
         let since = shown
             .sweeps_ago(RECENT_SWEEPS)
             .min(earlier(until, SignedDuration::from_secs(seconds)));
@@ -292,11 +321,14 @@ impl App {
             KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => {
                 self.is_done = true
             }
+            code if self.is_typing => self.type_search(code),
             KeyCode::Char('q') => self.is_done = true,
             _ if self.shows_help => self.shows_help = false,
             KeyCode::Char('?') => self.shows_help = true,
             KeyCode::Char(digit @ '1'..='5') => self.open(digit as usize - '1' as usize),
             KeyCode::Tab | KeyCode::BackTab => self.open(next(screen, Screen::ALL.len())),
+            KeyCode::Char('/') if self.link.is_none() => self.is_typing = true,
+            KeyCode::Esc if self.link.is_none() => self.type_search(KeyCode::Esc),
             KeyCode::Esc | KeyCode::Backspace => self.link = None,
             KeyCode::Enter => self.enter(),
             KeyCode::Up | KeyCode::Char('k') => self.go(-1),
@@ -327,6 +359,22 @@ impl App {
         }
     }
 
+    fn type_search(&mut self, code: KeyCode) {
+        let before = self.search.len();
+        match code {
+            KeyCode::Char(character) => self.search.push(character),
+            KeyCode::Backspace => _ = self.search.pop(),
+            KeyCode::Esc => self.search.clear(),
+            _ => {}
+        }
+        self.is_typing = matches!(code, KeyCode::Char(_) | KeyCode::Backspace);
+        if self.search.len() != before {
+            let groups = self.cursors[Screen::Groups as usize];
+            self.cursors = Default::default();
+            self.cursors[Screen::Groups as usize] = groups;
+        }
+    }
+
     fn open(&mut self, screen: usize) {
         (self.screen, self.link) = (Screen::ALL[screen].0, None);
     }
@@ -344,9 +392,11 @@ impl App {
                 .findings
                 .iter()
                 .flatten()
-                .flat_map(rows)
+                .flat_map(|findings| self.found(findings))
                 .nth(self.cursor()),
-            Screen::Focus => table().map(|links| Row(links, self.cursor())),
+            Screen::Focus => {
+                table().and_then(|links| self.found(links).get(self.cursor()).copied())
+            }
             Screen::Heat => self
                 .current()
                 .and_then(|shown| heat::cell(shown, self.cursor(), self.port)),

@@ -19,10 +19,11 @@ const HELP: &str = "\
 ↑ ↓, j k     Move; also PgUp, PgDn, Home and End
 ← →, h l     Move along a switch's ports
 Enter        Open the link under the cursor, or a group's focus list
-Esc          Close the link
+/            Search by name, GUID, kind or id; Enter keeps it
+Esc          Close the link, or end the search
 s, S         The next or the last value to rank or shade by
 o            Order the heat map by name or by value
-w            Findings of the last 8 sweeps, 5 minutes or hour
+w            Closed findings of the last 8 sweeps, 5 minutes or hour
 [ ]          One sweep back or forward
 { }          60 sweeps back or forward
 n            Follow the newest sweep
@@ -110,12 +111,19 @@ fn status_line(app: &App) -> Line<'static> {
 }
 
 fn key_line(app: &App) -> String {
+    let search = crate::text::safe(&app.search);
+    if app.is_typing {
+        return format!("/{search}▏  Enter keep  Esc clear");
+    }
+    if !search.is_empty() && app.link.is_none() {
+        return format!("Only {search:?}: Esc shows all  / change  q quit  ? help");
+    }
     let own = match app.screen {
         _ if app.link.is_some() => "Esc back  ↑↓ scroll",
-        Screen::Summary | Screen::Findings => "↑↓ move  Enter link  w span",
+        Screen::Summary | Screen::Findings => "↑↓ move  Enter link  / search  w span",
         Screen::Groups => "↑↓ group  Enter focus",
-        Screen::Heat => "←↑↓→ move  Enter link  s value  o order",
-        Screen::Focus => "↑↓ move  Enter link  s value",
+        Screen::Heat => "Enter link  / search  s value  o order",
+        Screen::Focus => "↑↓ move  Enter link  / search  s value",
     };
     format!("q quit  ? help  1-5 screen  [ ] time  {own}")
 }

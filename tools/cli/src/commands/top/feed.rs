@@ -85,6 +85,7 @@ pub enum View {
     Heat {
         select: &'static str,
         by_value: bool,
+        search: String,
         start: usize,
         limit: usize,
     },
@@ -159,7 +160,7 @@ impl PartialEq for Window {
 pub fn findings(source: &Source, window: &Window) -> Result<RecordBatch, ApiError> {
     Ask::new("diagnose")
         .with("since", window.since)
-        .with("until", window.until)
+        .optional("until", (!window.follows).then_some(window.until))
         .send(source)
 }
 
@@ -284,12 +285,14 @@ impl Fetcher {
             View::Heat {
                 select,
                 by_value,
+                search,
                 start,
                 limit,
             } => {
                 let heat = ask("heat")
                     .with("select", select)
                     .with("order", if *by_value { "value" } else { "name" })
+                    .optional("search", (!search.is_empty()).then_some(search))
                     .with("start", start)
                     .with("limit", limit);
                 vec![heat.send(source)?]

@@ -8,10 +8,13 @@ use ratatui::text::{Line, Span};
 
 use super::app::App;
 use super::feed::{Shown, View};
+use super::names::Names;
 use super::style::{bar, in_unit, section};
 use crate::row::{Row, rows};
 
 const NAME_WIDTH: u16 = 20;
+/// The line on the cell under the cursor, without its value and its two names.
+const ARROW_AND_PORTS: usize = 24;
 const WIDEST_CELL: usize = 3;
 /// The title, the ports' numbers, the cell under the cursor and the legend.
 const OTHER_LINES: u16 = 4;
@@ -88,9 +91,14 @@ pub fn draw(app: &mut App, shown: Option<&Shown>, frame: &mut Frame<'_>, area: R
     else {
         return;
     };
-    let (switches, count) = (
-        switches(shown),
-        shown.image().number("switches").unwrap_or(0.0) as usize,
+    let switches = switches(shown);
+    let about = shown.tables[0].schema_ref().metadata();
+    let count = about.get("switches").and_then(|count| count.parse().ok());
+    let count: usize = count.unwrap_or(0);
+    let firsts = switches.iter().map(|(_, cells)| cells[0]);
+    let names = Names::fit(
+        firsts.map(|cell| (cell.text("guid"), cell.node(""))),
+        NAME_WIDTH.into(),
     );
     let ports = switches
         .iter()
@@ -149,7 +157,7 @@ pub fn draw(app: &mut App, shown: Option<&Shown>, frame: &mut Frame<'_>, area: R
             let content = format!("{:<width$}", mark.content.repeat((width - 1).max(1)));
             spans[port_of(cell) - first] = mark.content(content);
         }
-        let mut name = Span::from(cells[0].node(""));
+        let mut name = Span::from(names.of(cells[0], ""));
         if *at == cursor {
             // Reversing would turn a full bar into an empty one.
             spans[app.port - first] = format!("{:<width$}", "◆").bold();
@@ -161,12 +169,14 @@ pub fn draw(app: &mut App, shown: Option<&Shown>, frame: &mut Frame<'_>, area: R
     }
     let words =
         cell(shown, cursor, app.port).map_or(format!("Port {} has no link", app.port), |cell| {
-            let [end, peer] =
-                ["", "peer_"].map(|prefix| cell.end(prefix).unwrap_or("nothing known".to_owned()));
-            format!(
-                "◆ {}  {end} -> {peer}",
-                in_unit(cell.number("value"), &cell.text("unit"))
-            )
+            let value = in_unit(cell.number("value"), &cell.text("unit"));
+            let room = usize::from(chosen.width).saturating_sub(value.len() + ARROW_AND_PORTS);
+            let names = Names::of_ends([cell].into_iter(), room / 2);
+            let [end, peer] = ["", "peer_"].map(|prefix| match cell.key(prefix) {
+                Some(key) => format!("{} port {}", names.of(cell, prefix), key.port),
+                None => "nothing known".to_owned(),
+            });
+            format!("◆ {value}  {end} -> {peer}")
         });
     frame.render_widget(words.bold(), chosen);
     frame.render_widget(legend(is_share), key);

@@ -3,27 +3,29 @@
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
-use ratatui::style::Stylize;
+use ratatui::style::{Color, Stylize};
 use ratatui::text::Line;
 use ratatui::widgets::{self, Paragraph, Table, Wrap};
 
-use super::app::{App, WINDOWS};
+use super::app::App;
 use super::feed::{Shown, View};
+use super::names::{Names, columns};
 use super::style::{self, in_unit, section};
 use crate::commands::diagnose::prose;
-use crate::row::{Row, rows};
+use crate::row::Row;
 use crate::text;
+
+/// A location without its two names.
+const ARROW_AND_PORTS: usize = 21;
+/// A line of a focus list without its two names.
+const FOCUS_NUMBERS: usize = 37;
 
 /// A line for each finding.
 pub fn finding_list(app: &mut App, frame: &mut Frame<'_>, area: Rect) {
     let findings = match app.findings.clone() {
         Some(Ok(findings)) => findings,
         other => {
-            let area = section(
-                frame,
-                area,
-                &format!("Findings of the last {}", WINDOWS[app.window].0),
-            );
+            let area = section(frame, area, "Findings");
             let words = other
                 .and_then(Result::err)
                 .unwrap_or_else(|| "loading…".to_owned());
@@ -32,14 +34,56 @@ pub fn finding_list(app: &mut App, frame: &mut Frame<'_>, area: Rect) {
     };
     let area = section(frame, area, &prose::heading(&findings));
     app.page = usize::from(area.height).max(1);
-    let line = |finding| {
+    let found = app.found(&findings);
+    let widest = |text: &dyn Fn(Row<'_>) -> String| {
+        let widths = found.iter().map(|&finding| columns(&text(finding)));
+        widths.max().unwrap_or(0) as u16
+    };
+    let standing_width = widest(&prose::standing);
+    let title_width = widest(&|finding| finding.text("title"));
+    let room = usize::from(area.width.saturating_sub(standing_width + title_width + 2));
+    let cursor = app.cursor_within(found.len());
+    // A mass failure has too many findings to fit every name for each frame.
+    let first = (cursor + 1).saturating_sub(app.page);
+    let in_view = &found[first..found.len().min(first + app.page)];
+    let names = Names::of_ends(
+        in_view.iter().copied(),
+        room.saturating_sub(ARROW_AND_PORTS) / 2,
+    );
+    let line = |&finding: &Row<'_>| {
+        let standing = prose::standing(finding);
+        let colour = match standing.as_str() {
+            "critical" => Color::Red,
+            "warning" => Color::Yellow,
+            _ => Color::Reset,
+        };
         widgets::Row::new([
-            prose::kind(finding).red().bold(),
-            prose::place(finding).into(),
+            standing.fg(colour),
+            finding.text("title").fg(colour).bold(),
+            location(finding, &names, room).into(),
         ])
     };
-    let table = Table::new(rows(&findings).map(line), [Length(14), Fill(1)]);
-    style::list(frame, area, table, app.cursor_within(findings.num_rows()));
+    let widths = [Length(standing_width), Length(title_width), Fill(1)];
+    let table = Table::new(in_view.iter().map(line), widths);
+    style::list(frame, area, table, cursor - first);
+}
+
+/// A finding's location, with `names` in it if it is wider than `room`.
+fn location(finding: Row<'_>, names: &Names, room: usize) -> String {
+    let whole = finding.text("location");
+    if columns(&whole) <= room {
+        return whole;
+    }
+    let rest = whole.strip_prefix(&finding.text("label")).unwrap_or("");
+    let peer = finding.text("peer_label");
+    match rest.rfind(&peer).filter(|_| !peer.is_empty()) {
+        Some(at) => {
+            let (between, after) = (&rest[..at], &rest[at + peer.len()..]);
+            let [name, peer] = ["", "peer_"].map(|prefix| names.of(finding, prefix));
+            format!("{name}{between}{peer}{after}")
+        }
+        None => format!("{}{rest}", names.of(finding, "")),
+    }
 }
 
 pub fn findings(app: &mut App, frame: &mut Frame<'_>, area: Rect) {
@@ -48,11 +92,11 @@ pub fn findings(app: &mut App, frame: &mut Frame<'_>, area: Rect) {
     let Some(Ok(findings)) = &app.findings else {
         return;
     };
-    let chosen = rows(findings).nth(app.cursor());
+    let chosen = app.found(findings).get(app.cursor()).copied();
     let below = section(
         frame,
         below,
-        &chosen.map_or("Notes".to_owned(), prose::kind),
+        &chosen.map_or("Notes".to_owned(), |finding| finding.text("title")),
     );
     let notes = model::notes::of(findings).map(|note| ("Note", format!("{}.", text::safe(note))));
     let paragraphs = chosen.into_iter().flat_map(prose::details).chain(notes);
@@ -79,17 +123,20 @@ pub fn focus(app: &mut App, shown: &Shown, frame: &mut Frame<'_>, area: Rect) {
         &format!("Links of {} by {select}", text::safe(group)),
     );
     app.page = usize::from(area.height).max(2) - 1;
-    if links.num_rows() == 0 {
+    let links = app.found(links);
+    if links.is_empty() {
         return frame.render_widget("None", area);
     }
+    let room = usize::from(area.width).saturating_sub(FOCUS_NUMBERS) / 2;
+    let names = Names::of_ends(links.iter().copied(), room);
     let line = |link: Row<'_>| {
         let end = |prefix: &str| {
             let [status, port] =
                 ["status", "port"].map(|column| link.text(&format!("{prefix}{column}")));
             let has = |flag: &str| link.text(&format!("{prefix}{flag}")) == "true";
             let mark = match () {
-                _ if has("clear_failed") => "(clear failed) ",
-                _ if has("unexpected_clear") => "(cleared) ",
+                _ if has("clear_failed") => " (clear failed)",
+                _ if has("unexpected_clear") => " (cleared)",
                 _ => "",
             };
             let value = match link.number(&format!("{prefix}value")) {
@@ -98,7 +145,7 @@ pub fn focus(app: &mut App, shown: &Shown, frame: &mut Frame<'_>, area: Rect) {
             };
             [
                 format!("{value:>8}").bold(),
-                format!("{mark}{}", link.node(prefix)).into(),
+                format!("{}{mark}", names.of(link, prefix)).into(),
                 format!("{port:>4}").into(),
             ]
         };
@@ -123,7 +170,7 @@ pub fn focus(app: &mut App, shown: &Shown, frame: &mut Frame<'_>, area: Rect) {
     style::list(
         frame,
         area,
-        style::table(&columns, rows(links).map(line)),
-        app.cursor_within(links.num_rows()),
+        style::table(&columns, links.iter().copied().map(line)),
+        app.cursor_within(links.len()),
     );
 }

@@ -120,7 +120,7 @@ fn each_screen_fits_80_by_24() {
             cable,
         ],
     );
-    top.shows("2", &["4000 symbol_errors", "Reseat and clean"]);
+    top.shows("2", &["5500 symbol_errors", "Reseat and clean"]);
     top.shows("jw", &["in 12 sweeps", "Down link", "both nodes answer"]);
     top.shows(
         "3j",
@@ -151,6 +151,25 @@ fn each_screen_fits_80_by_24() {
     top.shows("sso", &["integrity", "◆ 500  leaf-00-01 port 1"]);
     top.shows(&"j".repeat(25), &["switch 20 of 20", "spine-03-01"]);
     top.shows("?", &["One sweep back or forward"]);
+}
+
+#[test]
+fn a_search_narrows_each_list_and_enter_opens_what_it_left() {
+    let mut top = Session::new();
+    let screen = top.press("2/SPINE-03\n");
+    assert!(
+        screen.contains("Down link") && !screen.contains("Bad cable"),
+        "{screen}"
+    );
+    top.shows("\n", &["Link", "spine-03-00 port 3"]);
+    top.app.press(KeyCode::Esc.into());
+    top.shows("4", &["switch 1 of 2,", "spine-03-01", "Only \"SPINE-03\""]);
+    top.app.press(KeyCode::Esc.into());
+    top.shows("/cn00016\n", &["switch 1 of 1,", "leaf-03-01"]);
+    let screen = top.press("5");
+    assert_eq!(screen.matches("4xHDR").count(), 1, "{screen}");
+    top.shows("/q\n", &["None"]);
+    assert!(!top.app.is_done);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use arrow::array::Array;
 use mad_codec::Counter;
 
-use super::Layout;
+use crate::diagnose::layout::Layout;
 use model::Image;
 
 /// A port that waits for this share of its time is held back. Bursts that meet by chance cost less.
@@ -17,7 +17,7 @@ const HELD: f32 = 0.03;
 /// Congestion matters once some port waits for this share.
 const SEVERE: f32 = 0.1;
 /// The share of its line rate at which a port is full,
-const FULL: f32 = 0.9;
+pub(super) const FULL: f32 = 0.9;
 /// and at which it is a root even though other ports of its switch could account for the wait.
 const BRIMFUL: f32 = 0.985;
 /// A port that is full only in bursts is known by being this much busier than the rest of its switch.
@@ -48,19 +48,11 @@ pub(super) struct Tree {
     pub victims: Vec<(usize, f32)>,
 }
 
-pub(super) fn trees(image: &Image, layout: &Layout) -> Vec<Tree> {
-    let waits = waits(image);
-    if !waits.iter().any(|&wait| wait >= SEVERE) {
+pub(super) fn trees(trace: &mut Trace<'_>) -> Vec<Tree> {
+    if !trace.waits.iter().any(|&wait| wait >= SEVERE) {
         return Vec::new();
     }
-    let nodes = image.topology.nodes().len();
-    let mut trace = Trace {
-        image,
-        layout,
-        waits,
-        claimed: vec![false; nodes],
-        trees: Vec::new(),
-    };
+    let layout = trace.layout;
     let pressed = trace.pressed();
     let rooted = pressed
         .iter()
@@ -83,7 +75,7 @@ pub(super) fn trees(image: &Image, layout: &Layout) -> Vec<Tree> {
         tree.roots.iter().any(|root| root.wait >= SEVERE)
             || tree.victims.iter().any(|victim| victim.1 >= SEVERE)
     };
-    trace.trees.into_iter().filter(is_severe).collect()
+    trace.trees.drain(..).filter(is_severe).collect()
 }
 
 /// The share of its time that each port waited; NaN where unknown.
@@ -115,7 +107,7 @@ fn waits(image: &Image) -> Vec<f32> {
     topology.ports().iter().enumerate().map(wait).collect()
 }
 
-struct Trace<'a> {
+pub(super) struct Trace<'a> {
     image: &'a Image,
     layout: &'a Layout,
     waits: Vec<f32>,
@@ -124,7 +116,23 @@ struct Trace<'a> {
     trees: Vec<Tree>,
 }
 
-impl Trace<'_> {
+impl<'a> Trace<'a> {
+    pub fn new(image: &'a Image, layout: &'a Layout) -> Trace<'a> {
+        Trace {
+            image,
+            layout,
+            waits: waits(image),
+            claimed: vec![false; image.topology.nodes().len()],
+            trees: Vec::new(),
+        }
+    }
+
+    /// Whether the counters would show it if this port were a root.
+    pub fn can_judge(&self, row: usize) -> bool {
+        let mut ports = self.feeders(self.layout.node(row)).chain([row]);
+        !ports.any(|row| self.is_opaque(row))
+    }
+
     fn is_held(&self, row: usize) -> bool {
         self.waits[row] >= HELD
     }
@@ -135,7 +143,7 @@ impl Trace<'_> {
     }
 
     /// The share of its line rate that a port sent, by either end's count.
-    fn load(&self, row: usize) -> f32 {
+    pub fn load(&self, row: usize) -> f32 {
         let samples = &self.image.samples;
         let rate = |row: usize, counter: Counter| match samples.interval_us.value(row) {
             ..=0 => f64::NAN,
