@@ -1,17 +1,19 @@
 //! madsweep beside its peers and its floors. `benches/run [NAME...]` builds what this needs and runs it.
 
 mod cost;
+mod findings;
 mod floor;
 mod guest;
 mod measure;
 mod otlp;
 mod peers;
 mod queries;
+mod running;
 mod scale;
 
 use std::process::{Command, ExitCode};
 
-const ALL: [(&str, fn()); 12] = [
+const ALL: [(&str, fn()); 13] = [
     ("ibsim", peers::on_ibsim),
     ("discovery", peers::discovery),
     ("model", peers::on_the_model),
@@ -21,6 +23,7 @@ const ALL: [(&str, fn()); 12] = [
     ("memory", scale::memory),
     ("clients", scale::clients),
     ("groups", scale::groups),
+    ("findings", findings::run),
     ("queries", queries::run),
     ("otlp", otlp::run),
     ("store", store),

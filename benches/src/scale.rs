@@ -2,13 +2,11 @@
 
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use rig::{Preload, Process};
-use serde_json::Value;
-use tempfile::TempDir;
 
 use crate::measure::{Runs, Sweeps, first_row, madsweep, scratch, start, threads};
+use crate::running::Agent;
 
 const FULL_PORTS: f64 = 263_424.0;
 
@@ -38,48 +36,6 @@ pub fn time() {
     }
 }
 
-/// An agent with a store and the API.
-struct Agent {
-    process: Process,
-    url: String,
-    _dir: TempDir,
-}
-
-impl Agent {
-    fn start(radix: u8, interval: &str) -> Agent {
-        let dir = scratch();
-        let flags = format!(
-            "run --fabric sim:fat-tree:{radix} --interval {interval} --listen 127.0.0.1:0 --token-file token --store store"
-        );
-        let (process, line) = start(madsweep(&flags).current_dir(&dir), "listening on");
-        Agent {
-            process,
-            url: line.rsplit(' ').next().unwrap().to_owned(),
-            _dir: dir,
-        }
-    }
-
-    fn get(&self, route: &str) -> Option<Value> {
-        let text = ureq::get(format!("{}/api/v1/pa/{route}", self.url))
-            .call()
-            .ok()?
-            .body_mut()
-            .read_to_string()
-            .ok()?;
-        Some(first_row(&text))
-    }
-
-    /// Waits for a sweep with this id or a later one, and returns its id.
-    fn reach(&self, sweep: u64) -> u64 {
-        loop {
-            match self.get("groups").and_then(|row| row["sweep"].as_u64()) {
-                Some(newest) if newest >= sweep => return newest,
-                _ => std::thread::sleep(Duration::from_millis(50)),
-            }
-        }
-    }
-}
-
 /// A line of `/proc/PID/status`, in KiB.
 fn status_kib(process: &Process, label: &str) -> f64 {
     let status = fs::read_to_string(format!("/proc/{}/status", process.0.id())).unwrap();
@@ -102,7 +58,7 @@ pub fn memory() {
     .0;
     let simulator = status_kib(&server, "VmRSS:");
     drop(server);
-    let agent = Agent::start(56, "600ms");
+    let agent = Agent::start("fat-tree:56", "600ms");
     let per_port = |label: &str| (status_kib(&agent.process, label) - simulator) / FULL_PORTS;
     for hundred in 0..5 {
         let mut sweep = 100 * hundred + 20;
@@ -127,7 +83,7 @@ pub fn clients() {
         "focus?select=integrity&limit=20",
         "focus?select=utilization&limit=20",
     ];
-    let agent = Agent::start(24, "250ms");
+    let agent = Agent::start("fat-tree:24", "250ms");
     let sweep_thread_ms = || {
         let used = || threads(agent.process.0.id())[0].1;
         let first = agent.reach(agent.reach(5) + 1);
