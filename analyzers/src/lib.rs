@@ -7,6 +7,7 @@ mod definitions;
 pub mod diagnose;
 mod host_list;
 pub mod query;
+pub mod topology;
 mod totals;
 
 pub use definitions::{Definitions, PortTables};

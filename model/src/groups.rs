@@ -10,6 +10,28 @@ pub struct Group {
     pub members: RowSet,
 }
 
+impl Group {
+    /// What the name of a tier's group begins with, and that of a rail's. Its number follows.
+    pub const TIER: &str = "tier:";
+    pub const RAIL: &str = "rail:";
+
+    /// The tier that this is the group of, whether it was inferred or the user has defined it.
+    pub fn tier(&self) -> Option<u8> {
+        Group::number_in(&self.name, Group::TIER)
+    }
+
+    pub fn rail(&self) -> Option<u8> {
+        Group::number_in(&self.name, Group::RAIL)
+    }
+
+    /// The number after `prefix`. `tier:01` has none, so that each number has one name.
+    pub fn number_in(name: &str, prefix: &str) -> Option<u8> {
+        let digits = name.strip_prefix(prefix)?;
+        let is_plain = digits == "0" || !digits.starts_with(['0', '+']);
+        digits.parse().ok().filter(|_| is_plain)
+    }
+}
+
 /// A partition, and on Omni-Path the virtual lanes that carry it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct VirtualFabric {

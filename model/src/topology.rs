@@ -30,6 +30,15 @@ pub struct Node {
     pub device_id: u16,
 }
 
+impl Node {
+    /// Whether this is the SHARP engine in a switch, which looks like an adapter.
+    pub fn is_aggregation_node(&self) -> bool {
+        const DEVICE_ID: u16 = 0xcf09;
+        self.kind == NodeType::Adapter
+            && (self.device_id == DEVICE_ID || self.name.contains("Aggregation Node"))
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Port {
     /// Into [`Topology::nodes`].

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use mad_codec::Guid;
-use model::{Group, Groups, RowSet, Topology};
+use model::{Group, RowSet, Topology};
 
 use super::groups::{Definition, GroupDefinitions};
 
@@ -89,7 +89,11 @@ impl<'a> RowIndex<'a> {
 
 impl GroupDefinitions {
     /// The user's groups in the config's order. They may refer to those of `built_in`.
-    pub(super) fn resolve(&self, topology: &Topology, built_in: &Groups) -> Vec<Group> {
+    pub(super) fn resolve<'a>(
+        &'a self,
+        topology: &Topology,
+        built_in: impl Iterator<Item = &'a Group>,
+    ) -> Vec<Group> {
         if self.groups.is_empty() {
             return Vec::new();
         }
@@ -101,7 +105,7 @@ impl GroupDefinitions {
             named[selection.group].extend(index.of_node[node].iter().filter(is_selected));
         });
         let mut resolved: HashMap<&str, RowSet> = HashMap::new();
-        for group in built_in.list() {
+        for group in built_in {
             resolved.insert(&group.name, group.members.clone());
         }
         for &at in self.order.iter() {

@@ -17,7 +17,7 @@ use serde::{Deserialize, Deserializer};
 pub use vfs::PortTables;
 
 use groups::GroupDefinitions;
-use model::{Category, Groups, Scoring, Topology, Weight};
+use model::{Category, Group, Groups, Scoring, Topology, Weight};
 use vfs::VfDefinitions;
 
 /// Read from the whole config, whose other keys are left to the command line's parser.
@@ -48,11 +48,35 @@ impl Definitions {
         !self.vf.is_empty()
     }
 
-    /// The built-in groups of `topology`, the user's, and the virtual fabrics.
+    /// The standard groups of `topology`, the user's, the tiers and rails, and the virtual fabrics.
     pub fn resolve(&self, topology: &Topology, tables: &dyn PortTables) -> Groups {
-        let built_in = built_in::groups(topology);
-        let own = self.group.resolve(topology, &built_in);
-        built_in.with(own, self.vf.resolve(topology, tables))
+        let vfs = self.vf.resolve(topology, tables);
+        self.groups(topology).with(Vec::new(), vfs)
+    }
+
+    /// As [`Definitions::resolve`], without the virtual fabrics.
+    pub fn groups(&self, topology: &Topology) -> Groups {
+        let standard = Groups::standard(topology);
+        let resolve = |inferred: &[Group]| {
+            let built_in = standard.list().iter().chain(inferred);
+            self.group.resolve(topology, built_in)
+        };
+        let mut inferred = built_in::tiers_and_rails(topology, &[]);
+        let mut own = resolve(&inferred);
+        // A tier or a rail that the user defines changes the others, and with them the groups that refer to those.
+        if own
+            .iter()
+            .any(|group| built_in::is_tier_or_rail(&group.name))
+        {
+            inferred = built_in::tiers_and_rails(topology, &own);
+            let again = own.iter_mut().zip(resolve(&inferred));
+            for (group, again) in again.filter(|(group, _)| !built_in::is_tier_or_rail(&group.name))
+            {
+                *group = again;
+            }
+        }
+        own.extend(inferred);
+        standard.with(own, Vec::new())
     }
 }
 

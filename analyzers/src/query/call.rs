@@ -215,11 +215,18 @@ impl Parameters<'_> {
     }
 
     fn place(&mut self, query: &Query) -> Result<Place, String> {
+        let labelled = self
+            .text("port")?
+            .and_then(crate::topology::panel::port_of_label);
         let mut place = Place {
             lid: self.number("lid", 1, "from 1")?,
             guid: self.parsed("guid")?,
             node: self.text("node")?.map(str::to_owned),
-            port: self.number("port", 0, "from 0 to 255")?,
+            port: match labelled {
+                Some(port) => Some(port),
+                None => self.number("port", 0, "from 0 to 255")?,
+            },
+            is_label: labelled.is_some(),
         };
         if place.port.is_some() && !place.names_a_node() {
             return Err("a port needs its node; give lid, guid or node too".to_owned());

@@ -9,8 +9,11 @@ use model::{Image, Topology, lanes};
 /// From a link's row to that of one of its ends.
 type End<'a> = &'a dyn Fn(&usize) -> Option<usize>;
 
-/// The rows of `discover`: each port that has a link.
-pub fn linked_ports(topology: &Topology) -> RecordBatch {
+/// The rows of `discover`: each port that has a link. `more` adds the last columns.
+pub(crate) fn linked_ports(
+    topology: &Topology,
+    more: impl FnOnce(&mut Table<'_, usize>),
+) -> RecordBatch {
     let ports = topology.ports();
     let rows: Vec<usize> = (0..ports.len())
         .filter(|&row| ports[row].number != 0 && ports[row].state.is_linked())
@@ -26,6 +29,7 @@ pub fn linked_ports(topology: &Topology) -> RecordBatch {
     });
     end_columns(&mut table, topology, "peer_", |&row| topology.peer(row));
     plane_columns(&mut table, topology);
+    more(&mut table);
     table.finish()
 }
 

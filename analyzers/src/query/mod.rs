@@ -20,7 +20,7 @@ pub use call::{Call, FreezeId, Origin, Pick};
 pub use counters::{Counts, Flags, Mode, lane_of};
 pub use heat::Heat;
 pub use history::port_history;
-pub use listing::linked_ports;
+pub(crate) use listing::linked_ports;
 pub use parameters::{Parameters, Span};
 pub use select::{Select, Test};
 pub use stats::{GroupStats, Scope, group_stats, group_stats_table, stats_of_groups};

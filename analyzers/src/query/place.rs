@@ -3,6 +3,7 @@
 use mad_codec::Guid;
 
 use super::QueryError;
+use crate::topology::panel;
 use model::Topology;
 
 /// The ports that meet every condition given; with none, all ports.
@@ -14,6 +15,8 @@ pub(super) struct Place {
     /// A node's whole name.
     pub node: Option<String>,
     pub port: Option<u8>,
+    /// Whether `port` was given by its label on the front panel, which only some models are known to have.
+    pub is_label: bool,
 }
 
 impl Place {
@@ -42,6 +45,7 @@ impl Place {
         self.port
             .is_none_or(|port| port == topology.ports()[row].number)
             && self.has_node_of(topology, row)
+            && (!self.is_label || panel::has_cages(topology.node_of(row)))
     }
 
     /// Fails if the image has no such port.
@@ -54,6 +58,12 @@ impl Place {
             .find(|&row| self.has_node_of(topology, row))
             .map(|row| topology.node_of(row));
         Err(match node.zip(self.port) {
+            Some((node, _)) if self.is_label && !panel::has_cages(node) => {
+                QueryError::InvalidParameter(format!(
+                    "the panel labels of {:?} are not known; give the port's number",
+                    node.name
+                ))
+            }
             Some((node, port)) if port > node.port_count => QueryError::InvalidParameter(format!(
                 "{:?} has no port {port}; its last is {}",
                 node.name, node.port_count

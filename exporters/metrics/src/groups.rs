@@ -16,7 +16,7 @@ pub(super) const CATEGORY: &str = "madsweep.category";
 /// A group has about 60 series.
 pub(super) const MOST_GROUPS: usize = 1000;
 
-/// The built-in groups, and then the config's in its order, up to the limit.
+/// The standard groups, the config's in its order, and then the tiers and rails, up to the limit.
 fn exported(image: &LiveImage) -> &[Group] {
     let groups = image.groups.list();
     &groups[..groups.len().min(MOST_GROUPS)]
@@ -25,6 +25,19 @@ fn exported(image: &LiveImage) -> &[Group] {
 /// The groups past the limit.
 pub(super) fn omitted(image: &LiveImage) -> &[Group] {
     &image.groups.list()[exported(image).len()..]
+}
+
+/// A group's attributes and then `more`. The group of a tier or a rail also has its number.
+fn attributes<S: Sink>(name: &str, more: &[(&'static str, &str)]) -> Vec<u8> {
+    let number = |prefix: &str| {
+        name.strip_prefix(prefix)
+            .filter(|_| Group::number_in(name, prefix).is_some())
+    };
+    let mut attributes = vec![(GROUP, name)];
+    attributes.extend(number(Group::TIER).map(|tier| ("madsweep.tier", tier)));
+    attributes.extend(number(Group::RAIL).map(|rail| ("madsweep.rail", rail)));
+    attributes.extend(more);
+    S::attributes(&attributes)
 }
 
 #[derive(Clone, Default)]
@@ -80,7 +93,7 @@ impl Totals {
                 .iter()
                 .fold(CounterSet::NONE, |any, row| any | counting(row));
             Some((
-                S::attributes(&[(GROUP, &group.name)]),
+                attributes::<S>(&group.name, &[]),
                 known,
                 self.0.get(&group.name)?,
             ))
@@ -111,9 +124,8 @@ impl Totals {
 }
 
 fn write_stats<S: Sink>(image: &LiveImage, sink: &mut S) {
-    let scope = |of: &GroupStats<'_>| {
-        S::attributes(&[(GROUP, of.group), ("madsweep.scope", of.scope.name())])
-    };
+    let scope =
+        |of: &GroupStats<'_>| attributes::<S>(of.group, &[("madsweep.scope", of.scope.name())]);
     let scopes: Vec<_> = stats_of_groups(image, exported(image))
         .into_iter()
         .map(|stats| (scope(&stats), stats))

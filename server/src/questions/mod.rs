@@ -10,6 +10,7 @@ mod heat;
 mod history;
 pub(super) mod pa;
 mod silence;
+mod topology;
 
 use super::request::Route;
 
@@ -23,4 +24,9 @@ pub(super) const ROUTES: &[Route] = &[
     Route::new("silence/remove", silence::parse_remove),
     Route::new("heat", heat::parse),
     Route::new("history", history::parse),
+    Route::new("discover", topology::discover),
+    Route::new("topology/changes", topology::changes),
+    Route::new("topology/check", topology::check),
+    Route::new("topology/path", topology::path),
+    Route::new("topology/slurm", topology::slurm),
 ];

@@ -59,8 +59,8 @@ enum IoChoice {
 pub struct FabricArgs {
     /// umad[:DEVICE[:PORT]], ibsim[:SOCKNAME] or sim:SPEC [default: umad, on the first active port]
     ///
-    /// SPEC is fat-tree:K, opa-fat-tree:K, a file from ibnetdiscover, an ibdiagnet2.db_csv, or
-    /// a scenario .toml.
+    /// SPEC is fat-tree:K, opa-fat-tree:K, rail-tree:RxGxH, dragonfly:A, torus:XxYxZ, a file from
+    /// ibnetdiscover, an ibdiagnet2.db_csv, or a scenario .toml.
     #[arg(long, value_name = "FABRIC")]
     pub fabric: Option<FabricSpec>,
     /// The local adapter
@@ -75,6 +75,11 @@ pub struct FabricArgs {
 }
 
 impl FabricArgs {
+    /// Whether any flag names a fabric or a local adapter.
+    pub fn is_given(&self) -> bool {
+        self.fabric.is_some() || self.ca.is_some() || self.ca_port.is_some()
+    }
+
     pub fn io(&self) -> Option<Io> {
         self.io.map(|io| match io {
             IoChoice::Uring => Io::Uring,

@@ -5,7 +5,9 @@
 
 mod commands;
 mod fabric;
+mod live;
 mod name_map;
+mod plans;
 mod render;
 mod row;
 mod source;
@@ -37,6 +39,8 @@ enum Command {
     Run(run::Args),
     /// Print the topology, as ibnetdiscover does
     Discover(discover::Args),
+    /// Check the cabling, list its changes, trace a path, or write Slurm's topology.conf
+    Topology(topology::Args),
     /// Ask about one sweep: traffic, errors, the worst links, a port's counters
     Pa(pa::Args),
     /// Name the faults in a span of history
@@ -111,6 +115,7 @@ fn main() -> ExitCode {
         Command::Demo(args) => demo::run(args),
         Command::Run(args) => run::run(args),
         Command::Discover(args) => discover::run(args),
+        Command::Topology(args) => topology::run(args),
         Command::Pa(args) => pa::run(args),
         Command::Diagnose(args) => diagnose::run(args),
         Command::Health(args) => health::run(args),
@@ -128,6 +133,7 @@ fn main() -> ExitCode {
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<topology::FaultsFound>() => ExitCode::from(3),
         Err(error) => {
             if let Some(&checked) = error.downcast_ref::<Checked>() {
                 return ExitCode::from(checked as u8);

@@ -27,6 +27,14 @@ pub struct SourceArgs {
 }
 
 impl SourceArgs {
+    /// Whether any of the flags is given, for a command that otherwise asks the fabric itself.
+    pub fn is_given(&self) -> bool {
+        self.store.is_some()
+            || self.agent.is_some()
+            || self.name.is_some()
+            || self.token_file.is_some()
+    }
+
     pub fn open(&self) -> Result<Source> {
         let source = match (&self.store, &self.agent) {
             (Some(dir), _) => Source::store(dir, self.name.as_deref()),

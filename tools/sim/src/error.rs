@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
-        "cannot read {}: {cause}; a simulated fabric is fat-tree:K, opa-fat-tree:K, a file from \
-         ibnetdiscover, an ibdiagnet2.db_csv or a scenario .toml",
+        "cannot read {}: {cause}; a simulated fabric is fat-tree:K, opa-fat-tree:K, rail-tree:RxGxH, \
+         dragonfly:A, torus:XxYxZ, a file from ibnetdiscover, an ibdiagnet2.db_csv or a scenario .toml",
         path.display()
     )]
     Read { path: PathBuf, cause: io::Error },

@@ -25,3 +25,4 @@ pub use fault::{Fault, Loss, Refusal, Silence};
 pub use flows::Flow;
 pub use scenario::Scenario;
 pub use serve::{IbsimServer, serve_stream};
+pub use topology::{Cable, CableEnd, Dump, DumpedFirmware};

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::Groups;
 
 /// The groups after the standard ones, and the virtual fabrics, in their order. Prints and parses as JSON.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Catalog {
     pub(super) groups: Vec<String>,
     pub(super) vfs: Vec<ListedVf>,

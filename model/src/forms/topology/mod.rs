@@ -93,6 +93,11 @@ impl<'a> TopologyRows<'a> {
             && self.vl_masks(row).eq(old.vl_masks(old_row))
     }
 
+    fn groups(&self, row: usize) -> impl Iterator<Item = &Group> {
+        let positions = self.groups_of[row].iter();
+        positions.map(|&at| &self.groups.list()[at as usize])
+    }
+
     fn vfs(&self, row: usize) -> impl Iterator<Item = &VirtualFabric> {
         self.vfs_of[row]
             .iter()
@@ -143,8 +148,7 @@ impl<'a> TopologyRows<'a> {
         let mut vfs = ListBuilder::new(StringBuilder::new());
         let mut masks = ListBuilder::new(Int64Builder::new());
         for &row in rows {
-            let joined = self.groups_of[row].iter();
-            groups.append_value(joined.map(|&at| Some(&self.groups.list()[at as usize].name)));
+            groups.append_value(self.groups(row).map(|group| Some(&group.name)));
             vfs.append_value(self.vfs(row).map(|vf| Some(&vf.group.name)));
             masks.append_value(self.vl_masks(row));
         }
@@ -182,6 +186,8 @@ impl<'a> TopologyRows<'a> {
             .array("groups", Arc::new(groups.finish()))
             .array("vfs", Arc::new(vfs.finish()))
             .array("vf_vl_masks", Arc::new(masks.finish()))
+            .column("tier", |&row| self.groups(row).find_map(Group::tier))
+            .column("rail", |&row| self.groups(row).find_map(Group::rail))
             .finish()
     }
 }
@@ -198,12 +204,14 @@ fn by_row<'g>(topology: &Topology, groups: impl Iterator<Item = &'g Group>) -> V
 
 /// A batch without the columns that only spare SQL a join or a conversion. [`TopologyReader`] needs none.
 pub fn compact(batch: &RecordBatch) -> RecordBatch {
-    const DERIVED: [&str; 5] = [
+    const DERIVED: [&str; 7] = [
         "ts",
         "sweep",
         "peer_lid",
         "peer_name",
         "capacity_bytes_per_second",
+        "tier",
+        "rail",
     ];
     super::select(batch, |name, _| {
         !name.ends_with("_hex") && !DERIVED.contains(&name)

@@ -2,20 +2,24 @@
 
 mod ibnetdiscover;
 
+use std::collections::HashMap;
+
 use agent::discovery::Labels;
 use agent::engine::Limits;
-use agent::sweep::{Link, Settings, Sweeper};
+use agent::sweep::Settings;
 use agent::{MILLISECOND, Nanos};
-use analyzers::query;
-use anyhow::{Result, bail};
+use analyzers::topology::Structure;
+use anyhow::{Result, anyhow, bail};
 use mad_codec::NodeType;
-use model::Ledger;
+use model::forms::topology::{Catalog, TopologyReader};
+use server::Source;
 
 use super::smp::flags;
-use crate::fabric::FabricArgs;
-use crate::name_map;
+use crate::live::OriginArgs;
 use crate::render::{self, Format};
-use crate::sweeping::{DiscoveryArgs, MAX_TIMEOUT};
+use crate::source::{self, Ask};
+use crate::sweeping::MAX_TIMEOUT;
+use crate::{Usage, name_map};
 use ibnetdiscover::{Discovered, NodeList, PortList, TopologyFile};
 
 const LACKING: &str = "s/show g/grouping m/max_hops cache load-cache diff diffcheck";
@@ -59,9 +63,7 @@ pub struct Args {
     #[arg(short, long)]
     errors: bool,
     #[command(flatten)]
-    fabric: FabricArgs,
-    #[command(flatten)]
-    discovery: DiscoveryArgs,
+    origin: OriginArgs,
 }
 
 impl Args {
@@ -96,11 +98,20 @@ impl Args {
 
 pub fn run(mut args: Args) -> Result<()> {
     if let Some(key @ 1..) = args.diags_m_key {
-        args.discovery.keys.m_key = Some(key);
+        args.origin.discovery.keys.m_key = Some(key);
     }
-    let fabric = discover(&args)?;
+    let fabric = match (args.origin.history()?, args.format) {
+        (Some(source), Some(format)) => {
+            let request = Ask::new("discover").at(&args.origin.at).request()?;
+            return render::print(&source::answer(&source, &request)?, format);
+        }
+        (Some(source), None) => recall(&args, &source)?,
+        (None, _) => discover(&args)?,
+    };
     if let Some(format) = args.format {
-        render::print(&query::linked_ports(&fabric.topology), format)
+        let groups = args.origin.definitions()?.groups(&fabric.topology);
+        let structure = Structure::new(&fabric.topology, groups.list());
+        render::print(&structure.linked_ports(), format)
     } else if args.ports {
         render::out(PortList(&fabric))
     } else if let Some(types) = args.listed_types() {
@@ -116,39 +127,46 @@ pub fn run(mut args: Args) -> Result<()> {
     }
 }
 
+/// What a discovery would have found at the time of a sweep.
+fn recall(args: &Args, source: &Source) -> Result<Discovered> {
+    if args.full {
+        bail!(Usage(
+            "a sweep does not keep the codes that -f prints; leave it out".to_owned()
+        ));
+    }
+    let request = Ask::new("discover")
+        .at(&args.origin.at)
+        .switch("all_columns", true);
+    let rows = source::answer(source, &request.request()?)?;
+    render::err(render::note_lines(&rows));
+    let catalog = Catalog::default();
+    let mut reader = TopologyReader::default();
+    reader
+        .apply(&rows, 0..rows.num_rows(), &catalog)
+        .map_err(|reason| anyhow!("cannot read the topology: {reason}"))?;
+    Ok(Discovered {
+        topology: reader.build(&catalog).0.into(),
+        codes: HashMap::new(),
+        local: None,
+    })
+}
+
 fn discover(args: &Args) -> Result<Discovered> {
+    let discovery = &args.origin.discovery;
     let names = match args.format {
-        Some(_) => args.discovery.names()?,
-        None => name_map::read_or_default(args.discovery.node_name_map.as_deref())?,
+        Some(_) => discovery.names()?,
+        None => name_map::read_or_default(discovery.node_name_map.as_deref())?,
     };
     let labels = Labels {
         names,
         ..Labels::default()
     };
-    let (mut settings, endpoint) = args.discovery.settings(&args.fabric)?;
-    args.apply_limits(&mut settings);
-    let (mut transport, port_name) = endpoint.open(args.fabric.io(), &settings.limits)?;
-    if let Some(note) = endpoint.choice_note() {
-        tracing::info!("{note}");
-    }
-    let mut sweeper = Sweeper::new(transport.as_ref(), settings, labels, Ledger::default());
-    let topology = sweeper.discover(&mut Link {
-        transport: transport.as_mut(),
-        go_on: &mut |_| true,
-    })?;
-    if !sweeper.local_state().is_linked() {
-        bail!(
-            "the link of {port_name} is down; check its cable, or choose another port with -C and -P"
-        );
-    }
-    tracing::info!(
-        "found {} nodes with {} SMPs",
-        topology.nodes().len(),
-        sweeper.smps_sent()
-    );
+    let live = args
+        .origin
+        .discover(labels, |settings| args.apply_limits(settings))?;
     Ok(Discovered {
-        topology,
-        codes: sweeper.discovery().port_codes(),
-        local: sweeper.discovery().local_port(),
+        codes: live.sweeper.discovery().port_codes(),
+        local: live.sweeper.discovery().local_port(),
+        topology: live.topology,
     })
 }

@@ -17,3 +17,4 @@ pub mod sim;
 pub mod smp;
 pub mod store;
 pub mod top;
+pub mod topology;

@@ -88,7 +88,7 @@ pub struct Args {
     /// Only the nodes with this whole name
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
-    /// Only this port of that node
+    /// Only this port of that node: its number, or a panel label such as 1/17/1
     #[arg(long, value_name = "N")]
     port: Option<String>,
     /// For filter: one test that holds is enough

@@ -3,7 +3,7 @@
 use agent::SECOND;
 use agent::sweep::Settings;
 use analyzers::diagnose::Kind;
-use analyzers::query;
+use analyzers::topology::Structure;
 use mad_codec::Counter::{LinkDowned, RcvBytes, SymbolErrors, XmitBytes, XmitWait};
 use mad_codec::header::class;
 use mad_codec::pma::attribute;
@@ -299,7 +299,7 @@ fn idle_planes_count_each_error_once() {
 #[test]
 fn a_listing_names_the_cable_of_each_plane() {
     let topology = planes("each", "").discover();
-    let listing = model::table::json(&query::linked_ports(&topology));
+    let listing = model::table::json(&Structure::new(&topology, &[]).linked_ports());
     for plane in [1, 2] {
         let fields = format!(r#""cable":"{ADAPTER}","plane":{plane},"planes":2"#);
         assert_eq!(
@@ -314,7 +314,8 @@ fn a_listing_names_the_cable_of_each_plane() {
         "the link between the switches"
     );
     assert!(
-        query::linked_ports(&Bench::new(SMALL).discover())
+        Structure::new(&Bench::new(SMALL).discover(), &[])
+            .linked_ports()
             .column_by_name("cable")
             .is_none()
     );

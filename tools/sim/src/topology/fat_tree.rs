@@ -100,13 +100,13 @@ pub(super) fn generate(radix: &str, technology: Technology) -> Result<Topology, 
     Ok(tree)
 }
 
-fn set_product(tree: &mut Topology, port: PortId, product: Product) {
+pub(super) fn set_product(tree: &mut Topology, port: PortId, product: Product) {
     let node = tree.ports[port].node;
     tree.nodes[node].device_id = product.device_id();
 }
 
 /// Adds a node with the next LID, and gives its port 0.
-fn add(tree: &mut Topology, node_type: NodeType, name: String, ports: u8) -> PortId {
+pub(super) fn add(tree: &mut Topology, node_type: NodeType, name: String, ports: u8) -> PortId {
     let lid = tree.nodes.len() as u32 + 1;
     let guid = |base: u64| Guid(base + u64::from(lid) * 16);
     let is_switch = node_type == NodeType::Switch;

@@ -1,11 +1,14 @@
 //! Nodes and cables, generated or read from a file.
 
+mod direct;
 mod draft;
 mod dump;
 mod fat_tree;
 pub(crate) mod ibdiagnet;
+mod listing;
 mod names;
 mod port_list;
+mod rail_tree;
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -16,6 +19,7 @@ use std::sync::OnceLock;
 use mad_codec::link::{Rate, Speed, Technology};
 use mad_codec::{Guid, Lid, NodeType};
 
+pub use self::listing::{Cable, CableEnd, Dump, DumpedFirmware};
 use self::names::NameIndex;
 use crate::error::{Error, Mistake};
 use crate::model::{MELLANOX, Product};
@@ -149,19 +153,20 @@ pub(crate) struct Topology {
 }
 
 impl Topology {
-    /// The tree that `fat-tree:K` or `opa-fat-tree:K` stands for; `None` for any other `spec`.
+    /// The fabric that a `spec` such as `fat-tree:K` stands for; `None` if it names no generator.
     pub fn generate(spec: &str) -> Option<Result<Topology, Error>> {
-        let (technology, radix) = match spec.split_once(':')? {
-            ("fat-tree", radix) => (Technology::InfiniBand, radix),
-            ("opa-fat-tree", radix) => (Technology::OmniPath, radix),
+        let generated = match spec.split_once(':')? {
+            ("fat-tree", radix) => fat_tree::generate(radix, Technology::InfiniBand),
+            ("opa-fat-tree", radix) => fat_tree::generate(radix, Technology::OmniPath),
+            ("rail-tree", sizes) => rail_tree::generate(sizes),
+            ("dragonfly", size) => direct::dragonfly(size),
+            ("torus", sizes) => direct::torus(sizes),
             _ => return None,
         };
-        Some(
-            fat_tree::generate(radix, technology).map_err(|problem| Error::Spec {
-                spec: spec.into(),
-                problem,
-            }),
-        )
+        Some(generated.map_err(|problem| Error::Spec {
+            spec: spec.into(),
+            problem,
+        }))
     }
 
     /// Reads the output of `ibnetdiscover` or `ibnetdiscover -p`.
@@ -310,6 +315,24 @@ impl Topology {
         }
         Ok(())
     }
+}
+
+/// The numbers of a generator's `4x8x16`.
+fn sizes(text: &str) -> Option<Vec<usize>> {
+    let numbers = text
+        .split(['x', 'X'])
+        .map(|number| number.trim().parse::<u16>());
+    numbers.map(|number| number.ok().map(usize::from)).collect()
+}
+
+/// Refuses a fabric before it is built, if its nodes cannot all have a LID.
+fn check_size(nodes: usize) -> Result<(), String> {
+    if nodes > Lid::MAX_UNICAST.0 as usize {
+        return Err(format!(
+            "its {nodes} nodes do not fit in a subnet's 49,151 LIDs; make it smaller"
+        ));
+    }
+    Ok(())
 }
 
 /// A file's text, in UTF-8 or whatever its byte order mark says, with line feeds for its line ends.

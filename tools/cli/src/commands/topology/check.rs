@@ -1,0 +1,163 @@
+//! `madsweep topology check`.
+
+use std::collections::HashMap;
+use std::fmt::{self, Write};
+use std::path::{Path, PathBuf};
+
+use analyzers::topology::plan::Plan;
+use analyzers::topology::{Firmware, Severity, Structure, check_regularity};
+use anyhow::Result;
+use arrow::array::RecordBatch;
+use mad_codec::Guid;
+use model::notes;
+use sim::Dump;
+
+use crate::fabric::FabricSpec;
+use crate::live::OriginArgs;
+use crate::plans;
+use crate::render::{self, Format};
+use crate::row::{Row, rows};
+use crate::source::{self, Ask};
+
+/// Prose shows so many rows of each kind that is only information.
+const MOST_INFO: usize = 10;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  madsweep topology check
+  madsweep topology check --fabric sim:ibdiagnet2.db_csv
+  madsweep topology check --plan hosts.csv --plan switches.csv --agent URL")]
+pub struct Args {
+    /// The links that there should be: a dump, a UFM NDT file or a spreadsheet saved as CSV. May be repeated
+    #[arg(long, value_name = "FILE")]
+    plan: Vec<PathBuf>,
+    /// Print a row for each fault, and not prose
+    #[arg(long, ignore_case = true)]
+    format: Option<Format>,
+    #[command(flatten)]
+    origin: OriginArgs,
+}
+
+/// The check did its work and printed a fault. It ends the program with status 3.
+#[derive(Debug)]
+pub struct FaultsFound;
+
+impl fmt::Display for FaultsFound {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the check found faults")
+    }
+}
+
+impl std::error::Error for FaultsFound {}
+
+pub fn run(args: Args) -> Result<()> {
+    let plan = plans::read(&args.plan)?;
+    let faults = match args.origin.history()? {
+        Some(source) => {
+            let ask = Ask::new("topology/check").at(&args.origin.at);
+            let request = ask
+                .optional("plan", plan.as_ref().map(Plan::to_sheet))
+                .request()?;
+            let plan_notes = plan.into_iter().flat_map(|plan| plan.notes);
+            notes::add(source::answer(&source, &request)?, plan_notes)
+        }
+        None => check_live(&args.origin, plan.as_ref())?,
+    };
+    match args.format {
+        Some(format) => render::print(&faults, format)?,
+        None => render::out(prose(&faults, !args.plan.is_empty())? + &render::note_lines(&faults))?,
+    }
+    if rows(&faults).any(is_fault) {
+        return Err(FaultsFound.into());
+    }
+    Ok(())
+}
+
+fn is_fault(row: Row<'_>) -> bool {
+    row.raw_text("severity") != Severity::Info.name()
+}
+
+fn check_live(origin: &OriginArgs, plan: Option<&Plan>) -> Result<RecordBatch> {
+    let labels = origin.labels()?;
+    let definitions = labels.definitions.clone();
+    let topology = origin.discover(labels, |_| {})?.topology;
+    let report = match plan {
+        Some(plan) => plan.check(&topology),
+        None => {
+            let groups = definitions.groups(&topology);
+            let structure = Structure::new(&topology, groups.list());
+            check_regularity(&structure, &dumped_firmware(origin)?)
+        }
+    };
+    Ok(report.table())
+}
+
+/// What an `ibdiagnet2.db_csv` that stands in for the fabric says of its devices.
+fn dumped_firmware(origin: &OriginArgs) -> Result<HashMap<Guid, Firmware>> {
+    let Some(FabricSpec::Sim(spec)) = &origin.fabric.fabric else {
+        return Ok(HashMap::new());
+    };
+    let path = Path::new(spec);
+    let is_scenario = path
+        .extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
+    if is_scenario || !path.is_file() {
+        return Ok(HashMap::new());
+    }
+    let firmware = Dump::read(path)?.firmware()?.into_iter();
+    let by_guid = firmware.map(|each| {
+        let firmware = Firmware {
+            version: each.version,
+            psid: each.psid,
+        };
+        (each.guid, firmware)
+    });
+    Ok(by_guid.collect())
+}
+
+/// The faults under their kinds. The rows come sorted by severity and kind.
+fn prose(faults: &RecordBatch, has_plan: bool) -> Result<String> {
+    let all = Vec::from_iter(rows(faults));
+    let against = if has_plan {
+        "the plan"
+    } else {
+        "the fabric's own regularity"
+    };
+    let mut text = match all.iter().filter(|&&row| is_fault(row)).count() {
+        0 => format!("No faults against {against}.\n"),
+        1 => format!("1 fault against {against}.\n"),
+        count => format!("{count} faults against {against}.\n"),
+    };
+    let heading = |row: &Row<'_>| format!("{} ({})", row.text("kind"), row.text("severity"));
+    for same in all.chunk_by(|a, b| heading(a) == heading(b)) {
+        writeln!(text, "\n{}: {}", heading(&same[0]), same.len())?;
+        let shown = if is_fault(same[0]) {
+            same.len()
+        } else {
+            same.len().min(MOST_INFO)
+        };
+        for (at, row) in same[..shown].iter().enumerate() {
+            writeln!(text, "  {}.", row.text("evidence"))?;
+            // Advice that holds for several rows follows the last of them.
+            let next_step = row.text("next_step");
+            if same[..shown]
+                .get(at + 1)
+                .is_none_or(|next| next.text("next_step") != next_step)
+            {
+                writeln!(text, "    -> {next_step}.")?;
+            }
+        }
+        if shown < same.len() {
+            writeln!(
+                text,
+                "  {} more are listed with --format.",
+                same.len() - shown
+            )?;
+        }
+    }
+    if !all.is_empty() && notes::of(faults).next().is_some() {
+        text.push('\n');
+    }
+    Ok(text)
+}
