@@ -10,6 +10,7 @@ mod peers;
 mod queries;
 mod running;
 mod scale;
+mod topology;
 
 use std::process::{Command, ExitCode};
 
@@ -25,6 +26,7 @@ const ALL: [(&str, fn()); 13] = [
     ("groups", scale::groups),
     ("findings", findings::run),
     ("queries", queries::run),
+    ("topology", topology::run),
     ("otlp", otlp::run),
     ("store", store),
 ];

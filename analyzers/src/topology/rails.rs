@@ -20,7 +20,8 @@ pub(super) fn infer(wiring: &Wiring<'_>, hosts: &Hosts<'_>) -> Vec<Option<u8>> {
         .filter(|&(width, _)| width > 1)
         .max_by_key(|&(_, ports)| ports);
     // A few storage servers with two adapters do not give a fabric rails.
-    let Some((width, _)) = commonest.filter(|&(_, ports)| 4 * ports >= named) else {
+    let Some((width, _)) = commonest.filter(|&(width, ports)| ports > width && 4 * ports >= named)
+    else {
         return rails;
     };
     for host in hosts.list.iter().filter(|host| host.build.len() == width) {

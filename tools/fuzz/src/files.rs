@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use agent::guid_file;
 use agent::keys::cache;
+use analyzers::topology::plan::Plan;
 use analyzers::{Definitions, HostList, PortTables};
 use model::{At, PortKey, Topology};
 use rig::virtual_time::Bench;
@@ -40,6 +41,7 @@ pub fn files(input: &[u8]) -> Vec<&'static str> {
             "names",
             guid_file::names(text).problems.is_empty().then_some(()),
         ),
+        ("plan", plan(text)),
         ("keys", cache::m_keys(text).ok().map(drop)),
     ];
     verdicts
@@ -52,6 +54,13 @@ fn dump(input: &[u8]) -> Option<Scenario> {
     let file = tempfile::NamedTempFile::new().expect("there is a directory for temporary files");
     std::fs::write(&file, input).expect("it has room");
     Scenario::load(&file.path().to_string_lossy()).ok()
+}
+
+fn plan(text: &str) -> Option<()> {
+    let mut plan = Plan::default();
+    plan.add_sheet("plan", text).ok()?;
+    black_box(plan.check(&TOPOLOGY).table());
+    Some(())
 }
 
 fn simulate(scenario: Scenario) {

@@ -79,6 +79,7 @@ pub fn run(args: Args) -> Result<()> {
 fn traffic(image: &LiveImage) -> String {
     let mut stats = group_stats(image);
     stats.retain(|stats| stats.ports > 0 && stats.scope != Scope::External);
+    stats.retain(|stats| model::Groups::STANDARD.contains(&stats.group));
     let mut table = Table::new(&stats);
     table
         .column("group", |stats| stats.group)

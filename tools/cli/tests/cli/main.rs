@@ -34,3 +34,4 @@ mod sim_serve;
 mod standby;
 mod store;
 mod top;
+mod topology;
