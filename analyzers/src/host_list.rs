@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::str::FromStr;
 
+use crate::host_name;
+
 /// More than a subnet has LIDs for.
 const MOST_HOSTS: usize = 100_000;
 const LONGEST_HOST: usize = 253;
@@ -24,16 +26,10 @@ impl HostList {
     /// Whether a node's name begins with one of the hosts, as `cn007 mlx5_0` and `CN007.site HCA-1` do.
     /// Either may lack its domain.
     pub fn matches(&self, node_name: &str) -> bool {
-        let word = node_name
-            .split_whitespace()
-            .next()
-            .unwrap_or("")
-            .to_ascii_lowercase();
+        let word = host_name::split(node_name).0.to_ascii_lowercase();
         self.hosts.contains(&word)
-            || match word.split_once('.') {
-                Some((host, _)) => self.hosts.contains(host),
-                None => self.short_names.contains(&word),
-            }
+            || self.hosts.contains(host_name::short(&word))
+            || self.short_names.contains(&word)
     }
 }
 
@@ -59,7 +55,10 @@ impl FromStr for HostList {
         if hosts.is_empty() {
             return Err(bad("is empty".to_owned()));
         }
-        let short_name = |host: &String| Some(host.split_once('.')?.0.to_owned());
+        let short_name = |host: &String| {
+            let short = host_name::short(host);
+            (short != host).then(|| short.to_owned())
+        };
         Ok(HostList {
             short_names: hosts.iter().filter_map(short_name).collect(),
             hosts: hosts.into_iter().collect(),

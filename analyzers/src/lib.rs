@@ -6,6 +6,7 @@
 mod definitions;
 pub mod diagnose;
 mod host_list;
+mod host_name;
 pub mod query;
 pub mod topology;
 mod totals;

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use model::Node;
 
 use super::pattern::{Pattern, PortSet};
-use crate::HostList;
+use crate::{HostList, host_name};
 
 /// One way in which a group selects by name.
 #[derive(Debug)]
@@ -124,11 +124,7 @@ impl NameIndex {
 
 /// The first word of a name, in lower case and without a domain.
 fn short_host(name: &str) -> String {
-    let word = name.split_whitespace().next().unwrap_or_default();
-    word.split('.')
-        .next()
-        .unwrap_or_default()
-        .to_ascii_lowercase()
+    host_name::without_domain(host_name::split(name).0)
 }
 
 #[cfg(test)]

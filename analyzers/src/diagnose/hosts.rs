@@ -14,31 +14,10 @@ use super::memory::Memory;
 use super::words::first_few;
 use super::{End, Finding, Place, PortList, Snapshot};
 use crate::HostList;
+use crate::host_name;
+pub(super) use crate::host_name::{host_of, is_same_host, without_domain};
 
 const FORMER_HOST: &str = "former-host";
-/// An adapter's firmware has this in the name that it gives.
-const FACTORY_WORDS: &str = "Mellanox Technologies";
-
-/// The host that an adapter's name begins with. `None` for a name from before the host had set its own.
-pub(super) fn host_of(name: &str) -> Option<&str> {
-    let word = name.split_whitespace().next()?.split(',').next()?;
-    let is_unset = name.contains(FACTORY_WORDS) || is_same_host(word, "localhost");
-    (!word.is_empty() && !is_unset).then_some(word)
-}
-
-/// In lower case.
-pub(super) fn without_domain(host: &str) -> String {
-    host.split('.').next().unwrap_or(host).to_ascii_lowercase()
-}
-
-/// Either may lack its domain, but two domains must agree.
-pub(super) fn is_same_host(a: &str, b: &str) -> bool {
-    match (a.split_once('.'), b.split_once('.')) {
-        (Some((short, _)), None) => short.eq_ignore_ascii_case(b),
-        (None, Some((short, _))) => short.eq_ignore_ascii_case(a),
-        _ => a.eq_ignore_ascii_case(b),
-    }
-}
 
 /// The last other host of each adapter that has been renamed.
 #[derive(Clone, Default)]
@@ -118,9 +97,8 @@ impl HostIndex {
         let layout = Layout::of(topology);
         let mut by_host: HashMap<String, Vec<usize>> = HashMap::new();
         for (at, node) in topology.nodes().iter().enumerate() {
-            if let Some(word) = node.name.split_whitespace().next()
-                && !layout.is_switch(at)
-            {
+            let (word, _) = host_name::split(&node.name);
+            if !word.is_empty() && !layout.is_switch(at) {
                 by_host.entry(without_domain(word)).or_default().push(at);
             }
         }
@@ -135,8 +113,8 @@ impl HostIndex {
     pub(super) fn named<'a>(&'a self, host: &'a str) -> impl Iterator<Item = usize> + 'a {
         let listed = self.by_host.get(&without_domain(host));
         let is_its = move |&node: &usize| {
-            let mut words = self.layout.topology.nodes()[node].name.split_whitespace();
-            words.next().is_some_and(|word| is_same_host(word, host))
+            let (word, _) = host_name::split(&self.layout.topology.nodes()[node].name);
+            is_same_host(word, host)
         };
         let guid = host.starts_with("0x").then(|| host.parse().ok()).flatten();
         let by_guid = guid.and_then(|guid| self.layout.node_with(guid));

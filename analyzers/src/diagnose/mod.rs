@@ -34,3 +34,4 @@ pub use settings::{Settings, parse_duration};
 pub use silence::{Silence, Target, silence_rows};
 pub use snapshot::Snapshot;
 pub use words::counted;
+pub(crate) use words::first_few;

@@ -18,7 +18,7 @@ pub(super) fn duration(seconds: f64) -> String {
 }
 
 /// The first few of `items`, and how many more there are.
-pub(super) fn first_few(items: impl ExactSizeIterator<Item = impl ToString>) -> String {
+pub(crate) fn first_few(items: impl ExactSizeIterator<Item = impl ToString>) -> String {
     let count = items.len();
     let named: Vec<String> = items.take(NAMED).map(|item| item.to_string()).collect();
     match count - named.len() {

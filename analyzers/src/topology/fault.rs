@@ -9,6 +9,7 @@ use model::{Node, PortKey, Topology, notes};
 
 use super::names::{is_factory_name, natural_order, spoken};
 use super::panel;
+use crate::diagnose::Severity;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
@@ -41,21 +42,6 @@ impl Kind {
             Kind::OddRate => "odd-rate",
             Kind::MixedFirmware => "mixed-firmware",
             Kind::DuplicateName => "duplicate-name",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Severity {
-    Warning,
-    Info,
-}
-
-impl Severity {
-    pub fn name(self) -> &'static str {
-        match self {
-            Severity::Warning => "warning",
-            Severity::Info => "info",
         }
     }
 }

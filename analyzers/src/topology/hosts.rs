@@ -1,10 +1,11 @@
 //! The hosts that the adapters' names give, and the adapters that each should have.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use super::names::{host_and_device, is_factory_name, natural_order, series};
+use super::names::{natural_order, series};
 use super::sets::{classes, counts};
 use super::wiring::Wiring;
+use crate::host_name::{self, host_of, is_same_host, without_domain};
 
 /// More adapters than this under one first word are not one computer's.
 const MOST_SLOTS: usize = 32;
@@ -27,6 +28,7 @@ pub(super) struct HostPort {
 }
 
 pub(super) struct Host<'a> {
+    /// Without its domain, unless only that tells it from another host.
     pub name: &'a str,
     /// The same number for hosts whose names differ only in their numbers.
     pub series: usize,
@@ -85,11 +87,17 @@ impl<'a> Hosts<'a> {
         let mut by_name = HashMap::new();
         let mut all_series = HashMap::new();
         let mut slot_ids: HashMap<(&str, u8), usize> = HashMap::new();
-        for node in wiring.nodes() {
-            if !wiring.is_adapter(node) || is_factory_name(wiring.name(node)) {
-                continue;
-            }
-            let (name, device) = host_and_device(wiring.name(node));
+        let adapters = wiring.nodes().filter(|&node| wiring.is_adapter(node));
+        let named =
+            Vec::from_iter(adapters.filter_map(|node| Some((node, host_of(wiring.name(node))?))));
+        let in_two_domains = in_two_domains(named.iter().map(|&(_, host)| host));
+        for (node, host) in named {
+            let name = if in_two_domains.contains(&without_domain(host)) {
+                host
+            } else {
+                host_name::short(host)
+            };
+            let (_, device) = host_name::split(wiring.name(node));
             let at = *by_name.entry(name.to_lowercase()).or_insert(list.len());
             if at == list.len() {
                 let next = all_series.len();
@@ -149,6 +157,19 @@ impl<'a> Hosts<'a> {
             _ => format!("{device} port {port}").trim().to_owned(),
         }
     }
+}
+
+/// The short names that hosts of different domains share.
+fn in_two_domains<'a>(hosts: impl Iterator<Item = &'a str>) -> HashSet<String> {
+    let mut first_with_name = HashMap::new();
+    let mut shared = HashSet::new();
+    for host in hosts.filter(|&host| host_name::short(host) != host) {
+        let first = first_with_name.entry(without_domain(host)).or_insert(host);
+        if !is_same_host(first, host) {
+            shared.insert(without_domain(host));
+        }
+    }
+    shared
 }
 
 /// Gives a host the build of others in its series, if it has a part of that and seems to be one of them.

@@ -18,6 +18,6 @@ mod tiers;
 mod wiring;
 
 pub use changes::Changes;
-pub use fault::{End, Fault, Kind, Report, Severity};
+pub use fault::{End, Fault, Kind, Report};
 pub use regularity::{Firmware, check_regularity};
 pub use structure::Structure;

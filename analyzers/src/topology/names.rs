@@ -1,37 +1,12 @@
 //! What nodes' names say, and how people write them.
 
-/// The most names that a sentence lists.
-const MOST_LISTED: usize = 6;
-
-/// Parts of the names that devices have until someone names them, in lower case.
-const FACTORY_MARKS: [&str; 7] = [
-    "mellanox technologies",
-    "nvidia technologies",
-    "connectx",
-    "bluefield-",
-    "qlogic",
-    "infinipath",
-    "omnipath00",
-];
-
-/// Whether a name tells nothing of which device this is.
-pub(super) fn is_factory_name(name: &str) -> bool {
-    let lower = name.trim().to_ascii_lowercase();
-    let first = lower.split([' ', '.']).next().unwrap_or_default();
-    ["", "localhost", "(none)"].contains(&first)
-        || ["mlx4_", "mlx5_", "hfi1_", "hca-"]
-            .iter()
-            .any(|device| first.starts_with(device))
-        || FACTORY_MARKS.iter().any(|mark| lower.contains(mark))
-}
+pub(super) use crate::host_name::is_factory_name;
+use crate::host_name::{short, split};
 
 /// The first word of a name without its domain, and the rest: `cn7` and `mlx5_0` of `cn7.site mlx5_0`.
 pub(super) fn host_and_device(name: &str) -> (&str, &str) {
-    let name = name.trim();
-    let (host, device) = name.split_once(char::is_whitespace).unwrap_or((name, ""));
-    let short = host.split('.').next().unwrap_or(host);
-    let is_address = short.bytes().all(|byte| byte.is_ascii_digit());
-    (if is_address { host } else { short }, device.trim())
+    let (host, device) = split(name);
+    (short(host), device)
 }
 
 /// NAME and the chip of a managed switch: `sw1` and `L01/U1` of `MF0;sw1:CS8500/L01/U1`.
@@ -43,7 +18,7 @@ pub(super) fn managed_switch(name: &str) -> Option<(&str, &str)> {
 }
 
 /// A node's name as people say it. A director's chips keep their place in it.
-pub(super) fn spoken(name: &str) -> String {
+pub(crate) fn spoken(name: &str) -> String {
     match managed_switch(name) {
         Some((name, "" | "U1")) => name.to_owned(),
         Some((name, chip)) => format!("{name}/{chip}"),
@@ -89,7 +64,7 @@ pub(super) fn runs(text: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Without letter case, punctuation and leading zeros, so that `Leaf 1` is `leaf-01`.
-pub(super) fn loose(name: &str) -> String {
+pub(crate) fn loose(name: &str) -> String {
     let mut loose = String::with_capacity(name.len() + 4);
     for run in runs(name) {
         let digits = run.trim_start_matches('0');
@@ -107,15 +82,4 @@ pub(super) fn natural_order(name: &str) -> String {
             Err(_) => format!("{run} "),
         })
         .collect()
-}
-
-/// The first few of some names, and how many more there are.
-pub(super) fn some_of(names: impl ExactSizeIterator<Item = String>) -> String {
-    let more = names.len().saturating_sub(MOST_LISTED);
-    let listed = Vec::from_iter(names.take(MOST_LISTED)).join(", ");
-    if more == 0 {
-        listed
-    } else {
-        format!("{listed} and {more} more")
-    }
 }

@@ -6,9 +6,9 @@ use model::table::Table;
 use model::{Image, notes, values};
 
 use super::lookup::Lookup;
-use super::names::some_of;
 use super::wiring::Wiring;
 use super::{End, Structure};
+use crate::diagnose::first_few;
 use crate::query::QueryError;
 
 /// What the receiving end of a hop counts when the cable damages or loses what is sent over it.
@@ -81,7 +81,7 @@ fn ports_of(
             .iter()
             .all(|&node| host(node).is_some() && host(node) == host(first))
     {
-        let guids = some_of(
+        let guids = first_few(
             nodes
                 .iter()
                 .map(|&node| topology.nodes()[node].guid.to_string()),

@@ -13,8 +13,9 @@ use model::table::Table;
 
 use super::Structure;
 use super::hosts::HostPort;
-use super::names::{is_factory_name, natural_order, some_of, spoken};
+use super::names::{is_factory_name, natural_order, spoken};
 use super::sets::{DisjointSets, classes, counts};
+use crate::diagnose::first_few;
 use crate::HostList;
 use crate::host_list::NumberRange;
 use crate::query::QueryError;
@@ -142,7 +143,7 @@ impl Selection {
         if !lacking.is_empty() {
             notes.push(format!(
                 "these hosts have no chosen adapter in the fabric, or a name that Slurm does not take, and are left out: {}",
-                some_of(lacking.into_iter())
+                first_few(lacking.into_iter())
             ));
         }
         if !structure.is_tree {

@@ -6,9 +6,11 @@ mod fabrics;
 mod guest;
 mod ibsim;
 mod process;
+mod slurm;
 pub mod virtual_time;
 
 pub use fabrics::{fat_tree_dump, ndr_db_csv, ndr_dump, quirks, small_db_csv, xdr_planes};
 pub use guest::Guest;
 pub use ibsim::{Ibsim, IbsimOptions, OpenSm, Preload};
 pub use process::{Process, output_of, wait_until};
+pub use slurm::Slurm;

@@ -8,9 +8,10 @@ use model::Topology;
 use super::port::WrittenPort;
 use super::resolve::{Resolved, Resolver};
 use super::{Plan, PlannedEnd, PlannedLink};
-use crate::topology::names::{host_and_device, is_factory_name, loose, plain, some_of};
+use crate::diagnose::{Severity, first_few};
+use crate::topology::names::{host_and_device, is_factory_name, loose, plain};
 use crate::topology::wiring::Wiring;
-use crate::topology::{End, Fault, Kind, Report, Severity};
+use crate::topology::{End, Fault, Kind, Report};
 
 /// A planned link, with what its ends are in this fabric.
 struct Link<'a> {
@@ -362,7 +363,7 @@ impl<'a> Comparison<'a> {
             "{written:?} ({}) is ambiguous, as it fits {} nodes: {}",
             link.planned.origin,
             nodes.len(),
-            some_of(
+            first_few(
                 nodes
                     .iter()
                     .map(|&at| format!("{:?} {}", all[at].name.trim(), all[at].guid))
@@ -401,7 +402,7 @@ impl<'a> Comparison<'a> {
             ));
         }
         if !self.absent.is_empty() {
-            let names = some_of(self.absent.iter().map(|name| format!("{name:?}")));
+            let names = first_few(self.absent.iter().map(|name| format!("{name:?}")));
             report.notes.push(format!(
                 "no node or adapter was found for {names} of the plan"
             ));

@@ -2,10 +2,10 @@
 
 use csv::StringRecord;
 
+use crate::diagnose::first_few;
 use super::header::{Columns, EndColumns, ORIGIN};
 use super::port::is_date;
 use super::{Plan, PlannedEnd, PlannedLink, PlannedRate};
-use crate::topology::names::some_of;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// The header is among so many rows from the top, and within so many bytes.
@@ -187,7 +187,7 @@ impl Plan {
             ));
         }
         if !half_rows.is_empty() {
-            let lines = some_of(half_rows.iter().map(u64::to_string));
+            let lines = first_few(half_rows.iter().map(u64::to_string));
             let note = format!("rows of {file} without two ends were left out, on line(s) {lines}");
             self.notes.push(note);
         }

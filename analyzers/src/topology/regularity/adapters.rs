@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
+use crate::diagnose::first_few;
 use crate::topology::hosts::{Host, HostPort};
-use crate::topology::names::some_of;
 use crate::topology::sets::{classes, counts, most_common};
 use crate::topology::{End, Fault, Kind, Report, Structure};
 
@@ -66,7 +66,7 @@ pub(super) fn check_missing(structure: &Structure<'_>, report: &mut Report) {
         let (Some(present), Some(&first)) = (up.first(), missing.first()) else {
             continue;
         };
-        let devices = some_of(missing.iter().map(|&slot| hosts.slot_name(slot)));
+        let devices = first_few(missing.iter().map(|&slot| hosts.slot_name(slot)));
         let mut evidence = format!(
             "{} has {} of the {} adapter links that hosts like it have, and lacks {devices}",
             host.name,
@@ -166,7 +166,7 @@ fn wrong_rail(
     let end = End::row(wiring.topology, stray.port.row);
     let peer = End::row(wiring.topology, stray.peer);
     let device = hosts.slot_name(stray.port.slot);
-    let theirs = some_of(
+    let theirs = first_few(
         common
             .iter()
             .map(|&(at, _)| hosts.slot_name(host.build[at])),

@@ -6,7 +6,8 @@ use mad_codec::Guid;
 use model::Node;
 
 use super::Firmware;
-use crate::topology::names::{host_and_device, is_factory_name, natural_order, plain, some_of};
+use crate::diagnose::first_few;
+use crate::topology::names::{host_and_device, is_factory_name, natural_order, plain};
 use crate::topology::sets::classes;
 use crate::topology::{End, Fault, Kind, Report, Structure};
 
@@ -39,7 +40,7 @@ pub(super) fn check_names(structure: &Structure<'_>, report: &mut Report) {
             nodes.len(),
             if is_factory { "default " } else { "" },
             shared_part(nodes[0]),
-            some_of(nodes.iter().map(|node| node.guid.to_string()))
+            first_few(nodes.iter().map(|node| node.guid.to_string()))
         );
         let next_step =
             "Run rdma-ndd on hosts that have a host name, and name other nodes in a node name map";
@@ -80,7 +81,7 @@ pub(super) fn check_firmware(
             let evidence = format!(
                 "firmware {} is on {}, where {} of the {count} devices of that model and PSID {psid} have {version}",
                 own.version,
-                some_of(same.iter().map(|(_, node)| End::node(node).to_string())),
+                first_few(same.iter().map(|(_, node)| End::node(node).to_string())),
                 usual.len(),
             );
             let next_step = "Give them all the same firmware".to_owned();

@@ -1,6 +1,6 @@
 //! `uneven-uplinks`: a switch whose uplinks are fewer than those of its like, or spread differently.
 
-use crate::topology::names::some_of;
+use crate::diagnose::first_few;
 use crate::topology::sets::{classes, counts, most_common};
 use crate::topology::{End, Fault, Kind, Report, Structure};
 
@@ -61,7 +61,7 @@ pub(super) fn check(structure: &Structure<'_>, served: &[Option<usize>], report:
         report.faults.extend(faults);
     }
     if !alone.is_empty() {
-        let names = some_of(alone.iter().map(|&at| End::node(&nodes[at]).to_string()));
+        let names = first_few(alone.iter().map(|&at| End::node(&nodes[at]).to_string()));
         report.notes.push(format!(
             "the uplinks of {names} were not compared, as no other switch has the same model, tier and series of hosts"
         ));
@@ -186,7 +186,7 @@ impl Uplinks {
                     End::node(&nodes[parent])
                 )
             });
-            evidence += &format!(": {}", some_of(words));
+            evidence += &format!(": {}", first_few(words));
             if let [(parent, _)] = differing[..] {
                 peer = Some(End::node(&nodes[parent]));
             }

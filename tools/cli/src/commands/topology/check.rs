@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::fmt::{self, Write};
 use std::path::{Path, PathBuf};
 
+use analyzers::diagnose::Severity;
 use analyzers::topology::plan::Plan;
-use analyzers::topology::{Firmware, Severity, Structure, check_regularity};
+use analyzers::topology::{Firmware, Structure, check_regularity};
 use anyhow::Result;
 use arrow::array::RecordBatch;
 use mad_codec::Guid;

@@ -1,8 +1,6 @@
 //! Paths beside ibtracert's, and `topology.conf` in slurmctld.
 
-use std::process::Command;
-
-use rig::{Ibsim, IbsimOptions, output_of};
+use rig::{Ibsim, IbsimOptions, Slurm, output_of};
 
 use super::{Folder, Site, cells, distinct, text};
 use crate::common::{fails, rows, succeeds};
@@ -117,68 +115,6 @@ fn slurm_gets_one_leaf_for_each_rail_group() {
     );
 }
 
-/// Runs in a network namespace that has only loopback.
-const SLURM_SCRIPT: &str = r#"
-ip link set lo up
-ip address add 127.0.0.2/8 dev lo
-slurmctld -D -i >log 2>&1 &
-trap 'kill $!; wait' EXIT
-for _ in $(seq 60); do scontrol show topology 2>/dev/null && exit; sleep 0.5; done
-cat log >&2
-exit 1
-"#;
-
-/// What slurmctld shows of a `topology.conf`, and the errors that it logs.
-fn load_in_slurm(conf: &str, hosts: &str) -> (String, Vec<String>) {
-    let folder = Folder::new();
-    let dir = folder.path().display();
-    folder.write("topology.conf", conf);
-    let settings = format!(
-        "ClusterName=lab\nSlurmctldHost=localhost(127.0.0.1)\nSlurmctldPort=16817\n\
-         CommunicationParameters=NoInAddrAny,NoCtldInAddrAny\nAuthType=auth/none\nCredType=cred/none\n\
-         SlurmUser=root\nStateSaveLocation={dir}\nSlurmctldPidFile={dir}/pid\n\
-         ProctrackType=proctrack/linuxproc\nTaskPlugin=task/none\nMpiDefault=none\nMailProg=/bin/true\n\
-         SlurmdTimeout=0\nSelectType=select/cons_tres\nTopologyPlugin=topology/tree\n"
-    );
-    let nodes = hosts.split(' ').zip(17001..).map(|(host, port)| {
-        format!("NodeName={host} NodeHostname=localhost NodeAddr=127.0.0.1 Port={port} CPUs=1\n")
-    });
-    let path = folder.write(
-        "slurm.conf",
-        settings + &String::from_iter(nodes) + "PartitionName=p Nodes=ALL\n",
-    );
-    let mut command = Command::new("unshare");
-    command
-        .args(["--net", "bash", "-ec", SLURM_SCRIPT])
-        .env("SLURM_CONF", path);
-    let shown = output_of(command.current_dir(folder.path()));
-    let log = std::fs::read_to_string(folder.path().join("log")).unwrap();
-    // A first start finds no saved state, and Debian's build looks for PMIx.
-    let is_expected = |line: &str| {
-        [
-            "state file",
-            "Information may be lost",
-            "will be lost",
-            "pmix",
-            "PMIx",
-        ]
-        .iter()
-        .any(|word| line.contains(word))
-    };
-    let errors = log.lines().filter(|line| {
-        ["error", "fatal", "TOPOLOGY: warning"]
-            .iter()
-            .any(|word| line.contains(word))
-    });
-    (
-        shown,
-        errors
-            .filter(|line| !is_expected(line))
-            .map(String::from)
-            .collect(),
-    )
-}
-
 #[test]
 #[ignore = "needs slurmctld, and root for a network namespace"]
 fn slurmctld_accepts_the_file() {
@@ -193,8 +129,9 @@ fn slurmctld_accepts_the_file() {
             "host",
         ));
         let conf = succeeds(&mut command("topology slurm"));
-        let (shown, errors) = load_in_slurm(&conf, &hosts.join(" "));
-        assert_eq!(errors, super::NONE, "{conf}");
+        let slurm = Slurm::start(&hosts, Some(&conf));
+        let shown = slurm.scontrol("show topology");
+        assert_eq!(slurm.errors(), super::NONE, "{conf}");
         assert_eq!(
             shown.lines().count(),
             conf.matches("SwitchName=").count(),
@@ -210,5 +147,19 @@ fn slurmctld_accepts_the_file() {
     // The log does show what is wrong with a file that has a host under two leaves.
     let unmerged =
         "SwitchName=a Nodes=n1\nSwitchName=b Nodes=n[1-2]\nSwitchName=top Switches=a,b\n";
-    assert_ne!(load_in_slurm(unmerged, "n1 n2").1, super::NONE);
+    let slurm = Slurm::start(&["n1", "n2"], Some(unmerged));
+    assert_ne!(slurm.errors(), super::NONE);
+}
+
+#[test]
+#[ignore = "needs slurmctld, and root for a network namespace"]
+fn slurmctld_keeps_a_job_within_a_rail_group() {
+    let words = "topology slurm --fabric sim:rail-tree:2x2x4 --hosts gpu[0001-0008]";
+    let conf = succeeds(&mut Folder::new().command(words));
+    let hosts = Vec::from_iter((1..=8).map(|host| format!("gpu{host:04}")));
+    let slurm = Slurm::start(&hosts, Some(&conf));
+    slurm.make_idle("gpu[0002-0008]");
+    output_of(slurm.command("salloc").args(["--no-shell", "--nodes=4"]));
+    let nodes = output_of(slurm.command("squeue").args(["--noheader", "--format=%N"]));
+    assert_eq!(nodes.trim(), "gpu[0005-0008]");
 }
