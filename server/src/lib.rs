@@ -35,7 +35,7 @@ pub use request::{Question, Request};
 pub use routes::Hooks;
 pub use server::{Server, Settings};
 pub use source::Source;
-pub use watcher::Watcher;
+pub use watcher::{SharedPlan, Watcher};
 pub use window::{StoredPart, Window};
 
 const ARROW_STREAM: &str = "application/vnd.apache.arrow.stream";

@@ -4,6 +4,7 @@
 use std::sync::{Arc, Mutex};
 
 use analyzers::diagnose::{Detector, Finding, HostIndex, Records, Settings, Severity, Snapshot};
+use analyzers::topology::plan::Plan;
 use model::tables::{DETECTOR_STATE, FINDINGS, SILENCES};
 use model::{LiveImage, Topology};
 use store::Tables;
@@ -13,10 +14,14 @@ use super::{ApiError, lock};
 /// The closed findings that stay in memory. The store has the older ones.
 const MOST_CLOSED: usize = 10_000;
 
+/// The links that the fabric should have. A reload replaces them.
+pub type SharedPlan = Arc<Mutex<Option<Arc<Plan>>>>;
+
 /// Clones share everything.
 #[derive(Clone, Default)]
 pub struct Watcher {
     tables: Tables,
+    plan: SharedPlan,
     /// `None` while this agent does not sweep.
     detector: Arc<Mutex<Option<Detector>>>,
     /// Under a lock of its own, so that no answer waits for a sweep to be judged.
@@ -41,6 +46,10 @@ impl Watcher {
         }
     }
 
+    pub fn with_plan(self, plan: SharedPlan) -> Watcher {
+        Watcher { plan, ..self }
+    }
+
     fn resume(&self, settings: Settings) -> Detector {
         let records = Records {
             findings: self.tables.last_rows(&FINDINGS),
@@ -62,6 +71,7 @@ impl Watcher {
             detector
         });
         detector.settings = settings;
+        detector.plan.clone_from(&lock(&self.plan));
         detector.add(image, Some(&image.readings));
         self.publish(detector, false)
     }

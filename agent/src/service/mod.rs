@@ -54,6 +54,7 @@ pub struct Config {
     pub port_series: Option<PortSeries>,
     /// The detector reads these at each sweep, so they may be replaced while the agent runs.
     pub findings: Arc<Mutex<diagnose::Settings>>,
+    pub plan: server::SharedPlan,
 }
 
 impl Config {
@@ -76,6 +77,7 @@ impl Config {
             otlp: None,
             port_series: None,
             findings: Arc::default(),
+            plan: Arc::default(),
         }
     }
 }

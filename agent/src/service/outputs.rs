@@ -91,7 +91,7 @@ impl<'a> Outputs<'a> {
         let resume = writer.as_ref().map_or_else(Resume::default, Writer::resume);
         let metrics = Arc::default();
         let tables = writer.as_ref().map(Writer::tables).unwrap_or_default();
-        let watcher = Watcher::new(tables.clone());
+        let watcher = Watcher::new(tables.clone()).with_plan(Arc::clone(&config.plan));
         let (served, _server) = match listen(config, Arc::clone(&metrics), &tables, &watcher) {
             Ok(front) => front.unzip(),
             Err(error) => {

@@ -19,6 +19,7 @@ use super::{
     Finding, Kind, Outcome, Place, Settings, Silence, Silenced, Snapshot, blind_spots, rows,
     silence_rows,
 };
+use crate::topology::plan::Plan;
 
 /// What the rules remember is stored this often, by the clock of the sweeps.
 const REMEMBER_EVERY: SignedDuration = SignedDuration::from_secs(30);
@@ -41,6 +42,8 @@ struct Watch {
 
 pub struct Detector {
     pub settings: Settings,
+    /// The links that the fabric should have.
+    pub plan: Option<Arc<Plan>>,
     now: Moment,
     /// The images that this process has taken.
     span: Spell,
@@ -69,6 +72,7 @@ impl Detector {
     pub fn new(settings: Settings) -> Detector {
         Detector {
             settings,
+            plan: None,
             now: Moment::default(),
             span: Spell::default(),
             layout: Layout::default(),
@@ -133,6 +137,7 @@ impl Detector {
             layout: &self.layout,
             now: self.now,
             settings: &self.settings,
+            plan: self.plan.as_ref(),
         };
         for rule in &mut self.rules {
             rule.judge(&context, &mut self.register);
@@ -182,6 +187,10 @@ impl Detector {
         self.register.retired.retain(|subject| match subject.place {
             Place::Fabric => true,
             Place::Node(guid) => layout.node_with(guid).is_some(),
+            // A planned port has no row until it has had a link.
+            Place::Port(key) if Kind::OF_A_PLAN.contains(&subject.kind) => {
+                layout.node_with(key.guid).is_some()
+            }
             Place::Port(key) => layout.row(key).is_some(),
         });
     }

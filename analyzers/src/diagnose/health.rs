@@ -117,7 +117,9 @@ impl Health<'_> {
             .map(|(_, finding)| finding);
         let mut findings: Vec<&Arc<Finding>> = by_guid.chain(by_name).collect();
         // A fault of the whole fabric can name a host, as the last subnet manager's, without being that host's.
-        findings.retain(|finding| finding.subject.place != Place::Fabric);
+        findings.retain(|finding| {
+            finding.subject.place != Place::Fabric || finding.kind() == Kind::MissingLink
+        });
         findings.sort_by(|a, b| a.worst_first(b));
         findings.dedup_by(|a, b| a.id == b.id);
         findings

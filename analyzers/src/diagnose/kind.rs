@@ -38,8 +38,26 @@ kinds! {
     InactiveLink = "inactive-link", "Inactive link";
     SlowLink = "slow-link", "Slow link";
     SilentNode = "silent-node", "Silent node";
+    Miswired = "miswired", "Miswired link";
+    MissingLink = "missing-link", "Missing link";
+    WrongRate = "wrong-rate", "Wrong rate";
+    AmbiguousName = "ambiguous-name", "Ambiguous name in the plan";
+    UnknownPort = "unknown-port", "Unknown port in the plan";
+    UnplannedLink = "unplanned-link", "Unplanned link";
     PastErrors = "past-errors", "Past errors";
     UnreadableCounter = "unreadable-counter", "Unreadable counter";
+}
+
+impl Kind {
+    /// The kinds that an agent finds only with a cabling plan.
+    pub const OF_A_PLAN: [Kind; 6] = [
+        Kind::Miswired,
+        Kind::MissingLink,
+        Kind::WrongRate,
+        Kind::AmbiguousName,
+        Kind::UnknownPort,
+        Kind::UnplannedLink,
+    ];
 }
 
 impl FromStr for Kind {

@@ -105,6 +105,12 @@ impl Layout {
         self.topology.nodes()[node].kind == NodeType::Switch
     }
 
+    /// A topology also remembers nodes that have lost all of their links.
+    pub fn has_link(&self, node: usize) -> bool {
+        let is_linked = |row: usize| self.topology.ports()[row].state.is_linked();
+        (self.rows_of(node)).any(|row| is_linked(row) && self.peer(row).is_some())
+    }
+
     /// The cable's other end. A port that is down remembers one that may since have found another.
     pub fn peer(&self, row: usize) -> Option<usize> {
         self.topology
@@ -156,6 +162,16 @@ impl Layout {
             node_type: node.kind,
             lid: self.topology.ports()[row].lid,
         }
+    }
+
+    /// Any port of a node in the topology, even one that has no row.
+    pub fn end_at(&self, key: PortKey) -> Option<End> {
+        if let Some(row) = self.row(key) {
+            return Some(self.end(row));
+        }
+        let other = self.end(self.rows_of(self.node_with(key.guid)?).next()?);
+        let lid = other.lid.filter(|_| other.is_switch());
+        Some(End { key, lid, ..other })
     }
 
     /// A report with the two ends of a port's link, and the command that disables it.

@@ -42,10 +42,13 @@ impl Silence {
         self.kind.is_none_or(|kind| kind == finding.kind())
             && match &self.target {
                 Target::Fabric => true,
-                Target::Hosts(hosts, _) => ends.any(|end| {
-                    let host = former_hosts.owner(end.key.guid, &end.name);
-                    !end.is_switch() && host.is_some_and(|host| hosts.matches(host))
-                }),
+                Target::Hosts(hosts, _) => {
+                    is_planned_for(finding, hosts)
+                        || ends.any(|end| {
+                            let host = former_hosts.owner(end.key.guid, &end.name);
+                            !end.is_switch() && host.is_some_and(|host| hosts.matches(host))
+                        })
+                }
                 Target::Switch(guid, _) => ends.any(|end| end.key.guid == *guid),
                 Target::Link(key, _) => {
                     !finding.is_of_a_switch() && ends.any(|end| end.key == *key)
@@ -76,6 +79,14 @@ impl Silence {
             ended: row.time("ended"),
         })
     }
+}
+
+/// Whether a finding is of planned links whose adapters are absent, and are all of these hosts.
+fn is_planned_for(finding: &Finding, hosts: &HostList) -> bool {
+    let absent = &finding.report.faulty_hosts;
+    Kind::OF_A_PLAN.contains(&finding.kind())
+        && !absent.is_empty()
+        && absent.iter().all(|host| hosts.matches(host))
 }
 
 /// The rows of the `silences` table.

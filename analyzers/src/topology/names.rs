@@ -18,7 +18,7 @@ pub(super) fn managed_switch(name: &str) -> Option<(&str, &str)> {
 }
 
 /// A node's name as people say it. A director's chips keep their place in it.
-pub(crate) fn spoken(name: &str) -> String {
+pub(super) fn spoken(name: &str) -> String {
     match managed_switch(name) {
         Some((name, "" | "U1")) => name.to_owned(),
         Some((name, chip)) => format!("{name}/{chip}"),
@@ -64,7 +64,7 @@ pub(super) fn runs(text: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Without letter case, punctuation and leading zeros, so that `Leaf 1` is `leaf-01`.
-pub(crate) fn loose(name: &str) -> String {
+pub(super) fn loose(name: &str) -> String {
     let mut loose = String::with_capacity(name.len() + 4);
     for run in runs(name) {
         let digits = run.trim_start_matches('0');
@@ -72,6 +72,11 @@ pub(crate) fn loose(name: &str) -> String {
         loose.push(' ');
     }
     loose.to_lowercase()
+}
+
+/// The same for a node's name and for the ways in which a plan may write it.
+pub(crate) fn name_key(name: &str) -> String {
+    loose(&spoken(name))
 }
 
 /// A key that sorts `mlx5_2` before `mlx5_10`.

@@ -15,8 +15,8 @@ use super::Structure;
 use super::hosts::HostPort;
 use super::names::{is_factory_name, natural_order, spoken};
 use super::sets::{DisjointSets, classes, counts};
-use crate::diagnose::first_few;
 use crate::HostList;
+use crate::diagnose::first_few;
 use crate::host_list::NumberRange;
 use crate::query::QueryError;
 

@@ -1,6 +1,7 @@
 //! The rules, a file for each. A new one implements [`Rule`], and is listed in [`all`].
 
 mod cables;
+mod cabling;
 mod congestion;
 mod flaps;
 mod links;
@@ -13,6 +14,8 @@ mod trace;
 mod unreadable;
 mod window;
 
+use std::sync::Arc;
+
 use jiff::{SignedDuration, Timestamp};
 use mad_codec::{Counter, CounterSet};
 use model::{Image, Readings, Status};
@@ -23,6 +26,7 @@ use super::memory::Memory;
 use super::register::Register;
 use super::spell::Moment;
 use super::{Place, Settings, Subject};
+use crate::topology::plan::Plan;
 
 /// What a port counts of the damage on its own cable. `rcv_remote_physical_errors` is left out, as it
 /// counts packets that were damaged further back.
@@ -62,6 +66,7 @@ pub(super) fn all() -> Vec<Box<dyn Rule>> {
         Box::new(packet_loss::PacketLoss::default()),
         Box::new(unreadable::Unreadable::default()),
         Box::new(congestion::Congestion::default()),
+        Box::new(cabling::Cabling::default()),
     ]
 }
 
@@ -74,6 +79,7 @@ pub(super) struct Context<'a> {
     pub layout: &'a Layout,
     pub now: Moment,
     pub settings: &'a Settings,
+    pub plan: Option<&'a Arc<Plan>>,
 }
 
 impl Context<'_> {

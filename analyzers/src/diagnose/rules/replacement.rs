@@ -2,12 +2,14 @@
 
 use crate::diagnose::layout::Layout;
 use crate::diagnose::register::Register;
-use crate::diagnose::{End, Finding, Outcome, Place, Subject};
+use crate::diagnose::{End, Finding, Kind, Outcome, Place, Subject};
 
 /// Returns the subjects that it closed.
 pub fn close_replaced(layout: &Layout, register: &mut Register) -> Vec<Subject> {
     let replaced: Vec<(Subject, String)> = register
         .findings()
+        // Only the plan says whether another link stands in for a planned one.
+        .filter(|finding| !Kind::OF_A_PLAN.contains(&finding.kind()))
         .filter_map(|finding| Some((finding.subject, replacement(layout, finding)?)))
         .collect();
     let close = |(subject, remark): (Subject, String)| {
@@ -25,10 +27,7 @@ fn replacement(layout: &Layout, finding: &Finding) -> Option<String> {
         Place::Fabric => None,
         Place::Port(_) => successor(layout, end, peer).or_else(|| successor(layout, peer, end)),
         Place::Node(guid) => {
-            let mut rows =
-                (layout.node_with(guid).into_iter()).flat_map(|node| layout.rows_of(node));
-            let is_linked = |row: usize| layout.topology.ports()[row].state.is_linked();
-            if rows.any(|row| is_linked(row) && layout.peer(row).is_some()) {
+            if (layout.node_with(guid)).is_some_and(|node| layout.has_link(node)) {
                 return None;
             }
             successor(layout, peer, end)

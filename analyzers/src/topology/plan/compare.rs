@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::{BTreeSet, HashSet};
 
-use model::Topology;
+use model::{PortKey, Topology};
 
 use super::port::WrittenPort;
 use super::resolve::{Resolved, Resolver};
@@ -26,12 +26,22 @@ enum Identity {
     Written(Option<mad_codec::Guid>, String, String),
 }
 
-struct Comparison<'a> {
+/// How a fabric stands against a plan.
+pub(crate) struct Comparison {
+    pub report: Report,
+    /// By row: the port has the link that a plan gives it.
+    pub is_as_planned: Vec<bool>,
+    /// The ports whose planned link was not found.
+    pub unconfirmed: HashSet<PortKey>,
+}
+
+struct Checker<'a> {
     wiring: &'a Wiring<'a>,
     /// By row: the port has the link that a plan gives it.
     is_as_planned: Vec<bool>,
     /// By row: the port's link is as planned, or some fault tells of it.
     is_accounted_for: Vec<bool>,
+    unconfirmed: HashSet<PortKey>,
     /// The names that have been reported as ambiguous.
     ambiguous: HashSet<String>,
     absent: BTreeSet<&'a str>,
@@ -41,12 +51,17 @@ struct Comparison<'a> {
 
 impl Plan {
     pub fn check(&self, topology: &Topology) -> Report {
+        self.compare(topology).report
+    }
+
+    pub(crate) fn compare(&self, topology: &Topology) -> Comparison {
         let wiring = Wiring::new(topology);
         let resolver = Resolver::new(&wiring);
-        let mut comparison = Comparison {
+        let mut checker = Checker {
             wiring: &wiring,
             is_as_planned: vec![false; topology.len()],
             is_accounted_for: vec![false; topology.len()],
+            unconfirmed: HashSet::new(),
             ambiguous: HashSet::new(),
             absent: BTreeSet::new(),
             unchecked: 0,
@@ -67,18 +82,18 @@ impl Plan {
             }
             let ends = planned.ends.each_ref().map(|end| resolver.resolve(end));
             let link = Link { planned, ends };
-            match comparison.rows_if_cabled(&link) {
-                Some(rows) => comparison.confirm(planned, rows, &mut has_rate),
+            match checker.rows_if_cabled(&link) {
+                Some(rows) => checker.confirm(planned, rows, &mut has_rate),
                 None => others.push(link),
             }
         }
         let mut seen = HashSet::new();
         for link in others {
             if seen.insert(link.identity()) {
-                comparison.judge(link);
+                checker.judge(link);
             }
         }
-        comparison.finish()
+        checker.finish()
     }
 }
 
@@ -111,7 +126,7 @@ impl Link<'_> {
     }
 }
 
-impl<'a> Comparison<'a> {
+impl<'a> Checker<'a> {
     fn row(&self, end: Resolved<'_>) -> Option<usize> {
         let (node, number) = end.port()?;
         self.wiring.row(node, number)
@@ -193,6 +208,7 @@ impl<'a> Comparison<'a> {
     fn judge(&mut self, mut link: Link<'a>) {
         for side in 0..2 {
             let end = link.ends[side];
+            self.unconfirmed.extend(self.describe(&link, side).key());
             if let Some(row) = self.row(end) {
                 // Another row of the plan has the host's one adapter, so this row is about one that is gone.
                 if matches!(end, Resolved::SolePort { .. }) && self.is_as_planned[row] {
@@ -234,7 +250,8 @@ impl<'a> Comparison<'a> {
         });
         let sides = (0..2).filter(leads_elsewhere);
         let fault = if let Some(side) = sides.min_by_key(|&side| self.distance(&link, side)) {
-            self.miswired(&link, side)
+            self.unnamed(&link, side)
+                .unwrap_or_else(|| self.miswired(&link, side))
         } else if link.ends.into_iter().any(is_stranger) {
             return;
         } else if link.ends.into_iter().any(is_unplugged) {
@@ -268,6 +285,36 @@ impl<'a> Comparison<'a> {
         } else {
             2
         }
+    }
+
+    /// An adapter that has no name yet, as while its host boots, may be the one that the plan names.
+    fn unnamed(&self, link: &Link<'_>, side: usize) -> Option<Fault> {
+        let row = self.found(link.ends[side])?;
+        let node = self.wiring.node(row);
+        let wanted = self.describe(link, 1 - side);
+        let number = self.wiring.topology.ports()[row].number;
+        let may_be_it = link.ends[1 - side] == Resolved::Absent
+            && wanted.guid.is_none()
+            && wanted.label.is_none()
+            && wanted.port.is_none_or(|port| port == number)
+            && self.wiring.is_adapter(node)
+            && is_factory_name(self.wiring.name(node));
+        if !may_be_it {
+            return None;
+        }
+        let end = self.describe(link, side);
+        let found = End::row(self.wiring.topology, row);
+        let evidence = format!(
+            "{end} should lead to {wanted} ({}), and leads to an adapter that has no name of its own: {found}",
+            link.planned.origin
+        );
+        let next_step = "Run rdma-ndd on that host, or name the adapter in a node name map";
+        Some(Fault {
+            severity: Severity::Info,
+            peer: Some(wanted),
+            found: Some(found),
+            ..Fault::new(Kind::AmbiguousName, end, evidence, next_step.to_owned())
+        })
     }
 
     fn miswired(&self, link: &Link<'_>, side: usize) -> Fault {
@@ -363,11 +410,11 @@ impl<'a> Comparison<'a> {
             "{written:?} ({}) is ambiguous, as it fits {} nodes: {}",
             link.planned.origin,
             nodes.len(),
-            first_few(
-                nodes
-                    .iter()
-                    .map(|&at| format!("{:?} {}", all[at].name.trim(), all[at].guid))
-            )
+            first_few(nodes.iter().map(|&at| format!(
+                "{:?} {}",
+                all[at].name.trim(),
+                all[at].guid
+            )))
         );
         let next_step =
             "Write the whole name or the GUID in the plan, or give the nodes names of their own";
@@ -379,7 +426,7 @@ impl<'a> Comparison<'a> {
         self.report.faults.push(fault);
     }
 
-    fn finish(self) -> Report {
+    fn finish(self) -> Comparison {
         let mut report = self.report;
         for mut rows in self
             .wiring
@@ -408,6 +455,10 @@ impl<'a> Comparison<'a> {
             ));
         }
         report.notes.extend(self.wiring.strangers());
-        report.sorted()
+        Comparison {
+            report: report.sorted(),
+            is_as_planned: self.is_as_planned,
+            unconfirmed: self.unconfirmed,
+        }
     }
 }

@@ -9,6 +9,7 @@ mod sheet;
 
 use mad_codec::Guid;
 
+pub(crate) use compare::Comparison;
 pub use rate::PlannedRate;
 
 /// The links that a fabric should have, from any number of files.

@@ -2,10 +2,10 @@
 
 use csv::StringRecord;
 
-use crate::diagnose::first_few;
 use super::header::{Columns, EndColumns, ORIGIN};
 use super::port::is_date;
 use super::{Plan, PlannedEnd, PlannedLink, PlannedRate};
+use crate::diagnose::first_few;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// The header is among so many rows from the top, and within so many bytes.

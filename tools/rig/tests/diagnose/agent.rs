@@ -86,7 +86,9 @@ impl Agent {
             silences: self.tables.live(&SILENCES),
             state: self.tables.live(&DETECTOR_STATE),
         };
+        let plan = self.detector.plan.take();
         self.detector = Detector::resume(self.detector.settings, &records);
+        self.detector.plan = plan;
     }
 
     /// Every finding so far, as read back from its rows, worst first.

@@ -13,7 +13,7 @@ fn agent(faults: &[String]) -> Agent {
 }
 
 /// Each host's verdict, with the reason for the first.
-fn health(agent: &Agent, hosts: &str) -> (Vec<String>, String) {
+pub fn health(agent: &Agent, hosts: &str) -> (Vec<String>, String) {
     let image = agent.image.as_ref().unwrap();
     let health = Health {
         image,

@@ -2,6 +2,7 @@
 
 mod agent;
 mod lives;
+mod plans;
 mod plot;
 mod rules;
 mod seeded;

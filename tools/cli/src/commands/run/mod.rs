@@ -13,6 +13,7 @@ use agent::engine::Limits;
 use agent::query::acm;
 use agent::service::{self, Config, Control, Report, StandbyOf};
 use agent::transport::Endpoint;
+use analyzers::topology::plan::Plan;
 use anyhow::Result;
 use arrow::array::RecordBatch;
 use clap::{ArgAction, value_parser};
@@ -56,6 +57,9 @@ pub struct Args {
     /// The fabric's name in the store and in metrics
     #[arg(long, value_name = "FABRIC", default_value = "default")]
     name: String,
+    /// Keep checking the cabling against this dump, NDT file or CSV sheet, and make its faults findings. May be repeated
+    #[arg(long, value_name = "FILE")]
+    plan: Vec<PathBuf>,
 
     /// Keep the history here, as Parquet
     #[arg(long, value_name = "DIR", help_heading = "Outputs")]
@@ -175,6 +179,20 @@ impl Args {
         Err(Usage(wrong.to_owned()).into())
     }
 
+    fn plan(&self) -> Result<Option<Arc<Plan>>> {
+        let plan = crate::plans::read(&self.plan)?;
+        if let Some(plan) = &plan {
+            tracing::info!(
+                "checking the cabling against {} planned link(s)",
+                plan.links.len()
+            );
+            for note in &plan.notes {
+                tracing::warn!("{}", crate::text::safe(note));
+            }
+        }
+        Ok(plan.map(Arc::new))
+    }
+
     fn service(&self, labels: Labels) -> Result<Config> {
         let env = |name: &str| std::env::var(name).ok();
         let otlp = otlp::Settings::from_env(self.otlp.as_deref(), self.otlp_interval, env)
@@ -206,6 +224,7 @@ impl Args {
         Ok(Config {
             io: self.fabric.io(),
             findings: Arc::new(labels.definitions.findings.into()),
+            plan: Arc::new(self.plan()?.into()),
             labels,
             name: self.name.clone(),
             count: self.count,
@@ -250,9 +269,12 @@ pub fn run(flags: Args) -> Result<()> {
     let config = args.service(labels)?;
     let keys = KeyWatch::start(&args.discovery.keys, &config.sweep.keys)?;
     let findings = Arc::clone(&config.findings);
+    let plan = Arc::clone(&config.plan);
     let control = on_signals(move || {
         let (args, labels) = flags.with_config()?;
+        let new_plan = args.plan()?;
         keys.reload(&args.discovery.keys)?;
+        *server::lock(&plan) = new_plan;
         *server::lock(&findings) = labels.definitions.findings;
         Ok(labels)
     })?;
@@ -277,7 +299,7 @@ pub fn on_signals(reload: impl Fn() -> Result<Labels> + Send + 'static) -> Resul
                         Ok(labels) => {
                             ours.relabel(labels);
                             tracing::info!(
-                                "reloaded names, groups, weights and thresholds, and any keys"
+                                "reloaded names, groups, weights and thresholds, and any keys and plans"
                             );
                         }
                         Err(error) => {

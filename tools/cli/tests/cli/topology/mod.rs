@@ -1,5 +1,6 @@
 //! `topology`, and the structure in `discover`, on fabrics that the tests cable and miscable.
 
+mod agent;
 mod history;
 mod outside;
 mod plans;

@@ -39,7 +39,7 @@ impl Site {
         })
     }
 
-    fn ndt(&self) -> String {
+    pub(super) fn ndt(&self) -> String {
         let header =
             "#Fields:StartDevice,StartPort,StartDeviceLocation,EndDevice,EndPort,EndDeviceLocation";
         self.sheet(header, |name, is_switch, port| match name.split_once(' ') {
@@ -233,6 +233,20 @@ fn an_ambiguous_name_is_reported_and_not_guessed() {
             "unknown-port storage-leaf"
         ]
     );
+}
+
+#[test]
+fn an_adapter_without_a_name_is_not_taken_for_another_one() {
+    let planned = Site::load("rail-tree:2x2x4");
+    let mut site = planned.clone();
+    site.rename("gpu0002 mlx5_1", "MT4129 ConnectX7   Mellanox Technologies");
+    for plan in [planned.ndt(), planned.plain_sheet()] {
+        assert_eq!(
+            cells(&site.against(plan), "kind severity name port peer_name"),
+            ["ambiguous-name info leaf-00-1 2 gpu0002 mlx5_1"]
+        );
+    }
+    assert_eq!(cells(&site.against(planned.dump()), "kind"), NONE);
 }
 
 #[test]
