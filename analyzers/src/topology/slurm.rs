@@ -15,7 +15,7 @@ use super::Structure;
 use super::hosts::HostPort;
 use super::names::{is_factory_name, natural_order, spoken};
 use super::sets::{DisjointSets, classes, counts};
-use crate::HostList;
+use crate::{HostList, host_name};
 use crate::diagnose::first_few;
 use crate::host_list::NumberRange;
 use crate::query::QueryError;
@@ -138,7 +138,7 @@ impl Selection {
                 .map(|host| host.name.to_lowercase())
                 .collect(),
         };
-        lacking.retain(|host| !placed.contains(host));
+        lacking.retain(|host| !placed.contains(host) && !placed.contains(host_name::short(host)));
         lacking.sort_unstable();
         if !lacking.is_empty() {
             notes.push(format!(

@@ -111,8 +111,8 @@ impl<'a> Structure<'a> {
                 .column("pod", |&row| self.pod(row))
                 .column("host", |&row| self.host(row))
                 .column("rail", |&row| self.rail(row))
-                .column("label", |&row| label(row))
-                .column("peer_label", |&row| label(topology.peer(row)?));
+                .column("panel_label", |&row| label(row))
+                .column("peer_panel_label", |&row| label(topology.peer(row)?));
         })
     }
 }
