@@ -92,7 +92,9 @@ impl End {
         table
             .column(format!("{prefix}guid"), |row| end(row)?.guid)
             .column(format!("{prefix}port"), |row| end(row)?.port)
-            .column(format!("{prefix}panel_label"), |row| end(row)?.label.as_deref())
+            .column(format!("{prefix}panel_label"), |row| {
+                end(row)?.label.as_deref()
+            })
             .column(format!("{prefix}name"), |row| Some(end(row)?.name.as_str()));
     }
 }

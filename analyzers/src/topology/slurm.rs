@@ -15,10 +15,10 @@ use super::Structure;
 use super::hosts::HostPort;
 use super::names::{is_factory_name, natural_order, spoken};
 use super::sets::{DisjointSets, classes, counts};
-use crate::{HostList, host_name};
 use crate::diagnose::first_few;
 use crate::host_list::NumberRange;
 use crate::query::QueryError;
+use crate::{HostList, host_name};
 
 /// Slurm takes 64 characters. The rest is left for a number that makes a name unique.
 const LONGEST_NAME: usize = 56;

@@ -219,10 +219,11 @@ impl Pass<'_> {
             if is_recognised {
                 withdraw(self.register, subject, "The plan no longer has this port.");
             }
-        } else if let Some(finding) = self.register.get(subject)
-            && let Some(end) = finding.ends().find(|end| end.key == key)
-            && self.checked.has_successor(end)
-        {
+            return;
+        }
+        let finding = self.register.get(subject);
+        let end = finding.and_then(|finding| finding.ends().find(|end| end.key == key));
+        if let Some(end) = end.filter(|end| self.checked.has_successor(end)) {
             let remark = format!("Another device now has the name of {}.", end.label);
             self.register
                 .close(subject, Outcome::Replaced, Some(remark));

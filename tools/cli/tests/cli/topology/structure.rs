@@ -85,7 +85,7 @@ fn a_rail_optimised_tree_has_its_rails_and_labels() {
     }
     assert_eq!(distinct(cells(named(&ports, "Mellanox"), "host")), ["-"]);
     assert_eq!(
-        cells(named(&ports, "storage-leaf"), "port label")[3..],
+        cells(named(&ports, "storage-leaf"), "port panel_label")[3..],
         ["4 1/2/2", "33 1/17/1", "34 1/17/2", "65 -"]
     );
 }
