@@ -14,7 +14,7 @@ mod topology;
 
 use std::process::{Command, ExitCode};
 
-const ALL: [(&str, fn()); 13] = [
+const ALL: [(&str, fn()); 14] = [
     ("ibsim", peers::on_ibsim),
     ("discovery", peers::discovery),
     ("model", peers::on_the_model),

@@ -114,11 +114,11 @@ impl Link<'_> {
             }
         });
         // A port has one cable, so whatever the plans call the absent end of it is one thing.
-        for side in 0..2 {
+        for (side, end) in identity.iter_mut().enumerate() {
             if self.ends[side] == Resolved::Absent
                 && matches!(self.ends[1 - side], Resolved::Port { .. })
             {
-                identity[side] = Identity::Written(None, String::new(), String::new());
+                *end = Identity::Written(None, String::new(), String::new());
             }
         }
         identity.sort();
