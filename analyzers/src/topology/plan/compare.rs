@@ -88,7 +88,8 @@ impl Plan {
             }
         }
         let mut seen = HashSet::new();
-        for link in others {
+        for mut link in others {
+            checker.discount_sole_ports(&mut link);
             if seen.insert(link.identity()) {
                 checker.judge(link);
             }
@@ -204,17 +205,22 @@ impl<'a> Checker<'a> {
         end
     }
 
+    /// If another row of the plan has a host's one adapter, this row is about one that is gone.
+    fn discount_sole_ports(&self, link: &mut Link<'_>) {
+        for end in &mut link.ends {
+            let is_taken = self.row(*end).is_some_and(|row| self.is_as_planned[row]);
+            if is_taken && matches!(end, Resolved::SolePort { .. }) {
+                *end = Resolved::Absent;
+            }
+        }
+    }
+
     /// Takes a planned link that was not found.
-    fn judge(&mut self, mut link: Link<'a>) {
+    fn judge(&mut self, link: Link<'a>) {
         for side in 0..2 {
             let end = link.ends[side];
             self.unconfirmed.extend(self.describe(&link, side).key());
             if let Some(row) = self.row(end) {
-                // Another row of the plan has the host's one adapter, so this row is about one that is gone.
-                if matches!(end, Resolved::SolePort { .. }) && self.is_as_planned[row] {
-                    link.ends[side] = Resolved::Absent;
-                    continue;
-                }
                 self.account_for(row);
             }
             if end == Resolved::Absent && link.planned.ends[side].guid.is_none() {

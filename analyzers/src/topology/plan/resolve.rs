@@ -3,7 +3,7 @@
 use super::PlannedEnd;
 use super::port::WrittenPort;
 use crate::topology::lookup::Lookup;
-use crate::topology::names::{host_and_device, is_factory_name, runs};
+use crate::topology::names::{host_and_device, is_factory_name, loose, runs};
 use crate::topology::wiring::Wiring;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,10 +118,10 @@ impl<'a> Resolver<'a> {
         if is_description && let nodes @ [_, ..] = self.lookup.find(device) {
             return self.among(nodes, &port);
         }
+        let begins_with_host =
+            || loose(host_and_device(device).0) == loose(host_and_device(host).0);
         match self.lookup.find(&format!("{host} {device}")) {
-            [] if is_description && runs(device).next() == runs(host).next() => {
-                self.other_device(device, "")
-            }
+            [] if is_description && begins_with_host() => self.other_device(device, ""),
             [] => self.other_device(host, device),
             nodes => self.among(nodes, &port),
         }

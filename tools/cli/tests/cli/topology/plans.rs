@@ -185,7 +185,7 @@ fn a_sheet_reads_the_same_however_it_was_saved_or_typed() {
                 Some((host, device)) if !is_switch => {
                     format!("{host}.site.example,{device}/{port}")
                 }
-                _ => format!("{},{}", name.replace("-0", " "), label(port)),
+                _ => format!("{},{}", name.replacen("-0", " ", 1), label(port)),
             },
         ),
         planned.sheet(
