@@ -151,7 +151,7 @@ fn a_port_joins_any_number_of_groups() {
         .map(|at| format!("[[group]]\nname = 'g{at}'\nhosts = 'cn1'\n"))
         .collect();
     assert_eq!(
-        pick(&fabric.ask("groups start=3"), "ports"),
+        pick(&fabric.ask("groups start=3 limit=40"), "ports"),
         ["1"; 40].join("; ")
     );
 }

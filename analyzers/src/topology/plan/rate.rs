@@ -28,10 +28,8 @@ impl PlannedRate {
             Some((name, figure)) if is_speed(name) => figure.trim_start_matches('-'),
             _ => &text,
         };
-        let digits = figure.find(|c: char| !c.is_ascii_digit());
-        let (number, unit) = figure.split_at(digits.unwrap_or(figure.len()));
-        let number: u32 = number.parse().ok()?;
-        let gigabits = match unit.trim_end_matches(".0") {
+        let (number, unit) = leading_number(figure)?;
+        let gigabits = match unit {
             "" | "m" | "mb/s" | "mbps" if number >= 2500 => number / 1000,
             "" | "g" | "gb" | "gb/s" | "gbps" | "gbit" | "gbit/s" => number,
             unit if unit.strip_prefix('g').is_some_and(is_speed) => number,
@@ -47,6 +45,19 @@ impl PlannedRate {
             PlannedRate::Gigabits(gigabits) => nominal_gigabits(found).cmp(&gigabits),
         }
     }
+}
+
+/// A number as a spreadsheet may format it, and what follows it. Whether `400.000` is 400 gigabits or as many
+/// thousand megabits makes no difference.
+fn leading_number(text: &str) -> Option<(u32, &str)> {
+    let end = text.rfind(|c: char| c.is_ascii_digit())? + 1;
+    let (number, unit) = text.split_at(end);
+    let number = match number.split_once([',', '.', '\'']) {
+        Some((thousands, rest)) if rest.len() == 3 => format!("{thousands}{rest}"),
+        _ => number.replace(',', "."),
+    };
+    let number: f64 = number.parse().ok()?;
+    Some((number as u32, unit))
 }
 
 /// Speeds up to FDR are sold by their signalling rate, and later ones by their data rate.
@@ -83,6 +94,10 @@ mod tests {
             ("200G HDR", "4xHDR"),
             ("400 Gb/s", "4xNDR"),
             ("200000", "4xHDR"),
+            ("200,000", "4xHDR"),
+            ("200.000", "4xHDR"),
+            ("4.00E+05", "4xNDR"),
+            ("400,0", "4xNDR"),
             ("100G", "4x25G"),
             ("56", "4xFDR"),
             ("40Gbps", "4xQDR"),
@@ -101,7 +116,7 @@ mod tests {
             );
             assert_eq!(PlannedRate::parse(&planned.to_string()), Some(planned));
         }
-        for text in ["fast", "200,000", "3 m", "0"] {
+        for text in ["fast", "2x100", "3 m", "0"] {
             assert_eq!(PlannedRate::parse(text), None, "{text}");
         }
     }

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use mad_codec::Guid;
+use mad_codec::{Guid, NodeType};
 use model::Node;
 
 use super::Firmware;
-use crate::diagnose::first_few;
+use crate::diagnose::{counted, first_few};
 use crate::topology::names::{host_and_device, is_factory_name, natural_order, plain};
 use crate::topology::sets::classes;
 use crate::topology::{End, Fault, Kind, Report, Structure};
@@ -34,12 +34,15 @@ pub(super) fn check_names(structure: &Structure<'_>, report: &mut Report) {
         if nodes.len() == 1 && !is_factory {
             continue;
         }
-        unnamed += nodes.len();
+        unnamed += nodes
+            .iter()
+            .filter(|node| node.kind == NodeType::Adapter)
+            .count();
         let evidence = format!(
-            "{} node(s) have the {}name {:?}: {}",
-            nodes.len(),
+            "the {}name {:?} is on {}: {}",
             if is_factory { "default " } else { "" },
             shared_part(nodes[0]),
+            counted(nodes.len(), "node"),
             first_few(nodes.iter().map(|node| node.guid.to_string()))
         );
         let next_step =
@@ -50,7 +53,7 @@ pub(super) fn check_names(structure: &Structure<'_>, report: &mut Report) {
     }
     if unnamed > 0 {
         report.notes.push(format!(
-            "{unnamed} node(s) have no name of their own, so a missing adapter or a wrong rail among them cannot be seen"
+            "{unnamed} adapter(s) have no name of their own, so a missing adapter or a wrong rail among them cannot be seen"
         ));
     }
 }

@@ -23,7 +23,8 @@ fn groups_are_resolved_by_a_consumer_and_only_after_a_change() {
 
     let first = bench.finish_sweep();
     assert!(!first.groups.is_resolved());
-    assert_eq!(first.image().groups.list().len(), 10_003);
+    // With the three standard groups, and those of the four tiers.
+    assert_eq!(first.image().groups.list().len(), 10_007);
     assert!(bench.finish_sweep().groups.is_resolved());
 
     let node = guid(&bench, HOST);

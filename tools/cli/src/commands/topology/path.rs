@@ -11,6 +11,7 @@ use mad_codec::link::Technology;
 use mad_codec::smp::{Route, attribute};
 use model::{Topology, notes};
 
+use crate::fabric::FabricSpec;
 use crate::live::{Live, OriginArgs};
 use crate::source::{self, Ask, FormatArg, failure};
 
@@ -71,6 +72,11 @@ fn trace(args: &Args) -> Result<RecordBatch> {
 
     let endpoints =
         Endpoints::find(&image, &args.from, &args.to).map_err(|error| failure(error.into()))?;
+    if let Some(FabricSpec::Sim(_)) = args.origin.fabric.fabric {
+        let hops = endpoints.shortest("a simulated fabric has no forwarding tables");
+        let note = "the load, the wait and the errors are simulated too";
+        return Ok(notes::add(hops, [note.to_owned()]));
+    }
     if args.adaptive {
         return Ok(endpoints.shortest("the routing is adaptive"));
     }

@@ -36,8 +36,8 @@ fn the_real_ndr_cluster_has_its_known_faults() {
         ["b08-p1-dgx-08-c01 HCA-5", "b08-p1-dgx-08-c01 HCA-6"]
     );
     let names = cells(of_kind(&found, "duplicate-name"), "severity evidence");
-    assert!(names[0].starts_with("info 3 node(s) have the default name \"localhost\""));
-    assert!(names[1].starts_with("info 69 node(s)"));
+    assert!(names[0].starts_with("info the default name \"localhost\" is on 3 nodes"));
+    assert!(names[1].starts_with("info") && names[1].contains("is on 69 nodes"));
     assert_eq!(found.len(), 12 + 10 + 2 + 2);
 }
 
