@@ -132,7 +132,7 @@ fn a_path_from_history_is_every_shortest_one_with_its_counters() {
     // The simulator's switches have no tables to read.
     let live = succeeds(&mut path("gpu0001 gpu0003 --fabric sim:rail-tree:2x2x2"));
     assert!(
-        live.contains("could not be read")
+        live.contains("has no forwarding tables")
             && live.contains("gpu0001 mlx5_0 port 1 to gpu0003 mlx5_0"),
         "{live}"
     );
