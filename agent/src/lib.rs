@@ -7,6 +7,7 @@ pub mod discovery;
 pub mod engine;
 pub mod guid_file;
 pub mod keys;
+pub mod phy;
 pub mod query;
 pub mod service;
 pub mod standby;

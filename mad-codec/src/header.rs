@@ -9,6 +9,8 @@ pub mod class {
     pub const SMP_LID_ROUTED: u8 = 0x01;
     pub const SA: u8 = 0x03;
     pub const PMA: u8 = 0x04;
+    /// NVIDIA's vendor class.
+    pub const NVIDIA: u8 = 0x0a;
     pub const SMP_DIRECTED: u8 = 0x81;
 }
 

@@ -6,6 +6,7 @@
 
 pub mod acm;
 pub mod counter;
+pub mod fec;
 pub mod field;
 pub mod gauge;
 pub mod header;
@@ -17,6 +18,7 @@ pub mod pma;
 pub mod sa;
 pub mod smp;
 pub mod umad;
+pub mod vendor;
 
 pub use counter::{Counter, CounterSet};
 pub use gauge::Gauge;

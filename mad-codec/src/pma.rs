@@ -11,6 +11,7 @@ pub mod attribute {
     pub const COUNTERS: u16 = 0x12;
     pub const XMIT_DISCARD_DETAILS: u16 = 0x16;
     pub const COUNTERS_EXTENDED: u16 = 0x1d;
+    pub const EXTENDED_SPEEDS_COUNTERS: u16 = 0x1f;
 }
 
 pub const DATA_OFFSET: usize = 64;
@@ -48,6 +49,8 @@ pub mod capability {
     pub const EXTENDED: u16 = 1 << 9;
     pub const EXTENDED_NO_IETF: u16 = 1 << 10;
     pub const XMIT_WAIT: u16 = 1 << 12;
+    /// PortExtendedSpeedsCounters has a layout for Reed-Solomon codes.
+    pub const RS_FEC_COUNTERS: u16 = 1 << 14;
     pub const QP1_DROPPED: u16 = 1 << 15;
     /// In `capabilities2`: the PMA can be protected by a PM_Key.
     pub const PM_KEY: u32 = 1;

@@ -17,6 +17,7 @@ pub mod attribute {
     pub const VL_ARBITRATION: u16 = 0x18;
     pub const LINEAR_FORWARDING: u16 = 0x19;
     pub const SM_INFO: u16 = 0x20;
+    pub const PORT_INFO_EXTENDED: u16 = 0x33;
     pub const MELLANOX_PORT_INFO: u16 = 0xff90;
 }
 
@@ -170,6 +171,8 @@ pub mod capability {
     pub const EXTENDED_SPEEDS: u32 = 1 << 14;
     pub const MASK2: u32 = 1 << 15;
     pub const DEVICE_MANAGEMENT: u32 = 1 << 19;
+    /// In `capabilities2`.
+    pub const PORT_INFO_EXTENDED: u16 = 1 << 1;
     /// In `capabilities2`.
     pub const EXTENDED_SPEEDS2: u16 = 1 << 11;
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use analyzers::Totals;
 use analyzers::diagnose::Snapshot;
+use analyzers::phy::SharedLatest;
 use analyzers::query::{Call, FreezeId, Mode, Origin, Pick, Request};
 use arrow::array::RecordBatch;
 use jiff::Timestamp;
@@ -42,6 +43,7 @@ pub struct LiveSettings {
     /// The rows of the declared tables that the agent has made.
     pub tables: Tables,
     pub watcher: Watcher,
+    pub phy: SharedLatest,
 }
 
 impl Default for LiveSettings {
@@ -52,6 +54,7 @@ impl Default for LiveSettings {
             images: 10,
             tables: Tables::default(),
             watcher: Watcher::default(),
+            phy: SharedLatest::default(),
         }
     }
 }
@@ -66,6 +69,7 @@ struct Account {
 pub struct Live {
     pub(super) watcher: Watcher,
     history: History,
+    phy: SharedLatest,
     leases: Mutex<Leases<Arc<KeptImage>>>,
     account: Mutex<Account>,
     totals_file: Option<PathBuf>,
@@ -88,6 +92,7 @@ impl Live {
         Ok(Live {
             history: History::new(&settings),
             watcher: settings.watcher,
+            phy: settings.phy.clone(),
             leases: Mutex::new(Leases::new()),
             account: Mutex::new(Account {
                 totals,
@@ -121,6 +126,10 @@ impl Live {
             self.write(&mut account)
                 .unwrap_or_else(|error| tracing::warn!("{error}"));
         }
+    }
+
+    pub(super) fn phy(&self) -> &SharedLatest {
+        &self.phy
     }
 
     /// Saves the totals. Call it after the last `push`.

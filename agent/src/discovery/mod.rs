@@ -37,6 +37,7 @@ pub use wire::PortCodes;
 
 use crate::engine::{Failure, Pace, Target};
 pub use crate::keys::Keys;
+use crate::keys::Recipient;
 use crate::transport::{Endpoint, Io, LocalPort};
 use crate::{MILLISECOND, Nanos, SECOND};
 
@@ -58,6 +59,13 @@ pub enum Urgency {
     Watch,
     /// The pass over everything.
     Rolling,
+}
+
+/// What an SMP from outside discovery must know of a device.
+#[derive(Clone, Copy)]
+pub struct SmaAccess {
+    pub m_key: u64,
+    pub has_port_info_extended: bool,
 }
 
 pub struct Discovery {
@@ -230,6 +238,31 @@ impl Discovery {
     /// The LID at which the device with this port, and no other, answers.
     pub fn sole_lid(&self, end: End) -> Option<Lid> {
         self.map.sole_lid(end)
+    }
+
+    /// `None` where no SMPs are sent, and for a device that is silent or whose key is not known.
+    pub fn sma_access(&self, end: End) -> Option<SmaAccess> {
+        let own = self
+            .map
+            .own(end)
+            .filter(|own| !own.sma_silent && self.sa_discovery.is_none())?;
+        let recipient = Recipient {
+            local: None,
+            path: Path::LOCAL,
+            last: Some((own.guid, own.key)),
+        };
+        Some(SmaAccess {
+            m_key: self.keys.pick(recipient, 0)?,
+            has_port_info_extended: own.address?.has_port_info_extended(),
+        })
+    }
+
+    /// Takes SMPs that others have sent out of the budget.
+    pub fn charge(&mut self, smps: usize, now: Nanos) {
+        if smps > 0 {
+            self.budget.spend(now, smps);
+            self.background.spend(now, smps);
+        }
     }
 
     /// A bit for each of a port's virtual lanes that has counters.

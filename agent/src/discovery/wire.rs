@@ -280,6 +280,11 @@ impl Address {
         self.capabilities.0 & capability::IS_SM != 0
     }
 
+    pub fn has_port_info_extended(&self) -> bool {
+        self.capabilities.0 & capability::MASK2 != 0
+            && self.capabilities.1 & capability::PORT_INFO_EXTENDED != 0
+    }
+
     /// Storage targets and gateways do.
     pub fn manages_devices(&self) -> bool {
         self.capabilities.0 & capability::DEVICE_MANAGEMENT != 0

@@ -58,6 +58,9 @@ pub enum SilenceRule {
     Normal,
     /// Perhaps only that the attribute, or the node beyond, is not there.
     Tentative { attempts: u8 },
+    /// As `Tentative`, and the answer may be slow, so each attempt gets the whole timeout. Such a general
+    /// request is left out of the tally, by which a sweep judges the fabric.
+    Background { attempts: u8 },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -192,13 +195,16 @@ impl<T: Token> Engine<T> {
     pub fn submit_run(&mut self, target: Target, token: T, more: u8, silence_rule: SilenceRule) {
         let (tentative, attempts_left) = match silence_rule {
             SilenceRule::Normal => (false, self.limits.attempts),
-            SilenceRule::Tentative { attempts } => (true, attempts.min(self.limits.attempts)),
+            SilenceRule::Tentative { attempts } | SilenceRule::Background { attempts } => {
+                (true, attempts.min(self.limits.attempts))
+            }
         };
         self.schedule.push(
             target,
             Request {
                 token,
                 tentative,
+                background: matches!(silence_rule, SilenceRule::Background { .. }),
                 attempts_left,
                 deferrals: 0,
                 retry: false,
@@ -269,15 +275,17 @@ impl<T: Token> Engine<T> {
             .as_ref()
             .map_or(usize::MAX, |pace| pace.available(now));
         let mut sent = 0;
+        let mut untallied = 0;
         for _ in 0..self.room(queue_pair).min(allowed) {
             let Some((target, request)) = self.schedule.pop(queue_pair) else {
                 break;
             };
             self.launch(now, queue_pair, target, request, outbox, encode);
             sent += 1;
+            untallied += usize::from(!request.is_tallied(queue_pair));
         }
         if sent > 0 {
-            self.tallies[queue_pair as usize].sent += sent as u64;
+            self.tallies[queue_pair as usize].sent += (sent - untallied) as u64;
             if let Some(pace) = &mut self.pace {
                 pace.spend(now, sent);
             }
@@ -322,7 +330,11 @@ impl<T: Token> Engine<T> {
             request,
             target,
             queue_pair,
-            state: if peer.prompt && !request.retry && queue_pair == QueuePair::General {
+            state: if peer.prompt
+                && !request.retry
+                && !request.background
+                && queue_pair == QueuePair::General
+            {
                 State::ShortTimeout
             } else {
                 State::Waiting
@@ -395,6 +407,11 @@ impl<T: Token> Engine<T> {
     /// The most general requests that were out at once since the last call.
     pub fn take_peak_outstanding(&mut self) -> usize {
         std::mem::take(&mut self.peak_outstanding)
+    }
+
+    /// That of the reply that [`Engine::receive`] has just taken.
+    pub fn latest_round_trip(&self) -> Nanos {
+        self.latest_round_trips.0
     }
 
     pub fn round_trips_us(&mut self) -> &mut Histogram<u32> {

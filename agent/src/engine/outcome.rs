@@ -123,7 +123,7 @@ impl<T: Token> Engine<T> {
             round,
             ..
         } = self.release(index);
-        self.tallies[queue_pair as usize].timed_out += 1;
+        self.tallies[queue_pair as usize].timed_out += u64::from(request.is_tallied(queue_pair));
         match round {
             Some(round) if self.schedule.is_alive(target) => self.window.lost(now, round),
             // It may be dead, which says nothing about the load.

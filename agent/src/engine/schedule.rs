@@ -22,9 +22,17 @@ pub struct Target(u32);
 pub(super) struct Request<T> {
     pub token: T,
     pub tentative: bool,
+    pub background: bool,
     pub retry: bool,
     pub attempts_left: u8,
     pub deferrals: u8,
+}
+
+impl<T> Request<T> {
+    #[inline(always)]
+    pub fn is_tallied(&self, queue_pair: QueuePair) -> bool {
+        !self.background || queue_pair == QueuePair::Smp
+    }
 }
 
 /// In a queue: a request, and how many of its successors follow it.

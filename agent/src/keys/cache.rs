@@ -25,14 +25,20 @@ pub fn number(text: &str) -> Option<u64> {
 
 /// Reads `guid2mkey`.
 pub fn m_keys(text: &str) -> Result<HashMap<Guid, u64>, String> {
-    entries(
-        text,
-        "a port GUID and its M_Key, as in 0x0002c90300a00011 0x1234",
-        |fields| match fields {
-            [guid, key] => Some((guid.parse().ok()?, number(key)?)),
-            _ => None,
-        },
-    )
+    keys(text, "M_Key")
+}
+
+/// Reads `guid2vskey`.
+pub fn vs_keys(text: &str) -> Result<HashMap<Guid, u64>, String> {
+    keys(text, "VS_Key")
+}
+
+fn keys(text: &str, name: &str) -> Result<HashMap<Guid, u64>, String> {
+    let form = format!("a port GUID and its {name}, as in 0x0002c90300a00011 0x1234");
+    entries(text, &form, |fields| match fields {
+        [guid, key] => Some((guid.parse().ok()?, number(key)?)),
+        _ => None,
+    })
 }
 
 /// Reads `neighbors`.

@@ -1,4 +1,5 @@
-//! The keys that a protected subnet wants: an M_Key in each SMP, and the SA's key in its queries.
+//! The keys that a protected subnet wants: an M_Key in each SMP, the SA's key in its queries, and a
+//! VS_Key in each request of NVIDIA's vendor class.
 //!
 //! A port wants its M_Key before it says who it is. OpenSM's cache tells who is at the end of each
 //! cable, so a directed route can be traced through its files, from the local port's GUID to the key.
@@ -26,6 +27,9 @@ pub struct Given {
     /// The port that has each LID, for SMPs that are routed by LID.
     pub lids: HashMap<Lid, Guid>,
     pub sa: Option<u64>,
+    /// The VS_Key of every port that `vs_by_port` lacks.
+    pub vs: Option<u64>,
+    pub vs_by_port: HashMap<Guid, u64>,
 }
 
 #[derive(Default)]
@@ -149,6 +153,13 @@ impl Keys {
     /// What to put in the SM_Key field of a query to the SA.
     pub fn sa(&self) -> u64 {
         self.table().given.sa.unwrap_or(0)
+    }
+
+    /// The VS_Key of a port, which a key file may list under its node's GUID.
+    pub fn vs_key(&self, port: Guid, node: Guid) -> u64 {
+        let given = &self.table().given;
+        let listed = given.vs_by_port.get(&port).or(given.vs_by_port.get(&node));
+        listed.copied().or(given.vs).unwrap_or(0)
     }
 
     /// Advice for the log when nodes do not answer SMPs, according to which keys were given.

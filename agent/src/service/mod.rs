@@ -4,6 +4,7 @@ mod detecting;
 mod feed;
 pub(crate) mod outputs;
 mod periodic;
+mod phy;
 pub(crate) mod port;
 mod report;
 pub(crate) mod storing;
@@ -29,6 +30,7 @@ use crate::standby::{PeerWatch, Role};
 use crate::sweep::{self, Halt};
 use crate::transport::{Endpoint, Io, OpenError};
 use outputs::Outputs;
+use phy::PhyFeed;
 use port::{Port, Stored};
 pub use report::Report;
 use term::End;
@@ -37,6 +39,7 @@ pub struct Config {
     pub endpoint: Endpoint,
     pub io: Option<Io>,
     pub sweep: sweep::Settings,
+    pub phy: crate::phy::Settings,
     pub labels: Labels,
     /// The fabric's, in the store and in metrics.
     pub name: String,
@@ -64,6 +67,7 @@ impl Config {
             endpoint,
             io: None,
             sweep,
+            phy: Default::default(),
             labels: Labels::default(),
             name: "default".to_owned(),
             count: None,
@@ -158,9 +162,11 @@ pub fn run(config: &Config, control: &Control) -> Result<Report, Error> {
             };
             outputs.export()?;
             let watch = PeerWatch::spawn(config, &outputs, term.epoch)?;
+            let phy = PhyFeed::start(config, &mut port.sweeper, &outputs.tables)?;
             port.pin(cpu);
-            let ended = term.sweep(config, &mut port, &mut outputs, &mut report, watch)?;
-            let End::Superseded { epoch } = ended else {
+            let ended = term.sweep(config, &mut port, &mut outputs, &mut report, watch);
+            phy.map_or(Ok(()), |phy| phy.finish(&mut port.sweeper))?;
+            let End::Superseded { epoch } = ended? else {
                 return Ok(());
             };
             sched_setaffinity(None, &all_cpus).map_err(io::Error::from)?;

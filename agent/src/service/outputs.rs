@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use analyzers::phy::SharedLatest;
 use metrics::otlp::Exporter;
 use metrics::{Metrics, PortSeries};
 use model::LiveImage;
@@ -70,6 +71,7 @@ pub(crate) struct Outputs<'a> {
     /// Takes the rows of the declared tables, for the store and for a standby.
     pub tables: Tables,
     watcher: Watcher,
+    phy: SharedLatest,
     pub served: Option<Served>,
     /// Empty until the discovery has ended.
     metrics: Arc<OnceLock<Arc<Metrics>>>,
@@ -92,7 +94,9 @@ impl<'a> Outputs<'a> {
         let metrics = Arc::default();
         let tables = writer.as_ref().map(Writer::tables).unwrap_or_default();
         let watcher = Watcher::new(tables.clone()).with_plan(Arc::clone(&config.plan));
-        let (served, _server) = match listen(config, Arc::clone(&metrics), &tables, &watcher) {
+        let phy = super::phy::keep_latest(config, &tables);
+        let listening = listen(config, Arc::clone(&metrics), &tables, &watcher, &phy);
+        let (served, _server) = match listening {
             Ok(front) => front.unzip(),
             Err(error) => {
                 return Err(writer
@@ -109,6 +113,7 @@ impl<'a> Outputs<'a> {
                 store,
                 tables,
                 watcher,
+                phy,
                 served,
                 metrics,
                 dropped_earlier: 0,
@@ -128,8 +133,9 @@ impl<'a> Outputs<'a> {
 
     pub fn metrics(&self) -> &Arc<Metrics> {
         let series = self.config.port_series.unwrap_or(PortSeries::BySize);
-        self.metrics
-            .get_or_init(|| Arc::new(Metrics::new(&self.config.name, series)))
+        self.metrics.get_or_init(|| {
+            Arc::new(Metrics::new(&self.config.name, series).with_phy(self.phy.clone()))
+        })
     }
 
     fn feed(&mut self, name: &'static str, consumer: impl Consumer) -> Result<(), Error> {
@@ -261,6 +267,7 @@ fn listen(
     metrics: Arc<OnceLock<Arc<Metrics>>>,
     tables: &Tables,
     watcher: &Watcher,
+    phy: &SharedLatest,
 ) -> Result<Option<(Served, Server)>, Error> {
     let Some(settings) = config.api.clone() else {
         return Ok(None);
@@ -273,6 +280,7 @@ fn listen(
         images: config.images,
         tables: tables.clone(),
         watcher: watcher.clone(),
+        phy: phy.clone(),
     };
     let replica = Arc::new(Replica::new(&live_settings));
     let live = Arc::new(Live::new(live_settings)?);

@@ -1,5 +1,6 @@
 //! The loop that moves MADs between the transport and the engine, and hands each outcome to whoever asked.
 
+use super::collector::{Answer, Fabric};
 use super::context::SweepContext;
 use super::reader::Reader;
 use super::{Halt, Link, Sweeper, Token};
@@ -114,7 +115,11 @@ impl Sweeper {
             &mut |frame| match context.engine.receive(&frame) {
                 Some(Token::Discovery(ticket)) => discovery.ended(ticket, Ok(frame.mad), frame.at),
                 Some(Token::Collector(ask)) => {
-                    collectors.ended(ask, Ok(frame.mad), context.plan, context.engine, frame.at)
+                    let answer = Answer {
+                        mad: frame.mad,
+                        round_trip: context.engine.latest_round_trip(),
+                    };
+                    collectors.ended(ask, Ok(answer), context.plan, context.engine, frame.at)
                 }
                 Some(token) if sweeping => {
                     context.now = frame.at;
@@ -128,8 +133,15 @@ impl Sweeper {
         let now = link.transport.now();
         self.engine.expire(now);
         self.take_failures(now);
+        self.discovery
+            .charge(self.collectors.take_unpaid_smps(), now);
         self.discovery.feed(&mut self.engine, now);
-        self.collectors.feed(&self.plan, &mut self.engine, now);
+        let fabric = Fabric {
+            plan: &self.plan,
+            discovery: &self.discovery,
+            wall: &|| link.transport.wall(),
+        };
+        self.collectors.feed(&fabric, &mut self.engine, now);
         if replied {
             self.timeouts_at_last_reply = self.engine.tally(QueuePair::General).timed_out;
         }

@@ -28,7 +28,7 @@ use crate::discovery::{Discovery, End, Labels, Ticket};
 use crate::engine::{self, Engine, QueuePair, Tally};
 use crate::transport::{Outbox, Refusal, Transport};
 use collector::Collectors;
-pub use collector::{Collector, Question, Visit};
+pub use collector::{Answer, Collector, Question, Service, Swept, Visit};
 use context::Notes;
 pub use finished::{FinishedSweep, LazyGroups};
 use identity::Identities;
@@ -201,6 +201,11 @@ impl Sweeper {
         self.collectors.add(collector);
     }
 
+    /// Ends the work of every collector.
+    pub fn stop_collectors(&mut self) {
+        self.collectors.stop();
+    }
+
     /// Goes on from another agent's baselines.
     pub fn resume(&mut self, ledger: Ledger) {
         self.ledger = ledger;
@@ -315,6 +320,7 @@ impl Sweeper {
         self.identities
             .expect(&mut self.notes.clears, &self.plan, &readings);
         self.ledger.expect(&self.notes.clears);
+        self.collectors.swept(&self.plan, &self.discovery, &samples);
         let raw = RawSweep {
             info: self.sweep_info(id, &start, link.transport.now()),
             topology: Arc::clone(&self.plan.topology),

@@ -36,7 +36,7 @@ pub(super) fn open(
             &[class::SMP_DIRECTED, class::SMP_LID_ROUTED],
             timeout,
         ),
-        _ => channel(&port.general, 1, &[class::PMA], timeout),
+        _ => channel(&port.general, 1, &[class::PMA, class::NVIDIA], timeout),
     };
     (0..queues).map(open).collect()
 }

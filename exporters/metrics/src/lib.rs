@@ -5,6 +5,7 @@ mod findings;
 mod groups;
 mod links;
 pub mod otlp;
+mod phy;
 mod ports;
 mod prometheus;
 mod reader;
@@ -15,6 +16,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use analyzers::diagnose::Snapshot;
+use analyzers::phy::SharedLatest;
 use arrow::array::{Array, Int64Array};
 use model::{Ledger, LiveImage};
 
@@ -43,6 +45,7 @@ pub struct Metrics {
     state: Mutex<State>,
     findings: Mutex<Option<Arc<Snapshot>>>,
     agent: agent::Instruments,
+    phy: SharedLatest,
 }
 
 /// Cheap to clone, as its columns are shared until written. A reader encodes a clone and holds no lock.
@@ -74,7 +77,13 @@ impl Metrics {
             state: Mutex::new(State::new(ports)),
             findings: Mutex::default(),
             agent: agent::Instruments::new(),
+            phy: SharedLatest::default(),
         }
+    }
+
+    /// Takes the link quality and the devices' health from `phy`.
+    pub fn with_phy(self, phy: SharedLatest) -> Metrics {
+        Metrics { phy, ..self }
     }
 
     /// Takes in a live image. What the counters gained in images that never came here is not lost.
@@ -186,7 +195,9 @@ impl Metrics {
         let Some(image) = image else { return };
         groups.write(&image, sink);
         links.write(&image, sink);
+        phy::write_fabric(&self.phy.read(), &image, sink);
         ports.write(&image, sink);
+        ports.write_phy(&self.phy.read(), &image, sink);
     }
 }
 

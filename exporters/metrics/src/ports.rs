@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
+use analyzers::phy::Latest;
 use arrow::array::Array;
 use mad_codec::link::{PortState, Rate};
 use mad_codec::{Counter, Gauge, NodeType};
@@ -135,6 +136,17 @@ impl Totals {
             rows,
             ..Layout::default()
         });
+    }
+
+    pub fn write_phy<S: Sink>(&self, latest: &Latest, image: &LiveImage, sink: &mut S) {
+        let Layout {
+            topology,
+            rows,
+            attributes,
+        } = &*self.layout;
+        let attributes =
+            attributes[S::ENCODING as usize].get_or_init(|| encode::<S>(topology, rows));
+        super::phy::write_ports(latest, image, rows, attributes, sink);
     }
 
     pub fn write<S: Sink>(&self, image: &LiveImage, sink: &mut S) {

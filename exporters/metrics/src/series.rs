@@ -60,6 +60,15 @@ series! {
     FINDING = "madsweep.finding", Gauge, "{finding}", "1 for each open finding";
     FINDINGS = "madsweep.findings", Gauge, "{finding}", "Open findings";
     OMITTED_FINDINGS = "madsweep.omitted.findings", Gauge, "{finding}", "Open findings past the limit, which have no series of their own";
+    LINK_BER = "madsweep.link.ber", Gauge, "1", "The bit error rate of one of the worst receivers, over its last interval";
+    PHY_UNREAD = "madsweep.phy.unread.ports", Gauge, "{port}", "Ports with a link whose quality is unknown";
+    SWITCH_TEMPERATURE = "madsweep.switch.temperature", Gauge, "Cel", "The temperature of the switch's chip";
+    SWITCH_TEMPERATURE_LIMIT = "madsweep.switch.temperature.limit", Gauge, "Cel", "The switch's own limit for that";
+    SWITCH_FAULTY_FANS = "madsweep.switch.faulty.fans", Gauge, "{fan}", "Fans that the switch finds too slow or too fast";
+    PORT_BER = "madsweep.port.ber", Gauge, "1", "The port's bit error rate over its last interval";
+    PORT_MARGIN = "madsweep.port.fec.margin", Gauge, "{symbol}", "How many more bad symbols FEC could have corrected in the worst codeword";
+    MODULE_TEMPERATURE = "madsweep.module.temperature", Gauge, "Cel", "The temperature of the port's optical module";
+    MODULE_RX_POWER = "madsweep.module.rx_power.dbm", Gauge, "{dBm}", "The light that the port's dimmest lane receives";
 
     SWEEPS = "madsweep.sweeps", Counter, "{sweep}", "Sweeps that reached the exporters";
     SWEEP_DURATION = "madsweep.sweep.duration", Histogram, "s", "How long sweeps took";
@@ -138,6 +147,7 @@ impl Series {
         let unit = match self.unit {
             "By" => "_bytes",
             "By/s" => "_bytes_per_second",
+            "Cel" => "_celsius",
             "s" => "_seconds",
             "1" if self.kind == Kind::Gauge => "_ratio",
             unit if unit.ends_with("/s") => "_per_second",

@@ -9,7 +9,9 @@ mod column;
 mod declaration;
 mod findings;
 mod folder;
+pub mod phy;
 mod sweep_tables;
+mod typed;
 
 pub use column::{Column, Fold, Kind};
 pub use declaration::{Declaration, Reach, Retention, Rows, SchemaError};
@@ -18,7 +20,7 @@ pub use folder::Folder;
 pub use sweep_tables::{Resolution, Table, sample_columns};
 
 /// The tables whose rows are handed to the store.
-pub static DECLARED: &[&Declaration] = &[&FINDINGS, &SILENCES, &DETECTOR_STATE];
+pub static DECLARED: &[&Declaration] = &[&FINDINGS, &SILENCES, &DETECTOR_STATE, &phy::PHY, &phy::MODULES, &phy::DEVICES];
 
 #[cfg(test)]
 mod tests {

@@ -11,6 +11,7 @@ mod history;
 pub(super) mod pa;
 mod silence;
 mod topology;
+mod phy;
 
 use super::request::Route;
 
@@ -29,4 +30,7 @@ pub(super) const ROUTES: &[Route] = &[
     Route::new("topology/check", topology::check),
     Route::new("topology/path", topology::path),
     Route::new("topology/slurm", topology::slurm),
+    Route::new("inventory/cables", phy::parse_cables),
+    Route::new("inventory/devices", phy::parse_devices),
+    Route::new("phy", phy::parse_links),
 ];

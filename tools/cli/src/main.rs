@@ -51,6 +51,10 @@ enum Command {
     Silence(silence::Args),
     /// Close findings as repaired or retired
     Close(close::Args),
+    /// Show each port's bit error rates and FEC, worst first
+    Phy(phy::Args),
+    /// List the devices with their firmware, or the cables with their serial numbers
+    Inventory(phy::InventoryArgs),
     /// Watch a live agent or a store in the terminal
     Top(top::Args),
     /// Query a node's subnet management agent, as smpquery does
@@ -121,6 +125,8 @@ fn main() -> ExitCode {
         Command::Health(args) => health::run(args),
         Command::Silence(args) => silence::run(args),
         Command::Close(args) => close::run(args),
+        Command::Phy(args) => phy::run(args),
+        Command::Inventory(args) => phy::inventory(args),
         Command::Top(args) => top::run(args),
         Command::Smp(args) => smp::run(args),
         Command::Sa(args) => sa::run(args),

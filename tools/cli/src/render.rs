@@ -87,8 +87,10 @@ fn write_table(batch: &RecordBatch, out: &mut impl Write) -> io::Result<()> {
         if row == 0 {
             return batch.schema_ref().field(column).name().clone();
         }
+        let is_ber = || batch.schema_ref().field(column).name().ends_with("_ber");
         match Value::of(batch.column(column), row - 1) {
             Value::Null => "-".to_owned(),
+            Value::Float(value) if is_ber() => ber(value),
             Value::Float(value) if value.abs() >= 1000.0 => format!("{value:.0}"),
             Value::Float(value) => format!("{value:.1}"),
             Value::Text(text) => text::safe(text).into_owned(),
@@ -110,6 +112,15 @@ fn write_table(batch: &RecordBatch, out: &mut impl Write) -> io::Result<()> {
         .map(|column| column.data_type().is_numeric())
         .collect();
     write_grid(out, rows, &is_number, cell)
+}
+
+/// A bit error rate, as in `2.5e-8`.
+pub fn ber(rate: f64) -> String {
+    if rate == 0.0 {
+        "0".to_owned()
+    } else {
+        format!("{rate:.1e}")
+    }
 }
 
 /// Makes each cell twice, to measure it and to write it, and so holds no more than one line.

@@ -1,6 +1,7 @@
 //! The flags of the commands that discover a fabric, and the files that they name.
 
 pub mod keys;
+pub mod phy;
 
 use std::collections::HashMap;
 use std::path::PathBuf;

@@ -64,6 +64,7 @@ impl Transport for Virtual {
                 &record.mad,
             );
         }
+        assert_eq!(self.fabric.harm().first(), None);
         let due = self
             .fabric
             .next_due()

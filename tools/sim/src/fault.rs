@@ -94,8 +94,8 @@ pub enum Fault {
     SmFailover { to: Guid },
     /// All SMs stop. Active links stay so; links that come up stay in Init.
     SmGone,
-    /// The node no longer serves an attribute, or with `None` serves it again. `class` is
-    /// `class::PMA`, or either SMP class for both.
+    /// The node no longer serves an attribute, or with `None` serves it again. Either SMP class
+    /// stands for both.
     Attribute {
         node: Guid,
         class: u8,
@@ -110,6 +110,48 @@ pub enum Fault {
     },
     /// Replaces all the probabilities.
     Loss(Loss),
+    /// The port's receiver has these bit error rates.
+    Ber { node: Guid, port: u8, ber: Ber },
+    /// The port's module shows these readings, unless it is passive copper.
+    Optics {
+        node: Guid,
+        port: u8,
+        optics: Optics,
+    },
+    /// The link goes down for a moment, and comes back on a healthy cable with another serial number.
+    ReplaceCable { node: Guid, port: u8 },
+    /// The link goes down because the port is told to. [`Fault::LinkUp`] ends that.
+    Disable { node: Guid, port: u8 },
+    /// Another tool clears the port's FEC counters and those in its registers.
+    ClearPhy { node: Guid, port: u8 },
+    /// The chip has this temperature, or with `None` its usual one.
+    Temperature { node: Guid, celsius: Option<f64> },
+    /// The fans whose bits are set stand still, and the others turn.
+    Fans { node: Guid, stopped: u16 },
+    /// Each reply of the vendor class comes so much later.
+    SlowRegisters { node: Guid, delay: Duration },
+}
+
+/// The share of received bits that are wrong. Each rate is at least that of the stage after it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Ber {
+    /// Before FEC. `None` is the port's healthy rate.
+    pub raw: Option<f64>,
+    /// After FEC.
+    pub effective: f64,
+    /// After FEC and retransmission.
+    pub symbol: f64,
+    /// The lane that has the raw errors. `None` spreads them evenly.
+    pub lane: Option<u8>,
+}
+
+/// What is `None` is as on a healthy module.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Optics {
+    pub rx_power_dbm: Option<f64>,
+    /// The lane that has `rx_power_dbm`. `None` is all of them.
+    pub lane: Option<u8>,
+    pub temperature_c: Option<f64>,
 }
 
 /// How much of a node is silent.

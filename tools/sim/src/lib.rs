@@ -9,6 +9,7 @@ mod error;
 mod fabric;
 mod fault;
 mod flows;
+mod hardware;
 mod model;
 mod random;
 mod scenario;
@@ -21,7 +22,7 @@ pub use fabric::{
     Attachment, Congestion, CounterReply, DropCause, Fabric, LinkedPort, NodeStats, Reply, Stats,
     Table,
 };
-pub use fault::{Fault, Loss, Refusal, Silence};
+pub use fault::{Ber, Fault, Loss, Optics, Refusal, Silence};
 pub use flows::Flow;
 pub use scenario::Scenario;
 pub use serve::{IbsimServer, serve_stream};

@@ -192,6 +192,10 @@ impl Profile {
         .valid(block)
     }
 
+    pub fn has_fec_counters(&self) -> bool {
+        self.capabilities & RS_FEC_COUNTERS != 0
+    }
+
     /// The counters that really count in `block`.
     #[inline]
     pub fn counted(&self, block: Block) -> CounterSet {

@@ -39,7 +39,10 @@ pub struct Tables {
     queues: Arc<Mutex<Queues>>,
     /// Under a lock of their own, so that folding them never delays a measurement. It is taken first.
     states: Arc<Mutex<HashMap<&'static Declaration, States>>>,
+    listeners: Arc<Mutex<Vec<Listener>>>,
 }
+
+type Listener = Box<dyn FnMut(&TableRows) + Send>;
 
 #[derive(Default)]
 struct Queues {
@@ -129,10 +132,18 @@ impl Tables {
         Ok(())
     }
 
+    /// Has `listener` see all rows from now on, on the thread that appends them. It must not append any.
+    pub fn listen(&self, listener: impl FnMut(&TableRows) + Send + 'static) {
+        lock(&self.listeners).push(Box::new(listener));
+    }
+
     /// As [`Self::append`], for rows that a primary has sent.
     pub fn append_rows(&self, rows: TableRows) {
         if rows.batch.num_rows() == 0 {
             return;
+        }
+        for listener in lock(&self.listeners).iter_mut() {
+            listener(&rows);
         }
         // Held to the end, so that the queues get two threads' rows in the order in which they counted.
         let mut states = rows.table.has_states().then(|| lock(&self.states));

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use agent::discovery::Labels;
+use agent::phy::{self, Scope as PhyScope};
 use agent::service::{self, Config};
 use agent::sweep::Settings;
 use agent::{MILLISECOND, engine::Limits};
@@ -41,6 +42,11 @@ pub fn run(args: Args) -> Result<()> {
     };
     let config = Config {
         count: Some(SWEEPS),
+        phy: phy::Settings {
+            scope: PhyScope::All,
+            period: 750 * MILLISECOND,
+            nodes: None,
+        },
         store: Some(args.store.clone()),
         ..Config::new(endpoint, settings)
     };
@@ -63,16 +69,17 @@ pub fn run(args: Args) -> Result<()> {
     let ms = (last_us - image.info.started.as_microsecond()).max(1) as f64 / 1e3;
     render::out(format_args!(
         "{} sweeps of a simulated fabric. The last read {ports} ports in {ms:.1} ms: {:.0} ports a second\n\n\
-         Traffic\n{}\nWorst links by integrity\n{}\nFindings\n{}",
+         Traffic\n{}\nWorst links by integrity\n{}\nWorst links by bit error rate\n{}\nFindings\n{}",
         report.sweeps,
         ports as f64 * 1e3 / ms,
         traffic(&image),
         worst_links(&image)?,
+        worst_signals(&args.store)?,
         findings(&args.store, image.info.id + 1 - report.sweeps)?,
     ))?;
     let store = args.store.display();
     render::out(format_args!(
-        "\nThe Parquet is in {store}/. For more, run diagnose or top with --store {store}\n"
+        "\nThe Parquet is in {store}/. For more, run diagnose, phy or top with --store {store}\n"
     ))
 }
 
@@ -108,6 +115,22 @@ fn worst_links(image: &Image) -> Result<String> {
             "peer_value",
             "lanes",
             "speed",
+        ],
+    )
+}
+
+fn worst_signals(store: &Path) -> Result<String> {
+    let source = Source::store(store, Some("default"))?;
+    columns(
+        &Ask::new("phy").with("limit", 2).send(&source)?,
+        &[
+            "name",
+            "port",
+            "peer_name",
+            "fec",
+            "raw_ber",
+            "effective_ber",
+            "symbol_ber",
         ],
     )
 }

@@ -1,10 +1,13 @@
 //! `madsweep doctor`.
 
+mod phy;
+
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use agent::engine::Failure;
+use agent::phy::Scope;
 use agent::query::{self, Client, Destination};
 use agent::service::Config;
 use agent::sweep::{Link, Sweeper};
@@ -20,6 +23,7 @@ use rustix::fs::{Access, access, statvfs};
 use crate::fabric::FabricArgs;
 use crate::render::{self, Format};
 use crate::sweeping::DiscoveryArgs;
+use crate::sweeping::phy::Choice;
 use crate::text;
 
 /// A disk that fills sooner than this is worth a warning.
@@ -40,6 +44,9 @@ pub struct Args {
     /// Also check that a store can be written here
     #[arg(long, value_name = "DIR")]
     store: Option<PathBuf>,
+    /// Also read the link quality of one device of each model, and check that this clears no counter
+    #[arg(long, value_name = "WHAT", ignore_case = true)]
+    phy: Option<Choice>,
     /// Print a row for each check
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
@@ -52,13 +59,22 @@ pub struct Args {
 impl Args {
     fn service(&self) -> Result<Config> {
         if let Some(path) = &self.config {
-            return super::run::configured(path);
+            let mut config = super::run::configured(path)?;
+            // The trial takes some sweeps, so the default scope alone does not start it.
+            if self.phy.is_none() && config.phy.scope == Scope::Standard {
+                config.phy.scope = Scope::Off;
+            }
+            return Ok(config);
         }
         self.discovery.names()?;
         let (settings, endpoint) = self.discovery.settings(&self.fabric)?;
         Ok(Config {
             io: self.fabric.io(),
             store: self.store.clone(),
+            phy: agent::phy::Settings {
+                scope: self.phy.map_or(Scope::Off, Scope::from),
+                ..Default::default()
+            },
             ..Config::new(endpoint, settings)
         })
     }
@@ -239,7 +255,11 @@ fn pkey(port: &HostPort) -> Verdict {
 fn fabric(transport: &mut dyn Transport, config: &Config) -> Checks {
     let mut sweeper = Sweeper::new(
         transport,
-        config.sweep.clone(),
+        // The trial of link quality sweeps, and must not clear anything itself.
+        agent::sweep::Settings {
+            clear_saturating: false,
+            ..config.sweep.clone()
+        },
         Default::default(),
         Ledger::default(),
     );
@@ -281,12 +301,33 @@ fn fabric(transport: &mut dyn Transport, config: &Config) -> Checks {
                 period: Duration::from_nanos(config.sweep.interval),
             };
             checks.extend(growth(config, load).map(|verdict| ("growth", verdict)));
+            checks.extend(link_quality(&mut sweeper, transport, config));
             checks
         }
         Err(error) => vec![(
             "discovery",
             Verdict::of_error(error, "see the kernel's log"),
         )],
+    }
+}
+
+fn link_quality(sweeper: &mut Sweeper, transport: &mut dyn Transport, config: &Config) -> Checks {
+    if config.phy.scope == Scope::Off {
+        return Checks::new();
+    }
+    if transport.port().technology == Technology::OmniPath {
+        return vec![("phy", Fine("nothing is read on Omni-Path".to_owned()))];
+    }
+    let link = &mut Link {
+        transport,
+        go_on: &mut |_| true,
+    };
+    match phy::check(sweeper, link, config) {
+        Ok(verdicts) => verdicts
+            .into_iter()
+            .map(|verdict| ("phy", verdict))
+            .collect(),
+        Err(error) => vec![("phy", Verdict::of_error(error, "see the kernel's log"))],
     }
 }
 

@@ -9,6 +9,7 @@ pub mod doctor;
 pub mod generate;
 pub mod health;
 pub mod pa;
+pub mod phy;
 pub mod pma;
 pub mod run;
 pub mod sa;

@@ -1,5 +1,6 @@
 //! `madsweep pma`: perfquery's queries and resets, with its arguments and its output.
 
+mod extended_speeds;
 mod infiniband;
 mod omnipath;
 mod sets;
@@ -15,7 +16,7 @@ use crate::{Usage, render};
 use sets::{OPTIONAL, Optional};
 
 #[derive(clap::Args)]
-#[command(args_override_self = true, args = flags::lacking("perfquery", "T/extended_speeds c/smplctl s/sm_port"))]
+#[command(args_override_self = true, args = flags::lacking("perfquery", "c/smplctl s/sm_port"))]
 pub struct Args {
     /// The port's LID [default: the local port]
     address: Option<String>,
@@ -47,6 +48,9 @@ pub struct Args {
     /// The 64-bit counters
     #[arg(short = 'x', long)]
     extended: bool,
+    /// The FEC counters of links at FDR and faster
+    #[arg(short = 'T', long = "extended_speeds", group = "attribute")]
+    extended_speeds: bool,
     /// On Omni-Path, add a row for each virtual lane
     #[arg(long)]
     vl_counters: bool,
@@ -116,12 +120,14 @@ fn port_list(text: &str) -> Result<Vec<u8>, Usage> {
     Ok(ports)
 }
 
-fn reset_mask(text: &str) -> Result<u32, Usage> {
-    match flags::bounded(text, "a reset mask", u32::MAX.into())? {
+/// Only PortExtendedSpeedsCounters has a mask of 64 bits.
+fn reset_mask(text: &str, is_wide: bool) -> Result<u64, Usage> {
+    let most = if is_wide { u64::MAX } else { u32::MAX.into() };
+    match flags::bounded(text, "a reset mask", most)? {
         0 => Err(Usage(
             "a reset mask of 0 selects no counter; leave it out to reset them all".into(),
         )),
-        mask => Ok(mask as u32),
+        mask => Ok(mask),
     }
 }
 
@@ -144,7 +150,11 @@ pub fn run(args: Args) -> Result<()> {
         Ok(vec![if args.all_ports { ALL_PORTS } else { 0 }]),
         port_list,
     )?;
-    let mask = args.reset_mask.as_deref().map(reset_mask).transpose()?;
+    let mask = args
+        .reset_mask
+        .as_deref()
+        .map(|text| reset_mask(text, args.extended_speeds));
+    let mask = mask.transpose()?;
     args.common.connect(args.m_key.unwrap_or(0), |client| {
         let (to, ports) = match address {
             Some(address) => (args.common.locate(client, address)?, ports),
@@ -163,6 +173,10 @@ pub fn run(args: Args) -> Result<()> {
                 )
             }
         };
+        if args.extended_speeds {
+            return extended_speeds::run(client, &args, to, &ports, mask);
+        }
+        let mask = mask.map(|mask| mask as u32);
         match client.technology() {
             Technology::InfiniBand => infiniband::run(client, &args, to, ports, mask),
             Technology::OmniPath => omnipath::run(client, &args, to, ports, mask),

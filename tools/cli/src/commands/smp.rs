@@ -31,6 +31,8 @@ enum Operation {
     NodeDesc,
     #[value(alias = "pi")]
     PortInfo,
+    #[value(alias = "pie")]
+    PortInfoExtended,
     #[value(alias = "si")]
     SwitchInfo,
     #[value(alias = "pkeytable")]
@@ -131,6 +133,28 @@ pub fn run(args: Args) -> Result<()> {
     })
 }
 
+/// A switch advertises it at port 0.
+pub(super) fn has_port_info_extended(
+    client: &mut Client<'_>,
+    route: Route,
+    node: &NodeInfo,
+    port: u8,
+) -> Result<bool> {
+    let owner = if node.node_type == NodeType::Switch {
+        0
+    } else {
+        port
+    };
+    let info = client.smp(
+        route,
+        attribute::PORT_INFO,
+        owner.into(),
+        smp::PortInfo::decode,
+    )?;
+    Ok(info.capabilities & smp::capability::MASK2 != 0
+        && info.capabilities2 & smp::capability::PORT_INFO_EXTENDED != 0)
+}
+
 /// The 64 bytes of an InfiniBand SMP's attribute. Omni-Path's descriptions and P_Key blocks are as long.
 type Block = [u8; 64];
 
@@ -224,6 +248,18 @@ impl Node<'_, '_> {
                 attribute::SWITCH_INFO,
                 0,
             ),
+            PortInfoExtended => {
+                ensure!(
+                    has_port_info_extended(self.client, self.route, &self.info, port)?,
+                    "{peer} does not advertise PortInfoExtended"
+                );
+                (
+                    format!("Port info Extended: {name} port {port}"),
+                    fields::PORT_INFO_EXTENDED,
+                    attribute::PORT_INFO_EXTENDED,
+                    port.into(),
+                )
+            }
             PortInfo => {
                 let modifier = u32::from(args.extended) << 31 | u32::from(port);
                 (

@@ -52,6 +52,12 @@ pub struct KeyArgs {
     /// The SA's key, for --discover sa. Others can see a command line, so prefer the config
     #[arg(long, value_name = "KEY", value_parser = Secret(cache::number))]
     pub sa_key: Option<u64>,
+    /// The VS_Key of NVIDIA's devices. Others can see a command line, so prefer the config or --guid2vskey
+    #[arg(long, value_name = "KEY", value_parser = Secret(cache::number))]
+    pub vs_key: Option<u64>,
+    /// The subnet manager's file of VS_Keys by port GUID [default: the one in --opensm-cache, if it has one]
+    #[arg(long, value_name = "FILE")]
+    pub guid2vskey: Option<PathBuf>,
 }
 
 impl KeyArgs {
@@ -68,12 +74,27 @@ impl KeyArgs {
         Some([m_keys, folder.join("neighbors")])
     }
 
+    /// A subnet manager that gives out no VS_Keys has no such file, or an empty one.
+    fn vs_key_file(&self) -> Option<PathBuf> {
+        let cached = || {
+            let file = self.opensm_cache.as_ref()?.join("guid2vskey");
+            file.metadata()
+                .is_ok_and(|file| file.len() > 0)
+                .then_some(file)
+        };
+        self.guid2vskey.clone().or_else(cached)
+    }
+
     pub fn read(&self) -> Result<Given> {
         let mut given = Given {
             subnet: self.m_key,
             sa: self.sa_key,
+            vs: self.vs_key,
             ..Given::default()
         };
+        if let Some(file) = self.vs_key_file() {
+            given.vs_by_port = read(&file, "the VS_Key file", "keys", cache::vs_keys)?;
+        }
         let Some([m_keys, neighbors]) = self.files() else {
             return Ok(given);
         };
@@ -102,12 +123,12 @@ impl KeyArgs {
         Ok(given)
     }
 
-    /// When each of [`KeyArgs::files`] was last changed.
-    fn modified(&self) -> Option<[Option<SystemTime>; 2]> {
-        Some(
-            self.files()?
-                .map(|path| path.metadata().and_then(|file| file.modified()).ok()),
-        )
+    /// When each of the key files was last changed.
+    fn modified(&self) -> Vec<Option<SystemTime>> {
+        let files = self.files().into_iter().flatten().chain(self.vs_key_file());
+        files
+            .map(|path| path.metadata().and_then(|file| file.modified()).ok())
+            .collect()
     }
 }
 
@@ -159,7 +180,7 @@ impl KeyWatch {
 
     fn follow_files(&self) {
         // The first check always reads the files, which may have changed since the agent started.
-        let mut seen = None;
+        let mut seen = Vec::new();
         loop {
             std::thread::sleep(WATCH_PERIOD);
             let args = self.args.lock().unwrap_or_else(PoisonError::into_inner);

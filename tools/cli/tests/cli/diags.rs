@@ -98,7 +98,7 @@ fn what_we_lack_is_refused_by_name() {
     says("sa -g", 2, "saquery's -g;");
     says("sa --mtu 4 PR", 2, "saquery's -M (--mtu)");
     says("sa mcmr", 2, "saquery's mcmr query");
-    says("pma -T 1 1", 2, "perfquery's -T (--extended_speeds)");
+    says("pma -c 1 1", 2, "perfquery's -c (--smplctl)");
 }
 
 #[test]

@@ -121,6 +121,12 @@ fn report(fabric: &mut Fabric, to: &mut impl Write) -> io::Result<()> {
         "pma_mads {}",
         stats.count(|class, _, _| class == class::PMA)
     )?;
+    writeln!(
+        to,
+        "vendor_mads {}",
+        stats.count(|class, _, _| class == class::NVIDIA)
+    )?;
+    writeln!(to, "harmful {}", fabric.harm().len())?;
     writeln!(to, "sets {}", stats.sets())?;
     writeln!(to, "peak_outstanding_smps {}", stats.peak_outstanding_smps)?;
     writeln!(to, "peak_outstanding_pma {}", stats.peak_outstanding_pma)?;

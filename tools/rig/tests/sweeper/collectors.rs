@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use agent::engine::Failure;
-use agent::sweep::{Collector, Question, Visit};
+use agent::sweep::{Answer, Collector, Question, Service, Visit};
 use agent::{Nanos, SECOND};
 use mad_codec::header::method;
 use mad_codec::{Mad, pma};
@@ -45,7 +45,11 @@ impl Collector for TwoQuestions {
         Some(CLASS_PORT_INFO.into())
     }
 
-    fn encode(&self, question: Question, mad: &mut Mad) {
+    fn service(&self, _: Question) -> Service {
+        Service::Pma
+    }
+
+    fn encode(&self, _: &Visit, question: Question, mad: &mut Mad) {
         pma::encode_request(mad, method::GET, question as u16, 0);
     }
 
@@ -53,7 +57,7 @@ impl Collector for TwoQuestions {
         &mut self,
         _: &Visit,
         question: Question,
-        outcome: Result<&[u8], Failure>,
+        outcome: Result<Answer<'_>, Failure>,
         _: Nanos,
     ) -> Option<Question> {
         let mut log = self.0.borrow_mut();
@@ -118,16 +122,20 @@ impl Collector for Unanswered {
         Some(0)
     }
 
-    fn encode(&self, _: Question, _: &mut Mad) {}
+    fn service(&self, _: Question) -> Service {
+        Service::Pma
+    }
+
+    fn encode(&self, _: &Visit, _: Question, _: &mut Mad) {}
 
     fn ended(
         &mut self,
         _: &Visit,
         _: Question,
-        outcome: Result<&[u8], Failure>,
+        outcome: Result<Answer<'_>, Failure>,
         _: Nanos,
     ) -> Option<Question> {
-        assert_eq!(outcome, Err(Failure::Silence));
+        assert_eq!(outcome.err(), Some(Failure::Silence));
         self.0.borrow_mut().silences += 1;
         Some(0)
     }

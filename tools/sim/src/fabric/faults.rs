@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use mad_codec::header::class;
 use mad_codec::{Counter, CounterSet, Guid};
 
 use super::pma::Redirect;
-use super::{Fabric, nanoseconds};
+use super::signal::Cleared;
+use super::{Fabric, agent_of, nanoseconds};
 use crate::topology::{NodeId, PortId};
-use crate::{Fault, Silence};
+use crate::{Ber, Fault, Optics, Silence};
 
 const RESET_BY_TRAINING: CounterSet = CounterSet::of(&[
     Counter::RcvErrors,
@@ -16,6 +16,12 @@ const RESET_BY_TRAINING: CounterSet = CounterSet::of(&[
     Counter::LocalLinkIntegrityErrors,
     Counter::ExcessiveBufferOverruns,
 ]);
+
+/// The reasons that the two ends of a link give for its going down.
+const LOST_SIGNAL: [u8; 2] = [5, 20];
+const DISABLED: [u8; 2] = [22, 33];
+const UNPLUGGED: [u8; 2] = [23, 23];
+const PEER_RESET: [u8; 2] = [37, 0];
 
 pub(super) enum Step {
     Fault(Fault),
@@ -54,6 +60,7 @@ impl Fabric {
             Step::Fault(fault) => self.apply_now(fault),
             Step::Booted(node) => {
                 self.devices[node].boot_step = None;
+                self.devices[node].condition.booted_ns = Some(self.now_ns);
                 self.update_links(node, false);
             }
         }
@@ -77,7 +84,10 @@ impl Fabric {
                 port,
                 counted,
             } => {
-                self.pull(self.port_id(node, port), true, counted);
+                let port = self.port_id(node, port);
+                if self.pull(port, true, counted) {
+                    self.note_link_down(port, LOST_SIGNAL, false);
+                }
             }
             Fault::LinkUp {
                 node,
@@ -99,7 +109,11 @@ impl Fabric {
                 up,
                 times,
             } => {
-                self.pull(self.port_id(node, port), true, true);
+                self.apply_now(Fault::LinkDown {
+                    node,
+                    port,
+                    counted: true,
+                });
                 self.plan_after(
                     down,
                     Step::Fault(Fault::LinkUp {
@@ -120,6 +134,7 @@ impl Fabric {
             Fault::Retrain { node, port, rate } => {
                 let port = self.port_id(node, port);
                 for end in self.ends(port) {
+                    self.settle_signal(end);
                     self.topology.ports[end].rate = rate;
                     let best = &mut self.ports[end].best_rate;
                     best.lanes = best.lanes.max(rate.lanes);
@@ -212,7 +227,7 @@ impl Fabric {
                 attribute,
                 refusal,
             } => {
-                let key = (self.node_id(node), class == class::PMA, attribute);
+                let key = (self.node_id(node), agent_of(class), attribute);
                 match refusal {
                     Some(refusal) => self.refusals.insert(key, refusal),
                     None => self.refusals.remove(&key),
@@ -222,6 +237,32 @@ impl Fabric {
                 self.redirect_pma(self.node_id(node), Redirect { lid, qp })
             }
             Fault::Loss(loss) => self.loss = loss,
+            Fault::Ber { node, port, ber } => {
+                self.settle_signal(self.port_id(node, port)).ber = ber
+            }
+            Fault::Optics { node, port, optics } => {
+                self.settle_signal(self.port_id(node, port)).optics = optics;
+            }
+            Fault::ReplaceCable { node, port } => self.replace_cable(self.port_id(node, port)),
+            Fault::Disable { node, port } => {
+                let port = self.port_id(node, port);
+                if self.pull(port, true, true) {
+                    self.note_link_down(port, DISABLED, true);
+                }
+            }
+            Fault::ClearPhy { node, port } => self.clear_phy(self.port_id(node, port)),
+            Fault::Temperature { node, celsius } => {
+                let node = self.node_id(node);
+                self.devices[node].condition.temperature_c = celsius;
+            }
+            Fault::Fans { node, stopped } => {
+                let node = self.node_id(node);
+                self.devices[node].condition.stopped_fans = stopped;
+            }
+            Fault::SlowRegisters { node, delay } => {
+                let node = self.node_id(node);
+                self.devices[node].condition.register_delay = delay;
+            }
         }
     }
 
@@ -231,6 +272,24 @@ impl Fabric {
             self.ports[end].pulled = pulled;
         }
         self.update_link(port, counted)
+    }
+
+    fn replace_cable(&mut self, port: PortId) {
+        if self.pull(port, true, true) {
+            self.note_link_down(port, UNPLUGGED, true);
+        }
+        for end in self.ends(port) {
+            let signal = self.settle_signal(end);
+            signal.ber = Ber::default();
+            signal.optics = Optics::default();
+            signal.replacements += 1;
+        }
+        self.pull(port, false, false);
+    }
+
+    fn clear_phy(&mut self, port: PortId) {
+        self.clear_signal(port, Cleared::Registers);
+        self.clear_signal(port, Cleared::Standard);
     }
 
     fn silence(&mut self, node: Guid, silence: Option<Silence>) {
@@ -252,8 +311,16 @@ impl Fabric {
         if let Some(earlier) = self.devices[node].boot_step.replace(boot_step) {
             self.timeline.remove(&earlier);
         }
-        self.update_links(node, true);
+        for port in self.topology.nodes[node].external_ports() {
+            if self.update_link(port, true)
+                && let Some(peer) = self.topology.ports[port].peer
+            {
+                self.note_link_down(peer, PEER_RESET, true);
+            }
+        }
         for port in self.topology.nodes[node].all_ports() {
+            self.clear_phy(port);
+            self.settle_signal(port).last_down = Default::default();
             self.clear_counters(port, CounterSet::ALL);
         }
     }

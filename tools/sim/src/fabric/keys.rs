@@ -83,7 +83,7 @@ impl Fabric {
         text
     }
 
-    fn port_guid(&self, port: PortId) -> Guid {
+    pub(super) fn port_guid(&self, port: PortId) -> Guid {
         self.topology.ports[self.topology.end_port(port)].guid
     }
 }

@@ -27,6 +27,9 @@ impl Fabric {
     }
 
     pub(super) fn set_state(&mut self, port: PortId, state: PortState) {
+        if state.is_linked() != self.ports[port].state.is_linked() {
+            self.settle_signal(port);
+        }
         self.ports[port].state = state;
         self.pause_counter_rates(port, state == PortState::Down);
         self.update_capacity(port);

@@ -4,20 +4,25 @@ mod congestion;
 mod counters;
 mod faults;
 mod flights;
+mod harm;
 mod keys;
 mod links;
 mod opa_pma;
 mod opa_sma;
 mod pma;
+mod registers;
 mod routes;
+mod signal;
 mod sma;
 mod stats;
 mod transit;
 mod truth;
+mod vendor;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
+use mad_codec::header::class;
 use mad_codec::link::{PortState, Rate, Technology};
 use mad_codec::pma::Block;
 use mad_codec::{Lid, NodeType};
@@ -27,13 +32,17 @@ use self::congestion::Routed;
 use self::counters::Adjustments;
 use self::faults::Step;
 use self::flights::Transit;
+use self::harm::Guard;
 pub use self::opa_sma::Table;
 use self::pma::Redirect;
 use self::routes::Routes;
+use self::signal::Signal;
 use self::stats::Tally;
 pub use self::stats::{DropCause, NodeStats, Stats};
 pub use self::transit::Reply;
 pub use self::truth::{CounterReply, LinkedPort};
+use self::vendor::Condition;
+use crate::hardware::Hardware;
 use crate::model::Model;
 use crate::scenario::{Subnet, Timing};
 use crate::topology::{NodeId, PortId, Topology};
@@ -62,7 +71,10 @@ struct Device {
     port_changed: bool,
     busy_until_ns: u64,
     outstanding: u32,
+    /// How many of `outstanding` are of the vendor class.
+    vendor_outstanding: u32,
     stats: NodeStats,
+    condition: Condition,
 }
 
 impl Device {
@@ -85,6 +97,8 @@ struct PortStatus {
     awaited_lid: Option<Lid>,
     /// `None` until a fault or a clear touches the port's counters.
     adjustments: Option<Box<Adjustments>>,
+    /// `None` until something happens to the port's link.
+    signal: Option<Box<Signal>>,
 }
 
 /// The model. Its time never runs backwards: a `now` before an earlier call's counts as that one.
@@ -103,8 +117,11 @@ pub struct Fabric {
     hosted_sms: Vec<PortId>,
     /// SMP attributes as a Set left them, by port, attribute and modifier.
     written: HashMap<(PortId, u16, u32), [u8; 64]>,
-    /// By node, whether the attribute is the PMA's, and attribute.
-    refusals: HashMap<(NodeId, bool, u16), Refusal>,
+    /// By node, [`agent_of`] the class, and attribute.
+    refusals: HashMap<(NodeId, u8, u16), Refusal>,
+    hardware: Hardware,
+    guard: Guard,
+    seed: u64,
     /// The nodes whose PMA has moved to a LID of its own, by that LID and its QP.
     moved_pmas: HashMap<(Lid, u32), NodeId>,
     /// Each LID that is in use, with each end port that has it.
@@ -133,6 +150,7 @@ impl Fabric {
             best_rate: rate,
             awaited_lid: None,
             adjustments: None,
+            signal: None,
         };
         let mut fabric = Fabric {
             devices: scenario
@@ -165,6 +183,9 @@ impl Fabric {
             hosted_sms: Vec::new(),
             written: HashMap::new(),
             refusals: HashMap::new(),
+            hardware: scenario.hardware.clone(),
+            guard: Guard::default(),
+            seed: scenario.seed,
             moved_pmas: HashMap::new(),
             lid_owners: BTreeSet::new(),
             m_key_violations: 0,
@@ -276,6 +297,15 @@ impl Fabric {
             }
         }
         self.now_ns = now_ns;
+    }
+}
+
+/// One class for each of a device's agents: both classes of SMPs go to the same one.
+#[inline]
+fn agent_of(class: u8) -> u8 {
+    match class {
+        class::SMP_DIRECTED => class::SMP_LID_ROUTED,
+        other => other,
     }
 }
 

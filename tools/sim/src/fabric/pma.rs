@@ -9,6 +9,7 @@ use mad_codec::{Counter, CounterSet, Lid, Mad};
 
 use super::counters::Values;
 use super::routes::Target;
+use super::signal::Cleared;
 use super::transit::refuse;
 use super::{Attachment, CounterReply, DropCause, Fabric};
 use crate::model::{Planes, PortSelect};
@@ -118,6 +119,18 @@ impl Fabric {
             }
             data[2..].fill(0);
             pma::TICK.put(data, model.profile.tick.into());
+        } else if request.attribute == attribute::EXTENDED_SPEEDS_COUNTERS
+            && model.profile.has_fec_counters()
+            && !self.hardware.is_recorded
+        {
+            let Some(Selection::Port(port) | Selection::Planes(port)) = selection else {
+                return Ok(Status::BAD_FIELD);
+            };
+            if request.method == method::SET {
+                self.clear_signal(port, Cleared::Standard);
+            }
+            data[16..].fill(0);
+            self.write_fec_counters(port, data);
         } else {
             return refuse(model.lacking);
         }

@@ -3,7 +3,8 @@
 //! Of what a Set writes, only LIDs and port states change how the fabric behaves. The rest is kept
 //! and read back, which is all that a subnet manager asks.
 
-use mad_codec::field::Field;
+use mad_codec::fec::PortInfoExtended;
+use mad_codec::field::{Field, Wire};
 use mad_codec::header::{Header, Status, method};
 use mad_codec::link::{PortState, Rate, Speed, Technology};
 use mad_codec::smp::{self, MellanoxPortInfo, NodeInfo, PortInfo, SmInfo, SmState, SwitchInfo};
@@ -67,7 +68,12 @@ impl Fabric {
             (attribute::SWITCH_INFO, _) if node.is_switch() => {
                 self.switch_info(end_port, written, data)
             }
-            (attribute::PORT_INFO | attribute::MELLANOX_PORT_INFO, None) => {
+            (
+                attribute::PORT_INFO
+                | attribute::MELLANOX_PORT_INFO
+                | attribute::PORT_INFO_EXTENDED,
+                None,
+            ) => {
                 return Ok(Status::BAD_FIELD);
             }
             (attribute::PORT_INFO, Some(port)) => {
@@ -88,6 +94,14 @@ impl Fabric {
                     fdr10_supported: capable,
                     fdr10_enabled: capable,
                     fdr10_active,
+                }
+                .encode(data);
+            }
+            (attribute::PORT_INFO_EXTENDED, Some(port)) => {
+                let mode = self.fec_mode(port);
+                PortInfoExtended {
+                    has_mode: mode.is_some(),
+                    mode: mode.map_or(0, Wire::to_wire) as u16,
                 }
                 .encode(data);
             }
@@ -224,7 +238,8 @@ impl Fabric {
                 | capability::EXTENDED_SPEEDS
                 | capability::MASK2
                 | if is_sm { capability::IS_SM } else { 0 };
-            info.capabilities2 = NEWER_RATES | capability::EXTENDED_SPEEDS2;
+            info.capabilities2 =
+                NEWER_RATES | capability::EXTENDED_SPEEDS2 | capability::PORT_INFO_EXTENDED;
             GUID_CAPACITY.put(data, 1);
         }
         LINK_DOWN_DEFAULT.put(data, POLLING.into());

@@ -22,6 +22,8 @@ pub enum DropCause {
     MKey,
     /// The PMA is protected by a PM_Key.
     PmKey,
+    /// A request of the vendor class lacks the port's VS_Key.
+    VsKey,
     /// On Omni-Path, it was not sent under a management key.
     PKey,
     /// Seeded loss.
@@ -36,16 +38,19 @@ pub struct NodeStats {
     pub smps: u64,
     pub pma_mads: u64,
     pub peak_outstanding: u32,
+    /// Those of NVIDIA's vendor class.
+    pub vendor_mads: u64,
+    pub peak_outstanding_vendor: u32,
 }
 
 impl NodeStats {
     #[inline]
-    pub(super) fn count(&mut self, is_smp: bool, outstanding: u32) {
-        *if is_smp {
-            &mut self.smps
-        } else {
-            &mut self.pma_mads
-        } += 1;
+    pub(super) fn count(&mut self, class: u8, outstanding: u32) {
+        match class {
+            class::PMA => self.pma_mads += 1,
+            class::NVIDIA => self.vendor_mads += 1,
+            _ => self.smps += 1,
+        }
         self.peak_outstanding = self.peak_outstanding.max(outstanding);
     }
 }
@@ -91,6 +96,7 @@ pub(super) struct Tally {
     drops: BTreeMap<DropCause, u64>,
     smps: Outstanding,
     pma: Outstanding,
+    vendor: Outstanding,
 }
 
 impl Tally {
@@ -120,10 +126,10 @@ impl Tally {
 
     #[inline]
     fn outstanding(&mut self, class: u8) -> &mut Outstanding {
-        if class == class::PMA {
-            &mut self.pma
-        } else {
-            &mut self.smps
+        match class {
+            class::PMA => &mut self.pma,
+            class::NVIDIA => &mut self.vendor,
+            _ => &mut self.smps,
         }
     }
 }
@@ -156,6 +162,7 @@ impl Fabric {
         self.tally = Tally {
             smps: restart(self.tally.smps),
             pma: restart(self.tally.pma),
+            vendor: restart(self.tally.vendor),
             ..Tally::default()
         };
         for device in &mut self.devices {

@@ -10,7 +10,7 @@ use mad_codec::{Lid, MAD_BYTES, Mad, opa, smp};
 
 use super::flights::{Flight, Stage};
 use super::routes::Target;
-use super::{Attachment, DropCause, Fabric, nanoseconds};
+use super::{Attachment, DropCause, Fabric, agent_of, nanoseconds};
 use crate::{Refusal, Silence};
 
 /// A MAD that has reached an attachment: a device's reply or, where a real subnet manager is
@@ -47,6 +47,9 @@ impl Fabric {
             return self.tally.dropped(DropCause::Malformed);
         };
         self.tally.submitted(&header);
+        if header.class == class::NVIDIA && !header.is_response() {
+            self.guard.check(&header, &padded(mad));
+        }
         let slot = self
             .transit
             .add(Flight::new(padded(mad), from, to, header.class));
@@ -148,7 +151,7 @@ impl Fabric {
         let is_for_software = if is_smp {
             header.attribute == smp::attribute::SM_INFO && self.hosts_sm(target)
         } else {
-            header.class != class::PMA
+            !matches!(header.class, class::PMA | class::NVIDIA)
         };
         if header.is_response() || is_for_software {
             return self.hand_over(slot, header, target);
@@ -156,7 +159,12 @@ impl Fabric {
 
         let device = &mut self.devices[target.node];
         device.outstanding += 1;
-        device.stats.count(is_smp, device.outstanding);
+        device.stats.count(header.class, device.outstanding);
+        if header.class == class::NVIDIA {
+            device.vendor_outstanding += 1;
+            let peak = &mut device.stats.peak_outstanding_vendor;
+            *peak = device.vendor_outstanding.max(*peak);
+        }
         self.tally.opened(header.class);
         self.transit.flights[slot].target = Some(target);
         // Half of the losses strike here and half on the way back.
@@ -280,6 +288,10 @@ impl Fabric {
             };
             self.transit.add(copy)
         });
+        let slowness_ns = match request.class {
+            class::NVIDIA => nanoseconds(self.devices[target.node].condition.register_delay),
+            _ => 0,
+        };
         for slot in std::iter::once(slot).chain(copy) {
             let late = self.chance(loss.delay);
             let delay_ns = if late {
@@ -287,7 +299,7 @@ impl Fabric {
             } else {
                 0
             };
-            self.send_back(slot, self.latency_of(target) + delay_ns);
+            self.send_back(slot, self.latency_of(target) + delay_ns + slowness_ns);
         }
         Ok(())
     }
@@ -311,9 +323,13 @@ impl Fabric {
             Status::BAD_VERSION
         } else if !matches!(request.method, method::GET | method::SET) {
             Status::BAD_METHOD
-        } else if let Some(&refusal) = self.refusals.get(&(target.node, is_pma, request.attribute))
+        } else if let Some(&refusal) =
+            self.refusals
+                .get(&(target.node, agent_of(request.class), request.attribute))
         {
             refuse(refusal)?
+        } else if request.class == class::NVIDIA {
+            self.answer_vendor(target, request, &mut flight.mad)?
         } else if is_omni_path {
             let answer = if is_pma {
                 Fabric::answer_opa_pma
@@ -399,7 +415,9 @@ impl Fabric {
     fn release(&mut self, slot: usize) {
         let flight = &self.transit.flights[slot];
         if let Some(target) = flight.target {
-            self.devices[target.node].outstanding -= 1;
+            let device = &mut self.devices[target.node];
+            device.outstanding -= 1;
+            device.vendor_outstanding -= u32::from(flight.class == class::NVIDIA);
             self.tally.closed(flight.class);
         }
         self.transit.free.push(slot);

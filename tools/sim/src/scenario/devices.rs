@@ -9,6 +9,7 @@ use toml::Spanned;
 use super::Scenario;
 use super::values::{Flaw, NodeName, Share, Within, counter, find};
 use crate::Refusal;
+use crate::hardware::{Cable, Fec};
 use crate::model::{Generation, MELLANOX, Planes, PortSelect, Product};
 use crate::random::fraction;
 use crate::topology::NodeId;
@@ -30,6 +31,12 @@ pub(super) struct DevicesTable {
     vendor_id: Option<Within<0, 0xff_ffff>>,
     device_id: Option<Within<0, 0xffff>>,
     half_rate: Option<Spanned<HalfRate>>,
+    firmware: Option<Spanned<String>>,
+    psid: Option<String>,
+    registers: Option<bool>,
+    microwatts: Option<bool>,
+    cable: Option<Cable>,
+    fec: Option<Fec>,
 }
 
 /// The rate at which an HDR100 or NDR200 adapter runs, and the one that it advertises.
@@ -64,6 +71,12 @@ impl DevicesTable {
     pub(super) fn apply(self, scenario: &mut Scenario, rule: u64) -> Result<(), Flaw> {
         self.check(scenario.technology())?;
         let unmirrored = self.unmirrored.as_deref().map(unmirrored).transpose()?;
+        let version = |text: &Spanned<String>| {
+            text.get_ref()
+                .parse()
+                .map_err(|problem| Flaw(text.span(), problem))
+        };
+        let firmware = self.firmware.as_ref().map(version).transpose()?;
         for id in self.covered_nodes(scenario, rule)? {
             let node = &mut scenario.topology.nodes[id];
             let model = &mut scenario.models[id];
@@ -82,6 +95,13 @@ impl DevicesTable {
             model.port_select = self.port_select.unwrap_or(model.port_select);
             model.planes = self.planes.unwrap_or(model.planes);
             model.pm_key = self.pm_key.unwrap_or(model.pm_key);
+            let traits = scenario.hardware.traits.entry(id).or_default();
+            traits.firmware = firmware.or(traits.firmware);
+            traits.psid = self.psid.clone().or(traits.psid.take());
+            traits.has_registers = self.registers.or(traits.has_registers);
+            traits.has_microwatts = self.microwatts.or(traits.has_microwatts);
+            traits.cable = self.cable.or(traits.cable);
+            traits.fec = self.fec.or(traits.fec);
             if let Some(half_rate) = &self.half_rate {
                 half_rate.get_ref().apply(scenario, id);
             }

@@ -13,7 +13,7 @@ use super::flows::FlowTable;
 use super::values::{Flaw, NodeName, Share, Text, Time, Within, find};
 use super::{STOCK_RECEIVE_QUEUE, Scenario, Timing};
 use crate::error::Mistake;
-use crate::{Error, Loss};
+use crate::{Error, Fault, Loss};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -58,6 +58,8 @@ struct SubnetTable {
     #[serde(default)]
     m_key_per_port: bool,
     m_key_protection: Option<Within<0, 3>>,
+    #[serde(default)]
+    vs_key_per_port: bool,
 }
 
 #[derive(Deserialize)]
@@ -142,6 +144,14 @@ impl File {
             let faults = fault.into_inner().resolve(&scenario, span)?;
             scenario.faults.extend(faults);
         }
+        // A planted fault needs made-up readings to show in.
+        let needs_readings = |(_, fault): &(Duration, Fault)| {
+            matches!(
+                fault,
+                Fault::Ber { .. } | Fault::Optics { .. } | Fault::Fans { .. }
+            )
+        };
+        scenario.hardware.is_recorded &= !scenario.faults.iter().any(needs_readings);
         Ok(scenario)
     }
 }
@@ -223,6 +233,9 @@ impl SubnetTable {
             subnet.m_key = key.get_ref().0.parse::<Guid>().map_err(flaw)?.0;
         } else if self.m_key_per_port {
             subnet.m_key = scenario.seed;
+        }
+        if self.vs_key_per_port {
+            scenario.hardware.vs_key = !scenario.seed | 1;
         }
         subnet.m_key_per_port = self.m_key_per_port;
         if self.m_key.is_some() || self.m_key_per_port {

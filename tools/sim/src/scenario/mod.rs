@@ -14,6 +14,7 @@ use mad_codec::link::{PortState, Technology};
 
 pub(crate) use self::replay::StartingValue;
 use crate::db_csv::DbCsv;
+use crate::hardware::Hardware;
 use crate::model::Model;
 use crate::topology::{PortId, Topology, read_text};
 use crate::{Error, Fault, Loss};
@@ -52,6 +53,7 @@ pub struct Scenario {
     pub(crate) has_flows: bool,
     /// One for each node.
     pub(crate) models: Vec<Model>,
+    pub(crate) hardware: Hardware,
     /// The counters above zero in a replay. Without one, ports get a made-up past.
     pub(crate) starting_values: Option<Vec<StartingValue>>,
     /// The linked ports that start in Init or Armed although there is a subnet manager.
@@ -119,6 +121,7 @@ impl Scenario {
             traffic_level: 0.3,
             has_flows: false,
             models: topology.nodes.iter().map(Model::of).collect(),
+            hardware: Hardware::default(),
             starting_values: None,
             inactive_ports: Vec::new(),
             subnet: Subnet {

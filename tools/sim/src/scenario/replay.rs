@@ -8,11 +8,13 @@ use std::time::Duration;
 use mad_codec::counter::Unit;
 use mad_codec::link::PortState;
 use mad_codec::pma::{Block, capability};
+use mad_codec::vendor::Firmware;
 use mad_codec::{Counter, CounterSet};
 
 use super::Scenario;
 use crate::db_csv::{DbCsv, Row};
 use crate::error::Mistake;
+use crate::hardware::Traits;
 use crate::model::Profile;
 use crate::topology::{NodeId, PortId, Topology, ibdiagnet};
 use crate::{Fault, Silence};
@@ -134,7 +136,68 @@ pub(super) fn load(text: &str) -> Result<Scenario, Mistake> {
     read_managers(&file, &mut scenario)?;
     read_ticks(&file, &mut scenario)?;
     read_counters(&file, &mut scenario)?;
+    scenario.hardware.is_recorded = true;
+    read_general_info(&file, &mut scenario)?;
+    read_temperatures(&file, &mut scenario)?;
+    read_fec_modes(&file, &mut scenario)?;
     Ok(scenario)
+}
+
+/// What the file says of the row's node; `None` if the topology lacks it.
+fn traits_of<'a>(row: &Row, scenario: &'a mut Scenario) -> Result<Option<&'a mut Traits>, String> {
+    let node = scenario.topology.by_guid(row.guid("NodeGUID")?);
+    Ok(node.map(|node| scenario.hardware.traits.entry(node).or_default()))
+}
+
+fn read_general_info(file: &DbCsv, scenario: &mut Scenario) -> Result<(), Mistake> {
+    const HAS_REGISTERS: u32 = 1 << 20;
+    file.read("NODES_INFO", |row| {
+        let Some(traits) = traits_of(row, scenario)? else {
+            return Ok(());
+        };
+        for prefix in ["FWInfo_", "FWInfo_Extended_"] {
+            let mut version = [0; 3];
+            for (part, name) in version.iter_mut().zip(["Major", "Minor", "SubMinor"]) {
+                *part = row.number(&format!("{prefix}{name}"))?.unwrap_or(0);
+            }
+            if version != [0; 3] {
+                traits.firmware = Some(Firmware(version));
+            }
+        }
+        let psid = row.text("FWInfo_PSID").map(str::trim);
+        traits.psid = psid
+            .filter(|psid| !["N/A", "UNKNOWN"].contains(psid))
+            .map(str::to_owned);
+        traits.uptime_seconds = row.number("HWInfo_UpTime")?;
+        let capabilities: Option<u32> = row.number("CapabilityMask_0")?;
+        traits.has_registers = capabilities.map(|mask| mask & HAS_REGISTERS != 0);
+        Ok(())
+    })
+}
+
+fn read_temperatures(file: &DbCsv, scenario: &mut Scenario) -> Result<(), Mistake> {
+    file.read("TEMP_SENSING", |row| {
+        if let Some(traits) = traits_of(row, scenario)? {
+            let text = row.text("CurrentTemperature").unwrap_or_default();
+            traits.temperature_c = text.trim().parse::<i16>().ok().map(f64::from);
+        }
+        Ok(())
+    })
+}
+
+fn read_fec_modes(file: &DbCsv, scenario: &mut Scenario) -> Result<(), Mistake> {
+    const NOT_KNOWN: u16 = 255;
+    for section in ["PORTS", "FEC_MODE"] {
+        file.read(section, |row| {
+            if let Some(port) = port_of(row, &scenario.topology)?
+                && let Some(code) = row.number("FECActv")?.filter(|&code| code != NOT_KNOWN)
+            {
+                scenario.hardware.recorded_fec.insert(port, code);
+            }
+            Ok(())
+        })?;
+    }
+    Ok(())
 }
 
 /// The row's port; `None` if the topology lacks it, as when someone has trimmed the file.

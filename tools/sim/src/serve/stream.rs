@@ -18,6 +18,7 @@ const LONGEST_RECORD: usize = HEADER_BYTES + opa::MAD_BYTES;
 
 /// Serves the fabric's local port until the peer closes. Each record's `length` is that of the whole
 /// record, and a reply's header has its source LID and QP. A request that is dropped gets no record.
+/// One that could [harm](Fabric::harm) a device is an error.
 pub fn serve_stream(fabric: Fabric, socket: UnixStream) -> io::Result<()> {
     socket.set_nonblocking(true)?;
     let input = vec![0; BATCH_RECORDS * RECORD_BYTES];
@@ -105,6 +106,11 @@ impl Server {
                 &record[HEADER_BYTES..],
             );
             rest = after;
+        }
+        if let Some(harm) = self.fabric.harm().first() {
+            return Err(io::Error::other(format!(
+                "a request could harm a real device: {harm}"
+            )));
         }
         self.filled = rest.len();
         self.input.copy_within(end - self.filled..end, 0);

@@ -59,7 +59,7 @@ pub(super) fn run(
     Ok(())
 }
 
-fn request(method: u8, attribute: u16, port: u8) -> Mad {
+pub(super) fn request(method: u8, attribute: u16, port: u8) -> Mad {
     let mut mad = [0; MAD_BYTES];
     pma::encode_request(&mut mad, method, attribute, port);
     mad

@@ -31,6 +31,7 @@ use crate::fabric::FabricArgs;
 use crate::render::{self, Format};
 use crate::source::failure;
 use crate::sweeping::keys::KeyWatch;
+use crate::sweeping::phy::PhyArgs;
 use crate::sweeping::{DiscoveryArgs, duration};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -123,6 +124,8 @@ pub struct Args {
     #[arg(long, value_name = "N", help_heading = "Sweeping")]
     wait_tick: Option<u8>,
 
+    #[command(flatten)]
+    phy: PhyArgs,
     #[command(flatten, next_help_heading = "History")]
     policy: PolicyArgs,
     #[command(flatten)]
@@ -225,6 +228,7 @@ impl Args {
             io: self.fabric.io(),
             findings: Arc::new(labels.definitions.findings.into()),
             plan: Arc::new(self.plan()?.into()),
+            phy: self.phy.settings(),
             labels,
             name: self.name.clone(),
             count: self.count,

@@ -20,6 +20,19 @@ pub const NODE_INFO: &[Line] = &[
     line("VendorId", 37, 0, 24, Hex),
 ];
 
+pub const PORT_INFO_EXTENDED: &[Line] = &[
+    line("CapMask", 0, 0, 32, Hex),
+    line("FECModeActive", 4, 0, 16, Decimal),
+    line("FDRFECModeSupported", 6, 0, 16, Hex),
+    line("FDRFECModeEnabled", 8, 0, 16, Hex),
+    line("EDRFECModeSupported", 10, 0, 16, Hex),
+    line("EDRFECModeEnabled", 12, 0, 16, Hex),
+    line("HDRFECModeSupported", 14, 0, 16, Hex),
+    line("HDRFECModeEnabled", 16, 0, 16, Hex),
+    line("NDRFECModeSupported", 18, 0, 16, Hex),
+    line("NDRFECModeEnabled", 20, 0, 16, Hex),
+];
+
 pub const SWITCH_INFO: &[Line] = &[
     line("LinearFdbCap", 0, 0, 16, Decimal),
     line("RandomFdbCap", 2, 0, 16, Decimal),

@@ -67,8 +67,8 @@ impl Common {
         let keys = KeyArgs {
             m_key: Some(m_key).filter(|&key| key != 0),
             opensm_cache: self.opensm_cache.clone(),
-            guid2mkey: None,
             sa_key: self.sa_key,
+            ..KeyArgs::default()
         };
         let keys = keys.read_with_lids()?;
         let (mut transport, _) = self.fabric.endpoint()?.open(self.fabric.io(), &limits)?;

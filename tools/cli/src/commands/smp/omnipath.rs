@@ -64,6 +64,9 @@ impl Node<'_, '_> {
                 );
                 self.sc_to_sc_rows(port)?
             }
+            Operation::PortInfoExtended => {
+                bail!("only InfiniBand has PortInfoExtended; use portinfo")
+            }
             Operation::Sl2vl => {
                 bail!("Omni-Path maps an SL to a VL in steps; use sl2sc, sc2sc and sc2vlt")
             }

@@ -1,13 +1,13 @@
 //! The attributes that a `refuse` fault can name.
 
 use mad_codec::header::class;
-use mad_codec::{opa, pma, smp};
+use mad_codec::{opa, pma, smp, vendor};
 use toml::Spanned;
 
 use crate::scenario::values::Flaw;
 
 /// Each attribute's name, its management class and its id.
-const ATTRIBUTES: [(&str, u8, u16); 16] = [
+const ATTRIBUTES: [(&str, u8, u16); 20] = [
     (
         "NodeDescription",
         class::SMP_LID_ROUTED,
@@ -48,6 +48,22 @@ const ATTRIBUTES: [(&str, u8, u16); 16] = [
         class::PMA,
         pma::attribute::XMIT_DISCARD_DETAILS,
     ),
+    (
+        "PortInfoExtended",
+        class::SMP_LID_ROUTED,
+        smp::attribute::PORT_INFO_EXTENDED,
+    ),
+    (
+        "PortExtendedSpeedsCounters",
+        class::PMA,
+        pma::attribute::EXTENDED_SPEEDS_COUNTERS,
+    ),
+    (
+        "GeneralInfo",
+        class::NVIDIA,
+        vendor::attribute::GENERAL_INFO,
+    ),
+    ("AccessRegister", class::NVIDIA, vendor::attribute::REGISTER),
     ("PortStatus", class::PMA, opa::pma::attribute::PORT_STATUS),
     (
         "ClearPortStatus",

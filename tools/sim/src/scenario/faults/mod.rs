@@ -38,6 +38,13 @@ enum Kind {
     Refuse,
     Redirect,
     Loss,
+    Disable,
+    Ber,
+    Optics,
+    ReplaceCable,
+    Temperature,
+    Fan,
+    SlowRegisters,
 }
 
 /// A fault that repeated faster would keep the simulator from doing anything else.
@@ -86,6 +93,14 @@ fault_table! {
     answer: Refusal,
     qp: Within<1, 0xff_ffff>,
     drop: Share,
+    raw: f64,
+    effective: f64,
+    symbol: f64,
+    lane: Within<0, 3>,
+    rx_power: f64,
+    temperature: f64,
+    fan: u32,
+    delay: Time,
 }
 
 struct Reader<'a> {
@@ -108,6 +123,7 @@ macro_rules! need {
 
 // These come after the macro, which they use.
 mod attributes;
+mod phy;
 mod subject;
 
 fn optional<T>(key: &mut Option<Spanned<T>>) -> Option<T> {
@@ -336,6 +352,16 @@ impl Reader<'_> {
                 drop: need!(self.drop).get_ref().0,
                 ..self.scenario.loss
             }),
+            Kind::Disable => {
+                let (node, port) = self.link()?;
+                Fault::Disable { node, port }
+            }
+            Kind::Ber
+            | Kind::Optics
+            | Kind::ReplaceCable
+            | Kind::Temperature
+            | Kind::Fan
+            | Kind::SlowRegisters => self.phy_fault()?,
         })
     }
 
@@ -396,7 +422,7 @@ impl Reader<'_> {
     fn ending(&mut self, fault: &Fault) -> Option<Fault> {
         self.table.until.as_ref()?;
         Some(match *fault {
-            Fault::LinkDown { node, port, .. } => Fault::LinkUp {
+            Fault::LinkDown { node, port, .. } | Fault::Disable { node, port } => Fault::LinkUp {
                 node,
                 port,
                 resets_errors: self.resets_errors(),
@@ -431,7 +457,7 @@ impl Reader<'_> {
                 qp: 1,
             },
             Fault::Loss(_) => Fault::Loss(self.scenario.loss),
-            _ => return None,
+            _ => return phy::ending(fault),
         })
     }
 
