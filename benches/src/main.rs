@@ -7,6 +7,7 @@ mod guest;
 mod measure;
 mod otlp;
 mod peers;
+mod phy;
 mod queries;
 mod running;
 mod scale;
@@ -25,6 +26,7 @@ const ALL: [(&str, fn()); 14] = [
     ("clients", scale::clients),
     ("groups", scale::groups),
     ("findings", findings::run),
+    ("phy", phy::run),
     ("queries", queries::run),
     ("topology", topology::run),
     ("otlp", otlp::run),

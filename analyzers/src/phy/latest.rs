@@ -125,8 +125,12 @@ impl Latest {
         self.newest.as_ref().is_some_and(|row| row.reads_registers)
     }
 
-    /// Whether every device has had two turns, so that no earlier run's rows could add anything.
-    pub fn is_complete(&self) -> bool {
+    /// Whether `node` has been read, or every device has had two turns, so that an earlier run's rows
+    /// would add nothing.
+    pub fn is_complete(&self, node: Option<Guid>) -> bool {
+        if node.is_some_and(|guid| self.devices.contains_key(&guid)) {
+            return true;
+        }
         match (self.since, &self.newest, self.period()) {
             (Some(since), Some(newest), Some(period)) => {
                 newest.read_at.duration_since(since) >= period.saturating_mul(2)

@@ -80,7 +80,8 @@ impl Question for Phy {
         let is_recent = |latest: &Latest| age <= latest.period().unwrap_or(SignedDuration::MAX);
         let memory = archive.live().map(|live| live.phy());
         let memory = memory.filter(|memory| since.is_none() && is_recent(&memory.read()));
-        let is_complete = memory.is_some_and(|memory| memory.read().is_complete());
+        let is_complete =
+            memory.is_some_and(|memory| memory.read().is_complete(self.selection.guid()));
         let store = if is_complete { None } else { archive.store()? };
 
         let rows = match (store, memory) {

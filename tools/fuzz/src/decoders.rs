@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use mad_codec::header::Header;
 use mad_codec::smp::{self, MellanoxPortInfo, NodeInfo, PortInfo, SmInfo, SwitchInfo};
-use mad_codec::{Counter, CounterSet, acm, link, opa, pma, sa};
+use mad_codec::{Counter, CounterSet, acm, fec, link, opa, pma, sa, vendor};
 
 pub fn decode(bytes: &[u8]) {
     if let Some(header) = Header::decode(bytes) {
@@ -16,6 +16,7 @@ pub fn decode(bytes: &[u8]) {
     }
     subnet_management(smp::data(bytes).unwrap_or(bytes));
     performance(bytes);
+    physical_layer(bytes);
     omni_path(bytes);
     administration(&sa::Table(bytes.to_vec()));
     if let Some(header) = acm::Header::decode(bytes) {
@@ -57,6 +58,30 @@ fn performance(mad: &[u8]) {
             pma::ClassPortInfo::decode(data).map(|info| info.valid(block)),
         ));
     }
+}
+
+fn physical_layer(mad: &[u8]) {
+    black_box(
+        smp::data(mad)
+            .and_then(fec::PortInfoExtended::decode)
+            .map(|info| info.fec()),
+    );
+    for is_reed_solomon in [false, true] {
+        black_box(pma::data(mad).map(|data| fec::FecCounts::decode(data, is_reed_solomon, mad[0])));
+    }
+    black_box(mad.get(vendor::DATA).map(vendor::GeneralInfo::decode));
+    let register = mad.get(vendor::REGISTER).unwrap_or(mad);
+    black_box((
+        vendor::LaneMap::decode(register),
+        vendor::Histogram::decode(register),
+        vendor::HistogramBins::decode(register),
+        vendor::Chassis::decode(register),
+        [false, true].map(|in_microwatts| vendor::Module::decode(register, in_microwatts)),
+        vendor::LinkDown::decode(register).map(|down| down.cause()),
+        vendor::Operation::decode(register).map(|page| (page.mode(), page.retransmits())),
+        vendor::Temperature::decode(register)
+            .map(|reading| (reading.celsius(), reading.limit_celsius())),
+    ));
 }
 
 fn omni_path(bytes: &[u8]) {

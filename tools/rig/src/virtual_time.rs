@@ -1,15 +1,19 @@
 //! The simulated fabric as a transport whose clock moves only when there is nothing to do.
 
+use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 use std::io;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use agent::discovery::Labels;
+use agent::phy::{self, PhyCollector, Scope};
 use agent::sweep::{FinishedSweep, Link, Settings, Sweeper};
 use agent::transport::{Frame, LocalPort, Outbox, Transport};
 use agent::{Nanos, SECOND};
 use jiff::{SignedDuration, Timestamp};
+use model::tables::phy::PhyRows;
 use model::{Ledger, LiveImage, PortKey, Topology};
 use sim::{Fabric, Fault, LinkedPort, Scenario};
 
@@ -164,6 +168,21 @@ impl Bench {
             .deliver(self.net.elapsed() + Duration::from_secs(1), |_| {});
         self.net.now += SECOND;
         self.sweeper = Sweeper::new(&self.net, self.settings.clone(), Labels::default(), ledger);
+    }
+
+    /// Reads link quality from now on, until the sweeper is replaced. The rows gather in the result.
+    pub fn read_phy(&mut self, scope: Scope, period: Nanos) -> Rc<RefCell<PhyRows>> {
+        let gathered = Rc::new(RefCell::new(PhyRows::default()));
+        let shared = Rc::clone(&gathered);
+        let settings = phy::Settings {
+            scope,
+            period,
+            nodes: None,
+        };
+        let deliver = move |rows| shared.borrow_mut().append(rows);
+        let collector = PhyCollector::new(settings, &self.settings, deliver);
+        self.sweeper.add_collector(Box::new(collector));
+        gathered
     }
 
     /// When the next sweep starts.

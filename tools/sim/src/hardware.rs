@@ -60,6 +60,8 @@ pub(crate) struct Traits {
     pub has_registers: Option<bool>,
     /// Whether it can give optical power in microwatts.
     pub has_microwatts: Option<bool>,
+    /// A fault of its firmware: reading a port's counters clears them.
+    pub clears_on_read: bool,
     pub temperature_c: Option<f64>,
     /// These two hold for each of its links.
     pub cable: Option<Cable>,

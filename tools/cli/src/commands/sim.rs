@@ -25,7 +25,7 @@ enum Command {
         /// The name that clients give in $IBSIM_SOCKNAME, or as --fabric ibsim:NAME
         #[arg(long, value_name = "NAME", default_value = mad_codec::ibsim::DEFAULT_SOCKNAME)]
         sockname: String,
-        /// Write the fabric's guid2mkey and neighbors files here, as OpenSM would
+        /// Write the fabric's guid2mkey, neighbors and any guid2vskey file here, as OpenSM would
         #[arg(long, value_name = "DIR")]
         opensm_cache: Option<PathBuf>,
     },
@@ -39,10 +39,12 @@ pub fn run(args: Args) -> Result<()> {
     } = args.command;
     let fabric = Fabric::new(&Scenario::load(&spec)?);
     let cache_files = opensm_cache.is_some().then(|| {
-        [
+        let mut files = vec![
             ("guid2mkey", fabric.guid2mkey()),
             ("neighbors", fabric.neighbors()),
-        ]
+        ];
+        files.extend(fabric.guid2vskey().map(|text| ("guid2vskey", text)));
+        files
     });
     let server = IbsimServer::bind(fabric, &sockname).map_err(|error| match error.kind() {
         ErrorKind::AddrInUse => {

@@ -24,6 +24,8 @@ mod otlp_rig;
 mod pa;
 mod pa_agent;
 mod package;
+mod phy;
+mod phy_peers;
 mod pipes;
 mod prometheus;
 mod recipes;

@@ -9,3 +9,5 @@ mod groups;
 mod lids;
 mod mass_changes;
 mod omnipath;
+mod phy;
+mod phy_load;

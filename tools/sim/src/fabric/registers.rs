@@ -47,7 +47,16 @@ impl Fabric {
         data[8..].fill(0);
         let node = target.node;
         let is_switch = self.topology.nodes[node].is_switch();
-        let port = self.local_port(target, asked[1]).ok_or(Status::BAD_FIELD);
+        let has_infiniband_number =
+            matches!(register, id::PPCNT | id::PDDR | id::PPHCR) && asked[2] >> 6 == 1;
+        let port = if has_infiniband_number {
+            self.topology.nodes[node]
+                .port(asked[1])
+                .filter(|_| asked[1] > 0)
+        } else {
+            self.local_port(target, asked[1])
+        };
+        let port = port.ok_or(Status::BAD_FIELD);
         match register {
             id::PCAM => self.features(target.port).encode(data),
             id::PLIB if is_switch => {
@@ -160,7 +169,11 @@ impl Fabric {
             _ => {}
         }
         // Real devices clear on a Get too.
-        if asked[4] & 0x80 != 0 {
+        if asked[4] & 0x80 != 0
+            || self
+                .traits_of_port(port)
+                .is_some_and(|traits| traits.clears_on_read)
+        {
             self.clear_signal(port, Cleared::Registers);
         }
         Ok(())

@@ -47,10 +47,11 @@ impl Fabric {
         }
     }
 
-    /// The text of the subnet manager's `guid2vskey`: each end port's GUID and its key.
-    pub fn guid2vskey(&self) -> String {
+    /// The text of the subnet manager's `guid2vskey`: each end port's GUID and its key. `None` if the
+    /// devices want no key.
+    pub fn guid2vskey(&self) -> Option<String> {
         let line = |port| format!("{} {}\n", self.port_guid(port), Guid(self.vs_key_at(port)));
-        self.topology.addressed_ports().map(line).collect()
+        (self.hardware.vs_key != 0).then(|| self.topology.addressed_ports().map(line).collect())
     }
 
     pub(super) fn general_info(&self, id: NodeId) -> GeneralInfo {

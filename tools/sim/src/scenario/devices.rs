@@ -35,6 +35,7 @@ pub(super) struct DevicesTable {
     psid: Option<String>,
     registers: Option<bool>,
     microwatts: Option<bool>,
+    clears_on_read: Option<bool>,
     cable: Option<Cable>,
     fec: Option<Fec>,
 }
@@ -100,6 +101,7 @@ impl DevicesTable {
             traits.psid = self.psid.clone().or(traits.psid.take());
             traits.has_registers = self.registers.or(traits.has_registers);
             traits.has_microwatts = self.microwatts.or(traits.has_microwatts);
+            traits.clears_on_read = self.clears_on_read.unwrap_or(traits.clears_on_read);
             traits.cable = self.cable.or(traits.cable);
             traits.fec = self.fec.or(traits.fec);
             if let Some(half_rate) = &self.half_rate {

@@ -313,6 +313,7 @@ impl Fetcher {
                 for (key, _) in ends {
                     tables.push(of_port("pa/counters", *key)?);
                 }
+                tables.extend(super::link::quality(source, ends, &sweep));
                 tables
             }
         })

@@ -1,20 +1,24 @@
-//! One link: its recent past as sparklines, and both ends' counters.
+//! One link: its cable and signal, its recent past as sparklines, and both ends' counters.
 
 use arrow::array::RecordBatch;
 use mad_codec::Counter;
 use mad_codec::counter::Unit;
 use model::PortKey;
+use model::table::Table;
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{self, Paragraph};
+use server::Source;
 
 use super::app::App;
 use super::feed::{Shown, View};
 use super::style::{self, bar, scaled, section};
+use crate::render;
 use crate::row::{Row, rows};
+use crate::source::Ask;
 
 const LETTERS: [&str; 2] = ["A", "B"];
 /// A sparkline's label, the counters that it adds up, and their unit.
@@ -36,18 +40,88 @@ const SPARKS: [(&str, &[Counter], &str); 3] = [
 /// Of a sparkline's label and its last value.
 const MARGIN: usize = 21;
 
+/// For each end, its row of `phy` and its row of `inventory cables`. The counters are worth showing without
+/// them, so one that cannot be had is empty.
+pub fn quality(source: &Source, ends: &[(PortKey, String)], sweep: &str) -> Vec<RecordBatch> {
+    let mut tables = Vec::new();
+    for (key, _) in ends {
+        for path in ["phy", "inventory/cables"] {
+            let ask = Ask::new(path)
+                .with("at", sweep)
+                .with("guid", key.guid)
+                .with("port", key.port);
+            tables.push(
+                ask.send(source)
+                    .unwrap_or_else(|_| Table::<()>::new(&[]).finish()),
+            );
+        }
+    }
+    tables
+}
+
+/// A line on what one end receives, and one on its cable. What is not known is left out.
+fn quality_lines(letter: &str, phy: Row<'_>, cable: Row<'_>) -> Vec<Line<'static>> {
+    let mut signal = vec![phy.text("fec")];
+    for stage in ["raw", "effective", "symbol"] {
+        let ber = phy.number(&format!("{stage}_ber"));
+        signal.extend(ber.map(|ber| format!("{stage} {}", render::ber(ber))));
+    }
+    signal.extend(
+        phy.number("margin")
+            .map(|margin| format!("margin {margin}")),
+    );
+    signal.extend(phy.number("worst_lane").map(|lane| format!("lane {lane}")));
+    signal.extend(
+        Some(phy.text("status")).filter(|status| !["ok", "not_read"].contains(&status.as_str())),
+    );
+
+    let mut module = ["kind", "part", "serial"]
+        .map(|column| cable.text(column))
+        .to_vec();
+    module.extend(
+        cable
+            .number("temperature_c")
+            .map(|celsius| format!("{celsius:.0} °C")),
+    );
+    module.extend(
+        cable
+            .number("rx_power_dbm")
+            .map(|dbm| format!("rx {dbm:.1} dBm")),
+    );
+    let cause = phy.text("down_cause");
+    module.extend((!cause.is_empty()).then(|| format!("last down: {cause}")));
+
+    let line = |(label, mut parts): (&str, Vec<String>)| {
+        parts.retain(|part| !part.is_empty());
+        let label = format!("{letter} {label:<7}").cyan();
+        (!parts.is_empty()).then(|| Line::from(vec![label, parts.join("  ").into()]))
+    };
+    [("BER", signal), ("cable", module)]
+        .into_iter()
+        .filter_map(line)
+        .collect()
+}
+
 pub fn draw(app: &mut App, shown: &Shown, frame: &mut Frame<'_>, area: Rect) {
-    let (View::Link(ends), [listed, gains @ ..]) = (&shown.view, &shown.tables[..]) else {
+    let (View::Link(ends), [listed, of_ends @ ..]) = (&shown.view, &shown.tables[..]) else {
         return;
     };
+    let (gains, qualities) = of_ends.split_at(ends.len().min(of_ends.len()));
+    let quality: Vec<Line<'_>> = (LETTERS.iter().zip(qualities.chunks_exact(2)))
+        .flat_map(|(letter, tables)| quality_lines(letter, Row(&tables[0], 0), Row(&tables[1], 0)))
+        .collect();
     let trails = app
         .trails()
         .map(|trails| trails.ends.clone())
         .unwrap_or_default();
     let sweeps = trails.iter().map(RecordBatch::num_rows).max().unwrap_or(0);
     let count = ends.len() as u16;
-    let [names, sparks, counters] =
-        Layout::vertical([Length(1 + count), Length(1 + 3 * count), Fill(1)]).areas(area);
+    let [names, sparks, counters] = Layout::vertical([
+        Length(1 + count + quality.len() as u16),
+        Length(1 + 3 * count),
+        Fill(1),
+    ])
+    .areas(area);
 
     let link = rows(listed).next();
     let rate = link.and_then(|link| {
@@ -74,7 +148,8 @@ pub fn draw(app: &mut App, shown: &Shown, frame: &mut Frame<'_>, area: Rect) {
             guid.into(),
         ])
     };
-    let lines: Vec<Line<'_>> = LETTERS.into_iter().zip(ends).zip(gains).map(name).collect();
+    let lines = LETTERS.into_iter().zip(ends).zip(gains).map(name);
+    let lines: Vec<Line<'_>> = lines.chain(quality).collect();
     frame.render_widget(Paragraph::new(lines), names);
 
     let length = sweeps.min(usize::from(area.width).saturating_sub(MARGIN));
