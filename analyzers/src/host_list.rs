@@ -26,11 +26,34 @@ impl HostList {
     /// Whether a node's name begins with one of the hosts, as `cn007 mlx5_0` and `CN007.site HCA-1` do.
     /// Either may lack its domain.
     pub fn matches(&self, node_name: &str) -> bool {
-        let word = host_name::split(node_name).0.to_ascii_lowercase();
+        let word = first_word(node_name);
         self.hosts.contains(&word)
             || self.hosts.contains(host_name::short(&word))
             || self.short_names.contains(&word)
     }
+
+    /// The hosts that none of these nodes' names begins with, sorted.
+    pub fn unmatched<'a>(&self, node_names: impl Iterator<Item = &'a str>) -> Vec<&str> {
+        let present = HostList::of(node_names.map(first_word).collect());
+        let mut hosts: Vec<&str> = self.hosts().filter(|host| !present.matches(host)).collect();
+        hosts.sort_unstable();
+        hosts
+    }
+
+    fn of(hosts: Vec<String>) -> HostList {
+        let short_name = |host: &String| {
+            let short = host_name::short(host);
+            (short != host).then(|| short.to_owned())
+        };
+        HostList {
+            short_names: hosts.iter().filter_map(short_name).collect(),
+            hosts: hosts.into_iter().collect(),
+        }
+    }
+}
+
+fn first_word(node_name: &str) -> String {
+    host_name::split(node_name).0.to_ascii_lowercase()
 }
 
 impl FromStr for HostList {
@@ -55,14 +78,7 @@ impl FromStr for HostList {
         if hosts.is_empty() {
             return Err(bad("is empty".to_owned()));
         }
-        let short_name = |host: &String| {
-            let short = host_name::short(host);
-            (short != host).then(|| short.to_owned())
-        };
-        Ok(HostList {
-            short_names: hosts.iter().filter_map(short_name).collect(),
-            hosts: hosts.into_iter().collect(),
-        })
+        Ok(HostList::of(hosts))
     }
 }
 

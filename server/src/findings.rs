@@ -129,7 +129,9 @@ fn recorded(
         let findings = findings_of(&found.batch).into_iter();
         by_id.extend(findings.map(|finding| (finding.id.clone(), finding)));
         if !is_recent {
-            snapshot.blind_spots = stored_state(reader, until, rows_until)?.blind_spots;
+            let then = stored_state(reader, until, rows_until)?;
+            snapshot.blind_spots = then.blind_spots;
+            snapshot.unreadable_links = then.unreadable_links;
         }
         if let Some(seconds) = reader.coarsest_seconds(since, until)? {
             notes.push(format!(

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use analyzers::diagnose::{Detector, Finding, HostIndex, Records, Settings, Severity, Snapshot};
 use analyzers::topology::plan::Plan;
+use model::tables::phy::PhyRows;
 use model::tables::{DETECTOR_STATE, FINDINGS, SILENCES};
 use model::{LiveImage, Topology};
 use store::Tables;
@@ -27,6 +28,8 @@ pub struct Watcher {
     /// Under a lock of its own, so that no answer waits for a sweep to be judged.
     published: Arc<Mutex<Published>>,
     hosts: Arc<Mutex<Option<Arc<HostIndex>>>>,
+    /// The readings that wait for the next sweep.
+    phy: Arc<Mutex<PhyRows>>,
 }
 
 #[derive(Default)]
@@ -59,6 +62,11 @@ impl Watcher {
         Detector::resume(settings, &records)
     }
 
+    /// Takes new readings of the physical layer, which are judged with the next sweep.
+    pub fn add_phy(&self, rows: PhyRows) {
+        lock(&self.phy).append(rows);
+    }
+
     /// Judges a sweep. The first goes on from the tables: an earlier run's, or a primary's.
     pub fn observe(&self, image: &LiveImage, settings: Settings) -> Arc<Snapshot> {
         let mut detector = lock(&self.detector);
@@ -72,6 +80,7 @@ impl Watcher {
         });
         detector.settings = settings;
         detector.plan.clone_from(&lock(&self.plan));
+        detector.add_phy(std::mem::take(&mut lock(&self.phy)));
         detector.add(image, Some(&image.readings));
         self.publish(detector, false)
     }
@@ -81,6 +90,7 @@ impl Watcher {
         if let Some(mut detector) = lock(&self.detector).take() {
             self.publish(&mut detector, true);
         }
+        *lock(&self.phy) = PhyRows::default();
         *lock(&self.published) = Published::Nothing;
     }
 

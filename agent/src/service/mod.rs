@@ -162,7 +162,7 @@ pub fn run(config: &Config, control: &Control) -> Result<Report, Error> {
             };
             outputs.export()?;
             let watch = PeerWatch::spawn(config, &outputs, term.epoch)?;
-            let phy = PhyFeed::start(config, &mut port.sweeper, &outputs.tables)?;
+            let phy = PhyFeed::start(config, &mut port.sweeper, &outputs)?;
             port.pin(cpu);
             let ended = term.sweep(config, &mut port, &mut outputs, &mut report, watch);
             phy.map_or(Ok(()), |phy| phy.finish(&mut port.sweeper))?;

@@ -70,7 +70,7 @@ pub(crate) struct Outputs<'a> {
     pub store: Option<Store>,
     /// Takes the rows of the declared tables, for the store and for a standby.
     pub tables: Tables,
-    watcher: Watcher,
+    pub watcher: Watcher,
     phy: SharedLatest,
     pub served: Option<Served>,
     /// Empty until the discovery has ended.

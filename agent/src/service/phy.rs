@@ -7,6 +7,7 @@ use crossbeam_channel::{Sender, TrySendError};
 use model::tables::phy::PhyRows;
 use store::Tables;
 
+use super::outputs::Outputs;
 use super::worker::Worker;
 use super::{Config, Error};
 use crate::phy::{PhyCollector, Scope};
@@ -38,13 +39,14 @@ impl PhyFeed {
     pub fn start(
         config: &Config,
         sweeper: &mut Sweeper,
-        tables: &Tables,
+        outputs: &Outputs<'_>,
     ) -> Result<Option<PhyFeed>, Error> {
         if config.phy.scope == Scope::Off {
             return Ok(None);
         }
         let (sender, receiver) = crossbeam_channel::bounded::<Option<PhyRows>>(QUEUE);
-        let tables = tables.clone();
+        let tables = outputs.tables.clone();
+        let watcher = outputs.watcher.clone();
         let worker = Worker::spawn("phy", move || {
             while let Ok(Some(rows)) = receiver.recv() {
                 for (table, batch) in rows.to_batches() {
@@ -52,6 +54,7 @@ impl PhyFeed {
                         .append(table, batch)
                         .expect("the rows are of their table");
                 }
+                watcher.add_phy(rows);
             }
             Ok(())
         })?;

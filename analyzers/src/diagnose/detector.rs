@@ -6,17 +6,19 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::RecordBatch;
 use jiff::{SignedDuration, Timestamp};
 use mad_codec::{Counter, CounterSet};
+use model::tables::phy::PhyRows;
 use model::{Image, Readings};
 use serde::{Deserialize, Serialize};
 
 use super::hosts::FormerHosts;
 use super::layout::Layout;
 use super::memory::Memory;
+use super::phy::Phy;
 use super::register::{Register, id_of};
 use super::rules::{self, Context, Rule, replacement};
 use super::spell::{LASTING_IMAGES, Moment, Spell};
 use super::{
-    Finding, Kind, Outcome, Place, Settings, Silence, Silenced, Snapshot, blind_spots, rows,
+    End, Finding, Kind, Outcome, Place, Settings, Silence, Silenced, Snapshot, blind_spots, rows,
     silence_rows,
 };
 use crate::topology::plan::Plan;
@@ -38,6 +40,7 @@ pub struct Records {
 struct Watch {
     since: Option<Timestamp>,
     blind_spots: Vec<String>,
+    unreadable_links: usize,
 }
 
 pub struct Detector {
@@ -48,6 +51,7 @@ pub struct Detector {
     /// The images that this process has taken.
     span: Spell,
     layout: Layout,
+    phy: Phy,
     rules: Vec<Box<dyn Rule>>,
     register: Register,
     former_hosts: Arc<FormerHosts>,
@@ -76,6 +80,7 @@ impl Detector {
             now: Moment::default(),
             span: Spell::default(),
             layout: Layout::default(),
+            phy: Phy::default(),
             rules: rules::all(),
             register: Register::default(),
             former_hosts: Arc::default(),
@@ -113,6 +118,11 @@ impl Detector {
         detector
     }
 
+    /// Takes new readings of the physical layer, which are judged with the next image.
+    pub fn add_phy(&mut self, rows: PhyRows) {
+        self.phy.rows.append(rows);
+    }
+
     /// Takes the next image, which may be a rollup. Its raw `readings` matter only for the ports that it
     /// read for the first time.
     pub fn add(&mut self, image: &Image, readings: Option<&Readings>) {
@@ -130,11 +140,20 @@ impl Detector {
             self.redraw(image);
         }
 
+        for exchange in self.phy.take_rows(&self.layout) {
+            for subject in replacement::close_exchanged(&self.layout, &mut self.register, &exchange) {
+                for rule in &mut self.rules {
+                    rule.forget(subject, &self.layout);
+                }
+            }
+        }
+
         let events_before = self.register.events.len();
         let context = Context {
             image,
             readings,
             layout: &self.layout,
+            phy: &self.phy,
             now: self.now,
             settings: &self.settings,
             plan: self.plan.as_ref(),
@@ -143,6 +162,9 @@ impl Detector {
             rule.judge(&context, &mut self.register);
         }
         self.register.end_image();
+        self.phy.label(&mut self.register);
+        self.phy.rows = PhyRows::default();
+        self.watch.unreadable_links = self.phy.unreadable_ports();
 
         let has_expired = self.end_silences(|silence| silence.expires <= image.info.started);
         if is_redrawn || has_expired || self.register.events.len() > events_before {
@@ -168,8 +190,13 @@ impl Detector {
             let report = &mut Arc::make_mut(finding).report;
             for end in report.end.iter_mut().chain(&mut report.peer) {
                 former_hosts.note_name(end.key.guid, &end.name, layout);
-                if let Some(row) = layout.row(end.key) {
-                    *end = layout.end(row);
+                let now = match layout.row(end.key) {
+                    None if end.key.port == 0 => layout.switch_end(end.key.guid),
+                    row => row.map(|row| layout.end(row)),
+                };
+                if let Some(now) = now {
+                    let module = end.module.take();
+                    *end = End { module, ..now };
                 }
             }
             // Omni-Path's command has a LID in it, which may now be another switch's.
@@ -179,6 +206,7 @@ impl Detector {
                 report.command = command.or(report.command.take());
             }
         }
+        self.phy.redraw(layout, &self.register);
         for subject in replacement::close_replaced(layout, &mut self.register) {
             for rule in &mut self.rules {
                 rule.forget(subject, layout);
@@ -331,6 +359,7 @@ impl Detector {
             complete_since: self.complete_since,
             silences: Arc::clone(&self.silences),
             blind_spots: self.watch.blind_spots.clone(),
+            unreadable_links: self.watch.unreadable_links,
             former_hosts: Arc::clone(&self.former_hosts),
             retired: HashSet::from_iter(retired),
             index: OnceLock::new(),

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use mad_codec::{Guid, Lid, NodeType};
@@ -68,6 +69,13 @@ impl Kind {
     }
 }
 
+/// The cable or optical module in a port's cage.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Module {
+    pub part: Option<String>,
+    pub serial: String,
+}
+
 /// A port, as a technician needs it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct End {
@@ -77,6 +85,7 @@ pub struct End {
     pub label: String,
     pub node_type: NodeType,
     pub lid: Option<Lid>,
+    pub module: Option<Arc<Module>>,
 }
 
 impl End {
@@ -133,6 +142,8 @@ pub struct Report {
     pub cause: Option<String>,
     /// Of a bad cable: `from-peer` or `both`.
     pub direction: Option<String>,
+    /// The lane at fault, where one stands out.
+    pub lane: Option<u8>,
     pub measure: Measure,
     pub evidence: String,
     pub next_step: String,
@@ -277,6 +288,8 @@ impl Finding {
         let size = match self.kind() {
             Kind::SlowLink => measure.value.zip(measure.threshold).map(|(a, b)| -a / b),
             Kind::Congestion => None,
+            Kind::DegradingCable if measure.unit.as_deref() != Some("BER") => Some(0.0),
+            Kind::Optics => (measure.value.zip(measure.threshold)).map(|(a, b)| (a - b).abs()),
             _ => measure.value,
         };
         size.or(measure.count.map(|count| count as f64))

@@ -32,6 +32,9 @@ kinds! {
     NoSubnetManager = "no-subnet-manager", "No subnet manager";
     FlappingLink = "flapping-link", "Flapping link";
     BadCable = "bad-cable", "Bad cable";
+    DegradingCable = "degrading-cable", "Degrading cable";
+    Optics = "optics", "Failing optics";
+    SwitchHealth = "switch-health", "Unhealthy switch";
     PacketLoss = "packet-loss", "Packet loss";
     Congestion = "congestion", "Congestion";
     DownLink = "down-link", "Down link";

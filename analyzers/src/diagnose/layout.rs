@@ -161,6 +161,7 @@ impl Layout {
             label,
             node_type: node.kind,
             lid: self.topology.ports()[row].lid,
+            module: None,
         }
     }
 
@@ -172,6 +173,11 @@ impl Layout {
         let other = self.end(self.rows_of(self.node_with(key.guid)?).next()?);
         let lid = other.lid.filter(|_| other.is_switch());
         Some(End { key, lid, ..other })
+    }
+
+    /// A switch as a whole, which is its port 0. `None` for any other node.
+    pub fn switch_end(&self, guid: Guid) -> Option<End> {
+        self.end_at(PortKey { guid, port: 0 }).filter(End::is_switch)
     }
 
     /// A report with the two ends of a port's link, and the command that disables it.

@@ -12,6 +12,7 @@ mod hosts;
 mod kind;
 mod layout;
 mod memory;
+mod phy;
 mod register;
 mod rows;
 mod rules;
@@ -24,7 +25,7 @@ mod words;
 pub use blind_spots::blind_spots;
 pub use detector::{Detector, Records};
 pub use finding::{
-    Closing, End, Finding, Measure, Outcome, Place, PortList, Report, Silenced, Subject,
+    Closing, End, Finding, Measure, Module, Outcome, Place, PortList, Report, Silenced, Subject,
 };
 pub use health::{Health, Verdict};
 pub use hosts::{HostIndex, Selection};

@@ -181,12 +181,17 @@ impl Register {
     /// This image shows the subject working. Its finding closes once that has lasted, and has added up to
     /// `needed`. Says whether it closed.
     pub fn credit(&mut self, subject: Subject, needed: SignedDuration) -> bool {
+        self.credit_for(subject, self.now.seconds, needed)
+    }
+
+    /// As [`Self::credit`], for a reading that covers `seconds` and not the image's period.
+    pub fn credit_for(&mut self, subject: Subject, seconds: f64, needed: SignedDuration) -> bool {
         let Some(entry) = self.open.get_mut(&subject) else {
             return self.retired.remove(&subject);
         };
         entry.sound_images += 1;
         let finding = Arc::make_mut(&mut entry.finding);
-        finding.sound_seconds += self.now.seconds;
+        finding.sound_seconds += seconds;
         let has_lasted =
             entry.sound_images >= LASTING_IMAGES || finding.sound_seconds >= LASTING_SECONDS;
         let closes = has_lasted && finding.sound_seconds >= needed.as_secs_f64();

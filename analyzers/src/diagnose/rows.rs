@@ -10,7 +10,7 @@ use model::PortKey;
 use model::table::{Table, Value};
 
 use super::{
-    Closing, End, Finding, Kind, Measure, Outcome, Place, PortList, Report, Severity, Silenced,
+    Closing, End, Finding, Kind, Measure, Module, Outcome, Place, PortList, Report, Severity, Silenced,
 };
 
 /// Reads cells by name. A column that is missing is null.
@@ -136,9 +136,16 @@ fn shared_columns(table: &mut Table<'_, Arc<Finding>>) {
             .column(format!("{prefix}node_type"), |of| {
                 Some(end(of)?.node_type.name())
             })
-            .column(format!("{prefix}lid"), |of| end(of)?.lid);
+            .column(format!("{prefix}lid"), |of| end(of)?.lid)
+            .column(format!("{prefix}part"), |of| {
+                end(of)?.module.as_ref()?.part.as_deref()
+            })
+            .column(format!("{prefix}serial"), |of| {
+                Some(end(of)?.module.as_ref()?.serial.as_str())
+            });
     }
     table
+        .column("lane", |of| of.report.lane)
         .column("count", |of| of.report.measure.count)
         .column("value", |of| of.report.measure.value)
         .column("threshold", |of| of.report.measure.threshold)
@@ -194,6 +201,7 @@ fn finding(row: Row<'_>) -> Option<Finding> {
             peer: end(row, "peer_"),
             cause: row.text("cause"),
             direction: row.text("direction"),
+            lane: row.whole("lane"),
             measure: Measure {
                 count: row.whole("count"),
                 value: row.float("value"),
@@ -225,6 +233,10 @@ fn end(row: Row<'_>, prefix: &str) -> Option<End> {
             .named(&column("node_type"), &types, NodeType::name)
             .unwrap_or_default(),
         lid: row.whole(&column("lid")).map(Lid),
+        module: row.text(&column("serial")).map(|serial| {
+            let part = row.text(&column("part"));
+            Arc::new(Module { part, serial })
+        }),
     })
 }
 

@@ -26,6 +26,12 @@ pub struct Settings {
     /// The BER over the short window from which a bad cable is critical.
     #[serde(deserialize_with = "ber", alias = "critical_ber")]
     pub critical_ber: f64,
+    /// The highest effective BER over the long window, from HDR on, where a link does not retransmit.
+    #[serde(deserialize_with = "ber", alias = "effective_ber")]
+    pub effective_ber: f64,
+    /// The highest effective BER over the long window where it does.
+    #[serde(deserialize_with = "ber", alias = "retransmitted_ber")]
+    pub retransmitted_ber: f64,
     /// The errors beyond a limit that make a cable bad.
     #[serde(deserialize_with = "count", alias = "excess_errors")]
     pub excess_errors: i64,
@@ -54,6 +60,8 @@ impl Default for Settings {
             long_ber: 1e-15,
             older_ber: 1e-13,
             critical_ber: 1e-12,
+            effective_ber: 5e-15,
+            retransmitted_ber: 5e-12,
             excess_errors: 10,
             past_errors: 100,
             discards: 100,
@@ -61,6 +69,12 @@ impl Default for Settings {
             flap_window: SignedDuration::from_hours(24),
             congestion_window: SignedDuration::from_mins(1),
         }
+    }
+}
+
+impl Settings {
+    pub(super) fn longest_window(&self) -> SignedDuration {
+        self.long_window.max(self.short_window)
     }
 }
 

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use mad_codec::Guid;
 
 use super::hosts::{FormerHosts, host_of, without_domain};
-use super::{Finding, Place, Silence};
+use super::{Finding, Place, Silence, counted};
 
 #[derive(Clone, Default)]
 pub struct Snapshot {
@@ -23,6 +23,8 @@ pub struct Snapshot {
     pub silences: Arc<Vec<Silence>>,
     /// What could not be judged in the newest image.
     pub blind_spots: Vec<String>,
+    /// The ports of the whole fabric whose link quality could not be read when it was last tried.
+    pub unreadable_links: usize,
     pub(super) former_hosts: Arc<FormerHosts>,
     /// The nodes and links that are known to be out of service.
     pub(super) retired: HashSet<Place>,
@@ -47,6 +49,16 @@ impl Snapshot {
             index: OnceLock::new(),
             ..self.clone()
         }
+    }
+
+    pub fn link_quality_note(&self) -> Option<String> {
+        (self.unreadable_links > 0).then(|| {
+            format!(
+                "the link quality of {} in the fabric cannot be read, which can hide a degrading cable; \
+                 `phy` says why",
+                counted(self.unreadable_links, "port")
+            )
+        })
     }
 
     pub fn open(&self) -> impl Iterator<Item = &Arc<Finding>> {

@@ -13,12 +13,12 @@ use model::tables::phy::{DeviceRow, ModuleRow, PHY, PhyRow, PhyRows};
 /// A pass over a large fabric can outlast a very short period.
 const SHORTEST_LIFE: SignedDuration = SignedDuration::from_mins(10);
 /// For so many periods a reading stands for the present. Modules are read at every third visit.
-const PORT_PERIODS: i32 = 3;
-const MODULE_PERIODS: i32 = 7;
+pub(crate) const PORT_PERIODS: i32 = 3;
+pub(crate) const MODULE_PERIODS: i32 = 7;
 /// Within so many periods even passive copper has been read.
 const INVENTORY_PERIODS: i32 = 14;
 
-fn life(period: SignedDuration, periods: i32) -> SignedDuration {
+pub(crate) fn life(period: SignedDuration, periods: i32) -> SignedDuration {
     period.saturating_mul(periods).max(SHORTEST_LIFE)
 }
 
@@ -117,8 +117,7 @@ impl Latest {
 
     /// The time between two readings of a device. `None` before the first.
     pub fn period(&self) -> Option<SignedDuration> {
-        let period_us = self.newest.as_ref()?.period_us;
-        Some(SignedDuration::from_micros(period_us.try_into().ok()?))
+        self.newest.as_ref().map(DeviceRow::period)
     }
 
     pub fn reads_registers(&self) -> bool {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use arrow::array::RecordBatch;
 use mad_codec::link::Technology;
-use mad_codec::vendor::reason_name;
+use mad_codec::vendor::reason_words;
 use model::table::Table;
 use model::tables::phy::{PhyRow, PhyStatus};
 use model::{Image, Topology, notes};
@@ -88,11 +88,6 @@ pub(super) fn absence_note(latest: &Latest, topology: &Topology) -> Option<Strin
         "no device has been read; the agent may have only just started, or run with --phy off"
     };
     latest.period().is_none().then(|| note.to_owned())
-}
-
-fn reason(code: Option<u8>) -> Option<String> {
-    let code = code.filter(|&code| code != 0)?;
-    Some(reason_name(code).map_or_else(|| format!("code {code}"), str::to_owned))
 }
 
 fn count(count: Option<u64>) -> Option<i64> {
@@ -197,10 +192,10 @@ pub fn links(
         .column("link_downs", |link| Some(link.last?.link_downs))
         .column("down_cause", |link| Some(link.last?.down_cause?.name()))
         .column("local_down_reason", |link| {
-            reason(link.last?.local_down_reason)
+            reason_words(link.last?.local_down_reason?)
         })
         .column("remote_down_reason", |link| {
-            reason(link.last?.remote_down_reason)
+            reason_words(link.last?.remote_down_reason?)
         });
     Ok(notes::add(table.finish(), notes.into_iter().flatten()))
 }

@@ -7,5 +7,6 @@ mod selection;
 
 pub use inventory::{cables, devices};
 pub use latest::{Latest, SharedLatest, lookback};
+pub(crate) use latest::{MODULE_PERIODS, PORT_PERIODS, life};
 pub use links::links;
 pub use selection::Selection;

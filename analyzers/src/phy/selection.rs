@@ -4,6 +4,7 @@ use mad_codec::Guid;
 use model::{Node, Topology};
 
 use crate::HostList;
+use crate::diagnose::first_few;
 use crate::query::{Page, Parameters, QueryError};
 
 pub struct Selection {
@@ -85,7 +86,9 @@ impl Selection {
 
     /// A note that names the first hosts of the list that no node matches.
     pub(super) fn unmatched_note(&self, topology: &Topology) -> Option<String> {
-        let _ = topology;
-        None
+        let names = topology.nodes().iter().map(|node| node.name.as_str());
+        let unmatched = self.hosts.as_ref()?.unmatched(names);
+        let hosts = first_few(unmatched.iter());
+        (!hosts.is_empty()).then(|| format!("no node's name begins with {hosts}"))
     }
 }

@@ -1,7 +1,7 @@
 //! The tables of the physical layer: each port's link quality, its module, and each device.
 
 use arrow::array::RecordBatch;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use mad_codec::Guid;
 use mad_codec::fec::FecMode;
 use mad_codec::vendor::{CableKind, DownCause};
@@ -121,6 +121,11 @@ impl PhyRow {
         }
     }
 
+    /// The time that its counts are of.
+    pub fn interval(&self) -> SignedDuration {
+        microseconds(self.interval_us.unwrap_or(0))
+    }
+
     /// Sets the three BERs from the counts.
     pub fn compute_bers(&mut self) {
         let bits = self.bits.filter(|&bits| bits > 0.0);
@@ -207,7 +212,15 @@ measurements! {
     lists {}
 }
 
+fn microseconds(count: u64) -> SignedDuration {
+    SignedDuration::from_micros(count.try_into().unwrap_or(i64::MAX))
+}
+
 impl DeviceRow {
+    pub fn period(&self) -> SignedDuration {
+        microseconds(self.period_us)
+    }
+
     pub fn faulty_fans(&self) -> Option<u32> {
         Some((self.slow_fans? | self.fast_fans?).count_ones())
     }

@@ -46,10 +46,9 @@ impl Question for Diagnose {
         for (key, value) in about {
             rows.schema_metadata_mut().insert(key.to_owned(), value);
         }
-        Ok(notes::add(
-            rows,
-            notes.into_iter().chain(snapshot.blind_spots),
-        ))
+        let link_quality = snapshot.link_quality_note();
+        let notes = notes.into_iter().chain(snapshot.blind_spots);
+        Ok(notes::add(rows, notes.chain(link_quality)))
     }
 
     /// Without a start of its own, it reads no samples.

@@ -6,6 +6,7 @@ use arrow::array::Array;
 use jiff::{SignedDuration, Timestamp};
 use mad_codec::Gauge;
 use mad_codec::link::Speed;
+use model::tables::phy::PhyStatus;
 use model::values::for_each_gain;
 use model::{Image, PortKey};
 use serde::{Deserialize, Serialize};
@@ -18,9 +19,11 @@ use crate::diagnose::register::Register;
 use crate::diagnose::spell::Spells;
 use crate::diagnose::words::duration;
 use crate::diagnose::{Kind, Measure, Place, Report, Severity, Subject};
+use crate::phy::PORT_PERIODS;
 
 /// Omni-Path's link quality at which a link is poor.
 const POOR_QUALITY: u8 = 2;
+const REGISTERS: &str = "register-symbol-errors";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Damage {
@@ -30,6 +33,20 @@ struct Damage {
     errors: i64,
     /// A counter was stuck or cleared, and may have missed some.
     is_lower_bound: bool,
+}
+
+/// The symbol errors in a port's registers. Its counters may have the same ones, so the two are never added.
+#[derive(Default, Serialize, Deserialize)]
+struct RegisterErrors {
+    window: Window<i64>,
+    /// Until when its last reading stands, if that showed no fault.
+    sound_until: Option<Timestamp>,
+}
+
+struct Tally {
+    errors: i64,
+    seconds: f64,
+    words: String,
 }
 
 /// One direction of a link that is over a limit.
@@ -48,13 +65,14 @@ struct Fault {
 pub(super) struct Cables {
     /// By receiving port.
     damaged: HashMap<PortKey, Window<Damage>>,
+    in_registers: HashMap<PortKey, RegisterErrors>,
     poor: Spells<PortKey>,
 }
 
 impl Rule for Cables {
     fn judge(&mut self, context: &Context<'_>, register: &mut Register) {
         let Context { image, layout, .. } = *context;
-        let oldest = context.now.before(longest_window(context));
+        let oldest = context.now.before(context.settings.longest_window());
         self.damaged.retain(|_, window| {
             window.drop_before(oldest);
             !window.is_empty()
@@ -67,6 +85,7 @@ impl Rule for Cables {
             .filter(|&&row| self.fault(context, register, row).is_some())
             .map(|&row| layout.first_end(row))
             .collect();
+        links.extend(self.count_registers(context, register, oldest));
         links.sort_unstable();
         links.dedup();
         for row in links {
@@ -85,10 +104,12 @@ impl Rule for Cables {
             let is_sound = |end: usize| {
                 receiver.is_some_and(|key| key != layout.key(end))
                     || context.is_exact(end, ERRORS) && poor_quality(image, end).is_none()
+                        && (self.in_registers.get(&layout.key(end)))
+                            .is_none_or(|errors| errors.sound_until > Some(context.now.time))
             };
             if layout.peer(row).is_some()
                 && layout.ends(row).all(is_sound)
-                && register.credit(subject, longest_window(context))
+                && register.credit(subject, context.settings.longest_window())
             {
                 self.forget(subject, layout);
             }
@@ -101,6 +122,7 @@ impl Rule for Cables {
         };
         for end in layout.row(key).into_iter().flat_map(|row| layout.ends(row)) {
             self.damaged.remove(&layout.key(end));
+            self.in_registers.remove(&layout.key(end));
             self.poor.forget(&layout.key(end));
         }
     }
@@ -109,16 +131,15 @@ impl Rule for Cables {
         for (&key, window) in &self.damaged {
             memory.put(Kind::BadCable.name(), Place::Port(key), window);
         }
+        for (&key, errors) in &self.in_registers {
+            memory.put(REGISTERS, Place::Port(key), errors);
+        }
     }
 
     fn recall(&mut self, memory: &Memory) {
         self.damaged = memory.by_port(Kind::BadCable.name());
+        self.in_registers = memory.by_port(REGISTERS);
     }
-}
-
-fn longest_window(context: &Context<'_>) -> SignedDuration {
-    let settings = context.settings;
-    settings.long_window.max(settings.short_window)
 }
 
 /// The ports that counted damage or rate their link as poor, sorted.
@@ -142,12 +163,6 @@ fn suspects(context: &Context<'_>) -> Vec<usize> {
 fn poor_quality(image: &Image, row: usize) -> Option<u8> {
     let quality = image.samples.gauge(row, Gauge::LinkQuality);
     quality.filter(|quality| (1..=POOR_QUALITY).contains(quality))
-}
-
-/// An idle link still carries symbols, so this is its line rate. It is 0 if that is unknown.
-fn bits_per_second(context: &Context<'_>, row: usize) -> f64 {
-    let capacity = context.image.topology.ports()[row].capacity();
-    8.0 * capacity.unwrap_or(0) as f64
 }
 
 /// Each window with its highest BER, for a port's speed.
@@ -187,20 +202,81 @@ impl Cables {
         damage.is_lower_bound |= !(flagged & ERRORS).is_empty();
     }
 
-    /// When the errors began that put a port over `ber` for a window, if it is.
+    /// Takes the new readings of registers. Gives the first ends of the links that they show at fault.
+    fn count_registers(
+        &mut self,
+        context: &Context<'_>,
+        register: &Register,
+        oldest: Timestamp,
+    ) -> Vec<usize> {
+        let layout = context.layout;
+        let has_finding = |row| register.knows(Kind::BadCable.of_port(layout.link_key(row)));
+        self.in_registers.retain(|&key, errors| {
+            errors.window.drop_before(oldest);
+            !errors.window.is_empty() || layout.row(key).is_some_and(has_finding)
+        });
+        let mut links = Vec::new();
+        for (row, reading) in context.phy_readings() {
+            let (PhyStatus::Ok, Some(gain)) = (reading.status, reading.symbol_errors) else {
+                continue;
+            };
+            if gain > 0 {
+                let errors = self.in_registers.entry(reading.key()).or_default();
+                let count = errors.window.of_reading(context, reading);
+                *count = count.saturating_add_unsigned(gain);
+            }
+            let is_faulty = gain > 0 && self.fault(context, register, row).is_some();
+            if let Some(errors) = self.in_registers.get_mut(&reading.key()) {
+                let expires = context.phy.expiry(reading.read_at, PORT_PERIODS);
+                errors.sound_until = (!is_faulty).then_some(expires);
+            }
+            if is_faulty && layout.peer(row).is_some() {
+                links.push(layout.first_end(row));
+            }
+        }
+        links
+    }
+
+    /// When the errors began that put a port over a BER for a window, if it is.
     fn over(
         &self,
         context: &Context<'_>,
         row: usize,
-        (length, ber): (SignedDuration, f64),
+        limit: (SignedDuration, f64),
     ) -> Option<Timestamp> {
-        let window = self.damaged.get(&context.layout.key(row))?;
-        let buckets = window.within(context, length);
-        // A delta that spans an outage of the agent can be longer than the window.
-        let seconds = window::seconds(buckets).max(length.as_secs_f64());
-        let allowed = ber * bits_per_second(context, row) * seconds;
-        let limit = allowed + context.settings.excess_errors as f64;
-        window::reached(buckets, limit, |damage| damage.errors)
+        let key = context.layout.key(row);
+        let in_counters = (self.damaged.get(&key))
+            .and_then(|window| over(context, row, window, limit, |damage| damage.errors));
+        let in_registers = (self.in_registers.get(&key))
+            .and_then(|errors| over(context, row, &errors.window, limit, |&count| count));
+        in_counters.into_iter().chain(in_registers).min()
+    }
+
+    /// A port's errors within the longest window, by its counters or its registers, whichever have more.
+    fn tally(&self, context: &Context<'_>, key: PortKey) -> Tally {
+        let length = context.settings.longest_window();
+        let buckets = (self.damaged.get(&key)).map_or(&[][..], |of| of.within(context, length));
+        let total = total(buckets);
+        let readings =
+            (self.in_registers.get(&key)).map_or(&[][..], |of| of.window.within(context, length));
+        let errors = (readings.iter()).fold(0i64, |sum, of| sum.saturating_add(of.counts));
+        if errors > total.errors {
+            return Tally {
+                errors,
+                seconds: window::seconds(readings),
+                words: format!("{errors} symbol errors in its registers"),
+            };
+        }
+        let at_least = if total.is_lower_bound {
+            "at least "
+        } else {
+            ""
+        };
+        Tally {
+            errors: total.errors,
+            seconds: window::seconds(buckets),
+            words: format!("{at_least}{}", damage_words(total.counts)),
+        }
     }
 
     fn fault(&self, context: &Context<'_>, register: &Register, row: usize) -> Option<Fault> {
@@ -216,24 +292,13 @@ impl Cables {
         let starts = [broken.map(|of| of.0), poor.map(|of| of.1.since)];
         let since = starts.into_iter().flatten().min()?;
 
-        let buckets = (self.damaged.get(&key))
-            .map_or(&[][..], |of| of.within(context, longest_window(context)));
-        let total = total(buckets);
-        let seconds = window::seconds(buckets);
-        let ber = total.errors as f64 / (bits_per_second(context, row) * seconds);
+        let total = self.tally(context, key);
+        let ber = total.errors as f64 / (context.bits_per_second(row) * total.seconds);
         let ber = ber.is_normal().then_some(ber);
         let mut clauses = Vec::new();
         if total.errors > 0 {
-            let at_least = if total.is_lower_bound {
-                "at least "
-            } else {
-                ""
-            };
-            let counts = damage_words(total.counts);
-            clauses.push(format!(
-                "counted {at_least}{counts} in {}",
-                duration(seconds)
-            ));
+            let time = duration(total.seconds);
+            clauses.push(format!("counted {} in {time}", total.words));
         }
         if let Some((ber, (_, limit))) = ber.zip(broken) {
             clauses.push(format!("a BER of {ber:.0e} where the limit is {limit:e}"));
@@ -298,6 +363,22 @@ impl Cables {
         let since = (faults.iter()).fold(worst.since, |all, fault| all.min(fault.since));
         register.report(subject, since, report);
     }
+}
+
+/// When the errors began that put `window` over `ber` for the last `length`, if it is.
+fn over<T>(
+    context: &Context<'_>,
+    row: usize,
+    window: &Window<T>,
+    (length, ber): (SignedDuration, f64),
+    errors: fn(&T) -> i64,
+) -> Option<Timestamp> {
+    let buckets = window.within(context, length);
+    // A delta that spans an outage of the agent can be longer than the window.
+    let seconds = window::seconds(buckets).max(length.as_secs_f64());
+    let allowed = ber * context.bits_per_second(row) * seconds;
+    let limit = allowed + context.settings.excess_errors as f64;
+    window::reached(buckets, limit, errors)
 }
 
 fn total(buckets: &[Bucket<Damage>]) -> Damage {

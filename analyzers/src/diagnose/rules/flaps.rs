@@ -2,12 +2,15 @@
 //!
 //! A node that restarts takes its links down, which is no fault of theirs. Its counters then start again,
 //! and that shows only once it is read. So a link-down counts only after both ends have been read.
+//! Where registers are read, it also waits for its reason, and a reboot or a command does not count.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use arrow::array::Array;
 use jiff::{SignedDuration, Timestamp};
+use mad_codec::vendor::DownCause;
 use mad_codec::{Counter, CounterSet, Guid};
+use model::tables::phy::PhyStatus;
 use model::values::for_each_gain;
 use model::{PortKey, Status};
 use serde::{Deserialize, Serialize};
@@ -15,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::{Context, Rule, cleared, saturated};
 use crate::diagnose::layout::Layout;
 use crate::diagnose::memory::Memory;
+use crate::diagnose::phy::down_reason;
 use crate::diagnose::register::Register;
 use crate::diagnose::words::duration;
 use crate::diagnose::{Kind, Measure, Outcome, Place, Report, Severity, Subject};
@@ -28,6 +32,8 @@ const MOST_ENTRIES: usize = 32;
 /// this, within this time, to make a flap.
 const DOWNS_OF_A_REBOOT: i64 = 2;
 const UNREAD_WINDOW: SignedDuration = SignedDuration::from_hours(1);
+/// A link-down waits for its reason for no more than this many visits to its devices.
+const VISITS_FOR_A_REASON: i32 = 2;
 const RESTARTS: &str = "switch-restarts";
 
 /// One link's recent link-downs.
@@ -39,6 +45,10 @@ struct Downs {
     settled: Timestamp,
     /// Whether each end has been read since the last link-down.
     is_read: [bool; 2],
+    /// No later reading of a reason is about the link-downs up to this time.
+    explained: Timestamp,
+    /// Of the last link-down that had one and was not intended.
+    reason: Option<String>,
 }
 
 impl Downs {
@@ -63,6 +73,23 @@ impl Downs {
             entries[0].1 = entries[0].1.saturating_add(oldest);
         }
         self.is_read = [false; 2];
+    }
+
+    /// Drops each witness's last link-down after `since` and up to `until`.
+    fn drop_last(&mut self, since: Timestamp, until: Timestamp) {
+        for entries in &mut self.entries {
+            let last = entries.iter_mut().rfind(|(time, _)| *time <= until);
+            if let Some((_, count)) = last.filter(|(time, _)| *time > since) {
+                *count -= 1;
+            }
+            entries.retain(|(_, count)| *count > 0);
+        }
+    }
+
+    fn awaits_reason(&self, context: &Context<'_>) -> bool {
+        let patience = context.phy.period.saturating_mul(VISITS_FOR_A_REASON);
+        let since = self.explained.max(context.now.before(patience));
+        context.phy.reads_registers && self.times().any(|time| time > since)
     }
 
     /// The link-downs that make it a flap, if it is one.
@@ -114,6 +141,7 @@ impl Rule for Flaps {
         let mut changed = self.count(context);
         self.note_restarts(context);
         self.excuse(context, register);
+        changed.extend(self.take_reasons(context, register));
         changed.extend(self.settle(context));
         self.report(context, register, changed);
 
@@ -270,6 +298,7 @@ impl Flaps {
             if downs.times().count() == before {
                 continue;
             }
+            downs.explained = now.time;
             let end = ends[restart.witness];
             if layout.is_switch(layout.node(end)) && restart.since > Timestamp::MIN {
                 let entry = restarted.entry(layout.key(end).guid);
@@ -295,12 +324,51 @@ impl Flaps {
         }
     }
 
+    /// A port gives the reason for its last link-down only, so any before that one count. Gives the links
+    /// that have a new reason.
+    fn take_reasons(&mut self, context: &Context<'_>, register: &mut Register) -> Vec<PortKey> {
+        let layout = context.layout;
+        let mut links = Vec::new();
+        for (row, reading) in context.phy_readings() {
+            let key = layout.link_key(row);
+            let is_read_afresh = reading.link_downs > 0
+                || matches!(reading.status, PhyStatus::Down | PhyStatus::First);
+            let (true, Some(cause), Some(downs)) =
+                (is_read_afresh, reading.down_cause, self.downs.get_mut(&key))
+            else {
+                continue;
+            };
+            let (since, until) = (downs.explained, reading.read_at);
+            // A switch's restarts are counted from the link-downs that its counters excuse.
+            let is_of_a_switch = cause == DownCause::Reboot && layout.switch_behind(row).is_some();
+            if is_of_a_switch || !downs.times().any(|time| time > since && time <= until) {
+                continue;
+            }
+            downs.explained = until;
+            links.push(key);
+            if !cause.is_intended() {
+                downs.reason = down_reason(reading);
+                continue;
+            }
+            downs.drop_last(since, until);
+            // An older finding rests on link-downs that are no longer in the window.
+            let subject = Kind::FlappingLink.of_port(key);
+            let oldest = context.now.before(context.settings.flap_window);
+            let is_recent = register.get(subject).is_some_and(|of| of.since > oldest);
+            if is_recent && downs.count(|_| true) < context.settings.flaps {
+                let remark = format!("A link-down was intended: {}.", cause.name());
+                register.close(subject, Outcome::Explained, Some(remark));
+            }
+        }
+        links
+    }
+
     /// Gives the links whose last link-down both ends have now been read after.
     fn settle(&mut self, context: &Context<'_>) -> Vec<PortKey> {
         let layout = context.layout;
         let mut settled = Vec::new();
         for (&key, downs) in &mut self.downs {
-            if downs.is_read == [true; 2] {
+            if downs.is_read == [true; 2] && downs.times().all(|time| time <= downs.settled) {
                 continue;
             }
             let ends = layout.row(key).into_iter().flat_map(|row| layout.ends(row));
@@ -308,7 +376,7 @@ impl Flaps {
                 *is_read |= context.status(end) == Status::Ok
                     || context.image.samples.interval_us.is_valid(end);
             }
-            if downs.is_read == [true; 2] {
+            if downs.is_read == [true; 2] && !downs.awaits_reason(context) {
                 downs.settled = context.now.time;
                 settled.push(key);
             }
@@ -341,7 +409,11 @@ impl Flaps {
             let seconds =
                 context.now.time.duration_since(since).as_secs_f64() + context.now.seconds;
             let mut evidence = format!("It went down {count} times in {}.", duration(seconds));
-            if downs.count(|time| time <= downs.settled) < context.settings.flaps {
+            if let Some(reason) = &downs.reason {
+                evidence += &format!(" The last reason given was: {reason}.");
+            }
+            let settled = downs.count(|time| time <= downs.settled);
+            if settled < context.settings.flaps && downs.is_read != [true; 2] {
                 evidence += " One end has not been read since, so some of those may be reboots.";
             }
             let next_step =

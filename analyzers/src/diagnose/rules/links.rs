@@ -74,8 +74,14 @@ impl Links {
             }
             if spell.has_lasted() || register.knows(subject) {
                 let next_step = "Check that the cable is in and both ports are enabled, then replace the cable.";
+                let mut evidence = "It is down, while both nodes answer.".to_owned();
+                for end in layout.ends(row) {
+                    if let Some(reason) = context.phy.down_reason(layout.key(end)) {
+                        evidence += &format!(" {} gives the reason: {reason}.", layout.end(end));
+                    }
+                }
                 let report = Report {
-                    evidence: "It is down, while both nodes answer.".to_owned(),
+                    evidence,
                     next_step: next_step.to_owned(),
                     ..layout.link(row)
                 };

@@ -3,13 +3,17 @@
 mod cables;
 mod cabling;
 mod congestion;
+mod degrading;
 mod flaps;
 mod links;
 mod managers;
+mod optics;
 mod packet_loss;
 mod past_errors;
 pub(super) mod replacement;
 mod silent_nodes;
+mod switch_health;
+mod symptoms;
 mod trace;
 mod unreadable;
 mod window;
@@ -18,11 +22,13 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use mad_codec::{Counter, CounterSet};
+use model::tables::phy::PhyRow;
 use model::{Image, Readings, Status};
 
 use super::hosts::host_of;
 use super::layout::Layout;
 use super::memory::Memory;
+use super::phy::Phy;
 use super::register::Register;
 use super::spell::Moment;
 use super::{Place, Settings, Subject};
@@ -38,6 +44,10 @@ const DAMAGE: [Counter; 5] = [
     Counter::UncorrectableErrors,
 ];
 pub(super) const ERRORS: CounterSet = CounterSet::of(&DAMAGE);
+
+const CELSIUS: &str = "°C";
+/// A temperature must be this far inside its limits to show a repair, or one on a limit would come and go.
+const CELSIUS_TO_SPARE: f64 = 3.0;
 
 pub(super) trait Rule: Send {
     /// Reports each fault that the image shows, and credits each [unseen](Register::unseen) subject that
@@ -62,6 +72,9 @@ pub(super) fn all() -> Vec<Box<dyn Rule>> {
         Box::new(managers::Managers::default()),
         Box::new(links::Links::default()),
         Box::new(cables::Cables::default()),
+        Box::new(degrading::Degrading::default()),
+        Box::new(optics::Optics::default()),
+        Box::new(switch_health::SwitchHealth::default()),
         Box::new(past_errors::PastErrors),
         Box::new(packet_loss::PacketLoss::default()),
         Box::new(unreadable::Unreadable::default()),
@@ -77,6 +90,7 @@ pub(super) struct Context<'a> {
     /// The image's raw counters, if they are at hand.
     pub readings: Option<&'a Readings>,
     pub layout: &'a Layout,
+    pub phy: &'a Phy,
     pub now: Moment,
     pub settings: &'a Settings,
     pub plan: Option<&'a Arc<Plan>>,
@@ -98,6 +112,18 @@ impl Context<'_> {
             Place::Port(key) => self.layout.row(key),
             _ => None,
         }
+    }
+
+    /// The new readings of link quality, each with its port's row.
+    pub fn phy_readings(&self) -> impl Iterator<Item = (usize, &PhyRow)> {
+        let readings = self.phy.rows.ports.iter();
+        readings.filter_map(|reading| Some((self.layout.row(reading.key())?, reading)))
+    }
+
+    /// An idle link still carries symbols, so this is its line rate. It is 0 if that is unknown.
+    pub fn bits_per_second(&self, row: usize) -> f64 {
+        let capacity = self.image.topology.ports()[row].capacity();
+        8.0 * capacity.unwrap_or(0) as f64
     }
 
     /// When the interval of a port's deltas began.

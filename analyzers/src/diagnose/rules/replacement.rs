@@ -1,8 +1,41 @@
 //! Closes the findings whose hardware has been replaced or cabled anew.
 
 use crate::diagnose::layout::Layout;
+use crate::diagnose::phy::Exchange;
 use crate::diagnose::register::Register;
 use crate::diagnose::{End, Finding, Kind, Outcome, Place, Subject};
+
+/// These rest on what a cable has done. The other kinds show whether they still hold after an exchange.
+const OF_A_CABLE: [Kind; 5] = [
+    Kind::FlappingLink,
+    Kind::BadCable,
+    Kind::DegradingCable,
+    Kind::Optics,
+    Kind::PastErrors,
+];
+
+/// Closes the findings of a cable that has been exchanged. Returns all subjects that its past could open.
+pub fn close_exchanged(
+    layout: &Layout,
+    register: &mut Register,
+    exchange: &Exchange,
+) -> Vec<Subject> {
+    let Some(row) = layout.row(exchange.key) else {
+        return Vec::new();
+    };
+    let remark = format!(
+        "{} now has the serial number {} in place of {}.",
+        layout.end(row),
+        exchange.new_serial,
+        exchange.old_serial
+    );
+    let subjects = OF_A_CABLE.map(|kind| kind.of_port(layout.link_key(row)));
+    for subject in subjects {
+        register.close(subject, Outcome::Replaced, Some(remark.clone()));
+        register.retired.remove(&subject);
+    }
+    subjects.to_vec()
+}
 
 /// Returns the subjects that it closed.
 pub fn close_replaced(layout: &Layout, register: &mut Register) -> Vec<Subject> {
@@ -22,7 +55,8 @@ pub fn close_replaced(layout: &Layout, register: &mut Register) -> Vec<Subject> 
 /// Words on what has taken the place of a finding's link or node.
 fn replacement(layout: &Layout, finding: &Finding) -> Option<String> {
     let end = finding.report.end.as_ref()?;
-    let peer = finding.report.peer.as_ref()?;
+    let peer = finding.report.peer.clone();
+    let peer = &peer.or_else(|| neighbour(layout, finding.subject.place))?;
     match finding.subject.place {
         Place::Fabric => None,
         Place::Port(_) => successor(layout, end, peer).or_else(|| successor(layout, peer, end)),
@@ -33,6 +67,15 @@ fn replacement(layout: &Layout, finding: &Finding) -> Option<String> {
             successor(layout, peer, end)
         }
     }
+}
+
+/// A port that a node has or had a link to, for a finding that names none.
+fn neighbour(layout: &Layout, place: Place) -> Option<End> {
+    let Place::Node(guid) = place else {
+        return None;
+    };
+    let mut rows = layout.rows_of(layout.node_with(guid)?);
+    Some(layout.end(rows.find_map(|row| layout.topology.peer(row))?))
 }
 
 /// Whether `stayed` now has a link to another port, which stands in for `left`. Another host's adapter does

@@ -1,6 +1,7 @@
 //! What a port has counted lately, for the rules that judge a sliding window.
 
 use jiff::{SignedDuration, Timestamp};
+use model::tables::phy::PhyRow;
 use serde::{Deserialize, Serialize};
 
 use super::Context;
@@ -29,13 +30,23 @@ pub(super) struct Window<T>(Vec<Bucket<T>>);
 impl<T: Default> Window<T> {
     /// The counts to which the port's deltas in this image are to be added.
     pub fn current(&mut self, context: &Context<'_>, row: usize) -> &mut T {
-        let Context { now, settings, .. } = *context;
+        let now = context.now;
         let from = context.interval_start(row);
         // After a crash the first deltas reach back to the store's last commit, and so repeat some counts.
         if now.index == 1 {
             let repeated = from.checked_add(now.period() / 2).unwrap_or(from);
             self.0.retain(|bucket| bucket.first <= repeated);
         }
+        self.bucket(context, from)
+    }
+
+    /// The counts to which those of a new reading of link quality are to be added.
+    pub fn of_reading(&mut self, context: &Context<'_>, reading: &PhyRow) -> &mut T {
+        self.bucket(context, context.now.before(reading.interval()))
+    }
+
+    fn bucket(&mut self, context: &Context<'_>, from: Timestamp) -> &mut T {
+        let Context { now, settings, .. } = *context;
         let length =
             (settings.short_window / BUCKETS_IN_A_WINDOW).max(settings.long_window / MOST_BUCKETS);
         let is_current = |bucket: &Bucket<T>| now.time.duration_since(bucket.first).abs() < length;

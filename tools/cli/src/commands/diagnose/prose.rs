@@ -83,6 +83,25 @@ fn end(finding: Row<'_>, prefix: &str) -> String {
     }
 }
 
+/// The part and serial numbers: once for a cable of one piece, and else for each end that has them.
+fn cable(finding: Row<'_>) -> String {
+    let numbers = |prefix: &str| {
+        let [part, serial] = ["part", "serial"].map(|of| finding.text(&format!("{prefix}{of}")));
+        match (part.is_empty(), serial.is_empty()) {
+            (_, true) => None,
+            (true, _) => Some(format!("serial {serial}")),
+            _ => Some(format!("part {part}, serial {serial}")),
+        }
+    };
+    match (numbers(""), numbers("peer_")) {
+        (None, None) => String::new(),
+        (Some(own), None) => own,
+        (None, Some(peer)) => format!("at the peer, {peer}"),
+        (Some(own), Some(peer)) if own == peer => own,
+        (Some(own), Some(peer)) => format!("{own}; at the peer, {peer}"),
+    }
+}
+
 /// Labelled paragraphs.
 pub fn details(finding: Row<'_>) -> Vec<(&'static str, String)> {
     let text = |column: &str| finding.text(column);
@@ -104,6 +123,7 @@ pub fn details(finding: Row<'_>) -> Vec<(&'static str, String)> {
         ("Next", while_open("next_step")),
         ("At", end(finding, "")),
         ("Peer", end(finding, "peer_")),
+        ("Cable", cable(finding)),
         ("Disable", while_open("command")),
     ];
     all.into_iter()
