@@ -15,7 +15,7 @@ mod topology;
 
 use std::process::{Command, ExitCode};
 
-const ALL: [(&str, fn()); 14] = [
+const ALL: [(&str, fn()); 15] = [
     ("ibsim", peers::on_ibsim),
     ("discovery", peers::discovery),
     ("model", peers::on_the_model),

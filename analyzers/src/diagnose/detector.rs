@@ -141,7 +141,8 @@ impl Detector {
         }
 
         for exchange in self.phy.take_rows(&self.layout) {
-            for subject in replacement::close_exchanged(&self.layout, &mut self.register, &exchange) {
+            for subject in replacement::close_exchanged(&self.layout, &mut self.register, &exchange)
+            {
                 for rule in &mut self.rules {
                     rule.forget(subject, &self.layout);
                 }
@@ -190,11 +191,7 @@ impl Detector {
             let report = &mut Arc::make_mut(finding).report;
             for end in report.end.iter_mut().chain(&mut report.peer) {
                 former_hosts.note_name(end.key.guid, &end.name, layout);
-                let now = match layout.row(end.key) {
-                    None if end.key.port == 0 => layout.switch_end(end.key.guid),
-                    row => row.map(|row| layout.end(row)),
-                };
-                if let Some(now) = now {
+                if let Some(now) = layout.end_at(end.key) {
                     let module = end.module.take();
                     *end = End { module, ..now };
                 }

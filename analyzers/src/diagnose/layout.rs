@@ -177,7 +177,8 @@ impl Layout {
 
     /// A switch as a whole, which is its port 0. `None` for any other node.
     pub fn switch_end(&self, guid: Guid) -> Option<End> {
-        self.end_at(PortKey { guid, port: 0 }).filter(End::is_switch)
+        self.end_at(PortKey { guid, port: 0 })
+            .filter(End::is_switch)
     }
 
     /// A report with the two ends of a port's link, and the command that disables it.

@@ -10,7 +10,8 @@ use model::PortKey;
 use model::table::{Table, Value};
 
 use super::{
-    Closing, End, Finding, Kind, Measure, Module, Outcome, Place, PortList, Report, Severity, Silenced,
+    Closing, End, Finding, Kind, Measure, Module, Outcome, Place, PortList, Report, Severity,
+    Silenced,
 };
 
 /// Reads cells by name. A column that is missing is null.

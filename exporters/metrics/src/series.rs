@@ -63,7 +63,7 @@ series! {
     LINK_BER = "madsweep.link.ber", Gauge, "1", "The bit error rate of one of the worst receivers, over its last interval";
     PHY_UNREAD = "madsweep.phy.unread.ports", Gauge, "{port}", "Ports with a link whose quality is unknown";
     SWITCH_TEMPERATURE = "madsweep.switch.temperature", Gauge, "Cel", "The temperature of the switch's chip";
-    SWITCH_TEMPERATURE_LIMIT = "madsweep.switch.temperature.limit", Gauge, "Cel", "The switch's own limit for that";
+    SWITCH_TEMPERATURE_LIMIT = "madsweep.switch.temperature.limit", Gauge, "Cel", "The switch's own limit for its chip's temperature";
     SWITCH_FAULTY_FANS = "madsweep.switch.faulty.fans", Gauge, "{fan}", "Fans that the switch finds too slow or too fast";
     PORT_BER = "madsweep.port.ber", Gauge, "1", "The port's bit error rate over its last interval";
     PORT_MARGIN = "madsweep.port.fec.margin", Gauge, "{symbol}", "How many more bad symbols FEC could have corrected in the worst codeword";

@@ -20,7 +20,14 @@ pub use folder::Folder;
 pub use sweep_tables::{Resolution, Table, sample_columns};
 
 /// The tables whose rows are handed to the store.
-pub static DECLARED: &[&Declaration] = &[&FINDINGS, &SILENCES, &DETECTOR_STATE, &phy::PHY, &phy::MODULES, &phy::DEVICES];
+pub static DECLARED: &[&Declaration] = &[
+    &FINDINGS,
+    &SILENCES,
+    &DETECTOR_STATE,
+    &phy::PHY,
+    &phy::MODULES,
+    &phy::DEVICES,
+];
 
 #[cfg(test)]
 mod tests {

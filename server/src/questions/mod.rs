@@ -9,9 +9,9 @@ mod health;
 mod heat;
 mod history;
 pub(super) mod pa;
+mod phy;
 mod silence;
 mod topology;
-mod phy;
 
 use super::request::Route;
 

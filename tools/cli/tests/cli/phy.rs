@@ -73,6 +73,11 @@ impl Site {
     }
 }
 
+fn metrics(url: &str) -> String {
+    let mut response = ureq::get(format!("{url}/metrics")).call().unwrap();
+    response.body_mut().read_to_string().unwrap()
+}
+
 fn named<'a>(rows: &'a [Value], name: &str) -> &'a Value {
     rows.iter().find(|row| row["name"] == name).unwrap()
 }
@@ -141,12 +146,7 @@ fn an_agent_its_metrics_and_its_store_show_what_was_planted() {
     };
     check(&format!("--agent {url}"));
 
-    let metrics = ureq::get(format!("{url}/metrics"))
-        .call()
-        .unwrap()
-        .body_mut()
-        .read_to_string()
-        .unwrap();
+    let metrics = metrics(&url);
     let count = |name: &str, label: &str| {
         let is_it = |line: &&str| line.starts_with(&format!("{name}{{")) && line.contains(label);
         metrics.lines().filter(is_it).count()
@@ -164,7 +164,50 @@ fn an_agent_its_metrics_and_its_store_show_what_was_planted() {
     check("--store store --since 1");
     assert!(fails(&mut site.command("phy --store store --hosts nobody"), 1).contains("host"));
     assert!(fails(&mut site.command("phy --store store --port 3"), 2).contains("--guid"));
-    succeeds(&mut site.command("store verify store"));
+    succeeds(&mut site.command("store verify --store store"));
+}
+
+#[test]
+fn the_findings_are_the_same_in_the_agent_its_metrics_its_store_and_its_successor() {
+    let hidden = r#"{ kind = "ber", node = "cn00005 mlx5_0", effective = 1e-7 },"#;
+    let site = Site::new(&SCENARIO.replace("fault = [", &format!("fault = [{hidden}")));
+    let found = |source: &str| -> Vec<Value> {
+        let columns = ["kind", "name", "state", "id", "serial", "lane"];
+        let rows = site.rows(&format!("diagnose {source}"));
+        let facts = |row: &Value| json!(columns.map(|column| &row[column]));
+        rows.iter().map(facts).collect()
+    };
+    let (mut agent, url) = site.agent("fabric.toml", "--phy all", 95);
+    let source = format!("--agent {url}");
+    let expected = [
+        ("switch-health", "leaf-01-00"),
+        ("bad-cable", "leaf-00-00"),
+        ("degrading-cable", "cn00005 mlx5_0"),
+        ("optics", "core-00-00"),
+    ];
+    let is_expected = |findings: &[Value]| {
+        let places = findings.iter().map(|row| json!([row[0], row[1]]));
+        places.eq(expected.map(|place| json!(place)))
+    };
+    wait_until("all are named", || is_expected(&found(&source)));
+    let live = found(&source);
+    assert!(live[1..].iter().all(|row| row[4].is_string()), "{live:?}");
+    let prose = succeeds(&mut site.command(&format!("diagnose {source}")));
+    assert!(prose.contains("Cable     part "), "{prose}");
+    assert!(prose.contains("link quality of 1 port "), "{prose}");
+    let mut health = site.command(&format!("health {source} --hosts cn00005"));
+    assert_eq!(health.output().unwrap().status.code(), Some(3));
+    let metrics = metrics(&url);
+    for (kind, _) in expected {
+        assert!(metrics.contains(&format!("madsweep_finding_kind=\"{kind}\"")));
+    }
+    let typo = succeeds(&mut site.command(&format!("phy {source} --hosts cn00005,cn5")));
+    assert!(typo.contains("no node's name begins with cn5"), "{typo}");
+
+    assert!(agent.terminate().success());
+    assert_eq!(found("--store store"), live);
+    let (_successor, url) = site.agent("fabric.toml", "--phy all", 95);
+    assert_eq!(found(&format!("--agent {url}")), live);
 }
 
 #[test]
@@ -181,12 +224,7 @@ fn by_default_no_register_is_read_and_the_answers_say_so() {
         cables.contains("96 port(s) are unknown: cables are read only by"),
         "{cables}"
     );
-    let metrics = ureq::get(format!("{url}/metrics"))
-        .call()
-        .unwrap()
-        .body_mut()
-        .read_to_string()
-        .unwrap();
+    let metrics = metrics(&url);
     assert!(metrics.contains("madsweep_link_ber_ratio{") && !metrics.contains("madsweep_port_ber"));
 
     succeeds(

@@ -1,11 +1,16 @@
 //! A sweeper and a detector in virtual time, which can be stopped and started as an agent is.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use agent::SECOND;
+use agent::phy::{self, Scope};
 use analyzers::diagnose::{Detector, Finding, Records, Settings, findings_of};
 use madsweep_rig::virtual_time::Bench;
+use model::tables::phy::PhyRows;
 use model::tables::{DETECTOR_STATE, FINDINGS, SILENCES};
 use model::{Ledger, LiveImage, Status};
 use store::Tables;
@@ -19,12 +24,35 @@ pub struct Agent {
     ledger: Ledger,
     /// What a crash goes back to.
     committed: Ledger,
+    /// How much link quality is read, and the rows that wait for the detector.
+    phy: Option<(Scope, Rc<RefCell<PhyRows>>)>,
 }
 
 impl Agent {
     pub fn new(scenario: &str, settings: Settings) -> Agent {
+        Agent::on(Bench::new(scenario), settings)
+    }
+
+    /// Link quality is read at its default period, and judged with the default settings.
+    pub fn reading_phy(scenario: &str, scope: Scope, seconds_between_sweeps: u64) -> Agent {
+        let sweeping = agent::sweep::Settings {
+            interval: seconds_between_sweeps * SECOND,
+            ..Default::default()
+        };
+        let mut agent = Agent::on(Bench::with(scenario, sweeping), Settings::default());
+        agent.read_phy(scope);
+        agent
+    }
+
+    fn read_phy(&mut self, scope: Scope) {
+        let rows = self.bench.read_phy(scope, phy::Settings::default().period);
+        self.phy = Some((scope, rows));
+    }
+
+    fn on(bench: Bench, settings: Settings) -> Agent {
         Agent {
-            bench: Bench::new(scenario),
+            bench,
+            phy: None,
             detector: Detector::new(settings),
             image: None,
             tables: Tables::default(),
@@ -40,6 +68,9 @@ impl Agent {
     pub fn sweep(&mut self) {
         let image = self.bench.sweep();
         self.ledger.follow(&image);
+        if let Some((_, rows)) = &self.phy {
+            self.detector.add_phy(rows.take());
+        }
         self.detector.add(&image, Some(&image.readings));
         self.store(false);
         self.image = Some(image);
@@ -81,6 +112,9 @@ impl Agent {
         let topology = Arc::clone(&image.topology);
         self.bench.sweeper.remember(topology, down_since);
         self.bench.discover();
+        if let Some((scope, _)) = self.phy {
+            self.read_phy(scope);
+        }
         let records = Records {
             findings: self.tables.last_rows(&FINDINGS),
             silences: self.tables.live(&SILENCES),

@@ -2,7 +2,9 @@
 
 mod agent;
 mod lives;
+mod phy;
 mod plans;
 mod plot;
 mod rules;
 mod seeded;
+mod wear;

@@ -133,8 +133,9 @@ fn devices_that_do_not_advertise_registers_are_not_asked_for_any() {
 
 #[test]
 fn a_device_that_slows_down_is_left_alone_and_read_again_when_it_recovers() {
-    // Beyond the timeout of 200 ms the answers come too late to count.
-    for delay_ms in [150, 350] {
+    // Beyond the timeout of 200 ms the answers come too late to count. The device is then asked only for
+    // GeneralInfo, with two attempts in each pass.
+    for (delay_ms, most_asked) in [(150, 20), (350, 2 * 20)] {
         let mut reading = Reading::new("[timing]\n", Scope::All);
         reading.passes(2);
         let node = reading.guid(LEAF);
@@ -148,7 +149,7 @@ fn a_device_that_slows_down_is_left_alone_and_read_again_when_it_recovers() {
         reading.bench.net.fabric.reset_stats();
         let rows = reading.passes(20);
         assert!(
-            asked(&reading) < usual,
+            asked(&reading) <= most_asked && usual > 20,
             "{} in 20 passes, against {usual} in one",
             asked(&reading)
         );
