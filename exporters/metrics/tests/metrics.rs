@@ -12,7 +12,7 @@ use mad_codec::Counter::*;
 use mad_codec::CounterSet;
 use madsweep_metrics::otlp;
 use madsweep_metrics::{Metrics, PortSeries};
-use metrics_fabric::{Fabric, host, switch, time_of};
+use metrics_fabric::{Fabric, host, link_quality, switch, time_of};
 use model::{PortKey, Status};
 use otlp_collector::{Point, decode};
 
@@ -59,7 +59,7 @@ fn errors(metrics: &Metrics, port: PortKey) -> Option<(f64, u64, u64)> {
 /// Metrics in which every series has a point.
 fn everything() -> Metrics {
     let mut fabric = Fabric::new(0);
-    let metrics = Metrics::new(HOSTILE, PortSeries::All);
+    let metrics = Metrics::new(HOSTILE, PortSeries::All).with_phy(link_quality());
     fabric.cable([(0, HOSTILE), (1, "")]);
     fabric.counters = CounterSet::ALL;
     metrics.observe(&fabric.sweep());

@@ -5,9 +5,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use analyzers::phy::SharedLatest;
 use jiff::Timestamp;
 use mad_codec::link::PortState;
 use mad_codec::{Counter, CounterSet, Guid, Lid, NodeType};
+use model::tables::phy::{DeviceRow, ModuleRow, PhyRow, PhyRows};
 use model::{
     Clock, Ledger, LiveImage, Node, Port, PortKey, Reading, Readings, Status, SweepInfo, Topology,
 };
@@ -28,6 +30,45 @@ pub fn switch(n: u64) -> PortKey {
 }
 
 /// In Unix nanoseconds. The first sweep is number 1.
+/// A reading of the first host's port and module, and of its switch.
+pub fn link_quality() -> SharedLatest {
+    let PortKey { guid, port } = host(0);
+    let read_at = jiff::Timestamp::from_nanosecond(time_of(1).into()).unwrap();
+    let rows = PhyRows {
+        ports: vec![PhyRow {
+            guid,
+            port,
+            read_at,
+            bits: Some(1e12),
+            raw_ber: Some(1e-8),
+            histogram: vec![9, 1, 0, 0],
+            ..PhyRow::default()
+        }],
+        modules: vec![ModuleRow {
+            guid,
+            port,
+            read_at,
+            temperature_c: Some(50.0),
+            rx_power_dbm: vec![-1.0],
+            ..ModuleRow::default()
+        }],
+        devices: vec![DeviceRow {
+            guid: switch(0).guid,
+            read_at,
+            temperature_c: Some(60.0),
+            temperature_high_c: Some(105.0),
+            slow_fans: Some(0),
+            fast_fans: Some(0),
+            ..DeviceRow::default()
+        }],
+    };
+    let latest = SharedLatest::default();
+    for (table, batch) in rows.to_batches() {
+        latest.add(table, &batch);
+    }
+    latest
+}
+
 pub fn time_of(sweep: u64) -> u64 {
     (1_800_000_000 + sweep) * 1_000_000_000
 }
