@@ -6,8 +6,10 @@ mod otlp_collector;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
 use std::time::Duration;
 
+use analyzers::diagnose::{Finding, Kind, Report, Snapshot};
 use mad_codec::Counter::*;
 use mad_codec::CounterSet;
 use madsweep_metrics::otlp;
@@ -56,6 +58,24 @@ fn errors(metrics: &Metrics, port: PortKey) -> Option<(f64, u64, u64)> {
     Some((point.value, point.start, point.time))
 }
 
+fn open_findings(reports: impl IntoIterator<Item = Report>) -> Arc<Snapshot> {
+    let finding = |(index, report): (usize, Report)| {
+        Arc::new(Finding {
+            id: index.to_string(),
+            subject: Kind::SilentNode.of_node(mad_codec::Guid(index as u64)),
+            since: Default::default(),
+            until: Default::default(),
+            is_ongoing: true,
+            sound_seconds: 0.0,
+            closing: None,
+            silenced: None,
+            report,
+        })
+    };
+    let findings = reports.into_iter().enumerate().map(finding).collect();
+    Arc::new(Snapshot::default().with_findings(findings))
+}
+
 /// Metrics in which every series has a point.
 fn everything() -> Metrics {
     let mut fabric = Fabric::new(0);
@@ -70,6 +90,11 @@ fn everything() -> Metrics {
             .set(host(0), XmitBytes, 1000)
             .sweep(),
     );
+    let effect = Report {
+        cause: Some("0".to_owned()),
+        ..Report::default()
+    };
+    metrics.findings(open_findings([Report::default(), effect]));
     metrics.has_rival(false);
     metrics.store_paused(false);
     metrics.round_trips(&[(0.99, Duration::from_micros(250))]);
@@ -502,7 +527,9 @@ fn repository(path: &str) -> std::path::PathBuf {
 
 #[test]
 fn the_manual_lists_exactly_the_series_of_both_encodings() {
-    const PORT: [&str; 5] = [
+    // The manual gives these once, outside the tables.
+    const SHARED: [&str; 6] = [
+        "madsweep.fabric",
         "hw.id",
         "hw.name",
         "madsweep.node.type",
@@ -535,7 +562,7 @@ fn the_manual_lists_exactly_the_series_of_both_encodings() {
         assert_eq!(samples.count(), points.len(), "{name}");
         let own = attributes
             .keys()
-            .filter(|key| !PORT.contains(&key.as_str()))
+            .filter(|key| !SHARED.contains(&key.as_str()))
             .map(|key| format!("`{key}`"));
         let own = own.collect::<Vec<_>>().join(", ");
         format!("| `{name}` | `{prometheus}` | {kind}, `{unit}` | {own} | {help} |")

@@ -1,7 +1,7 @@
 //! `diagnose`: the findings of a span.
 
 use analyzers::HostList;
-use analyzers::diagnose::{Selection, answer_rows, blind_spots};
+use analyzers::diagnose::{Finding, Outcome, Selection, Severity, answer_rows, blind_spots};
 use analyzers::query::{Parameters, Span};
 use arrow::array::RecordBatch;
 use model::{At, notes};
@@ -32,6 +32,7 @@ impl Question for Diagnose {
             starts,
             notes,
         } = found;
+        snapshot.findings.retain(|of| !is_superseded_hint(of));
         snapshot.findings.sort_by(|a, b| a.worst_first(b));
         let mut rows = answer_rows(&snapshot.findings);
         let (since, until) = match starts[..] {
@@ -55,6 +56,12 @@ impl Question for Diagnose {
     fn is_slow(&self) -> bool {
         self.span.since.is_some() || self.span.until != At::NEWEST
     }
+}
+
+/// An `info` finding that became part of another was never acted on, and would show one fault twice.
+fn is_superseded_hint(finding: &Finding) -> bool {
+    let outcome = finding.closing.as_ref().map(|closing| closing.outcome);
+    finding.report.severity == Severity::Info && outcome == Some(Outcome::Explained)
 }
 
 impl Diagnose {

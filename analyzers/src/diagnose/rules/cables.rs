@@ -341,7 +341,11 @@ impl Cables {
             return;
         };
         let words: Vec<&str> = faults.iter().map(|fault| fault.words.as_str()).collect();
-        let direction = if faults.len() > 1 {
+        // An end whose counter has stuck counts no more, and may be as bad as ever.
+        let earlier = register.get(subject).map(|finding| &finding.report);
+        let was_both = earlier.is_some_and(|of| of.direction.as_deref() == Some("both"));
+        let has_turned = named.is_some_and(|key| key != layout.key(worst.row));
+        let direction = if faults.len() > 1 || was_both || has_turned {
             "both"
         } else {
             "from-peer"

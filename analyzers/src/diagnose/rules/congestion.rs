@@ -1,12 +1,13 @@
 //! The roots of congestion that last, and the slow links that are often their cause.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
 use mad_codec::link::PortState;
 use model::{PortKey, Status};
 
-use super::trace::{self, FULL, Root, Sign, Trace, Tree};
+use super::trace::{self, FULL, Root, STANDS_OUT, Sign, Trace, Tree};
 use super::{Context, Rule};
 use crate::diagnose::layout::Layout;
 use crate::diagnose::register::Register;
@@ -18,6 +19,9 @@ use crate::diagnose::{Kind, Measure, Place, PortList, Report, Subject};
 const MOST_LISTED: usize = 256;
 /// A port that sends less than this share of its line rate is no root, whatever the wait counters hide.
 const IDLE: f32 = 0.01;
+/// The units of a finding's value: for a root that is known by its load, and for one known by its own wait.
+const LOAD: &str = "share of line rate";
+const WAIT: &str = "share of time waiting";
 
 struct Jam {
     spell: Spell,
@@ -53,13 +57,19 @@ impl Rule for Congestion {
     fn judge(&mut self, context: &Context<'_>, register: &mut Register) {
         let layout = context.layout;
         let mut trace = Trace::new(context.image, layout);
-        for tree in trace::trees(&mut trace) {
+        let trees = trace::trees(&mut trace).into_iter();
+        let (loose, rooted): (Vec<Tree>, Vec<Tree>) =
+            trees.partition(|tree| tree.roots[0].sign == Sign::TrailEnds);
+        for tree in rooted {
+            self.note(context, tree);
+        }
+        if let Some(tree) = self.join_loose_trails(context, register, &trace, loose) {
             self.note(context, tree);
         }
         self.jams.retain(|_, jam| jam.spell.includes(context.now));
 
         // A slow link that is full is one fault and not two, so its finding gets the ports that wait.
-        let mut behind_slow_links: HashMap<usize, &Report> = HashMap::new();
+        let mut behind_slow_links: HashMap<usize, Vec<&Report>> = HashMap::new();
         let mut absorbed = Vec::new();
         for (&key, jam) in &self.jams {
             let subject = Kind::Congestion.of_port(key);
@@ -68,30 +78,23 @@ impl Rule for Congestion {
             match slow.filter(|_| jam.worst.sign == Sign::Full) {
                 _ if !jam.is_certain() && !register.knows(subject) => {}
                 Some(first) => {
-                    behind_slow_links.entry(first).or_insert(&jam.worst.report);
+                    let directions = behind_slow_links.entry(first).or_default();
+                    directions.push(&jam.worst.report);
                     absorbed.push((subject, Kind::SlowLink.of_port(layout.key(first))));
                 }
                 None => register.report(subject, jam.spell.since, jam.worst.report.clone()),
             }
         }
         for &row in &layout.slow {
-            report_slow_link(context, register, row, behind_slow_links.get(&row).copied());
+            let jams = behind_slow_links.remove(&row).unwrap_or_default();
+            report_slow_link(context, register, row, &jams);
         }
         for (subject, cause) in absorbed {
             register.absorb(subject, cause);
         }
 
         for subject in register.unseen(Kind::Congestion) {
-            let load = register.get(subject).and_then(|of| of.report.measure.value);
-            let was_full = load.is_some_and(|load| load as f32 >= FULL);
-            let is_relieved = context.row(subject.place).is_none_or(|row| {
-                let load = trace.load(row);
-                context.status(row) == Status::Down
-                    || load < IDLE
-                    || was_full && load < FULL
-                    || !load.is_nan() && trace.can_judge(row)
-            });
-            if is_relieved {
+            if can_judge(context, register, &trace, subject) {
                 register.credit(subject, context.settings.congestion_window);
             }
         }
@@ -117,7 +120,65 @@ impl Rule for Congestion {
     }
 }
 
+/// Whether the counters would show it if a finding's port still were a root.
+fn can_judge(
+    context: &Context<'_>,
+    register: &Register,
+    trace: &Trace<'_>,
+    subject: Subject,
+) -> bool {
+    let row = context.row(subject.place);
+    let Some(row) = row.filter(|&row| context.status(row) != Status::Down) else {
+        return true;
+    };
+    let was = register.get(subject).map(|finding| &finding.report.measure);
+    let load = trace.load(row);
+    let has_eased = was.is_some_and(|was| match (was.unit.as_deref(), was.value) {
+        (Some(WAIT), _) => trace.knows_wait(row),
+        (_, Some(earlier)) if earlier as f32 >= FULL => load < FULL,
+        (_, Some(earlier)) => load * STANDS_OUT < earlier as f32,
+        (_, None) => false,
+    });
+    has_eased || load < IDLE || !load.is_nan() && trace.can_judge(row)
+}
+
 impl Congestion {
+    /// Under lasting congestion, 32-bit wait counters stick one by one, and break one root's tree into many
+    /// trails that end in nothing. So such trails are one tree, or none while a known root cannot be read.
+    fn join_loose_trails(
+        &self,
+        context: &Context<'_>,
+        register: &Register,
+        trace: &Trace<'_>,
+        mut trails: Vec<Tree>,
+    ) -> Option<Tree> {
+        let key = |tree: &Tree| context.layout.key(tree.roots[0].row);
+        let is_named = |tree: &Tree| register.knows(Kind::Congestion.of_port(key(tree)));
+        trails.sort_by_key(|tree| {
+            let is_followed = self.jams.contains_key(&key(tree));
+            (is_named(tree), is_followed, tree.victims.len())
+        });
+        let mut joined = trails.pop()?;
+        let is_seen = |subject: Subject| match subject.place {
+            Place::Port(key) => {
+                (self.jams.get(&key)).is_some_and(|jam| jam.spell.includes(context.now))
+            }
+            _ => false,
+        };
+        let is_hidden =
+            |&subject: &Subject| !is_seen(subject) && !can_judge(context, register, trace, subject);
+        if !is_named(&joined) && register.unseen(Kind::Congestion).iter().any(is_hidden) {
+            return None;
+        }
+        for trail in trails {
+            joined
+                .victims
+                .push((trail.roots[0].row, trail.roots[0].wait));
+            joined.victims.extend(trail.victims);
+        }
+        Some(joined)
+    }
+
     fn note(&mut self, context: &Context<'_>, mut tree: Tree) {
         let Context { layout, now, .. } = *context;
         tree.victims.sort_by(|a, b| b.1.total_cmp(&a.1));
@@ -203,10 +264,14 @@ fn report(layout: &Layout, root: Root, behind: &[(usize, f32)]) -> Report {
     let rows = behind.iter().map(|&(row, _)| row);
     let (victims, sources): (Vec<usize>, Vec<usize>) =
         rows.partition(|&row| layout.is_switch(layout.node(row)));
+    let (share, unit) = match root.sign {
+        Sign::Full | Sign::Bursts => (root.load, LOAD),
+        Sign::SlowReceiver | Sign::TrailEnds => (root.wait, WAIT),
+    };
     Report {
         measure: Measure {
-            value: (!root.load.is_nan()).then_some(f64::from(root.load.min(1.0))),
-            unit: Some("share of line rate".to_owned()),
+            value: (!share.is_nan()).then_some(f64::from(share.min(1.0))),
+            unit: Some(unit.to_owned()),
             ..Measure::count(behind.len() as i64)
         },
         evidence,
@@ -219,13 +284,24 @@ fn report(layout: &Layout, root: Root, behind: &[(usize, f32)]) -> Report {
     }
 }
 
-/// `jam` is the congestion behind it.
-fn report_slow_link(
-    context: &Context<'_>,
-    register: &mut Register,
-    row: usize,
-    jam: Option<&Report>,
-) {
+/// The ports of the lists that belong to a link's two directions. The names are those of the longer list.
+fn joined<'a>(lists: impl Iterator<Item = &'a PortList>) -> Option<PortList> {
+    let mut lists: Vec<&PortList> = lists.collect();
+    lists.sort_by_key(|list| Reverse(list.count));
+    let mut all = PortList::clone(lists.first()?);
+    for list in &lists[1..] {
+        let listed = all.keys.len();
+        let mut others = list.keys.clone();
+        others.retain(|key| !all.keys.contains(key));
+        all.count += list.count - (list.keys.len() - others.len());
+        all.keys
+            .extend(others.into_iter().take(MOST_LISTED - listed));
+    }
+    Some(all)
+}
+
+/// `jams` is the congestion behind it, in either direction.
+fn report_slow_link(context: &Context<'_>, register: &mut Register, row: usize, jams: &[&Report]) {
     let layout = context.layout;
     let port = &context.image.topology.ports()[row];
     let (Some(rate), Some(best)) = (port.rate, port.best_rate) else {
@@ -254,12 +330,15 @@ fn report_slow_link(
     };
     // The ports that last waited stay listed, since the link still is why they did.
     let earlier = register.get(subject).map(|finding| &finding.report);
-    if let Some(waiting) = jam.or(earlier) {
-        report.victims.clone_from(&waiting.victims);
-        report.sources.clone_from(&waiting.sources);
-        report.measure.count = waiting.measure.count;
-    }
-    if let Some(jam) = jam {
+    let waiting = match jams {
+        [] => earlier.as_slice(),
+        _ => jams,
+    };
+    report.victims = joined(waiting.iter().filter_map(|of| of.victims.as_ref()));
+    report.sources = joined(waiting.iter().filter_map(|of| of.sources.as_ref()));
+    let lists = report.victims.iter().chain(&report.sources);
+    report.measure.count = lists.map(|list| list.count as i64).reduce(|a, b| a + b);
+    for jam in jams {
         report.evidence = format!("{} {}", report.evidence, jam.evidence);
     }
     register.report(subject, context.now.time, report);

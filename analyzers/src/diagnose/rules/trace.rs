@@ -21,7 +21,7 @@ pub(super) const FULL: f32 = 0.9;
 /// and at which it is a root even though other ports of its switch could account for the wait.
 const BRIMFUL: f32 = 0.985;
 /// A port that is full only in bursts is known by being this much busier than the rest of its switch.
-const STANDS_OUT: f32 = 1.25;
+pub(super) const STANDS_OUT: f32 = 1.25;
 
 /// Why a port is taken for a root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -131,6 +131,10 @@ impl<'a> Trace<'a> {
     pub fn can_judge(&self, row: usize) -> bool {
         let mut ports = self.feeders(self.layout.node(row)).chain([row]);
         !ports.any(|row| self.is_opaque(row))
+    }
+
+    pub fn knows_wait(&self, row: usize) -> bool {
+        !self.waits[row].is_nan()
     }
 
     fn is_held(&self, row: usize) -> bool {

@@ -45,8 +45,8 @@ fn the_demos_fabric_has_each_kind_of_fault() {
         .iter()
         .map(|finding| finding["name"].as_str().unwrap());
     let expected = [
-        ("flapping-link", "leaf-06-04"),
         ("bad-cable", "leaf-03-02"),
+        ("flapping-link", "leaf-06-04"),
         ("congestion", "leaf-09-05"),
         ("down-link", "spine-14-03"),
         ("slow-link", "spine-12-01"),
@@ -96,13 +96,9 @@ fn an_agent_answers_across_its_memory_and_its_store_as_the_store_does() {
         .iter()
         .filter_map(|row| row["rcv_errors"].as_i64())
         .sum();
-    assert!(
-        live[0]["evidence"]
-            .as_str()
-            .unwrap()
-            .contains(&format!(" {errors} rcv_errors")),
-        "{live:?}"
-    );
+    // The finding's numbers are those of the sweep that the agent had reached when it was asked.
+    let count = live[0]["count"].as_i64().unwrap();
+    assert!(errors > 0 && count >= errors, "{errors}: {live:?}");
     let heat = get("heat?select=xmit_bytes&start=1&limit=2");
     let names: Vec<_> = heat
         .as_array()
@@ -121,10 +117,14 @@ fn an_agent_answers_across_its_memory_and_its_store_as_the_store_does() {
     }
 
     agent.stop();
-    assert_eq!(
-        rows(diagnose(&format!("--until {last} --store")).arg(agent.path("store"))),
-        live
-    );
+    let stored = rows(diagnose(&format!("--until {last} --store")).arg(agent.path("store")));
+    let without_numbers = |mut findings: Vec<Value>| {
+        for column in ["evidence", "count", "value"] {
+            findings[0][column].take();
+        }
+        findings
+    };
+    assert_eq!(without_numbers(stored), without_numbers(live));
 }
 
 /// Ten minutes of sweeps, from 2026-03-01T12:00Z.
@@ -175,7 +175,7 @@ fn the_span_and_the_hosts_choose_what_is_told() {
     let prose = succeeds(&mut store.diagnose(""));
     for words in [
         "3 findings in 60 sweeps, 2026-03-01 12:00:00 UTC to 12:09:50",
-        "1. Silent node: leaf-02-00, on spine-02-0",
+        "1. Dead switch: leaf-02-00, on spine-02-0",
         r"2. Bad cable: leaf-01-00 port 1 <- cn5 \u{1b}[2J port 1",
         "12:05:00, last seen 12:06:00",
         "3. Congestion: leaf-03-01 port 2 -> cn00016 mlx5_0 port 1",
@@ -214,7 +214,7 @@ fn the_span_and_the_hosts_choose_what_is_told() {
 }
 
 #[test]
-fn composites_show_the_same_faults() {
+fn rollups_show_the_same_faults() {
     let store = stored();
     let before = rows(&mut store.diagnose(""));
     let mut policy = Policy::new("1h".parse().unwrap(), vec!["1m".parse().unwrap()]).unwrap();

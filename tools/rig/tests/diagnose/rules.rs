@@ -197,6 +197,9 @@ fn an_unknown_tick_or_a_stuck_counter_still_shows_what_it_can() {
         &[
             &["bad-cable cn00007", "at least 65535 symbol_errors"],
             &["flapping-link"],
+            // Its first two outages, before they were known to be a flap.
+            &["down-link"],
+            &["down-link"],
         ],
     );
 }

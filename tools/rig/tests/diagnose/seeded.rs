@@ -1,9 +1,11 @@
 //! Seeded scenarios with faults, repairs and restarts, scored against what was planted.
+//! `MADSWEEP_SEEDS=FIRST..END` chooses other seeds, and a single one prints its scenario and findings.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
+use analyzers::diagnose::Outcome::Explained;
 use analyzers::diagnose::{Finding, Kind, Settings, Severity};
 use jiff::SignedDuration;
 use madsweep_rig::virtual_time::Bench;
@@ -82,6 +84,8 @@ struct Score {
     void: usize,
     /// Findings of congestion that the faults brought about elsewhere, as the simulator confirms.
     knock_on: usize,
+    /// Findings that the detector itself closed as part of another, such as a flap's first long outage.
+    explained: usize,
     /// Other findings of severity `warning` or `critical`.
     wrong: usize,
     waiting: usize,
@@ -92,7 +96,7 @@ struct Score {
 fn score(seeds: Range<u64>) -> Score {
     let fabrics = fabrics();
     let mut score = Score::default();
-    for seed in seeds {
+    for seed in seeds.clone() {
         let mut plot = Plot::healthy(seed, &fabrics[usize::from(seed % 10 == 0)], 10..50);
         let mut kinds: Vec<u8> = (0..FAULT_KINDS).collect();
         plot.random.shuffle(&mut kinds);
@@ -106,6 +110,9 @@ fn score(seeds: Range<u64>) -> Score {
             mut findings,
             roots,
         } = run(&plot.text, &mut plot.random);
+        if seeds.end == seeds.start + 1 {
+            println!("{}\n{findings:#?}", plot.text);
+        }
         for finding in &findings {
             let behind = |key: &&PortKey| {
                 let mut roots = finding.keys().filter_map(|end| roots.get(&end));
@@ -144,6 +151,8 @@ fn score(seeds: Range<u64>) -> Score {
             let is_a_root = finding.keys().take(1).any(|key| roots.contains_key(&key));
             if finding.kind() == Kind::Congestion && is_a_root {
                 score.knock_on += 1;
+            } else if (finding.closing.as_ref()).is_some_and(|of| of.outcome == Explained) {
+                score.explained += 1;
             } else if finding.report.severity != Severity::Info {
                 score.wrong += 1;
                 let (title, location) = (finding.title(), finding.location());
@@ -161,9 +170,11 @@ fn score(seeds: Range<u64>) -> Score {
 
 #[test]
 fn planted_faults_are_named_and_closed() {
-    let score = score(1000..1100);
+    let seeds = std::env::var("MADSWEEP_SEEDS").unwrap_or("1000..1100".to_owned());
+    let (first, end) = seeds.split_once("..").unwrap();
+    let score = score(first.parse().unwrap()..end.parse().unwrap());
     assert!(score.right * 100 >= score.planted * 98, "{score:?}");
-    assert!(score.wrong * 100 <= score.planted * 5, "{score:?}");
+    assert!(score.wrong * 100 <= score.planted * 2, "{score:?}");
     assert!(score.truly_waiting * 100 >= score.waiting * 75, "{score:?}");
 }
 

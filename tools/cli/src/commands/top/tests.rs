@@ -120,7 +120,7 @@ fn each_screen_fits_80_by_24() {
             cable,
         ],
     );
-    top.shows("2", &["5500 symbol_errors", "Reseat and clean"]);
+    top.shows("2", &["4000 symbol_errors in 8.0 s", "Reseat and clean"]);
     top.shows("jw", &["in 12 sweeps", "Down link", "both nodes answer"]);
     top.shows(
         "3j",
