@@ -103,7 +103,7 @@ impl Rule for Cables {
             let receiver = one_way.and_then(|report| Some(report.end.as_ref()?.key));
             let is_sound = |end: usize| {
                 receiver.is_some_and(|key| key != layout.key(end))
-                    || context.is_exact(end, ERRORS)
+                    || context.is_watched(end, ERRORS)
                         && poor_quality(image, end).is_none()
                         && (self.in_registers.get(&layout.key(end)))
                             .is_none_or(|errors| errors.sound_until > Some(context.now.time))

@@ -147,6 +147,20 @@ impl Context<'_> {
             && (counters.iter()).any(|counter| samples.delta(row, counter).is_some())
     }
 
+    /// Whether a gain of `counters` would have shown. Deltas stay flagged for up to an hour after another
+    /// tool's clear, but a counter that still reads 0 has hidden nothing.
+    pub fn is_watched(&self, row: usize, counters: CounterSet) -> bool {
+        let samples = &self.image.samples;
+        let reads_zero = |readings: &Readings| {
+            let mut values = counters.iter().filter_map(|of| readings.get(row, of));
+            values.all(|value| value == 0)
+        };
+        self.is_exact(row, counters)
+            || !samples.unexpected_clear.value(row)
+                && (counters.iter()).any(|counter| samples.delta(row, counter).is_some())
+                && self.readings.is_some_and(reads_zero)
+    }
+
     /// The hosts that these ports are in, sorted. An adapter that names none is given by GUID.
     pub fn hosts(&self, rows: impl Iterator<Item = usize>) -> Vec<String> {
         let topology = &self.image.topology;

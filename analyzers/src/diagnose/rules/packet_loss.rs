@@ -45,7 +45,7 @@ impl Rule for PacketLoss {
         });
         for subject in register.unseen(Kind::PacketLoss) {
             let row = context.row(subject.place);
-            if row.is_some_and(|row| context.is_exact(row, DISCARDS)) {
+            if row.is_some_and(|row| context.is_watched(row, DISCARDS)) {
                 register.credit(subject, settings.short_window);
             }
         }

@@ -33,7 +33,7 @@ impl Rule for PastErrors {
             register.absorb(subject, Kind::BadCable.at(subject.place));
             let end = register.get(subject).and_then(|of| of.keys().next());
             let row = end.map_or(context.row(subject.place), |key| layout.row(key));
-            if row.is_some_and(|row| context.is_exact(row, ERRORS)) {
+            if row.is_some_and(|row| context.is_watched(row, ERRORS)) {
                 register.credit(subject, context.settings.long_window);
             }
         }

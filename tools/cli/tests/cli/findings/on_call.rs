@@ -390,9 +390,9 @@ fn the_printed_command_disables_the_port_under_ibsim() {
         .unwrap();
     let id = format!("S-{}", &leaf["guid"].as_str().unwrap()[2..]);
     ibsim.console(&format!(
-        "PerformanceSet \"{id}\"[3] PortCounters.PortRcvErrors=900"
+        "PerformanceSet \"{id}\"[1] PortCounters.PortRcvErrors=900"
     ));
-    agent.wait_for("leaf-02-00 port 3");
+    agent.wait_for("leaf-02-00 port 1");
     assert!(agent.terminate().success());
 
     let findings = rows(madsweep(["diagnose", "--store", "s"]).current_dir(&dir));
@@ -401,7 +401,7 @@ fn the_printed_command_disables_the_port_under_ibsim() {
     let output = succeeds(ibsim.tool(program).args(arguments.split(' ')));
     let after = output.split("After PortInfo set").nth(1).unwrap();
     assert!(
-        after.contains(&format!("Lid {} port 3", findings[0]["lid"])),
+        after.contains(&format!("Lid {} port 1", findings[0]["lid"])),
         "{output}"
     );
     assert!(after.contains("Disabled"), "{output}");
