@@ -204,7 +204,7 @@ impl Detector {
             }
         }
         self.phy.redraw(layout, &self.register);
-        for subject in replacement::close_replaced(layout, &mut self.register) {
+        for subject in replacement::close_replaced(&earlier, layout, &mut self.register) {
             for rule in &mut self.rules {
                 rule.forget(subject, layout);
             }

@@ -25,6 +25,9 @@ const SHORT_WINDOW_FACTOR: f64 = 2.0;
 const FEWEST_FAILURES: i64 = 3;
 /// A link may have this many codewords near FEC's limit for each that it may have beyond.
 const NEAR_FAILURES_PER_FAILURE: f64 = 100.0;
+/// A reading below this share of the limits is not remembered, since most links that retransmit have some
+/// errors all the time.
+const NEGLIGIBLE_SHARE: f64 = 0.5;
 const MARGIN_UNIT: &str = "symbols";
 const NEXT_STEP: &str = "At the next chance, reseat and clean both ends. If the errors go on, replace the \
                          cable before it drops packets.";
@@ -76,6 +79,11 @@ impl Errors {
 fn failure_bits(reading: &PhyRow) -> u64 {
     let reach = reading.fec.and_then(FecMode::correctable_symbols);
     u64::from(reach.unwrap_or(0)) + 1
+}
+
+/// The codewords near FEC's limit that a port may have for each wrong bit that it may have.
+fn near_failures_per_bit(reading: &PhyRow) -> f64 {
+    NEAR_FAILURES_PER_FAILURE / failure_bits(reading) as f64
 }
 
 /// The highest effective BER over the long window.
@@ -162,7 +170,7 @@ impl Receiver<'_> {
 
     fn thin_margin(&self) -> Option<Symptom> {
         let bins = self.reading.histogram.len();
-        let per_bit = NEAR_FAILURES_PER_FAILURE / bins as f64;
+        let per_bit = near_failures_per_bit(self.reading);
         let excess = self.excess(|errors| errors.near_failures, per_bit)?;
         let margin = self.reading.margin()?;
         let codewords = excess.total.near_failures;
@@ -217,7 +225,11 @@ impl Degrading {
     /// Adds a reading's errors, and says what is wrong if they keep the port over a limit.
     fn count(&mut self, context: &Context<'_>, row: usize, reading: &PhyRow) -> Option<Symptom> {
         let errors = Errors::of(reading);
-        if errors.effective == 0 && errors.near_failures == 0 {
+        let bits = context.bits_per_second(row) * reading.interval().as_secs_f64();
+        let negligible = NEGLIGIBLE_SHARE * limit(context, row, reading) * bits;
+        if errors.effective as f64 <= negligible
+            && errors.near_failures as f64 <= negligible * near_failures_per_bit(reading)
+        {
             return None;
         }
         let window = self.windows.entry(reading.key()).or_default();

@@ -75,9 +75,12 @@ impl Downs {
         self.is_read = [false; 2];
     }
 
-    /// Drops each witness's last link-down after `since` and up to `until`.
-    fn drop_last(&mut self, since: Timestamp, until: Timestamp) {
-        for entries in &mut self.entries {
+    /// Drops the last link-down after `since` and up to `until`, of each witness but an `absent` one.
+    fn drop_last(&mut self, since: Timestamp, until: Timestamp, absent: Option<usize>) {
+        for (witness, entries) in self.entries.iter_mut().enumerate() {
+            if Some(witness) == absent {
+                continue;
+            }
             let last = entries.iter_mut().rfind(|(time, _)| *time <= until);
             if let Some((_, count)) = last.filter(|(time, _)| *time > since) {
                 *count -= 1;
@@ -350,7 +353,9 @@ impl Flaps {
                 downs.reason = down_reason(reading);
                 continue;
             }
-            downs.drop_last(since, until);
+            // An end that reboots does not count that.
+            let peer = usize::from(reading.key() == key);
+            downs.drop_last(since, until, (cause == DownCause::Reboot).then_some(peer));
             // An older finding rests on link-downs that are no longer in the window.
             let subject = Kind::FlappingLink.of_port(key);
             let oldest = context.now.before(context.settings.flap_window);

@@ -37,13 +37,13 @@ pub fn close_exchanged(
     subjects.to_vec()
 }
 
-/// Returns the subjects that it closed.
-pub fn close_replaced(layout: &Layout, register: &mut Register) -> Vec<Subject> {
+/// Returns the subjects that it closed. `earlier` is the layout that `layout` follows.
+pub fn close_replaced(earlier: &Layout, layout: &Layout, register: &mut Register) -> Vec<Subject> {
     let replaced: Vec<(Subject, String)> = register
         .findings()
         // Only the plan says whether another link stands in for a planned one.
         .filter(|finding| !Kind::OF_A_PLAN.contains(&finding.kind()))
-        .filter_map(|finding| Some((finding.subject, replacement(layout, finding)?)))
+        .filter_map(|finding| Some((finding.subject, replacement(earlier, layout, finding)?)))
         .collect();
     let close = |(subject, remark): (Subject, String)| {
         register.close(subject, Outcome::Replaced, Some(remark));
@@ -53,10 +53,10 @@ pub fn close_replaced(layout: &Layout, register: &mut Register) -> Vec<Subject> 
 }
 
 /// Words on what has taken the place of a finding's link or node.
-fn replacement(layout: &Layout, finding: &Finding) -> Option<String> {
+fn replacement(earlier: &Layout, layout: &Layout, finding: &Finding) -> Option<String> {
     let end = finding.report.end.as_ref()?;
     let peer = finding.report.peer.clone();
-    let peer = &peer.or_else(|| neighbour(layout, finding.subject.place))?;
+    let peer = &peer.or_else(|| neighbour(earlier, finding))?;
     match finding.subject.place {
         Place::Fabric => None,
         Place::Port(_) => successor(layout, end, peer).or_else(|| successor(layout, peer, end)),
@@ -69,9 +69,9 @@ fn replacement(layout: &Layout, finding: &Finding) -> Option<String> {
     }
 }
 
-/// A port that a node has or had a link to, for a finding that names none.
-fn neighbour(layout: &Layout, place: Place) -> Option<End> {
-    let Place::Node(guid) = place else {
+/// A port that an unhealthy switch has or had a link to, since its finding names none.
+fn neighbour(layout: &Layout, finding: &Finding) -> Option<End> {
+    let (Kind::SwitchHealth, Place::Node(guid)) = (finding.kind(), finding.subject.place) else {
         return None;
     };
     let mut rows = layout.rows_of(layout.node_with(guid)?);

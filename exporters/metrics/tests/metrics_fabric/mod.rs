@@ -29,11 +29,10 @@ pub fn switch(n: u64) -> PortKey {
     }
 }
 
-/// In Unix nanoseconds. The first sweep is number 1.
 /// A reading of the first host's port and module, and of its switch.
 pub fn link_quality() -> SharedLatest {
     let PortKey { guid, port } = host(0);
-    let read_at = jiff::Timestamp::from_nanosecond(time_of(1).into()).unwrap();
+    let read_at = Timestamp::from_nanosecond(time_of(1).into()).unwrap();
     let rows = PhyRows {
         ports: vec![PhyRow {
             guid,
@@ -69,6 +68,7 @@ pub fn link_quality() -> SharedLatest {
     latest
 }
 
+/// In Unix nanoseconds. The first sweep is number 1.
 pub fn time_of(sweep: u64) -> u64 {
     (1_800_000_000 + sweep) * 1_000_000_000
 }

@@ -226,6 +226,28 @@ fn a_switch_with_a_stopped_fan_turns_critical_when_it_overheats_and_drains_no_ho
 }
 
 #[test]
+fn another_switch_in_its_place_closes_a_switchs_health() {
+    let mut agent = agent(Scope::All, &[fault("fan", LEAF, "fan = 3")]);
+    agent.run_until(60 * 7);
+    let old = first(&mut agent).keys().next().unwrap().guid;
+    let mut image = agent.bench.sweep();
+    let mut nodes = image.topology.nodes().to_vec();
+    let node = nodes.iter_mut().find(|node| node.guid == old).unwrap();
+    node.guid.0 += 1 << 40;
+    let ports = image.topology.ports().to_vec();
+    image.topology = model::Topology::new(nodes, ports).0.into();
+    agent.detector.add(&image, None);
+    assert_eq!(agent.states(), ["switch-health replaced"]);
+}
+
+#[test]
+fn one_lost_codeword_is_no_degrading_cable() {
+    let burst = "port = 3; effective = 1e-10; at = '11m'; until = '660800ms'";
+    let mut agent = agent(Scope::Standard, &[fault("ber", LEAF, burst)]);
+    assert_eq!(states_at(&mut agent, 25), [""; 0]);
+}
+
+#[test]
 fn a_fault_that_a_user_has_closed_stays_closed_until_it_is_read_again() {
     let faults = [fault("optics", LEAF, "port = 3; rx_power = -14")];
     for (outcome, later) in [(Outcome::Repaired, 2), (Outcome::Retired, 1)] {
@@ -272,8 +294,8 @@ fn link_downs_by_command_are_no_flap_and_those_by_a_fault_give_their_reason() {
 
 #[test]
 fn a_reboot_does_not_excuse_the_fault_before_it() {
-    let mut agent = agent(Scope::All, &[]);
-    agent.run_until(60 * 10);
+    let mut agent = Agent::reading_phy("topology = 'fat-tree:4'", Scope::All, 20);
+    agent.run_until(60 * 6);
     let node = agent.bench.net.fabric.guid_of(&host(3)).unwrap();
     let down = Duration::from_secs(5);
     let flap = Fault::Flap {
@@ -284,7 +306,7 @@ fn a_reboot_does_not_excuse_the_fault_before_it() {
         times: 1,
     };
     agent.bench.apply(flap.clone());
-    agent.sweep();
+    agent.run_until(60 * 7);
     agent.bench.apply(Fault::Reboot { node, down });
     let is_flapping = |agent: &mut Agent, minute| {
         let states = states_at(agent, minute);
@@ -292,7 +314,7 @@ fn a_reboot_does_not_excuse_the_fault_before_it() {
             .iter()
             .any(|state| state.starts_with("flapping-link"))
     };
-    assert!(!is_flapping(&mut agent, 30));
+    assert!(!is_flapping(&mut agent, 18));
     agent.bench.apply(flap);
-    assert!(is_flapping(&mut agent, 45));
+    assert!(is_flapping(&mut agent, 25));
 }
