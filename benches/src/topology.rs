@@ -42,18 +42,22 @@ pub fn run() {
                 assert_eq!(report.faults, []);
             })
         });
+        let read = || {
+            let mut plan = Plan::default();
+            plan.add_sheet("plan", &sheet).unwrap();
+            plan
+        };
+        let reading = Runs::of(5, || wall_ms(|| drop(read())));
+        let plan = read();
+        // An agent with a plan pays this at each change of the topology.
         let with_plan = Runs::of(5, || {
-            wall_ms(|| {
-                let mut plan = Plan::default();
-                plan.add_sheet("plan", &sheet).unwrap();
-                assert_eq!(plan.check(&topology).faults, []);
-            })
+            wall_ms(|| assert_eq!(plan.check(&topology).faults, []))
         });
         let ports = topology.len();
         let each = |runs: &Runs| runs.median() * 1e3 / ports as f64;
         println!(
             "{spec}, {ports} ports: without a plan {without_plan} ms, {:.2} µs a port; \
-             reading and checking a plan {with_plan} ms, {:.2} µs a port",
+             reading a plan {reading} ms, and checking against it {with_plan} ms, {:.2} µs a port",
             each(&without_plan),
             each(&with_plan)
         );

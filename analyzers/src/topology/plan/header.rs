@@ -39,7 +39,7 @@ const NODES: [&str; 12] = [
     "",
 ];
 const NAME_ENDINGS: [&str; 4] = ["name", "", "desc", "description"];
-const PORTS: [&str; 9] = [
+const PORTS: [&str; 10] = [
     "port",
     "portnumber",
     "portnum",
@@ -49,6 +49,7 @@ const PORTS: [&str; 9] = [
     "ibport",
     "interface",
     "portid",
+    "termination",
 ];
 const ADAPTERS: [&str; 4] = ["hca", "adapter", "hfi", "nic"];
 const RATES: [&str; 7] = [
@@ -112,11 +113,27 @@ impl EndColumns {
 
 fn squeeze(header: &str) -> String {
     let letters = header.chars().filter(|c| c.is_alphanumeric());
-    let squeezed = String::from_iter(letters).to_lowercase();
+    let mut squeezed = String::from_iter(letters).to_lowercase();
+    for tier in ["leaf", "spine", "core"] {
+        squeezed = squeezed.replace(&format!("{tier}switch"), tier);
+    }
     squeezed
         .strip_prefix("fields")
         .unwrap_or(&squeezed)
         .to_owned()
+}
+
+/// In NetBox's list of cables, `side_a_name` is the port of `side_a_device`.
+fn rename_netbox_ports(headers: &mut [String]) {
+    for side in ["sidea", "sideb"] {
+        let has = |ending: &str| headers.contains(&format!("{side}{ending}"));
+        if has("device")
+            && !PORTS.iter().any(|port| has(port))
+            && let Some(name) = headers.iter_mut().find(|of| **of == format!("{side}name"))
+        {
+            *name = format!("{side}port");
+        }
+    }
 }
 
 impl Heading {
@@ -180,7 +197,8 @@ impl Heading {
 impl Columns {
     /// `Ok(None)` for a row that is no header, and an error for one that can be read in two ways.
     pub fn find<'h>(row: impl Iterator<Item = &'h str>) -> Result<Option<Columns>, String> {
-        let headers = Vec::from_iter(row.map(squeeze));
+        let mut headers = Vec::from_iter(row.map(squeeze));
+        rename_netbox_ports(&mut headers);
         let headings = headers.iter().enumerate();
         let headings = headings.filter_map(|(column, header)| Heading::parse(column, header));
         let (mut sided, mut others): (Vec<_>, Vec<_>) =
@@ -296,6 +314,15 @@ mod tests {
             ("A End,A End Port,B End,B End Port", [0, 1, 2, 3]),
             ("node1,port1,node2,port2", [0, 1, 2, 3]),
             ("Switch,Port,Host,Port", [0, 1, 2, 3]),
+            ("Server,NIC Port,Leaf Switch,Leaf Port", [0, 1, 2, 3]),
+            (
+                "ID,Label,Device A,Termination A,Device B,Termination B",
+                [2, 3, 4, 5],
+            ),
+            (
+                "side_a_device,side_a_type,side_a_name,side_b_device,side_b_type,side_b_name",
+                [0, 2, 3, 5],
+            ),
             ("From,Port,To,Port", [0, 1, 2, 3]),
             ("Leaf,Spine,Leaf Port,Spine Port #", [0, 2, 1, 3]),
             ("Device,Port,Remote Device,Remote Port", [0, 1, 2, 3]),

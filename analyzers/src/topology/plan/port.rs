@@ -12,7 +12,7 @@ const MONTHS: [&str; 12] = [
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum WrittenPort {
     Empty,
-    /// `21`, `Port 21`, `1/21` or `IB1/11/1`.
+    /// `21`, `Port 21`, `1/21`, `IB1/11/1` or `sw11p1`.
     Numbers(Vec<u8>),
     /// A port of one chip of a director: `Blade 16_Port 2/20` is port 20 of `L16/U2`.
     OnChip {
@@ -41,6 +41,7 @@ impl WrittenPort {
                     port: numbers[2],
                 })
             }
+            ["sw", cage, "p", side] => numbers(&["1", cage, side]).map(WrittenPort::Numbers),
             // `ib0` and `ib1` are a host's interfaces, and not its ports 0 and 1.
             ["ib", _] => None,
             _ => {

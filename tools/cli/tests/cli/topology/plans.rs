@@ -199,6 +199,13 @@ fn a_sheet_reads_the_same_however_it_was_saved_or_typed() {
                 format!("{},{port}", name.replace(' ', ":"))
             },
         ),
+        planned.sheet(
+            "side_a_device,side_a_name,side_b_device,side_b_name",
+            |name, is_switch, port| match name.split_once(' ') {
+                Some((host, device)) if !is_switch => format!("{host},{device}"),
+                _ => format!("{name},sw{}p{}", port.div_ceil(2), 2 - port % 2),
+            },
+        ),
         succeeds(&mut planned.command(&Folder::new(), "discover --format csv")),
         succeeds(&mut planned.command(&Folder::new(), "discover -p")),
     ];
