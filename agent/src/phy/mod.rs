@@ -6,6 +6,7 @@
 
 mod answers;
 mod device;
+mod firmware;
 mod rows;
 mod step;
 mod support;
@@ -23,6 +24,7 @@ use crate::keys::Keys;
 use crate::sweep::{self, Answer, Collector, Question, Service, Swept, Visit};
 use crate::{Nanos, SECOND};
 use device::{Device, Progress};
+pub use firmware::read_firmware;
 use step::Step;
 use support::Support;
 

@@ -83,6 +83,8 @@ pub struct End {
     pub name: String,
     /// The node's name, with its GUID if the name alone does not identify it.
     pub label: String,
+    /// What the switch's front panel calls the port, where that is known.
+    pub panel_label: Option<String>,
     pub node_type: NodeType,
     pub lid: Option<Lid>,
     pub module: Option<Arc<Module>>,

@@ -8,6 +8,7 @@ use mad_codec::{Guid, NodeType};
 use model::{PortKey, Topology};
 
 use super::{End, Report};
+use crate::topology::panel;
 
 #[derive(Default)]
 pub(super) struct Layout {
@@ -159,6 +160,7 @@ impl Layout {
             key: self.key(row),
             name: node.name.clone(),
             label,
+            panel_label: panel::label(node, self.key(row).port),
             node_type: node.kind,
             lid: self.topology.ports()[row].lid,
             module: None,
@@ -170,9 +172,15 @@ impl Layout {
         if let Some(row) = self.row(key) {
             return Some(self.end(row));
         }
-        let other = self.end(self.rows_of(self.node_with(key.guid)?).next()?);
+        let row = self.rows_of(self.node_with(key.guid)?).next()?;
+        let other = self.end(row);
         let lid = other.lid.filter(|_| other.is_switch());
-        Some(End { key, lid, ..other })
+        Some(End {
+            key,
+            lid,
+            panel_label: panel::label(self.topology.node_of(row), key.port),
+            ..other
+        })
     }
 
     /// A switch as a whole, which is its port 0. `None` for any other node.

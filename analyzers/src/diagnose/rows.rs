@@ -134,6 +134,9 @@ fn shared_columns(table: &mut Table<'_, Arc<Finding>>) {
     for (prefix, end) in ends {
         table
             .column(format!("{prefix}label"), |of| Some(end(of)?.label.as_str()))
+            .column(format!("{prefix}panel_label"), |of| {
+                end(of)?.panel_label.as_deref()
+            })
             .column(format!("{prefix}node_type"), |of| {
                 Some(end(of)?.node_type.name())
             })
@@ -230,6 +233,7 @@ fn end(row: Row<'_>, prefix: &str) -> Option<End> {
         },
         name: row.text(&column("name"))?,
         label: row.text(&column("label"))?,
+        panel_label: row.text(&column("panel_label")),
         node_type: row
             .named(&column("node_type"), &types, NodeType::name)
             .unwrap_or_default(),

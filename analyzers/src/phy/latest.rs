@@ -10,6 +10,8 @@ use model::PortKey;
 use model::tables::Declaration;
 use model::tables::phy::{DeviceRow, ModuleRow, PHY, PhyRow, PhyRows};
 
+use crate::topology::Firmware;
+
 /// A pass over a large fabric can outlast a very short period.
 const SHORTEST_LIFE: SignedDuration = SignedDuration::from_mins(10);
 /// For so many periods a reading stands for the present. Modules are read at every third visit.
@@ -153,6 +155,18 @@ impl Latest {
 
     pub(super) fn last_of_device(&self, guid: Guid) -> Option<&DeviceRow> {
         self.devices.get(&guid)
+    }
+
+    /// What each device last said of its firmware.
+    pub fn firmware(&self) -> HashMap<Guid, Firmware> {
+        let known = self.devices.values().filter_map(|row| {
+            let firmware = Firmware {
+                version: row.firmware.clone()?,
+                psid: row.psid.clone(),
+            };
+            Some((row.guid, firmware))
+        });
+        known.collect()
     }
 
     /// The port's row, unless it is too old to stand for `now`. The next two are alike.

@@ -7,6 +7,7 @@ use crate::HostList;
 use crate::diagnose::first_few;
 use crate::query::{Page, Parameters, QueryError};
 
+#[derive(Default)]
 pub struct Selection {
     hosts: Option<HostList>,
     guid: Option<Guid>,

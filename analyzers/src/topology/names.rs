@@ -18,7 +18,7 @@ pub(super) fn managed_switch(name: &str) -> Option<(&str, &str)> {
 }
 
 /// A node's name as people say it. A director's chips keep their place in it.
-pub(super) fn spoken(name: &str) -> String {
+pub fn spoken(name: &str) -> String {
     match managed_switch(name) {
         Some((name, "" | "U1")) => name.to_owned(),
         Some((name, chip)) => format!("{name}/{chip}"),

@@ -31,3 +31,12 @@ pub fn port_of_label(label: &str) -> Option<u8> {
     let (cage, side) = label.trim().strip_prefix("1/")?.split_once('/')?;
     port_in_cage(cage.parse().ok()?, side.parse().ok()?)
 }
+
+/// The node and the port of `leaf01/1/17/1`, or of `leaf01 port 1/17/1`.
+pub fn split_label(text: &str) -> Option<(&str, u8)> {
+    let (node, label) = text.rsplit_once(" port ").or_else(|| {
+        let (at, _) = text.rmatch_indices('/').nth(2)?;
+        Some((&text[..at], &text[at + 1..]))
+    })?;
+    Some((node.trim(), port_of_label(label)?))
+}

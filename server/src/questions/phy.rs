@@ -1,7 +1,10 @@
 //! `phy`, `inventory/devices` and `inventory/cables`.
 
+use std::collections::HashMap;
+
 use analyzers::phy::{self, Latest, Selection, lookback};
 use analyzers::query::{Parameters, QueryError, Span};
+use analyzers::topology::Firmware;
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::UInt64Type;
@@ -71,6 +74,50 @@ fn parse(
 impl Question for Phy {
     fn answer(&self, archive: &dyn Archive) -> Result<RecordBatch, ApiError> {
         let (image, mut notes) = archive.image_with_notes(self.span.until)?;
+        let rows = self.with_readings(archive, &image, &mut notes, |latest| {
+            self.rows(latest, &image)
+        })?;
+        let rows = rows.ok_or_else(|| {
+            let message = "the agent has only each port's last reading in memory, and no stored ones; \
+                           ask about the present, or run it with --store";
+            QueryError::UnknownImage(message.to_owned())
+        })?;
+        Ok(notes::add(rows?, notes))
+    }
+
+    fn is_slow(&self) -> bool {
+        self.span.since.is_some()
+    }
+}
+
+/// The firmware that is known at the time of `image`, which is the one at `at`.
+pub(super) fn firmware(
+    archive: &dyn Archive,
+    at: At,
+    image: &Image,
+    notes: &mut Vec<String>,
+) -> Result<HashMap<Guid, Firmware>, ApiError> {
+    let question = Phy {
+        subject: Subject::Devices,
+        selection: Selection::default(),
+        span: Span {
+            since: None,
+            until: at,
+        },
+    };
+    let firmware = question.with_readings(archive, image, notes, Latest::firmware)?;
+    Ok(firmware.unwrap_or_default())
+}
+
+impl Phy {
+    /// Gives `take` the readings up to `image`. `None` if they are neither in memory nor stored.
+    fn with_readings<T>(
+        &self,
+        archive: &dyn Archive,
+        image: &Image,
+        notes: &mut Vec<String>,
+        take: impl FnOnce(&Latest) -> T,
+    ) -> Result<Option<T>, ApiError> {
         let since = match self.span.since {
             Some(_) => Some(archive.bounds(self.span)?.0),
             None => None,
@@ -84,14 +131,9 @@ impl Question for Phy {
             memory.is_some_and(|memory| memory.read().is_complete(self.selection.guid()));
         let store = if is_complete { None } else { archive.store()? };
 
-        let rows = match (store, memory) {
-            (None, Some(memory)) => self.rows(&memory.read(), &image)?,
-            (None, None) => {
-                let message = "the agent has only each port's last reading in memory, and no stored ones; \
-                               ask about the present, or run it with --store";
-                return Err(QueryError::UnknownImage(message.to_owned()).into());
-            }
-            (Some(reader), _) => {
+        Ok(match store {
+            None => memory.map(|memory| take(&memory.read())),
+            Some(reader) => {
                 // Rows that wait for a commit have the newest sweep's time, or a later one by now.
                 let until = if self.span.until == At::NEWEST {
                     Timestamp::MAX
@@ -103,25 +145,18 @@ impl Question for Phy {
                     guid: self.selection.guid(),
                     until,
                     latest: Latest::default(),
-                    notes: &mut notes,
+                    notes,
                 };
                 stored.read(self.subject, since, image.info.started)?;
                 let mut latest = stored.latest;
                 if let Some(memory) = memory {
                     latest.overlay(&memory.read());
                 }
-                self.rows(&latest, &image)?
+                Some(take(&latest))
             }
-        };
-        Ok(notes::add(rows, notes))
+        })
     }
 
-    fn is_slow(&self) -> bool {
-        self.span.since.is_some()
-    }
-}
-
-impl Phy {
     fn rows(&self, latest: &Latest, image: &Image) -> Result<RecordBatch, QueryError> {
         match self.subject {
             Subject::Links => phy::links(latest, image, &self.selection, self.span.since.is_some()),

@@ -7,6 +7,7 @@ use analyzers::diagnose::{
     Kind, Selection, Silence, Snapshot, Target, parse_duration, silence_rows,
 };
 use analyzers::query::{Parameters, QueryError};
+use analyzers::topology::{panel, spoken};
 use arrow::array::RecordBatch;
 use jiff::{SignedDuration, Timestamp};
 use mad_codec::{Guid, NodeType};
@@ -25,6 +26,8 @@ enum Named {
     Hosts(HostList, String),
     Switch(String),
     Link(String, u8),
+    /// A link by a switch's panel label, with the port that this stands for.
+    Labelled(String, u8),
 }
 
 struct Add {
@@ -66,6 +69,9 @@ pub fn parse_add(given: &mut Parameters<'_>) -> Result<Box<dyn Question>, String
         (None, None, None) if kind.is_some() => Named::Fabric,
         (Some(hosts), None, None) => Named::Hosts(hosts.parse()?, hosts.trim().to_owned()),
         (None, Some(switch), None) => Named::Switch(switch.trim().to_owned()),
+        (None, None, Some(link)) if let Some((node, port)) = panel::split_label(link) => {
+            Named::Labelled(node.to_owned(), port)
+        }
         (None, None, Some(link)) => {
             let parts = link.rsplit_once(" port ").or(link.rsplit_once('/'));
             let (node, port) = parts
@@ -124,8 +130,11 @@ struct Node {
 /// The one node with this name or GUID, in the topology or else in an open finding.
 fn find_node(text: &str, topology: &Topology, snapshot: &Snapshot) -> Result<Node, ApiError> {
     let wanted: Option<Guid> = text.parse().ok();
-    let is_it =
-        |guid: Guid, name: &str| Some(guid) == wanted || name.trim().eq_ignore_ascii_case(text);
+    let is_it = |guid: Guid, name: &str| {
+        Some(guid) == wanted
+            || name.trim().eq_ignore_ascii_case(text)
+            || spoken(name).eq_ignore_ascii_case(text)
+    };
     let mut found = BTreeMap::new();
     let mut add = |guid: Guid, name: &str, kind: NodeType, port_count: Option<u8>| {
         if is_it(guid, name) {
@@ -181,6 +190,16 @@ impl Question for Add {
                     return Err(invalid(format!("{text:?} is not a switch; use hosts")));
                 }
                 Target::Switch(node.guid, node.name)
+            }
+            &Named::Labelled(ref text, port) => {
+                let Node { guid, name, .. } = find_node(text, topology, &snapshot)?;
+                let node = topology.nodes().iter().find(|node| node.guid == guid);
+                if node.and_then(|node| panel::label(node, port)).is_none() {
+                    return Err(invalid(format!(
+                        "the panel labels of {text:?} are not known; give the port's number"
+                    )));
+                }
+                Target::Link(PortKey { guid, port }, name)
             }
             &Named::Link(ref text, port) => {
                 let node = find_node(text, topology, &snapshot)?;

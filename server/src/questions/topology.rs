@@ -1,7 +1,5 @@
 //! `discover` and `topology/...`: the fabric's shape in one sweep, and its changes in a span.
 
-use std::collections::HashMap;
-
 use analyzers::query::{Parameters, QueryError, Span};
 use analyzers::topology::path::Endpoints;
 use analyzers::topology::plan::Plan;
@@ -81,10 +79,13 @@ pub fn check(given: &mut Parameters<'_>) -> Parsed {
 
 impl Question for Check {
     fn answer(&self, archive: &dyn Archive) -> Result<RecordBatch, ApiError> {
-        let (image, notes) = archive.image_with_notes(self.at)?;
+        let (image, mut notes) = archive.image_with_notes(self.at)?;
         let report = match &self.plan {
             Some(plan) => plan.check(&image.topology),
-            None => check_regularity(&structure(&image), &HashMap::new()),
+            None => {
+                let firmware = super::phy::firmware(archive, self.at, &image, &mut notes)?;
+                check_regularity(&structure(&image), &firmware)
+            }
         };
         Ok(notes::add(report.table(), notes))
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use agent::discovery::Labels;
 use agent::engine::Limits;
+use agent::keys::Keys;
 use agent::sweep::{Link, Settings, Sweeper};
 use agent::transport::Transport;
 use analyzers::Definitions;
@@ -38,6 +39,7 @@ pub struct Live {
     pub sweeper: Sweeper,
     pub transport: Box<dyn Transport>,
     pub limits: Limits,
+    pub keys: Keys,
 }
 
 impl OriginArgs {
@@ -74,6 +76,7 @@ impl OriginArgs {
         settings.limits.window = endpoint.default_window();
         adjust(&mut settings);
         let limits = settings.limits;
+        let keys = settings.keys.clone();
         let (mut transport, port_name) = endpoint.open(self.fabric.io(), &limits)?;
         if let Some(note) = endpoint.choice_note() {
             tracing::info!("{note}");
@@ -98,6 +101,7 @@ impl OriginArgs {
             sweeper,
             transport,
             limits,
+            keys,
         })
     }
 }

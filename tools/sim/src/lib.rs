@@ -26,4 +26,4 @@ pub use fault::{Ber, Fault, Loss, Optics, Refusal, Silence};
 pub use flows::Flow;
 pub use scenario::Scenario;
 pub use serve::{IbsimServer, serve_stream};
-pub use topology::{Cable, CableEnd, Dump, DumpedFirmware};
+pub use topology::{Cable, CableEnd, Dump};

@@ -79,6 +79,7 @@ pub(super) fn check_firmware(
             continue;
         };
         let Firmware { version, psid } = usual[0].0;
+        let psid = psid.as_deref().unwrap_or("unknown");
         for same in versions {
             let (own, first) = same[0];
             let evidence = format!(
@@ -92,7 +93,10 @@ pub(super) fn check_firmware(
             report.faults.push(fault);
         }
     }
-    if unknown > 0 {
+    if unknown == devices.len() {
+        let note = "no device's firmware is known, so none was compared";
+        report.notes.push(note.to_owned());
+    } else if unknown > 0 {
         report.notes.push(format!(
             "the firmware of {unknown} of the {} devices is not known, and was not compared",
             devices.len()

@@ -18,7 +18,7 @@ pub struct Firmware {
     /// As in `28.40.1000`.
     pub version: String,
     /// The board's type. Boards of one model with different ones take different firmware.
-    pub psid: String,
+    pub psid: Option<String>,
 }
 
 /// `firmware` is by node GUID, and may lack any node.

@@ -6,7 +6,7 @@ use mad_codec::Guid;
 use mad_codec::link::Rate;
 
 use super::{DEFAULT_RATE, PortId, Topology, dump, ibdiagnet, port_list, read_text};
-use crate::db_csv::{DbCsv, Row};
+use crate::db_csv::DbCsv;
 use crate::error::Error;
 use crate::model::Product;
 
@@ -23,14 +23,6 @@ pub struct Cable {
     pub ends: [CableEnd; 2],
     /// `None` also for 4x SDR, which is what a simulator's dump has where the rate was not known.
     pub rate: Option<Rate>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct DumpedFirmware {
-    pub guid: Guid,
-    /// As in `28.40.1000`.
-    pub version: String,
-    pub psid: String,
 }
 
 /// The output of ibnetdiscover or an `ibdiagnet2.db_csv`, if the file is either.
@@ -54,12 +46,17 @@ impl Dump {
                 && line.split('"').nth(1).and_then(dump::node_id).is_some()
         };
         let mut lines = self.text.lines();
-        lines.any(|line| is_link(line) || port_list::is_row(line)) || DbCsv::is_in(&self.text)
+        lines.any(|line| is_link(line) || port_list::is_row(line)) || self.is_snapshot()
+    }
+
+    /// Whether it is an `ibdiagnet2.db_csv`.
+    pub fn is_snapshot(&self) -> bool {
+        DbCsv::is_in(&self.text)
     }
 
     /// Without the links inside switches, to their aggregation nodes.
     pub fn cables(&self) -> Result<Vec<Cable>, Error> {
-        let topology = if DbCsv::is_in(&self.text) {
+        let topology = if self.is_snapshot() {
             DbCsv::parse(&self.text).and_then(|file| ibdiagnet::parse(&file))
         } else {
             Topology::parse(&self.text)
@@ -68,40 +65,6 @@ impl Dump {
             .map_err(|mistake| mistake.in_file(&self.path))?
             .cables())
     }
-
-    /// Only an `ibdiagnet2.db_csv` has any.
-    pub fn firmware(&self) -> Result<Vec<DumpedFirmware>, Error> {
-        let mut firmware = Vec::new();
-        let read = DbCsv::parse(&self.text).and_then(|file| {
-            file.read("NODES_INFO", |row| {
-                firmware.extend(read_firmware(row)?);
-                Ok(())
-            })
-        });
-        read.map_err(|mistake| mistake.in_file(&self.path))?;
-        Ok(firmware)
-    }
-}
-
-/// Newer devices leave the three short fields at 0, and use the extended ones.
-fn read_firmware(row: &Row) -> Result<Option<DumpedFirmware>, String> {
-    for prefix in ["FWInfo_Extended_", "FWInfo_"] {
-        let part = |name: &str| row.number::<u32>(&format!("{prefix}{name}"));
-        if let (Some(major @ 1..), Some(minor), Some(patch)) =
-            (part("Major")?, part("Minor")?, part("SubMinor")?)
-        {
-            return Ok(Some(DumpedFirmware {
-                guid: row.guid("NodeGUID")?,
-                version: format!("{major}.{minor}.{patch:04}"),
-                psid: row
-                    .text("FWInfo_PSID")
-                    .unwrap_or_default()
-                    .trim()
-                    .to_owned(),
-            }));
-        }
-    }
-    Ok(None)
 }
 
 impl Topology {

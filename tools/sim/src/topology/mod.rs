@@ -19,7 +19,7 @@ use std::sync::OnceLock;
 use mad_codec::link::{Rate, Speed, Technology};
 use mad_codec::{Guid, Lid, NodeType};
 
-pub use self::listing::{Cable, CableEnd, Dump, DumpedFirmware};
+pub use self::listing::{Cable, CableEnd, Dump};
 use self::names::NameIndex;
 use crate::error::{Error, Mistake};
 use crate::model::{MELLANOX, Product};

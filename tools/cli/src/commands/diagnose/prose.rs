@@ -76,6 +76,10 @@ fn when(finding: Row<'_>) -> String {
 fn end(finding: Row<'_>, prefix: &str) -> String {
     let [label, guid, port, lid] =
         ["label", "guid", "port", "lid"].map(|column| finding.text(&format!("{prefix}{column}")));
+    let port = match finding.text(&format!("{prefix}panel_label")).as_str() {
+        "" => port,
+        panel_label => format!("{port} ({panel_label})"),
+    };
     match (guid.is_empty(), lid.is_empty()) {
         (true, _) => String::new(),
         (_, true) => format!("{label}: GUID {guid}, port {port}, no LID"),

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::fmt::{self, Write};
 use std::path::{Path, PathBuf};
 
+use agent::phy::read_firmware;
+use agent::sweep::Link;
 use analyzers::diagnose::Severity;
 use analyzers::topology::plan::Plan;
 use analyzers::topology::{Firmware, Structure, check_regularity};
@@ -14,7 +16,7 @@ use model::notes;
 use sim::Dump;
 
 use crate::fabric::FabricSpec;
-use crate::live::OriginArgs;
+use crate::live::{Live, OriginArgs};
 use crate::plans;
 use crate::render::{self, Format};
 use crate::row::{Row, rows};
@@ -82,39 +84,45 @@ fn is_fault(row: Row<'_>) -> bool {
 fn check_live(origin: &OriginArgs, plan: Option<&Plan>) -> Result<RecordBatch> {
     let labels = origin.labels()?;
     let definitions = labels.definitions.clone();
-    let topology = origin.discover(labels, |_| {})?.topology;
-    let report = match plan {
-        Some(plan) => plan.check(&topology),
-        None => {
-            let groups = definitions.groups(&topology);
-            let structure = Structure::new(&topology, groups.list());
-            check_regularity(&structure, &dumped_firmware(origin)?)
-        }
+    let mut live = origin.discover(labels, |_| {})?;
+    if let Some(plan) = plan {
+        return Ok(plan.check(&live.topology).table());
+    }
+    let firmware = if has_made_up_firmware(origin)? {
+        HashMap::new()
+    } else {
+        ask_for_firmware(&mut live)?
     };
-    Ok(report.table())
+    let groups = definitions.groups(&live.topology);
+    let structure = Structure::new(&live.topology, groups.list());
+    Ok(check_regularity(&structure, &firmware).table())
 }
 
-/// What an `ibdiagnet2.db_csv` that stands in for the fabric says of its devices.
-fn dumped_firmware(origin: &OriginArgs) -> Result<HashMap<Guid, Firmware>> {
-    let Some(FabricSpec::Sim(spec)) = &origin.fabric.fabric else {
-        return Ok(HashMap::new());
-    };
-    let path = Path::new(spec);
-    let is_scenario = path
-        .extension()
-        .is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
-    if is_scenario || !path.is_file() {
-        return Ok(HashMap::new());
+/// The simulator gives the devices of a dump a version, though only ibdiagnet's snapshot records theirs.
+fn has_made_up_firmware(origin: &OriginArgs) -> Result<bool> {
+    match &origin.fabric.fabric {
+        Some(FabricSpec::Sim(spec)) if Path::new(spec).is_file() => {
+            let dump = Dump::read(Path::new(spec))?;
+            Ok(dump.is_recognised() && !dump.is_snapshot())
+        }
+        _ => Ok(false),
     }
-    let firmware = Dump::read(path)?.firmware()?.into_iter();
-    let by_guid = firmware.map(|each| {
+}
+
+fn ask_for_firmware(live: &mut Live) -> Result<HashMap<Guid, Firmware>> {
+    let mut link = Link {
+        transport: live.transport.as_mut(),
+        go_on: &mut |_| true,
+    };
+    let answers = read_firmware(&mut live.sweeper, &mut link, live.keys.clone())?;
+    let known = answers.into_iter().filter_map(|(guid, info)| {
         let firmware = Firmware {
-            version: each.version,
-            psid: each.psid,
+            version: info.firmware?.to_string(),
+            psid: info.psid,
         };
-        (each.guid, firmware)
+        Some((guid, firmware))
     });
-    Ok(by_guid.collect())
+    Ok(known.collect())
 }
 
 /// The faults under their kinds. The rows come sorted by severity and kind.

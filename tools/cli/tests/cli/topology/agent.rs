@@ -50,7 +50,7 @@ fn the_configs_plans_are_reloaded_and_their_faults_are_metrics() {
     let mut agent = Running::start(&mut site.command(&folder, words));
     let line = agent.wait_for("listening on");
     let address = line.rsplit('/').next().unwrap();
-    let is_alerting = || {
+    let is_exported = || {
         let request = ureq::get(format!("http://{address}/metrics"));
         let mut response = request.config().proxy(None).build().call().unwrap();
         let text = response.body_mut().read_to_string().unwrap();
@@ -63,16 +63,29 @@ fn the_configs_plans_are_reloaded_and_their_faults_are_metrics() {
         })
     };
     agent.wait_for("opened: warning miswired");
-    wait_until("the finding is a series", is_alerting);
+    wait_until("the finding is a series", is_exported);
+
+    // A technician's names for the switch and the port reach the finding, and silence it.
+    let ask =
+        |words: &str| folder.command(&format!("{words} --agent {address} --token-file token"));
+    let prose = succeeds(&mut ask("diagnose"));
+    assert!(prose.contains("port 20 (1/10/2), LID"), "{prose}");
+    let silence = |link: &str| ask(&format!("silence add --for 1h --reason x --link {link}"));
+    assert_eq!(
+        cells(&rows(&mut silence("LEAF-00-0/1/10/2")), "port findings"),
+        ["20 1"]
+    );
+    let by_guid = format!("{:#x}/1/1/1", site.guid("oss01 mlx5_0"));
+    assert!(fails(&mut silence(&by_guid), 2).contains("panel labels"));
 
     folder.write("accepted", "half written");
     agent.signal(Signal::HUP);
     agent.wait_for("keeping the old config");
-    assert!(is_alerting());
+    assert!(is_exported());
 
     folder.write("accepted", site.dump());
     agent.signal(Signal::HUP);
     agent.wait_for("closed as");
-    wait_until("the series has ended", || !is_alerting());
+    wait_until("the series has ended", || !is_exported());
     assert!(agent.terminate().success());
 }

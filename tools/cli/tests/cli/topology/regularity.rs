@@ -1,6 +1,10 @@
 //! `topology check` without a plan.
 
+use rig::wait_until;
+use serde_json::Value;
+
 use super::{Folder, NONE, Site, cells, distinct, faults, of_kind, text};
+use crate::common::{Running, succeeds};
 
 #[test]
 fn regular_fabrics_have_no_fault() {
@@ -167,4 +171,37 @@ fn firmware_is_compared_within_a_model_and_psid() {
         evidence.contains("28.39.1000") && evidence.contains("28.40.1000"),
         "{evidence}"
     );
+}
+
+#[test]
+fn mixed_firmware_is_found_on_the_fabric_in_a_store_and_by_an_agent() {
+    let folder = Folder::new();
+    let scenario = "topology = 'rail-tree:2x2x4'\n\
+                    [[devices]]\nnodes = ['gpu0003 mlx5_1']\nfirmware = '28.1.0002'\n";
+    folder.write("fabric.toml", scenario);
+    let check = |origin: &str| faults(&mut folder.command(&format!("topology check {origin}")));
+    let live = check("--fabric sim:fabric.toml");
+    assert_eq!(cells(&live, "kind name"), ["mixed-firmware gpu0003 mlx5_1"]);
+    assert!(text(&live[0], "evidence").contains("where 20 of the 21 devices"));
+
+    let mut agent = Running::start(&mut folder.command(
+        "run --fabric sim:fabric.toml --interval 50ms --phy-interval 200ms --store store \
+         --listen 127.0.0.1:0 --token-file token",
+    ));
+    let line = agent.wait_for("listening on");
+    let origin = format!("--agent {}", line.rsplit('/').next().unwrap());
+    wait_until("every device has been read", || {
+        let mut check = folder.command(&format!("topology check --format json {origin}"));
+        let output = check.output().unwrap();
+        serde_json::from_slice::<Vec<Value>>(&output.stdout).is_ok_and(|rows| rows == live)
+    });
+    assert!(agent.terminate().success());
+    assert_eq!(check("--store store"), live);
+}
+
+#[test]
+fn a_dump_without_firmware_says_that_none_was_compared() {
+    let site = Site::load("fat-tree:4");
+    let prose = succeeds(&mut site.command(&Folder::new(), "topology check"));
+    assert!(prose.contains("no device's firmware is known"), "{prose}");
 }
