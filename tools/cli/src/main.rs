@@ -36,7 +36,7 @@ enum Command {
     /// Sweep a simulated fabric for a few seconds, and show what was found
     Demo(demo::Args),
     /// Read every port's counters at an interval, and store, export or serve them
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// Print the topology, as ibnetdiscover does
     Discover(discover::Args),
     /// Check the cabling, list its changes, trace a path, or write Slurm's topology.conf
@@ -117,7 +117,7 @@ fn main() -> ExitCode {
     }
     let result = match command {
         Command::Demo(args) => demo::run(args),
-        Command::Run(args) => run::run(args),
+        Command::Run(args) => run::run(*args),
         Command::Discover(args) => discover::run(args),
         Command::Topology(args) => topology::run(args),
         Command::Pa(args) => pa::run(args),
