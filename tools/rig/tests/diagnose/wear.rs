@@ -12,6 +12,9 @@ use sim::{Ber, Fault};
 use crate::agent::Agent;
 
 const WORN_CABLES: usize = 20;
+const SECONDS_BETWEEN_SWEEPS: u64 = 150;
+/// Of 4x HDR.
+const BITS_PER_SECOND: f64 = 2e11;
 const HOURS: u64 = 16;
 /// A worn cable starts where FEC still corrects everything.
 const FIRST_RAW_BER: f64 = 4e-5;
@@ -24,11 +27,15 @@ struct Wear {
     doubling_hours: f64,
     /// On a link that retransmits, the share of lost bits that gets through all the same.
     escape: Option<f64>,
+    /// Symbol errors come a whole codeword at a time, at random. The first comes when the expected number
+    /// of such codewords has used this up.
+    luck: f64,
 }
 
 impl Wear {
     /// Errors are independent, so Poisson's law says how many codewords have one more than FEC corrects.
-    fn ber(&self, hours: f64) -> Ber {
+    /// Gives the rates until the next sweep.
+    fn advance(&mut self, hours: f64) -> Ber {
         let raw = (FIRST_RAW_BER * (hours / self.doubling_hours).exp2()).min(HIGHEST_RAW_BER);
         let (codeword_bits, fatal) = match self.escape {
             Some(_) => (2720.0, 8),
@@ -37,10 +44,12 @@ impl Wear {
         let mean = raw * codeword_bits;
         let lost = (1..=fatal).fold((-mean).exp(), |share, n| share * mean / f64::from(n));
         let effective = lost * f64::from(fatal) / codeword_bits;
+        let symbol = effective * self.escape.unwrap_or(1.0);
+        self.luck -= symbol * BITS_PER_SECOND * SECONDS_BETWEEN_SWEEPS as f64 / f64::from(fatal);
         Ber {
             raw: Some(raw),
             effective,
-            symbol: effective * self.escape.unwrap_or(1.0),
+            symbol: if self.luck > 0.0 { 0.0 } else { symbol },
             lane: Some(self.lane),
         }
     }
@@ -77,6 +86,7 @@ fn choose(agent: &mut Agent, random: &mut Rng) -> Vec<Wear> {
                 lane: random.u8(0..4),
                 doubling_hours: 2.0 + 3.0 * random.f64(),
                 escape: is_copper.then(|| 10f64.powf(3.0 * random.f64() - 8.0)),
+                luck: -(1.0 - random.f64()).ln(),
             });
         }
     }
@@ -87,14 +97,18 @@ fn choose(agent: &mut Agent, random: &mut Rng) -> Vec<Wear> {
 fn named_in_time(seed: u64, scope: Scope) -> usize {
     let random = &mut Rng::with_seed(seed);
     let scenario = format!("topology = 'fat-tree:4'\nseed = {seed}\nloss.drop = 0.01\n");
-    let mut agent = Agent::reading_phy(&scenario, scope, 150);
-    let worn = choose(&mut agent, random);
+    let mut agent = Agent::reading_phy(&scenario, scope, SECONDS_BETWEEN_SWEEPS);
+    let mut worn = choose(&mut agent, random);
     let mut restart = Some(random.u64(1..3600 * HOURS));
     let mut is_in_time: HashMap<PortKey, bool> = HashMap::new();
     while agent.second() < 3600 * HOURS {
         let second = agent.second();
-        for wear in &worn {
-            plant(&mut agent, wear.receiver, wear.ber(second as f64 / 3600.0));
+        for wear in &mut worn {
+            plant(
+                &mut agent,
+                wear.receiver,
+                wear.advance(second as f64 / 3600.0),
+            );
         }
         agent.sweep();
         if restart.take_if(|at| *at <= second).is_some() {
@@ -109,7 +123,7 @@ fn named_in_time(seed: u64, scope: Scope) -> usize {
             is_in_time.entry(key).or_insert_with(|| {
                 finding.kind() == Kind::DegradingCable
                     && finding.report.lane == lane
-                    && agent.bench.net.fabric.symbol_errors(key.guid, key.port) == 0
+                    && wear.luck > 0.0
             });
         }
     }
