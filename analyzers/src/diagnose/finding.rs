@@ -267,7 +267,14 @@ impl Finding {
     /// Both ends, with an arrow the way that the troubled traffic goes.
     pub fn location(&self) -> String {
         let (end, peer) = match (&self.report.end, &self.report.peer) {
-            (None, _) => return "the whole fabric".to_owned(),
+            (None, _) => {
+                let place = match self.kind() {
+                    Kind::MissingLink => "between devices that are absent",
+                    Kind::AmbiguousName | Kind::UnknownPort => "in the cabling plan",
+                    _ => "the whole fabric",
+                };
+                return place.to_owned();
+            }
             (Some(end), None) if matches!(self.subject.place, Place::Node(_)) => {
                 return end.label.clone();
             }

@@ -44,8 +44,8 @@ kinds! {
     Miswired = "miswired", "Miswired link";
     MissingLink = "missing-link", "Missing link";
     WrongRate = "wrong-rate", "Wrong rate";
-    AmbiguousName = "ambiguous-name", "Ambiguous name in the plan";
-    UnknownPort = "unknown-port", "Unknown port in the plan";
+    AmbiguousName = "ambiguous-name", "Ambiguous name";
+    UnknownPort = "unknown-port", "Unknown port";
     UnplannedLink = "unplanned-link", "Unplanned link";
     PastErrors = "past-errors", "Past errors";
     UnreadableCounter = "unreadable-counter", "Unreadable counter";

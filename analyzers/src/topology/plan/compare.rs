@@ -44,7 +44,7 @@ struct Checker<'a> {
     unconfirmed: HashSet<PortKey>,
     /// The names that have been reported as ambiguous.
     ambiguous: HashSet<String>,
-    absent: BTreeSet<&'a str>,
+    absent: BTreeSet<String>,
     unchecked: usize,
     report: Report,
 }
@@ -127,7 +127,7 @@ impl Link<'_> {
     }
 }
 
-impl<'a> Checker<'a> {
+impl Checker<'_> {
     fn row(&self, end: Resolved<'_>) -> Option<usize> {
         let (node, number) = end.port()?;
         self.wiring.row(node, number)
@@ -216,7 +216,7 @@ impl<'a> Checker<'a> {
     }
 
     /// Takes a planned link that was not found.
-    fn judge(&mut self, link: Link<'a>) {
+    fn judge(&mut self, link: Link<'_>) {
         for side in 0..2 {
             let end = link.ends[side];
             self.unconfirmed.extend(self.describe(&link, side).key());
@@ -224,7 +224,7 @@ impl<'a> Checker<'a> {
                 self.account_for(row);
             }
             if end == Resolved::Absent && link.planned.ends[side].guid.is_none() {
-                self.absent.insert(&link.planned.ends[side].name);
+                self.absent.insert(self.describe(&link, side).name);
             }
         }
         for side in 0..2 {

@@ -185,6 +185,10 @@ fn hosts_whose_leaf_was_never_there_are_unhealthy() {
         health(&agent, "gpu000[2-4]").0,
         ["gpu0003 unhealthy", "gpu0004 unhealthy", "gpu0002 healthy"]
     );
+    assert_eq!(
+        health(&agent, "gpu0003").1,
+        "Missing link: between devices that are absent"
+    );
 }
 
 #[test]
