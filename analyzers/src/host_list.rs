@@ -18,6 +18,12 @@ pub struct HostList {
 }
 
 impl HostList {
+    /// How many hosts a list names, without expanding it. It fails as parsing does.
+    pub fn count(text: &str) -> Result<usize, String> {
+        let entries = Entry::all(text).map_err(|why| refusal(text, why))?;
+        Ok(entries.iter().map(|entry| entry.count).sum())
+    }
+
     /// In lower case, and in no order.
     pub fn hosts(&self) -> impl Iterator<Item = &str> {
         self.hosts.iter().map(String::as_str)
@@ -60,68 +66,97 @@ impl FromStr for HostList {
     type Err = String;
 
     fn from_str(text: &str) -> Result<HostList, String> {
-        let shown: String = text.trim().chars().take(60).collect();
-        let bad = |why: String| {
-            format!("the host list {shown:?} {why}; write it as in cn[001-064,100],login1")
-        };
-        let mut in_brackets = false;
-        let entries = text.split(|character: char| {
-            in_brackets = character == '[' || in_brackets && character != ']';
-            !in_brackets && (character == ',' || character.is_whitespace())
-        });
-        let mut hosts = Vec::new();
-        for entry in entries.filter(|entry| !entry.is_empty()) {
-            hosts.extend(
-                expand(&entry.to_ascii_lowercase(), MOST_HOSTS - hosts.len()).map_err(bad)?,
-            );
-        }
-        if hosts.is_empty() {
-            return Err(bad("is empty".to_owned()));
-        }
-        Ok(HostList::of(hosts))
+        let lower = text.to_ascii_lowercase();
+        let entries = Entry::all(&lower).map_err(|why| refusal(text, why))?;
+        Ok(HostList::of(
+            entries.iter().flat_map(Entry::hosts).collect(),
+        ))
     }
 }
 
-/// The hosts of one entry, if they are no more than `room`.
-fn expand(entry: &str, room: usize) -> Result<Vec<String>, String> {
-    let mut hosts = vec![String::new()];
-    let mut rest = entry;
-    while !rest.is_empty() {
-        let (literal, ranges) = match rest.split_once('[') {
-            Some((literal, after)) => {
-                let (ranges, after) = after.split_once(']').ok_or("has a [ without a ]")?;
-                rest = after;
-                (literal, Some(NumberRange::list(ranges)?))
-            }
-            None => (std::mem::take(&mut rest), None),
-        };
-        if let Some(stray) = literal.chars().find(|character| "]*?".contains(*character)) {
-            return Err(format!("has a stray {stray}"));
+fn refusal(text: &str, why: String) -> String {
+    let shown: String = text.trim().chars().take(60).collect();
+    format!("the host list {shown:?} {why}; write it as in cn[001-064,100],login1")
+}
+
+/// One of a list's entries, such as `r[1-2]n[01-16]`.
+struct Entry<'a> {
+    /// Each is some text, and the numbers that follow it. The last may have none.
+    parts: Vec<(&'a str, Vec<NumberRange>)>,
+    count: usize,
+}
+
+impl<'a> Entry<'a> {
+    fn all(text: &'a str) -> Result<Vec<Entry<'a>>, String> {
+        let mut in_brackets = false;
+        let texts = text.split(|character: char| {
+            in_brackets = character == '[' || in_brackets && character != ']';
+            !in_brackets && (character == ',' || character.is_whitespace())
+        });
+        let mut entries = Vec::new();
+        let mut room = MOST_HOSTS;
+        for text in texts.filter(|text| !text.is_empty()) {
+            let entry = Entry::parse(text, room)?;
+            room -= entry.count;
+            entries.push(entry);
         }
-        let count = ranges.as_ref().map_or(1, |ranges| {
-            ranges.iter().fold(0u64, |sum, range| {
+        if entries.is_empty() {
+            return Err("is empty".to_owned());
+        }
+        Ok(entries)
+    }
+
+    /// Fails if it has more than `room` hosts.
+    fn parse(mut rest: &'a str, room: usize) -> Result<Entry<'a>, String> {
+        let mut parts = Vec::new();
+        let mut count = 1u64;
+        let mut length = 0;
+        while !rest.is_empty() {
+            let (literal, ranges) = match rest.split_once('[') {
+                Some((literal, after)) => {
+                    let (ranges, after) = after.split_once(']').ok_or("has a [ without a ]")?;
+                    rest = after;
+                    (literal, NumberRange::list(ranges)?)
+                }
+                None => (std::mem::take(&mut rest), Vec::new()),
+            };
+            if let Some(stray) = literal.chars().find(|character| "]*?".contains(*character)) {
+                return Err(format!("has a stray {stray}"));
+            }
+            let numbers = ranges.iter().fold(0u64, |sum, range| {
                 sum.saturating_add(range.last - range.first)
                     .saturating_add(1)
-            })
-        });
-        if count.saturating_mul(hosts.len() as u64) > room as u64 {
-            return Err(format!("has more than {MOST_HOSTS} hosts"));
+            });
+            count = count.saturating_mul(numbers.max(1));
+            if count > room as u64 {
+                return Err(format!("has more than {MOST_HOSTS} hosts"));
+            }
+            length += literal.len();
+            if length > LONGEST_HOST {
+                return Err(format!("has a name of more than {LONGEST_HOST} bytes"));
+            }
+            length += ranges.first().map_or(0, |range| range.digits);
+            parts.push((literal, ranges));
         }
-        if hosts[0].len() + literal.len() > LONGEST_HOST {
-            return Err(format!("has a name of more than {LONGEST_HOST} bytes"));
-        }
-        let numbers: Vec<String> = match ranges {
-            Some(ranges) => ranges.iter().flat_map(NumberRange::texts).collect(),
-            None => vec![String::new()],
-        };
-        let longer = |host| {
-            numbers
-                .iter()
-                .map(move |number| format!("{host}{literal}{number}"))
-        };
-        hosts = hosts.iter().flat_map(longer).collect();
+        Ok(Entry {
+            parts,
+            count: count as usize,
+        })
     }
-    Ok(hosts)
+
+    fn hosts(&self) -> Vec<String> {
+        let mut hosts = vec![String::new()];
+        for (literal, ranges) in &self.parts {
+            let mut numbers = Vec::from_iter(ranges.iter().flat_map(NumberRange::texts));
+            if numbers.is_empty() {
+                numbers.push(String::new());
+            }
+            let longer =
+                |host| (numbers.iter()).map(move |number| format!("{host}{literal}{number}"));
+            hosts = hosts.iter().flat_map(longer).collect();
+        }
+        hosts
+    }
 }
 
 /// `06-10`: numbers written with at least as many digits as the first.

@@ -7,6 +7,7 @@ mod definitions;
 pub mod diagnose;
 mod host_list;
 mod host_name;
+pub mod jobs;
 pub mod phy;
 pub mod query;
 pub mod topology;

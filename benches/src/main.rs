@@ -11,11 +11,12 @@ mod phy;
 mod queries;
 mod running;
 mod scale;
+mod spans;
 mod topology;
 
 use std::process::{Command, ExitCode};
 
-const ALL: [(&str, fn()); 15] = [
+const ALL: [(&str, fn()); 17] = [
     ("ibsim", peers::on_ibsim),
     ("discovery", peers::discovery),
     ("model", peers::on_the_model),
@@ -28,6 +29,8 @@ const ALL: [(&str, fn()); 15] = [
     ("findings", findings::run),
     ("phy", phy::run),
     ("queries", queries::run),
+    ("spans", spans::run),
+    ("jobs", spans::jobs),
     ("topology", topology::run),
     ("otlp", otlp::run),
     ("store", store),

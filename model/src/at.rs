@@ -36,12 +36,17 @@ impl At {
     pub fn staleness(self, now: Timestamp, started: Timestamp, period_us: i64) -> Option<String> {
         let asked = self.time(now)?;
         let gap = asked.duration_since(started);
-        let usual =
-            SignedDuration::from_micros(period_us) * STALE_PERIODS + SignedDuration::from_secs(1);
         let shown = SignedDuration::from_secs(gap.as_secs());
-        (gap > usual).then(|| {
+        At::is_long_after(asked, started, period_us).then(|| {
             format!("the last sweep before {asked:.0} is {shown:#} older, from {started:.0}")
         })
+    }
+
+    /// Whether sweeps of this period should have started between `earlier` and `time`.
+    pub fn is_long_after(time: Timestamp, earlier: Timestamp, period_us: i64) -> bool {
+        let usual =
+            SignedDuration::from_micros(period_us) * STALE_PERIODS + SignedDuration::from_secs(1);
+        time.duration_since(earlier) > usual
     }
 
     /// The zone of local times. On a host that has none set it is UTC, as in the C library.

@@ -83,6 +83,16 @@ impl Groups {
         self
     }
 
+    /// The same groups and virtual fabrics, with only the members that are `kept`.
+    pub fn narrowed(&self, kept: impl Fn(usize) -> bool) -> Groups {
+        let mut narrowed = self.clone();
+        let vfs = narrowed.vfs.iter_mut().map(|vf| &mut vf.group);
+        for group in narrowed.list.iter_mut().chain(vfs) {
+            group.members = group.members.iter().filter(|&row| kept(row)).collect();
+        }
+        narrowed
+    }
+
     /// The standard groups come first.
     pub fn list(&self) -> &[Group] {
         &self.list

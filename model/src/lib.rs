@@ -15,6 +15,7 @@ mod readings;
 mod row_set;
 mod scores;
 mod scoring;
+pub mod span;
 mod sweep;
 pub mod table;
 pub mod tables;

@@ -16,6 +16,12 @@ pub fn of(answer: &RecordBatch) -> impl Iterator<Item = &str> {
         .flat_map(|notes| notes.lines())
 }
 
+/// `answer` without its notes.
+pub fn clear(mut answer: RecordBatch) -> RecordBatch {
+    answer.schema_metadata_mut().remove(KEY);
+    answer
+}
+
 /// `answer` with `notes` after those that it has.
 pub fn add(mut answer: RecordBatch, notes: impl IntoIterator<Item = String>) -> RecordBatch {
     for note in notes {

@@ -6,7 +6,9 @@ use std::{fmt, io};
 use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch,
     RecordBatchOptions, StringArray, TimestampMicrosecondArray, UInt8Array, UInt64Array,
+    new_null_array,
 };
+use arrow::compute::{concat, take_record_batch};
 use arrow::datatypes::{
     DataType, Field, Float64Type, Int64Type, Schema, TimestampMicrosecondType, UInt8Type,
     UInt64Type,
@@ -120,6 +122,68 @@ impl<'r, R> Table<'r, R> {
     }
 }
 
+/// `batch` with one more column, or with another in place of the one of that name.
+pub fn with_column(batch: &RecordBatch, name: &str, column: ArrayRef) -> RecordBatch {
+    let schema = batch.schema_ref();
+    let mut fields = schema.fields().to_vec();
+    let mut columns = batch.columns().to_vec();
+    let field = Arc::new(Field::new(name, column.data_type().clone(), true));
+    match schema.index_of(name) {
+        Ok(position) => {
+            fields[position] = field;
+            columns[position] = column;
+        }
+        Err(_) => {
+            fields.push(field);
+            columns.push(column);
+        }
+    }
+    let schema = Schema::new_with_metadata(fields, schema.metadata().clone());
+    RecordBatch::try_new(Arc::new(schema), columns).expect("the column has an entry for each row")
+}
+
+/// The rows of each batch in turn, with the metadata of the first. A column that a batch lacks is null there.
+///
+/// # Panics
+///
+/// If there is no batch, or if columns of one name differ in type.
+pub fn stacked(batches: &[RecordBatch]) -> RecordBatch {
+    let mut fields: Vec<Arc<Field>> = Vec::new();
+    for field in batches.iter().flat_map(|batch| batch.schema_ref().fields()) {
+        if fields.iter().all(|known| known.name() != field.name()) {
+            fields.push(Arc::clone(field));
+        }
+    }
+    let joined = |field: &Arc<Field>| {
+        let part = |batch: &RecordBatch| match batch.column_by_name(field.name()) {
+            Some(column) => Arc::clone(column),
+            None => new_null_array(field.data_type(), batch.num_rows()),
+        };
+        let parts = Vec::from_iter(batches.iter().map(part));
+        concat(&Vec::from_iter(parts.iter().map(Arc::as_ref))).expect("the types agree")
+    };
+    let columns = fields.iter().map(joined).collect();
+    let schema = Schema::new_with_metadata(fields, batches[0].schema_ref().metadata().clone());
+    RecordBatch::try_new(Arc::new(schema), columns).expect("the lengths agree")
+}
+
+/// The rows in the order of their keys, with NaN last. Those with equal keys keep their order.
+pub fn sorted_by_key(batch: &RecordBatch, key: impl Fn(usize) -> f64) -> RecordBatch {
+    let key = |row: usize| Some(key(row)).filter(|key| !key.is_nan());
+    let mut rows = Vec::from_iter((0..batch.num_rows()).map(|row| (key(row), row)));
+    rows.sort_by(|(a, _), (b, _)| match (a, b) {
+        (Some(a), Some(b)) => a.total_cmp(b),
+        _ => a.is_none().cmp(&b.is_none()),
+    });
+    picked(batch, rows.into_iter().map(|(_, row)| row))
+}
+
+/// Some of the rows, in the order given.
+pub fn picked(batch: &RecordBatch, rows: impl IntoIterator<Item = usize>) -> RecordBatch {
+    let rows = UInt64Array::from_iter_values(rows.into_iter().map(|row| row as u64));
+    take_record_batch(batch, &rows).expect("the rows are the batch's")
+}
+
 /// One cell of a batch that a [`Table`] made.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
 #[serde(untagged)]
@@ -133,6 +197,16 @@ pub enum Value<'a> {
 }
 
 impl<'a> Value<'a> {
+    /// A time counts in microseconds. Whatever is no number gives NaN.
+    pub fn number(self) -> f64 {
+        match self {
+            Value::Whole(number) => number as f64,
+            Value::Float(number) => number,
+            Value::Time(time) => time.as_microsecond() as f64,
+            Value::Null | Value::Flag(_) | Value::Text(_) => f64::NAN,
+        }
+    }
+
     /// A type that no [`Cell`] has reads as null.
     pub fn of(column: &'a dyn Array, row: usize) -> Value<'a> {
         match column.data_type() {

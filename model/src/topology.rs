@@ -78,6 +78,7 @@ pub struct Topology {
     peers: Vec<u32>,
     capacities: Vec<f64>,
     lanes_down: Vec<u8>,
+    is_of_a_span: bool,
 }
 
 /// The packed columns follow from the rest, and an unknown capacity in them would equal nothing.
@@ -128,10 +129,23 @@ impl Topology {
                 .iter()
                 .map(|port| lanes_down(port).unwrap_or(0))
                 .collect(),
+            is_of_a_span: false,
             nodes,
             ports,
         };
         (topology, order.into_iter().map(|(_, _, at)| at).collect())
+    }
+
+    pub(crate) fn into_span(self) -> Topology {
+        Topology {
+            is_of_a_span: true,
+            ..self
+        }
+    }
+
+    /// Whether these are the ports of a whole span, any of which may have had other neighbours in it.
+    pub fn is_of_a_span(&self) -> bool {
+        self.is_of_a_span
     }
 
     pub fn len(&self) -> usize {
@@ -208,6 +222,11 @@ impl Port {
     /// Bytes a second at line rate, in one direction.
     pub fn capacity(&self) -> Option<u64> {
         self.rate.map(Rate::bytes_per_second)
+    }
+
+    /// How long one tick of transmit wait is.
+    pub fn tick_seconds(&self) -> Option<f64> {
+        Some(f64::from(self.tick_bytes?) / self.capacity()? as f64)
     }
 
     /// Whether its link is up, and the node at the other end has never said who it is.

@@ -48,8 +48,60 @@ pub fn counter(image: &Image, counter: Counter) -> Vec<f64> {
     values
 }
 
+/// What a counter gained, and in how long.
+#[derive(Clone, Copy, Debug)]
+pub struct Count {
+    pub gain: i64,
+    /// NaN where unknown.
+    pub seconds: f64,
+}
+
+impl Count {
+    pub fn of(image: &Image, row: usize, counter: Counter) -> Option<Count> {
+        let samples = &image.samples;
+        let gain = samples.delta(row, counter)?;
+        let mut interval_us = samples.interval_us.value(row);
+        // A port that always answered had no link for the rest of a span, and so carried nothing then.
+        if image.topology.is_of_a_span()
+            && samples.status[row] == Status::Ok
+            && interval_us < image.info.duration_us - image.info.period_us
+        {
+            interval_us = image.info.duration_us;
+        }
+        let seconds = match interval_us {
+            ..=0 => f64::NAN,
+            _ => interval_us as f64 / 1e6,
+        };
+        Some(Count { gain, seconds })
+    }
+
+    /// The port's count of `own`. If it has none, or one that is stuck, its neighbour's of `theirs` stands in.
+    pub fn either_end(image: &Image, row: usize, own: Counter, theirs: Counter) -> Option<Count> {
+        let samples = &image.samples;
+        let count = Count::of(image, row, own);
+        let is_stuck = CounterSet(samples.saturated.value(row) as u64).contains(own);
+        if count.is_some() && !is_stuck || samples.status[row] == Status::Down {
+            return count;
+        }
+        let peer = image.topology.peer(row);
+        let of_peer = peer.and_then(|peer| Count::of(image, peer, theirs));
+        count.into_iter().chain(of_peer).max_by_key(|of| of.gain)
+    }
+
+    pub fn per_second(self) -> f64 {
+        self.gain as f64 / self.seconds
+    }
+}
+
 /// The larger of what a port says it sent and its neighbour says it received, each over its own interval.
 fn send_rates(image: &Image, sent: Counter, received: Counter) -> Vec<f64> {
+    if image.topology.is_of_a_span() {
+        let rate = |row| {
+            let count = Count::either_end(image, row, sent, received);
+            count.map_or(f64::NAN, Count::per_second)
+        };
+        return (0..image.topology.len()).map(rate).collect();
+    }
     let per_second = |counter: Counter| {
         let column = image.samples.column(counter);
         let intervals = &image.samples.interval_us;

@@ -86,7 +86,7 @@ impl dyn Archive + '_ {
         Window::open(self, span)
     }
 
-    fn time_of(&self, at: At) -> Result<Timestamp, ApiError> {
+    pub(super) fn time_of(&self, at: At) -> Result<Timestamp, ApiError> {
         match at.time(Timestamp::now()) {
             Some(time) => Ok(time),
             None if at == At::NEWEST => self.newest_start(),

@@ -9,7 +9,7 @@ use arrow::array::{Array, RecordBatch};
 use jiff::{SignedDuration, Timestamp};
 use model::tables::{DETECTOR_STATE, FINDINGS, SILENCES};
 use model::{At, Status};
-use store::Reader;
+use store::{Reader, StoreError};
 
 use super::archive::staleness;
 use super::{ApiError, Archive};
@@ -123,9 +123,7 @@ fn recorded(
     let mut by_id: HashMap<String, Arc<Finding>> = HashMap::new();
     if let Some(reader) = &store {
         let found = reader.latest(&FINDINGS, since, rows_until)?;
-        if let Some(error) = found.coverage.damaged.first() {
-            notes.push(format!("findings may be missing: {error}"));
-        }
+        notes.extend(found.coverage.damaged.first().map(damage_words));
         let findings = findings_of(&found.batch).into_iter();
         by_id.extend(findings.map(|finding| (finding.id.clone(), finding)));
         if !is_recent {
@@ -139,13 +137,8 @@ fn recorded(
                  were recorded from the single sweeps"
             ));
         }
-    } else if let Some(from) = current.complete_since
-        && from > since
-        && Some(from) > current.watched_since
-    {
-        notes.push(format!(
-            "findings that closed before {from:.0} are forgotten; an agent keeps them with --store"
-        ));
+    } else {
+        notes.extend(forgotten_words(current, since));
     }
     if is_recent || store.is_none() {
         let findings = current.findings.iter().cloned();
@@ -170,6 +163,45 @@ fn recorded(
         snapshot,
         starts,
         notes,
+    })
+}
+
+/// The recorded findings that were open at any time from `since` on, and notes on those that may be missing.
+/// Unlike [`SpanFindings::of`] it looks at no sweep. `current` is what the archive's detector knows.
+pub(super) fn recorded_findings(
+    archive: &dyn Archive,
+    current: &Snapshot,
+    since: Timestamp,
+    end: Option<Timestamp>,
+) -> Result<(Vec<Arc<Finding>>, Vec<String>), ApiError> {
+    let mut notes = Vec::new();
+    let mut findings = Vec::new();
+    match archive.store()? {
+        Some(reader) => {
+            let until = end.and_then(|end| end.checked_add(ROW_DELAY).ok());
+            let found = reader.latest(&FINDINGS, since, until.unwrap_or(Timestamp::MAX))?;
+            notes.extend(found.coverage.damaged.first().map(damage_words));
+            findings = findings_of(&found.batch);
+        }
+        None => notes.extend(forgotten_words(current, since)),
+    }
+    let all = findings.into_iter().chain(current.findings.iter().cloned());
+    let by_id = HashMap::<_, _>::from_iter(all.map(|finding| (finding.id.clone(), finding)));
+    let within = |finding| as_at_end(finding, since, end, None);
+    Ok((by_id.into_values().filter_map(within).collect(), notes))
+}
+
+fn damage_words(error: &StoreError) -> String {
+    format!("findings may be missing: {error}")
+}
+
+/// For an agent without a store.
+fn forgotten_words(current: &Snapshot, since: Timestamp) -> Option<String> {
+    let from = current.complete_since?;
+    (from > since && Some(from) > current.watched_since).then(|| {
+        format!(
+            "findings that closed before {from:.0} are forgotten; an agent keeps them with --store"
+        )
     })
 }
 

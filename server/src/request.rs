@@ -4,12 +4,22 @@ use analyzers::query::{Call, Parameters};
 use arrow::array::RecordBatch;
 
 use super::questions::{ROUTES, pa};
-use super::{ApiError, Archive};
+use super::{ApiError, Archive, fabrics};
 
 /// Something that can be asked of a fabric's history. Each kind has a file in `questions/`.
 pub trait Question: Send + Sync {
     /// The rows, with their [notes](model::notes).
     fn answer(&self, archive: &dyn Archive) -> Result<RecordBatch, ApiError>;
+
+    /// Whether it is asked of all of a store's fabrics when none is named.
+    fn covers_every_fabric(&self) -> bool {
+        false
+    }
+
+    /// One answer for several fabrics, of a question that covers them.
+    fn answer_for_all(&self, archives: &[&dyn Archive]) -> Result<RecordBatch, ApiError> {
+        fabrics::of_each(archives, |archive| self.answer(archive).map(Into::into))
+    }
 
     /// Whether the API takes it only by POST, and only with the full token.
     fn changes_state(&self) -> bool {
@@ -64,6 +74,11 @@ pub struct Request {
 }
 
 impl Request {
+    /// Whether it is asked of all of a store's fabrics when none is named.
+    pub fn covers_every_fabric(&self) -> bool {
+        self.question.covers_every_fabric()
+    }
+
     /// A parameter that the question has no use for is an error, so that none is ignored unnoticed.
     pub fn parse(path: &str, parameters: Vec<(String, String)>) -> Result<Request, ApiError> {
         let question = match path.strip_prefix("pa/") {

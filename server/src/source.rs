@@ -6,13 +6,15 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 
 use super::store_source::Stored;
-use super::{ApiError, Client, Live, Request};
+use super::{ApiError, Archive, Client, Live, Request};
 
 pub enum Source {
     /// The sweeps that this process has made, and the older ones in its store.
     Memory(Arc<Live>),
     /// A store, which an agent may be writing.
     Store(Box<Stored>),
+    /// Every fabric of a store.
+    Fabrics(Vec<Stored>),
     /// An agent in another process.
     Remote(Client),
 }
@@ -23,11 +25,21 @@ impl Source {
         Ok(Source::Store(Box::new(Stored::open(dir, fabric)?)))
     }
 
+    pub fn every_fabric(dir: &Path) -> Result<Source, ApiError> {
+        let names = store::fabrics(dir, None)?;
+        let fabrics = names.iter().map(|name| Stored::open(dir, Some(name)));
+        Ok(Source::Fabrics(fabrics.collect::<Result<_, _>>()?))
+    }
+
     /// The rows, with their [notes](model::notes).
     pub fn answer(&self, request: &Request) -> Result<RecordBatch, ApiError> {
         match self {
             Source::Memory(live) => request.question.answer(&**live),
             Source::Store(stored) => request.question.answer(&**stored),
+            Source::Fabrics(fabrics) => {
+                let archives = fabrics.iter().map(|stored| stored as &dyn Archive);
+                request.question.answer_for_all(&Vec::from_iter(archives))
+            }
             Source::Remote(client) => client.answer(request),
         }
     }

@@ -53,6 +53,10 @@ impl Watcher {
         Watcher { plan, ..self }
     }
 
+    pub(super) fn tables(&self) -> &Tables {
+        &self.tables
+    }
+
     fn resume(&self, settings: Settings) -> Detector {
         let records = Records {
             findings: self.tables.last_rows(&FINDINGS),

@@ -19,6 +19,8 @@ import duckdb
 
 MANUAL = Path(__file__).resolve().parents[2] / "docs/data.md"
 QUESTIONS = ("busiest", "onset", "hosts")
+# Only DuckDB and Spark have a recipe for the last.
+WITH_JOBS = (*QUESTIONS, "job_traffic")
 
 Answers = dict[str, list[dict[str, Any]]]
 
@@ -39,12 +41,17 @@ def run_python(engine: str, store: Path) -> dict[str, Any]:
 def ask_duckdb(store: Path) -> Answers:
     database = duckdb.connect()
     database.execute(recipe("DuckDB", store))
-    return {name: database.view(name).pl().to_dicts() for name in QUESTIONS}
+    return {name: database.view(name).pl().to_dicts() for name in WITH_JOBS}
 
 
 def ask_polars(store: Path) -> Answers:
     frames = run_python("Polars", store)
     return {name: frames[name].to_dicts() for name in QUESTIONS}
+
+
+def ask_pandas(store: Path) -> Answers:
+    frames = run_python("pandas", store)
+    return {name: frames[name].to_dict("records") for name in QUESTIONS}
 
 
 def ask_spark(store: Path) -> Answers:
@@ -61,7 +68,7 @@ def ask_spark(store: Path) -> Answers:
     }
     spark = builder.config(map=settings).getOrCreate()
     frames = run_python("Spark", store)
-    answers = {name: [row.asDict() for row in frames[name].collect()] for name in QUESTIONS}
+    answers = {name: [row.asDict() for row in frames[name].collect()] for name in WITH_JOBS}
     # The driver is among them.
     executors = spark.sparkContext._jsc.sc().getExecutorMemoryStatus().size() - 1
     spark.stop()
@@ -77,6 +84,9 @@ def same(ours: Any, theirs: Any) -> bool:
         return ours.keys() == theirs.keys() and all(same(ours[key], theirs[key]) for key in ours)
     if isinstance(ours, datetime):
         return bool(ours.timestamp() == theirs.timestamp())
+    if isinstance(theirs, float) and not isinstance(ours, float):
+        # A GUID or a count that has become a float may have lost digits.
+        return False
     return math.isclose(ours, theirs) if isinstance(ours, float) else bool(ours == theirs)
 
 
@@ -87,12 +97,12 @@ def main() -> None:
     args = parser.parse_args()
     store = args.store.resolve()
     expected = ask_duckdb(store)
-    engines = {"Polars": ask_polars}
+    engines = {"Polars": ask_polars, "pandas": ask_pandas}
     if args.spark:
         engines["Spark"] = ask_spark
     for engine, ask in engines.items():
         answers = ask(store)
-        for name in QUESTIONS:
+        for name in answers:
             if not same(expected[name], answers[name]):
                 sys.exit(f"{engine} differs from DuckDB in {name}:\n{answers[name]}\n{expected[name]}")
         print(f"{engine} gives DuckDB's answers", file=sys.stderr)

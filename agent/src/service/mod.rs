@@ -5,6 +5,7 @@ mod feed;
 pub(crate) mod outputs;
 mod periodic;
 mod phy;
+mod polling;
 pub(crate) mod port;
 mod report;
 pub(crate) mod storing;
@@ -31,6 +32,7 @@ use crate::sweep::{self, Halt};
 use crate::transport::{Endpoint, Io, OpenError};
 use outputs::Outputs;
 use phy::PhyFeed;
+pub use polling::{JobSettings, JobSource};
 use port::{Port, Stored};
 pub use report::Report;
 use term::End;
@@ -53,6 +55,7 @@ pub struct Config {
     /// How many the API keeps in memory.
     pub images: usize,
     pub acm: Option<acm::Server>,
+    pub jobs: Option<JobSettings>,
     pub otlp: Option<otlp::Settings>,
     pub port_series: Option<PortSeries>,
     /// The detector reads these at each sweep, so they may be replaced while the agent runs.
@@ -78,6 +81,7 @@ impl Config {
             standby_of: None,
             images: 1,
             acm: None,
+            jobs: None,
             otlp: None,
             port_series: None,
             findings: Arc::default(),

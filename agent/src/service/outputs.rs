@@ -15,7 +15,7 @@ use super::feed::{Consumer, Feed};
 use super::periodic::PeriodicTask;
 use super::storing::{Store, upkeep};
 use super::worker::Worker;
-use super::{Config, Error};
+use super::{Config, Error, polling};
 use crate::query::acm;
 use crate::standby::replica::Replica;
 use crate::sweep::FinishedSweep;
@@ -27,6 +27,7 @@ const EXPORTER: &str = "exporter";
 const ACM: &str = "acm";
 
 const ACM_PERIOD: Duration = Duration::from_secs(10);
+const POLLING_WAIT: Duration = Duration::from_secs(1);
 /// For all the last flushes. By default systemd kills after 90 s.
 const FLUSH_WAIT: Duration = Duration::from_secs(60);
 /// The part of that for the detector, whose last rows the others are to have.
@@ -79,6 +80,8 @@ pub(crate) struct Outputs<'a> {
     dropped_earlier: u64,
     feeds: Vec<Feed>,
     tasks: Vec<PeriodicTask>,
+    /// Apart from the tasks, since nothing that befalls it is to stop the agent.
+    polling: Option<PeriodicTask>,
     _server: Option<Server>,
 }
 
@@ -119,6 +122,7 @@ impl<'a> Outputs<'a> {
                 dropped_earlier: 0,
                 feeds,
                 tasks,
+                polling: None,
                 _server,
             },
             resume,
@@ -167,6 +171,7 @@ impl<'a> Outputs<'a> {
             last: None,
         };
         self.feed(DETECTOR, detecting)?;
+        self.polling = polling::start(config.jobs.as_ref(), &self.tables)?;
         if config.otlp.is_none() && self.served.is_none() {
             return Ok(());
         }
@@ -185,9 +190,17 @@ impl<'a> Outputs<'a> {
         self.feed(EXPORTER, Export { metrics, otlp })
     }
 
+    /// Gives the scheduler's command a moment to be killed. A file that hangs is not waited for.
+    fn stop_polling(&mut self) {
+        if let Some(task) = self.polling.take() {
+            _ = task.close().wait(Instant::now() + POLLING_WAIT);
+        }
+    }
+
     /// Undoes [`Self::export`], and hands the other consumers their last image. Returns the threads that are
     /// about to end.
     pub fn stop_exporting(&mut self) -> Vec<Worker> {
+        self.stop_polling();
         let mut ending = Vec::new();
         for feed in self
             .feeds
@@ -236,6 +249,7 @@ impl<'a> Outputs<'a> {
     /// Ends the detector, and then all other consumers at once, so that one that fails or hangs keeps no
     /// other from its flush.
     pub fn finish(mut self) -> Result<(), Error> {
+        self.stop_polling();
         if self.feeds.is_empty() {
             return self.store.map_or(Ok(()), Store::finish);
         }

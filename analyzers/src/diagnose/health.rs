@@ -69,6 +69,12 @@ impl Health<'_> {
             .finish()
     }
 
+    /// Whether the fabric has neither an adapter nor a finding of this host.
+    pub fn lacks(&self, host: &str) -> bool {
+        let adapters = self.adapters(host);
+        adapters.is_empty() && self.findings(host, &adapters).is_empty()
+    }
+
     /// An adapter that names no host stands for itself, by GUID.
     fn all_hosts(&self) -> Vec<String> {
         let topology = &self.image.topology;

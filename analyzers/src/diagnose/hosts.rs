@@ -109,8 +109,17 @@ impl HostIndex {
         Arc::ptr_eq(topology, &self.layout.topology)
     }
 
+    pub(crate) fn topology(&self) -> &Topology {
+        &self.layout.topology
+    }
+
+    /// The ports of the adapters that are [named](Self::named) for `host`.
+    pub(crate) fn rows_of_host<'a>(&'a self, host: &'a str) -> impl Iterator<Item = usize> + 'a {
+        self.named(host).flat_map(|node| self.layout.rows_of(node))
+    }
+
     /// The adapters whose name begins with `host`, or whose GUID it is.
-    pub(super) fn named<'a>(&'a self, host: &'a str) -> impl Iterator<Item = usize> + 'a {
+    pub(crate) fn named<'a>(&'a self, host: &'a str) -> impl Iterator<Item = usize> + 'a {
         let listed = self.by_host.get(&without_domain(host));
         let is_its = move |&node: &usize| {
             let (word, _) = host_name::split(&self.layout.topology.nodes()[node].name);
@@ -121,6 +130,12 @@ impl HostIndex {
         let named = listed.into_iter().flatten().copied().filter(is_its);
         named.chain(by_guid.filter(|&node| !self.layout.is_switch(node)))
     }
+}
+
+/// Words on the hosts that match nothing, if there are any.
+pub fn unmatched_words(hosts: &[impl AsRef<str>]) -> Option<String> {
+    let hosts = first_few(hosts.iter().map(AsRef::as_ref));
+    (!hosts.is_empty()).then(|| format!("no adapter's name begins with {hosts}"))
 }
 
 /// The part of the fabric that some hosts depend on: their links, and their leaves' links to other switches.
@@ -197,10 +212,8 @@ impl<'a> Selection<'a> {
         self.unmatched.len() == self.hosts.hosts().count()
     }
 
-    /// Words on the hosts that match nothing, if there are any.
     pub fn unmatched_words(&self) -> Option<String> {
-        let hosts = first_few(self.unmatched.iter());
-        (!hosts.is_empty()).then(|| format!("no adapter's name begins with {hosts}"))
+        unmatched_words(&self.unmatched)
     }
 
     pub fn has_port(&self, key: PortKey) -> bool {

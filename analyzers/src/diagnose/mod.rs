@@ -12,6 +12,7 @@ mod hosts;
 mod kind;
 mod layout;
 mod memory;
+mod offenders;
 mod phy;
 mod register;
 mod rows;
@@ -28,9 +29,11 @@ pub use finding::{
     Closing, End, Finding, Measure, Module, Outcome, Place, PortList, Report, Silenced, Subject,
 };
 pub use health::{Health, Verdict};
-pub use hosts::{HostIndex, Selection};
+pub use hosts::{HostIndex, Selection, unmatched_words};
 pub use kind::{Kind, Severity};
+pub use offenders::{Offender, offenders};
 pub use rows::{answer_rows, findings_of};
+pub(crate) use rules::ERRORS;
 pub use settings::{Settings, parse_duration};
 pub use silence::{Silence, Target, silence_rows};
 pub use snapshot::Snapshot;

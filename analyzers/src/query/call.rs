@@ -6,7 +6,7 @@ use std::str::FromStr;
 use jiff::{SignedDuration, Span, SpanRelativeTo};
 use mad_codec::{Counter, CounterSet};
 
-use super::{Mode, Parameters, Place, Query, QueryError, Request, Select, Test};
+use super::{By, HostScope, Mode, Parameters, Place, Query, QueryError, Request, Select, Test};
 use model::At;
 
 const MOST_TESTS: usize = 8;
@@ -170,10 +170,20 @@ impl Parameters<'_> {
                 ));
             }
         };
-        let request = Request {
+        let mut request = Request {
             page: self.page()?,
             ..self.request(query)?
         };
+        if request.takes_hosts() {
+            request.hosts = self.parsed("hosts")?.map(HostScope::new);
+        }
+        match request.query {
+            Query::Traffic | Query::Errors | Query::Counters(..) => {
+                request.by = self.by(&request)?
+            }
+            Query::Focus(_) | Query::Filter { .. } => request.ranks = self.ranks(&request)?,
+            _ => {}
+        }
         let pick = self.pick()?;
         if request.mode() == Some(Mode::Totals) && pick != Pick::at(At::NEWEST) {
             return Err("totals belong to no past image; leave out at, frozen and step".to_owned());
@@ -192,14 +202,16 @@ impl Parameters<'_> {
             (_, vf) => request.vf = vf.map(|name| name.trim().to_owned()),
         }
         let selects = match &request.query {
-            Query::Focus(select) => vec![*select],
-            Query::Filter { tests, .. } => tests.iter().map(|test| test.select).collect(),
-            Query::Traffic | Query::Errors => Vec::new(),
+            Query::Focus(_) | Query::Filter { .. } | Query::Traffic | Query::Errors => {
+                request.query.selects()
+            }
             query => {
-                return Ok(Request {
-                    place: self.place(query)?,
-                    ..request
-                });
+                let mut place = self.place()?;
+                // Port 0 has no link, so there it too means all.
+                place
+                    .port
+                    .take_if(|port| *port == 0 && *query == Query::Links);
+                return Ok(Request { place, ..request });
             }
         };
         match selects
@@ -214,7 +226,8 @@ impl Parameters<'_> {
         }
     }
 
-    fn place(&mut self, query: &Query) -> Result<Place, String> {
+    /// `lid`, `guid`, `node` and `port`.
+    pub fn place(&mut self) -> Result<Place, String> {
         let labelled = self
             .text("port")?
             .and_then(crate::topology::panel::port_of_label);
@@ -231,11 +244,31 @@ impl Parameters<'_> {
         if place.port.is_some() && !place.names_a_node() {
             return Err("a port needs its node; give lid, guid or node too".to_owned());
         }
-        // Port 0 has no link, so there it too means all.
-        place
-            .port
-            .take_if(|port| *port == ALL_PORTS || *port == 0 && *query == Query::Links);
+        place.port.take_if(|port| *port == ALL_PORTS);
         Ok(place)
+    }
+
+    fn by(&mut self, request: &Request) -> Result<Option<By>, String> {
+        let by = self.parsed("by")?;
+        let is_of_lanes = request.vf.is_some() && request.mode().is_some();
+        let is_of_deltas = request.mode().is_none_or(|mode| mode == Mode::Delta);
+        if by.is_some() && (is_of_lanes || !is_of_deltas) {
+            return Err("by adds up the deltas of whole ports; leave out mode and vf".to_owned());
+        }
+        Ok(by)
+    }
+
+    /// The counts that a focus or a filter goes by.
+    fn ranks(&mut self, request: &Request) -> Result<Mode, String> {
+        let mode = self.mode()?;
+        let mut selects = request.query.selects().into_iter();
+        match selects.find(|select| mode != Mode::Delta && !select.is_of_counts()) {
+            Some(select) => Err(format!(
+                "{} has no lifetime value; leave out mode, or choose a counter or a score such as integrity",
+                select.name().replace('_', "-")
+            )),
+            None => Ok(mode),
+        }
     }
 
     fn tests(&mut self) -> Result<Vec<Test>, String> {

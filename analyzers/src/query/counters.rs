@@ -1,6 +1,7 @@
 //! Ports' counters, whole or over a virtual fabric's lanes.
 
 use arrow::array::{Array, RecordBatch};
+use mad_codec::counter::Unit;
 use mad_codec::{Counter, CounterSet, Gauge};
 
 use super::Within;
@@ -91,6 +92,30 @@ impl Counts for Readings {
             .filter(|lane| row < lane.ports.len())?
             .get(row, counter)
     }
+}
+
+/// `image` with the `counts` of a mode in place of its deltas, so that links can be ranked by those.
+pub(super) fn lifetime_image(image: &Image, mode: Mode, counts: &dyn Counts) -> Image {
+    let column = |counter: Counter| {
+        let value = |(row, port): (usize, &model::Port)| {
+            let mut count = counts.count(None, row, counter)?;
+            if mode == Mode::Raw && counter.unit() == Unit::Data {
+                count = count.saturating_mul(port.word_bytes.into());
+            }
+            Some(i64::try_from(count).unwrap_or(i64::MAX))
+        };
+        image
+            .topology
+            .ports()
+            .iter()
+            .enumerate()
+            .map(value)
+            .collect()
+    };
+    let mut lifetime = image.clone();
+    lifetime.samples.deltas = Counter::ALL.map(column).into();
+    lifetime.samples.vls.clear();
+    lifetime
 }
 
 /// Which of a port's counters are meant.

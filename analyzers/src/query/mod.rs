@@ -3,14 +3,20 @@
 mod call;
 mod counters;
 mod focus;
+mod grouping;
 mod heat;
 mod history;
+mod hosts;
 mod listing;
 mod parameters;
 mod place;
 mod select;
+mod span;
 mod stats;
 mod summary;
+
+use std::borrow::Cow;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use mad_codec::CounterSet;
@@ -18,19 +24,23 @@ use mad_codec::link::Technology;
 
 pub use call::{Call, FreezeId, Origin, Pick};
 pub use counters::{Counts, Flags, Mode, lane_of};
+pub use grouping::By;
 pub use heat::Heat;
-pub use history::port_history;
+pub use history::{history_rows, port_history, with_rates};
+pub use hosts::HostScope;
 pub(crate) use listing::linked_ports;
 pub use parameters::{Parameters, Span};
+pub use place::Place;
 pub use select::{Select, Test};
 pub use stats::{GroupStats, Scope, group_stats, group_stats_table, stats_of_groups};
 pub use summary::sweep_columns;
 
 use crate::Totals;
+use crate::diagnose::unmatched_words;
 use counters::Part;
-use model::table::Table;
-use model::{Category, Group, Image, PortKey, Status, VirtualFabric, notes};
-use place::Place;
+use grouping::Grouping;
+use model::table::{Cell, Table, with_column};
+use model::{Category, Group, Groups, Image, PortKey, Status, VirtualFabric, notes};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Query {
@@ -47,6 +57,17 @@ pub enum Query {
     Counters(Mode, CounterSet),
 }
 
+impl Query {
+    /// What it ranks or picks links by.
+    fn selects(&self) -> Vec<Select> {
+        match self {
+            Query::Focus(select) => vec![*select],
+            Query::Filter { tests, .. } => tests.iter().map(|test| test.select).collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
     pub query: Query,
@@ -55,6 +76,11 @@ pub struct Request {
     pub vf: Option<String>,
     /// Narrows the listings and the counters.
     place: Place,
+    /// Narrows the members to these hosts' ports.
+    pub hosts: Option<HostScope>,
+    pub by: Option<By>,
+    /// The counts that a focus or a filter goes by.
+    ranks: Mode,
     pub page: Page,
 }
 
@@ -96,6 +122,8 @@ pub enum QueryError {
     OutsideVf(String),
     #[error("this image has no {0}; `pa ports` lists its ports")]
     UnknownPort(String),
+    #[error("{0}; `pa nodes` lists the names")]
+    UnknownHosts(String),
     #[error("{0}")]
     UnknownImage(String),
     #[error("{0}")]
@@ -110,7 +138,7 @@ impl QueryError {
         match self {
             QueryError::UnknownGroup { .. } => "unknown_group",
             QueryError::UnknownVf { .. } | QueryError::OutsideVf(_) => "unknown_vf",
-            QueryError::UnknownPort(_) => "unknown_port",
+            QueryError::UnknownPort(_) | QueryError::UnknownHosts(_) => "unknown_port",
             QueryError::UnknownImage(_) => "unknown_image",
             QueryError::InvalidParameter(_) => Self::INVALID_PARAMETER,
         }
@@ -138,17 +166,24 @@ impl Request {
             group: "All".to_owned(),
             vf: None,
             place: Place::default(),
+            hosts: None,
+            by: None,
+            ranks: Mode::Delta,
             page: Page::default(),
         }
     }
 
-    /// Which counts the query reads, if it is `counters`.
+    /// Which counts the query reads, if it is `counters` or goes by others than the deltas.
     pub fn mode(&self) -> Option<Mode> {
-        if let Query::Counters(mode, _) = self.query {
-            Some(mode)
-        } else {
-            None
+        match self.query {
+            Query::Counters(mode, _) => Some(mode),
+            _ => Some(self.ranks).filter(|&mode| mode != Mode::Delta),
         }
+    }
+
+    /// Whether it is about members, which hosts can narrow.
+    pub fn takes_hosts(&self) -> bool {
+        !matches!(self.query, Query::Image | Query::Groups | Query::Vfs)
     }
 
     /// Answers from the image alone, which has neither raw values nor running totals.
@@ -171,6 +206,48 @@ impl Request {
         image: &Image,
         counts: &dyn Counts,
     ) -> Result<RecordBatch, QueryError> {
+        let mut scoped = match self.ranks {
+            Mode::Delta => Cow::Borrowed(image),
+            mode => Cow::Owned(counters::lifetime_image(image, mode, counts)),
+        };
+        let mut notes = Vec::from_iter(self.missing_lanes(image));
+        let is_of_a_span = image.topology.is_of_a_span();
+        if let Some(hosts) = &self.hosts {
+            let matched = hosts.matched(&image.topology);
+            let mut rows = matched.rows(&image.topology)?;
+            if matches!(self.by, Some(By::Tier | By::Switch)) {
+                hosts::add_leaves(&image.topology, &mut rows);
+            }
+            scoped.to_mut().groups = Arc::new(image.groups.narrowed(|row| rows[row]));
+            // A span may cover several fabrics, and another may have those hosts.
+            notes.extend(unmatched_words(&matched.unmatched).filter(|_| !is_of_a_span));
+        }
+        let mut rows = match self.by {
+            Some(by) => self.grouped(&scoped, &image.groups, by)?,
+            None => self.rows(&scoped, counts)?,
+        };
+        if self.has_values() && !is_of_a_span {
+            let times = std::iter::repeat_n(image.info.started.value(), rows.num_rows());
+            rows = with_column(&rows, "ts", jiff::Timestamp::array(times));
+        }
+        Ok(notes::add(rows, notes))
+    }
+
+    fn grouped(&self, image: &Image, all: &Groups, by: By) -> Result<RecordBatch, QueryError> {
+        let mut members = self.within(image)?.group.clone();
+        let is_here = |&row: &usize| self.place.has(&image.topology, row);
+        members.members = members.members.iter().filter(is_here).collect();
+        let grouping = Grouping::new(image, all, &members, by);
+        let rows = match self.query {
+            Query::Errors => grouping.errors(),
+            Query::Counters(_, chosen) => grouping.counters(chosen),
+            _ => grouping.traffic(),
+        };
+        let rows = self.page.cut(self.ranked(&rows));
+        Ok(notes::add(rows, grouping.emptiness()))
+    }
+
+    fn rows(&self, image: &Image, counts: &dyn Counts) -> Result<RecordBatch, QueryError> {
         let topology = &*image.topology;
         let page = self.page;
         let listed =
@@ -214,18 +291,14 @@ impl Request {
                 counters::counters(image, part, page.take(&rows), (*mode, *chosen), counts)
             }
         };
-        Ok(notes::add(rows, self.missing_lanes(image)))
+        Ok(rows)
     }
 
     /// Why the counters of virtual lanes are null, if the query needs them and the image has none.
     fn missing_lanes(&self, image: &Image) -> Option<String> {
-        let selects: Vec<Select> = match &self.query {
-            Query::Focus(select) => vec![*select],
-            Query::Filter { tests, .. } => tests.iter().map(|test| test.select).collect(),
-            _ => Vec::new(),
-        };
+        let selects = self.query.selects();
         let of_vf = selects.iter().any(|select| matches!(select, Select::Vf(_)))
-            || self.vf.is_some() && self.mode().is_some();
+            || self.vf.is_some() && matches!(self.query, Query::Counters(..));
         let of_vl15 = selects.contains(&Select::Category(Category::SmaCongestion));
         if !of_vf && !of_vl15 {
             return None;
@@ -281,8 +354,11 @@ impl Request {
         Ok(notes::add(receipt, self.missing_lanes(image)))
     }
 
-    /// The ports whose counters are meant.
+    /// The ports whose counters are meant, or more.
     pub fn counted_ports(&self, image: &Image) -> Result<Vec<PortKey>, QueryError> {
+        if self.hosts.is_some() || self.ranks != Mode::Delta {
+            return Ok(image.topology.keys().to_vec());
+        }
         Ok(self
             .page
             .take(&self.counted(image)?.1)
@@ -311,8 +387,21 @@ impl Request {
     }
 
     fn within<'i>(&self, image: &'i Image) -> Result<Within<'i>, QueryError> {
-        let groups = image.groups.list();
-        let vfs = image.groups.vfs();
+        let within = self.members(&image.groups)?;
+        self.place.check(&image.topology).map(|()| within)
+    }
+
+    /// Fails if there is no such group or virtual fabric.
+    pub fn check_members(&self, groups: &Groups) -> Result<(), QueryError> {
+        if self.vf.as_deref() == Some(VirtualFabric::HIDDEN_VL15) {
+            return Ok(());
+        }
+        self.members(groups).map(drop)
+    }
+
+    fn members<'i>(&self, groups: &'i Groups) -> Result<Within<'i>, QueryError> {
+        let vfs = groups.vfs();
+        let groups = groups.list();
         let within = match &self.vf {
             Some(name) => {
                 let found = vfs
@@ -341,7 +430,7 @@ impl Request {
                 }
             }
         };
-        self.place.check(&image.topology).map(|()| within)
+        Ok(within)
     }
 }
 

@@ -4,11 +4,11 @@ use mad_codec::Guid;
 
 use super::QueryError;
 use crate::topology::panel;
-use model::Topology;
+use model::{PortKey, Topology};
 
 /// The ports that meet every condition given; with none, all ports.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Place {
+pub struct Place {
     pub lid: Option<u32>,
     /// A node's or a port's.
     pub guid: Option<Guid>,
@@ -20,8 +20,30 @@ pub(super) struct Place {
 }
 
 impl Place {
-    pub(super) fn names_a_node(&self) -> bool {
+    pub fn names_a_node(&self) -> bool {
         self.lid.is_some() || self.guid.is_some() || self.node.is_some()
+    }
+
+    /// The port, if a GUID and a number are all that is given.
+    pub fn key(&self) -> Option<PortKey> {
+        let is_plain = self.lid.is_none() && self.node.is_none() && !self.is_label;
+        let (guid, port) = self.guid.zip(self.port).filter(|_| is_plain)?;
+        Some(PortKey { guid, port })
+    }
+
+    /// Fails unless exactly one port is meant.
+    pub fn only_port(&self, topology: &Topology) -> Result<PortKey, QueryError> {
+        self.check(topology)?;
+        let rows = (0..topology.len()).filter(|&row| self.has(topology, row));
+        let keys = Vec::from_iter(rows.map(|row| topology.keys()[row]));
+        let message = match keys[..] {
+            [key] => return Ok(key),
+            _ if keys.iter().all(|key| key.guid == keys[0].guid) => {
+                format!("that node has {} ports; say which with port", keys.len())
+            }
+            _ => "several nodes have that name; say which with guid or lid".to_owned(),
+        };
+        Err(QueryError::InvalidParameter(message))
     }
 
     fn has_node_of(&self, topology: &Topology, row: usize) -> bool {

@@ -61,6 +61,12 @@ impl Select {
         }
     }
 
+    /// Whether its value follows from counts alone, without the time that they took.
+    pub(super) fn is_of_counts(self) -> bool {
+        matches!(self, Select::Counter(_) | Select::Category(_))
+            && self != Select::Category(Category::SmaCongestion)
+    }
+
     pub(super) fn is_ascending(self) -> bool {
         self.of_whole_port() == Select::UtilizationLow
     }
@@ -169,12 +175,11 @@ impl FromStr for Test {
         };
         let (select, rest) = text.split_once(['<', '>']).ok_or_else(bad)?;
         let number = rest.strip_prefix('=');
-        let argument = number
-            .unwrap_or(rest)
-            .trim()
-            .parse()
-            .ok()
-            .filter(|number: &f64| number.is_finite());
+        let argument = number.unwrap_or(rest).trim();
+        let percentage = argument.strip_suffix('%');
+        // Utilization counts in tenths of a percent. An exponent keeps 0.7% at exactly 7.
+        let argument = percentage.map_or(argument.to_owned(), |of| format!("{}e1", of.trim()));
+        let argument = (argument.parse().ok()).filter(|number: &f64| number.is_finite());
         let test = Test {
             select: select.parse()?,
             above: text[select.len()..].starts_with('>'),
@@ -182,6 +187,10 @@ impl FromStr for Test {
             argument: argument.ok_or_else(bad)?,
         };
         match test.select.unit() {
+            Some(unit) if percentage.is_some() && unit != "0.1%" => Err(format!(
+                "{} is not a percentage; leave out the %, and give it in its unit, {unit}",
+                select.trim()
+            )),
             Some(_) => Ok(test),
             None => Err(format!(
                 "{0} has no value to test; ask for `focus {0}`",

@@ -1,9 +1,11 @@
 //! A group's traffic and errors, summed up.
 
 use arrow::array::RecordBatch;
+use mad_codec::Counter;
 
 use super::Within;
 use model::table::{Table, whole};
+use model::values::Count;
 use model::{Category, Image, LiveImage, ScoreCache, Scores, Status, values};
 
 const UTILIZATION_BUCKETS: usize = 10;
@@ -359,6 +361,17 @@ pub(super) fn traffic(image: &Image, within: Within<'_>) -> RecordBatch {
     .finish();
     let mut table = Table::new(&stats);
     common_columns(&mut table, image);
+    if image.topology.is_of_a_span() {
+        let members = Members::of(image, within);
+        let sent = |&row: &u32| {
+            Count::either_end(image, row as usize, Counter::XmitBytes, Counter::RcvBytes)
+        };
+        table.column("bytes_total", |stats| {
+            let rows = members.rows(stats.scope);
+            let gains = rows.iter().filter_map(sent).map(|count| count.gain);
+            (gains.reduce(i64::saturating_add)).or(rows.is_empty().then_some(0))
+        });
+    }
     traffic_columns(&mut table);
     finish(table)
 }

@@ -1,7 +1,7 @@
 //! One Parquet file, with what the store adds to its footer: the format, and a checksum for each row group.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
@@ -10,6 +10,7 @@ use std::sync::Arc;
 use arrow::array::{Array, BooleanArray, Int64Array, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, SchemaRef};
+use bytes::Bytes;
 use flate2::Crc;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
@@ -18,6 +19,7 @@ use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{KeyValue, ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
+use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::statistics::Statistics;
 
 use super::error::Context;
@@ -169,6 +171,42 @@ fn end_group(writer: &mut ArrowWriter<Sink>, least_rows: usize) -> Result<(), Pa
     Ok(())
 }
 
+/// Reads a file from an offset of its own. Clones of a `File` share theirs, so threads that decode row
+/// groups of one file would move it under each other.
+pub(super) struct FileAt {
+    file: Arc<File>,
+    offset: u64,
+}
+
+impl Read for FileAt {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.read_at(bytes, self.offset)?;
+        self.offset += count as u64;
+        Ok(count)
+    }
+}
+
+impl Length for FileAt {
+    fn len(&self) -> u64 {
+        self.file.len()
+    }
+}
+
+impl ChunkReader for FileAt {
+    type T = BufReader<FileAt>;
+
+    fn get_read(&self, offset: u64) -> Result<Self::T, ParquetError> {
+        let file = Arc::clone(&self.file);
+        Ok(BufReader::new(FileAt { file, offset }))
+    }
+
+    fn get_bytes(&self, offset: u64, length: usize) -> Result<Bytes, ParquetError> {
+        let mut bytes = vec![0; length];
+        self.file.read_exact_at(&mut bytes, offset)?;
+        Ok(bytes.into())
+    }
+}
+
 /// An open file. It stays readable when it is merged into another or removed.
 pub(super) struct Source {
     pub path: PathBuf,
@@ -220,6 +258,13 @@ impl Source {
             Ok(source)
         } else {
             Err(source.damaged("its footer does not match its row groups"))
+        }
+    }
+
+    pub fn pages(&self) -> FileAt {
+        FileAt {
+            file: Arc::clone(&self.file),
+            offset: 0,
         }
     }
 
@@ -308,10 +353,8 @@ impl Source {
         let batch = decode(&self.path, || {
             let metadata =
                 ArrowReaderMetadata::try_new(Arc::clone(&self.metadata), Default::default())?;
-            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
-                self.file.try_clone()?,
-                metadata,
-            );
+            let builder =
+                ParquetRecordBatchReaderBuilder::new_with_metadata(self.pages(), metadata);
             let mut batches = builder
                 .with_row_groups(vec![group])
                 .with_batch_size(self.rows(group))

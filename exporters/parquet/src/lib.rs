@@ -18,6 +18,7 @@ mod resume;
 mod samples;
 mod seam;
 mod space;
+mod span;
 mod state;
 mod sweeps;
 #[cfg(test)]
@@ -36,6 +37,7 @@ pub use inspect::{Verified, fabrics, info, verify};
 pub use layout::state_dir;
 pub use reader::{Extent, Reader, Span};
 pub use resume::Resume;
+pub use span::{Day, SpanCoverage, SpanReader, Sums};
 pub use totals::{load_totals, save_totals};
 pub use upkeep::{
     Keep, Maintained, Policy, Rollup, drop_rollup, maintain, maintain_as_agent, record_run,

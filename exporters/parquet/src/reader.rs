@@ -8,6 +8,7 @@ use arrow::array::RecordBatch;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use mad_codec::CounterSet;
+use model::span::Outline;
 use model::{At, Image, PortKey, Readings, Status, table};
 
 use super::grid::{self, Entry, Kind};
@@ -195,6 +196,23 @@ impl Reader {
             };
         }
         Ok(table.finish())
+    }
+
+    /// One committed sweep's topology, groups and weights.
+    pub(super) fn outline(&self, date: Date, id: u64) -> Result<Outline> {
+        let row = sweeps::find(&self.layout, date, id)?.ok_or_else(|| StoreError::NoImage {
+            at: At::Sweep(id),
+            holds: "retention has just deleted it".to_owned(),
+        })?;
+        let mut replay = self.replay.lock().unwrap_or_else(PoisonError::into_inner);
+        let next = Replay::to(replay.take(), &self.layout, date, &row)?;
+        let replay = replay.insert(next);
+        Ok(Outline {
+            info: row.info,
+            topology: Arc::clone(&replay.current.topology),
+            groups: Arc::clone(&replay.groups),
+            scoring: row.scoring,
+        })
     }
 
     fn by_id(&self, id: u64) -> Result<Option<Piece>> {

@@ -24,7 +24,7 @@ pub(super) fn key_columns(image: &Image) -> Vec<Int64Array> {
     ]
 }
 
-fn values(samples: &Samples) -> impl Iterator<Item = Int64Array> {
+pub(super) fn values(samples: &Samples) -> impl Iterator<Item = Int64Array> {
     let flags = |column: &BooleanArray| {
         let mut numbers = vec![0; column.len()];
         for row in column.values().set_indices() {
@@ -215,7 +215,7 @@ impl<'a> Gathering<'a> {
     }
 }
 
-fn samples(draft: Vec<Builder>, zeros: &ScalarBuffer<i64>) -> Samples {
+pub(super) fn samples(draft: Vec<Builder>, zeros: &ScalarBuffer<i64>) -> Samples {
     let mut columns = draft.into_iter().map(|column| column.finish(zeros));
     let mut next = || columns.next().expect("a draft has every column");
     let status =

@@ -9,6 +9,7 @@ mod column;
 mod declaration;
 mod findings;
 mod folder;
+mod jobs;
 pub mod phy;
 mod sweep_tables;
 mod typed;
@@ -17,6 +18,7 @@ pub use column::{Column, Fold, Kind};
 pub use declaration::{Declaration, Reach, Retention, Rows, SchemaError};
 pub use findings::{DETECTOR_STATE, FINDINGS, SILENCES};
 pub use folder::Folder;
+pub use jobs::JOBS;
 pub use sweep_tables::{Resolution, Table, sample_columns};
 
 /// The tables whose rows are handed to the store.
@@ -24,6 +26,7 @@ pub static DECLARED: &[&Declaration] = &[
     &FINDINGS,
     &SILENCES,
     &DETECTOR_STATE,
+    &JOBS,
     &phy::PHY,
     &phy::MODULES,
     &phy::DEVICES,

@@ -8,7 +8,10 @@ mod diagnose;
 mod health;
 mod heat;
 mod history;
+mod jobs;
+mod offenders;
 pub(super) mod pa;
+mod pa_span;
 mod phy;
 mod silence;
 mod topology;
@@ -23,6 +26,9 @@ pub(super) const ROUTES: &[Route] = &[
     Route::new("silence/add", silence::parse_add),
     Route::new("silence/list", silence::parse_list),
     Route::new("silence/remove", silence::parse_remove),
+    Route::new("jobs", jobs::parse),
+    Route::new("jobs/runs", jobs::parse_runs),
+    Route::new("offenders", offenders::parse),
     Route::new("heat", heat::parse),
     Route::new("history", history::parse),
     Route::new("discover", topology::discover),

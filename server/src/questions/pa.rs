@@ -5,11 +5,13 @@ use arrow::array::RecordBatch;
 use model::{Image, notes};
 use store::Reader;
 
+use super::pa_span;
 use crate::step::step;
 use crate::{ApiError, Archive, Question};
 
 pub fn parse(given: &mut Parameters<'_>) -> Result<Box<dyn Question>, String> {
-    Ok(Box::new(given.call()?))
+    let call = given.call()?;
+    Ok(pa_span::parse(given, &call)?.unwrap_or_else(|| Box::new(call)))
 }
 
 impl Question for Call {

@@ -13,6 +13,7 @@ mod row;
 mod source;
 mod sweeping;
 mod text;
+mod units;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -41,12 +42,18 @@ enum Command {
     Discover(discover::Args),
     /// Check the cabling, list its changes, trace a path, or write Slurm's topology.conf
     Topology(topology::Args),
-    /// Ask about one sweep: traffic, errors, the worst links, a port's counters
+    /// Ask about a sweep or a span: traffic, errors, the worst links, ports' counters
     Pa(pa::Args),
+    /// Show one port's rates and errors over time
+    History(history::Args),
     /// Name the faults in a span of history
     Diagnose(diagnose::Args),
     /// Say whether hosts' links are fit for a job
     Health(health::Args),
+    /// Rank jobs by their traffic, wait and errors
+    Jobs(jobs::Args),
+    /// List the links and hosts with the most findings over weeks
+    Offenders(offenders::Args),
     /// Mark findings as known, for a time
     Silence(silence::Args),
     /// Close findings as repaired or retired
@@ -121,8 +128,11 @@ fn main() -> ExitCode {
         Command::Discover(args) => discover::run(args),
         Command::Topology(args) => topology::run(args),
         Command::Pa(args) => pa::run(args),
+        Command::History(args) => history::run(args),
         Command::Diagnose(args) => diagnose::run(args),
         Command::Health(args) => health::run(args),
+        Command::Jobs(args) => jobs::run(args),
+        Command::Offenders(args) => offenders::run(args),
         Command::Silence(args) => silence::run(args),
         Command::Close(args) => close::run(args),
         Command::Phy(args) => phy::run(args),

@@ -5,11 +5,13 @@ use std::io::{self, BufWriter, StdoutLock, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, bail};
-use arrow::array::RecordBatch;
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::datatypes::TimestampMicrosecondType;
 use model::notes;
 use model::table::{Value, write_json};
 
 use crate::text;
+use crate::units::Unit;
 
 /// A short answer with more columns than this is easier to read on its side.
 const WIDE: usize = 16;
@@ -82,6 +84,17 @@ pub fn table(batch: &RecordBatch) -> String {
 }
 
 fn write_table(batch: &RecordBatch, out: &mut impl Write) -> io::Result<()> {
+    let fields = batch.schema_ref().fields().iter();
+    let mut units = Vec::from_iter(fields.map(|field| Unit::of(batch, field.name())));
+    let mut batch = batch.clone();
+    // The values then show their unit themselves.
+    if Unit::named(&batch).is_some()
+        && let Ok(position) = batch.schema_ref().index_of("unit")
+    {
+        batch.remove_column(position);
+        units.remove(position);
+    }
+    let digits = Vec::from_iter(batch.columns().iter().map(|of| second_digits(of)));
     // Row 0 is the heading.
     let cell = |row: usize, column: usize| {
         if row == 0 {
@@ -91,6 +104,10 @@ fn write_table(batch: &RecordBatch, out: &mut impl Write) -> io::Result<()> {
         match Value::of(batch.column(column), row - 1) {
             Value::Null => "-".to_owned(),
             Value::Float(value) if is_ber() => ber(value),
+            value @ (Value::Whole(_) | Value::Float(_)) if let Some(unit) = units[column] => {
+                unit.show(value.number())
+            }
+            Value::Time(time) => format!("{time:.digits$}", digits = digits[column]),
             Value::Float(value) if value.abs() >= 1000.0 => format!("{value:.0}"),
             Value::Float(value) => format!("{value:.1}"),
             Value::Text(text) => text::safe(text).into_owned(),
@@ -121,6 +138,32 @@ pub fn ber(rate: f64) -> String {
     } else {
         format!("{rate:.1e}")
     }
+}
+
+/// The digits after the second that a column of times needs: none, unless neighbours would look the same.
+fn second_digits(column: &dyn Array) -> usize {
+    let times = column.as_primitive_opt::<TimestampMicrosecondType>();
+    let is_close = |two: &[i64]| two[0] != two[1] && two[0] / 1_000_000 == two[1] / 1_000_000;
+    if times.is_some_and(|times| times.values().windows(2).any(is_close)) {
+        3
+    } else {
+        0
+    }
+}
+
+/// Those of the named columns that `batch` has, in the order given.
+pub fn only<'a>(
+    batch: &RecordBatch,
+    names: impl IntoIterator<Item = &'a str>,
+) -> Result<RecordBatch> {
+    let positions = (names.into_iter()).filter_map(|name| batch.schema_ref().index_of(name).ok());
+    Ok(batch.project(&Vec::from_iter(positions))?)
+}
+
+/// Whether a column has different values in different rows.
+pub fn varies(batch: &RecordBatch, name: &str) -> bool {
+    let column = batch.column_by_name(name);
+    column.is_some_and(|of| (1..of.len()).any(|row| Value::of(of, row) != Value::of(of, 0)))
 }
 
 /// Makes each cell twice, to measure it and to write it, and so holds no more than one line.

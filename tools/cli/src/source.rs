@@ -1,14 +1,20 @@
 //! The flags of every command that reads history, and the way from them to an answer.
 
 use std::fmt::Display;
+use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use analyzers::jobs::{read_sheet, write_sheet};
+use anyhow::{Result, anyhow, bail, ensure};
 use arrow::array::RecordBatch;
 use model::At;
 use server::{ApiError, Client, Request, Source};
 
-use crate::Usage;
+use crate::render::{self, Format};
+use crate::{Usage, text};
+
+/// The rows that a terminal is shown of a listing, unless `--limit` says otherwise.
+const TERMINAL_ROWS: usize = 20;
 
 #[derive(clap::Args)]
 pub struct SourceArgs {
@@ -33,6 +39,17 @@ impl SourceArgs {
             || self.agent.is_some()
             || self.name.is_some()
             || self.token_file.is_some()
+    }
+
+    /// The answer to `request`. Some questions cover all of a store's fabrics unless one is named.
+    pub fn answer(&self, request: &Request) -> Result<RecordBatch> {
+        let source = match &self.store {
+            Some(dir) if self.name.is_none() && request.covers_every_fabric() => {
+                Source::every_fabric(dir).map_err(failure)?
+            }
+            _ => self.open()?,
+        };
+        answer(&source, request)
     }
 
     pub fn open(&self) -> Result<Source> {
@@ -68,7 +85,88 @@ pub struct SpanArgs {
 pub struct FormatArg {
     /// How to print the rows
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
-    pub format: crate::render::Format,
+    pub format: Format,
+}
+
+#[derive(clap::Args)]
+pub struct JobArgs {
+    /// This job's hosts and times
+    #[arg(long, value_name = "ID")]
+    pub job: Option<String>,
+    /// Take the jobs from this CSV file, with the columns job, start, end and hosts [default: those that the agent recorded]
+    #[arg(long, value_name = "FILE")]
+    jobs: Option<PathBuf>,
+}
+
+impl JobArgs {
+    /// The file's jobs, in a form that an agent in any time zone reads the same.
+    pub fn file(&self) -> Result<Option<String>> {
+        let Some(path) = &self.jobs else {
+            return Ok(None);
+        };
+        if path.as_os_str() == "slurm" && !path.exists() {
+            let message =
+                "only `run` asks Slurm; leave out --jobs to read the jobs that it recorded";
+            bail!(Usage(message.to_owned()));
+        }
+        let text = text::read(path, "the jobs file")?;
+        ensure!(
+            !text.trim().is_empty(),
+            "the jobs file {} is empty; check what wrote it",
+            path.display()
+        );
+        let jobs = read_sheet(&text, &At::local_zone().map_err(Usage)?)
+            .map_err(|problem| anyhow!("{}: {problem}", path.display()))?;
+        Ok(Some(write_sheet(&jobs)))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct PageArgs {
+    /// The first row to show, from 0
+    #[arg(long, value_name = "N")]
+    start: Option<String>,
+    /// The most rows to show [default: all, but 20 of a long table at a terminal]
+    #[arg(long, value_name = "N")]
+    limit: Option<String>,
+}
+
+impl PageArgs {
+    /// Asks for the page and prints it. `trim` picks the columns of a table.
+    pub fn print(
+        &self,
+        ask: Ask,
+        source: &SourceArgs,
+        format: Format,
+        can_be_long: bool,
+        trim: impl Fn(&RecordBatch) -> Result<RecordBatch>,
+    ) -> Result<()> {
+        let is_shortened = format == Format::Table
+            && self.limit.is_none()
+            && can_be_long
+            && std::io::stdout().is_terminal();
+        let request = ask
+            .optional("start", &self.start)
+            .optional("limit", &self.limit)
+            // One row more than is shown tells whether there are more.
+            .optional("limit", is_shortened.then_some(TERMINAL_ROWS + 1))
+            .request()?;
+        let mut answer = source.answer(&request)?;
+        let has_more = is_shortened && answer.num_rows() > TERMINAL_ROWS;
+        if has_more {
+            answer = answer.slice(0, TERMINAL_ROWS);
+        }
+        if format == Format::Table {
+            answer = trim(&answer)?;
+        }
+        render::print(&answer, format)?;
+        if has_more {
+            render::err(format_args!(
+                "These are only {TERMINAL_ROWS} rows; --start and --limit show more.\n"
+            ));
+        }
+        Ok(())
+    }
 }
 
 /// Collects a command's flags as the parameters of a [`Request`].
@@ -108,6 +206,12 @@ impl Ask {
     pub fn span(self, flags: &SpanArgs) -> Ask {
         self.optional("since", flags.since)
             .optional("until", flags.until)
+    }
+
+    pub fn job(self, flags: &JobArgs) -> Result<Ask> {
+        Ok(self
+            .optional("job", &flags.job)
+            .optional("jobs", flags.file()?))
     }
 
     /// Checks the parameters. A mistake in them is wrong usage.

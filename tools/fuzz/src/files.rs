@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use agent::guid_file;
 use agent::keys::cache;
+use analyzers::jobs::{Placement, read_sheet, squeue};
 use analyzers::topology::plan::Plan;
 use analyzers::{Definitions, HostList, PortTables};
+use jiff::tz::TimeZone;
 use model::{At, PortKey, Topology};
 use rig::virtual_time::Bench;
 use sim::{Fabric, Scenario};
@@ -42,6 +44,7 @@ pub fn files(input: &[u8]) -> Vec<&'static str> {
             guid_file::names(text).problems.is_empty().then_some(()),
         ),
         ("plan", plan(text)),
+        ("jobs", jobs(text)),
         ("keys", cache::m_keys(text).ok().map(drop)),
     ];
     verdicts
@@ -60,6 +63,13 @@ fn plan(text: &str) -> Option<()> {
     let mut plan = Plan::default();
     plan.add_sheet("plan", text).ok()?;
     black_box(plan.check(&TOPOLOGY).table());
+    Some(())
+}
+
+fn jobs(text: &str) -> Option<()> {
+    black_box(squeue::parse(text, "#").is_ok());
+    let jobs = read_sheet(text, &TimeZone::UTC).ok()?;
+    black_box(Placement::new(jobs));
     Some(())
 }
 

@@ -10,6 +10,8 @@ use std::fmt;
 
 use arrow::array::Int64Array;
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
+use model::Status;
+use model::tables::Fold;
 use parquet::file::metadata::KeyValue;
 
 pub(super) use read::{Cells, Key, KeyIndex, Selection};
@@ -21,6 +23,32 @@ pub(super) use model::tables::{Column, Kind, sample_columns};
 /// The columns of `readings`, or of a table of deltas.
 pub(super) fn columns(table: Table) -> Vec<Column> {
     table.columns().expect("the table declares its columns")
+}
+
+/// How two values of a column become one in a rollup. `None` for a column that is not folded.
+pub(super) fn merge_of(fold: Fold) -> Option<fn(i64, i64) -> i64> {
+    Some(match fold {
+        Fold::Key | Fold::NotRolledUp => return None,
+        Fold::Sum | Fold::MissedSweeps => i64::saturating_add,
+        Fold::AnyBit => |a, b| a | b,
+        Fold::Lowest => i64::min,
+        Fold::Highest | Fold::PeakRate(_) => i64::max,
+        Fold::Last => |_, newer| newer,
+        Fold::WorstStatus => worse,
+    })
+}
+
+/// A failure to read shows through. A port that is down counts in no group, so `down` takes every sweep.
+fn worse(a: i64, b: i64) -> i64 {
+    let rising = [
+        Status::Down,
+        Status::Ok,
+        Status::Skipped,
+        Status::NoResponse,
+    ];
+    std::cmp::max_by_key(a, b, |&code| {
+        rising.iter().position(|&status| status as i64 == code)
+    })
 }
 
 /// A sweep or a composite that a file holds. The footer lists them.
@@ -107,6 +135,26 @@ impl Builder {
         if let Some(slot) = self.values.get_mut(row) {
             *slot = value;
         }
+    }
+
+    /// Merges a value, unless it is null, into what a row has so far.
+    #[inline]
+    pub fn merge(
+        &mut self,
+        row: usize,
+        value: Option<i64>,
+        rows: usize,
+        merge: impl Fn(i64, i64) -> i64,
+    ) {
+        if let Some(value) = value {
+            let merged = self.get(row).map_or(value, |so_far| merge(so_far, value));
+            self.set(row, merged, rows);
+        }
+    }
+
+    /// Whether every row is null.
+    pub fn is_empty(&self) -> bool {
+        self.valid.is_empty()
     }
 
     /// `zeros` gives the length, and serves every column that has nothing else.

@@ -72,6 +72,10 @@ impl KeyIndex {
         self.latest
     }
 
+    pub fn get(&self, key: Key) -> Option<usize> {
+        self.positions.get(&key).copied()
+    }
+
     pub fn into_keys(self) -> Vec<Key> {
         self.keys
     }
@@ -210,7 +214,7 @@ impl Source {
         decode(&self.path, || {
             let chunk = self.metadata.row_group(group).column(position);
             let pages =
-                SerializedPageReader::new(Arc::clone(&self.file), chunk, self.rows(group), None)?;
+                SerializedPageReader::new(Arc::new(self.pages()), chunk, self.rows(group), None)?;
             match get_column_reader(chunk.column_descr_ptr(), Box::new(pages)) {
                 ColumnReader::Int64ColumnReader(reader) => read(reader, rows, |value| value),
                 ColumnReader::Int32ColumnReader(reader) => read(reader, rows, i64::from),

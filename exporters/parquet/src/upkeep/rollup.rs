@@ -212,14 +212,8 @@ impl Composite {
             .collect();
         let rows = self.index.keys.len();
         for (column, values) in columns.iter().zip(&mut self.values) {
-            let fold: fn(i64, i64) -> i64 = match column.fold {
-                Fold::Key | Fold::NotRolledUp => continue,
-                Fold::Sum | Fold::MissedSweeps => i64::saturating_add,
-                Fold::AnyBit => |a, b| a | b,
-                Fold::Lowest => i64::min,
-                Fold::Highest | Fold::PeakRate(_) => i64::max,
-                Fold::Last => |_, newer| newer,
-                Fold::WorstStatus => worse,
+            let Some(merge) = grid::merge_of(column.fold) else {
+                continue;
             };
             let cells = if from.is_some() {
                 selection.cells(column.name)?
@@ -230,15 +224,7 @@ impl Composite {
                 continue;
             }
             for &(row, place) in &moves {
-                if let Some(value) = cells.get(row) {
-                    values.set(
-                        place,
-                        values
-                            .get(place)
-                            .map_or(value, |so_far| fold(so_far, value)),
-                        rows,
-                    );
-                }
+                values.merge(place, cells.get(row), rows, merge);
             }
         }
         Ok(())
@@ -286,17 +272,4 @@ fn of_sweeps(selection: &Selection<'_>, column: &Column) -> Result<Cells> {
         rows.map(|row| Some((bytes.get(row)? as f64 * 1e6 / intervals.get(row)? as f64) as i64))
             .collect(),
     ))
-}
-
-/// A failure to read shows through. A port that is down counts in no group, so `down` takes every sweep.
-fn worse(a: i64, b: i64) -> i64 {
-    let rising = [
-        Status::Down,
-        Status::Ok,
-        Status::Skipped,
-        Status::NoResponse,
-    ];
-    std::cmp::max_by_key(a, b, |&code| {
-        rising.iter().position(|&status| status as i64 == code)
-    })
 }

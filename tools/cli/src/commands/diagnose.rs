@@ -6,7 +6,7 @@ use anyhow::Result;
 use model::At;
 
 use crate::render::{self, Format};
-use crate::source::{self, Ask, SourceArgs, SpanArgs};
+use crate::source::{Ask, JobArgs, SourceArgs, SpanArgs};
 
 const WIDEST: usize = 110;
 
@@ -19,6 +19,8 @@ pub struct Args {
     /// Keep the findings that concern these hosts, as in 'cn[001-064]'
     #[arg(long, value_name = "LIST")]
     hosts: Option<String>,
+    #[command(flatten)]
+    job: JobArgs,
     /// Print a row for each finding, and not prose
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
@@ -32,8 +34,9 @@ pub fn run(args: Args) -> Result<()> {
     let request = Ask::new("diagnose")
         .span(&args.span)
         .optional("hosts", args.hosts)
+        .job(&args.job)?
         .request()?;
-    let findings = source::answer(&args.source.open()?, &request)?;
+    let findings = args.source.answer(&request)?;
     match args.format {
         Some(format) => render::print(&findings, format),
         None => {

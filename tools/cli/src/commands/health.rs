@@ -3,8 +3,9 @@
 use analyzers::diagnose::Verdict;
 use anyhow::Result;
 
+use crate::render::Format;
 use crate::row::rows;
-use crate::source::{self, Ask, AtArg, FormatArg, SourceArgs};
+use crate::source::{Ask, AtArg, FormatArg, JobArgs, SourceArgs};
 use crate::{Checked, render};
 
 #[derive(clap::Args)]
@@ -18,6 +19,8 @@ pub struct Args {
     #[arg(long, value_name = "LIST")]
     hosts: Option<String>,
     #[command(flatten)]
+    job: JobArgs,
+    #[command(flatten)]
     format: FormatArg,
 }
 
@@ -25,8 +28,15 @@ pub fn run(args: Args) -> Result<()> {
     let request = Ask::new("health")
         .at(&args.at)
         .optional("hosts", args.hosts)
+        .job(&args.job)?
         .request()?;
-    let hosts = source::answer(&args.source.open()?, &request)?;
+    let mut hosts = args.source.answer(&request)?;
+    if args.format.format == Format::Table
+        && !render::varies(&hosts, "fabric")
+        && let Ok(column) = hosts.schema_ref().index_of("fabric")
+    {
+        hosts.remove_column(column);
+    }
     render::print(&hosts, args.format.format)?;
     let has = |verdict: Verdict| rows(&hosts).any(|host| host.text("verdict") == verdict.name());
     if has(Verdict::Unhealthy) {

@@ -1,17 +1,17 @@
 //! `madsweep pa`.
 
-use std::io::IsTerminal;
+use std::collections::HashSet;
 
 use anyhow::Result;
 use arrow::array::{AsArray, RecordBatch};
 use clap::ValueEnum;
+use model::At;
+use model::table::picked;
 
 use crate::Usage;
-use crate::render::{self, Format};
-use crate::source::{self, Ask, AtArg, FormatArg, SourceArgs};
-
-/// The rows that a terminal is shown of a listing, unless `--limit` says otherwise.
-const TERMINAL_ROWS: usize = 20;
+use crate::render;
+use crate::row::rows;
+use crate::source::{Ask, AtArg, FormatArg, JobArgs, PageArgs, SourceArgs};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Name {
@@ -53,7 +53,10 @@ enum Name {
 #[command(after_help = "\
 Examples:
   madsweep pa focus integrity --store DIR --limit 10
-  madsweep pa filter 'utilization>900' 'congestion>=100' --agent URL --at 15m
+  madsweep pa filter 'utilization>90%' 'congestion>=100' --agent URL --at 15m
+  madsweep pa traffic --by host --since 1h --store DIR     # the top talkers
+  madsweep pa traffic --by switch --since 1d --store DIR   # the least even uplinks
+  madsweep pa focus symbol_errors --mode raw --store DIR   # by lifetime counts
   madsweep pa counters --lid 12 --port 1 --mode totals --agent URL")]
 pub struct Args {
     /// What to ask; --help describes each
@@ -67,6 +70,23 @@ pub struct Args {
     source: SourceArgs,
     #[command(flatten)]
     at: AtArg,
+    /// Add up a span, from this sweep: an id, an offset (-30), an age (15m) or a time (03:38, yesterday)
+    #[arg(long, value_name = "WHEN", allow_hyphen_values = true)]
+    since: Option<At>,
+    /// The span's last sweep [default: the newest]
+    #[arg(long, value_name = "WHEN", allow_hyphen_values = true)]
+    until: Option<At>,
+    /// For traffic, errors and counters: rows for each step of this length, as in 5m
+    #[arg(long, value_name = "TIME")]
+    every: Option<String>,
+    /// For traffic, errors and counters: a row for each host, rail, tier, switch or group
+    #[arg(long, value_name = "WHAT")]
+    by: Option<String>,
+    /// Only these hosts' ports, as in 'cn[001-064]'
+    #[arg(long, value_name = "LIST")]
+    hosts: Option<String>,
+    #[command(flatten)]
+    job: JobArgs,
     /// The id that freeze gave: the image to read, renew, release or move
     #[arg(long, value_name = "ID")]
     frozen: Option<String>,
@@ -94,7 +114,7 @@ pub struct Args {
     /// For filter: one test that holds is enough
     #[arg(long)]
     any: bool,
-    /// For counters: delta, raw or totals [default: delta]
+    /// For counters, focus and filter: delta, raw (the lifetime counts) or totals [default: delta]
     #[arg(long)]
     mode: Option<String>,
     /// For counters and clear: only these counters
@@ -106,12 +126,8 @@ pub struct Args {
     /// For freeze: how long the image stays after its last use [default: 60s]
     #[arg(long, value_name = "TIME")]
     lease: Option<String>,
-    /// The first row to show, from 0
-    #[arg(long, value_name = "N")]
-    start: Option<String>,
-    /// The most rows to show [default: all, but 20 of a long table at a terminal]
-    #[arg(long, value_name = "N")]
-    limit: Option<String>,
+    #[command(flatten)]
+    page: PageArgs,
     #[command(flatten)]
     format: FormatArg,
 }
@@ -141,6 +157,12 @@ impl Args {
         Ok(Ask::new(format!("pa/{}", name.get_name()))
             .optional(operand, &self.operands)
             .at(&self.at)
+            .optional("since", self.since)
+            .optional("until", self.until)
+            .optional("every", &self.every)
+            .optional("by", &self.by)
+            .optional("hosts", &self.hosts)
+            .job(&self.job)?
             .optional("frozen", &self.frozen)
             .optional("step", &self.step)
             .optional("group", &self.group)
@@ -153,43 +175,40 @@ impl Args {
             .optional("mode", &self.mode)
             .optional("counter", &self.counter)
             .switch("all", self.all)
-            .optional("lease", &self.lease)
-            .optional("start", &self.start)
-            .optional("limit", &self.limit))
+            .optional("lease", &self.lease))
     }
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let format = args.format.format;
-    let is_shortened = format == Format::Table
-        && args.limit.is_none()
-        && args.query.can_be_long()
-        && std::io::stdout().is_terminal();
-    // One row more than is shown tells whether there are more.
-    let limit = is_shortened.then_some(TERMINAL_ROWS + 1);
-    let request = args.ask()?.optional("limit", limit).request()?;
-    let mut answer = source::answer(&args.source.open()?, &request)?;
-    let has_more = is_shortened && answer.num_rows() > TERMINAL_ROWS;
-    if has_more {
-        answer = answer.slice(0, TERMINAL_ROWS);
-    }
-    if format == Format::Table {
-        answer = trimmed(&answer)?;
-    }
-    render::print(&answer, format)?;
-    if has_more {
-        render::err(format_args!(
-            "These are only {TERMINAL_ROWS} rows; --start and --limit show more.\n"
-        ));
-    }
-    Ok(())
+    let has_steps = args.every.is_some();
+    let can_be_long = args.query.can_be_long() && !has_steps;
+    let trim = |answer: &RecordBatch| {
+        let mut answer = trimmed(answer, has_steps)?;
+        if args.by.is_some() {
+            answer = grouped(&answer)?;
+        } else if args.hosts.is_some() || args.job.job.is_some() {
+            answer = of_hosts(&answer, args.group.is_some())?;
+        }
+        if has_steps {
+            answer = by_step(&answer)?;
+        }
+        Ok(answer)
+    };
+    (args.page).print(
+        args.ask()?,
+        &args.source,
+        args.format.format,
+        can_be_long,
+        trim,
+    )
 }
 
 /// Leaves out what would only widen a table: what this fabric has no values for, and beside each end's
 /// name and LID, its GUID and the kinds of clear that no link had.
-fn trimmed(batch: &RecordBatch) -> Result<RecordBatch> {
+fn trimmed(batch: &RecordBatch, has_steps: bool) -> Result<RecordBatch> {
     let schema = batch.schema_ref();
     let is_of_links = schema.index_of("peer_name").is_ok();
+    let is_of_a_span = schema.index_of("since").is_ok();
     let is_unknown = |name: &str| {
         batch
             .column_by_name(name)
@@ -198,6 +217,10 @@ fn trimmed(batch: &RecordBatch) -> Result<RecordBatch> {
     let worth_showing = |&at: &usize| {
         let name = schema.field(at).name().as_str();
         match name.split_once("_bucket_") {
+            // A span's note gives its times.
+            _ if is_of_a_span && ["sweep", "since", "until", "sweeps"].contains(&name) => false,
+            _ if name == "ts" => has_steps || !is_of_a_span,
+            _ if name == "fabric" => render::varies(batch, name),
             Some((category, _)) => !is_unknown(&format!("{category}_max")),
             None if is_of_links && let Some(flags) = batch.column(at).as_boolean_opt() => {
                 flags.true_count() > 0
@@ -211,4 +234,56 @@ fn trimmed(batch: &RecordBatch) -> Result<RecordBatch> {
             .filter(worth_showing)
             .collect::<Vec<_>>(),
     )?)
+}
+
+fn without(batch: &RecordBatch, is_left_out: impl Fn(&str) -> bool) -> Result<RecordBatch> {
+    let fields = batch.schema_ref().fields().iter();
+    let names = fields.map(|field| field.name().as_str());
+    render::only(batch, names.filter(|name| !is_left_out(name)))
+}
+
+fn scopes_with_ports(batch: &RecordBatch) -> RecordBatch {
+    let scopes = rows(batch).filter(|row| row.number("ports") != Some(0.0));
+    picked(batch, scopes.map(|row| row.1))
+}
+
+/// Some hosts are not the group `All`, and have no links among themselves.
+fn of_hosts(batch: &RecordBatch, has_group: bool) -> Result<RecordBatch> {
+    without(&scopes_with_ports(batch), |name| {
+        name == "group" && !has_group
+    })
+}
+
+/// Leaves out what only repeats another column, and a count of ports that is always 0.
+fn grouped(batch: &RecordBatch) -> Result<RecordBatch> {
+    let is_always = |name: &str, value: f64| rows(batch).all(|row| row.number(name) == Some(value));
+    let is_of_switches = batch.column_by_name("tier").is_some();
+    let is_traffic = batch.column_by_name("imbalance").is_some();
+    without(batch, |name| match name {
+        "sweep" => true,
+        "guid" => {
+            rows(batch)
+                .map(|row| row.text("name"))
+                .collect::<HashSet<_>>()
+                .len()
+                == batch.num_rows()
+        }
+        "no_response_ports" => is_always(name, 0.0),
+        "utilization_min" | "utilization_max" | "imbalance" => is_always("ports", 1.0),
+        "rcv_bytes" | "rcv_bytes_per_second" => is_traffic && is_of_switches,
+        _ => false,
+    })
+}
+
+/// A series over time: the time first, and without the buckets or the scopes that have no ports.
+fn by_step(batch: &RecordBatch) -> Result<RecordBatch> {
+    let details = ["_bucket_", "capacity_", "per_second_min", "per_second_avg"];
+    let is_detail = |name: &str| details.iter().any(|detail| name.contains(detail));
+    let batch = without(&scopes_with_ports(batch), is_detail)?;
+    let fields = batch.schema_ref().fields().iter();
+    let rest = fields.map(|field| field.name().as_str());
+    render::only(
+        &batch,
+        ["ts"].into_iter().chain(rest.filter(|&name| name != "ts")),
+    )
 }

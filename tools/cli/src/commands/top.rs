@@ -7,6 +7,7 @@ mod heat;
 mod link;
 mod lists;
 mod names;
+mod scope;
 mod style;
 mod summary;
 #[cfg(test)]
@@ -26,9 +27,10 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::Usage;
-use crate::source::{SourceArgs, failure};
+use crate::source::{JobArgs, SourceArgs, failure};
 use app::App;
 use feed::{Feed, Fetcher, Link, Shown, Trails, Want, Window};
+use scope::Scope;
 
 /// An answer that has come is drawn within this time.
 const TICK: Duration = Duration::from_millis(30);
@@ -40,6 +42,11 @@ pub struct Args {
     /// Where to start: a sweep id, an offset (-3), an age (15m) or a time (03:38, yesterday) [default: the newest]
     #[arg(long, value_name = "WHEN", allow_hyphen_values = true)]
     at: Option<At>,
+    /// Show only what concerns these hosts, as in 'cn[001-064]'
+    #[arg(long, value_name = "LIST", conflicts_with = "job")]
+    hosts: Option<String>,
+    #[command(flatten)]
+    job: JobArgs,
 }
 
 struct Feeds {
@@ -57,16 +64,19 @@ pub fn run(args: Args) -> Result<()> {
             "top needs a terminal; for a pipe or a file, use `madsweep pa` or `madsweep diagnose`";
         return Err(Usage(message.to_owned()).into());
     }
-    let mut app = App::new(args.at.unwrap_or(At::NEWEST));
+    let scope = Scope::new(&source, args.hosts, &args.job)?;
+    let end = scope.end.map(At::Time);
+    let mut app = App::new(args.at.or(end).unwrap_or(At::NEWEST));
+    app.subject.clone_from(&scope.subject);
     app.has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     // A source that fails from the start is a mistake, which is better told than drawn.
-    let mut fetcher = Fetcher::new(Arc::clone(&source));
+    let mut fetcher = Fetcher::new(Arc::clone(&source), scope.hosts.clone());
     app.take(Ok(fetcher.fetch(&app.want()).map_err(failure)?));
     let shared = Arc::clone(&source);
     let mut known = None;
     let feeds = Feeds {
         screens: Feed::spawn(move |want| fetcher.fetch(want))?,
-        findings: Feed::spawn(move |window| feed::findings(&shared, window))?,
+        findings: Feed::spawn(move |window| feed::findings(&shared, window, &scope))?,
         trails: Feed::spawn(move |asked| {
             Trails::fetch(&source, asked, known.as_ref())
                 .inspect(|trails| known = Some(trails.clone()))

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
@@ -9,6 +10,7 @@ use std::thread::JoinHandle;
 use rig::{Process, output_of, wait_until};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
+use tempfile::TempDir;
 
 pub fn madsweep(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_madsweep"));
@@ -47,6 +49,31 @@ pub fn dumped(output: &str, label: &str) -> u64 {
     let line = output.lines().rfind(|line| line.starts_with(label));
     line.and_then(|line| line.rsplit('.').next()?.parse().ok())
         .unwrap_or_else(|| panic!("no {label} in {output}"))
+}
+
+/// A directory in which commands run.
+pub struct Folder(TempDir);
+
+impl Folder {
+    pub fn new() -> Folder {
+        Folder(TempDir::new().unwrap())
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.path().join(name);
+        std::fs::write(&path, content).unwrap();
+        path
+    }
+
+    pub fn command(&self, words: &str) -> Command {
+        let mut command = madsweep(words.split_whitespace());
+        command.current_dir(self.path());
+        command
+    }
 }
 
 /// A child that is killed when dropped, with the lines of its standard output and error.

@@ -12,6 +12,7 @@ mod discover_flags;
 mod findings;
 mod guest;
 mod ibsim;
+mod jobs;
 mod keys;
 mod links;
 mod manual;

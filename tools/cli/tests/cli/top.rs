@@ -108,4 +108,16 @@ fn it_outlives_resizing_and_its_agent_and_gives_the_terminal_back() {
     kill_process(Pid::from_raw(pid).unwrap(), Signal::TERM).unwrap();
     tmux.shows(&[""], "ended 143 sane");
     tmux.assert_restored();
+
+    let jobs = "job,start,end,hosts\n7,2026-01-01 00:00,,cn00003\n";
+    std::fs::write(tmux.0.path().join("jobs.csv"), jobs).unwrap();
+    let store = agent.path("store");
+    tmux.start(&format!(
+        "--store {} --job 7 --jobs jobs.csv",
+        store.display()
+    ));
+    tmux.shows(&[""], "Only job 7");
+    tmux.shows(&["5"], "cn00003");
+    let screen = tmux.run(&["capture-pane", "-p"]);
+    assert_eq!(screen.matches("mlx5_0").count(), 1, "{screen}");
 }

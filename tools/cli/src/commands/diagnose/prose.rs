@@ -34,11 +34,15 @@ pub fn heading(findings: &RecordBatch) -> String {
     };
     let [since, until] =
         ["since", "until"].map(|key| about(findings, key).parse().unwrap_or_default());
+    let fabrics = match about(findings, "fabrics") {
+        "" | "1" => String::new(),
+        count => format!(" of {count} fabrics"),
+    };
     match about(findings, "sweeps").parse().unwrap_or(0u64) {
         1 => format!("{count} in the sweep of {}", clock(since, None)),
         sweeps => {
             format!(
-                "{count} in {sweeps} sweeps, {} to {}",
+                "{count} in {sweeps} sweeps{fabrics}, {} to {}",
                 clock(since, None),
                 clock(until, Some(since))
             )
@@ -117,13 +121,19 @@ pub fn details(finding: Row<'_>) -> Vec<(&'static str, String)> {
     if !text("cause").is_empty() {
         identity += &format!(", follows from {}", text("cause"));
     }
+    let fabric = match about(finding.0, "fabrics") {
+        "1" => String::new(),
+        _ => text("fabric"),
+    };
     let all = [
         ("Finding", identity),
+        ("Fabric", fabric),
         ("Silenced", text("silence_reason")),
         ("Since", when(finding)),
         ("Evidence", text("evidence")),
         ("Sources", text("source_names")),
         ("Victims", text("victim_names")),
+        ("Jobs", text("job_evidence")),
         ("Next", while_open("next_step")),
         ("At", end(finding, "")),
         ("Peer", end(finding, "peer_")),

@@ -127,9 +127,12 @@ fn as_flags(key: &str, value: &DeValue<'_>, config: &Path) -> Result<(Id, Vec<Os
         _ => return Err(format!("{key} takes one value, as in {key} = \"...\"")),
     };
     let mut whole = OsString::from(format!("--{name}="));
+    let is_slurm = name == "jobs" && text.eq_ignore_ascii_case(super::jobs::SLURM);
     // The agent's working directory means nothing to whoever wrote the file.
     match config.parent().filter(|_| {
-        flag.get_value_parser().type_id() == TypeId::of::<PathBuf>() && !text.is_empty()
+        flag.get_value_parser().type_id() == TypeId::of::<PathBuf>()
+            && !text.is_empty()
+            && !is_slurm
     }) {
         Some(folder) => whole.push(folder.join(text)),
         None => whole.push(text),

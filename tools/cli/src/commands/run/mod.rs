@@ -1,6 +1,7 @@
 //! `madsweep run`.
 
 mod config;
+mod jobs;
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
@@ -126,6 +127,8 @@ pub struct Args {
 
     #[command(flatten)]
     phy: PhyArgs,
+    #[command(flatten)]
+    jobs: jobs::JobArgs,
     #[command(flatten, next_help_heading = "History")]
     policy: PolicyArgs,
     #[command(flatten)]
@@ -243,6 +246,7 @@ impl Args {
             standby_of: self.standby_of()?,
             images: self.images.into(),
             acm: self.acm.clone().and_then(|acm| acm.0),
+            jobs: self.jobs.settings()?,
             otlp,
             port_series: self.otlp_ports.map(|ports| match ports {
                 Ports::All => PortSeries::All,

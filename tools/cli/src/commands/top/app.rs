@@ -78,6 +78,8 @@ pub struct App {
     /// Shown over the screen.
     pub link: Option<Link>,
     pub at: At,
+    /// The job or the hosts that are shown. Empty for the whole fabric.
+    pub subject: String,
     pub window: usize,
     /// The heat map's column.
     pub port: usize,
@@ -113,6 +115,7 @@ impl App {
             screen: Screen::Summary,
             link: None,
             at,
+            subject: String::new(),
             window: 0,
             port: 1,
             page: 1,

@@ -106,6 +106,10 @@ fn status_line(app: &App) -> Line<'static> {
     Line::from(vec![
         sweep.into(),
         state,
+        match app.subject.as_str() {
+            "" => "".into(),
+            subject => format!("  Only {subject}").cyan().bold(),
+        },
         if app.is_waiting { "  loading…" } else { "" }.into(),
     ])
 }

@@ -11,6 +11,7 @@ use model::{At, PortKey};
 use server::{ApiError, Source};
 use tracing::subscriber::{NoSubscriber, with_default};
 
+use super::scope::Scope;
 use crate::row::{Row, rows};
 use crate::source::Ask;
 
@@ -157,9 +158,17 @@ impl PartialEq for Window {
     }
 }
 
-pub fn findings(source: &Source, window: &Window) -> Result<RecordBatch, ApiError> {
+/// A job's findings are those from its start on.
+pub fn findings(source: &Source, window: &Window, scope: &Scope) -> Result<RecordBatch, ApiError> {
     Ask::new("diagnose")
-        .with("since", window.since)
+        .with(
+            "since",
+            scope
+                .start
+                .map_or(window.since, |start| start.min(window.until)),
+        )
+        .optional("hosts", &scope.hosts)
+        .optional("jobs", &scope.jobs)
         .optional("until", (!window.follows).then_some(window.until))
         .send(source)
 }
@@ -234,12 +243,18 @@ fn or_empty(answer: Result<RecordBatch, ApiError>) -> Result<RecordBatch, ApiErr
 
 pub struct Fetcher {
     source: Arc<Source>,
+    /// The statistics and the focus lists are of these alone.
+    hosts: Option<String>,
     last: Option<Shown>,
 }
 
 impl Fetcher {
-    pub fn new(source: Arc<Source>) -> Fetcher {
-        Fetcher { source, last: None }
+    pub fn new(source: Arc<Source>, hosts: Option<String>) -> Fetcher {
+        Fetcher {
+            source,
+            hosts,
+            last: None,
+        }
     }
 
     pub fn fetch(&mut self, want: &Want) -> Result<Shown, ApiError> {
@@ -265,10 +280,11 @@ impl Fetcher {
         let source = &*self.source;
         let sweep = shown.image().raw_text("sweep");
         let ask = |path: &str| Ask::new(path).with("at", &sweep);
+        let of_hosts = |path: &str| ask(path).optional("hosts", &self.hosts);
         Ok(match &shown.view {
             View::Summary => vec![
-                ask("pa/traffic").send(source)?,
-                ask("pa/errors").send(source)?,
+                of_hosts("pa/traffic").send(source)?,
+                of_hosts("pa/errors").send(source)?,
             ],
             View::Findings => Vec::new(),
             View::Groups { group } => {
@@ -279,7 +295,7 @@ impl Fetcher {
                 } else {
                     "All"
                 };
-                let of_group = |path| ask(path).with("group", group).send(source);
+                let of_group = |path| of_hosts(path).with("group", group).send(source);
                 vec![of_group("pa/traffic")?, of_group("pa/errors")?, groups]
             }
             View::Heat {
@@ -298,7 +314,7 @@ impl Fetcher {
                 vec![heat.send(source)?]
             }
             View::Focus { select, group } => {
-                let focus = ask("pa/focus")
+                let focus = of_hosts("pa/focus")
                     .with("select", select)
                     .with("group", group)
                     .with("limit", FOCUS_ROWS);

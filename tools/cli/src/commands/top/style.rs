@@ -9,22 +9,8 @@ use ratatui::widgets::{Block, Borders, Row, Table, TableState};
 const BARS: [&str; 8] = ["▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"];
 pub const UNKNOWN: &str = "-";
 
-/// `12.3 G`, and whole numbers below 10,000 as they are.
 pub fn scaled(value: Option<f64>, unit: &str) -> String {
-    let Some(value) = value else {
-        return UNKNOWN.to_owned();
-    };
-    let power = if value < 9999.5 {
-        0
-    } else {
-        ((value / 0.9995).log10() as usize / 3).min(6)
-    };
-    let value = value / 1000f64.powi(power as i32);
-    let prefix = ["", "k", "M", "G", "T", "P", "E"][power];
-    let decimals = usize::from(value < 99.95 && (power > 0 || value.fract() != 0.0));
-    format!("{value:.decimals$} {prefix}{unit}")
-        .trim_end()
-        .to_owned()
+    value.map_or_else(|| UNKNOWN.to_owned(), |of| crate::units::scaled(of, unit))
 }
 
 /// A value of `pa focus` or of the heat map.

@@ -19,7 +19,9 @@ const BUCKETS: u16 = 10;
 
 pub fn fabric(app: &mut App, shown: &Shown, frame: &mut Frame<'_>, area: Rect) {
     let image = shown.image();
-    let traffic = Row(&shown.tables[0], 0);
+    // Some hosts have no links among themselves, so theirs is the row of what they sent.
+    let traffic = rows(&shown.tables[0]).find(|scope| scope.number("ports") > Some(0.0));
+    let traffic = traffic.unwrap_or(Row(&shown.tables[0], 0));
     let count = |column: &str| image.text(column);
     let seconds = |column: &str| image.number(column).unwrap_or(0.0) / 1e6;
     let amiss = |column: &str, what: &str| match format!("{} {what}  ", count(column)) {

@@ -45,7 +45,7 @@ impl Session {
         let source = Arc::new(Source::store(store.path(), None).unwrap());
         Session {
             app: App::new(At::NEWEST),
-            fetcher: Fetcher::new(Arc::clone(&source)),
+            fetcher: Fetcher::new(Arc::clone(&source), None),
             source,
             trails: None,
             _store: store,
@@ -85,7 +85,7 @@ impl Session {
             self.app.take(self.fetcher.fetch(&self.app.want()));
             if let Some((window, _)) = self.app.window() {
                 self.app
-                    .take_findings(feed::findings(&self.source, &window));
+                    .take_findings(feed::findings(&self.source, &window, &Default::default()));
             }
             if let Some((asked, _)) = self.app.trail() {
                 let trails = Trails::fetch(&self.source, &asked, self.trails.as_ref()).unwrap();

@@ -9,14 +9,13 @@ mod structure;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
-use std::path::{Path, PathBuf};
+
 use std::process::Command;
 
 use serde_json::Value;
 use sim::{Fabric, Scenario};
-use tempfile::TempDir;
 
-use crate::common::madsweep;
+use crate::common::Folder;
 
 const QUANTUM_2: u16 = 0xd2f2;
 const CONNECTX_7: u16 = 0x1021;
@@ -172,30 +171,6 @@ impl Site {
 
     fn faults(&self) -> Vec<Value> {
         faults(&mut self.command(&Folder::new(), "topology check"))
-    }
-}
-
-struct Folder(TempDir);
-
-impl Folder {
-    fn new() -> Folder {
-        Folder(TempDir::new().unwrap())
-    }
-
-    fn path(&self) -> &Path {
-        self.0.path()
-    }
-
-    fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
-        let path = self.path().join(name);
-        std::fs::write(&path, content).unwrap();
-        path
-    }
-
-    fn command(&self, words: &str) -> Command {
-        let mut command = madsweep(words.split_whitespace());
-        command.current_dir(self.path());
-        command
     }
 }
 
