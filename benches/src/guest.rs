@@ -82,7 +82,7 @@ pub fn inside() {
     // The first program to ask for random bytes waits while the kernel gathers some.
     rustix::rand::getrandom(&mut [0; 8], rustix::rand::GetRandomFlags::empty()).unwrap();
     let [narrow, wide] = [64, 4096].map(|window| {
-        let mut floor = Floor::new(&Endpoint::Umad { device: None, port: None }, Io::Uring, window, &[Block::Extended]);
+        let mut floor = Floor::new(&Endpoint::Host { device: None, port: None, verbs: false }, Io::Uring, window, &[Block::Extended]);
         let least = Runs::of(3, || floor.sweep_ms()).median() * 1e6 / PORTS;
         drop(floor);
         let [uring, poll] = ["uring", "poll"].map(|io| per_mad(&format!("--window {window} --io {io}"), instructions));

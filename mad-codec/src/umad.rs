@@ -119,6 +119,13 @@ impl RecordHeader {
         INTERFACE_ID.put(&mut self.global_route, guid.0);
     }
 
+    /// The GID of the global route header, if there is one.
+    #[inline]
+    pub fn gid(&self) -> Option<[u8; 16]> {
+        let gid = self.global_route[4..].first_chunk().copied();
+        gid.filter(|_| GID_PRESENT.get(&self.global_route) != 0)
+    }
+
     /// Where a request goes. A reply has only the low 16 bits of its source's LID.
     #[inline]
     pub fn address(&self) -> Address {

@@ -94,9 +94,10 @@ impl SaDiscovery {
     /// Keeps to the port that is swept, since the host's others may be on other subnets.
     pub fn attach(&mut self, port: &LocalPort) {
         if let Some((device, number)) = &port.device {
-            self.endpoint = Endpoint::Umad {
+            self.endpoint = Endpoint::Host {
                 device: Some(device.clone()),
                 port: Some(*number),
+                verbs: false,
             };
         }
     }

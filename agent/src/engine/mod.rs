@@ -4,19 +4,21 @@
 //! send and when to wake. A request is a small token; its bytes are written only as it leaves. Each
 //! ends exactly once, in [`Engine::receive`] or in [`Engine::failure`].
 
+mod bypass;
 mod limits;
 mod outcome;
 mod pace;
 mod schedule;
 mod window;
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 
 use hdrhistogram::Histogram;
 use mad_codec::header::{self, Status};
 use mad_codec::umad::Address;
 use mad_codec::{Lid, Mad};
 
+use bypass::{Way, may_bypass};
 pub use limits::Limits;
 pub use pace::Pace;
 pub use schedule::Target;
@@ -82,6 +84,7 @@ struct Flight<T> {
     request: Request<T>,
     target: Target,
     queue_pair: QueuePair,
+    way: Way,
     state: State,
     /// While it backs off, when it may go again.
     sent_at: Nanos,
@@ -115,6 +118,8 @@ pub struct Engine<T> {
     /// By queue pair. The general queue pair has the first slots, and reuses the latest freed.
     free: [Vec<u16>; 2],
     window: Window,
+    /// On a port with a queue pair of ours, the flights whose replies may come to QP1 all the same.
+    qp1_outstanding: usize,
     pace: Option<Pace>,
     failures: VecDeque<(T, Failure)>,
     /// No flight needs attention before this.
@@ -153,6 +158,7 @@ impl<T: Token> Engine<T> {
                 .collect(),
             free: [(general..all).rev().collect(), (0..general).rev().collect()],
             window: Window::new(limits.window, 2 * limits.timeout),
+            qp1_outstanding: 0,
             pace: limits
                 .max_rate
                 .map(|rate| Pace::new(rate, 10 * MILLISECOND)),
@@ -237,8 +243,29 @@ impl<T: Token> Engine<T> {
         self.window.size()
     }
 
+    /// The most requests that may be outstanding to devices that are not known to answer.
+    pub fn qp1_window(&self) -> usize {
+        self.port.qp1_window.unwrap_or(self.limits.window)
+    }
+
+    #[inline(always)]
+    fn is_qp1_full(&self) -> bool {
+        self.qp1_outstanding >= self.qp1_window()
+    }
+
+    /// The devices that answer through umad, and not to our own queue pair.
+    pub fn umad_devices(&self) -> usize {
+        if self.port.qp1_window.is_none() {
+            return 0;
+        }
+        let peers = self.schedule.peers().iter();
+        let on_umad = peers.filter(|peer| peer.habit.answers_only_umad());
+        HashSet::<Lid>::from_iter(on_umad.map(|peer| peer.lid)).len()
+    }
+
     fn room(&self, queue_pair: QueuePair) -> usize {
         match queue_pair {
+            QueuePair::General if self.is_qp1_full() => 0,
             QueuePair::Smp => self.free[queue_pair as usize].len(),
             QueuePair::General => self
                 .window
@@ -277,6 +304,9 @@ impl<T: Token> Engine<T> {
         let mut sent = 0;
         let mut untallied = 0;
         for _ in 0..self.room(queue_pair).min(allowed) {
+            if queue_pair == QueuePair::General && self.is_qp1_full() {
+                break;
+            }
             let Some((target, request)) = self.schedule.pop(queue_pair) else {
                 break;
             };
@@ -323,13 +353,31 @@ impl<T: Token> Engine<T> {
         };
         let slot = &mut self.slots[index];
         slot.tid = slot.tid.wrapping_add(1 << SLOT_BITS);
-        let mad = outbox.push(queue, address);
+        let mut way = match (queue_pair, self.port.qp1_window) {
+            (QueuePair::Smp, _) | (_, None) => Way::Plain,
+            _ if peer.redirect.is_some() => Way::Umad,
+            _ => peer.habit.way(),
+        };
+        let mad = if way.is_verbs() {
+            outbox.push_bypassing(address)
+        } else {
+            outbox.push(queue, address)
+        };
         encode(&request.token, mad);
         header::set_tid(mad, slot.tid);
+        let class = mad[1];
+        let attribute = u16::from_be_bytes([mad[16], mad[17]]);
+        if way.is_verbs() && !may_bypass(mad) {
+            outbox.divert(queue);
+            way = Way::Umad;
+        }
+        self.qp1_outstanding += usize::from(way.may_reply_to_qp1());
+        let shows_load = queue_pair == QueuePair::General && !doubtful && !way.is_trial();
         slot.flight = Some(Flight {
             request,
             target,
             queue_pair,
+            way,
             state: if peer.prompt
                 && !request.retry
                 && !request.background
@@ -341,9 +389,9 @@ impl<T: Token> Engine<T> {
             },
             sent_at: now,
             lid: address.lid,
-            class: mad[1],
-            attribute: u16::from_be_bytes([mad[16], mad[17]]),
-            round: (queue_pair == QueuePair::General && !doubtful).then(|| self.window.sent(now)),
+            class,
+            attribute,
+            round: shows_load.then(|| self.window.sent(now)),
         });
     }
 

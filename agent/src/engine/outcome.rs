@@ -41,8 +41,14 @@ impl<T: Token> Engine<T> {
             return None;
         }
         let Flight {
-            target, sent_at, ..
+            target,
+            sent_at,
+            way,
+            ..
         } = *flight;
+        if way.may_reply_to_qp1() {
+            self.schedule.habit_mut(target).answered(way);
+        }
         let round_trip = frame.at.saturating_sub(sent_at);
         if round_trip != self.latest_round_trips.0 {
             self.round_trips_us();
@@ -109,6 +115,7 @@ impl<T: Token> Engine<T> {
     fn release(&mut self, index: usize) -> Flight<T> {
         let flight = self.slots[index].flight.take().expect("the slot is in use");
         self.free[flight.queue_pair as usize].push(index as u16);
+        self.qp1_outstanding -= usize::from(flight.way.may_reply_to_qp1());
         self.schedule.returned(flight.target);
         flight
     }
@@ -121,8 +128,10 @@ impl<T: Token> Engine<T> {
             queue_pair,
             sent_at,
             round,
+            way,
             ..
         } = self.release(index);
+        self.schedule.habit_mut(target).timed_out(way);
         self.tallies[queue_pair as usize].timed_out += u64::from(request.is_tallied(queue_pair));
         match round {
             Some(round) if self.schedule.is_alive(target) => self.window.lost(now, round),

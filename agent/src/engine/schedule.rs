@@ -11,6 +11,7 @@ use std::collections::VecDeque;
 use mad_codec::Lid;
 use mad_codec::umad::Address;
 
+use super::bypass::Habit;
 use super::{QueuePair, Token};
 use crate::Nanos;
 
@@ -58,6 +59,7 @@ pub(super) struct Peer {
     pub misses: u8,
     /// Its last reply came quickly.
     pub prompt: bool,
+    pub habit: Habit,
     queue_pair: QueuePair,
     outstanding: u8,
     /// Whether each priority's list holds it. An entry may be stale, and is checked when taken.
@@ -123,6 +125,7 @@ impl<T: Token> Schedule<T> {
             redirect: None,
             misses: 0,
             prompt: false,
+            habit: Habit::UNKNOWN,
             queue_pair,
             outstanding: 0,
             listed: [false; 3],
@@ -141,12 +144,21 @@ impl<T: Token> Schedule<T> {
         &self.peers[target.0 as usize]
     }
 
+    pub fn peers(&self) -> &[Peer] {
+        &self.peers
+    }
+
+    pub fn habit_mut(&mut self, target: Target) -> &mut Habit {
+        &mut self.peers[target.0 as usize].habit
+    }
+
     pub fn set_lid(&mut self, target: Target, lid: Lid) {
         let peer = &mut self.peers[target.0 as usize];
         if peer.lid != lid {
             peer.lid = lid;
             peer.redirect = None;
             peer.misses = 0;
+            peer.habit = Habit::UNKNOWN;
             self.list(target, false);
         }
     }
@@ -313,6 +325,7 @@ impl<T: Token> Schedule<T> {
         if hopeless {
             peer.redirect = None;
             peer.timeout_score = 0;
+            peer.habit.forget();
         }
         self.list(target, false);
         hopeless

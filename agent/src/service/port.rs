@@ -80,6 +80,8 @@ pub(crate) struct Port<'a> {
     warning: String,
     refusals: u32,
     heartbeat_at: Nanos,
+    /// The most devices that have been logged as answering only through umad.
+    umad_devices: usize,
 }
 
 /// Stands in for an Omni-Path port that cannot be opened before it has a link.
@@ -103,7 +105,7 @@ impl Transport for Closed {
 /// The host's ports that `endpoint` allows, the best first. A simulator has none.
 fn candidates(endpoint: &Endpoint) -> Vec<HostPort> {
     match endpoint {
-        Endpoint::Umad { device, port } => Host::system().candidates(device.as_deref(), *port),
+        Endpoint::Host { device, port, .. } => Host::system().candidates(device.as_deref(), *port),
         _ => Vec::new(),
     }
 }
@@ -138,7 +140,7 @@ impl<'a> Port<'a> {
             config.labels.clone(),
             ledger,
         );
-        let is_simulated = !matches!(config.endpoint, Endpoint::Umad { .. });
+        let is_simulated = !matches!(config.endpoint, Endpoint::Host { .. });
         Port {
             config,
             control,
@@ -158,6 +160,7 @@ impl<'a> Port<'a> {
             warning: String::new(),
             refusals: 0,
             heartbeat_at: 0,
+            umad_devices: 0,
         }
     }
 
@@ -268,6 +271,13 @@ impl<'a> Port<'a> {
         self.refusals = 0;
         self.warning.clear();
         self.note_subnet(&sweep.raw.topology);
+        let umad_devices = self.sweeper.umad_devices();
+        if umad_devices > self.umad_devices {
+            tracing::warn!(
+                "{umad_devices} device(s) do not answer verbs, and are read through umad"
+            );
+            self.umad_devices = umad_devices;
+        }
         Ok(Some(sweep))
     }
 
@@ -386,7 +396,7 @@ impl<'a> Port<'a> {
 
     /// Opens a port if there is one to use, and says whether it was found to be on the known subnet.
     fn find_port(&mut self, beat: &dyn Fn()) -> Result<bool, Error> {
-        let Endpoint::Umad { device, port } = &self.config.endpoint else {
+        let Endpoint::Host { device, port, .. } = &self.config.endpoint else {
             self.open(None);
             return Ok(false);
         };
@@ -438,7 +448,8 @@ impl<'a> Port<'a> {
 
     /// Opens a port of the host, or with `None` the simulator again. Says whether that worked.
     fn open(&mut self, port: Option<&HostPort>) -> bool {
-        let endpoint = port.map_or_else(|| self.config.endpoint.clone(), HostPort::endpoint);
+        let configured = &self.config.endpoint;
+        let endpoint = port.map_or_else(|| configured.clone(), |port| configured.at(port));
         match endpoint.open(self.config.io, &self.config.sweep.limits) {
             Ok((transport, words)) => {
                 self.sweeper.reattach(transport.as_ref());
@@ -489,7 +500,10 @@ fn try_port(
     known: &Topology,
     go_on: &mut dyn FnMut(Nanos) -> bool,
 ) -> Result<Reach, Error> {
-    let (mut transport, _) = port.endpoint().open(config.io, &config.sweep.limits)?;
+    let (mut transport, _) = config
+        .endpoint
+        .at(port)
+        .open(config.io, &config.sweep.limits)?;
     Ok(subnet::reach(
         &mut Link {
             transport: transport.as_mut(),

@@ -397,6 +397,11 @@ impl Sweeper {
         }
     }
 
+    /// The devices that answer through umad, and not to our own queue pair.
+    pub fn umad_devices(&self) -> usize {
+        self.engine.umad_devices()
+    }
+
     pub fn smps_sent(&self) -> u64 {
         self.engine.tally(QueuePair::Smp).sent
     }

@@ -58,7 +58,7 @@ impl Sweeper {
                     let returned = silent[..pinged].iter().filter(is_back).count();
                     let allowed = silent
                         .len()
-                        .min(context.engine.limits().window.div_ceil(2) + 2 * returned);
+                        .min(context.engine.qp1_window().div_ceil(2) + 2 * returned);
                     for &device in &silent[pinged..allowed] {
                         reader.ping(device, context);
                     }

@@ -34,6 +34,8 @@ pub(super) enum Framing {
     Ibsim { _session: super::ibsim::Session },
     /// Records back to back, split anywhere.
     Stream,
+    /// Nothing is read or written. The descriptor only ends a wait, by being readable.
+    WakeUp,
 }
 
 pub(super) struct Channel {
@@ -111,9 +113,13 @@ impl Channel {
                     };
                     record.header.as_mut_bytes()[IBSIM_START..].copy_from_slice(header.as_bytes());
                 }
-                Framing::Stream => {}
+                Framing::Stream | Framing::WakeUp => {}
             }
         }
+    }
+
+    pub fn carries_mads(&self) -> bool {
+        !matches!(self.framing, Framing::WakeUp)
     }
 
     pub fn has_output(&self) -> bool {

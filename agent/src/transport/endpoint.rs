@@ -9,17 +9,22 @@ use mad_codec::Guid;
 use mad_codec::link::Technology;
 
 use super::channel::{Channel, Framing};
+use super::verbs::Bypass;
 use super::{Capacity, LocalPort, MAX_WINDOW, Queue, Transport};
 use super::{grh, ibsim, poll, sysfs, umad, uring};
 use crate::Nanos;
+
+const VERBS_WINDOW: usize = 4096;
 
 /// Where a fabric is.
 #[derive(Clone, Debug)]
 pub enum Endpoint {
     /// A local adapter's port; the first active one that fits.
-    Umad {
+    Host {
         device: Option<String>,
         port: Option<u8>,
+        /// Gets of counters leave from a queue pair of our own, and only the rest through umad.
+        verbs: bool,
     },
     /// ibsim, or anything that speaks its protocol, attached at the node `host`.
     Ibsim { sockname: String, host: String },
@@ -65,6 +70,12 @@ pub enum OpenError {
         "the simulator refused the connection; check $SIM_HOST, or free one of ibsim's ten slots with its console's `X SLOT`"
     )]
     Refused,
+    #[error("verbs cannot {step}: {cause}; {remedy}")]
+    Verbs {
+        step: &'static str,
+        cause: String,
+        remedy: &'static str,
+    },
     #[error("cannot use io_uring: {0}; use --io poll")]
     Uring(io::Error),
     #[error("cannot set up the transport: {0}")]
@@ -75,7 +86,7 @@ impl Endpoint {
     /// The kind of fabric that [`Endpoint::open`] would open now.
     pub fn technology(&self) -> Result<Technology, OpenError> {
         Ok(match self {
-            Endpoint::Umad { device, port } => {
+            Endpoint::Host { device, port, .. } => {
                 sysfs::Host::system()
                     .choose(device.as_deref(), *port)?
                     .general
@@ -88,9 +99,10 @@ impl Endpoint {
 
     /// Says which port [`Endpoint::open`] takes, if several are active and the user has named none.
     pub fn choice_note(&self) -> Option<String> {
-        let Endpoint::Umad {
+        let Endpoint::Host {
             device: None,
             port: None,
+            ..
         } = self
         else {
             return None;
@@ -99,11 +111,21 @@ impl Endpoint {
         sysfs::choice_note(ports.first()?, &ports)
     }
 
-    /// The window to use unless the user chooses one: half of the receive queue, which the subnet
+    /// The endpoint that opens exactly `port`, in the same way.
+    pub fn at(&self, port: &sysfs::HostPort) -> Endpoint {
+        Endpoint::Host {
+            device: Some(port.device.clone()),
+            port: Some(port.number),
+            verbs: matches!(self, Endpoint::Host { verbs: true, .. }),
+        }
+    }
+
+    /// The window to use unless the user chooses one. Without a queue pair of our own it is half of the receive queue, which the subnet
     /// manager and every other program on the port share with us.
     pub fn default_window(&self) -> usize {
         match self {
-            Endpoint::Umad { .. } => sysfs::Host::system().receive_queue() / 2,
+            Endpoint::Host { verbs: true, .. } => VERBS_WINDOW,
+            Endpoint::Host { .. } => umad_window(),
             Endpoint::Ibsim { .. } => mad_codec::ibsim::MAX_OUTSTANDING,
             Endpoint::Stream { receive_queue, .. } => receive_queue / 2,
         }
@@ -118,13 +140,24 @@ impl Endpoint {
         capacity: impl Into<Capacity>,
     ) -> Result<(Box<dyn Transport>, String), OpenError> {
         let Capacity { window, timeout } = capacity.into();
+        let mut bypass = None;
         let (channels, port, name) = match self {
-            Endpoint::Umad { device, port } => {
+            Endpoint::Host {
+                device,
+                port,
+                verbs,
+            } => {
                 let chosen = sysfs::Host::system().choose(device.as_deref(), *port)?;
-                let channels = umad::open(&chosen, Queue::general(window - 1).0 + 1, timeout)?;
-                let requires_grh = umad::requires_grh(&chosen.general)?;
+                let qp1_window = verbs.then(|| umad_window().clamp(1, window));
+                let queues = Queue::general(qp1_window.unwrap_or(window) - 1).0 + 1;
+                let mut channels = umad::open(&chosen, queues, timeout)?;
+                if *verbs {
+                    let bypass = bypass.insert(Bypass::open(&chosen.general, window)?);
+                    channels.push(bypass.channel()?);
+                }
                 let port = LocalPort {
-                    requires_grh,
+                    requires_grh: umad::requires_grh(&chosen.general)?,
+                    qp1_window,
                     ..chosen.general.local_port()
                 };
                 (channels, port, chosen.general.to_string())
@@ -148,20 +181,26 @@ impl Endpoint {
                 (vec![channel], port, "the simulator".to_owned())
             }
         };
-        let (transport, back_end) = start_back_end(io, channels, port)?;
+        let verbs = if bypass.is_some() { "verbs and " } else { "" };
+        let (transport, back_end) = start_back_end(io, channels, bypass, port)?;
         let grh = if transport.port().requires_grh {
             ", with a GRH"
         } else {
             ""
         };
-        Ok((transport, format!("{name} over {back_end}{grh}")))
+        Ok((transport, format!("{name} over {verbs}{back_end}{grh}")))
     }
+}
+
+fn umad_window() -> usize {
+    sysfs::Host::system().receive_queue() / 2
 }
 
 /// Returns the transport and the name of its back end.
 fn start_back_end(
     io: Option<Io>,
     channels: Vec<Channel>,
+    bypass: Option<Bypass>,
     port: LocalPort,
 ) -> Result<(Box<dyn Transport>, &'static str), OpenError> {
     static LOGGED_FALLBACK: Once = Once::new();
@@ -181,6 +220,10 @@ fn start_back_end(
             "io_uring",
         ),
         None => (Box::new(poll::Poll::new(channels, port)), "poll"),
+    };
+    let transport = match bypass {
+        Some(bypass) => bypass.beside(transport),
+        None => transport,
     };
     if transport.port().requires_grh {
         return Ok((Box::new(grh::WithGrh::new(transport)), back_end));
@@ -206,6 +249,6 @@ pub(super) fn open_sa(
         ..current.local_port()
     };
     let channel = umad::open_sa(&current, timeout)?;
-    let (transport, _) = start_back_end(Some(io), vec![channel], port)?;
+    let (transport, _) = start_back_end(Some(io), vec![channel], None, port)?;
     Ok(Some(transport))
 }

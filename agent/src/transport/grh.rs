@@ -52,7 +52,7 @@ impl Transport for WithGrh {
         until: Nanos,
         receive: &mut dyn FnMut(Frame<'_>),
     ) -> io::Result<()> {
-        for record in outbox.queues.iter_mut().flatten() {
+        for record in outbox.records_mut() {
             let guid = match record.mad[1] {
                 class::SMP_DIRECTED | class::SMP_LID_ROUTED => continue,
                 class::SA => SA_WELL_KNOWN_GUID,

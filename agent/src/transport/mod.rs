@@ -2,7 +2,7 @@
 //!
 //! A [`channel`] is one file descriptor with its framing: the kernel's umad, ibsim's datagrams, or a
 //! stream to our simulator. A back end, [`uring`] or [`poll`], reads and writes a port's channels.
-//! [`Endpoint::open`] puts the two together. A new kind of transport implements [`Transport`], and is a
+//! [`Endpoint::open`] puts the two together, and may add a [`verbs`] queue pair beside them. A new kind of transport implements [`Transport`], and is a
 //! variant of [`Endpoint`].
 
 mod channel;
@@ -14,6 +14,7 @@ mod refusal;
 pub mod sysfs;
 mod umad;
 mod uring;
+mod verbs;
 
 use std::io;
 use std::sync::LazyLock;
@@ -115,6 +116,9 @@ pub struct LocalPort {
     pub guid: Option<Guid>,
     /// Whether each request must name its destination's GUID; see [`Transport::learn_guids`].
     pub requires_grh: bool,
+    /// Where the port has a queue pair of ours: the most requests that may be outstanding whose replies
+    /// might come to QP1.
+    pub qp1_window: Option<usize>,
 }
 
 /// The local port's place in the subnet when it was opened. Its LIDs are 0 until an SM has set them.
@@ -163,6 +167,7 @@ impl LocalPort {
             device: None,
             guid: None,
             requires_grh: false,
+            qp1_window: None,
         };
         LocalPort {
             management_pkey: port.pkey_index(0xffff).unwrap_or(0),
@@ -212,12 +217,15 @@ impl Queue {
 /// Records waiting for the transport.
 pub struct Outbox {
     queues: Vec<Vec<Record>>,
+    /// For our own queue pair.
+    bypassing: Vec<Record>,
 }
 
 impl Outbox {
     pub fn new(queues: usize) -> Outbox {
         Outbox {
             queues: vec![Vec::new(); queues.max(1)],
+            bypassing: Vec::new(),
         }
     }
 
@@ -230,15 +238,39 @@ impl Outbox {
         &mut record.mad
     }
 
+    /// As [`Outbox::push`], for a port with a [queue pair of ours](LocalPort::qp1_window).
+    #[inline]
+    pub fn push_bypassing(&mut self, to: Address) -> &mut Mad {
+        let record = self.bypassing.push_mut(Record::new_zeroed());
+        record.header.set_address(to);
+        &mut record.mad
+    }
+
+    /// Moves the record that [`Outbox::push_bypassing`] added last to `queue`.
+    #[cold]
+    pub fn divert(&mut self, queue: Queue) {
+        let last = self.queues.len() - 1;
+        self.queues[queue.0.min(last)].extend(self.bypassing.pop());
+    }
+
+    fn records_mut(&mut self) -> impl Iterator<Item = &mut Record> {
+        self.queues.iter_mut().flatten().chain(&mut self.bypassing)
+    }
+
     /// Moves all that is waiting to another service level.
     pub(crate) fn set_sl(&mut self, sl: u8) {
-        for record in self.queues.iter_mut().flatten() {
+        for record in self.records_mut() {
             record.header.sl = sl;
         }
     }
 
-    /// Takes every record, for a transport that has no use for the queues.
+    /// Takes every record for umad, for a transport that has no use for the queues.
     pub fn drain(&mut self) -> impl Iterator<Item = Record> {
         self.queues.iter_mut().flat_map(|queue| queue.drain(..))
+    }
+
+    /// Takes every record for our own queue pair.
+    pub fn drain_bypassing(&mut self) -> impl Iterator<Item = Record> {
+        self.bypassing.drain(..)
     }
 }

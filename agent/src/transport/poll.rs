@@ -30,7 +30,7 @@ impl Transport for Poll {
     }
 
     fn queues(&self) -> usize {
-        self.channels.len()
+        self.channels.iter().filter(|of| of.carries_mads()).count()
     }
 
     fn open_sa(&self, timeout: Nanos) -> Result<Option<Box<dyn Transport>>, OpenError> {
@@ -78,7 +78,7 @@ impl Transport for Poll {
             ready |= u64::from(readable(fd)) << index;
         }
         for (index, channel) in self.channels.iter_mut().enumerate() {
-            if ready >> index & 1 == 1 {
+            if ready >> index & 1 == 1 && channel.carries_mads() {
                 read(channel, receive)?;
             }
         }

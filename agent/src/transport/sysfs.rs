@@ -15,7 +15,7 @@ use mad_codec::{Guid, Lid, opa};
 
 pub use watch::{Change, Watch};
 
-use super::{Endpoint, LocalPort, OpenError, Standing};
+use super::{LocalPort, OpenError, Standing};
 
 /// A file system to look in: the real one, or a test's.
 pub struct Host {
@@ -76,14 +76,6 @@ impl HostPort {
             device: Some((self.device.clone(), number)),
             guid: Some(self.guid),
             ..LocalPort::new(self.technology, self.pkeys.clone())
-        }
-    }
-
-    /// The endpoint that opens exactly this port.
-    pub fn endpoint(&self) -> Endpoint {
-        Endpoint::Umad {
-            device: Some(self.device.clone()),
-            port: Some(self.number),
         }
     }
 

@@ -257,6 +257,7 @@ impl Uring {
             .map(|()| 0);
         }
         match channel.framing {
+            Framing::WakeUp => {}
             Framing::Stream => push(send(channel.unwritten()), WRITE)?,
             Framing::Ibsim { .. } => channel
                 .messages()
@@ -283,11 +284,10 @@ impl Uring {
             ..
         } = &mut self.channels[index];
         let fd = Fd(channel.as_fd().as_raw_fd());
+        let wait = || opcode::PollAdd::new(fd, libc::POLLIN as u32).build();
         let (entry, kind) = match channel.framing {
-            _ if std::mem::take(read_blocked) => (
-                opcode::PollAdd::new(fd, libc::POLLIN as u32).build(),
-                READABLE,
-            ),
+            Framing::WakeUp => (wait(), READABLE),
+            _ if std::mem::take(read_blocked) => (wait(), READABLE),
             Framing::Umad {
                 any_length: true, ..
             } => {
@@ -380,7 +380,8 @@ impl Transport for Uring {
     }
 
     fn queues(&self) -> usize {
-        self.channels.len()
+        let channels = self.channels.iter();
+        channels.filter(|of| of.channel.carries_mads()).count()
     }
 
     fn open_sa(&self, timeout: Nanos) -> Result<Option<Box<dyn Transport>>, OpenError> {
@@ -406,6 +407,8 @@ impl Transport for Uring {
                     completions += self.start_write(index)?;
                 }
             }
+        }
+        for index in 0..self.channels.len() {
             if self.channels[index].reads == 0 {
                 self.start_read(index)?;
             }

@@ -12,9 +12,10 @@ use crate::Usage;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum FabricSpec {
-    Umad {
+    Host {
         device: Option<String>,
         port: Option<u8>,
+        verbs: bool,
     },
     Ibsim(Option<String>),
     Sim(String),
@@ -27,21 +28,23 @@ impl FromStr for FabricSpec {
         let (kind, rest) = text.split_once(':').unwrap_or((text, ""));
         let given = |text: &str| (!text.is_empty()).then(|| text.to_owned());
         match kind.to_ascii_lowercase().as_str() {
-            "umad" => {
+            kind @ ("umad" | "verbs") => {
                 let (device, port) = rest.split_once(':').unwrap_or((rest, ""));
                 let number = |port: String| {
                     port.parse()
                         .map_err(|_| format!("{port:?} is not a port number"))
                 };
-                Ok(FabricSpec::Umad {
+                Ok(FabricSpec::Host {
                     device: given(device),
                     port: given(port).map(number).transpose()?,
+                    verbs: kind == "verbs",
                 })
             }
             "ibsim" => Ok(FabricSpec::Ibsim(given(rest))),
             "sim" if !rest.is_empty() => Ok(FabricSpec::Sim(rest.to_owned())),
             _ => Err(
-                "write umad[:DEVICE[:PORT]], ibsim[:SOCKNAME] or sim:SPEC, as in sim:fat-tree:8"
+                "write umad[:DEVICE[:PORT]], verbs[:DEVICE[:PORT]], ibsim[:SOCKNAME] or sim:SPEC, \
+                 as in sim:fat-tree:8"
                     .to_owned(),
             ),
         }
@@ -57,7 +60,7 @@ enum IoChoice {
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Fabric")]
 pub struct FabricArgs {
-    /// umad[:DEVICE[:PORT]], ibsim[:SOCKNAME] or sim:SPEC [default: umad, on the first active port]
+    /// umad[:DEVICE[:PORT]], verbs[:DEVICE[:PORT]], ibsim[:SOCKNAME] or sim:SPEC [default: umad, on the first active port]
     ///
     /// SPEC is fat-tree:K, opa-fat-tree:K, rail-tree:RxGxH, dragonfly:A, torus:XxYxZ, a file from
     /// ibnetdiscover, an ibdiagnet2.db_csv, or a scenario .toml.
@@ -89,16 +92,23 @@ impl FabricArgs {
 
     /// Where the fabric is. A simulated one starts here, on a thread of its own.
     pub fn endpoint(&self) -> Result<Endpoint> {
-        match self.fabric.clone().unwrap_or(FabricSpec::Umad {
+        match self.fabric.clone().unwrap_or(FabricSpec::Host {
             device: None,
             port: None,
+            verbs: false,
         }) {
-            FabricSpec::Umad { device, port } => Ok(Endpoint::Umad {
+            FabricSpec::Host {
+                device,
+                port,
+                verbs,
+            } => Ok(Endpoint::Host {
                 device: self.ca.clone().or(device),
                 port: self.ca_port.or(port),
+                verbs,
             }),
             _ if self.ca.is_some() || self.ca_port.is_some() => Err(Usage(
-                "-C and -P choose a local adapter, so they go only with --fabric umad".into(),
+                "-C and -P choose a local adapter, so they go only with --fabric umad or verbs"
+                    .into(),
             )
             .into()),
             FabricSpec::Ibsim(sockname) => Ok(Endpoint::Ibsim {

@@ -15,7 +15,8 @@ const TIME_LIMIT: &str = "600s";
 ///
 /// Its script can run `hca pull`, `hca plug`, `hca down` and `hca up`, which return once the kernel
 /// knows. `hca stats` prints `name value` lines about what the fabric was asked since the last time.
-/// `hca gids` prints each class and LID that was sent a request, with the GUID in its GRH. The files in
+/// `hca gids` prints each class and LID that was sent a request, with the GUID in its GRH.
+/// After `hca qp1`, the devices with an odd LID answer QP1 whoever asks. The files in
 /// `/sys/module/testhca/parameters` make the adapter refuse writes, require a GRH and more.
 pub struct Guest {
     directory: TempDir,
@@ -75,9 +76,26 @@ impl Guest {
             &path,
             Path::new("usr/bin").join(path.file_name().unwrap_or_default()),
         );
+        self.copy_libraries(&path);
+        self
+    }
+
+    /// Adds the system's libibverbs, and the provider that drives the test adapter. No program links them.
+    pub fn libibverbs(self) -> Guest {
+        let providers = "/usr/lib/x86_64-linux-gnu/libibverbs";
+        let files = fs::read_dir(providers).expect("ibverbs-providers is installed");
+        let mut paths = files.flatten().map(|file| file.path());
+        let provider = paths.find(|path| path.to_string_lossy().contains("librxe-"));
+        let provider = provider.expect("there is an rxe provider");
+        self.copy(&provider, &provider);
+        self.copy_libraries(&provider);
+        self.file("/etc/libibverbs.d/rxe.driver", "driver rxe\n")
+    }
+
+    fn copy_libraries(&self, program: &Path) {
         // ldd fails on a static program, which needs nothing.
         let libraries = Command::new("ldd")
-            .arg(&path)
+            .arg(program)
             .output()
             .expect("ldd runs")
             .stdout;
@@ -86,7 +104,6 @@ impl Guest {
                 self.copy(Path::new(library), library);
             }
         }
-        self
     }
 
     /// Boots, runs `script` under `sh -e`, and gives its standard output.
@@ -97,7 +114,7 @@ impl Guest {
     pub fn run(self, script: &str) -> String {
         let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("guest");
         let kernel = PathBuf::from(output_of(&mut Command::new(sources.join("build"))).trim_end());
-        for module in ["ib_core.ko", "ib_umad.ko", "testhca.ko"] {
+        for module in ["ib_core.ko", "ib_umad.ko", "ib_uverbs.ko", "testhca.ko"] {
             self.copy(&kernel.join(module), Path::new("rig").join(module));
         }
         self.copy(&sources.join("init"), "init");

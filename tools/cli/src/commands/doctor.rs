@@ -1,6 +1,7 @@
 //! `madsweep doctor`.
 
 mod phy;
+mod verbs;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -118,9 +119,12 @@ impl Verdict {
 pub fn run(args: Args) -> Result<()> {
     let config = args.service()?;
     let mut checks = match &config.endpoint {
-        Endpoint::Umad { device, port } => host(&Host::system(), device.as_deref(), *port),
+        Endpoint::Host { device, port, .. } => host(&Host::system(), device.as_deref(), *port),
         _ => Checks::new(),
     };
+    if matches!(config.endpoint, Endpoint::Host { verbs: true, .. }) {
+        checks.retain(|(check, _)| *check != "receive_queue");
+    }
     let fails = |checks: &Checks| {
         checks
             .iter()
@@ -291,6 +295,7 @@ fn fabric(transport: &mut dyn Transport, config: &Config) -> Checks {
                 ),
             };
             let mut checks = vec![("discovery", discovery), ("pma", pma)];
+            checks.extend(verbs::check(config, &topology).map(|verdict| ("verbs", verdict)));
             let load = store::Load {
                 ports: topology.len(),
                 lanes: if config.sweep.vl_counters {

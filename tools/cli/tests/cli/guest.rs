@@ -6,12 +6,12 @@ use common::dumped;
 use rig::Guest;
 use serde_json::Value;
 
-fn with_madsweep(guest: Guest) -> Guest {
+pub fn with_madsweep(guest: Guest) -> Guest {
     guest.program(env!("CARGO_BIN_EXE_madsweep"))
 }
 
 /// The script's output, cut at each line that is `==`.
-fn parts<const N: usize>(output: &str) -> [&str; N] {
+pub fn parts<const N: usize>(output: &str) -> [&str; N] {
     output
         .split("\n==\n")
         .collect::<Vec<_>>()
@@ -19,7 +19,7 @@ fn parts<const N: usize>(output: &str) -> [&str; N] {
         .unwrap_or_else(|_| panic!("{output}"))
 }
 
-fn row(json: &str) -> Value {
+pub fn row(json: &str) -> Value {
     serde_json::from_str::<Value>(json).unwrap()[0].take()
 }
 
@@ -151,7 +151,7 @@ fn opensm_loses_no_query_beside_an_agent_at_full_rate() {
 }
 
 /// Shell functions for the scripts.
-const HELPERS: &str = r#"
+pub const HELPERS: &str = r#"
     said() { timeout 60 sh -c "until grep -q '$1' log; do sleep 0.2; done" || { cat log >&2; false; }; }
     adapter() { echo $2 >/sys/module/testhca/parameters/$1; }
     failing() { if "$@" 2>&1; then echo "it worked"; fi; }

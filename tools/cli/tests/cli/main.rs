@@ -11,6 +11,7 @@ mod diags_ibsim;
 mod discover_flags;
 mod findings;
 mod guest;
+mod guest_verbs;
 mod ibsim;
 mod jobs;
 mod keys;

@@ -1,6 +1,6 @@
 //! `/dev/testhca`, whose records `guest/testhca/testhca.h` describes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::time::Duration;
@@ -32,6 +32,8 @@ struct Record {
     reserved: u8,
     /// Big-endian.
     guid: u64,
+    near_qp: u32,
+    padding: u32,
 }
 
 #[derive(IntoBytes, Immutable)]
@@ -63,6 +65,16 @@ pub struct Device {
     status: Option<PortStatus>,
     /// The GUID in the GRH of the last request to each LID and class. A reply comes from that GID.
     pub gids: BTreeMap<(u32, u8), Guid>,
+    /// The queue pair of each outstanding request that a program sent by itself, by transaction id.
+    askers: HashMap<[u8; 8], u32>,
+    /// The requests that programs have sent by themselves.
+    pub verbs_mads: u64,
+    /// Devices with an odd LID answer QP1, whoever asks.
+    pub odd_lids_answer_qp1: bool,
+}
+
+fn transaction(mad: &[u8]) -> [u8; 8] {
+    mad[8..16].try_into().expect("the range has eight bytes")
 }
 
 impl Device {
@@ -77,6 +89,9 @@ impl Device {
             output: Vec::new(),
             status: None,
             gids: BTreeMap::new(),
+            askers: HashMap::new(),
+            verbs_mads: 0,
+            odd_lids_answer_qp1: false,
         };
         let node = fabric.node_info(fabric.local());
         let guids = [node.guid, node.system_guid, node.port_guid].map(|guid| guid.0.to_be());
@@ -120,6 +135,12 @@ impl Device {
                         self.gids
                             .insert((lid, header.class), Guid(u64::from_be(record.guid)));
                     }
+                    if record.near_qp != 0 {
+                        self.verbs_mads += 1;
+                        if !self.odd_lids_answer_qp1 || lid % 2 == 0 {
+                            self.askers.insert(transaction(payload), record.near_qp);
+                        }
+                    }
                     fabric.submit(
                         now,
                         here,
@@ -153,6 +174,7 @@ impl Device {
                 lid: reply.source.0,
                 qp: reply.qp,
                 guid,
+                near_qp: self.askers.remove(&transaction(reply.mad)).unwrap_or(0),
                 ..Record::default()
             };
             append(&mut self.output, record, reply.mad);

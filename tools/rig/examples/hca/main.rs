@@ -26,13 +26,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     let args: Vec<String> = std::env::args().skip(1).collect();
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["serve", spec] => serve(&Scenario::load(spec).map_err(|error| error.to_string())?),
-        [order @ ("pull" | "plug" | "down" | "up" | "stats" | "gids")] => {
+        [order @ ("pull" | "plug" | "down" | "up" | "stats" | "gids" | "qp1")] => {
             let mut server = UnixStream::connect(SOCKET)?;
             server.write_all(order.as_bytes())?;
             server.shutdown(Shutdown::Write)?;
             Ok(io::copy(&mut server, &mut io::stdout()).map(drop)?)
         }
-        _ => Err("usage: hca serve SPEC | pull | plug | down | up | stats | gids".into()),
+        _ => Err("usage: hca serve SPEC | pull | plug | down | up | stats | gids | qp1".into()),
     }
 }
 
@@ -96,7 +96,21 @@ fn serve(scenario: &Scenario) -> Result<(), Box<dyn Error>> {
                         resets_errors: false,
                     },
                 ),
-                "stats" => report(&mut fabric, client)?,
+                "stats" => {
+                    if let Some(device) = &mut device {
+                        writeln!(
+                            client,
+                            "verbs_mads {}",
+                            std::mem::take(&mut device.verbs_mads)
+                        )?;
+                    }
+                    report(&mut fabric, client)?;
+                }
+                "qp1" => {
+                    if let Some(device) = &mut device {
+                        device.odd_lids_answer_qp1 = true;
+                    }
+                }
                 "gids" => {
                     for ((lid, class), guid) in device.iter().flat_map(|device| &device.gids) {
                         writeln!(client, "{class} {lid} {guid}")?;

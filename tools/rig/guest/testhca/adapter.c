@@ -155,8 +155,9 @@ static int get_port_immutable(struct ib_device *device, u32 number, struct ib_po
 	return 0;
 }
 
+/* By this id libibverbs picks its rxe provider, whose rings user.c keeps. */
 static const struct ib_device_ops device_ops = {
-	.owner = THIS_MODULE, .driver_id = RDMA_DRIVER_UNKNOWN,
+	.owner = THIS_MODULE, .driver_id = RDMA_DRIVER_RXE, .uverbs_abi_ver = 2,
 	.query_device = query_device, .query_port = query_port, .modify_port = modify_port,
 	.query_gid = query_gid, .query_pkey = query_pkey, .get_port_immutable = get_port_immutable,
 	.process_mad = process_mad,
@@ -184,6 +185,8 @@ int plug_adapter(const struct identity *wanted)
 	fresh->device.num_comp_vectors = 1;
 	ib_set_device_ops(&fresh->device, &device_ops);
 	ib_set_device_ops(&fresh->device, &queue_ops);
+	ib_set_device_ops(&fresh->device, &user_ops);
+	fresh->device.uverbs_cmd_mask |= BIT_ULL(IB_USER_VERBS_CMD_POST_SEND) | BIT_ULL(IB_USER_VERBS_CMD_REQ_NOTIFY_CQ);
 	if (identity.omni_path)
 		fresh->device.ops.port_groups = omni_path_groups;
 	error = ib_register_device(&fresh->device, "test%d", NULL);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* The two queue pairs for MADs, with their completion queues and address handles. */
+/* The kernel's two queue pairs for MADs, with their completion queues and address handles. */
 #include <linux/module.h>
 #include <rdma/opa_addr.h>
 
@@ -11,36 +11,17 @@ struct receive {
 	u32 length;
 };
 
-/* Both rings have a power of two of entries, and counts that wrap. */
-struct test_qp {
-	struct ib_qp qp;
-	struct receive *ring;
-	u32 size, taken, posted;
-};
-
-struct test_cq {
-	struct ib_cq cq;
-	struct ib_wc *ring;
-	u32 size, taken, posted;
-	bool armed;
-};
-
-struct test_ah {
-	struct ib_ah ah;
-	struct rdma_ah_attr attr;
-};
-
 struct test_pd {
 	struct ib_pd pd;
 };
 
-static uint drops;
+uint drops;
 module_param(drops, uint, 0644);
 /* Not 0: the error with which each request on QP1 is refused. */
 static uint refusal;
 module_param(refusal, uint, 0644);
 /* Refuses requests on QP1 that have no GRH. Unlike requires_grh, it lets a subnet manager run here. */
-static bool requests_need_grh;
+bool requests_need_grh;
 module_param(requests_need_grh, bool, 0644);
 MODULE_PARM_DESC(drops, "MADs that found the receive queue full");
 
@@ -99,6 +80,8 @@ static void fill_receive(const struct record *record, const u8 *mad)
 
 void receive_mad(const struct record *record, const u8 *mad)
 {
+	if (record->near_qp > 1)
+		return receive_user_mad(record, mad);
 	spin_lock_irq(&lock);
 	fill_receive(record, mad);
 	spin_unlock_irq(&lock);
@@ -123,6 +106,8 @@ static u32 destination(const struct rdma_ah_attr *to)
 
 static int post_send(struct ib_qp *qp, const struct ib_send_wr *wr, const struct ib_send_wr **bad)
 {
+	if (qp->uobject)
+		return ring_doorbell(container_of(qp, struct test_qp, qp));
 	for (; wr; wr = wr->next) {
 		const struct rdma_ah_attr *to = &container_of(ud_wr(wr)->ah, struct test_ah, ah)->attr;
 		struct ib_wc wc = { .wr_cqe = wr->wr_cqe, .opcode = IB_WC_SEND, .qp = qp };
@@ -209,6 +194,8 @@ static int create_cq(struct ib_cq *ib_cq, const struct ib_cq_init_attr *attr, st
 {
 	struct test_cq *cq = container_of(ib_cq, struct test_cq, cq);
 
+	if (udata)
+		return create_user_cq(cq, attr->cqe, udata);
 	cq->size = roundup_pow_of_two(attr->cqe);
 	cq->ring = kvcalloc(cq->size, sizeof(*cq->ring), GFP_KERNEL);
 	return cq->ring ? 0 : -ENOMEM;
@@ -216,6 +203,7 @@ static int create_cq(struct ib_cq *ib_cq, const struct ib_cq_init_attr *attr, st
 
 static int destroy_cq(struct ib_cq *cq, struct ib_udata *udata)
 {
+	free_ring(&container_of(cq, struct test_cq, cq)->user);
 	kvfree(container_of(cq, struct test_cq, cq)->ring);
 	return 0;
 }
@@ -224,6 +212,8 @@ static int create_qp(struct ib_qp *ib_qp, struct ib_qp_init_attr *attr, struct i
 {
 	struct test_qp *qp = container_of(ib_qp, struct test_qp, qp);
 
+	if (udata)
+		return create_user_qp(qp, attr, udata);
 	if (attr->qp_type != IB_QPT_SMI && attr->qp_type != IB_QPT_GSI)
 		return -EOPNOTSUPP;
 	qp->size = roundup_pow_of_two(attr->cap.max_recv_wr);
@@ -237,6 +227,8 @@ static int create_qp(struct ib_qp *ib_qp, struct ib_qp_init_attr *attr, struct i
 
 static int destroy_qp(struct ib_qp *qp, struct ib_udata *udata)
 {
+	if (qp->qp_num > 1)
+		return destroy_user_qp(container_of(qp, struct test_qp, qp));
 	spin_lock_irq(&lock);
 	qps[qp->qp_num] = NULL;
 	spin_unlock_irq(&lock);
@@ -258,22 +250,32 @@ static int query_ah(struct ib_ah *ah, struct rdma_ah_attr *attr)
 	return 0;
 }
 
+static int modify_qp(struct ib_qp *ib_qp, struct ib_qp_attr *attr, int mask, struct ib_udata *udata)
+{
+	struct test_qp *qp = container_of(ib_qp, struct test_qp, qp);
+	enum ib_qp_state next = mask & IB_QP_STATE ? attr->qp_state : qp->state;
+
+	if (udata && !ib_modify_qp_is_ok(qp->state, next, ib_qp->qp_type, mask))
+		return -EINVAL;
+	qp->state = next;
+	if (mask & IB_QP_QKEY)
+		qp->qkey = attr->qkey;
+	if (mask & IB_QP_PKEY_INDEX)
+		qp->pkey_index = attr->pkey_index;
+	return 0;
+}
+
 /* The core insists on these, and MADs need nothing of them. */
-static int modify_qp(struct ib_qp *qp, struct ib_qp_attr *attr, int mask, struct ib_udata *udata) { return 0; }
-static int destroy_ah(struct ib_ah *ah, u32 flags) { return 0; }
 static int keep_no_pd(struct ib_pd *pd, struct ib_udata *udata) { return 0; }
-static int dereg_mr(struct ib_mr *mr, struct ib_udata *udata) { return 0; }
 static struct ib_mr *get_dma_mr(struct ib_pd *pd, int access) { return ERR_PTR(-EOPNOTSUPP); }
-static struct ib_mr *reg_user_mr(struct ib_pd *pd, u64 start, u64 length, u64 address, int access,
-				 struct ib_udata *udata) { return ERR_PTR(-EOPNOTSUPP); }
 
 const struct ib_device_ops queue_ops = {
 	.alloc_pd = keep_no_pd, .dealloc_pd = keep_no_pd,
 	.create_cq = create_cq, .destroy_cq = destroy_cq, .poll_cq = poll_cq, .req_notify_cq = req_notify_cq,
 	.create_qp = create_qp, .modify_qp = modify_qp, .destroy_qp = destroy_qp,
 	.post_send = post_send, .post_recv = post_recv,
-	.create_ah = create_ah, .query_ah = query_ah, .destroy_ah = destroy_ah,
-	.get_dma_mr = get_dma_mr, .reg_user_mr = reg_user_mr, .dereg_mr = dereg_mr,
+	.create_ah = create_ah, .query_ah = query_ah,
+	.get_dma_mr = get_dma_mr,
 	INIT_RDMA_OBJ_SIZE(ib_pd, test_pd, pd), INIT_RDMA_OBJ_SIZE(ib_ah, test_ah, ah),
 	INIT_RDMA_OBJ_SIZE(ib_cq, test_cq, cq), INIT_RDMA_OBJ_SIZE(ib_qp, test_qp, qp),
 };

@@ -4,7 +4,7 @@
  *
  * A program plays the fabric on /dev/testhca. Reads and writes there move whole records, as many as
  * fit. Writing RECORD_PLUG plugs the adapter in, and closing the device pulls it out. Everything
- * above the queue pairs is the kernel's own: receive queues, timeouts, RMPP and umad.
+ * above the queue pairs is the kernel's own: receive queues, timeouts, RMPP, umad and uverbs.
  */
 #ifndef TESTHCA_H
 #define TESTHCA_H
@@ -38,6 +38,9 @@ struct record {
 	u8 reserved;
 	/* The far end's, from the GRH. 0 without one. */
 	__be64 guid;
+	/* A program's own queue pair at our end. 0 for the kernel's. */
+	u32 near_qp;
+	u32 padding;
 };
 
 struct identity {
@@ -58,6 +61,38 @@ struct packet {
 	u8 payload[];
 };
 
+/* A ring that is shared with the rxe provider of libibverbs. */
+struct user_ring {
+	struct rxe_queue_buf *shared;
+	u32 page;
+};
+
+/* The kernel's own rings have a power of two of entries, and counts that wrap. */
+struct test_qp {
+	struct ib_qp qp;
+	struct receive *ring;
+	u32 size, taken, posted;
+	struct user_ring sends, receives;
+	enum ib_qp_state state;
+	u32 qkey;
+	u16 pkey_index;
+};
+
+struct test_cq {
+	struct ib_cq cq;
+	struct ib_wc *ring;
+	u32 size, taken, posted;
+	bool armed;
+	struct user_ring user;
+};
+
+struct test_ah {
+	struct ib_ah ah;
+	struct rdma_ah_attr attr;
+	/* By which a program's sends name it. */
+	u32 number;
+};
+
 /* adapter.c */
 extern struct identity identity;
 u16 pkey_at(u16 index);
@@ -72,6 +107,17 @@ void send_to_fabric(struct packet *packet);
 
 /* queues.c */
 extern const struct ib_device_ops queue_ops;
+extern uint drops;
+extern bool requests_need_grh;
 void receive_mad(const struct record *record, const u8 *mad);
+
+/* user.c */
+extern const struct ib_device_ops user_ops;
+int create_user_cq(struct test_cq *cq, u32 entries, struct ib_udata *udata);
+int create_user_qp(struct test_qp *qp, struct ib_qp_init_attr *attr, struct ib_udata *udata);
+int destroy_user_qp(struct test_qp *qp);
+void free_ring(struct user_ring *ring);
+int ring_doorbell(struct test_qp *qp);
+void receive_user_mad(const struct record *record, const u8 *mad);
 
 #endif

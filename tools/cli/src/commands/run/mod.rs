@@ -209,6 +209,7 @@ impl Args {
         if sweep.limits.window > polite {
             let risk = match endpoint {
                 Endpoint::Ibsim { .. } => "ibsim stalls with more replies unread",
+                Endpoint::Host { verbs: true, .. } => "more replies at once can overrun the port",
                 _ => {
                     "a full receive queue also drops the subnet manager's and other programs' MADs; raise ib_core's recv_queue_size instead"
                 }
