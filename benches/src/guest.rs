@@ -14,7 +14,7 @@ use crate::measure::{Runs, built, first_row, mads_sent, wall_ms};
 pub const INSIDE: &str = "in-guest";
 const PORTS: f64 = 6144.0;
 /// A run of the first count of sweeps is taken off one of the second, to leave out the start and the end.
-const COUNTS: [u32; 2] = [3, 9];
+pub const COUNTS: [u32; 2] = [3, 9];
 
 pub fn run() {
     let this = std::env::current_exe().unwrap();
@@ -44,7 +44,7 @@ fn per_mad(flags: &str, measure: impl Fn(&[&str]) -> (f64, String)) -> f64 {
 }
 
 /// How long the guest's CPU has been idle. Its clock runs on meanwhile.
-fn idle_ms() -> f64 {
+pub fn idle_ms() -> f64 {
     let uptime = std::fs::read_to_string("/proc/uptime").unwrap();
     let seconds: f64 = uptime.split_whitespace().nth(1).unwrap().parse().unwrap();
     1e3 * seconds

@@ -13,14 +13,16 @@ mod running;
 mod scale;
 mod spans;
 mod topology;
+mod verbs;
 
 use std::process::{Command, ExitCode};
 
-const ALL: [(&str, fn()); 17] = [
+const ALL: [(&str, fn()); 18] = [
     ("ibsim", peers::on_ibsim),
     ("discovery", peers::discovery),
     ("model", peers::on_the_model),
     ("guest", guest::run),
+    ("verbs", verbs::run),
     ("instructions", cost::run),
     ("scale", scale::time),
     ("memory", scale::memory),
@@ -58,6 +60,10 @@ fn main() -> ExitCode {
         .collect();
     if names == [guest::INSIDE] {
         guest::inside();
+        return ExitCode::SUCCESS;
+    }
+    if names == [verbs::INSIDE] {
+        verbs::inside();
         return ExitCode::SUCCESS;
     }
     if let Some(unknown) = names
