@@ -77,6 +77,9 @@ pub struct Vendor {
     pub revision: u32,
 }
 
+/// Our simulator ends the payload of [`control::VENDOR`]'s answer with this, where ibsim leaves zeros.
+pub const OWN_SIMULATOR: &[u8] = b"madsweep";
+
 /// What precedes the MAD in a data message.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C)]

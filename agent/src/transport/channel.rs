@@ -31,7 +31,10 @@ pub(super) enum Framing {
         any_length: bool,
     },
     /// One message for each datagram. The session ends when the channel does.
-    Ibsim { _session: super::ibsim::Session },
+    Ibsim {
+        _session: super::ibsim::Session,
+        has_vendor_class: bool,
+    },
     /// Records back to back, split anywhere.
     Stream,
     /// Nothing is read or written. The descriptor only ends a wait, by being readable.
@@ -97,7 +100,14 @@ impl Channel {
                         .set(agent.map_or(NO_AGENT, |&(_, id)| id));
                     record.header.timeout_ms.set(*timeout_ms);
                 }
-                Framing::Ibsim { .. } => {
+                Framing::Ibsim {
+                    has_vendor_class, ..
+                } => {
+                    // ibsim hands a class that it lacks to an OpenSM on that port, whose preload library
+                    // then crashes. A request to LID 0 comes back unanswered, as it does from other ports.
+                    if record.mad[1] == class::NVIDIA && !has_vendor_class {
+                        record.header.lid.set(0);
+                    }
                     let header = DataHeader {
                         destination: record.header.lid,
                         source: if record.mad[1] == class::SMP_DIRECTED {

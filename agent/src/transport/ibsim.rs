@@ -5,7 +5,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
 
-use mad_codec::ibsim::{Connect, Control, control, socket_name};
+use mad_codec::ibsim::{Connect, Control, OWN_SIMULATOR, control, socket_name};
 use mad_codec::smp::{NodeInfo, PortInfo};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
@@ -87,13 +87,16 @@ pub(super) fn open(sockname: &str, host: &str) -> Result<(Channel, LocalPort), O
     )
     .map_err(unreachable)?;
     let node = NodeInfo::decode(&reply.payload).filter(|_| reply.kind.get() == control::NODE_INFO);
+    let vendor = Control::new(control::VENDOR, session.slot, &[]);
+    let vendor = ask(&session.control, vendor).map_err(unreachable)?;
+    let framing = Framing::Ibsim {
+        has_vendor_class: vendor.payload.ends_with(OWN_SIMULATOR),
+        _session: session,
+    };
     let port = LocalPort {
         standing: info.as_ref().map(Standing::of),
         guid: node.map(|node| node.port_guid),
         ..LocalPort::default()
     };
-    Ok((
-        Channel::new(data.into(), Framing::Ibsim { _session: session }),
-        port,
-    ))
+    Ok((Channel::new(data.into(), framing), port))
 }

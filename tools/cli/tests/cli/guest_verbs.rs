@@ -26,7 +26,7 @@ fn verbs_agrees_with_perfquery_and_umad_and_outlives_its_adapter() {
                     [[fault]]\nkind = 'set-counter'\nnode = 'leaf-00-00'\nport = 3\ncounter = 'symbol_errors'\nvalue = 4242";
     let script = r#"
         sweep() { madsweep run --count 3 --interval 0 --timeout 2s --format json "$@"; }
-        raw() { madsweep pa counters --store $1 --mode raw --format csv | cut -d, -f3-; }
+        raw() { madsweep pa counters --store $1 --mode raw --format csv | cut -d, -f2-7,9-; }
         perfquery -x 17 3
         sweep --store umad >/dev/null
         hca stats >/dev/null
@@ -154,21 +154,21 @@ fn devices_that_answer_only_qp1_are_read_through_umad_and_counted() {
 fn four_thousand_mads_are_outstanding_on_a_stock_host_and_opensm_loses_no_query() {
     // Under emulation the agent is slow, so the devices must be slower still for the window to fill.
     let scenario =
-        "topology = 'fat-tree:16'\n[timing]\nservice_time = '300ms'\nreceive_queue = 8192\n";
+        "topology = 'fat-tree:18'\n[timing]\nservice_time = '300ms'\nreceive_queue = 8192\n";
     let script = "madsweep run --fabric verbs --count 2 --interval 0 --timeout 30s --smp-window 256 \
-                  --smp-rate 2 --format json; echo ==; hca stats";
+                  --smp-rate 2 --phy off --format json; echo ==; hca stats";
     let guest = with_madsweep(Guest::with_scenario(scenario)).libibverbs();
     let output = guest.icount().run(script);
     let [report, stats] = parts(&output);
     assert!(stat(stats, "peak_outstanding_pma") > 4000, "{stats}");
     assert_eq!(stat(stats, "receive_queue_drops"), 0);
     let report = row(report);
-    assert_eq!([&report["ok_ports"], &report["mads_timed_out"]], [6144, 0]);
+    assert_eq!([&report["ok_ports"], &report["mads_timed_out"]], [8748, 0]);
 
     let script = r#"
         opensm -B -f /tmp/opensm.log -d2 >/dev/null
         timeout 120 sh -c "until grep -qs 'SUBNET UP' /tmp/opensm.log; do sleep 0.5; done"
-        madsweep run --fabric verbs --interval 0 --timeout 5s --count 1000000 --format json >report 2>log &
+        madsweep run --fabric verbs --interval 0 --timeout 5s --phy off --count 1000000 --format json >report 2>log &
         until grep -q sweeping log; do sleep 0.2; done
         for lid in $(seq 30); do saquery -t 5000 $lid; done | grep -c 'NodeRecord dump'
         kill $!; wait $!

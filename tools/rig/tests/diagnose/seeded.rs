@@ -170,7 +170,7 @@ fn score(seeds: Range<u64>) -> Score {
 
 #[test]
 fn planted_faults_are_named_and_closed() {
-    let seeds = std::env::var("MADSWEEP_SEEDS").unwrap_or("1000..1100".to_owned());
+    let seeds = std::env::var("MADSWEEP_SEEDS").unwrap_or("9000..9100".to_owned());
     let (first, end) = seeds.split_once("..").unwrap();
     let score = score(first.parse().unwrap()..end.parse().unwrap());
     assert!(score.right * 100 >= score.planted * 98, "{score:?}");

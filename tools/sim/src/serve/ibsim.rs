@@ -187,6 +187,7 @@ impl IbsimServer {
                 }
                 .write_to_prefix(payload)
                 .ok()?;
+                ibsim::OWN_SIMULATOR.write_to_suffix(payload).ok()?;
             }
             control::SET_IS_SM => {
                 client.is_sm = flag;

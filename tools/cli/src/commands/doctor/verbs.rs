@@ -64,12 +64,13 @@ enum Comparison {
 fn compare(umad: &mut Asker, verbs: &mut Asker, port: &Port) -> Option<Comparison> {
     let device = (port.lid?, port.port_guid);
     let class = |asker: &mut Asker| asker.get(device, attribute::CLASS_PORT_INFO, 0);
+    let expected = class(umad)?;
+    let valid = pma::ClassPortInfo::decode(&expected)?.valid(Block::Basic);
     let counters = |asker: &mut Asker| {
         let data = asker.get(device, attribute::COUNTERS, port.number)?;
         let value = |counter| Some(Block::Basic.position(counter)?.field.get(&data));
-        Some(Counter::ALL.map(value))
+        Some(Counter::ALL.map(|counter| value(counter).filter(|_| valid.contains(counter))))
     };
-    let expected = class(umad)?;
     let before = counters(umad)?;
     let Some(found) = class(verbs) else {
         return Some(Comparison::OnlyUmad);
