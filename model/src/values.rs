@@ -62,6 +62,7 @@ impl Count {
         let gain = samples.delta(row, counter)?;
         let mut interval_us = samples.interval_us.value(row);
         // A port that always answered had no link for the rest of a span, and so carried nothing then.
+        // A reading can be as much as a period later than its sweep's start.
         if image.topology.is_of_a_span()
             && samples.status[row] == Status::Ok
             && interval_us < image.info.duration_us - image.info.period_us

@@ -44,6 +44,7 @@ pub(super) struct Step {
     pub until: Timestamp,
     pub first_sweep: u64,
     pub sweeps: usize,
+    longest_period_us: i64,
 }
 
 impl Step {
@@ -52,6 +53,7 @@ impl Step {
         self.until = self.until.max(period.until);
         self.first_sweep = self.first_sweep.min(period.first_sweep);
         self.sweeps += period.sweeps;
+        self.longest_period_us = self.longest_period_us.max(period.longest_period_us);
     }
 
     /// The image of the step, which goes by its first sweep as a rollup does.
@@ -61,6 +63,7 @@ impl Step {
                 id: self.first_sweep,
                 started: self.since,
                 duration_us: self.until.duration_since(self.since).as_micros() as i64,
+                period_us: self.longest_period_us,
                 ..outline.info.clone()
             },
             topology: outline.topology.clone(),
@@ -234,6 +237,7 @@ impl SpanScan {
                     until: period.until,
                     first_sweep: period.first_sweep,
                     sweeps: 0,
+                    longest_period_us: 0,
                 });
                 step.add(period);
             }

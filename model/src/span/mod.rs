@@ -24,6 +24,8 @@ pub struct Period {
     /// The start of the last sweep.
     pub until: Timestamp,
     pub sweeps: usize,
+    /// The longest of its sweeps' periods, which no sweep's duration exceeds.
+    pub longest_period_us: i64,
     pub resolution: Resolution,
 }
 

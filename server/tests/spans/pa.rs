@@ -363,3 +363,35 @@ fn several_fabrics_are_ranked_as_one() {
         1
     );
 }
+
+#[test]
+fn a_rate_is_over_the_time_that_was_read_and_time_without_a_link_is_idle() {
+    let mut world = World::new(7);
+    world.recables = false;
+    world.loses_replies = false;
+    let mut images = world.sweeps(40);
+    // The first sweep took a minute to reach its first port.
+    images[0].info.started -= SignedDuration::from_mins(1);
+    images[0].info.period_us = 61_000_000;
+    let dir = TempDir::new().unwrap();
+    record(dir.path(), "default", &images);
+    let read = images[39]
+        .info
+        .started
+        .duration_since(images[0].info.started);
+    let read = read.as_secs_f64() - 60.0;
+    let seconds = |by: &str| {
+        let words = format!("pa/traffic by={by} since=2026-03-01T00:00Z");
+        let of = |row: &Value| {
+            let [bytes, rate] = ["xmit_bytes", "xmit_bytes_per_second"].map(|of| row[of].as_f64());
+            Some((bytes? / rate?).round())
+        };
+        Vec::from_iter(
+            rows(&ask(&store(&dir), &words).unwrap())
+                .iter()
+                .filter_map(of),
+        )
+    };
+    assert_eq!(seconds("switch"), [read; 2]);
+    assert!(seconds("host").iter().all(|&seconds| seconds >= read - 1.0));
+}

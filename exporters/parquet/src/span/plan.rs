@@ -243,6 +243,7 @@ impl Planner<'_> {
             since: first.started,
             until: last.started,
             sweeps: stamps.len(),
+            longest_period_us: stamps.iter().map(|of| of.period_us).fold(0, i64::max),
             resolution,
         });
     }
