@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use analyzers::diagnose::unmatched_words;
 use analyzers::query::Span;
-use arrow::array::{RecordBatch, StringArray};
+use arrow::array::{AsArray, RecordBatch, StringArray};
+use arrow::datatypes::Int64Type;
 use jiff::Timestamp;
 use model::notes;
 use model::table::{stacked, with_column};
@@ -91,5 +92,28 @@ pub(super) fn of_each(
     all_notes.extend(unmatched_words(&Vec::from_iter(
         unmatched.into_iter().flatten(),
     )));
+    all_notes.extend(overflow_words(&rows));
     Ok(notes::add(rows, all_notes))
+}
+
+/// A large fabric sends more bytes in a few days than a column can hold.
+fn overflow_words(rows: &RecordBatch) -> Option<String> {
+    let mut counts = (rows.columns().iter()).filter_map(|of| of.as_primitive_opt::<Int64Type>());
+    let words = "some sums stop at 2^63 - 1, or 9.2 EB, and are too small; the rates are right";
+    (counts.any(|column| column.values().contains(&i64::MAX))).then(|| words.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sum_that_has_stopped_at_its_limit_is_noted() {
+        let is_noted = |sum: i64| {
+            let sums = [1, sum];
+            let mut table = model::table::Table::new(&sums);
+            overflow_words(&table.column("xmit_bytes", |&sum| sum).finish()).is_some()
+        };
+        assert!(is_noted(i64::MAX) && !is_noted(i64::MAX - 1));
+    }
 }

@@ -89,7 +89,9 @@ impl Listing<'_> {
             .column("start", |of| job(of).start)
             .column("end", |of| job(of).end)
             .column("hosts", |of| job(of).hosts.as_str())
-            .column("xmit_bytes", |of| Some(usage(of)?.xmit_bytes))
+            .column("xmit_bytes", |of| {
+                Some(i64::try_from(usage(of)?.xmit_bytes).unwrap_or(i64::MAX))
+            })
             .column("rcv_bytes", |of| Some(usage(of)?.rcv_bytes))
             .column("xmit_bytes_per_second", |of| {
                 usage(of).map(|usage| usage.xmit_bytes as f64 / usage.seconds)

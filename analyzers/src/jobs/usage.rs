@@ -45,7 +45,8 @@ const COUNTERS: CounterSet =
 pub struct Usage {
     /// The time that the counts cover, on average over the job's ports.
     pub(super) seconds: f64,
-    pub(super) xmit_bytes: i64,
+    /// Wide enough for any job, since its rate follows from it.
+    pub(super) xmit_bytes: i128,
     pub(super) rcv_bytes: i64,
     pub(super) errors: i64,
     pub(super) discards: i64,
@@ -324,7 +325,7 @@ impl Usage {
         } else {
             [Sum::Sent, Sum::Received, Sum::Time]
         };
-        self.xmit_bytes = self.xmit_bytes.saturating_add(sum(sent));
+        self.xmit_bytes += i128::from(sum(sent));
         self.rcv_bytes = self.rcv_bytes.saturating_add(sum(received));
         self.errors = self.errors.saturating_add(sum(Sum::Errors));
         self.discards = self.discards.saturating_add(sum(Sum::Discards));
