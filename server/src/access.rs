@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use axum::http::header::HOST;
+use axum::http::header::{COOKIE, HOST};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderName, Method};
 
@@ -13,7 +13,13 @@ pub(super) struct Access {
     pub full: Token,
     pub read_only: Option<Token>,
     pub loopback: bool,
+    /// Browsers send a host's cookies to all of its ports, so the port is in the cookie's name.
+    pub port: u16,
+    pub has_tls: bool,
 }
+
+/// A cookie holds the secret that a token gives for this purpose. It opens the pages, and nothing else.
+const PAGES: &str = "madsweep pages";
 
 pub(super) fn header(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
     headers.get(name).map(|value| value.to_str().unwrap_or(""))
@@ -31,6 +37,50 @@ pub(super) fn is_local(host: &str) -> bool {
 }
 
 impl Access {
+    fn tokens(&self) -> impl Iterator<Item = &Token> {
+        [&self.full].into_iter().chain(&self.read_only)
+    }
+
+    fn cookie_name(&self) -> String {
+        format!("madsweep-{}", self.port)
+    }
+
+    /// The `Set-Cookie` for a browser that has offered a token, if that is right.
+    pub fn cookie_for(&self, offered: &str) -> Option<String> {
+        let secret = self
+            .tokens()
+            .find(|token| token.is(offered))?
+            .derived(PAGES);
+        let secure = if self.has_tls { "; Secure" } else { "" };
+        // Lax lets a link in a ticket open a page.
+        Some(format!(
+            "{}={}; HttpOnly; SameSite=Lax{secure}",
+            self.cookie_name(),
+            secret.as_str()
+        ))
+    }
+
+    fn has_cookie(&self, headers: &HeaderMap) -> bool {
+        let lines = headers.get_all(COOKIE).into_iter();
+        let cookies = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
+        let mut pairs =
+            cookies.filter_map(|cookie| str::from_utf8(cookie).ok()?.trim().split_once('='));
+        let own_name = self.cookie_name();
+        let found = pairs.find(|(name, _)| *name == own_name);
+        found.is_some_and(|(_, value)| self.tokens().any(|token| token.derived(PAGES).is(value)))
+    }
+
+    /// Whether a request has either token, or the cookie of one.
+    pub fn knows(&self, headers: &HeaderMap) -> bool {
+        let offered = token::offered(headers);
+        offered.is_some_and(|offered| self.tokens().any(|token| token.is(offered)))
+            || self.has_cookie(headers)
+    }
+
+    pub fn may_see_pages(&self, headers: &HeaderMap) -> bool {
+        self.check(&Method::GET, headers).is_ok() || self.has_cookie(headers)
+    }
+
     pub fn check(&self, method: &Method, headers: &HeaderMap) -> Result<(), ApiError> {
         let offered = token::offered(headers);
         let holds = |token: &Token| offered.is_some_and(|offered| token.is(offered));
@@ -81,6 +131,8 @@ mod tests {
             full: token(&full),
             read_only: Some(token(&read_only)),
             loopback: false,
+            port: 9315,
+            has_tls: false,
         };
         let status = |method: Method, offered: &str| {
             let headers = [

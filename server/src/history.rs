@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use analyzers::query::QueryError;
+use analyzers::query::{QueryError, SweepSummary};
 use jiff::{SignedDuration, Timestamp};
 use model::{At, Image, SweepInfo};
 use store::{Reader, StoreError};
@@ -15,8 +15,8 @@ use super::kept_image::KeptImage;
 use super::{ApiError, Holdings, LiveSettings, lock};
 
 const COMMIT_WAIT: Duration = Duration::from_secs(10);
-/// The sweeps whose start is remembered after their image has left memory.
-const MOST_STARTS: usize = 100_000;
+/// The sweeps whose summary is remembered after their image has left memory.
+const MOST_SUMMARIES: usize = 100_000;
 
 pub(super) enum Found {
     InMemory(Arc<KeptImage>),
@@ -39,7 +39,7 @@ struct Ring {
     /// The last sweep that left.
     evicted: Option<u64>,
     /// Oldest first.
-    starts: VecDeque<Timestamp>,
+    summaries: VecDeque<SweepSummary>,
 }
 
 pub(super) struct History {
@@ -65,12 +65,12 @@ impl History {
         lock(&self.ring).images.front().cloned()
     }
 
-    pub fn push(&self, held: Arc<KeptImage>) {
+    pub fn push(&self, held: Arc<KeptImage>, summary: SweepSummary) {
         let mut ring = lock(&self.ring);
-        if ring.starts.len() == MOST_STARTS {
-            ring.starts.pop_front();
+        if ring.summaries.len() == MOST_SUMMARIES {
+            ring.summaries.pop_front();
         }
-        ring.starts.push_back(held.image.info.started);
+        ring.summaries.push_back(summary);
         ring.images.push_front(held);
         if ring.images.len() > self.capacity {
             ring.evicted = ring.images.pop_back().map(|held| held.image.info.id);
@@ -131,12 +131,15 @@ impl History {
         }
     }
 
+    /// This run's latest sweeps, oldest first.
+    pub fn summaries(&self) -> Vec<SweepSummary> {
+        Vec::from(lock(&self.ring).summaries.clone())
+    }
+
     /// When each sweep from `since` to `until` started: first by the store, and then by this run's memory.
     pub fn starts(&self, since: Timestamp, until: Timestamp) -> Result<Vec<Timestamp>, ApiError> {
-        let ring = lock(&self.ring);
-        let oldest = ring.starts.front().copied().unwrap_or(Timestamp::MAX);
-        let mut own = Vec::from(ring.starts.clone());
-        drop(ring);
+        let mut own = Vec::from_iter(lock(&self.ring).summaries.iter().map(|of| of.started));
+        let oldest = own.first().copied().unwrap_or(Timestamp::MAX);
         own.retain(|start| (since..=until).contains(start));
         let mut starts = Vec::new();
         if let Some(dir) = self.store.as_ref().filter(|_| since < oldest)

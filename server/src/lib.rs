@@ -1,4 +1,4 @@
-//! The sources of history, the questions that they answer, and the HTTP API over them.
+//! The sources of history, the questions that they answer, and the HTTP API and web pages over them.
 //!
 //! A [`Request`] is a checked [`Question`]. A [`Source`] answers it from this process's memory, from a
 //! store or from a remote agent. `docs/api.md` describes the routes.
@@ -23,9 +23,11 @@ mod source;
 mod span;
 mod step;
 mod store_source;
+mod tls;
 mod token;
 mod totals;
 mod watcher;
+mod web;
 mod window;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -38,7 +40,9 @@ pub use request::{Question, Request};
 pub use routes::Hooks;
 pub use server::{Server, Settings};
 pub use source::Source;
+pub use tls::Tls;
 pub use watcher::{SharedPlan, Watcher};
+pub use web::report;
 pub use window::{StoredPart, Window};
 
 const ARROW_STREAM: &str = "application/vnd.apache.arrow.stream";

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use analyzers::Totals;
 use analyzers::diagnose::Snapshot;
 use analyzers::phy::SharedLatest;
-use analyzers::query::{Call, FreezeId, Mode, Origin, Pick, Request};
+use analyzers::query::{Call, FreezeId, Mode, Origin, Pick, Request, SweepSummary};
 use arrow::array::RecordBatch;
 use jiff::Timestamp;
 use model::table::Table;
@@ -113,10 +113,11 @@ impl Live {
             &image.readings,
             self.history.newest().as_deref(),
         ));
+        let summary = SweepSummary::of(image);
         let mut account = lock(&self.account);
         account.totals.add(image);
         account.image = Some(Arc::clone(&held.image));
-        self.history.push(held);
+        self.history.push(held, summary);
         *lock(&self.pulse) = Some((
             now,
             Duration::from_micros(period.unsigned_abs()) * 3 + GRACE,
@@ -130,6 +131,10 @@ impl Live {
 
     pub(super) fn phy(&self) -> &SharedLatest {
         &self.phy
+    }
+
+    pub(super) fn summaries(&self) -> Vec<SweepSummary> {
+        self.history.summaries()
     }
 
     /// Saves the totals. Call it after the last `push`.

@@ -62,7 +62,9 @@ pub(super) fn unknown_route() -> ApiError {
     let paths = paths().collect::<Vec<_>>().join(", ");
     ApiError::new(
         "unknown_route",
-        format!("the routes are /healthz, /metrics and, under /api/v1, {paths}"),
+        format!(
+            "the routes are / for the web pages, /healthz, /metrics and, under /api/v1, {paths}"
+        ),
     )
 }
 

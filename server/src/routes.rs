@@ -19,14 +19,14 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::access::{Access, header};
 use super::request::{paths, unknown_route};
-use super::{ARROW_STREAM, ApiError, BODY_BYTES, Live, QUERY_METHOD, Source};
+use super::{ARROW_STREAM, ApiError, BODY_BYTES, QUERY_METHOD, Source, web};
 
 const PREFIX: &str = "/api/v1/";
 const JSON: &str = "application/json";
 /// An answer has one such header for each of its notes.
 const NOTE: HeaderName = HeaderName::from_static("madsweep-note");
 /// How long a client may take to send a body.
-const BODY_TIME: Duration = Duration::from_secs(10);
+pub(super) const BODY_TIME: Duration = Duration::from_secs(10);
 const QUERIES_AT_ONCE: usize = 2;
 /// Of answers that are made and not yet read. One that is larger still may go alone.
 const UNREAD_MEBIBYTES: usize = 256;
@@ -42,10 +42,10 @@ pub struct Hooks {
 }
 
 struct Shared {
-    live: Arc<Live>,
-    source: Source,
-    hooks: Hooks,
-    access: Access,
+    source: Arc<Source>,
+    /// `None` without an agent.
+    hooks: Option<Hooks>,
+    access: Arc<Access>,
     queries: Arc<Semaphore>,
     /// Apart from the queries, so that those never hold up a scrape.
     scrapes: Arc<Semaphore>,
@@ -57,10 +57,11 @@ struct Shared {
     unread: Arc<Semaphore>,
 }
 
-pub(super) fn router(live: Arc<Live>, hooks: Hooks, access: Access) -> Router {
+pub(super) fn router(source: Source, hooks: Option<Hooks>, access: Arc<Access>) -> Router {
+    let source = Arc::new(source);
+    let pages = web::routes::router(Arc::clone(&source), Arc::clone(&access));
     let shared = Arc::new(Shared {
-        source: Source::Memory(Arc::clone(&live)),
-        live,
+        source,
         hooks,
         access,
         queries: Arc::new(Semaphore::new(QUERIES_AT_ONCE)),
@@ -73,13 +74,17 @@ pub(super) fn router(live: Arc<Live>, hooks: Hooks, access: Access) -> Router {
     for path in paths() {
         router = router.route(&format!("{PREFIX}{path}"), any(question));
     }
+    if let Some(hooks) = &shared.hooks {
+        router = router.merge(hooks.routes.clone().with_state(()));
+    }
     router
-        .merge(shared.hooks.routes.clone().with_state(()))
         .fallback(async || unknown_route())
         // Guards all that is above it: a GET or a QUERY as a read, and anything else as a change.
         .layer(from_fn_with_state(Arc::clone(&shared), guard))
         .route("/healthz", get(health))
         .with_state(shared)
+        // The pages have a guard of their own, which asks for a token with a form.
+        .merge(pages)
 }
 
 async fn guard(
@@ -98,12 +103,21 @@ async fn guard(
 }
 
 async fn health(State(shared): State<Arc<Shared>>) -> Result<&'static str, ApiError> {
-    (shared.hooks.health)()?;
-    shared.live.health().map(|()| "ok\n")
+    if let (Some(hooks), Source::Memory(live)) = (&shared.hooks, &*shared.source) {
+        (hooks.health)()?;
+        live.health()?;
+    }
+    Ok("ok\n")
 }
 
 async fn scrape(State(shared): State<Arc<Shared>>) -> Result<Response, ApiError> {
-    let metrics = Arc::clone(&shared.hooks.metrics);
+    let hooks = shared.hooks.as_ref().ok_or_else(|| {
+        ApiError::new(
+            "unknown_route",
+            "a store has no metrics; scrape the agent that writes it",
+        )
+    })?;
+    let metrics = Arc::clone(&hooks.metrics);
     let place = Arc::clone(&shared.scrapes).acquire_owned().await;
     let made = tokio::task::spawn_blocking(move || (metrics(), place).0).await;
     // Unlike a query, a scrape is never refused because of what others leave unread.
@@ -202,6 +216,14 @@ async fn question(
             ));
         }
     };
+    let has_agent = shared.hooks.is_some();
+    if request.question.changes_state() && !has_agent {
+        let message = format!(
+            "this server only reads a store; send {} to the agent",
+            request.path
+        );
+        return Err(ApiError::new("forbidden", message));
+    }
     if request.question.changes_state() && method != Method::POST {
         let message = format!("{} changes the agent's state; use POST", request.path);
         return Err(ApiError::new("wrong_method", message));
@@ -211,7 +233,7 @@ async fn question(
     } else {
         &shared.queries
     };
-    let is_instant = request.question.is_instant();
+    let is_instant = has_agent && request.question.is_instant();
     let theirs = Arc::clone(&shared);
     let answer = move || {
         let batch = theirs.source.answer(&request)?;

@@ -17,16 +17,18 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
 
 use super::access::Access;
 use super::connections::{ConnectionId, Connections};
 use super::routes::{self, Hooks};
 use super::token::{self, Token};
-use super::{ApiError, Live, lock};
+use super::{ApiError, Live, Source, Tls, lock};
 
 /// The most that a request's line and headers may take.
 const REQUEST_BYTES: usize = 16 * 1024;
@@ -48,6 +50,7 @@ pub struct Settings {
     pub token_file: Option<PathBuf>,
     /// By default `read-token` beside the other, and only on an address beyond loopback.
     pub read_token_file: Option<PathBuf>,
+    pub tls: Option<Tls>,
     /// The size of each pool of connections without a token. Four times as many may be open in all.
     pub connections: usize,
     /// How long a client may take over a request, or leave an answer unread.
@@ -60,12 +63,13 @@ impl Settings {
             listen,
             token_file: None,
             read_token_file: None,
+            tls: None,
             connections: 128,
             idle: Duration::from_secs(10),
         }
     }
 
-    fn access(&self) -> Result<Access, ApiError> {
+    fn access(&self, port: u16) -> Result<Access, ApiError> {
         let path = self
             .token_file
             .clone()
@@ -98,6 +102,8 @@ impl Settings {
             full,
             read_only,
             loopback,
+            port,
+            has_tls: self.tls.is_some(),
         })
     }
 }
@@ -105,12 +111,24 @@ impl Settings {
 /// Serves until it is dropped.
 pub struct Server {
     address: SocketAddr,
+    has_tls: bool,
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
 impl Server {
     /// The threads inherit the caller's CPUs, so call this from one that is not pinned.
     pub fn spawn(settings: Settings, live: Arc<Live>, hooks: Hooks) -> Result<Server, ApiError> {
+        Server::start(settings, Source::Memory(live), Some(hooks))
+    }
+
+    /// Serves the pages, and the routes that only read.
+    pub fn spawn_for_store(settings: Settings, store: Source) -> Result<Server, ApiError> {
+        Server::start(settings, store, None)
+    }
+
+    fn start(settings: Settings, source: Source, hooks: Option<Hooks>) -> Result<Server, ApiError> {
+        let tls = settings.tls.as_ref().map(Tls::acceptor).transpose()?;
+        let has_tls = tls.is_some();
         let listen = settings.listen;
         let cannot = |error: io::Error| {
             ApiError::failed(format!(
@@ -125,14 +143,11 @@ impl Server {
             .map_err(cannot)?;
         let listener = runtime.block_on(async { bind(listen) }).map_err(cannot)?;
         let address = listener.local_addr().map_err(cannot)?;
-        let access = settings.access()?;
+        let access = Arc::new(settings.access(address.port())?);
         let shared = Arc::new(Shared {
-            tokens: [&access.full]
-                .into_iter()
-                .chain(&access.read_only)
-                .cloned()
-                .collect(),
-            router: TowerToHyperService::new(routes::router(live, hooks, access)),
+            router: TowerToHyperService::new(routes::router(source, hooks, Arc::clone(&access))),
+            access,
+            tls,
             connections: Mutex::new(Connections::new(settings.connections)),
         });
         let (stop, stopped) = oneshot::channel();
@@ -147,12 +162,18 @@ impl Server {
             .map_err(cannot)?;
         Ok(Server {
             address,
+            has_tls,
             running: Some((stop, thread)),
         })
     }
 
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    pub fn url(&self) -> String {
+        let scheme = if self.has_tls { "https" } else { "http" };
+        format!("{scheme}://{}", self.address)
     }
 }
 
@@ -201,7 +222,8 @@ fn defer_accept(socket: &TcpSocket) -> io::Result<()> {
 
 struct Shared {
     router: TowerToHyperService<Router>,
-    tokens: Vec<Token>,
+    access: Arc<Access>,
+    tls: Option<TlsAcceptor>,
     connections: Mutex<Connections<CloseOnDrop>>,
 }
 
@@ -255,6 +277,22 @@ async fn accept(listener: TcpListener, shared: Arc<Shared>, settings: Settings) 
 async fn converse(stream: TcpStream, id: ConnectionId, shared: &Arc<Shared>, idle: Duration) {
     _ = stream.set_nodelay(true);
     _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, idle.as_millis() as u32);
+    match &shared.tls {
+        None => speak_http(stream, id, shared, idle).await,
+        Some(tls) => {
+            if let Ok(Ok(stream)) = timeout(idle, tls.accept(stream)).await {
+                speak_http(stream, id, shared, idle).await;
+            }
+        }
+    }
+}
+
+async fn speak_http(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    id: ConnectionId,
+    shared: &Arc<Shared>,
+    idle: Duration,
+) {
     let shared = Arc::clone(shared);
     let service = service_fn(move |request| answer(request, id, Arc::clone(&shared)));
     let connection = http1::Builder::new()
@@ -274,9 +312,7 @@ async fn answer(
     id: ConnectionId,
     shared: Arc<Shared>,
 ) -> Result<Response<Body>, axum::Error> {
-    let offered = token::offered(request.headers());
-    let has_token =
-        offered.is_some_and(|offered| shared.tokens.iter().any(|token| token.is(offered)));
+    let has_token = shared.access.knows(request.headers());
     lock(&shared.connections).requested(id, has_token, Instant::now());
     let response = shared
         .router

@@ -31,6 +31,15 @@ impl Source {
         Ok(Source::Fabrics(fabrics.collect::<Result<_, _>>()?))
     }
 
+    /// `None` unless it is one fabric's history, in this process.
+    pub(super) fn archive(&self) -> Option<&dyn Archive> {
+        match self {
+            Source::Memory(live) => Some(&**live),
+            Source::Store(stored) => Some(&**stored),
+            Source::Fabrics(_) | Source::Remote(_) => None,
+        }
+    }
+
     /// The rows, with their [notes](model::notes).
     pub fn answer(&self, request: &Request) -> Result<RecordBatch, ApiError> {
         match self {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
+use ring::hmac;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::ApiError;
@@ -83,6 +84,22 @@ impl Token {
 
     pub fn header(&self) -> String {
         format!("Bearer {}", self.0)
+    }
+
+    /// A second secret that follows from this one, and from which this one cannot be worked out.
+    pub fn derived(&self, purpose: &str) -> Token {
+        let key = hmac::Key::new(hmac::HMAC_SHA256, self.0.as_bytes());
+        let tag = hmac::sign(&key, purpose.as_bytes());
+        Token(
+            tag.as_ref()
+                .iter()
+                .map(|byte| format!("{byte:02x}"))
+                .collect(),
+        )
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
     }
 
     /// Takes the same time wherever the first difference is.

@@ -305,7 +305,7 @@ fn listen(
             .unwrap_or_default()
     };
     let server = Server::spawn(settings, Arc::clone(&live), replica.hooks(text))?;
-    tracing::info!("listening on http://{}", server.address());
+    tracing::info!("listening on {}", server.url());
     Ok(Some((Served { live, replica }, server)))
 }
 

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use arrow::array::RecordBatch;
 use jiff::Timestamp;
 use model::PortKey;
+use model::Row;
 use model::table::Table;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Place;
-use super::rows::Row;
 
 /// JSON by rule and place.
 #[derive(Default)]

@@ -1,79 +1,16 @@
 //! Findings as rows: those of the `findings` table, both ways, and those of an answer.
 
-use std::str::FromStr;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use jiff::Timestamp;
 use mad_codec::{Lid, NodeType};
-use model::PortKey;
-use model::table::{Table, Value};
+use model::table::Table;
+use model::{PortKey, Row};
 
 use super::{
     Closing, End, Finding, Kind, Measure, Module, Outcome, Place, PortList, Report, Severity,
     Silenced,
 };
-
-/// Reads cells by name. A column that is missing is null.
-#[derive(Clone, Copy)]
-pub(super) struct Row<'a> {
-    batch: &'a RecordBatch,
-    at: usize,
-}
-
-impl<'a> Row<'a> {
-    pub fn all(batch: &'a RecordBatch) -> impl Iterator<Item = Row<'a>> {
-        (0..batch.num_rows()).map(move |at| Row { batch, at })
-    }
-
-    fn value(self, column: &str) -> Value<'a> {
-        let column = self.batch.column_by_name(column);
-        column.map_or(Value::Null, |column| Value::of(column, self.at))
-    }
-
-    pub fn text(self, column: &str) -> Option<String> {
-        match self.value(column) {
-            Value::Text(text) => Some(text.to_owned()),
-            _ => None,
-        }
-    }
-
-    pub fn parsed<T: FromStr>(self, column: &str) -> Option<T> {
-        self.text(column)?.parse().ok()
-    }
-
-    pub fn whole<T: TryFrom<i128>>(self, column: &str) -> Option<T> {
-        match self.value(column) {
-            Value::Whole(number) => number.try_into().ok(),
-            _ => None,
-        }
-    }
-
-    fn float(self, column: &str) -> Option<f64> {
-        match self.value(column) {
-            Value::Float(number) => Some(number),
-            _ => None,
-        }
-    }
-
-    pub fn time(self, column: &str) -> Option<Timestamp> {
-        match self.value(column) {
-            Value::Time(time) => Some(time),
-            _ => None,
-        }
-    }
-
-    /// The one of `all` that the cell names.
-    fn named<T: Copy>(self, column: &str, all: &[T], name: fn(T) -> &'static str) -> Option<T> {
-        let text = self.text(column)?;
-        all.iter().copied().find(|&each| name(each) == text)
-    }
-
-    fn list(self, column: &str) -> Vec<String> {
-        let text = self.text(column).unwrap_or_default();
-        text.split_terminator(',').map(str::to_owned).collect()
-    }
-}
 
 /// The rows of the `findings` table.
 pub(super) fn stored_rows(findings: &[Arc<Finding>]) -> RecordBatch {
@@ -195,7 +132,7 @@ fn finding(row: Row<'_>) -> Option<Finding> {
         subject: row.parsed::<Kind>("kind")?.at(row.parsed("subject")?),
         since: row.time("since")?,
         until: row.time("until")?,
-        is_ongoing: row.value("ongoing") == Value::Flag(true),
+        is_ongoing: row.is("ongoing"),
         sound_seconds: row.float("sound_seconds").unwrap_or(0.0),
         closing,
         silenced,

@@ -4,10 +4,10 @@ use arrow::array::RecordBatch;
 use jiff::Timestamp;
 use mad_codec::Guid;
 use model::PortKey;
+use model::Row;
 use model::table::Table;
 
 use super::hosts::FormerHosts;
-use super::rows::Row;
 use super::{Finding, Kind};
 use crate::HostList;
 

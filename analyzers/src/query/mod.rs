@@ -14,6 +14,7 @@ mod select;
 mod span;
 mod stats;
 mod summary;
+mod timeline;
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -34,6 +35,7 @@ pub use place::Place;
 pub use select::{Select, Test};
 pub use stats::{GroupStats, Scope, group_stats, group_stats_table, stats_of_groups};
 pub use summary::sweep_columns;
+pub use timeline::{SweepSummary, timeline};
 
 use crate::Totals;
 use crate::diagnose::unmatched_words;

@@ -20,6 +20,7 @@ mod seam;
 mod space;
 mod span;
 mod state;
+mod summaries;
 mod sweeps;
 #[cfg(test)]
 mod tests;
@@ -38,6 +39,7 @@ pub use layout::state_dir;
 pub use reader::{Extent, Reader, Span};
 pub use resume::Resume;
 pub use span::{Day, SpanCoverage, SpanReader, Sums};
+pub use summaries::Summaries;
 pub use totals::{load_totals, save_totals};
 pub use upkeep::{
     Keep, Maintained, Policy, Rollup, drop_rollup, maintain, maintain_as_agent, record_run,

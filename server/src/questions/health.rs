@@ -175,7 +175,7 @@ fn merged(rows: &RecordBatch, is_absent: &[bool]) -> RecordBatch {
 }
 
 /// Why the newest sweep says nothing of the present, if it does not.
-fn staleness(archive: &dyn Archive, image: &Image, snapshot: &Snapshot) -> Option<String> {
+pub fn staleness(archive: &dyn Archive, image: &Image, snapshot: &Snapshot) -> Option<String> {
     if archive.live().is_some() && snapshot.watched_since.is_none() {
         return Some("no sweep has been judged yet".to_owned());
     }

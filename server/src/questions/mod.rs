@@ -5,6 +5,7 @@
 
 mod close;
 mod diagnose;
+mod findings;
 mod health;
 mod heat;
 mod history;
@@ -14,13 +15,18 @@ pub(super) mod pa;
 mod pa_span;
 mod phy;
 mod silence;
+mod timeline;
 mod topology;
+
+pub(super) use health::staleness;
+pub(super) use timeline::step_for;
 
 use super::request::Route;
 
 /// The routes besides `pa/QUERY`.
 pub(super) const ROUTES: &[Route] = &[
     Route::new("diagnose", diagnose::parse),
+    Route::new("findings", findings::parse),
     Route::new("health", health::parse),
     Route::new("close", close::parse),
     Route::new("silence/add", silence::parse_add),
@@ -31,6 +37,7 @@ pub(super) const ROUTES: &[Route] = &[
     Route::new("offenders", offenders::parse),
     Route::new("heat", heat::parse),
     Route::new("history", history::parse),
+    Route::new("timeline", timeline::parse),
     Route::new("discover", topology::discover),
     Route::new("topology/changes", topology::changes),
     Route::new("topology/check", topology::check),

@@ -5,6 +5,7 @@
 
 mod commands;
 mod fabric;
+mod listen;
 mod live;
 mod name_map;
 mod plans;
@@ -13,7 +14,6 @@ mod row;
 mod source;
 mod sweeping;
 mod text;
-mod units;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -64,6 +64,10 @@ enum Command {
     Inventory(phy::InventoryArgs),
     /// Watch a live agent or a store in the terminal
     Top(top::Args),
+    /// Serve web pages that show a store
+    Web(web::Args),
+    /// Write one HTML page on a week, or on another span
+    Report(report::Args),
     /// Query a node's subnet management agent, as smpquery does
     Smp(smp::Args),
     /// Query the subnet administrator, as saquery does
@@ -138,6 +142,8 @@ fn main() -> ExitCode {
         Command::Phy(args) => phy::run(args),
         Command::Inventory(args) => phy::inventory(args),
         Command::Top(args) => top::run(args),
+        Command::Web(args) => web::run(args),
+        Command::Report(args) => report::run(args),
         Command::Smp(args) => smp::run(args),
         Command::Sa(args) => sa::run(args),
         Command::Pma(args) => pma::run(args),

@@ -9,9 +9,9 @@ use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::TimestampMicrosecondType;
 use model::notes;
 use model::table::{Value, write_json};
+use model::units::Unit;
 
 use crate::text;
-use crate::units::Unit;
 
 /// A short answer with more columns than this is easier to read on its side.
 const WIDE: usize = 16;

@@ -16,6 +16,7 @@ use server::Source;
 use sim::Scenario;
 
 use super::run::on_signals;
+use super::web::DEFAULT_ADDRESS as WEB_ADDRESS;
 use crate::source::Ask;
 use crate::{fabric, render};
 
@@ -79,7 +80,8 @@ pub fn run(args: Args) -> Result<()> {
     ))?;
     let store = args.store.display();
     render::out(format_args!(
-        "\nThe Parquet is in {store}/. For more, run diagnose, phy or top with --store {store}\n"
+        "\nThe Parquet is in {store}/. For more, run diagnose, phy or top with --store {store}\n\
+         To see it in a browser, run `madsweep web --store {store}` and open http://{WEB_ADDRESS}/\n"
     ))
 }
 

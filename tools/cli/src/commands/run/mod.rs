@@ -3,7 +3,7 @@
 mod config;
 mod jobs;
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,6 +29,7 @@ use signal_hook::iterator::Signals;
 use super::store::PolicyArgs;
 use crate::Usage;
 use crate::fabric::FabricArgs;
+use crate::listen::{AccessArgs, address};
 use crate::render::{self, Format};
 use crate::source::failure;
 use crate::sweeping::keys::KeyWatch;
@@ -83,18 +84,14 @@ pub struct Args {
     /// Add ibacm's counters to the metrics, from its usual socket or from this one
     #[arg(long, value_name = "SOCKET", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = acm_server, help_heading = "Outputs")]
     acm: Option<Acm>,
-    /// Serve the API and /metrics here, as in 127.0.0.1:9315
+    /// Serve the web pages, the API and /metrics here, as in 127.0.0.1:9315
     #[arg(long, value_name = "ADDR", value_parser = address, help_heading = "Outputs")]
     listen: Option<SocketAddr>,
-    /// Where the API's token is kept; it is made if need be [default: in the user's state directory]
-    #[arg(long, value_name = "FILE", help_heading = "Outputs")]
-    token_file: Option<PathBuf>,
-    /// Likewise a token that can only read [default: beside the other, on an address beyond loopback]
-    #[arg(long, value_name = "FILE", help_heading = "Outputs")]
-    read_token_file: Option<PathBuf>,
     /// The sweeps that the API keeps in memory
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u16).range(1..), help_heading = "Outputs")]
     images: u16,
+    #[command(flatten)]
+    access: AccessArgs,
 
     /// Copy the sweeps of the agent at this URL into --store, and take over when it falls silent
     #[arg(long, value_name = "URL", help_heading = "Standby")]
@@ -145,14 +142,6 @@ fn acm_server(text: &str) -> Result<Acm, String> {
         Ok(wanted) => bool::then(wanted, acm::Server::default),
         Err(_) => Some(acm::Server::Socket(text.into())),
     }))
-}
-
-fn address(text: &str) -> Result<SocketAddr, String> {
-    let found = text
-        .to_socket_addrs()
-        .ok()
-        .and_then(|mut addresses| addresses.next());
-    found.ok_or_else(|| "write an address and a port, as in 127.0.0.1:9315".to_owned())
 }
 
 impl Args {
@@ -239,11 +228,10 @@ impl Args {
             cpu: self.cpu,
             store: self.store.clone(),
             policy: self.policy.policy()?,
-            api: self.listen.map(|listen| server::Settings {
-                token_file: self.token_file.clone(),
-                read_token_file: self.read_token_file.clone(),
-                ..server::Settings::new(listen)
-            }),
+            api: self
+                .listen
+                .map(|listen| self.access.settings(listen))
+                .transpose()?,
             standby_of: self.standby_of()?,
             images: self.images.into(),
             acm: self.acm.clone().and_then(|acm| acm.0),

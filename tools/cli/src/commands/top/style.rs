@@ -10,7 +10,7 @@ const BARS: [&str; 8] = ["▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"]
 pub const UNKNOWN: &str = "-";
 
 pub fn scaled(value: Option<f64>, unit: &str) -> String {
-    value.map_or_else(|| UNKNOWN.to_owned(), |of| crate::units::scaled(of, unit))
+    value.map_or_else(|| UNKNOWN.to_owned(), |of| model::units::scaled(of, unit))
 }
 
 /// A value of `pa focus` or of the heat map.

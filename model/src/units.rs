@@ -1,7 +1,8 @@
 //! The units in which a table shows its numbers to a person. JSON and CSV keep the numbers themselves.
 
 use arrow::array::RecordBatch;
-use model::table::Value;
+
+use crate::table::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Unit {
