@@ -13,11 +13,12 @@ mod running;
 mod scale;
 mod spans;
 mod topology;
+mod web;
 mod verbs;
 
 use std::process::{Command, ExitCode};
 
-const ALL: [(&str, fn()); 18] = [
+const ALL: [(&str, fn()); 19] = [
     ("ibsim", peers::on_ibsim),
     ("discovery", peers::discovery),
     ("model", peers::on_the_model),
@@ -34,6 +35,7 @@ const ALL: [(&str, fn()); 18] = [
     ("spans", spans::run),
     ("jobs", spans::jobs),
     ("topology", topology::run),
+    ("web", web::run),
     ("otlp", otlp::run),
     ("store", store),
 ];

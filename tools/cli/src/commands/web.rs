@@ -11,8 +11,8 @@ use signal_hook::iterator::Signals;
 use crate::listen::{AccessArgs, address};
 use crate::source::failure;
 
-/// The port after the one that the packaged agent listens on.
-pub const DEFAULT_ADDRESS: &str = "127.0.0.1:9316";
+/// The port before the one that the packaged agent listens on.
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:9314";
 
 #[derive(clap::Args)]
 pub struct Args {

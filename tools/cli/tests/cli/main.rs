@@ -39,3 +39,4 @@ mod standby;
 mod store;
 mod top;
 mod topology;
+mod web;
