@@ -13,8 +13,8 @@ mod running;
 mod scale;
 mod spans;
 mod topology;
-mod web;
 mod verbs;
+mod web;
 
 use std::process::{Command, ExitCode};
 

@@ -7,7 +7,9 @@ use crate::running::Agent;
 const SWEEPS: u64 = 90;
 
 fn get(url: &str) -> String {
-    let mut response = ureq::get(url).call().unwrap_or_else(|error| panic!("{url}: {error}"));
+    let mut response = ureq::get(url)
+        .call()
+        .unwrap_or_else(|error| panic!("{url}: {error}"));
     response.body_mut().read_to_string().unwrap()
 }
 
@@ -18,7 +20,10 @@ fn measure(server: &str, pages: &[String]) {
         let first = wall_ms(|| html = get(&url));
         assert!(!html.contains("class=\"problem\""), "{url}: {html}");
         let later = Runs::of(5, || wall_ms(|| get(&url)));
-        println!("/{page}: {first:.0} ms at first, then {later} ms; {} kB", html.len() / 1000);
+        println!(
+            "/{page}: {first:.0} ms at first, then {later} ms; {} kB",
+            html.len() / 1000
+        );
     }
 }
 

@@ -118,7 +118,10 @@ fn add_traffic(
         let sweep = of_sweep[0].whole("sweep").and_then(|id| by_id.get_mut(&id));
         if let Some(sweep) = sweep.filter(|sweep| sweep.bytes_per_second.is_nan()) {
             for row in of_sweep {
-                if let Some(rate) = row.float("bytes_per_second_total") {
+                // A scope without ports has a total of 0, which says nothing of the others.
+                if row.float("bytes_per_second_avg").is_some()
+                    && let Some(rate) = row.float("bytes_per_second_total")
+                {
                     sweep.add_traffic(rate);
                 }
             }

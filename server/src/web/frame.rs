@@ -86,8 +86,8 @@ pub(super) fn page(
             (range_bar(page, query, view))
             @if let Some(staleness) = view.and_then(|view| view.staleness.as_deref()) {
                 p.banner #stale {
-                    strong { "Stale. " } (sentence(staleness))
-                    " Nothing here says how the fabric has been since. Check that the agent is running."
+                    strong { (sentence(staleness)) }
+                    " Nothing here says how the fabric has been since then. Check that the agent is running."
                 }
             }
             h1 { (text(title)) }

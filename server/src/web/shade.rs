@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use maud::{Markup, html};
 use model::units::scaled;
-use model::{Category, Row};
+use model::{Category, PortKey, Row};
 
 use super::parts::{self, findings};
 use super::shape::Shape;
@@ -108,6 +108,8 @@ pub(super) struct Shading {
     bounds: [f64; 4],
     /// By [`Shape::first_end`].
     with_findings: HashSet<usize>,
+    /// The nodes that have a finding of their own, such as a stopped fan.
+    faulty_nodes: HashSet<usize>,
     /// The rows of `diagnose`.
     pub findings: RecordBatch,
     notes: Markup,
@@ -160,29 +162,30 @@ impl Shading {
         };
         let mut values = vec![f64::NAN; shape.topology.len()];
         for link in Row::all(&rows) {
-            for (value, is_peer) in [
-                (link.float(column), false),
-                (link.float("peer_value"), true),
-            ] {
-                let Some(value) = value else { continue };
-                let key = if is_peer {
-                    link.peer_port()
-                } else {
-                    link.port()
-                };
+            let mut keep = |key: Option<PortKey>, value: f64| {
                 if let Some(row) = key.and_then(|key| shape.row(key)) {
                     values[row] = value;
                 }
+            };
+            if let Some(value) = link.float(column) {
+                keep(link.port(), value);
+            }
+            if let Some(value) = link.float("peer_value") {
+                keep(link.peer_port(), value);
             }
         }
         let findings = view.ask("diagnose", &view.range.span(), &[])?;
         let faults = Row::all(&findings).filter(|&finding| findings::needs_attention(finding));
-        let ports = faults.filter_map(|finding| shape.row(finding.port()?));
+        let (of_nodes, of_links): (Vec<_>, Vec<_>) =
+            faults.filter_map(Row::port).partition(|key| key.port == 0);
+        let ports = of_links.into_iter().filter_map(|key| shape.row(key));
+        let nodes = of_nodes.into_iter().flat_map(|key| shape.node(key.guid));
         Ok(Shading {
             shade,
             values,
             bounds,
             with_findings: ports.map(|row| shape.first_end(row)).collect(),
+            faulty_nodes: nodes.collect(),
             notes: parts::notes(&rows),
             findings,
             shape,
@@ -219,6 +222,18 @@ impl Shading {
             unknown: values().filter(|value| value.is_nan()).count(),
             named: rows.iter().filter(|&&row| is_named(row)).count(),
         }
+    }
+
+    pub fn is_faulty(&self, node: usize) -> bool {
+        self.faulty_nodes.contains(&node)
+    }
+
+    /// Of all their links. A switch's own finding counts as one more.
+    pub fn worst_of_switches(&self, switches: &[usize]) -> Worst {
+        let rows = switches.iter().flat_map(|&of| &self.shape.nodes[of].rows);
+        let mut worst = self.worst(rows.copied());
+        worst.named += switches.iter().filter(|&&of| self.is_faulty(of)).count();
+        worst
     }
 
     /// The class in the style sheet.

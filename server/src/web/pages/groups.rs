@@ -1,6 +1,7 @@
 //! The PA groups and virtual fabrics.
 
 use maud::{Markup, html};
+use model::Row;
 
 use super::{Rendered, titled};
 use crate::ApiError;
@@ -54,7 +55,7 @@ pub fn one(view: &View<'_>) -> Rendered {
     let members = (key, name.as_str());
     let when = view.range.values();
     let traffic = view.ask("pa/traffic", &when, &[members])?;
-    let traffic = Table::new(view, &traffic).values(&[
+    let traffic = Table::new(view, &traffic).only(has_ports).values(&[
         ("Scope", "scope"),
         ("Ports", "ports"),
         ("Unread", "no_response_ports"),
@@ -65,11 +66,13 @@ pub fn one(view: &View<'_>) -> Rendered {
         ("Ports above 90%", "utilization_bucket_9"),
     ]);
     let errors = view.ask("pa/errors", &when, &[members]).map(|rows| {
-        let table = Table::new(view, &rows).values(&[("Scope", "scope"), ("Ports", "ports")]);
+        let table = Table::new(view, &rows)
+            .only(has_ports)
+            .values(&[("Scope", "scope"), ("Ports", "ports")]);
         table.values(&SCORES).finish("it has no port")
     });
     let body = html! {
-        p.quiet { "All values are those " (view.range.values_words()) "." }
+        p.quiet { "Values " (view.range.values_words()) "." }
         (section("Traffic", Ok(traffic.finish("it has no port"))))
         (section("Highest scores", errors))
         (section("Busiest links", worst(view, members, "utilization")))
@@ -77,6 +80,10 @@ pub fn one(view: &View<'_>) -> Rendered {
         (section("Links with most errors", worst(view, members, "integrity")))
     };
     titled(format!("{noun} {name}"), body)
+}
+
+fn has_ports(scope: Row<'_>) -> bool {
+    scope.whole("ports") != Some(0)
 }
 
 fn worst(view: &View<'_>, members: (&str, &str), select: &str) -> Result<Markup, ApiError> {

@@ -65,7 +65,7 @@ fn links(view: &View<'_>, hosts: (&str, &str)) -> Result<Markup, ApiError> {
     let table = Table::new(view, &rows)
         .end("Adapter", "")
         .end("Switch", "peer_")
-        .badge("Status", "status")
+        .status()
         .values(&[
             ("Lanes", "lanes"),
             ("Speed", "speed"),

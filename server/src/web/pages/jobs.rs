@@ -61,6 +61,7 @@ pub fn one(view: &View<'_>) -> Rendered {
         table.values(&load::COLUMNS).finish("no sweep saw this job")
     });
     let body = html! {
+        p.quiet { "This page covers the job's own times, unless you choose a range that narrows them." }
         @if let [run] = Vec::from_iter(Row::all(&runs))[..] {
             (facts([
                 ("State", fact(run.str("state"))),

@@ -106,7 +106,7 @@ fn of_ends(
 fn link_quality(view: &View<'_>, rows: &RecordBatch) -> Markup {
     Table::new(view, rows)
         .end("Received by", "")
-        .badge("Status", "status")
+        .status()
         .values(&[
             ("FEC", "fec"),
             ("Raw BER", "raw_ber"),

@@ -65,10 +65,6 @@ fn divided(shape: &Shape, number: impl Fn(&Placed) -> Option<u32>) -> BTreeMap<u
     parts
 }
 
-fn ports_of<'a>(shape: &'a Shape, switches: &'a [usize]) -> impl Iterator<Item = usize> + 'a {
-    (switches.iter()).flat_map(|&switch| shape.nodes[switch].rows.iter().copied())
-}
-
 fn part_tiles(
     view: &View<'_>,
     shading: &Shading,
@@ -77,6 +73,10 @@ fn part_tiles(
     parts: &BTreeMap<u32, Vec<usize>>,
 ) -> Markup {
     let shape = &shading.shape;
+    let members = |switches: &[usize]| {
+        let more = if switches.len() > 1 { ", …" } else { "" };
+        Some(shape.name(switches[0]) + more)
+    };
     let placed = BTreeSet::from_iter(parts.values().flatten().copied());
     let others = Vec::from_iter(
         shape
@@ -89,13 +89,13 @@ fn part_tiles(
         ul.tiles {
             @for (number, switches) in parts {
                 @let url = view.changed(&[(key, &number.to_string())]);
-                @let worst = shading.worst(ports_of(shape, switches));
-                (tile(shading, url, &format!("{noun} {number}"), Some(shape.name(switches[0]) + ", …"), &worst))
+                @let worst = shading.worst_of_switches(switches);
+                (tile(shading, url, &format!("{noun} {number}"), members(switches), &worst))
             }
             @if !others.is_empty() {
-                @let worst = shading.worst(ports_of(shape, &others));
+                @let worst = shading.worst_of_switches(&others);
                 @let url = view.changed(&[("by", "switch")]);
-                (tile(shading, url, "Other switches", Some(shape.name(others[0]) + ", …"), &worst))
+                (tile(shading, url, "Other switches", members(&others), &worst))
             }
         }
     }
@@ -104,7 +104,7 @@ fn part_tiles(
 /// The worst come first, so that the first page has what matters on any fabric.
 pub fn switch_tiles(view: &View<'_>, shading: &Shading, switches: &[usize]) -> Markup {
     let shape = &shading.shape;
-    let worst = |&switch: &usize| (switch, shading.worst(ports_of(shape, &[switch])));
+    let worst = |&switch: &usize| (switch, shading.worst_of_switches(&[switch]));
     let mut tiles = Vec::from_iter(switches.iter().map(worst));
     tiles.sort_by(|(_, a), (_, b)| {
         let by_faults = (b.named, b.down).cmp(&(a.named, a.down));

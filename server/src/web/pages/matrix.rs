@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use maud::{Markup, html};
 
 use super::map::switch_tiles;
-use crate::web::shade::Shading;
+use crate::web::shade::{Shading, Worst};
 use crate::web::shape::{Placed, Shape};
 use crate::web::view::View;
 
@@ -55,6 +55,16 @@ fn ports_to(shape: &Shape, switch: usize, is_wanted: impl Fn(Option<usize>) -> b
         .collect()
 }
 
+/// Says so if a pair of switches has an unusual number of cables, or some that are down.
+fn count_mark(cell: &Worst, usual: usize) -> Option<String> {
+    let expected = usual.max(cell.up + cell.down);
+    match cell.up {
+        0 => None,
+        up if up < expected => Some(format!("{up}/{expected}")),
+        up => (up > usual).then(|| format!("+{}", up - usual)),
+    }
+}
+
 fn of_pod(view: &View<'_>, shading: &Shading, leaves: &[usize], spines: &[usize]) -> Markup {
     let shape = &*shading.shape;
     let tier = |node: Option<usize>| node.and_then(|node| shape.nodes[node].tier);
@@ -76,12 +86,19 @@ fn of_pod(view: &View<'_>, shading: &Shading, leaves: &[usize], spines: &[usize]
             .iter()
             .map(|&spine| shading.worst(ports_to(shape, spine, |of| tier(of) != Some(1)))),
     );
-    let heading = |switch: usize| html! { a href=(shading.switch_url(view, switch)) { (shape.name(switch)) } };
+    let heading = |switch: usize| {
+        html! {
+            a href=(shading.switch_url(view, switch)) {
+                @if shading.is_faulty(switch) { "▲ " }
+                (shape.name(switch))
+            }
+        }
+    };
     let down_mark = |down: usize| (down > 0).then(|| format!("×{down}"));
     html! {
         p.quiet {
             "A row is a leaf, and a column is a spine."
-            @if usual > 1 { " Most pairs have " (usual) " cables. A cell shows the worst, and is marked if it has another number." }
+            @if usual > 1 { " Most pairs have " (usual) " cables, and a cell shows the worse. A mark says that a pair has fewer or more." }
         }
         div.scroll {
             table.matrix.wide[shading.is_wide()] data-grid {
@@ -97,10 +114,7 @@ fn of_pod(view: &View<'_>, shading: &Shading, leaves: &[usize], spines: &[usize]
                             @let hosts = shading.worst(ports_to(shape, leaf, |of| tier(of) != SPINE));
                             td.apart { (shading.cell(view, &hosts, "Worst link to a host", down_mark(hosts.down))) }
                             @for (&spine, cell) in spines.iter().zip(cells) {
-                                @let is_odd = cell.up > 0 && (cell.up != usual || cell.down > 0);
-                                @let mark = is_odd.then(|| format!("{}/{}", cell.up, usual.max(cell.up + cell.down)));
-                                @let mark = if cell.up > usual && cell.down == 0 { Some(format!("+{}", cell.up - usual)) } else { mark };
-                                td { (shading.cell(view, cell, &shape.name(spine), mark)) }
+                                td { (shading.cell(view, cell, &shape.name(spine), count_mark(cell, usual))) }
                             }
                         }
                     }

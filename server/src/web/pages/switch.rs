@@ -101,7 +101,7 @@ fn links(view: &View<'_>, shading: &Shading, guid: Guid) -> Result<Markup, ApiEr
             ))
         })
         .column("Rate", |row| fact(topology.ports()[row_of(row)?].rate))
-        .badge("Status", "status")
+        .status()
         .number(shading.shade.title(), |row| shown(row_of(row)?))
         .number("At the other end", |row| {
             shown(topology.peer(row_of(row)?)?)

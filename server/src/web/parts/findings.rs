@@ -46,7 +46,8 @@ pub fn list(context: &Context<'_>, findings: &[Row<'_>]) -> Markup {
                     div {
                         strong { (context.link("finding", &[("id", words("id"))], text(words("title")))) }
                         " " (text(words("location")))
-                        p { (prose(words("evidence"))) " " span.quiet { (state(context, finding)) } }
+                        p { (prose(words("evidence"))) }
+                        small.quiet { (state(context, finding)) }
                     }
                 }
             }

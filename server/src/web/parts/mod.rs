@@ -75,7 +75,7 @@ pub(super) fn badge(word: &str) -> Markup {
     let (class, sign) = match word {
         "critical" | "unhealthy" | "down" => ("bad", "✖"),
         "warning" | "no_response" => ("warn", "▲"),
-        "healthy" | "ok" => ("good", "✔"),
+        "healthy" => ("good", "✔"),
         "unknown" => ("plain", "?"),
         _ => ("plain", "●"),
     };
@@ -83,6 +83,15 @@ pub(super) fn badge(word: &str) -> Markup {
         span class={ "badge " (class) } {
             span aria-hidden="true" { (sign) " " } (word.replace('_', " "))
         }
+    }
+}
+
+/// Whether a port was read. That is no verdict on its link, so it must not look like one.
+pub(super) fn reading(status: &str) -> Markup {
+    match status {
+        "ok" => html! { "read" },
+        "first" => badge("read once"),
+        _ => badge(status),
     }
 }
 

@@ -6,7 +6,7 @@ use model::Row;
 use model::table::Value;
 use model::units::Unit;
 
-use super::{badge, count, empty, notes, prose, text};
+use super::{badge, count, empty, notes, prose, reading, text};
 use crate::web::context::{Context, anchor};
 use crate::web::view::View;
 
@@ -100,6 +100,10 @@ impl<'a> Table<'a> {
 
     pub fn badge(self, title: &'a str, name: &'a str) -> Self {
         self.column(title, move |row| row.str(name).map(badge))
+    }
+
+    pub fn status(self) -> Self {
+        self.column("Status", |row| row.str("status").map(reading))
     }
 
     pub fn prose(self, title: &'a str, name: &'a str) -> Self {

@@ -3,10 +3,12 @@
 use super::chromium::Chromium;
 use super::*;
 
-const LINKS: &str = "[...document.querySelectorAll('a[href]')].map(link => link.getAttribute('href'))";
+const LINKS: &str =
+    "[...document.querySelectorAll('a[href]')].map(link => link.getAttribute('href'))";
 /// Elements that only a name that was taken for markup could have made, and parts that failed.
 const STRAYS: &str = "document.querySelectorAll('img, body script, .problem').length";
-const OVERFLOWS: &str = "document.documentElement.scrollWidth > document.documentElement.clientWidth";
+const OVERFLOWS: &str =
+    "document.documentElement.scrollWidth > document.documentElement.clientWidth";
 
 #[track_caller]
 fn open(browser: &mut Chromium, url: &str) {
@@ -28,7 +30,7 @@ fn no_page_makes_chromium_complain() {
     let url = fabric.url.clone();
     let browser = &mut Chromium::start();
     resize(browser, 1280);
-    let paths = crawl(|page| {
+    let paths = crawl(&[], |page| {
         open(browser, &format!("{url}/{page}"));
         serde_json::from_value(browser.evaluate(LINKS)).unwrap()
     });
@@ -38,17 +40,31 @@ fn no_page_makes_chromium_complain() {
     open(browser, &url);
     for kind in ["congestion", "bad-cable"] {
         let id = fabric.finding(kind)["id"].take();
-        open(browser, &format!("{url}/finding?id={}", id.as_str().unwrap()));
+        open(
+            browser,
+            &format!("{url}/finding?id={}", id.as_str().unwrap()),
+        );
     }
     resize(browser, 1280);
 
     keys_reach_the_search_and_the_matrix(browser, &url);
-    succeeds(&mut fabric.folder.command(&format!("report --agent {url} --token-file token -o week.html")));
-    open(browser, &format!("file://{}/week.html", fabric.folder.path().display()));
-    assert_eq!(browser.evaluate("getComputedStyle(document.body).margin"), "0px");
+    succeeds(&mut fabric.folder.command(&format!(
+        "report --agent {url} --token-file token -o week.html"
+    )));
+    open(
+        browser,
+        &format!("file://{}/week.html", fabric.folder.path().display()),
+    );
+    assert_eq!(
+        browser.evaluate("getComputedStyle(document.body).margin"),
+        "0px"
+    );
 
     // The refusal is the one complaint, and shows that complaints are heard.
-    browser.open(&format!("{}/map", url.replace("127.0.0.1", "fabric.example")));
+    browser.open(&format!(
+        "{}/map",
+        url.replace("127.0.0.1", "fabric.example")
+    ));
     browser.wait_for("document.activeElement.name == 'token'");
     assert!(browser.complaints.pop().unwrap().contains("401"));
     let token = std::fs::read_to_string(fabric.folder.path().join("token")).unwrap();
@@ -56,9 +72,13 @@ fn no_page_makes_chromium_complain() {
     browser.wait_for("document.querySelector('.tile')");
     assert_eq!(browser.evaluate("location.search + document.cookie"), "");
 
-    browser.evaluate("document.querySelector('.tile').focus(); document.activeElement.isOld = true");
+    browser
+        .evaluate("document.querySelector('.tile').focus(); document.activeElement.isOld = true");
     browser.wait_for("!document.querySelector('.tile').isOld");
-    assert_eq!(browser.evaluate("document.activeElement.matches('.tile')"), true);
+    assert_eq!(
+        browser.evaluate("document.activeElement.matches('.tile')"),
+        true
+    );
     assert_eq!(browser.complaints, [""; 0]);
     fabric.agent.terminate();
     browser.wait_for("document.getElementById('trouble').innerText.includes('does not answer')");
@@ -76,6 +96,9 @@ fn keys_reach_the_search_and_the_matrix(browser: &mut Chromium, url: &str) {
     browser.press("/");
     browser.submit(SPINE);
     browser.wait_for("location.pathname == '/switch'");
-    assert_eq!(browser.evaluate("document.querySelector('h1').textContent"), SPINE);
+    assert_eq!(
+        browser.evaluate("document.querySelector('h1').textContent"),
+        SPINE
+    );
     assert_eq!(browser.evaluate(STRAYS), 0);
 }

@@ -39,7 +39,11 @@ impl Chromium {
         let profile = tempfile::tempdir().unwrap();
         let mut process = Process::spawn(
             Command::new("sh")
-                .args(["-c", r#"exec chromium "$@" 3<&0 4>&1 </dev/null >/dev/null"#, "sh"])
+                .args([
+                    "-c",
+                    r#"exec chromium "$@" 3<&0 4>&1 </dev/null >/dev/null"#,
+                    "sh",
+                ])
                 .args(FLAGS)
                 .arg(format!("--user-data-dir={}", profile.path().display()))
                 .stdin(Stdio::piped())
@@ -67,7 +71,10 @@ impl Chromium {
         for domain in ["Page", "Runtime", "Log"] {
             browser.call(&format!("{domain}.enable"), json!({}));
         }
-        browser.call("Emulation.setFocusEmulationEnabled", json!({"enabled": true}));
+        browser.call(
+            "Emulation.setFocusEmulationEnabled",
+            json!({"enabled": true}),
+        );
         browser
     }
 
@@ -79,9 +86,14 @@ impl Chromium {
             message["sessionId"] = session.clone();
         }
         let input = self.process.0.stdin.as_mut().unwrap();
-        input.write_all(format!("{message}\0").as_bytes()).expect("chromium runs");
+        input
+            .write_all(format!("{message}\0").as_bytes())
+            .expect("chromium runs");
         loop {
-            let mut message = self.messages.recv_timeout(PATIENCE).expect("chromium answers");
+            let mut message = self
+                .messages
+                .recv_timeout(PATIENCE)
+                .expect("chromium answers");
             match message["method"].as_str() {
                 None if message["id"] == self.last_id => return message["result"].take(),
                 Some("Page.javascriptDialogOpening") => panic!("a script ran: {message}"),
@@ -97,7 +109,10 @@ impl Chromium {
     pub fn evaluate(&mut self, expression: &str) -> Value {
         let parameters = json!({"expression": expression, "returnByValue": true});
         let answer = self.call("Runtime.evaluate", parameters);
-        assert!(answer["exceptionDetails"].is_null(), "{expression}: {answer}");
+        assert!(
+            answer["exceptionDetails"].is_null(),
+            "{expression}: {answer}"
+        );
         answer["result"]["value"].clone()
     }
 
@@ -115,8 +130,14 @@ impl Chromium {
 
     pub fn press(&mut self, key: &str) {
         let text = if key == "Enter" { "\r" } else { "" };
-        self.call("Input.dispatchKeyEvent", json!({"type": "keyDown", "key": key, "text": text}));
-        self.call("Input.dispatchKeyEvent", json!({"type": "keyUp", "key": key}));
+        self.call(
+            "Input.dispatchKeyEvent",
+            json!({"type": "keyDown", "key": key, "text": text}),
+        );
+        self.call(
+            "Input.dispatchKeyEvent",
+            json!({"type": "keyUp", "key": key}),
+        );
     }
 
     /// Types into the field that has the focus, and sends its form.

@@ -22,8 +22,19 @@ const JOB: &str = "7\"><img src=x>&id=1";
 const GROUP: &str = "</h1><img src=x>";
 /// The paths of the pages that links lead to.
 const PATHS: [&str; 13] = [
-    "", "cabling", "finding", "findings", "group", "groups", "host", "inventory", "job", "jobs",
-    "link", "map", "switch",
+    "",
+    "cabling",
+    "finding",
+    "findings",
+    "group",
+    "groups",
+    "host",
+    "inventory",
+    "job",
+    "jobs",
+    "link",
+    "map",
+    "switch",
 ];
 
 /// An agent on `fat-tree:8`. Twelve hosts congest the port of `HOST`. The first leaf is `LEAF`: it has a bad
@@ -47,37 +58,51 @@ impl Fabric {
         let mut scenario = format!(
             "topology = 'topology'\nfault = [\n\
              {{ kind = 'counter-rate', node = {leaf}, port = 5, counter = 'symbol_errors', per_second = 900 }},\n\
-             {{ kind = 'link-down', node = {leaf}, port = 6, at = '1500ms' }},\n\
+             {{ kind = 'link-down', node = {leaf}, port = 6, at = '4s' }},\n\
              {{ kind = 'link-down', node = {leaf}, port = 7 }},\n]\n"
         );
         for sender in 5..=16 {
             let target = json!(format!("{HOST} mlx5_0"));
-            scenario += &format!("[[flow]]\nfrom = 'cn{sender:05} mlx5_0'\nto = {target}\nlevel = 0.6\n");
+            scenario +=
+                &format!("[[flow]]\nfrom = 'cn{sender:05} mlx5_0'\nto = {target}\nlevel = 0.6\n");
         }
         folder.write("scenario.toml", scenario);
         let id = JOB.replace('"', "\"\"");
         folder.write(
             "jobs.csv",
-            format!("job,start,end,hosts\n\"{id}\",{0},,cn[00005-00016]\n4711,{0},,cn00100\n", jiff::Timestamp::now().as_second()),
+            format!(
+                "job,start,end,hosts\n\"{id}\",{0},,cn[00005-00016]\n4711,{0},,cn00100\n",
+                jiff::Timestamp::now().as_second()
+            ),
         );
-        folder.write("config.toml", format!("[[group]]\nname = {}\nhosts = 'cn[00005-00008]'\n", json!(GROUP)));
+        folder.write(
+            "config.toml",
+            format!(
+                "[[group]]\nname = {}\nhosts = 'cn[00005-00008]'\n",
+                json!(GROUP)
+            ),
+        );
         let (agent, url) = serve(&mut folder.command(
-            "run --fabric sim:scenario.toml --config config.toml --interval 250ms --store store \
-             --jobs jobs.csv --phy all --phy-interval 1s",
+            "run --fabric sim:scenario.toml --config config.toml --interval 500ms --store store \
+             --jobs jobs.csv --phy all --phy-interval 2s",
         ));
         let fabric = Fabric { agent, url, folder };
         wait_until("the faults are found, and the cables read", || {
             let findings = fabric.rows("diagnose");
             let is_found = |kind: &&str| findings.iter().any(|row| row["kind"] == *kind);
-            ["congestion", "bad-cable", "down-link"].iter().all(is_found)
-                && (fabric.rows("inventory/cables?hosts=cn00100").iter()).any(|row| row["serial"].is_string())
+            ["congestion", "bad-cable", "down-link"]
+                .iter()
+                .all(is_found)
+                && (fabric.rows("inventory/cables?hosts=cn00100").iter())
+                    .any(|row| row["serial"].is_string())
         });
         fabric
     }
 
     /// An answer of the API, and no rows if it fails.
     fn rows(&self, route: &str) -> Vec<Value> {
-        serde_json::from_str(&get(&format!("{}/api/v1/{route}", self.url), &[]).body).unwrap_or_default()
+        serde_json::from_str(&get(&format!("{}/api/v1/{route}", self.url), &[]).body)
+            .unwrap_or_default()
     }
 
     fn finding(&self, kind: &str) -> Value {
@@ -88,7 +113,8 @@ impl Fabric {
 
 /// Starts a command that listens on loopback, and returns its URL.
 fn serve(command: &mut Command) -> (Running, String) {
-    let mut server = Running::start(command.args(["--listen", "127.0.0.1:0", "--token-file", "token"]));
+    let mut server =
+        Running::start(command.args(["--listen", "127.0.0.1:0", "--token-file", "token"]));
     let line = server.wait_for("listening on ");
     (server, line.rsplit(' ').next().unwrap().to_owned())
 }
@@ -110,7 +136,9 @@ impl Answer {
     }
 
     fn header(&self, name: &str) -> &str {
-        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+        self.headers
+            .get(name)
+            .map_or("", |value| value.to_str().unwrap())
     }
 }
 
@@ -129,26 +157,32 @@ fn get(url: &str, headers: &[(&str, &str)]) -> Answer {
 }
 
 /// Follows links from the first page, and returns the paths that it reached. `visit` takes a URL such as
-/// `./map?pod=0`, and gives its links. Of the URLs that differ only in what they are about, it gets the first.
-fn crawl(mut visit: impl FnMut(&str) -> Vec<String>) -> Vec<String> {
+/// `./map?pod=0`, and gives its links. Of the URLs that differ only in what they are about, it gets the
+/// first. It also gets each path once with each of `ranges`, which are `last` or `until`.
+fn crawl(ranges: &[&str], mut visit: impl FnMut(&str) -> Vec<String>) -> Vec<String> {
+    let range_of = |url: &str| {
+        let mut keys = ["last", "until"].into_iter();
+        keys.find(|key| url.contains(&format!("{key}=")))
+    };
     let sort = |url: &str| {
         let (path, query) = url.split_once('?').unwrap_or((url, ""));
-        let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
-        let mut keys = Vec::from_iter(pairs.map(|(key, value)| match key {
-            "list" | "by" => format!("{key}={value}"),
-            _ => key.to_owned(),
-        }));
-        keys.sort();
-        (path[2..].to_owned(), keys)
+        let (key, value) = query.split_once('=').unwrap_or_default();
+        let variant = match (range_of(url), key) {
+            (Some(range), _) => range,
+            (None, "list" | "by") => value.split('&').next().unwrap(),
+            (None, key) => key,
+        };
+        (path[2..].to_owned(), variant.to_owned())
     };
     let mut seen = HashSet::from([sort("./")]);
     let mut queue = VecDeque::from(["./".to_owned()]);
     while let Some(url) = queue.pop_front() {
         let links = visit(&url);
-        // Each page is seen with each sort of range, but those pages' own links would only repeat the others.
-        if !url.contains("last=") && !url.contains("until=") {
-            let is_new = |link: &String| link.starts_with("./") && sort(link).1.len() <= 3 && seen.insert(sort(link));
-            queue.extend(links.into_iter().filter(is_new));
+        if range_of(&url).is_none() {
+            queue.extend(links.into_iter().filter(|link| {
+                let is_wanted = range_of(link).is_none_or(|range| ranges.contains(&range));
+                link.starts_with("./") && is_wanted && seen.insert(sort(link))
+            }));
         }
     }
     let mut paths = Vec::from_iter(seen.into_iter().map(|(path, _)| path));

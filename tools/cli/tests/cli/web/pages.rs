@@ -21,7 +21,11 @@ fn page(server: &str, url: &str) -> String {
         return page(server, answer.header("location"));
     }
     assert_eq!(answer.status, 200, "{url}: {}", answer.body);
-    assert!(answer.header("content-security-policy").starts_with("default-src 'none'"));
+    assert!(
+        answer
+            .header("content-security-policy")
+            .starts_with("default-src 'none'")
+    );
     assert_is_sound(&answer.body, url);
     answer.body
 }
@@ -48,14 +52,16 @@ fn encoded(text: &str) -> String {
 }
 
 fn text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+    value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_owned)
 }
 
 #[test]
 fn every_page_shows_the_apis_rows_as_text_both_live_and_stored() {
     let mut fabric = Fabric::start();
     let live = fabric.url.clone();
-    assert_eq!(crawl(|url| links(&page(&live, url))), PATHS);
+    assert_eq!(crawl(&["until"], |url| links(&page(&live, url))), PATHS);
 
     let overview = page(&live, "");
     assert_has(&overview, "faults to look into");
@@ -67,16 +73,28 @@ fn every_page_shows_the_apis_rows_as_text_both_live_and_stored() {
 
     let matrix = page(&live, "map?pod=0&shade=errors");
     let cells = |class: &str| matrix.matches(&format!("class=\"cell {class}")).count();
-    assert_eq!((cells("hole"), cells("down"), cells("s3 named") + cells("s4 named")), (1, 1, 1), "{matrix}");
+    assert_eq!(
+        (
+            cells("hole"),
+            cells("down"),
+            cells("s3 named") + cells("s4 named")
+        ),
+        (1, 1, 1),
+        "{matrix}"
+    );
 
     search_leads_to_the_page(&fabric);
     let sent = fabric.rows("timeline?every=1ms");
     assert!(fabric.agent.terminate().success());
 
     let (_web, stored) = serve(&mut fabric.folder.command("web --store store"));
-    assert_eq!(crawl(|url| links(&page(&stored, url))), PATHS);
+    assert_eq!(crawl(&["last"], |url| links(&page(&stored, url))), PATHS);
     fabric.url = stored;
-    assert_eq!(fabric.rows("timeline?every=1ms")[..sent.len() - 1], sent[..sent.len() - 1]);
+    assert_eq!(
+        fabric.rows("timeline?every=1ms")[..sent.len() - 1],
+        sent[..sent.len() - 1]
+    );
+    assert_eq!(sent[0]["bytes_per_second"], Value::Null);
     // Twelve hosts share one link of 25 GB/s.
     let rate = sent.last().unwrap()["bytes_per_second"].as_f64().unwrap();
     assert!((12e9..50e9).contains(&rate), "{rate}");
@@ -111,33 +129,56 @@ fn search_leads_to_the_page(fabric: &Fabric) {
 }
 
 fn the_report_stands_alone(fabric: &Fabric) {
-    succeeds(&mut fabric.folder.command("report --store store --since 7d --output week.html"));
+    succeeds(
+        &mut fabric
+            .folder
+            .command("report --store store --since 7d --output week.html"),
+    );
     let report = fs::read_to_string(fabric.folder.path().join("week.html")).unwrap();
     assert_is_sound(&report, "the report");
     assert_eq!(links(&report), ["data:,"]);
-    for expected in ["Ports up</dt><dd>99.", "bad-cable", "Repeat offenders", "2 (spines)", &escaped(JOB)] {
+    for expected in [
+        "Ports up</dt><dd>99.",
+        "bad-cable",
+        "Repeat offenders",
+        "2 (spines)",
+        &escaped(JOB),
+    ] {
         assert_has(&report, expected);
     }
-    let remote = succeeds(&mut fabric.folder.command(&format!("report --agent {} -o -", fabric.url)));
+    let remote = succeeds(
+        &mut fabric
+            .folder
+            .command(&format!("report --agent {} -o -", fabric.url)),
+    );
     assert_has(&remote, "bad-cable");
 
-    let mut early = fabric.folder.command("report --store store --until 2020-01-01 --output early.html");
+    let mut early = fabric
+        .folder
+        .command("report --store store --until 2020-01-01 --output early.html");
     assert_has(&fails(&mut early, 1), "no sweep began");
     assert!(!fabric.folder.path().join("early.html").exists());
-    let mut unwritable = fabric.folder.command("report --store store --output absent/week.html");
+    let mut unwritable = fabric
+        .folder
+        .command("report --store store --output absent/week.html");
     assert_has(&fails(&mut unwritable, 1), "cannot write absent/week.html");
 }
 
 #[test]
 fn a_fabric_without_tiers_has_tiles_and_mistakes_say_what_to_do() {
     let folder = Folder::new();
-    succeeds(&mut folder.command("run --fabric sim:torus:3x3 --count 3 --interval 100ms --phy off --store store"));
+    succeeds(
+        &mut folder.command(
+            "run --fabric sim:torus:3x3 --count 3 --interval 100ms --phy off --store store",
+        ),
+    );
     let (_web, url) = serve(&mut folder.command("web --store store"));
     assert_eq!(page(&url, "map").matches("class=\"tile ").count(), 9);
     assert_has(&page(&url, "map?shade=ber"), "class=\"tile unread");
     assert_has(&page(&url, "jobs"), "--jobs slurm");
 
-    let later = page(&url, "?until=2100-01-01");
+    let soon = jiff::Timestamp::now().as_second() + 600;
+    let later = page(&url, &format!("?until=@{soon}"));
     assert_has(&later, "id=\"stale\"");
     assert_has(&later, "Unknown: the data is stale");
     assert!(!later.contains("data-refresh"));
@@ -149,12 +190,19 @@ fn a_fabric_without_tiers_has_tiles_and_mistakes_say_what_to_do() {
         ("map?shade=pink", 400, "use utilization, congestion"),
         ("switch", 400, "lacks its guid"),
         ("switch?guid=0x1", 404, "has no node"),
-        ("finding?id=%3Cb%3E", 404, "No finding has the id &quot;&lt;b&gt;"),
+        (
+            "finding?id=%3Cb%3E",
+            404,
+            "No finding has the id &quot;&lt;b&gt;",
+        ),
     ];
     for (path, status, words) in mistakes {
         let answer = get(&format!("{url}/{path}"), &[]);
         assert_has(&answer.body, words);
         assert_eq!(answer.status, status, "{path}");
     }
-    assert_has(&fails(&mut folder.command("web --store absent"), 1), "absent");
+    assert_has(
+        &fails(&mut folder.command("web --store absent"), 1),
+        "absent",
+    );
 }
