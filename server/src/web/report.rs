@@ -31,6 +31,10 @@ pub fn report(source: &Source, span: Span) -> Result<String, ApiError> {
         .ok_or_else(|| ApiError::failed("the agent's timeline does not give its span"))?;
     // Every part covers the same sweeps, however long the parts before it took.
     let when: When = vec![("since", since.to_string()), ("until", until.to_string())];
+    // The chart's steps suit the time that has sweeps, and a longer span could have too many of them.
+    let first_step = Row::all(&timeline).find_map(|step| step.time("ts"));
+    let mut charted = when.clone();
+    charted[0].1 = first_step.unwrap_or(since).max(since).to_string();
     let now = Timestamp::now();
     let is_stale = span.until == At::NEWEST && now.duration_since(until).as_mins() >= STALE_MINUTES;
 
@@ -50,7 +54,7 @@ pub fn report(source: &Source, span: Span) -> Result<String, ApiError> {
             (section("Availability", Ok(availability(&timeline, since, until))))
             (section("Findings", opened_and_closed(context, &when, since)))
             (section("Repeat offenders", offenders.map(|rows| findings::offenders(context, &rows))))
-            (section("Traffic", load::of_hosts(context, &when, &every, ("group", "HFIs"))))
+            (section("Traffic", load::of_hosts(context, &charted, &every, ("group", "HFIs"))))
             (section("Load by tier", load::by_tier(context, &when)))
             (section("Top jobs", top_jobs.map(|rows| jobs::table(Table::new(context, &rows)))))
         }

@@ -277,7 +277,11 @@ impl Shading {
         let choices = Shade::ALL.map(|each| (each.name(), each.title()));
         html! {
             (parts::choice(view, "Shade by", "shade", shade.name(), &choices))
-            p.quiet { (shade.meaning()) ", " (view.range.values_words()) "." }
+            p.quiet {
+                (shade.meaning()) ", "
+                @if shade.is_ber() && !view.range.has_start { "as last read" } @else { (view.range.values_words()) }
+                "."
+            }
             ul.legend {
                 li { span.key.s0 {} "below " (shade.words(self.bounds[0])) }
                 @for (level, bound) in (1..).zip(self.bounds) {

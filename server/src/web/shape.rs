@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use analyzers::topology::Structure;
+use analyzers::topology::{Structure, spoken};
 use mad_codec::{Guid, NodeType};
 use model::{Groups, Image, PortKey, Topology};
 
@@ -113,6 +113,11 @@ impl Shape {
             "" => self.guid(node).to_string(),
             name => model::text::safe(name).into_owned(),
         }
+    }
+
+    /// Without what a managed switch adds around its name.
+    pub fn short_name(&self, node: usize) -> String {
+        spoken(&self.name(node))
     }
 
     pub fn port_name(&self, row: usize) -> String {

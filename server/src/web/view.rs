@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use analyzers::query::QueryError;
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use maud::{Markup, html};
 use model::{At, Image};
 
@@ -172,17 +172,16 @@ impl<'a> View<'a> {
         let most = (MOST_PORT_SAMPLES / self.image.topology.len().max(1)).max(FEWEST_SWEEPS);
         if !range.has_start && starts.len() > most {
             starts.drain(..starts.len() - most);
-            span.push(("since", starts[0].to_string()));
             remark = html! {
                 p.quiet {
                     "This covers the last " (most) " sweeps, from " (self.time(starts[0]))
                     ". Choose a range to read more."
                 }
             };
-        } else {
-            span.push(("since", range.since.to_string()));
         }
-        let first: Timestamp = starts.first().copied().unwrap_or(range.since);
+        // The steps suit the time that has sweeps, and a longer span could have too many of them.
+        let first = starts.first().copied().unwrap_or(range.since);
+        span.push(("since", first.to_string()));
         let every = step_for(range.until.duration_since(first), self.period());
         Ok(Sampled {
             span,

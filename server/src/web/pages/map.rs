@@ -44,7 +44,9 @@ pub fn render(view: &View<'_>) -> Rendered {
         (shading.legend(view))
         @match by {
             "pod" => {
-                (part_tiles(view, &shading, "pod", "Pod", &pods))
+                @if pods.values().all(|pod| pod.len() < shape.switches.len()) {
+                    (part_tiles(view, &shading, "pod", "Pod", &pods))
+                }
                 @if pods.len() == 1 { (matrix::draw(view, &shading, |of| of.pod.is_some())) }
             },
             "rail" => (part_tiles(view, &shading, "rail", "Rail", &rails)),
@@ -75,7 +77,7 @@ fn part_tiles(
     let shape = &shading.shape;
     let members = |switches: &[usize]| {
         let more = if switches.len() > 1 { ", …" } else { "" };
-        Some(shape.name(switches[0]) + more)
+        Some(shape.short_name(switches[0]) + more)
     };
     let placed = BTreeSet::from_iter(parts.values().flatten().copied());
     let others = Vec::from_iter(
@@ -119,7 +121,7 @@ pub fn switch_tiles(view: &View<'_>, shading: &Shading, switches: &[usize]) -> M
         }
         ul.tiles {
             @for (switch, worst) in shown {
-                (tile(shading, shading.switch_url(view, *switch), &shape.name(*switch), None, worst))
+                (tile(shading, shading.switch_url(view, *switch), &shape.short_name(*switch), None, worst))
             }
         }
         (pager)

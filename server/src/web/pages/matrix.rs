@@ -90,7 +90,7 @@ fn of_pod(view: &View<'_>, shading: &Shading, leaves: &[usize], spines: &[usize]
         html! {
             a href=(shading.switch_url(view, switch)) {
                 @if shading.is_faulty(switch) { "▲ " }
-                (shape.name(switch))
+                (shape.short_name(switch))
             }
         }
     };
@@ -114,7 +114,7 @@ fn of_pod(view: &View<'_>, shading: &Shading, leaves: &[usize], spines: &[usize]
                             @let hosts = shading.worst(ports_to(shape, leaf, |of| tier(of) != SPINE));
                             td.apart { (shading.cell(view, &hosts, "Worst link to a host", down_mark(hosts.down))) }
                             @for (&spine, cell) in spines.iter().zip(cells) {
-                                td { (shading.cell(view, cell, &shape.name(spine), count_mark(cell, usual))) }
+                                td { (shading.cell(view, cell, &shape.short_name(spine), count_mark(cell, usual))) }
                             }
                         }
                     }

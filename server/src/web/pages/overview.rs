@@ -17,9 +17,16 @@ pub fn render(view: &View<'_>) -> Rendered {
     let timeline = view.ask("timeline", &view.range.span(), &[]);
     let mut open = Vec::from_iter(Row::all(&diagnosis).filter(|&of| findings::is_open(of)));
     open.sort_by_key(|finding| finding.is("silenced"));
-    let unseen = unseen(&diagnosis, &image);
+    let mut unseen = unseen(&diagnosis, &image);
+    let irregular = match view.ask("topology/check", &view.range.at(), &[]) {
+        Ok(faults) => (Row::all(&faults).filter(|of| of.str("severity") != Some("info"))).count(),
+        Err(error) => {
+            unseen.push(format!("the cabling could not be checked: {error}"));
+            0
+        }
+    };
     let body = html! {
-        (verdict(view, &open, !unseen.is_empty()))
+        (verdict(view, &open, irregular, !unseen.is_empty()))
         div.columns {
             (section("Open findings", Ok(findings::first(view, &open, LISTED_FINDINGS, "no finding is open"))))
             div {
@@ -53,7 +60,8 @@ fn unseen(diagnosis: &RecordBatch, image: &RecordBatch) -> Vec<String> {
         .collect()
 }
 
-fn verdict(view: &View<'_>, open: &[Row<'_>], has_unseen: bool) -> Markup {
+/// `irregular` counts what the cabling check would warn of. Without a plan, those are no findings.
+fn verdict(view: &View<'_>, open: &[Row<'_>], irregular: usize, has_unseen: bool) -> Markup {
     let with = |severity: Severity| {
         let is_its =
             |of: &&Row<'_>| of.str("severity") == Some(severity.name()) && !of.is("silenced");
@@ -63,6 +71,10 @@ fn verdict(view: &View<'_>, open: &[Row<'_>], has_unseen: bool) -> Markup {
     let silenced = open.iter().filter(|of| of.is("silenced")).count();
     let (class, words) = match faults {
         0 if view.staleness.is_some() => ("plain", "? Unknown: the data is stale".to_owned()),
+        0 if irregular > 0 => (
+            "plain",
+            "● No fault, but the cabling is irregular".to_owned(),
+        ),
         0 if silenced > 0 => ("plain", "● No fault but those that are silenced".to_owned()),
         0 if has_unseen => ("plain", "● No fault in what could be seen".to_owned()),
         0 => ("good", "✔ Healthy".to_owned()),
@@ -83,6 +95,9 @@ fn verdict(view: &View<'_>, open: &[Row<'_>], has_unseen: bool) -> Markup {
                     li { (view.link("findings", &[("severity", name)], html! {
                         b { (count(with(severity))) } " " (badge(name))
                     })) }
+                }
+                @if irregular > 0 {
+                    li { (view.link("cabling", &[], html! { b { (count(irregular)) } " " (badge("cabling")) })) }
                 }
                 @if silenced > 0 {
                     li { (view.link("findings", &[], html! { b { (count(silenced)) } " " (badge("silenced")) })) }

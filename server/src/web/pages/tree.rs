@@ -97,7 +97,7 @@ fn grow(
         }
     }
     let branch = |node: Option<usize>, row: Option<usize>, parent: Option<usize>, depth| Branch {
-        words: node.map_or("unknown".to_owned(), |node| shape.name(node)),
+        words: node.map_or("unknown".to_owned(), |node| shape.short_name(node)),
         url: node.and_then(|node| view.node_url(shape.guid(node))),
         row,
         parent,

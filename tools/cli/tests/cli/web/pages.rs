@@ -66,6 +66,7 @@ fn every_page_shows_the_apis_rows_as_text_both_live_and_stored() {
     let overview = page(&live, "");
     assert_has(&overview, "faults to look into");
     assert_has(&overview, &escaped(LEAF));
+    assert_has(&overview, "cabling</span>");
     let congestion = fabric.finding("congestion");
     let tree = page(&live, &format!("finding?id={}", text(&congestion["id"])));
     assert_has(&tree, &format!("<title>{} mlx5_0</title>", escaped(HOST)));
@@ -176,6 +177,10 @@ fn a_fabric_without_tiers_has_tiles_and_mistakes_say_what_to_do() {
     assert_eq!(page(&url, "map").matches("class=\"tile ").count(), 9);
     assert_has(&page(&url, "map?shade=ber"), "class=\"tile unread");
     assert_has(&page(&url, "jobs"), "--jobs slurm");
+    assert_has(
+        &page(&url, "host?name=cn00001&last=7d"),
+        "class=\"line line0\"",
+    );
 
     let soon = jiff::Timestamp::now().as_second() + 600;
     let later = page(&url, &format!("?until=@{soon}"));
