@@ -65,7 +65,7 @@ pub fn first(context: &Context<'_>, findings: &[Row<'_>], most: usize, if_empty:
     html! {
         @if findings.is_empty() { (empty(if_empty)) } @else { (list(context, &findings[..shown])) }
         @if findings.len() > shown {
-            p { (context.link("findings", &[("state", "all")], format!("{} more are not shown.", count(findings.len() - shown)))) }
+            p { (context.link("findings", &[("state", "all")], format!("And {} more.", count(findings.len() - shown)))) }
         }
     }
 }
