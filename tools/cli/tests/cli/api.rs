@@ -125,7 +125,7 @@ fn answers_are_the_commands_json_or_an_arrow_stream() {
             "400 invalid_parameter",
         ),
         ("GET /api/v1/pa/nope", "404 unknown_route"),
-        ("GET /", "404 unknown_route"),
+        ("GET /nowhere", "404 unknown_route"),
         ("GET /api/v1/pa/clear?all", "405 wrong_method"),
     ];
     for (line, outcome) in mistakes {
