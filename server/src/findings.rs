@@ -20,6 +20,25 @@ const ROW_DELAY: SignedDuration = SignedDuration::from_mins(1);
 /// enough for any rule to close it.
 const HANDOVER: SignedDuration = SignedDuration::from_hours(25);
 
+/// A sweep is stale when three periods and this much have passed since it began.
+const GRACE: SignedDuration = SignedDuration::from_secs(10);
+/// A store is behind its agent by up to this much more.
+const COMMIT_DELAY: SignedDuration = SignedDuration::from_secs(60);
+
+/// Says so if the newest sweep, which began at `started`, is too old to speak for the present.
+pub(super) fn stale_data(
+    archive: &dyn Archive,
+    started: Timestamp,
+    period: SignedDuration,
+) -> Option<String> {
+    let mut patience = period.saturating_mul(3).saturating_add(GRACE);
+    if archive.live().is_none() {
+        patience = patience.saturating_add(COMMIT_DELAY);
+    }
+    let age = SignedDuration::from_secs(Timestamp::now().duration_since(started).as_secs());
+    (age > patience).then(|| format!("the data is stale: the last sweep was {age:#} ago"))
+}
+
 pub(super) struct SpanFindings {
     /// With the findings that were open at any time of the span, each as it was at the span's end.
     pub snapshot: Snapshot,

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use analyzers::diagnose::{Detector, Finding, HostIndex, Records, Settings, Severity, Snapshot};
 use analyzers::topology::plan::Plan;
+use jiff::SignedDuration;
 use model::tables::phy::PhyRows;
 use model::tables::{DETECTOR_STATE, FINDINGS, SILENCES};
 use model::{LiveImage, Topology};
@@ -21,6 +22,7 @@ pub type SharedPlan = Arc<Mutex<Option<Arc<Plan>>>>;
 /// Clones share everything.
 #[derive(Clone, Default)]
 pub struct Watcher {
+    register_period: Option<SignedDuration>,
     tables: Tables,
     plan: SharedPlan,
     /// `None` while this agent does not sweep.
@@ -53,6 +55,14 @@ impl Watcher {
         Watcher { plan, ..self }
     }
 
+    /// For an agent that reads registers at this period.
+    pub fn with_registers(self, register_period: Option<SignedDuration>) -> Watcher {
+        Watcher {
+            register_period,
+            ..self
+        }
+    }
+
     pub(super) fn tables(&self) -> &Tables {
         &self.tables
     }
@@ -75,7 +85,10 @@ impl Watcher {
     pub fn observe(&self, image: &LiveImage, settings: Settings) -> Arc<Snapshot> {
         let mut detector = lock(&self.detector);
         let detector = detector.get_or_insert_with(|| {
-            let detector = self.resume(settings);
+            let mut detector = self.resume(settings);
+            if let Some(period) = self.register_period {
+                detector.expect_registers(period);
+            }
             let open = detector.snapshot().open().count();
             if open > 0 {
                 tracing::info!("going on with {open} open finding(s)");

@@ -96,7 +96,11 @@ impl<'a> Outputs<'a> {
         let resume = writer.as_ref().map_or_else(Resume::default, Writer::resume);
         let metrics = Arc::default();
         let tables = writer.as_ref().map(Writer::tables).unwrap_or_default();
-        let watcher = Watcher::new(tables.clone()).with_plan(Arc::clone(&config.plan));
+        let register_period = (config.phy.scope == crate::phy::Scope::All)
+            .then(|| jiff::SignedDuration::from_nanos(config.phy.period as i64));
+        let watcher = Watcher::new(tables.clone())
+            .with_plan(Arc::clone(&config.plan))
+            .with_registers(register_period);
         let phy = super::phy::keep_latest(config, &tables);
         let listening = listen(config, Arc::clone(&metrics), &tables, &watcher, &phy);
         let (served, _server) = match listening {

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 use std::time::Duration;
 
-use model::Ledger;
+use model::{Ledger, Topology};
 
 use super::outputs::Outputs;
 use super::port::Port;
@@ -29,6 +29,8 @@ pub(crate) struct Term {
     pub epoch: u64,
     /// A primary's last readings, from which the first sweep takes its differences.
     pub inherited: Option<Box<Ledger>>,
+    /// A primary's last topology, whose down links and silent nodes are kept.
+    pub inherited_topology: Option<Arc<Topology>>,
 }
 
 impl Term {
@@ -42,6 +44,7 @@ impl Term {
             first_sweep,
             epoch,
             inherited: None,
+            inherited_topology: None,
         }
     }
 
@@ -55,6 +58,10 @@ impl Term {
     ) -> Result<End, Error> {
         let (interval, mut due): (Nanos, Nanos) = (config.sweep.interval, 0);
         if let Some(ledger) = self.inherited.take() {
+            if let Some(topology) = self.inherited_topology.take() {
+                let down_since = store::down_since(&topology, &ledger);
+                port.sweeper.remember(topology, down_since);
+            }
             port.sweeper.resume(*ledger);
         }
         let mut next_sweep = self.first_sweep;

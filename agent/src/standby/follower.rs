@@ -233,6 +233,7 @@ impl Follower {
             );
         }
         let image = own.image(&mut shared.ledger);
+        shared.topology = Some(Arc::clone(&image.topology));
         shared.newest = Some(Mark {
             sweep: image.info.id,
             started: image.info.started,

@@ -69,6 +69,8 @@ struct Shared {
     /// The newest sweep that has been taken in, and the readings up to it.
     newest: Option<Mark>,
     ledger: Ledger,
+    /// The primary's, which has the links and nodes that went before this agent started.
+    topology: Option<Arc<Topology>>,
     /// From here on the other two touch nothing.
     ended: bool,
 }
@@ -82,6 +84,7 @@ impl Shared {
             epoch,
             newest,
             ledger,
+            topology: None,
             ended: false,
         }))
     }
@@ -314,6 +317,7 @@ impl Standby<'_> {
         }
         let mut term = Term::begin(self.config, outputs, first, epoch);
         term.inherited = Some(std::mem::take(&mut shared.ledger).into());
+        term.inherited_topology = shared.topology.take();
         term
     }
 }

@@ -211,12 +211,30 @@ impl Sweeper {
         self.ledger = ledger;
     }
 
-    /// Has the next discovery keep the links and nodes of an earlier run's `topology` that it cannot see.
+    /// Has the next discovery or sweep keep the links and nodes of an earlier run's `topology` that it cannot see.
     pub fn remember(&mut self, topology: Arc<Topology>, down_since: HashMap<PortKey, Timestamp>) {
         self.remembered = Some(Remembered {
             topology,
             down_since,
         });
+    }
+
+    fn restore_remembered(&mut self, link: &Link<'_>) {
+        if self.local_state().is_linked()
+            && let Some(Remembered {
+                topology,
+                down_since,
+            }) = self.remembered.take()
+        {
+            let wall = link.transport.wall();
+            let down_for = |key: PortKey| {
+                let since = down_since.get(&key).copied().unwrap_or(wall);
+                Nanos::try_from(wall.duration_since(since).as_nanos()).unwrap_or(0)
+            };
+            self.discovery
+                .restore(&topology, down_for, link.transport.now());
+            self.planned = None;
+        }
     }
 
     pub fn relabel(&mut self, labels: Labels) {
@@ -270,20 +288,7 @@ impl Sweeper {
         };
         self.discovered = local_state == PortState::Active;
         self.awaits_first_readings = true;
-        if self.local_state().is_linked()
-            && let Some(Remembered {
-                topology,
-                down_since,
-            }) = self.remembered.take()
-        {
-            let wall = link.transport.wall();
-            let down_for = |key: PortKey| {
-                let since = down_since.get(&key).copied().unwrap_or(wall);
-                Nanos::try_from(wall.duration_since(since).as_nanos()).unwrap_or(0)
-            };
-            self.discovery
-                .restore(&topology, down_for, link.transport.now());
-        }
+        self.restore_remembered(link);
         if let Some(warning) = self.discovery.strangers() {
             tracing::warn!("{warning}");
         }
@@ -298,6 +303,9 @@ impl Sweeper {
 
     /// Reads every active port once.
     pub fn sweep(&mut self, link: &mut Link<'_>, id: u64) -> Result<FinishedSweep, Halt> {
+        if self.discovered {
+            self.restore_remembered(link);
+        }
         let start = self.start_sweep(link)?;
 
         let (healthy, silent) = self.devices_to_ask();

@@ -123,6 +123,13 @@ impl Detector {
         self.phy.rows.append(rows);
     }
 
+    /// Says that registers are read at this period, so that a link-down waits for its reason even before
+    /// the first of them has come.
+    pub fn expect_registers(&mut self, period: SignedDuration) {
+        self.phy.period = period;
+        self.phy.reads_registers = true;
+    }
+
     /// Takes the next image, which may be a rollup. Its raw `readings` matter only for the ports that it
     /// read for the first time.
     pub fn add(&mut self, image: &Image, readings: Option<&Readings>) {
@@ -171,6 +178,7 @@ impl Detector {
         if is_redrawn || has_expired || self.register.events.len() > events_before {
             self.apply_silences();
         }
+        super::causes::assign(image, &self.layout, &mut self.register);
         self.watch.blind_spots = blind_spots(image, |_| true);
         if !self.span.has_lasted() {
             self.watch.blind_spots.push(format!(

@@ -5,6 +5,7 @@
 //! one running and stores its [`Records`]. Sweeps that were stored without them go through a new one.
 
 mod blind_spots;
+mod causes;
 mod detector;
 mod finding;
 mod health;

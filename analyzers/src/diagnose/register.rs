@@ -35,6 +35,8 @@ pub(super) struct Register {
     pub retired: BTreeSet<Subject>,
     /// Those of them that this image has shown.
     retired_seen: BTreeSet<Subject>,
+    /// For how long some of them have been seen to work.
+    retired_sound_seconds: BTreeMap<Subject, f64>,
     /// The findings that opened or closed since this was last emptied, as they were then.
     pub events: Vec<Arc<Finding>>,
     /// The closed findings whose last rows are yet to be stored.
@@ -81,6 +83,8 @@ impl Register {
     pub fn begin_image(&mut self, now: Moment) {
         self.now = now;
         self.retired_seen.clear();
+        self.retired_sound_seconds
+            .retain(|subject, _| self.retired.contains(subject));
     }
 
     pub fn end_image(&mut self) {
@@ -131,6 +135,7 @@ impl Register {
     pub fn report(&mut self, subject: Subject, since: Timestamp, mut report: Report) {
         if self.retired.contains(&subject) {
             self.retired_seen.insert(subject);
+            self.retired_sound_seconds.remove(&subject);
             return;
         }
         let now = self.now;
@@ -187,7 +192,7 @@ impl Register {
     /// As [`Self::credit`], for a reading that covers `seconds` and not the image's period.
     pub fn credit_for(&mut self, subject: Subject, seconds: f64, needed: SignedDuration) -> bool {
         let Some(entry) = self.open.get_mut(&subject) else {
-            return self.retired.remove(&subject);
+            return self.credit_retired(subject, seconds, needed);
         };
         entry.sound_images += 1;
         let finding = Arc::make_mut(&mut entry.finding);
@@ -199,6 +204,16 @@ impl Register {
             self.close(subject, Outcome::Recovered, None);
         }
         closes
+    }
+
+    /// A retired subject needs as much evidence of repair as an open one.
+    fn credit_retired(&mut self, subject: Subject, seconds: f64, needed: SignedDuration) -> bool {
+        if !self.retired.contains(&subject) {
+            return false;
+        }
+        let sound_seconds = self.retired_sound_seconds.entry(subject).or_default();
+        *sound_seconds += seconds;
+        *sound_seconds >= needed.as_secs_f64() && self.retired.remove(&subject)
     }
 
     /// Closes `subject`, since the open finding of `cause` explains it.

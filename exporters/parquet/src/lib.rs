@@ -37,7 +37,7 @@ pub use forecast::{Forecast, Load, forecast};
 pub use inspect::{Verified, fabrics, info, verify};
 pub use layout::state_dir;
 pub use reader::{Extent, Reader, Span};
-pub use resume::Resume;
+pub use resume::{Resume, down_since};
 pub use span::{Day, SpanCoverage, SpanReader, Sums};
 pub use summaries::Summaries;
 pub use totals::{load_totals, save_totals};

@@ -67,7 +67,8 @@ fn newest_topology(layout: &Layout) -> Result<Option<Arc<Topology>>> {
     Ok(Some(Arc::clone(&replay.current.topology)))
 }
 
-fn down_since(topology: &Topology, ledger: &Ledger) -> HashMap<PortKey, Timestamp> {
+/// For each port that is down, the last time that either end of its link was read.
+pub fn down_since(topology: &Topology, ledger: &Ledger) -> HashMap<PortKey, Timestamp> {
     let whole_ports = ledger.baselines().filter(|baseline| baseline.vl.is_none());
     let last_read: HashMap<PortKey, i64> = whole_ports
         .map(|baseline| (baseline.key, baseline.at_us))

@@ -7,12 +7,12 @@ use analyzers::diagnose::{Finding, Outcome, Selection, Severity, answer_rows, bl
 use analyzers::jobs::{Blame, Placement, with_blame};
 use analyzers::query::{Parameters, QueryError, Span};
 use arrow::array::RecordBatch;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use model::table::{Value, sorted_by_key};
 use model::{At, Image, notes};
 
 use crate::fabrics::{self, Share};
-use crate::findings::SpanFindings;
+use crate::findings::{SpanFindings, stale_data};
 use crate::jobs::JobParameters;
 use crate::{ApiError, Archive, Question};
 
@@ -131,6 +131,13 @@ impl Diagnose {
             [first, .., last] => (first, last),
             [only] => (only, only),
         };
+        if span.until == At::NEWEST {
+            let period = match found.starts[..] {
+                [.., before, last] => last.duration_since(before),
+                _ => SignedDuration::ZERO,
+            };
+            found.notes.extend(stale_data(archive, until, period));
+        }
         // Hosts go by the topology at the span's end.
         let end = match found.starts.last() {
             Some(&last) if span.until != At::NEWEST => At::Time(last),

@@ -11,14 +11,10 @@ use jiff::{SignedDuration, Timestamp};
 use model::table::picked;
 use model::{At, Image, notes};
 
-use crate::findings::SpanFindings;
+use crate::findings::{SpanFindings, stale_data};
 use crate::jobs::JobParameters;
 use crate::{ApiError, Archive, Question, fabrics};
 
-/// A sweep is stale when three periods and this much have passed since it began.
-const GRACE: SignedDuration = SignedDuration::from_secs(10);
-/// A store is behind its agent by up to this much more.
-const COMMIT_DELAY: SignedDuration = SignedDuration::from_secs(60);
 /// The verdicts of so few hosts take less time than handing them to another thread.
 const FEW_HOSTS: usize = 64;
 
@@ -180,16 +176,6 @@ pub fn staleness(archive: &dyn Archive, image: &Image, snapshot: &Snapshot) -> O
         return Some("no sweep has been judged yet".to_owned());
     }
     let period = SignedDuration::from_micros(image.info.period_us.max(image.info.duration_us));
-    let mut patience = period.saturating_mul(3).saturating_add(GRACE);
-    if archive.live().is_none() {
-        patience = patience.saturating_add(COMMIT_DELAY);
-    }
     let judged = snapshot.judged_at.unwrap_or(image.info.started);
-    let age = Timestamp::now().duration_since(judged.min(image.info.started));
-    (age > patience).then(|| {
-        format!(
-            "the data is stale: the last sweep was {} s ago",
-            age.as_secs()
-        )
-    })
+    stale_data(archive, judged.min(image.info.started), period)
 }

@@ -41,6 +41,8 @@ struct RegisterErrors {
     window: Window<i64>,
     /// Until when its last reading stands, if that showed no fault.
     sound_until: Option<Timestamp>,
+    /// The same, if it showed one.
+    faulty_until: Option<Timestamp>,
 }
 
 struct Tally {
@@ -203,7 +205,8 @@ impl Cables {
         damage.is_lower_bound |= !(flagged & ERRORS).is_empty();
     }
 
-    /// Takes the new readings of registers. Gives the first ends of the links that they show at fault.
+    /// Takes the new readings of registers. Gives the first ends of the links that a reading which still stands
+    /// shows at fault.
     fn count_registers(
         &mut self,
         context: &Context<'_>,
@@ -216,7 +219,6 @@ impl Cables {
             errors.window.drop_before(oldest);
             !errors.window.is_empty() || layout.row(key).is_some_and(has_finding)
         });
-        let mut links = Vec::new();
         for (row, reading) in context.phy_readings() {
             let (PhyStatus::Ok, Some(gain)) = (reading.status, reading.symbol_errors) else {
                 continue;
@@ -230,12 +232,14 @@ impl Cables {
             if let Some(errors) = self.in_registers.get_mut(&reading.key()) {
                 let expires = context.phy.expiry(reading.read_at, PORT_PERIODS);
                 errors.sound_until = (!is_faulty).then_some(expires);
-            }
-            if is_faulty && layout.peer(row).is_some() {
-                links.push(layout.first_end(row));
+                errors.faulty_until = is_faulty.then_some(expires);
             }
         }
-        links
+        let faulty = (self.in_registers.iter())
+            .filter(|(_, errors)| errors.faulty_until > Some(context.now.time));
+        let rows = faulty.filter_map(|(&key, _)| layout.row(key));
+        let linked = rows.filter(|&row| layout.peer(row).is_some());
+        linked.map(|row| layout.first_end(row)).collect()
     }
 
     /// When the errors began that put a port over a BER for a window, if it is.

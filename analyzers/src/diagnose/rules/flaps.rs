@@ -49,6 +49,8 @@ struct Downs {
     explained: Timestamp,
     /// Of the last link-down that had one and was not intended.
     reason: Option<String>,
+    /// The longest interval in which a counter gained any of them, which may span an outage of the agent.
+    longest_seconds: f64,
 }
 
 impl Downs {
@@ -226,6 +228,7 @@ impl Flaps {
             // A delta that spans an outage of the agent can be longer than the window.
             let seconds = now.time.duration_since(from).as_secs_f64();
             let share = (context.settings.flap_window.as_secs_f64() / seconds).min(1.0);
+            downs.longest_seconds = downs.longest_seconds.max(seconds);
             downs.add(witness, now.time, (gain as f64 * share) as i64);
             changed.insert(key);
         });
@@ -411,8 +414,8 @@ impl Flaps {
                 continue;
             }
 
-            let seconds =
-                context.now.time.duration_since(since).as_secs_f64() + context.now.seconds;
+            let seconds = context.now.time.duration_since(since).as_secs_f64();
+            let seconds = (seconds + context.now.seconds).max(downs.longest_seconds);
             let mut evidence = format!("It went down {count} times in {}.", duration(seconds));
             if let Some(reason) = &downs.reason {
                 evidence += &format!(" The last reason given was: {reason}.");
@@ -431,10 +434,15 @@ impl Flaps {
             };
             let subject = Kind::FlappingLink.of_port(key);
             register.report(subject, since, report);
-            register.absorb(Kind::DownLink.of_port(key), subject);
-            for end in layout.ends(row) {
-                if !layout.is_switch(layout.node(end)) {
-                    register.absorb(Kind::SilentNode.of_node(layout.key(end).guid), subject);
+            let adapters = (layout.ends(row)).filter(|&end| !layout.is_switch(layout.node(end)));
+            let silent = adapters.map(|end| Kind::SilentNode.of_node(layout.key(end).guid));
+            for outage in silent.chain([Kind::DownLink.of_port(key)]) {
+                // One that has a cause already has lasted for longer than a flap's outages do.
+                if register
+                    .get(outage)
+                    .is_some_and(|of| of.report.cause.is_none())
+                {
+                    register.absorb(outage, subject);
                 }
             }
         }

@@ -69,10 +69,12 @@ impl Links {
             let key = layout.key(row);
             let spell = self.down.extend(key, context.now);
             let subject = Kind::DownLink.of_port(key);
-            if register.is_open(Kind::FlappingLink.of_port(key)) {
-                continue;
-            }
-            if spell.has_lasted() || register.knows(subject) {
+            let has_lasted = if register.is_open(Kind::FlappingLink.of_port(key)) {
+                spell.has_persisted()
+            } else {
+                spell.has_lasted()
+            };
+            if has_lasted || register.knows(subject) {
                 let next_step = "Check that the cable is in and both ports are enabled, then replace the cable.";
                 let mut evidence = "It is down, while both nodes answer.".to_owned();
                 for end in layout.ends(row) {

@@ -13,7 +13,8 @@ use crate::phy::MODULE_PERIODS;
 const DBM: &str = "dBm";
 /// A power must be this far inside its limits to show a repair, or one on a limit would come and go.
 const DB_TO_SPARE: f64 = 0.5;
-/// With less light than this on every lane, the link was down when the module was read.
+/// No link is up with less light than this on every lane. So it was down when the module was read, or the
+/// module does not measure that power.
 const DARK_DBM: f64 = -30.0;
 
 /// One thing that a module measures.
@@ -149,7 +150,12 @@ impl Rule for Optics {
                 continue;
             }
             let unit = symptoms.unit(layout, register, row);
-            let is_legible = |of: &Monitor<'_>| unit.is_none_or(|unit| unit == of.unit);
+            let finding = register.get(Kind::Optics.of_port(layout.link_key(row)));
+            let was_received = finding.is_some_and(|of| of.report.direction.is_some());
+            let is_legible = |of: &Monitor<'_>| match unit {
+                Some(DBM) => of.unit == DBM && (of.verb == RECEIVES) == was_received,
+                _ => unit.is_none_or(|unit| unit == of.unit),
+            };
             if monitors.iter().any(is_legible) && monitors.iter().all(Monitor::is_well_inside) {
                 let covered = (phy.period.as_secs_f64(), expires);
                 symptoms.note_sound(context, register, row, covered, SignedDuration::ZERO);

@@ -4,6 +4,7 @@ use std::collections::{HashSet, VecDeque};
 
 use jiff::SignedDuration;
 use mad_codec::Guid;
+use mad_codec::link::PortState;
 use model::{Image, PortKey, Status};
 
 use super::{Context, Rule};
@@ -105,9 +106,9 @@ impl SilentNodes {
             let subject = Kind::SilentNode.of_node(guid);
             // A host whose link flaps is out of reach for part of the time, which is no second fault.
             let flap = Kind::FlappingLink.of_port(layout.link_key(cause.row));
-            if !cause.is_switch && register.is_open(flap) {
-                register.absorb(subject, flap);
-            } else if has_lasted || register.knows(subject) {
+            let may_be_the_flap =
+                !cause.is_switch && register.is_open(flap) && !spell.has_persisted();
+            if has_lasted && !may_be_the_flap || register.knows(subject) {
                 let mut report = cause.report(context);
                 // The hosts leave the topology after a day, and are still cut off.
                 let earlier = register.get(subject).map(|finding| &finding.report);
@@ -171,7 +172,12 @@ impl SilentNodes {
             return false;
         };
         let has = |status| (layout.rows_of(node)).any(|row| image.samples.status[row] == status);
-        has(Status::Ok) || has(Status::Skipped) && self.were_down.contains(&guid)
+        // Without a subnet manager its links train, and it still cannot be read.
+        let has_trained = layout.rows_of(node).any(|row| {
+            let state = image.topology.ports()[row].state;
+            matches!(state, PortState::Init | PortState::Armed)
+        });
+        has(Status::Ok) || has(Status::Skipped) && (has_trained || self.were_down.contains(&guid))
     }
 }
 

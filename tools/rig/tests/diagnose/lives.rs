@@ -142,6 +142,70 @@ fn a_repaired_fault_is_named_again_and_a_retired_one_only_after_it_has_worked() 
 }
 
 #[test]
+fn a_retired_cable_with_a_trickle_of_errors_stays_retired() {
+    let errors = "counter = 'symbol_errors'; per_second = 2";
+    let mut agent = agent(&[fault("counter-rate", &host(3), errors)]);
+    agent.run_until(15);
+    let id = agent.findings()[0].id.clone();
+    agent.detector.close(&id, Outcome::Retired, None).unwrap();
+    agent.run_until(60);
+    assert_eq!(agent.states(), ["bad-cable retired"]);
+}
+
+#[test]
+fn a_cables_worst_finding_is_the_cause_of_its_others() {
+    let on_link = |kind, keys: &str| fault(kind, "leaf-01-00", &format!("port = 1; {keys}"));
+    let mut agent = agent(&[
+        on_link("counter-rate", "counter = 'symbol_errors'; per_second = 50"),
+        on_link("flap", "down = '200ms'; up = '3s'; times = 3; at = '5s'"),
+        on_link("retrain", "rate = '1xHDR'; at = '18s'"),
+        on_link("link-down", "at = '30s'"),
+        fault("silent", &host(9), "scope = 'pma'"),
+        fault("retrain", &host(9), "rate = '1xHDR'"),
+    ]);
+    agent.run_until(50);
+    let findings = agent.findings();
+    let line = |of: &std::sync::Arc<analyzers::diagnose::Finding>| {
+        let follows = of.report.cause.as_ref().map(|id| *id == findings[0].id);
+        (of.kind().name(), follows, of.is_ongoing)
+    };
+    let mut lines: Vec<_> = findings
+        .iter()
+        .filter(|of| of.is_open())
+        .map(line)
+        .collect();
+    lines.sort_unstable();
+    let expected = [
+        ("bad-cable", None, false),
+        ("flapping-link", Some(true), false),
+        ("silent-node", None, true),
+        ("silent-node", Some(true), true),
+        ("slow-link", None, true),
+        ("slow-link", Some(true), false),
+    ];
+    assert_eq!(lines, expected);
+}
+
+#[test]
+fn a_switch_that_returns_to_a_subnet_without_a_manager_is_no_longer_dead() {
+    for start_ms in (4000..5000).step_by(125) {
+        let keys = format!("at = '{start_ms}ms'; down = '6s'");
+        let no_manager = "[[fault]]\nkind = 'sm-gone'\nat = '2s'\n".to_owned();
+        let mut agent = agent(&[no_manager, fault("reboot", "leaf-02-00", &keys)]);
+        agent.run_until(30);
+        let states = agent.states();
+        assert!(
+            states.contains(&"silent-node recovered".to_owned()),
+            "{states:?}"
+        );
+        assert!(
+            !states.contains(&"silent-node open".to_owned()),
+            "{states:?}"
+        );
+    }
+}
+
+#[test]
 fn a_host_is_unhealthy_only_for_its_own_links() {
     let incast = format!(
         "pattern = 'incast'; to = '{}'; count = 5; level = 0.8",

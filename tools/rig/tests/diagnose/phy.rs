@@ -201,6 +201,16 @@ fn optics_are_held_to_their_own_limits_and_copper_raises_nothing() {
 }
 
 #[test]
+fn a_dim_module_that_goes_dark_has_not_recovered() {
+    let faults = [
+        fault("optics", LEAF, "port = 3; rx_power = -20"),
+        fault("optics", LEAF, "port = 3; rx_power = -35; at = '10m'"),
+    ];
+    let mut agent = agent(Scope::All, &faults);
+    assert_eq!(states_at(&mut agent, 60), ["optics open"]);
+}
+
+#[test]
 fn a_switch_with_a_stopped_fan_turns_critical_when_it_overheats_and_drains_no_host() {
     let mut agent = agent(
         Scope::All,

@@ -130,6 +130,25 @@ fn findings_are_still_open_after_a_restart() {
 }
 
 #[test]
+fn a_standby_that_never_saw_the_dead_hardware_still_sees_its_faults() {
+    let site = Site::new(&case("restart").replace("at = \"2s\"", "at = \"8s\""));
+    let primary = site.agent("--store a --interval 1s");
+    let before = site.findings(&primary, 2);
+    let flags = format!(
+        "--store b --interval 1s --count 6 --standby-of {}",
+        primary.address
+    );
+    let mut standby = site.agent(&flags);
+    standby.running.wait_for("following");
+    site.findings(&standby, 2);
+    drop(primary);
+    assert!(standby.running.wait().success());
+    let after = rows(&mut site.command("diagnose --store b --since -2"));
+    assert_eq!(identities(&after), identities(&before));
+    assert!(after.iter().all(|finding| finding["ongoing"] == true));
+}
+
+#[test]
 fn findings_and_silences_survive_a_failover() {
     let site = Site::new(TWO_FAULTS);
     let primary = site.agent("--store a --interval 1s");
