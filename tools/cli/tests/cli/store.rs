@@ -276,7 +276,7 @@ fn log_of(command: &mut Command) -> String {
 #[test]
 fn deletions_are_logged_and_a_rollup_goes_only_when_it_is_dropped() {
     let site = Site::new();
-    succeeds(&mut site.agent("--count 5"));
+    succeeds(&mut site.agent("--count 5 --phy off"));
     let log = log_of(&mut site.command("store compact --keep 1ms --rollup 1d"));
     assert!(
         log.contains("deleted 1 file(s) of samples") && log.contains("sweeps 1 to 5"),
