@@ -155,7 +155,6 @@ fn main() -> ExitCode {
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.is::<topology::FaultsFound>() => ExitCode::from(3),
         Err(error) => {
             if let Some(&checked) = error.downcast_ref::<Checked>() {
                 return ExitCode::from(checked as u8);

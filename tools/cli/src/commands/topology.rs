@@ -9,7 +9,6 @@ use arrow::array::RecordBatch;
 
 use crate::render::{self, Format};
 use crate::source::{self, Ask, FormatArg, SourceArgs, SpanArgs};
-pub use check::FaultsFound;
 
 #[derive(clap::Args)]
 pub struct Args {

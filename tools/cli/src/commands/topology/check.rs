@@ -1,7 +1,7 @@
 //! `madsweep topology check`.
 
 use std::collections::HashMap;
-use std::fmt::{self, Write};
+use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use agent::phy::read_firmware;
@@ -42,18 +42,6 @@ pub struct Args {
     origin: OriginArgs,
 }
 
-/// The check did its work and printed a fault. It ends the program with status 3.
-#[derive(Debug)]
-pub struct FaultsFound;
-
-impl fmt::Display for FaultsFound {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the check found faults")
-    }
-}
-
-impl std::error::Error for FaultsFound {}
-
 pub fn run(args: Args) -> Result<()> {
     let plan = plans::read(&args.plan)?;
     let faults = match args.origin.history()? {
@@ -72,7 +60,7 @@ pub fn run(args: Args) -> Result<()> {
         None => render::out(prose(&faults, !args.plan.is_empty())? + &render::note_lines(&faults))?,
     }
     if rows(&faults).any(is_fault) {
-        return Err(FaultsFound.into());
+        return Err(crate::Checked::Fault.into());
     }
     Ok(())
 }
