@@ -76,15 +76,21 @@ impl Count {
         Some(Count { gain, seconds })
     }
 
-    /// The port's count of `own`. If it has none, or one that is stuck, its neighbour's of `theirs` stands in.
+    /// The port's count of `own`. If it has none, one that is stuck, or one of only a part of a span, its
+    /// neighbour's of `theirs` stands in.
     pub fn either_end(image: &Image, row: usize, own: Counter, theirs: Counter) -> Option<Count> {
         let samples = &image.samples;
         let count = Count::of(image, row, own);
         let is_stuck = CounterSet(samples.saturated.value(row) as u64).contains(own);
-        if count.is_some() && !is_stuck || samples.status[row] == Status::Down {
+        let peer = image.topology.peer(row);
+        let is_partial = samples.status[row] != Status::Ok
+            && peer.is_some_and(|peer| {
+                let unread_us = samples.interval_us.value(peer) - samples.interval_us.value(row);
+                unread_us > image.info.period_us.saturating_mul(2)
+            });
+        if count.is_some() && !is_stuck && !is_partial || samples.status[row] == Status::Down {
             return count;
         }
-        let peer = image.topology.peer(row);
         let of_peer = peer.and_then(|peer| Count::of(image, peer, theirs));
         count.into_iter().chain(of_peer).max_by_key(|of| of.gain)
     }

@@ -98,6 +98,27 @@ impl SpanFindings {
         Ok(found)
     }
 
+    /// Adds a note if nothing was swept for a while after a job's start.
+    pub fn note_late_watch(&mut self, job_start: Timestamp) {
+        let period = match self.starts[..] {
+            [first, second, ..] => second.duration_since(first),
+            _ => SignedDuration::ZERO,
+        };
+        let began = self
+            .starts
+            .first()
+            .into_iter()
+            .chain(&self.snapshot.watched_since);
+        if let Some(began) = began.min()
+            && began.duration_since(job_start) > period.saturating_mul(3).saturating_add(GRACE)
+        {
+            self.notes.push(format!(
+                "nothing is known of the job from its start at {job_start:.0} until the first \
+                 sweep, at {began:.0}"
+            ));
+        }
+    }
+
     /// Adds the findings from before the recording. One that went on into it is the recorded one.
     fn add_earlier(&mut self, earlier: SpanFindings, watched_since: Timestamp) {
         let findings = &mut self.snapshot.findings;

@@ -1,6 +1,6 @@
 //! Jobs as CSV, from any scheduler: `job`, `start`, `end` and `hosts`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use csv::StringRecord;
 use jiff::tz::TimeZone;
@@ -122,6 +122,7 @@ pub fn read_sheet(text: &str, zone: &TimeZone) -> Result<Vec<Job>, String> {
         jobs.extend(job);
     }
     remove_steps(&mut jobs);
+    let jobs = join_runs(jobs);
     let hosts = jobs.iter().flat_map(|job| HostList::count(&job.hosts));
     if hosts.sum::<usize>() > MOST_HOSTS {
         return Err(format!(
@@ -129,6 +130,28 @@ pub fn read_sheet(text: &str, zone: &TimeZone) -> Result<Vec<Job>, String> {
         ));
     }
     Ok(jobs)
+}
+
+/// Some schedulers give a row for each host. Rows of one id and start are one run, with all their hosts.
+fn join_runs(rows: Vec<Job>) -> Vec<Job> {
+    let mut runs: Vec<Job> = Vec::new();
+    let mut positions = HashMap::new();
+    for row in rows {
+        let at = *positions
+            .entry((row.id.clone(), row.start))
+            .or_insert(runs.len());
+        let Some(run) = runs.get_mut(at) else {
+            runs.push(row);
+            continue;
+        };
+        let mut hosts = std::mem::take(&mut run.hosts);
+        if hosts != row.hosts {
+            hosts.push(',');
+            hosts.push_str(&row.hosts);
+        }
+        *run = Job { hosts, ..row };
+    }
+    runs
 }
 
 /// Without `-X`, sacct also lists each job's steps, as `4711.batch` and `4711.0`.
@@ -374,6 +397,7 @@ mod tests {
         ];
         for text in [
             &write_sheet(&expected),
+            "job,start,end,host\n7,1773486000,1773491400,\"cn[1,3]\"\n8_1,1773486000,,cn2\n7,1773486000,1773491400,gpu1",
             "job,start,end,hosts\n7,1773486000,1773491400,cn[1,3],gpu1\n8_1,@1773486000,,cn2",
             "7,2026-03-14 12:00,2026-03-14 13:30,\"cn[1,3],gpu1\"\r\n8_1,2026-03-14T11:00Z,,cn2\r\n",
             "Jobs of March\n\nHosts;Job ID;Start Time;END\ncn[1,3],gpu1;7;14.03.2026 12:00;14.03.2026 13:30\n;;;\ncn2;8_1;3/14/2026 12:00 PM;\n",

@@ -174,7 +174,7 @@ fn in_two_domains<'a>(hosts: impl Iterator<Item = &'a str>) -> HashSet<String> {
 
 /// Gives a host the build of others in its series, if it has a part of that and seems to be one of them.
 /// It does if they outnumber its own kind on one of its switches. Where a whole switch is gone it has no
-/// such neighbours, and then it must have most of the build.
+/// such neighbours, and then it must have half of the build.
 fn complete_builds(series: &mut [&mut Host<'_>]) {
     let builds = counts(series.iter().map(|host| host.build.clone()));
     if builds.len() < 2 {
@@ -204,7 +204,7 @@ fn complete_builds(series: &mut [&mut Host<'_>]) {
             };
             is_part
                 && (host.switches().any(leads_on)
-                    || is_commoner && 2 * host.build.len() > build.len())
+                    || is_commoner && 2 * host.build.len() >= build.len())
         };
         if let Some(other) = commonest.iter().copied().find(fits) {
             host.build = builds[other].0.clone();

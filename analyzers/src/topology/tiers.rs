@@ -173,14 +173,18 @@ impl<'a> Levels<'a> {
     fn tiers(&self) -> Vec<Option<u8>> {
         let (leaves, cores) = self.leaves_and_cores();
         let top = self.top().max(if cores.is_empty() { 1 } else { 2 });
+        let leaves_of = |switch: usize| self.neighbours_at(switch, 0).count();
+        let most_leaves = self.at(1).map(leaves_of).max().unwrap_or(0);
         let mut tiers = vec![None; self.levels.len()];
         for switch in self.wiring.switches() {
             let level = self.levels[switch];
             let ends_in_hosts = || self.adapters[switch] > 0 && self.is_dead_end(switch);
             let height = match level {
                 UNREACHED | 2 => None,
-                // A spine has several leaves. With one, this is a small switch that hangs from that leaf.
-                1 if ends_in_hosts() && self.neighbours_at(switch, 0).count() == 1 => Some(0),
+                // With one leaf, or far fewer than a spine has, this is a small switch that hangs from leaves.
+                1 if ends_in_hosts() && leaves_of(switch) <= (most_leaves / 2).clamp(1, 2) => {
+                    Some(0)
+                }
                 _ if level <= top => Some(level),
                 _ if ends_in_hosts() && level <= 2 * top => Some(0),
                 _ => (2 * top).checked_sub(level),

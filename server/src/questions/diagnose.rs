@@ -131,6 +131,9 @@ impl Diagnose {
             [first, .., last] => (first, last),
             [only] => (only, only),
         };
+        if let (Some(_), Some(At::Time(job_start))) = (&self.jobs.id, span.since) {
+            found.note_late_watch(job_start);
+        }
         if span.until == At::NEWEST {
             let period = match found.starts[..] {
                 [.., before, last] => last.duration_since(before),

@@ -101,6 +101,9 @@ fn of_fabric(
             },
         };
         let mut found = SpanFindings::of(archive, span)?;
+        if let Some(job_start) = since {
+            found.note_late_watch(job_start);
+        }
         if since.is_some() && reopen(&mut found.snapshot) {
             let words = "a fault at any time of the job counts, even if it closed before the end";
             found.notes.push(words.to_owned());

@@ -57,9 +57,9 @@ const RATES: [&str; 7] = [
     "rate",
     "linkspeed",
     "linkrate",
+    "datarate",
+    "portrate",
     "bandwidth",
-    "speedgbps",
-    "speedgbs",
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -224,11 +224,14 @@ impl Columns {
             others.retain(|heading| !["desc", "description"].contains(&&*headers[heading.column]));
             assign_by_position(&mut ends, &others)?;
         }
+        let is_about_rates = |header: &String| {
+            header.contains("speed") || RATES.iter().any(|word| header.starts_with(word))
+        };
         let column = |names: &[&str]| headers.iter().position(|header| names.contains(&&**header));
         Ok(
             (ends.iter().all(is_named) && has_port(&ends)).then(|| Columns {
                 ends,
-                rate: column(&RATES),
+                rate: column(&RATES).or(headers.iter().position(is_about_rates)),
                 lanes: column(&["lanes", "width", "linkwidth"]),
                 origin: column(&[ORIGIN]),
             }),
@@ -257,9 +260,20 @@ fn assign_by_position(ends: &mut [EndColumns; 2], headings: &[Heading]) -> Resul
     for (&side, name) in open.iter().zip(&names) {
         ends[side].name = Some(name.column);
     }
+    let ports = headings.iter().filter(|of| of.role == Role::Port).count();
+    let has_host = names
+        .iter()
+        .any(|name| ["host", "server"].contains(&name.node));
+    let switch = names
+        .iter()
+        .position(|name| ["switch", "leaf"].contains(&name.node));
+    let only_switch = switch.filter(|_| has_host);
     for heading in headings.iter().filter(|heading| heading.role != Role::Name) {
         let same_node = |name: &&Heading| !name.node.is_empty() && name.node == heading.node;
         let by_word = names.iter().position(same_node);
+        // A host has one port to speak of, so a sheet's only port is the switch's.
+        let is_only_port = heading.role == Role::Port && ports == 1;
+        let by_word = by_word.or(only_switch.filter(|_| is_only_port));
         let before = names.iter().rposition(|name| name.column < heading.column);
         let side = match open[..] {
             [] => usize::from(ends[1].name < Some(heading.column)),
@@ -338,6 +352,20 @@ mod tests {
             read("Host,HCA,Switch,Port"),
             Ok(Some([Some(0), None, Some(2), Some(3)]))
         );
+        assert_eq!(
+            read("Switch,Host,Port"),
+            Ok(Some([Some(0), Some(2), Some(1), None]))
+        );
+        for rate in [
+            "Link Speed (Gbps)",
+            "Port Speed",
+            "Data Rate",
+            "Rate (Gb/s)",
+            "A-Speed",
+        ] {
+            let columns = Columns::find(["Switch", "Port", "Host", rate].into_iter());
+            assert_eq!(columns.unwrap().unwrap().rate, Some(3), "{rate}");
+        }
         assert_eq!(read("Cabling of hall A,,,"), Ok(None));
         assert!(read("Host,Switch,Port,Port").is_err());
         assert!(read("Host,Leaf,Port,Spine").is_err());

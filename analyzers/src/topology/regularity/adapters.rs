@@ -103,6 +103,14 @@ struct Plugged<'s> {
     peer: usize,
 }
 
+/// The positions that are not rare on a switch, each with the number of its adapters there.
+fn common_positions(on_switch: &[Plugged<'_>]) -> Vec<(usize, usize)> {
+    let mut common = counts(on_switch.iter().map(|each| each.position));
+    let most = common.iter().map(|&(_, count)| count).max().unwrap_or(0);
+    common.retain(|&(_, count)| 2 * count > most);
+    common
+}
+
 /// One fault for each adapter whose rail is rare on its switch, where like hosts are cabled by rail.
 pub(super) fn check_rails(structure: &Structure<'_>, report: &mut Report) {
     let Structure { wiring, hosts, .. } = structure;
@@ -134,10 +142,15 @@ pub(super) fn check_rails(structure: &Structure<'_>, report: &mut Report) {
         let switches = classes(plugged);
         let mut by_rail = 0;
         let mut strays = Vec::new();
+        let usual = most_common(switches.iter().map(|each| common_positions(each).len()));
+        let usual = usual.filter(|&(_, holders)| 2 * holders > switches.len());
         for on_switch in &switches {
-            let mut common = counts(on_switch.iter().map(|each| each.position));
-            let most = common.iter().map(|&(_, count)| count).max().unwrap_or(0);
-            common.retain(|&(_, count)| 2 * count > most);
+            let mut common = common_positions(on_switch);
+            // So many hosts can be miswired alike that the switch seems to serve one more rail than its like.
+            if let Some((rails, _)) = usual.filter(|&(rails, _)| common.len() == rails + 1) {
+                common.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+                common.truncate(rails);
+            }
             if 2 * common.len() <= like[0].build.len() {
                 by_rail += on_switch.len();
                 let is_common =

@@ -6,7 +6,7 @@ use crate::topology::sets::{classes, counts};
 use crate::topology::{End, Fault, Kind, Report, Structure};
 
 /// Links are alike if they join the same tiers and models for the same series of hosts, and on a host the
-/// same adapter. A slower rate that many of them have is taken to be meant.
+/// same adapter. A slower rate that many of them have is taken to be meant, unless it has one lane.
 pub(super) fn check(structure: &Structure<'_>, served: &[Option<usize>], report: &mut Report) {
     let wiring = &structure.wiring;
     let topology = wiring.topology;
@@ -36,7 +36,8 @@ pub(super) fn check(structure: &Structure<'_>, served: &[Option<usize>], report:
         };
         let is_odd = |rate: Rate| {
             let own = rate.bytes_per_second();
-            let is_rare = |count: usize| 3 * count <= holders || count == 1 && holders > 1;
+            let is_rare =
+                |count: usize| rate.lanes == 1 || 3 * count <= holders || count == 1 && holders > 1;
             own < usual
                 && speeds
                     .iter()

@@ -17,7 +17,7 @@ struct Uplinks {
     foreign: Vec<usize>,
 }
 
-/// What most switches of a class have.
+/// What the regular switches of a class have.
 struct Usual {
     total: usize,
     /// How many have that total.
@@ -70,7 +70,11 @@ pub(super) fn check(structure: &Structure<'_>, served: &[Option<usize>], report:
 
 impl Usual {
     fn of(class: &[Uplinks]) -> Usual {
-        let (total, holders) = most_common(class.iter().map(|each| each.total)).unwrap_or_default();
+        // The fullest that a third have, since cables go missing far more often than they are added.
+        let totals = || class.iter().map(|each| each.total);
+        let is_shared = |&(_, holders): &(usize, usize)| holders > 1 && 3 * holders >= class.len();
+        let fullest = counts(totals()).into_iter().rfind(is_shared);
+        let (total, holders) = fullest.or(most_common(totals())).unwrap_or_default();
         let whole = || class.iter().filter(|each| each.total == total);
         let (downlinks, _) = most_common(whole().map(|each| each.downlinks)).unwrap_or_default();
         let spread = most_common(whole().map(|each| &each.spread));

@@ -37,6 +37,14 @@ fn congestion_names_its_jobs_as_far_as_counters_can_tell() {
     assert_eq!(column(&ranked("traffic"), "job"), "1 3 2");
     let hosts = of_store(&folder, "health --job 2 --jobs jobs.csv");
     assert_eq!(column(&hosts, "host"), "cn00020 cn00043");
+    for question in ["health", "diagnose"] {
+        let line = format!("{question} --store store --job 2 --jobs jobs.csv");
+        let told = succeeds(&mut folder.command(&line));
+        assert!(
+            told.contains("nothing is known of the job from its start"),
+            "{told}"
+        );
+    }
     let ports = of_store(&folder, "pa ports --job 3 --jobs jobs.csv");
     assert_eq!(column(&ports, "name"), "cn00101 mlx5_0 cn00102 mlx5_0");
     let error = fails(

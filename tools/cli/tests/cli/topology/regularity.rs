@@ -205,3 +205,43 @@ fn a_dump_without_firmware_says_that_none_was_compared() {
     let prose = succeeds(&mut site.command(&Folder::new(), "topology check"));
     assert!(prose.contains("no device's firmware is known"), "{prose}");
 }
+
+#[test]
+fn a_fault_that_many_share_is_still_named() {
+    // Three of one group's eight hosts have two rails exchanged.
+    let mut site = Site::load("rail-tree:4x4x8");
+    for number in 1..=3 {
+        let [a, b] = [0, 1].map(|rail| format!("gpu{number:04} mlx5_{rail}"));
+        site.exchange((&a, 1), (&b, 1));
+    }
+    assert_eq!(cells(&site.faults(), "kind"), ["wrong-rail"; 6]);
+
+    // A leaf of a fabric with two rails is gone.
+    let mut site = Site::load("rail-tree:2x4x8");
+    for number in 1..=8 {
+        site.unplug(&format!("gpu{number:04} mlx5_1"), 1);
+    }
+    let found = site.faults();
+    assert_eq!(cells(of_kind(&found, "missing-adapter"), "kind").len(), 8);
+
+    // Five of eight leaves lack an uplink.
+    let mut site = Site::load("fat-tree:4");
+    for leaf in ["00-01", "01-00", "02-00", "02-01", "03-01"] {
+        site.unplug(&format!("leaf-{leaf}"), 4);
+    }
+    let found = site.faults();
+    let leaves = cells(of_kind(&found, "uneven-uplinks"), "name");
+    assert_eq!(
+        leaves
+            .iter()
+            .filter(|name| name.starts_with("leaf"))
+            .count(),
+        5
+    );
+
+    let mut site = Site::load("fat-tree:4");
+    for leaf in ["00-00", "00-01", "01-00", "02-00", "03-00"] {
+        site.cable(&format!("leaf-{leaf}"), 3).rate = "1xSDR".to_owned();
+    }
+    assert_eq!(cells(&site.faults(), "kind"), ["odd-rate"; 5]);
+}
