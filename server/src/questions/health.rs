@@ -7,7 +7,7 @@ use analyzers::HostList;
 use analyzers::diagnose::{Health, Outcome, Snapshot, Verdict};
 use analyzers::query::{Parameters, Span};
 use arrow::array::{AsArray, RecordBatch};
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use model::table::picked;
 use model::{At, Image, notes};
 
