@@ -58,21 +58,21 @@ pub fn inside() {
     rustix::rand::getrandom(&mut [0; 8], rustix::rand::GetRandomFlags::empty()).unwrap();
     let fabric_pid = output_of(Command::new("pidof").arg("hca"));
     let fabric_pid = fabric_pid.trim().parse().unwrap();
-    // The guest's idle time is known to 10 ms, which needs more sweeps than the other benchmark has.
-    let counts = [COUNTS[0], 5 * COUNTS[1]];
     for feature in ["WAKEUP_PREEMPTION", "NO_WAKEUP_PREEMPTION"] {
         fs::write(FEATURES, feature).unwrap();
-        for (words, flags) in [("as it is", ""), ("without SMPs", " --smp-rate 2")] {
-            let [umad, verbs] = ["umad", "verbs"].map(|fabric| {
-                let flags = format!("--fabric {fabric}{flags}");
-                let [short, long] = counts.map(|count| cost(&flags, count, fabric_pid));
-                let pma_mads = long.pma_mads - short.pma_mads;
-                let each = (long.instructions - short.instructions) / pma_mads;
-                let smps = 1000.0 * (long.smps - short.smps) / pma_mads;
-                println!("{feature}, {words}, {fabric}: {each:.0} instructions a PMA MAD, with {smps:.1} SMPs to a thousand");
-                each
-            });
-            println!("  {:.2}×", umad / verbs);
-        }
+        let [umad, verbs] = ["umad", "verbs"].map(|fabric| {
+            // SMPs take umad either way, so they are kept to a few.
+            let flags = format!("--fabric {fabric} --smp-rate 2 --smp-window 64");
+            let [short, long] = COUNTS.map(|count| cost(&flags, count, fabric_pid));
+            let pma_mads = long.pma_mads - short.pma_mads;
+            let each = (long.instructions - short.instructions) / pma_mads;
+            let smps = long.smps - short.smps;
+            println!(
+                "{feature}, {fabric}: {each:.0} instructions for each of {pma_mads} PMA MADs, \
+                 beside {smps} SMPs"
+            );
+            each
+        });
+        println!("  {:.2}×", umad / verbs);
     }
 }
