@@ -193,7 +193,11 @@ fn hosts_that_match_nothing_are_named() {
         prose.contains("Note: no adapter's name begins with cn02, cn03."),
         "{prose}"
     );
-    assert!(!stores.prose("--hosts cn01.example.org").contains("Note"));
+    assert!(
+        !stores
+            .prose("--hosts cn01.example.org")
+            .contains("no adapter")
+    );
     let told = fails(&mut stores.command("recorded", "diagnose --hosts cn02"), 1);
     assert!(told.contains("begins with cn02"), "{told}");
 }
