@@ -122,14 +122,13 @@ pub fn read_sheet(text: &str, zone: &TimeZone) -> Result<Vec<Job>, String> {
         jobs.extend(job);
     }
     remove_steps(&mut jobs);
-    let jobs = join_runs(jobs);
     let hosts = jobs.iter().flat_map(|job| HostList::count(&job.hosts));
     if hosts.sum::<usize>() > MOST_HOSTS {
         return Err(format!(
             "its jobs have more than {MOST_HOSTS} hosts between them; list a shorter time"
         ));
     }
-    Ok(jobs)
+    Ok(join_runs(jobs))
 }
 
 /// Some schedulers give a row for each host. Rows of one id and start are one run, with all their hosts.

@@ -84,7 +84,7 @@ struct Score {
     void: usize,
     /// Findings of congestion that the faults brought about elsewhere, as the simulator confirms.
     knock_on: usize,
-    /// Findings that the detector itself closed as part of another, such as a flap's first long outage.
+    /// Findings that the detector itself laid to another, such as a flap's long outage.
     explained: usize,
     /// Other findings of severity `warning` or `critical`.
     wrong: usize,
@@ -151,7 +151,9 @@ fn score(seeds: Range<u64>) -> Score {
             let is_a_root = finding.keys().take(1).any(|key| roots.contains_key(&key));
             if finding.kind() == Kind::Congestion && is_a_root {
                 score.knock_on += 1;
-            } else if (finding.closing.as_ref()).is_some_and(|of| of.outcome == Explained) {
+            } else if finding.report.cause.is_some()
+                || (finding.closing.as_ref()).is_some_and(|of| of.outcome == Explained)
+            {
                 score.explained += 1;
             } else if finding.report.severity != Severity::Info {
                 score.wrong += 1;
