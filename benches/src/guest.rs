@@ -43,11 +43,12 @@ fn per_mad(flags: &str, measure: impl Fn(&[&str]) -> (f64, String)) -> f64 {
     (more - few) / (mads_sent(&long_report) - mads_sent(&short_report))
 }
 
-/// How long the guest's CPU has been idle. Its clock runs on meanwhile.
+/// How long the guest's CPU has been idle. Its clock runs on meanwhile. A wait in io_uring counts as iowait.
 pub fn idle_ms() -> f64 {
-    let uptime = std::fs::read_to_string("/proc/uptime").unwrap();
-    let seconds: f64 = uptime.split_whitespace().nth(1).unwrap().parse().unwrap();
-    1e3 * seconds
+    let stat = std::fs::read_to_string("/proc/stat").unwrap();
+    let idle_and_iowait = stat.split_whitespace().skip(4).take(2);
+    let ticks = idle_and_iowait.map(|ticks| ticks.parse::<f64>().unwrap());
+    10.0 * ticks.sum::<f64>()
 }
 
 /// Of the whole guest, and so of every thread.

@@ -32,7 +32,7 @@ fn cost(flags: &str, sweeps: u32, fabric_pid: u32) -> Cost {
     let excluded_ms = || idle_ms() + threads(fabric_pid)[0].1;
     let stats = || output_of(Command::new("hca").arg("stats"));
     let mut run = Command::new("madsweep");
-    let line = format!("run --interval 0 --timeout 20s --format json --count {sweeps} {flags}");
+    let line = format!("run --interval 0 --timeout 1s --format json --count {sweeps} {flags}");
     run.args(line.split(' '));
 
     stats();
