@@ -17,9 +17,7 @@ use super::shape::Shape;
 use crate::questions::{staleness, step_for};
 use crate::{ApiError, Archive};
 
-/// Unless the user chooses a range, a part of a page reads at most so many rows of samples,
-const MOST_PORT_SAMPLES: usize = 16_000_000;
-/// or these few sweeps.
+/// However large the fabric is, a part of a page may read so many sweeps.
 const FEWEST_SWEEPS: usize = 10;
 const PAGE_ROWS: usize = 100;
 
@@ -33,6 +31,13 @@ pub(super) struct View<'a> {
     pub image: Arc<Image>,
     /// Why the image says nothing of the range's end, if it does not.
     pub staleness: Option<String>,
+}
+
+/// What a question decodes of each sweep or step, which decides how many of them a page can afford.
+#[derive(Clone, Copy)]
+pub(super) enum Reads {
+    OnePort,
+    WholeImage,
 }
 
 /// The part of a range whose samples are read.
@@ -163,13 +168,27 @@ impl<'a> View<'a> {
         (&rows[first..end], pager)
     }
 
+    fn most_sweeps(&self, reads: Reads) -> usize {
+        let port_samples = match reads {
+            Reads::OnePort => 16_000_000,
+            Reads::WholeImage => 3_000_000,
+        };
+        (port_samples / self.image.topology.len().max(1)).max(FEWEST_SWEEPS)
+    }
+
+    /// The length of the steps in a chart of this length.
+    pub fn step(&self, length: SignedDuration, reads: Reads) -> SignedDuration {
+        let shortest = length / self.most_sweeps(reads) as i32;
+        step_for(length, self.period().max(shortest))
+    }
+
     /// A range that the user chose is read whole. The default one is shortened on a large fabric.
-    pub fn sampled(&self) -> Result<Sampled, ApiError> {
+    pub fn sampled(&self, reads: Reads) -> Result<Sampled, ApiError> {
         let range = &self.range;
         let mut starts = self.archive.starts(range.since, range.until)?;
         let mut span = range.end();
         let mut remark = html! {};
-        let most = (MOST_PORT_SAMPLES / self.image.topology.len().max(1)).max(FEWEST_SWEEPS);
+        let most = self.most_sweeps(reads);
         if !range.has_start && starts.len() > most {
             starts.drain(..starts.len() - most);
             remark = html! {
@@ -182,7 +201,7 @@ impl<'a> View<'a> {
         // The steps suit the time that has sweeps, and a longer span could have too many of them.
         let first = starts.first().copied().unwrap_or(range.since);
         span.push(("since", first.to_string()));
-        let every = step_for(range.until.duration_since(first), self.period());
+        let every = self.step(range.until.duration_since(first), reads);
         Ok(Sampled {
             span,
             every: format!("{every:#}"),

@@ -7,7 +7,7 @@ use model::Row;
 use super::{Rendered, titled};
 use crate::ApiError;
 use crate::web::parts::{Table, findings, section};
-use crate::web::view::View;
+use crate::web::view::{Reads, View};
 
 const LISTED_CHANGES: usize = 100;
 
@@ -47,7 +47,7 @@ fn against_plan(view: &View<'_>) -> Result<Markup, ApiError> {
 }
 
 fn changes(view: &View<'_>) -> Result<Markup, ApiError> {
-    let sampled = view.sampled()?;
+    let sampled = view.sampled(Reads::WholeImage)?;
     let all = view.ask("topology/changes", &sampled.span, &[])?;
     let rows = model::table::picked(&all, (0..all.num_rows()).rev().take(LISTED_CHANGES));
     let table = Table::new(view, &rows)

@@ -7,7 +7,7 @@ use super::{Rendered, inventory, jobs, titled};
 use crate::ApiError;
 use crate::web::context::When;
 use crate::web::parts::{Table, findings, load, section};
-use crate::web::view::View;
+use crate::web::view::{Reads, View};
 
 const LISTED: &str = "32";
 
@@ -17,7 +17,7 @@ pub fn render(view: &View<'_>) -> Rendered {
     let range = &view.range;
     let verdicts = verdicts(view, &range.at(), hosts)?;
     let diagnosis = view.ask("diagnose", &range.span(), &[hosts]);
-    let sampled = view.sampled()?;
+    let sampled = view.sampled(Reads::WholeImage)?;
     let traffic = load::of_hosts(view, &sampled.span, &sampled.every, hosts);
     // An adapter that names no host goes by its GUID.
     let adapters = if name.starts_with("0x") {

@@ -5,9 +5,8 @@ use model::Row;
 
 use super::{Rendered, host, titled};
 use crate::ApiError;
-use crate::questions::step_for;
 use crate::web::parts::{self, Table, choice, fact, facts, findings, load, notes, section};
-use crate::web::view::{Sampled, View};
+use crate::web::view::{Reads, Sampled, View};
 
 const ORDERS: [(&str, &str); 4] = [
     ("traffic", "Traffic"),
@@ -19,7 +18,7 @@ const ORDERS: [(&str, &str); 4] = [
 pub fn list(view: &View<'_>) -> Rendered {
     let order = view.chosen("sort", &ORDERS)?;
     let parameters = [("sort", order), ("limit", &view.limit())];
-    let body = match table(view, &view.sampled()?, &parameters, true) {
+    let body = match table(view, &view.sampled(Reads::WholeImage)?, &parameters, true) {
         Ok(table) => html! { (choice(view, "Sort by", "sort", order, &ORDERS)) (table) },
         Err(error) if error.code == "unknown_job" => parts::problem(&error),
         Err(error) => return Err(error),
@@ -51,7 +50,10 @@ pub fn one(view: &View<'_>) -> Rendered {
         .max()
         .zip(start)
         .map(|(end, start)| end.duration_since(start));
-    let every = format!("{:#}", step_for(length.unwrap_or_default(), view.period()));
+    let every = format!(
+        "{:#}",
+        view.step(length.unwrap_or_default(), Reads::WholeImage)
+    );
 
     let totals = view.ask("jobs", &span, &[job, ("limit", "100")]);
     let diagnosis = view.ask("diagnose", &span, &[job]);

@@ -11,7 +11,7 @@ use crate::ApiError;
 use crate::web::context::{When, anchor};
 use crate::web::parts::chart::{Series, byte_rate, chart};
 use crate::web::parts::{Table, badge, fact, facts, findings, notes, section};
-use crate::web::view::View;
+use crate::web::view::{Reads, View};
 
 /// What the chart of errors adds up.
 const ERRORS: [&str; 6] = [
@@ -131,7 +131,7 @@ struct End {
 /// Each chart has a line for each end.
 pub fn charts(view: &View<'_>, key: PortKey, peer: Option<PortKey>) -> Result<Markup, ApiError> {
     let shape = view.shape();
-    let sampled = view.sampled()?;
+    let sampled = view.sampled(Reads::OnePort)?;
     let every = Vec::from_iter(
         sampled
             .needs_steps
