@@ -1,30 +1,37 @@
-"""Times PA queries for the group All in DuckDB, on one thread, over a store's newest sweep held in memory.
+"""Times PA queries for the group All in DuckDB, and prints each query's rows and times as JSON.
 
-Usage: duckdb_queries.py STORE. Prints each query's rows and times as JSON.
+Usage: duckdb_queries.py STORE [QUESTION...]
+
+Without a question, it asks about the store's newest sweep, held in memory, on one thread. A question is about
+all of the store's sweeps, which are read from the files on all cores.
 """
 
 import json
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import duckdb
 
-# DuckDB gets what madsweep has: rows in natural order, each with the number of its neighbour's.
-LOAD = """
-CREATE TABLE ports AS
-WITH samples AS (FROM read_parquet($store || '/samples/*/*/*.parquet')),
-topology AS (
-    FROM read_parquet($store || '/topology/*/*/*.parquet')
-    QUALIFY row_number() OVER (PARTITION BY guid, port ORDER BY sweep DESC) = 1
-),
-numbered AS (
-    SELECT row_number() OVER (ORDER BY lid, port)::INTEGER AS id, samples.*, guid_hex, peer_guid, peer_port,
-        capacity_bytes_per_second AS capacity
-    FROM samples JOIN topology USING (guid, port) WHERE samples.sweep = (SELECT max(sweep) FROM samples)
-)
-SELECT own.*, peer.id AS peer FROM numbered own
-JOIN numbered peer ON (peer.guid, peer.port) = (own.peer_guid, own.peer_port) ORDER BY own.id
-"""
+SAMPLES = "read_parquet($store || '/samples/*/*/*.parquet')"
+TOPOLOGY = "read_parquet($store || '/topology/*/*/*.parquet')"
+
+
+def ports(samples: str) -> str:
+    """DuckDB gets what madsweep has: rows in natural order, each with the number of its neighbour's."""
+    return f"""
+    WITH samples AS ({samples}),
+    topology AS (FROM {TOPOLOGY} QUALIFY row_number() OVER (PARTITION BY guid, port ORDER BY sweep DESC) = 1),
+    numbered AS MATERIALIZED (
+        SELECT row_number() OVER (ORDER BY lid, port)::INTEGER AS id, samples.*, guid_hex, peer_guid, peer_port,
+            capacity_bytes_per_second AS capacity
+        FROM samples JOIN topology USING (guid, port)
+    )
+    SELECT own.*, peer.id AS peer FROM numbered own
+    JOIN numbered peer ON (peer.guid, peer.port) = (own.peer_guid, own.peer_port) ORDER BY own.id"""
+
 
 PAIRS = "FROM ports a JOIN ports b ON b.id = a.peer"
 
@@ -71,26 +78,62 @@ def focus(near: str, far: str) -> str:
         WHERE a.id < a.peer ORDER BY greatest(value, peer_value) DESC, a.id LIMIT 20"""
 
 
-def main() -> None:
+def answer(database: duckdb.DuckDBPyConnection, run: Callable[[], list[Any]], times: int) -> dict[str, Any]:
+    database.execute("SET enable_progress_bar = false")
+    milliseconds = []
+    for _ in range(times):
+        started = time.perf_counter()
+        rows = run()
+        milliseconds.append((time.perf_counter() - started) * 1e3)
+    columns = [column[0] for column in database.description]
+    return {"ms": milliseconds, "rows": [dict(zip(columns, row, strict=True)) for row in rows]}
+
+
+def of_newest_sweep(store: str) -> dict[str, Any]:
     database = duckdb.connect(config={"threads": 1})
     database.execute("SET enable_progress_bar = false")
-    database.execute(LOAD, {"store": sys.argv[1]})
+    newest = f"FROM {SAMPLES} WHERE sweep = (SELECT max(sweep) FROM {SAMPLES})"
+    database.execute(f"CREATE TABLE ports AS {ports(newest)}", {"store": store})
     queries = {
         "traffic": traffic(),
         "errors": errors(),
         "focus integrity": focus(integrity("a", "b"), integrity("b", "a")),
         "focus utilization": focus(utilization("a", "b"), utilization("b", "a")),
     }
-    results = {}
-    for name, sql in queries.items():
-        times = []
-        for _ in range(21):
-            started = time.perf_counter()
-            rows = database.execute(sql).fetchall()
-            times.append((time.perf_counter() - started) * 1e3)
-        columns = [column[0] for column in database.description]
-        results[name] = {"ms": times, "rows": [dict(zip(columns, row, strict=True)) for row in rows]}
-    print(json.dumps(results))
+
+    def run(sql: str) -> list[Any]:
+        return database.execute(sql).fetchall()
+
+    return {name: answer(database, partial(run, sql), 21) for name, sql in queries.items()}
+
+
+def of_span(store: str, question: str) -> dict[str, Any]:
+    database = duckdb.connect()
+
+    def summed(units: list[str], sql: str) -> list[Any]:
+        columns = ["interval_us", *(f"{way}_{unit}" for way in ("xmit", "rcv") for unit in units)]
+        sums = ", ".join(f"sum({column})::BIGINT AS {column}" for column in columns)
+        samples = f"SELECT guid, port, {sums} FROM {SAMPLES} GROUP BY ALL HAVING count(interval_us) > 0"
+        return database.execute(f"WITH ports AS MATERIALIZED ({ports(samples)}) {sql}", {"store": store}).fetchall()
+
+    def of_host() -> list[Any]:
+        # With the GUID as a constant, DuckDB passes over the row groups that lack it.
+        find = f"SELECT guid FROM {TOPOLOGY} WHERE name = $name LIMIT 1"
+        [(guid,)] = database.execute(find, {"store": store, "name": f"{question.split()[-1]} mlx5_0"}).fetchall()
+        sums = "sum(xmit_bytes)::BIGINT AS xmit_bytes, sum(rcv_bytes)::BIGINT AS rcv_bytes"
+        return database.execute(f"SELECT {sums} FROM {SAMPLES} WHERE guid = {guid}::UBIGINT", {"store": store}).fetchall()
+
+    runs: dict[str, Callable[[], list[Any]]] = {
+        "traffic": partial(summed, ["bytes", "packets"], traffic()),
+        "focus utilization": partial(summed, ["bytes"], focus(utilization("a", "b"), utilization("b", "a"))),
+    }
+    return answer(database, of_host if "--hosts" in question else runs[question], 5)
+
+
+def main() -> None:
+    store, *questions = sys.argv[1:]
+    answers = {question: of_span(store, question) for question in questions}
+    print(json.dumps(answers or of_newest_sweep(store)))
 
 
 if __name__ == "__main__":

@@ -14,9 +14,10 @@ use model::Ledger;
 use rig::output_of;
 use sim::{Fabric, Scenario};
 
+use crate::load;
 use crate::measure::{built, mads_sent, scratch};
 
-const FABRIC: &str = "fat-tree:16";
+const RADIX: u8 = 16;
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
@@ -45,11 +46,6 @@ unsafe impl GlobalAlloc for Counting {
 fn instructions(count: u32) -> (f64, f64) {
     let dir = scratch();
     let mut command = Command::new("valgrind");
-    // Callgrind counts each byte of a `rep stos` or `rep movs` as an instruction, so glibc must use neither.
-    command.env(
-        "GLIBC_TUNABLES",
-        "glibc.cpu.x86_rep_stosb_threshold=0x7fffffff:glibc.cpu.x86_rep_movsb_threshold=0x7fffffff",
-    );
     command
         .current_dir(&dir)
         .args([
@@ -58,8 +54,9 @@ fn instructions(count: u32) -> (f64, f64) {
             "--callgrind-out-file=out",
         ])
         .arg(built("madsweep"));
+    let spec = load::spec(RADIX);
     let flags = format!(
-        "run --fabric sim:{FABRIC} --io poll --cpu 0 --interval 0 --timeout 30s --smp-rate 2 --format json --count {count}"
+        "run --fabric sim:{spec} --io poll --cpu 0 --interval 0 --timeout 30s --smp-rate 2 --format json --count {count}"
     );
     let report = output_of(command.args(flags.split(' ')));
     let profile = fs::read_to_string(dir.path().join("out-01")).unwrap();
@@ -73,7 +70,7 @@ fn instructions(count: u32) -> (f64, f64) {
 fn allocations() -> u64 {
     let ((ours, theirs), fabric) = (
         UnixStream::pair().unwrap(),
-        Fabric::new(&Scenario::load(FABRIC).unwrap()),
+        Fabric::new(&Scenario::load(&load::spec(RADIX)).unwrap()),
     );
     std::thread::spawn(move || sim::serve_stream(fabric, theirs));
     let endpoint = Endpoint::Stream {

@@ -17,8 +17,8 @@ const CALLS: usize = 1000;
 pub fn run() {
     let dir = scratch();
     let scenario = dir.path().join("fabric.toml");
-    fs::write(&scenario, FABRIC).unwrap();
-    let agent = Agent::start(scenario.to_str().unwrap(), "1s");
+    fs::write(&scenario, crate::load::scenario(56) + FABRIC).unwrap();
+    let agent = Agent::start(scenario.to_str().unwrap(), "--interval 1s");
     let detector_ms = || {
         let threads = threads(agent.process.0.id());
         let detector = threads.iter().find(|(name, _)| name == "detector");

@@ -18,7 +18,9 @@ pub const COUNTS: [u32; 2] = [3, 9];
 
 pub fn run() {
     let this = std::env::current_exe().unwrap();
-    let guest = Guest::new("fat-tree:16").receive_queue(8192).icount();
+    let guest = Guest::with_scenario(&crate::load::scenario(16))
+        .receive_queue(8192)
+        .icount();
     let guest = guest
         .program(built("madsweep"))
         .program(&this)

@@ -1,9 +1,11 @@
 //! madsweep beside its peers and its floors. `benches/run [NAME...]` builds what this needs and runs it.
 
 mod cost;
+mod duckdb;
 mod findings;
 mod floor;
 mod guest;
+mod load;
 mod measure;
 mod otlp;
 mod peers;
@@ -15,10 +17,11 @@ mod spans;
 mod topology;
 mod verbs;
 mod web;
+mod whole_agent;
 
 use std::process::{Command, ExitCode};
 
-const ALL: [(&str, fn()); 19] = [
+const ALL: [(&str, fn()); 22] = [
     ("ibsim", peers::on_ibsim),
     ("discovery", peers::discovery),
     ("model", peers::on_the_model),
@@ -26,18 +29,21 @@ const ALL: [(&str, fn()); 19] = [
     ("verbs", verbs::run),
     ("instructions", cost::run),
     ("scale", scale::time),
-    ("memory", scale::memory),
     ("clients", scale::clients),
     ("groups", scale::groups),
     ("findings", findings::run),
     ("phy", phy::run),
     ("queries", queries::run),
-    ("spans", spans::run),
+    ("hour", spans::hour),
+    ("day", spans::day),
+    ("year", spans::year),
+    ("past", spans::past_sweep),
     ("jobs", spans::jobs),
     ("topology", topology::run),
     ("web", web::run),
     ("otlp", otlp::run),
     ("store", store),
+    ("agent", whole_agent::run),
 ];
 
 fn store() {

@@ -5,7 +5,7 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rig::{Process, output_of};
 use rustix::time::{ClockId, clock_gettime};
@@ -101,6 +101,25 @@ fn children_ms() -> f64 {
     ticks
         .map(|ticks| ticks.parse::<f64>().unwrap() * 10.0)
         .sum()
+}
+
+/// A line of `/proc/PID/status`, in KiB. `None` once the process has ended.
+pub fn status_kib(process: &Process, label: &str) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{}/status", process.0.id())).ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix(label))?;
+    line.split_whitespace().next()?.parse().ok()
+}
+
+/// The highest resident memory of a command, as last seen before it ended.
+pub fn peak_mib(command: &mut Command) -> f64 {
+    let mut process = Process::spawn(command.stdout(Stdio::null()).stderr(Stdio::null()));
+    let mut peak = 0.0;
+    while !process.has_ended() {
+        peak = status_kib(&process, "VmHWM:").map_or(peak, |kib| kib / 1024.0);
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    assert!(process.0.wait().unwrap().success(), "{command:?}");
+    peak
 }
 
 pub fn built(name: &str) -> PathBuf {

@@ -147,7 +147,10 @@ pub fn on_the_model() {
         let cache = dir.path().join("cache");
         fs::write(
             &scenario,
-            format!("topology = 'fat-tree:{RADIX}'\n[timing]\nservice_time = '{service}'\n"),
+            format!(
+                "{}[timing]\nservice_time = '{service}'\n",
+                crate::load::scenario(RADIX)
+            ),
         )
         .unwrap();
         let _server = start(

@@ -7,8 +7,8 @@ use crate::measure::{first_row, madsweep, scratch};
 /// The median sweep of a run, in milliseconds, and the directory with its store.
 fn sweep_ms(flags: &str) -> (f64, TempDir) {
     let dir = scratch();
-    let run =
-        format!("run --fabric sim:fat-tree:56 --interval 1s --store store --format json {flags}");
+    let spec = crate::load::spec(56);
+    let run = format!("run --fabric sim:{spec} --interval 1s --store store --format json {flags}");
     let report = first_row(&rig::output_of(madsweep(&run).current_dir(&dir)));
     (report["duration_us_median"].as_f64().unwrap() / 1e3, dir)
 }

@@ -1,7 +1,5 @@
 //! The PA queries on a full subnet's image, beside DuckDB on the same data.
 
-use std::process::Command;
-
 use analyzers::query::{Query, Request, Select};
 use jiff::Timestamp;
 use model::table::json;
@@ -11,10 +9,11 @@ use serde_json::Value;
 use store::Reader;
 
 use crate::measure::{Runs, madsweep, scratch, wall_ms};
+use crate::{duckdb, load};
 
 /// Some ports have errors or wait, so that no column can be skipped as all zeros.
 fn scenario() -> String {
-    let mut text = "topology = 'fat-tree:56'\n".to_owned();
+    let mut text = load::scenario(56);
     let counters = [
         "symbol_errors",
         "rcv_errors",
@@ -51,9 +50,7 @@ pub fn run() {
         .unwrap()
         .image(At::NEWEST, Timestamp::now())
         .unwrap();
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/duckdb_queries.py");
-    let duckdb: Value =
-        serde_json::from_str(&output_of(Command::new("python3").arg(script).arg(&store))).unwrap();
+    let theirs = duckdb::ask(&store, &[]);
 
     let queries = [
         ("traffic", Query::Traffic),
@@ -67,27 +64,10 @@ pub fn run() {
     for (name, query) in queries {
         let mut request = Request::new(query);
         request.page.limit = Some(20);
-        let ours: Value = serde_json::from_str(&json(&request.answer(&image).unwrap())).unwrap();
-        for (at, row) in duckdb[name]["rows"].as_array().unwrap().iter().enumerate() {
-            for (column, theirs) in row.as_object().unwrap() {
-                let near = theirs
-                    .as_f64()
-                    .zip(ours[at][column].as_f64())
-                    .is_some_and(|(a, b)| (a - b).abs() <= a * 1e-9);
-                assert!(
-                    near || *theirs == ours[at][column],
-                    "{name}, row {at}, {column}: {theirs} and our {}",
-                    ours[at][column]
-                );
-            }
-        }
+        let ours: Vec<Value> =
+            serde_json::from_str(&json(&request.answer(&image).unwrap())).unwrap();
+        let their_ms = duckdb::agreeing(&theirs[name], &ours);
         let our_ms = Runs::of(21, || wall_ms(|| request.answer(&image)));
-        let their_ms: Runs = duckdb[name]["ms"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter_map(Value::as_f64)
-            .collect();
         println!(
             "{name}: DuckDB {their_ms} ms, madsweep {our_ms} ms: {:.1}× as fast",
             their_ms.over(&our_ms)

@@ -16,10 +16,10 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn start(fabric: &str, interval: &str) -> Agent {
+    pub fn start(fabric: &str, flags: &str) -> Agent {
         let dir = scratch();
         let flags = format!(
-            "run --fabric sim:{fabric} --interval {interval} --listen 127.0.0.1:0 --token-file token --store store"
+            "run --fabric sim:{fabric} {flags} --listen 127.0.0.1:0 --token-file token --store store"
         );
         let (process, line) = start(madsweep(&flags).current_dir(&dir), "listening on");
         Agent {

@@ -14,7 +14,9 @@ const FEATURES: &str = "/sys/kernel/debug/sched/features";
 
 pub fn run() {
     let this = std::env::current_exe().unwrap();
-    let guest = Guest::new("fat-tree:16").icount().libibverbs();
+    let guest = Guest::with_scenario(&crate::load::scenario(16))
+        .icount()
+        .libibverbs();
     let guest = guest.program(built("madsweep")).program(&this);
     let name = this.file_name().unwrap().display();
     let script = format!("mount -t debugfs debug /sys/kernel/debug; {name} {INSIDE}");

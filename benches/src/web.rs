@@ -28,7 +28,7 @@ fn measure(server: &str, pages: &[String]) {
 }
 
 pub fn run() {
-    let agent = Agent::start("fat-tree:56", "1s");
+    let agent = Agent::start(&crate::load::spec(56), "--interval 1s");
     agent.reach(SWEEPS);
     let leaf = agent.get("nodes?node=leaf-00-00").unwrap();
     let guid = leaf["guid"].as_str().unwrap();

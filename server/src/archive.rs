@@ -6,6 +6,7 @@ use std::sync::Arc;
 use analyzers::diagnose::{HostIndex, Snapshot};
 use analyzers::query::{QueryError, Span};
 use jiff::{SignedDuration, Timestamp};
+use mad_codec::CounterSet;
 use model::{At, Image, SweepInfo, Topology};
 use store::Reader;
 
@@ -35,6 +36,11 @@ pub trait Archive: Send + Sync {
     fn store(&self) -> Result<Option<Arc<Reader>>, ApiError>;
 
     fn image(&self, at: At) -> Result<Arc<Image>, ApiError>;
+
+    /// As [`Self::image`], but the other counters may be null.
+    fn image_with(&self, at: At, _counters: CounterSet) -> Result<Arc<Image>, ApiError> {
+        self.image(at)
+    }
 
     /// When the newest sweep started.
     fn newest_start(&self) -> Result<Timestamp, ApiError>;

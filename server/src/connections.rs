@@ -82,7 +82,7 @@ impl<T> Connections<T> {
         self.open.insert(id, connection);
     }
 
-    /// An answer has been made. Its client is not closed for it, but those who left older ones unread may be.
+    /// An answer, or a piece of one, has been made. Its client is not closed for it, but those who left older ones unread may be.
     pub fn answered(&mut self, id: ConnectionId, bytes: usize) {
         let Some(connection) = self.open.get_mut(&id) else {
             return;
@@ -106,11 +106,17 @@ impl<T> Connections<T> {
         }
     }
 
-    pub fn sent(&mut self, id: ConnectionId, bytes: usize, now: Instant) {
+    pub fn sent(&mut self, id: ConnectionId, bytes: usize) {
+        if let Some(connection) = self.open.get_mut(&id) {
+            connection.unsent_bytes -= bytes;
+        }
+    }
+
+    /// An answer has been sent whole.
+    pub fn finished(&mut self, id: ConnectionId, now: Instant) {
         let Some(connection) = self.open.get_mut(&id) else {
             return;
         };
-        connection.unsent_bytes -= bytes;
         connection.requests -= 1;
         if connection.requests == 0 {
             connection.phase = Phase::AwaitingRequest;
@@ -194,7 +200,8 @@ mod tests {
         let mut table = Table::new();
         table.leave_unread(1, false, 10);
         table.leave_unread(2, true, 10);
-        table.connections.sent(2, 10, table.start);
+        table.connections.sent(2, 10);
+        table.connections.finished(2, table.start);
         table.connect(3, 7);
         for id in 4..100 {
             table.connect(id, 1);

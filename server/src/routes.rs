@@ -9,7 +9,7 @@ use arrow::error::ArrowError;
 use arrow::ipc::writer::StreamWriter;
 use axum::Router;
 use axum::body::{Body, Bytes, HttpBody};
-use axum::extract::{Query, Request, State};
+use axum::extract::{Extension, Query, Request, State};
 use axum::http::header::{ACCEPT, ALLOW, CONNECTION, CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri};
 use axum::middleware::{Next, from_fn_with_state};
@@ -18,7 +18,9 @@ use axum::routing::{any, get};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::access::{Access, header};
+use super::outgoing::Outgoing;
 use super::request::{paths, unknown_route};
+use super::scrape::{Scrapes, WriteMetrics};
 use super::{ARROW_STREAM, ApiError, BODY_BYTES, QUERY_METHOD, Source, web};
 
 const PREFIX: &str = "/api/v1/";
@@ -33,8 +35,7 @@ const UNREAD_MEBIBYTES: usize = 256;
 
 /// What the agent adds to the server.
 pub struct Hooks {
-    /// Gives the text of `/metrics`.
-    pub metrics: Arc<dyn Fn() -> String + Send + Sync>,
+    pub metrics: WriteMetrics,
     /// Fails `/healthz` for a reason of the agent's own.
     pub health: Arc<dyn Fn() -> Result<(), ApiError> + Send + Sync>,
     /// Further routes, which need the same tokens as the server's own.
@@ -48,7 +49,7 @@ struct Shared {
     access: Arc<Access>,
     queries: Arc<Semaphore>,
     /// Apart from the queries, so that those never hold up a scrape.
-    scrapes: Arc<Semaphore>,
+    scrapes: Arc<Scrapes>,
     /// For the questions that can take many seconds.
     slow_queries: Arc<Semaphore>,
     /// Only one request with a body is in memory at a time.
@@ -65,7 +66,7 @@ pub(super) fn router(source: Source, hooks: Option<Hooks>, access: Arc<Access>) 
         hooks,
         access,
         queries: Arc::new(Semaphore::new(QUERIES_AT_ONCE)),
-        scrapes: Arc::new(Semaphore::new(1)),
+        scrapes: Arc::default(),
         slow_queries: Arc::new(Semaphore::new(1)),
         bodies: Semaphore::new(1),
         unread: Arc::new(Semaphore::new(UNREAD_MEBIBYTES)),
@@ -110,7 +111,11 @@ async fn health(State(shared): State<Arc<Shared>>) -> Result<&'static str, ApiEr
     Ok("ok\n")
 }
 
-async fn scrape(State(shared): State<Arc<Shared>>) -> Result<Response, ApiError> {
+async fn scrape(
+    State(shared): State<Arc<Shared>>,
+    Extension(answer): Extension<Arc<Outgoing>>,
+    headers: HeaderMap,
+) -> Result<Response, ApiError> {
     let hooks = shared.hooks.as_ref().ok_or_else(|| {
         ApiError::new(
             "unknown_route",
@@ -118,15 +123,8 @@ async fn scrape(State(shared): State<Arc<Shared>>) -> Result<Response, ApiError>
         )
     })?;
     let metrics = Arc::clone(&hooks.metrics);
-    let place = Arc::clone(&shared.scrapes).acquire_owned().await;
-    let made = tokio::task::spawn_blocking(move || (metrics(), place).0).await;
     // Unlike a query, a scrape is never refused because of what others leave unread.
-    let text = made.map_err(|error| ApiError::failed(format!("the scrape failed: {error}")))?;
-    Ok((
-        [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
-        text,
-    )
-        .into_response())
+    Ok(shared.scrapes.answer(metrics, &headers, answer).await)
 }
 
 /// A request's parameters, and the form that its answer is to take.

@@ -10,7 +10,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use axum::Router;
-use axum::body::{Body, Bytes};
+use axum::body::{Body, HttpBody};
 use axum::http::{Request, Response};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -20,12 +20,12 @@ use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{Semaphore, oneshot};
-use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::access::Access;
 use super::connections::{ConnectionId, Connections};
+use super::outgoing::{CloseOnDrop, Outgoing};
 use super::routes::{self, Hooks};
 use super::token::{self, Token};
 use super::{ApiError, Live, Source, Tls, lock};
@@ -67,6 +67,11 @@ impl Settings {
             connections: 128,
             idle: Duration::from_secs(10),
         }
+    }
+
+    /// Fails if the certificate or its key cannot be used.
+    pub fn check_tls(&self) -> Result<(), ApiError> {
+        (self.tls.iter()).try_for_each(|tls| tls.acceptor().map(drop))
     }
 
     fn access(&self, port: u16) -> Result<Access, ApiError> {
@@ -148,7 +153,7 @@ impl Server {
             router: TowerToHyperService::new(routes::router(source, hooks, Arc::clone(&access))),
             access,
             tls,
-            connections: Mutex::new(Connections::new(settings.connections)),
+            connections: Arc::new(Mutex::new(Connections::new(settings.connections))),
         });
         let (stop, stopped) = oneshot::channel();
         let serve = move || {
@@ -224,16 +229,7 @@ struct Shared {
     router: TowerToHyperService<Router>,
     access: Arc<Access>,
     tls: Option<TlsAcceptor>,
-    connections: Mutex<Connections<CloseOnDrop>>,
-}
-
-/// A connection's task.
-struct CloseOnDrop(AbortHandle);
-
-impl Drop for CloseOnDrop {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
+    connections: Arc<Mutex<Connections<CloseOnDrop>>>,
 }
 
 async fn accept(listener: TcpListener, shared: Arc<Shared>, settings: Settings) {
@@ -308,42 +304,24 @@ async fn speak_http(
 }
 
 async fn answer(
-    request: Request<Incoming>,
+    mut request: Request<Incoming>,
     id: ConnectionId,
     shared: Arc<Shared>,
 ) -> Result<Response<Body>, axum::Error> {
     let has_token = shared.access.knows(request.headers());
-    lock(&shared.connections).requested(id, has_token, Instant::now());
+    let outgoing = Outgoing::begin(id, has_token, &shared.connections);
+    request.extensions_mut().insert(Arc::clone(&outgoing));
     let response = shared
         .router
         .call(request)
         .await
         .unwrap_or_else(|never: Infallible| match never {});
+    // An answer that is sent while it is made counts its own pieces.
+    if response.body().size_hint().exact().is_none() {
+        return Ok(response);
+    }
     let (head, body) = response.into_parts();
-    // Every answer is in memory already, so this copies nothing.
+    // Any other is in memory already, so this copies nothing.
     let bytes = axum::body::to_bytes(body, usize::MAX).await?;
-    lock(&shared.connections).answered(id, bytes.len());
-    Ok(Response::from_parts(
-        head,
-        Bytes::from_owner(Unsent { bytes, id, shared }).into(),
-    ))
-}
-
-/// An answer's body, which is dropped when its last byte has gone to the kernel.
-struct Unsent {
-    bytes: Bytes,
-    id: ConnectionId,
-    shared: Arc<Shared>,
-}
-
-impl AsRef<[u8]> for Unsent {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
-}
-
-impl Drop for Unsent {
-    fn drop(&mut self) {
-        lock(&self.shared.connections).sent(self.id, self.bytes.len(), Instant::now());
-    }
+    Ok(Response::from_parts(head, outgoing.piece(bytes).into()))
 }

@@ -1,7 +1,6 @@
 //! Adds up a span's samples into one image, or into one for each step of it.
 
 use std::collections::BTreeSet;
-use std::num::NonZero;
 use std::ops::RangeInclusive;
 
 use analyzers::query::{QueryError, Span};
@@ -13,8 +12,6 @@ use store::{Day, SpanCoverage, SpanReader, Sums};
 
 use super::{ApiError, Archive};
 
-/// Each thread has sums of its own, so more would cost memory, and the disk could hardly feed them.
-const MOST_THREADS: usize = 16;
 const MOST_STEPS: i128 = 10_000;
 /// The sums of so many ports, times steps, are in memory at once.
 const MOST_SUMS: usize = 1 << 20;
@@ -88,16 +85,12 @@ impl SpanScan {
     pub fn open(archive: &dyn Archive, asked: Span) -> Result<SpanScan, ApiError> {
         let (since, until) = archive.bounds(asked)?;
         let holdings = archive.holdings(since, until)?;
-        // An agent leaves the other cores to the host.
-        let threads = match archive.live() {
-            Some(_) => 1,
-            None => std::thread::available_parallelism().map_or(1, NonZero::get),
-        };
+        let threads = holdings.store.as_ref().map_or(1, |store| store.threads());
         Ok(SpanScan {
             reader: SpanReader::new(holdings.store, holdings.in_memory),
             since,
             until,
-            threads: threads.min(MOST_THREADS),
+            threads,
             asked,
             limit: archive.read_limit()?,
             coverage: SpanCoverage::default(),

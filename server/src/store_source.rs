@@ -1,11 +1,14 @@
 //! One fabric's history in a store, read without an agent.
 
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use analyzers::diagnose::Snapshot;
 use analyzers::query::QueryError;
 use jiff::{SignedDuration, Timestamp};
+use mad_codec::CounterSet;
 use model::{At, Image};
 use store::{Reader, StoreError};
 
@@ -13,12 +16,18 @@ use super::archive::Holdings;
 use super::findings::stored_state;
 use super::{ApiError, Archive, Live, lock};
 
+/// Each thread has sums or row groups of its own, so more would cost memory, and the disk could hardly
+/// feed them.
+const MOST_THREADS: usize = 16;
+
 pub struct Stored {
     dir: PathBuf,
     fabric: String,
     reader: Arc<Reader>,
     /// The image that was decoded last, and what it was asked for by. `top` asks each many things.
     decoded: Mutex<Option<(At, Arc<Image>)>>,
+    /// Whether an image has been decoded for one question alone.
+    has_answered: AtomicBool,
 }
 
 impl From<StoreError> for ApiError {
@@ -34,12 +43,14 @@ impl From<StoreError> for ApiError {
 
 impl Stored {
     pub(super) fn open(dir: &Path, fabric: Option<&str>) -> Result<Stored, ApiError> {
-        let reader = Reader::open(dir, fabric)?;
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let reader = Reader::open(dir, fabric)?.with_threads(cores.min(MOST_THREADS));
         Ok(Stored {
             dir: dir.to_owned(),
             fabric: reader.fabric().to_owned(),
             reader: Arc::new(reader),
             decoded: Mutex::new(None),
+            has_answered: AtomicBool::new(false),
         })
     }
 
@@ -85,6 +96,19 @@ impl Archive for Stored {
         let image = Arc::new(self.reader.image(at, Timestamp::now())?);
         *lock(&self.decoded) = Some((at, Arc::clone(&image)));
         Ok(image)
+    }
+
+    /// A command asks one question. Whoever asks a second is likely to ask many, and is better served by
+    /// one whole image.
+    fn image_with(&self, at: At, counters: CounterSet) -> Result<Arc<Image>, ApiError> {
+        if lock(&self.decoded).is_some() || self.has_answered.swap(true, Ordering::Relaxed) {
+            return self.image(at);
+        }
+        Ok(Arc::new(self.reader.image_with(
+            at,
+            Timestamp::now(),
+            counters,
+        )?))
     }
 
     fn newest_start(&self) -> Result<Timestamp, ApiError> {

@@ -18,9 +18,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use analyzers::diagnose;
-use metrics::PortSeries;
-use metrics::otlp;
-use rustix::thread::{sched_getaffinity, sched_setaffinity};
+use metrics::{PortDetail, PortSeries, otlp};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use sd_notify::NotifyState;
 use store::{Policy, StoreError};
 
@@ -58,6 +57,7 @@ pub struct Config {
     pub jobs: Option<JobSettings>,
     pub otlp: Option<otlp::Settings>,
     pub port_series: Option<PortSeries>,
+    pub port_detail: PortDetail,
     /// The detector reads these at each sweep, so they may be replaced while the agent runs.
     pub findings: Arc<Mutex<diagnose::Settings>>,
     pub plan: server::SharedPlan,
@@ -84,6 +84,7 @@ impl Config {
             jobs: None,
             otlp: None,
             port_series: None,
+            port_detail: PortDetail::default(),
             findings: Arc::default(),
             plan: Arc::default(),
         }
@@ -144,6 +145,10 @@ pub enum Error {
 /// follows its primary for as long as that sweeps, and again whenever that has taken over from it.
 pub fn run(config: &Config, control: &Control) -> Result<Report, Error> {
     let cpu = choose_cpu(config.cpu)?;
+    // Threads inherit their parent's CPUs. So this one keeps off the sweep's until the others have started.
+    let other_cpus = cpus_but(cpu)?;
+    let leave_cpu = || sched_setaffinity(None, &other_cpus).map_err(io::Error::from);
+    leave_cpu()?;
     let opened = Port::try_open(config)?;
     let (mut outputs, resume) = Outputs::open(config)?;
     let mut report = Report::new();
@@ -157,9 +162,7 @@ pub fn run(config: &Config, control: &Control) -> Result<Report, Error> {
         let Some(mut topology) = port.discover(pulse)? else {
             return Ok(());
         };
-        // Threads inherit their parent's CPUs, so the others start before this one is pinned.
-        outputs.start(cpu)?;
-        let all_cpus = sched_getaffinity(None).map_err(io::Error::from)?;
+        outputs.start()?;
         loop {
             let Some(term) = role.await_term(&mut port, &outputs, topology)? else {
                 return Ok(());
@@ -173,7 +176,7 @@ pub fn run(config: &Config, control: &Control) -> Result<Report, Error> {
             let End::Superseded { epoch } = ended? else {
                 return Ok(());
             };
-            sched_setaffinity(None, &all_cpus).map_err(io::Error::from)?;
+            leave_cpu()?;
             let last = report.last.as_ref().map(|sweep| &sweep.raw);
             let Some(standby) = Role::stand_down(config, &mut port, &mut outputs, epoch, last)?
             else {
@@ -200,6 +203,15 @@ fn choose_cpu(wanted: Option<usize>) -> Result<usize, Error> {
         Some(wanted) if !allowed.contains(&wanted) => Err(Error::Cpu { wanted, allowed }),
         _ => Ok(wanted.unwrap_or_else(rustix::thread::sched_getcpu)),
     }
+}
+
+/// The CPUs that this thread may use, without `cpu` unless that is the only one.
+fn cpus_but(cpu: usize) -> io::Result<CpuSet> {
+    let mut cpus = sched_getaffinity(None)?;
+    if cpus.count() > 1 {
+        cpus.unset(cpu);
+    }
+    Ok(cpus)
 }
 
 /// Tells systemd, if that is who started us.

@@ -142,7 +142,10 @@ impl<'a> Outputs<'a> {
     pub fn metrics(&self) -> &Arc<Metrics> {
         let series = self.config.port_series.unwrap_or(PortSeries::BySize);
         self.metrics.get_or_init(|| {
-            Arc::new(Metrics::new(&self.config.name, series).with_phy(self.phy.clone()))
+            let metrics = Metrics::new(&self.config.name, series)
+                .with_port_detail(self.config.port_detail)
+                .with_phy(self.phy.clone());
+            Arc::new(metrics)
         })
     }
 
@@ -152,11 +155,11 @@ impl<'a> Outputs<'a> {
         Ok(())
     }
 
-    /// Starts what a standby needs too. `cpu` is the sweep's.
-    pub fn start(&mut self, cpu: usize) -> Result<(), Error> {
+    /// Starts what a standby needs too.
+    pub fn start(&mut self) -> Result<(), Error> {
         if let Some(store) = self.store.clone() {
             self.feed("store", store)?;
-            self.tasks.push(upkeep::spawn(self.config, cpu)?);
+            self.tasks.push(upkeep::spawn(self.config)?);
         }
         self.served
             .clone()
@@ -302,12 +305,9 @@ fn listen(
     };
     let replica = Arc::new(Replica::new(&live_settings));
     let live = Arc::new(Live::new(live_settings)?);
-    let text = move || {
-        metrics
-            .get()
-            .map(|metrics| metrics.prometheus())
-            .unwrap_or_default()
-    };
+    let text = Arc::new(move |out: &mut dyn std::io::Write| {
+        (metrics.get()).map_or(Ok(()), |metrics| metrics.prometheus(out))
+    });
     let server = Server::spawn(settings, Arc::clone(&live), replica.hooks(text))?;
     tracing::info!("listening on {}", server.url());
     Ok(Some((Served { live, replica }, server)))

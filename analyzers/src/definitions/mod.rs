@@ -43,6 +43,11 @@ impl Definitions {
         base
     }
 
+    /// How many groups the user has defined.
+    pub fn group_count(&self) -> usize {
+        self.group.groups.len()
+    }
+
     /// Whether [`Definitions::resolve`] will ask for any table.
     pub fn has_vfs(&self) -> bool {
         !self.vf.is_empty()

@@ -84,6 +84,23 @@ impl Call {
     }
 }
 
+/// Counters' names, with commas between them.
+pub fn counter_list(text: &str) -> Result<CounterSet, String> {
+    let counter = |text: &str| {
+        let name = text.trim().to_ascii_lowercase().replace('-', "_");
+        let known = Counter::ALL
+            .into_iter()
+            .find(|counter| [counter.name(), counter.raw_name()].contains(&&*name));
+        known.ok_or_else(|| {
+            format!(
+                "{text:?} is not a counter; use {}",
+                Counter::ALL.map(Counter::name).join(", ")
+            )
+        })
+    };
+    text.split(',').map(counter).collect()
+}
+
 impl Parameters<'_> {
     fn frozen(&mut self) -> Result<FreezeId, String> {
         self.parsed("frozen")?
@@ -292,25 +309,9 @@ impl Parameters<'_> {
     }
 
     fn counters(&mut self) -> Result<CounterSet, String> {
-        let counter = |text: &str| {
-            let name = text.trim().to_ascii_lowercase().replace('-', "_");
-            let known = Counter::ALL
-                .into_iter()
-                .find(|counter| [counter.name(), counter.raw_name()].contains(&&*name));
-            known.ok_or_else(|| {
-                format!(
-                    "{text:?} is not a counter; use {}",
-                    Counter::ALL.map(Counter::name).join(", ")
-                )
-            })
-        };
         match self.all("counter") {
             lists if lists.is_empty() => Ok(CounterSet::ALL),
-            lists => lists
-                .iter()
-                .flat_map(|list| list.split(','))
-                .map(counter)
-                .collect(),
+            lists => counter_list(&lists.join(",")),
         }
     }
 

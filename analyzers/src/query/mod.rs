@@ -23,7 +23,7 @@ use arrow::array::RecordBatch;
 use mad_codec::CounterSet;
 use mad_codec::link::Technology;
 
-pub use call::{Call, FreezeId, Origin, Pick};
+pub use call::{Call, FreezeId, Origin, Pick, counter_list};
 pub use counters::{Counts, Flags, Mode, lane_of};
 pub use grouping::By;
 pub use heat::Heat;
@@ -33,7 +33,7 @@ pub(crate) use listing::linked_ports;
 pub use parameters::{Parameters, Span};
 pub use place::Place;
 pub use select::{Select, Test};
-pub use stats::{GroupStats, Scope, group_stats, group_stats_table, stats_of_groups};
+pub use stats::{GroupStats, Scope, group_stats, group_stats_table, stats_of_groups, stats_of_vfs};
 pub use summary::sweep_columns;
 pub use timeline::{SweepSummary, timeline};
 

@@ -6,7 +6,7 @@ use mad_codec::Counter;
 use super::Within;
 use model::table::{Table, whole};
 use model::values::Count;
-use model::{Category, Image, LiveImage, ScoreCache, Scores, Status, values};
+use model::{Category, Image, LiveImage, ScoreCache, Scores, Status, VirtualFabric, values};
 
 const UTILIZATION_BUCKETS: usize = 10;
 const ERROR_BUCKETS: usize = 5;
@@ -334,6 +334,19 @@ pub fn stats_of_groups<'a>(
         .map(|group| Within { group, vf: None })
         .collect();
     Gathering::new(image.scores(), &groups, &ALL_SCOPES)
+        .with_traffic()
+        .with_errors()
+        .finish()
+}
+
+/// The one scope of each of some of the image's virtual fabrics.
+pub fn stats_of_vfs<'a>(image: &'a LiveImage, vfs: &'a [VirtualFabric]) -> Vec<GroupStats<'a>> {
+    let within = |vf: &'a VirtualFabric| Within {
+        group: &vf.group,
+        vf: Some(vf),
+    };
+    let vfs = Vec::from_iter(vfs.iter().map(within));
+    Gathering::new(image.scores(), &vfs, &[Scope::Internal])
         .with_traffic()
         .with_errors()
         .finish()

@@ -2,46 +2,54 @@
 
 use std::collections::BTreeMap;
 
-use analyzers::query::{GroupStats, stats_of_groups};
+use analyzers::query::{GroupStats, stats_of_groups, stats_of_vfs};
 use mad_codec::counter::Unit;
 use mad_codec::{Counter, CounterSet};
 use model::{Category, Group, LiveImage};
 
 use super::series::{self, Series};
-use super::{Point, Sink, Value, has_moved, unix_nanos};
+use super::{Point, RAIL, Sink, TIER, Value, has_moved, unix_nanos};
 
 const GROUP: &str = "madsweep.group";
+const VF: &str = "madsweep.vf";
 pub(super) const CATEGORY: &str = "madsweep.category";
 
 /// A group has about 60 series.
 pub(super) const MOST_GROUPS: usize = 1000;
 
-/// The standard groups, the config's in its order, and then the tiers and rails, up to the limit.
-fn exported(image: &LiveImage) -> &[Group] {
-    let groups = image.groups.list();
-    &groups[..groups.len().min(MOST_GROUPS)]
+/// The standard groups, the config's in its order, the tiers and rails, and then the virtual fabrics. Each
+/// is with the attribute that has its name.
+fn all(image: &LiveImage) -> impl Iterator<Item = (&'static str, &Group)> {
+    let groups = image.groups.list().iter().map(|group| (GROUP, group));
+    groups.chain(image.groups.vfs().iter().map(|vf| (VF, &vf.group)))
 }
 
-/// The groups past the limit.
-pub(super) fn omitted(image: &LiveImage) -> &[Group] {
-    &image.groups.list()[exported(image).len()..]
+fn exported(image: &LiveImage) -> impl Iterator<Item = (&'static str, &Group)> {
+    all(image).take(MOST_GROUPS)
+}
+
+/// The groups and virtual fabrics past the limit.
+pub(super) fn omitted(image: &LiveImage) -> Vec<&Group> {
+    let omitted = all(image).skip(MOST_GROUPS);
+    omitted.map(|(_, group)| group).collect()
 }
 
 /// A group's attributes and then `more`. The group of a tier or a rail also has its number.
-fn attributes<S: Sink>(name: &str, more: &[(&'static str, &str)]) -> Vec<u8> {
+fn attributes<S: Sink>(key: &'static str, name: &str, more: &[(&'static str, &str)]) -> Vec<u8> {
     let number = |prefix: &str| {
         name.strip_prefix(prefix)
-            .filter(|_| Group::number_in(name, prefix).is_some())
+            .filter(|_| key == GROUP && Group::number_in(name, prefix).is_some())
     };
-    let mut attributes = vec![(GROUP, name)];
-    attributes.extend(number(Group::TIER).map(|tier| ("madsweep.tier", tier)));
-    attributes.extend(number(Group::RAIL).map(|rail| ("madsweep.rail", rail)));
+    let mut attributes = vec![(key, name)];
+    attributes.extend(number(Group::TIER).map(|tier| (TIER, tier)));
+    attributes.extend(number(Group::RAIL).map(|rail| (RAIL, rail)));
     attributes.extend(more);
     S::attributes(&attributes)
 }
 
+/// By the attribute that names a group, and its name.
 #[derive(Clone, Default)]
-pub(super) struct Totals(BTreeMap<String, Total>);
+pub(super) struct Totals(BTreeMap<(&'static str, String), Total>);
 
 #[derive(Clone)]
 struct Total {
@@ -57,13 +65,14 @@ impl Totals {
         };
         let moved: CounterSet = Counter::ALL.into_iter().filter(moved).collect();
         let mut before = std::mem::take(&mut self.0);
-        for group in exported(image) {
-            let Some((name, mut total)) = before.remove_entry(&group.name) else {
+        for (key, group) in exported(image) {
+            let name = (key, group.name.clone());
+            let Some(mut total) = before.remove(&name) else {
                 let total = Total {
                     start: unix_nanos(image),
                     sums: [0; Counter::COUNT],
                 };
-                self.0.insert(group.name.clone(), total);
+                self.0.insert(name, total);
                 continue;
             };
             for counter in moved.iter() {
@@ -86,16 +95,16 @@ impl Totals {
     fn write_totals<S: Sink>(&self, image: &LiveImage, sink: &mut S) {
         let time = unix_nanos(image);
         let readings = &image.readings.ports;
-        let groups = exported(image).iter().filter_map(|group| {
+        let groups = exported(image).filter_map(|(key, group)| {
             let counting = |row: usize| readings[row].known & !readings[row].saturated;
             let known = group
                 .members
                 .iter()
                 .fold(CounterSet::NONE, |any, row| any | counting(row));
             Some((
-                attributes::<S>(&group.name, &[]),
+                attributes::<S>(key, &group.name, &[]),
                 known,
-                self.0.get(&group.name)?,
+                self.0.get(&(key, group.name.clone()))?,
             ))
         });
         let groups: Vec<_> = groups.collect();
@@ -124,12 +133,21 @@ impl Totals {
 }
 
 fn write_stats<S: Sink>(image: &LiveImage, sink: &mut S) {
-    let scope =
-        |of: &GroupStats<'_>| attributes::<S>(of.group, &[("madsweep.scope", of.scope.name())]);
-    let scopes: Vec<_> = stats_of_groups(image, exported(image))
-        .into_iter()
-        .map(|stats| (scope(&stats), stats))
-        .collect();
+    let groups = image.groups.list();
+    let groups = &groups[..groups.len().min(MOST_GROUPS)];
+    let vfs = image.groups.vfs();
+    let mut of_vfs = stats_of_vfs(image, &vfs[..vfs.len().min(MOST_GROUPS - groups.len())]);
+    // A port whose P_Keys are yet to be read may be a member.
+    for stats in &mut of_vfs {
+        stats.no_response_ports += image.unresolved_ports();
+    }
+    let mut scopes = Vec::new();
+    for (key, all) in [(GROUP, stats_of_groups(image, groups)), (VF, of_vfs)] {
+        for stats in all {
+            let scope = [("madsweep.scope", stats.scope.name())];
+            scopes.push((attributes::<S>(key, stats.group, &scope), stats));
+        }
+    }
     let each = |sink: &mut S, own: &[u8], value: &dyn Fn(&GroupStats<'_>) -> Option<f64>| {
         for (scope, stats) in &scopes {
             sink.gauge(

@@ -12,12 +12,14 @@ mod reader;
 mod series;
 mod sink;
 
+use std::io::{self, Write};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use analyzers::diagnose::Snapshot;
 use analyzers::phy::SharedLatest;
 use arrow::array::{Array, Int64Array};
+use mad_codec::CounterSet;
 use model::{Ledger, LiveImage};
 
 pub(crate) use series::{Kind, Series};
@@ -25,6 +27,8 @@ pub(crate) use sink::{Encoding, Point, Sink, Value};
 
 /// An attribute of the resource in OTLP, and a label of every sample in Prometheus.
 pub(crate) const FABRIC: &str = "madsweep.fabric";
+pub(crate) const TIER: &str = "madsweep.tier";
+pub(crate) const RAIL: &str = "madsweep.rail";
 
 /// The ports that get series of their own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,11 +40,33 @@ pub enum PortSeries {
     None,
 }
 
+/// What the ports' own series hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PortDetail {
+    pub counters: CounterSet,
+    /// Whether each series has the port's host, its tier and its rail as attributes.
+    pub host: bool,
+    pub tier: bool,
+    pub rail: bool,
+}
+
+impl Default for PortDetail {
+    fn default() -> PortDetail {
+        PortDetail {
+            counters: CounterSet::ALL,
+            host: false,
+            tier: false,
+            rail: false,
+        }
+    }
+}
+
 /// One fabric's metrics and the agent's own, shared between the thread that feeds them and those that
 /// encode them.
 pub struct Metrics {
     fabric: String,
     port_series: PortSeries,
+    port_detail: PortDetail,
     ledger: Mutex<Ledger>,
     state: Mutex<State>,
     findings: Mutex<Option<Arc<Snapshot>>>,
@@ -58,10 +84,10 @@ struct State {
 }
 
 impl State {
-    fn new(ports: PortSeries) -> State {
+    fn new(ports: PortSeries, detail: PortDetail) -> State {
         State {
             image: None,
-            ports: ports::Totals::new(ports),
+            ports: ports::Totals::new(ports, detail),
             groups: groups::Totals::default(),
             links: links::Worst::default(),
         }
@@ -72,12 +98,21 @@ impl Metrics {
     pub fn new(fabric: &str, ports: PortSeries) -> Metrics {
         Metrics {
             port_series: ports,
+            port_detail: PortDetail::default(),
             fabric: fabric.to_owned(),
             ledger: Mutex::default(),
-            state: Mutex::new(State::new(ports)),
+            state: Mutex::new(State::new(ports, PortDetail::default())),
             findings: Mutex::default(),
             agent: agent::Instruments::new(),
             phy: SharedLatest::default(),
+        }
+    }
+
+    pub fn with_port_detail(self, port_detail: PortDetail) -> Metrics {
+        Metrics {
+            state: Mutex::new(State::new(self.port_series, port_detail)),
+            port_detail,
+            ..self
         }
     }
 
@@ -122,7 +157,7 @@ impl Metrics {
     /// Ends the fabric's series, for an agent that no longer sweeps. A later image starts them from 0.
     pub fn withdraw(&self) {
         *lock(&self.ledger) = Ledger::default();
-        *lock(&self.state) = State::new(self.port_series);
+        *lock(&self.state) = State::new(self.port_series, self.port_detail);
         *lock(&self.findings) = None;
     }
 
@@ -172,9 +207,9 @@ impl Metrics {
         &self.fabric
     }
 
-    /// Every series in Prometheus' text format, version 0.0.4.
-    pub fn prometheus(&self) -> String {
-        let mut text = prometheus::Text::new(&self.fabric);
+    /// Writes every series in Prometheus' text format, version 0.0.4, a piece at a time.
+    pub fn prometheus(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut text = prometheus::Text::new(&self.fabric, out);
         self.write(&mut text);
         text.finish()
     }
@@ -195,9 +230,11 @@ impl Metrics {
         let Some(image) = image else { return };
         groups.write(&image, sink);
         links.write(&image, sink);
-        phy::write_fabric(&self.phy.read(), &image, sink);
+        // A sink may wait for its reader, so the readings are taken out of their lock first.
+        let phy = phy::Levels::of(&self.phy.read(), &image, ports.rows());
+        phy.write_fabric(&image, sink);
         ports.write(&image, sink);
-        ports.write_phy(&self.phy.read(), &image, sink);
+        ports.write_phy(&phy, &image, sink);
     }
 }
 

@@ -6,22 +6,26 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use analyzers::phy::Latest;
+use analyzers::topology::Structure;
 use arrow::array::Array;
 use mad_codec::link::{PortState, Rate};
 use mad_codec::{Counter, Gauge, NodeType};
-use model::{LiveImage, PortKey, Status, Topology};
+use model::text::safe;
+use model::{Groups, LiveImage, PortKey, Status, Topology};
 
+use super::phy::Levels;
 use super::series::{self, Series};
 use super::sink::port_attributes;
-use super::{Point, PortSeries, Sink, Value, has_moved, unix_nanos};
+use super::{Point, PortDetail, PortSeries, RAIL, Sink, TIER, Value, has_moved, unix_nanos};
 
 /// Beyond this, a series for each port is more than most collectors can take.
 const MOST_PORTS_BY_DEFAULT: usize = 20_000;
+const HOST: &str = "madsweep.host";
 
 #[derive(Clone)]
 pub(super) struct Totals {
     wanted: PortSeries,
+    detail: PortDetail,
     layout: Arc<Layout>,
     /// The time of the first image.
     since: Option<u64>,
@@ -35,21 +39,71 @@ pub(super) struct Totals {
 #[derive(Default)]
 struct Layout {
     topology: Arc<Topology>,
+    groups: Option<Arc<Groups>>,
     rows: Vec<usize>,
+    /// For each exported port.
+    places: Vec<Place>,
     /// By encoding, made by the first reader that needs them.
     attributes: [OnceLock<Vec<Box<[u8]>>>; 2],
 }
 
+/// Where a port is in the fabric, as far as the user wants that among its attributes.
+#[derive(Clone, Default, PartialEq)]
+struct Place {
+    host: Option<String>,
+    tier: Option<u8>,
+    rail: Option<u8>,
+}
+
+fn places(image: &LiveImage, rows: &[usize], wanted: PortDetail) -> Vec<Place> {
+    if rows.is_empty() || !(wanted.host || wanted.tier || wanted.rail) {
+        return vec![Place::default(); rows.len()];
+    }
+    let structure = Structure::new(&image.topology, image.groups.list());
+    let place = |&row: &usize| Place {
+        host: (structure.host(row).filter(|_| wanted.host)).map(|host| safe(host).into_owned()),
+        tier: structure.tier(row).filter(|_| wanted.tier),
+        rail: structure.rail(row).filter(|_| wanted.rail),
+    };
+    rows.iter().map(place).collect()
+}
+
+impl Layout {
+    /// Those of each exported port.
+    fn attributes<S: Sink>(&self) -> &[Box<[u8]>] {
+        let mut out = Vec::new();
+        let encode = |(&row, place): (&usize, &Place)| {
+            let mut pairs = port_attributes(&self.topology, row);
+            pairs.extend(place.host.as_deref().map(|host| (HOST, host.into())));
+            pairs.extend(place.tier.map(|tier| (TIER, tier.to_string().into())));
+            pairs.extend(place.rail.map(|rail| (RAIL, rail.to_string().into())));
+            out.clear();
+            for (key, value) in &pairs {
+                S::attribute(&mut out, key, value);
+            }
+            out.as_slice().into()
+        };
+        self.attributes[S::ENCODING as usize]
+            .get_or_init(|| self.rows.iter().zip(&self.places).map(encode).collect())
+    }
+}
+
 impl Totals {
-    pub fn new(wanted: PortSeries) -> Totals {
+    pub fn new(wanted: PortSeries, detail: PortDetail) -> Totals {
         let columns = std::array::from_fn(|_| Arc::default());
         Totals {
             wanted,
+            detail,
             layout: Arc::default(),
             since: None,
             starts: Arc::default(),
             columns,
         }
+    }
+
+    /// The ports of the latest topology that have series.
+    pub fn rows(&self) -> &[usize] {
+        &self.layout.rows
     }
 
     /// The ports of the latest topology that have no series.
@@ -61,8 +115,10 @@ impl Totals {
         let now = unix_nanos(image);
         let samples = &image.samples;
         self.since.get_or_insert(now);
-        if !Arc::ptr_eq(&image.topology, &self.layout.topology) {
-            self.rearrange(&image.topology);
+        let has_same_groups =
+            (self.layout.groups.as_ref()).is_some_and(|groups| Arc::ptr_eq(groups, &image.groups));
+        if !Arc::ptr_eq(&image.topology, &self.layout.topology) || !has_same_groups {
+            self.rearrange(image);
         }
         let rows = &self.layout.rows;
         if rows.is_empty() {
@@ -75,9 +131,10 @@ impl Totals {
                 *start = Some(now.saturating_sub(interval));
             }
         }
-        for (column, deltas) in self.columns.iter_mut().zip(&samples.deltas) {
+        for counter in self.detail.counters.iter() {
+            let deltas = samples.column(counter);
             if has_moved(deltas) {
-                let totals = Arc::make_mut(column);
+                let totals = Arc::make_mut(&mut self.columns[counter.index()]);
                 let deltas = deltas.values();
                 totals.resize(rows.len(), 0);
                 for (sum, &row) in totals.iter_mut().zip(rows) {
@@ -89,7 +146,8 @@ impl Totals {
 
     /// Moves the totals to another topology. A port whose attributes differ there is a new series to
     /// every receiver, so it starts from 0.
-    fn rearrange(&mut self, topology: &Arc<Topology>) {
+    fn rearrange(&mut self, image: &LiveImage) {
+        let topology = &image.topology;
         let fits = topology.len() <= MOST_PORTS_BY_DEFAULT;
         let did_fit = self.layout.topology.len() <= MOST_PORTS_BY_DEFAULT;
         if self.wanted == PortSeries::BySize && fits != did_fit {
@@ -117,11 +175,13 @@ impl Totals {
             .map(|&row| old.topology.keys()[row])
             .zip(0..)
             .collect();
-        let source = |&row: &usize| {
+        let places = places(image, &rows, self.detail);
+        let source = |(&row, place): (&usize, &Place)| {
             let &at = positions.get(&topology.keys()[row])?;
-            (naming(&old.topology, old.rows[at]) == naming(topology, row)).then_some(at)
+            let is_named_alike = naming(&old.topology, old.rows[at]) == naming(topology, row);
+            (is_named_alike && old.places[at] == *place).then_some(at)
         };
-        let sources: Vec<Option<usize>> = rows.iter().map(source).collect();
+        let sources: Vec<Option<usize>> = rows.iter().zip(&places).map(source).collect();
         self.starts = Arc::new(sources.iter().map(|&at| self.starts[at?]).collect());
         for column in self.columns.iter_mut().filter(|column| !column.is_empty()) {
             *column = Arc::new(
@@ -133,33 +193,23 @@ impl Totals {
         }
         self.layout = Arc::new(Layout {
             topology: Arc::clone(topology),
+            groups: Some(Arc::clone(&image.groups)),
             rows,
+            places,
             ..Layout::default()
         });
     }
 
-    pub fn write_phy<S: Sink>(&self, latest: &Latest, image: &LiveImage, sink: &mut S) {
-        let Layout {
-            topology,
-            rows,
-            attributes,
-        } = &*self.layout;
-        let attributes =
-            attributes[S::ENCODING as usize].get_or_init(|| encode::<S>(topology, rows));
-        super::phy::write_ports(latest, image, rows, attributes, sink);
+    pub fn write_phy<S: Sink>(&self, levels: &Levels, image: &LiveImage, sink: &mut S) {
+        levels.write_ports(image, self.layout.attributes::<S>(), sink);
     }
 
     pub fn write<S: Sink>(&self, image: &LiveImage, sink: &mut S) {
-        let Layout {
-            topology,
-            rows,
-            attributes,
-        } = &*self.layout;
+        let Layout { topology, rows, .. } = &*self.layout;
         if rows.is_empty() {
             return;
         }
-        let attributes =
-            attributes[S::ENCODING as usize].get_or_init(|| encode::<S>(topology, rows));
+        let attributes = self.layout.attributes::<S>();
         self.write_counters(image, attributes, sink);
 
         let time = unix_nanos(image);
@@ -219,7 +269,8 @@ impl Totals {
         let time = unix_nanos(image);
         for &series in series::ALL {
             sink.begin(series);
-            for (counter, attribute) in series::counters_in(series) {
+            let counters = series::counters_in(series);
+            for (counter, attribute) in counters.filter(|of| self.detail.counters.contains(of.0)) {
                 let own = if series == series::ERRORS {
                     S::attributes(&[attribute, ("hw.type", "network")])
                 } else {
@@ -258,16 +309,4 @@ fn naming(topology: &Topology, row: usize) -> (&str, NodeType, Option<(PortKey, 
         .peer(row)
         .map(|peer| (topology.keys()[peer], topology.node_of(peer).name.as_str()));
     (node.name.as_str(), node.kind, peer)
-}
-
-fn encode<S: Sink>(topology: &Topology, rows: &[usize]) -> Vec<Box<[u8]>> {
-    let mut out = Vec::new();
-    let one = |&row: &usize| {
-        out.clear();
-        for (key, value) in &port_attributes(topology, row) {
-            S::attribute(&mut out, key, value);
-        }
-        out.as_slice().into()
-    };
-    rows.iter().map(one).collect()
 }

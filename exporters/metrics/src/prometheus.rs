@@ -1,5 +1,7 @@
 //! Prometheus' text format.
 
+use std::io::{self, Write};
+
 use opentelemetry_proto::tonic::common::v1::{KeyValue, any_value};
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
 use opentelemetry_proto::tonic::metrics::v1::{
@@ -8,7 +10,13 @@ use opentelemetry_proto::tonic::metrics::v1::{
 
 use super::{Encoding, FABRIC, Kind, Point, Series, Sink, Value};
 
-pub(super) struct Text {
+/// So much text is gathered before it is written.
+const PIECE_BYTES: usize = 1 << 16;
+
+pub(super) struct Text<'w> {
+    writer: &'w mut dyn Write,
+    /// After the first error, nothing more is written.
+    outcome: io::Result<()>,
     out: Vec<u8>,
     /// The label that every sample begins with.
     fabric: Vec<u8>,
@@ -20,10 +28,12 @@ pub(super) struct Text {
     timed: bool,
 }
 
-impl Text {
-    pub fn new(fabric: &str) -> Text {
+impl<'w> Text<'w> {
+    pub fn new(fabric: &str, writer: &'w mut dyn Write) -> Text<'w> {
         let without_comma = Text::attributes(&[(FABRIC, fabric)]).split_off(1);
         Text {
+            writer,
+            outcome: Ok(()),
             out: Vec::new(),
             fabric: without_comma,
             name: String::new(),
@@ -32,8 +42,8 @@ impl Text {
         }
     }
 
-    pub fn finish(self) -> String {
-        String::from_utf8(self.out).expect("only whole strings were appended")
+    pub fn finish(self) -> io::Result<()> {
+        self.outcome.and_then(|()| self.writer.write_all(&self.out))
     }
 
     fn sample(
@@ -43,18 +53,25 @@ impl Text {
         value: Value,
         millis: Option<u64>,
     ) {
-        let rest = match (value, millis) {
-            (Value::Int(value), Some(millis)) => format!("}} {value} {millis}\n"),
-            (Value::Int(value), None) => format!("}} {value}\n"),
-            (Value::Double(value), _) => format!("}} {value}\n"),
-        };
+        if self.outcome.is_err() {
+            return;
+        }
         let header = std::mem::take(&mut self.header);
         let name = [header.as_bytes(), self.name.as_bytes(), suffix.as_bytes()];
-        for part in
-            name.into_iter()
-                .chain([b"{".as_slice(), &self.fabric, shared, own, rest.as_bytes()])
+        for part in name
+            .into_iter()
+            .chain([b"{", &self.fabric[..], shared, own])
         {
             self.out.extend_from_slice(part);
+        }
+        self.outcome = match (value, millis) {
+            (Value::Int(value), Some(millis)) => writeln!(self.out, "}} {value} {millis}"),
+            (Value::Int(value), None) => writeln!(self.out, "}} {value}"),
+            (Value::Double(value), _) => writeln!(self.out, "}} {value}"),
+        };
+        if self.out.len() >= PIECE_BYTES {
+            self.outcome = self.writer.write_all(&self.out);
+            self.out.clear();
         }
     }
 
@@ -80,7 +97,7 @@ impl Text {
     }
 }
 
-impl Sink for Text {
+impl Sink for Text<'_> {
     const ENCODING: Encoding = Encoding::Prometheus;
 
     fn attribute(out: &mut Vec<u8>, key: &str, value: &str) {

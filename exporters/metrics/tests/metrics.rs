@@ -14,7 +14,7 @@ use mad_codec::Counter::*;
 use mad_codec::CounterSet;
 use madsweep_metrics::otlp;
 use madsweep_metrics::{Metrics, PortSeries};
-use metrics_fabric::{Fabric, host, link_quality, switch, time_of};
+use metrics_fabric::{Fabric, host, link_quality, switch, text_of, time_of};
 use model::{PortKey, Status};
 use otlp_collector::{Point, decode};
 
@@ -444,7 +444,7 @@ fn ports_have_series_while_the_fabric_is_small_whatever_it_was_at_the_start() {
         fabric.cable((0..hosts).map(|n| (n, format!("host-{n}"))));
         metrics.observe(&fabric.set(host(0), SymbolErrors, 100 + hosts).sweep());
         assert_eq!(
-            metrics.prometheus().matches("\nhw_network_up{").count(),
+            text_of(&metrics).matches("\nhw_network_up{").count(),
             with_series
         );
         assert_eq!(
@@ -508,7 +508,7 @@ fn names_stay_text_in_both_encodings() {
     )
     .unwrap();
     assert_eq!(up.attributes["hw.name"], r#"a"} 1\nb\ \u{1b}[2J#é"#);
-    let text = metrics.prometheus();
+    let text = text_of(&metrics);
     let escaped = r#""a\"} 1\\nb\\ \\u{1b}[2J#é""#;
     let line = format!(
         "\nhw_errors_total{{madsweep_fabric={escaped},hw_id=\"0x0000000000010000/1\",hw_name={escaped},\
@@ -537,7 +537,7 @@ fn the_manual_lists_exactly_the_series_of_both_encodings() {
         "madsweep.peer.name",
     ];
     let metrics = everything();
-    let (text, mut series) = (metrics.prometheus(), BTreeMap::<_, Vec<Point>>::new());
+    let (text, mut series) = (text_of(&metrics), BTreeMap::<_, Vec<Point>>::new());
     for point in points(&metrics) {
         series.entry(point.name.clone()).or_default().push(point);
     }
@@ -606,7 +606,7 @@ fn the_alert_rules_use_only_names_that_are_exported() {
         &std::fs::read_to_string(repository("packaging/prometheus/madsweep.rules.yml")).unwrap(),
     );
     assert!(used.len() > 10);
-    assert_eq!(&used - &words(&everything().prometheus()), BTreeSet::new());
+    assert_eq!(&used - &words(&text_of(&everything())), BTreeSet::new());
 }
 
 #[track_caller]
@@ -623,7 +623,7 @@ fn assert_succeeds(command: &mut Command) {
 #[ignore = "needs promtool"]
 fn promtool_finds_no_fault_in_the_text() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, everything().prometheus()).unwrap();
+    std::fs::write(&file, text_of(&everything())).unwrap();
     assert_succeeds(
         Command::new("promtool")
             .args(["check", "metrics"])

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use mad_codec::Counter;
 use madsweep_metrics::otlp::{Exporter, Settings};
 use madsweep_metrics::{Metrics, PortSeries};
-use metrics_fabric::{Fabric, host, time_of};
+use metrics_fabric::{Fabric, host, text_of, time_of};
 use opentelemetry_proto::tonic::collector::metrics::v1::{
     ExportMetricsPartialSuccess, ExportMetricsServiceResponse,
 };
@@ -57,7 +57,7 @@ fn export_once(url: &str, env: Env<'_>, metrics: &Arc<Metrics>) -> Result<(), St
 }
 
 fn own_counter(metrics: &Metrics, name: &str) -> u64 {
-    let text = metrics.prometheus();
+    let text = text_of(metrics);
     let line = text.lines().find(|line| line.starts_with(name)).unwrap();
     line.rsplit(' ').next().unwrap().parse().unwrap()
 }

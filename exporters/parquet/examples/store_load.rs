@@ -4,7 +4,9 @@
 
 use std::error::Error;
 use std::f64::consts::TAU;
-use std::path::PathBuf;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -17,6 +19,10 @@ use model::table::Value;
 use model::{
     At, Clock, Ledger, LiveImage, Node, Port, Reading, Readings, Status, SweepInfo, Topology,
 };
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::basic::{Compression, Encoding};
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use rustix::time::{ClockId, clock_gettime};
 
 const RADIX: usize = 64;
@@ -138,6 +144,39 @@ fn timed<T>(work: impl FnOnce() -> T) -> (T, f64) {
     )
 }
 
+/// The CPU time that Arrow's own writer takes for the rows of some files, with the same encodings.
+fn arrow_writer_ms(folder: &Path) -> Result<f64, Box<dyn Error>> {
+    let mut total_ms = 0.0;
+    for file in fs::read_dir(folder)? {
+        let reader = ParquetRecordBatchReaderBuilder::try_new(File::open(file?.path())?)?;
+        let group = reader.metadata().row_group(0);
+        let rows = group.num_rows() as usize;
+        let mut properties = WriterProperties::builder()
+            .set_compression(Compression::ZSTD(Default::default()))
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_offset_index_disabled(true)
+            .set_max_row_group_row_count(Some(rows));
+        for column in group.columns() {
+            let path = column.column_path().clone();
+            let has = |encoding| column.encodings().any(|used| used == encoding);
+            properties = properties
+                .set_column_dictionary_enabled(path.clone(), has(Encoding::RLE_DICTIONARY));
+            if has(Encoding::DELTA_BINARY_PACKED) {
+                properties = properties.set_column_encoding(path, Encoding::DELTA_BINARY_PACKED);
+            }
+        }
+        let schema = Arc::clone(reader.schema());
+        let mut writer = ArrowWriter::try_new(io::sink(), schema, Some(properties.build()))?;
+        for batch in reader.with_batch_size(rows).build()? {
+            let batch = batch?;
+            let (written, ms) = timed(|| writer.write(&batch));
+            written?;
+            total_ms += ms;
+        }
+    }
+    Ok(total_ms)
+}
+
 fn main() -> Result<(), Box<dyn Error>> {
     let mut args = std::env::args().skip(1);
     let dir = PathBuf::from(
@@ -197,6 +236,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     writer.close()?;
     println!("writing: {:.1} ms of CPU a sweep", write_ms / sweeps as f64);
+    let arrow_ms = arrow_writer_ms(&dir.join("samples/fabric=default/date=2026-03-01"))?;
+    println!(
+        "ArrowWriter, for the samples alone: {:.1} ms",
+        arrow_ms / (sweeps + 1) as f64
+    );
 
     let mut eager = Policy::default();
     eager.eager = true;

@@ -209,7 +209,8 @@ fn cross_check(layout: &Layout, committed: u64, found: &mut Verified) -> Result<
             }
             if anchors.replace(row.anchors) != Some(row.anchors) {
                 found.note(
-                    Replay::to(replay.take(), layout, date, &row).map(|next| replay = Some(next)),
+                    Replay::to(replay.take(), layout, date, &row, 1)
+                        .map(|next| replay = Some(next)),
                 );
             }
         });

@@ -24,6 +24,7 @@ mod summaries;
 mod sweeps;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod topology;
 mod totals;
 mod units;

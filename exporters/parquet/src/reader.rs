@@ -36,6 +36,7 @@ pub struct Reader {
     pub(super) layout: Layout,
     /// The topology last read, which the next image is likely to share.
     replay: Mutex<Option<Replay>>,
+    threads: usize,
 }
 
 impl Reader {
@@ -44,7 +45,17 @@ impl Reader {
         Ok(Reader {
             layout: Layout::existing(dir, fabric)?,
             replay: Mutex::default(),
+            threads: 1,
         })
+    }
+
+    /// Decodes on so many threads, and not only on the caller's.
+    pub fn with_threads(self, threads: usize) -> Reader {
+        Reader { threads, ..self }
+    }
+
+    pub fn threads(&self) -> usize {
+        self.threads
     }
 
     pub fn fabric(&self) -> &str {
@@ -53,6 +64,11 @@ impl Reader {
 
     /// One sweep, or the composite that it went into if only that remains.
     pub fn image(&self, at: At, now: Timestamp) -> Result<Image> {
+        self.image_with(at, now, CounterSet::ALL)
+    }
+
+    /// As [`Self::image`], with the other counters left null and unread.
+    pub fn image_with(&self, at: At, now: Timestamp, counters: CounterSet) -> Result<Image> {
         let piece = match at {
             At::Sweep(id) => self.by_id(id)?,
             At::Back(count) => self.back(count)?,
@@ -60,7 +76,7 @@ impl Reader {
             At::Age(age) => self.by_time(now.checked_sub(age).unwrap_or(Timestamp::MIN))?,
         };
         if let Some(piece) = piece
-            && let Some(image) = self.load(&piece, &piece.entries, CounterSet::ALL)?.pop()
+            && let Some(image) = self.load(&piece, &piece.entries, counters)?.pop()
         {
             return Ok(image);
         }
@@ -205,7 +221,7 @@ impl Reader {
             holds: "retention has just deleted it".to_owned(),
         })?;
         let mut replay = self.replay.lock().unwrap_or_else(PoisonError::into_inner);
-        let next = Replay::to(replay.take(), &self.layout, date, &row)?;
+        let next = Replay::to(replay.take(), &self.layout, date, &row, self.threads)?;
         let replay = replay.insert(next);
         Ok(Outline {
             info: row.info,
@@ -325,7 +341,7 @@ impl Reader {
         let mut groups = Vec::new();
         let mut replay = self.replay.lock().unwrap_or_else(PoisonError::into_inner);
         for (_, row, _) in &firsts {
-            let next = Replay::to(replay.take(), &self.layout, piece.date, row)?;
+            let next = Replay::to(replay.take(), &self.layout, piece.date, row, self.threads)?;
             groups.push(Arc::clone(&next.groups));
             topologies.push(Arc::clone(&replay.insert(next).current));
         }
@@ -336,7 +352,7 @@ impl Reader {
             .map(|(entry, row, _)| (*entry, row.vl_mask))
             .unzip();
         let mut gathering = Gathering::new(&entries, &topologies, &vl_masks);
-        gathering.read(&piece.source, counters)?;
+        gathering.read(&piece.source, counters, self.threads)?;
         if !gathering.has_every_port() {
             return Err(piece.source.damaged("it lacks ports that the topology has"));
         }
@@ -347,7 +363,7 @@ impl Reader {
                 lanes,
                 piece.date,
                 Entry::ids(&entries),
-                |source, _| gathering.read(source, counters),
+                |source, _| gathering.read(source, counters, self.threads),
             )?;
         }
         let mut images = Vec::new();

@@ -63,7 +63,7 @@ fn newest_topology(layout: &Layout) -> Result<Option<Arc<Topology>>> {
     let Some(sweep) = sweeps::find(layout, part.date, part.last)? else {
         return Ok(None);
     };
-    let replay = Replay::to(None, layout, part.date, &sweep)?;
+    let replay = Replay::to(None, layout, part.date, &sweep, 1)?;
     Ok(Some(Arc::clone(&replay.current.topology)))
 }
 

@@ -11,7 +11,8 @@ use model::{Image, PortKey, Samples, Status, Topology};
 
 use super::Result;
 use super::file::Source;
-use super::grid::{self, Builder, Entry, repeat};
+use super::grid::{self, Builder, Cells, Entry, Selection, repeat};
+use super::threads::in_order;
 
 /// `ts`, `sweep`, `guid` and `port` for each port of an image.
 pub(super) fn key_columns(image: &Image) -> Vec<Int64Array> {
@@ -95,12 +96,75 @@ impl Indexed {
     }
 }
 
-/// The samples of several images, gathered in one pass over their files.
-pub(super) struct Gathering<'a> {
+/// Where the rows of several images belong.
+struct Places<'a> {
     entries: &'a [Entry],
     topologies: &'a [Arc<Indexed>],
-    /// For each image, its lanes and their positions in `drafts`. The whole port's is the image's own.
+    /// For each image, its lanes and the positions of their drafts. The whole port's is the image's own.
     lanes: Vec<Vec<(u8, usize)>>,
+}
+
+/// A row of a file, and its place in a draft that has `rows` rows.
+struct Move {
+    from: usize,
+    draft: usize,
+    row: usize,
+    rows: usize,
+}
+
+/// The wanted part of a row group.
+struct Decoded {
+    moves: Vec<Move>,
+    /// Each with its position among the columns of the samples.
+    columns: Vec<(usize, Cells)>,
+}
+
+impl Places<'_> {
+    fn decode(&self, source: &Source, group: usize, counters: CounterSet) -> Result<Decoded> {
+        let selection = source.select_in(group, &Entry::ids(self.entries), None)?;
+        let mut moves: Vec<Move> = Vec::with_capacity(selection.rows.len());
+        for &from in &selection.rows {
+            let before = moves.last().map_or(0, |last| last.row);
+            moves.extend(self.find(&selection, from, before));
+        }
+        let mut columns = Vec::new();
+        for (position, column) in grid::sample_columns().enumerate() {
+            if !moves.is_empty() && is_wanted(counters, column.name) {
+                columns.push((position, selection.cells(column.name)?));
+            }
+        }
+        columns.retain(|(_, cells)| !cells.is_null());
+        Ok(Decoded { moves, columns })
+    }
+
+    #[inline]
+    fn find(&self, selection: &Selection<'_>, from: usize, before: usize) -> Option<Move> {
+        let (key, vl) = selection.key(from);
+        let sweep = selection.sweep(from);
+        let image = (self.entries.binary_search_by_key(&sweep, |of| of.first)).ok()?;
+        let draft = match vl {
+            Some(vl) => self.lanes[image].iter().find(|lane| lane.0 == vl)?.1,
+            None => image,
+        };
+        let indexed = &self.topologies[image];
+        Some(Move {
+            from,
+            draft,
+            // A composite has its first sweep's topology, which lacks the ports that came later.
+            row: indexed.row(key, before)?,
+            rows: indexed.topology.len(),
+        })
+    }
+}
+
+/// Whether a column of the samples is one of `counters`, or no counter at all.
+pub(super) fn is_wanted(counters: CounterSet, column: &str) -> bool {
+    Counter::from_name(column).is_none_or(|counter| counters.contains(counter))
+}
+
+/// The samples of several images, gathered in one pass over their files.
+pub(super) struct Gathering<'a> {
+    places: Places<'a>,
     drafts: Vec<Vec<Builder>>,
     /// The rows that each image has had, to tell a file that lacks some.
     found: Vec<usize>,
@@ -124,79 +188,48 @@ impl<'a> Gathering<'a> {
         let drafts =
             vec![vec![Builder::default(); grid::sample_columns().count()]; positions.start];
         Gathering {
-            entries,
-            topologies,
-            lanes,
+            places: Places {
+                entries,
+                topologies,
+                lanes,
+            },
             drafts,
             found: vec![0; entries.len()],
         }
     }
 
-    pub fn read(&mut self, source: &Source, counters: CounterSet) -> Result<()> {
-        let wanted =
-            |name: &str| Counter::from_name(name).is_none_or(|counter| counters.contains(counter));
-        let mut before = 0;
-        for selection in source.select(Entry::ids(self.entries), None) {
-            let selection = selection?;
-            let mut moves = Vec::with_capacity(selection.rows.len());
-            for &from in &selection.rows {
-                let (sweep, (key, vl)) = (selection.sweep(from), selection.key(from));
-                let Ok(image) = self
-                    .entries
-                    .binary_search_by_key(&sweep, |entry| entry.first)
-                else {
-                    continue;
-                };
-                // A composite has its first sweep's topology, which lacks the ports that came later.
-                let Some(row) = self.topologies[image].row(key, before) else {
-                    continue;
-                };
-                let lane = |vl| {
-                    self.lanes[image]
-                        .iter()
-                        .find(|lane| lane.0 == vl)
-                        .map(|lane| lane.1)
-                };
-                let Some(draft) = vl.map_or(Some(image), lane) else {
-                    continue;
-                };
-                self.found[image] += usize::from(vl.is_none());
-                moves.push((from, draft, row, self.topologies[image].topology.len()));
-                before = row;
-            }
-            if moves.is_empty() {
-                continue;
-            }
-            for (position, column) in grid::sample_columns()
-                .enumerate()
-                .filter(|(_, of)| wanted(of.name))
-            {
-                let cells = selection.cells(column.name)?;
-                if cells.is_null() {
-                    continue;
+    pub fn read(&mut self, source: &Source, counters: CounterSet, threads: usize) -> Result<()> {
+        let groups = source.groups_with(&Entry::ids(self.places.entries), None);
+        let decode = |&group: &usize| self.places.decode(source, group, counters);
+        in_order(threads, &groups, decode, |decoded: Decoded| {
+            for of in &decoded.moves {
+                // The drafts of lanes come after those of the images.
+                if let Some(found) = self.found.get_mut(of.draft) {
+                    *found += 1;
                 }
-                for &(from, draft, row, rows) in &moves {
-                    if let Some(value) = cells.get(from) {
-                        self.drafts[draft][position].set(row, value, rows);
+            }
+            for (position, cells) in decoded.columns {
+                for of in &decoded.moves {
+                    if let Some(value) = cells.get(of.from) {
+                        self.drafts[of.draft][position].set(of.row, value, of.rows);
                     }
                 }
             }
-        }
-        Ok(())
+        })
     }
 
     pub fn has_every_port(&self) -> bool {
         self.found
             .iter()
-            .zip(self.topologies)
+            .zip(self.places.topologies)
             .all(|(&found, indexed)| found >= indexed.topology.len())
     }
 
     pub fn finish(mut self) -> Vec<Samples> {
         let mut zeros = ScalarBuffer::from(Vec::new());
         let finish = |image: usize| {
-            let indexed = &self.topologies[image];
-            let lanes = &self.lanes[image];
+            let indexed = &self.places.topologies[image];
+            let lanes = &self.places.lanes[image];
             if zeros.len() != indexed.topology.len() {
                 zeros = vec![0; indexed.topology.len()].into();
             }
@@ -211,7 +244,7 @@ impl<'a> Gathering<'a> {
                 ..samples(image)
             }
         };
-        (0..self.entries.len()).map(finish).collect()
+        (0..self.places.entries.len()).map(finish).collect()
     }
 }
 

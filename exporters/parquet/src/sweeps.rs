@@ -155,7 +155,6 @@ fn last_in(source: &Source, time_us: i64) -> Result<Option<u64>> {
     let Some(group) = source.groups().rfind(begun) else {
         return Ok(None);
     };
-    source.check(group)?;
     let times = source.cells(group, "ts")?;
     let ids = source.cells(group, "sweep")?;
     let row = (0..source.rows(group)).rfind(|&row| times.get(row).is_some_and(|ts| ts <= time_us));

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use arrow::array::Int64Array;
 use jiff::civil::Date;
 use model::Groups;
-use model::forms::topology::{Catalog, TopologyReader};
+use model::forms::topology::{Catalog, PortRows, TopologyReader, is_derived};
 
-use super::layout::{Layout, Table};
+use super::file::Source;
+use super::layout::{Ids, Layout, Table};
 use super::pieces::visit_parts;
 use super::samples::Indexed;
 use super::sweeps::SweepRow;
+use super::threads::in_order;
 use super::{Result, StoreError};
 
 /// A topology rebuilt from the table, which can move on to a later one by reading only the changes.
@@ -31,6 +33,7 @@ impl Replay {
         layout: &Layout,
         date: Date,
         sweep: &SweepRow,
+        threads: usize,
     ) -> Result<Replay> {
         let whole_sweep = sweep.anchors.whole_topology;
         let last_sweep = sweep.anchors.topology;
@@ -53,21 +56,12 @@ impl Replay {
             date,
             from..=last_sweep,
             |source, ids| {
-                for group in source
-                    .groups()
-                    .filter(|&group| source.may_hold(group, "sweep", &ids))
-                {
-                    let columns = source.batch(group)?;
-                    let sweeps = columns.get::<Int64Array>("sweep")?.values();
-                    let rows: Vec<usize> = (0..sweeps.len())
-                        .filter(|&row| ids.contains(&(sweeps[row] as u64)))
-                        .collect();
-                    newest = rows.last().map_or(newest, |&row| sweeps[row] as u64);
-                    ports
-                        .apply(&columns.batch, rows, &catalog)
-                        .map_err(|reason| source.damaged(reason))?;
-                }
-                Ok(())
+                let decode = |&group: &usize| decode(source, group, &ids, &catalog);
+                let groups = source.groups_with(&ids, None);
+                in_order(threads, &groups, decode, |(rows, last_sweep)| {
+                    newest = last_sweep.unwrap_or(newest);
+                    ports.insert(rows);
+                })
             },
         )?;
         if newest != last_sweep || ports.port_count() != sweep.ports {
@@ -82,4 +76,19 @@ impl Replay {
             groups: Arc::new(groups),
         })
     }
+}
+
+/// The rows of some sweeps in a row group, and the sweep of the last.
+fn decode(
+    source: &Source,
+    group: usize,
+    ids: &Ids,
+    catalog: &Catalog,
+) -> Result<(PortRows, Option<u64>)> {
+    let columns = source.batch_of(group, |name| name == "sweep" || !is_derived(name))?;
+    let sweeps = columns.get::<Int64Array>("sweep")?.values();
+    let rows = (0..sweeps.len()).filter(|&row| ids.contains(&(sweeps[row] as u64)));
+    let last_sweep = rows.clone().next_back().map(|row| sweeps[row] as u64);
+    let rows = PortRows::parse(&columns.batch, rows, catalog);
+    Ok((rows.map_err(|reason| source.damaged(reason))?, last_sweep))
 }

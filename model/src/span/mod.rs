@@ -64,8 +64,12 @@ impl Values {
     /// The known values of some rows, merged by a function that leaves equal values as they are.
     #[inline]
     pub fn reduce(&self, rows: Range<usize>, merge: fn(i64, i64) -> i64) -> Option<i64> {
+        let merge = |a, b| if a == b { a } else { merge(a, b) };
         match self {
             Values::Same(value) => *value,
+            Values::Each(array) if array.null_count() == 0 => {
+                array.values()[rows].iter().copied().reduce(merge)
+            }
             Values::Each(array) => rows
                 .filter(|&row| array.is_valid(row))
                 .map(|row| array.value(row))

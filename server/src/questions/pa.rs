@@ -2,10 +2,12 @@
 
 use analyzers::query::{Call, Mode, Origin, Parameters, Pick, QueryError, Request};
 use arrow::array::RecordBatch;
+use mad_codec::CounterSet;
 use model::{Image, notes};
 use store::Reader;
 
 use super::pa_span;
+use crate::archive::staleness;
 use crate::step::step;
 use crate::{ApiError, Archive, Question};
 
@@ -33,7 +35,13 @@ impl Question for Call {
         else {
             return Err(needs_agent());
         };
-        let (mut image, mut notes) = archive.image_with_notes(at)?;
+        let counters = if request.takes_a_span() {
+            request.counters()
+        } else {
+            CounterSet::ALL
+        };
+        let mut image = archive.image_with(at, counters)?;
+        let mut notes = Vec::from_iter(staleness(at, &image.info));
         if steps != 0 {
             let landing = step(archive, &image.info, steps)?;
             image = archive.image(landing.at)?;

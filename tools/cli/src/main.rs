@@ -5,6 +5,7 @@
 
 mod commands;
 mod fabric;
+mod help;
 mod listen;
 mod live;
 mod name_map;
@@ -18,7 +19,7 @@ mod text;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use commands::*;
 
 const FIRST_STEPS: &str = "Start with `madsweep demo`, which needs no fabric. On a real one, run `madsweep doctor`, \
@@ -114,7 +115,8 @@ impl std::fmt::Display for Checked {
 impl std::error::Error for Checked {}
 
 fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let matches = help::by_task(Cli::command()).get_matches();
+    let Cli { command } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     // A failure to log would be reported on standard error too, with a panic if that is closed.
     let log = tracing_subscriber::fmt()
         .with_writer(io::stderr)

@@ -9,6 +9,44 @@ const STEP_BITS: u32 = 31;
 /// Keeps rounding from carrying a full link past its line rate.
 const MAX_LEVEL: f64 = 0.999;
 
+/// The traffic of a fabric that has no flows.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Load {
+    /// The mean share of the line rate, among the ports that are not idle.
+    pub level: f64,
+    /// The share of the links that carry nothing.
+    pub idle: f64,
+    pub is_uneven: bool,
+}
+
+impl Default for Load {
+    fn default() -> Load {
+        Load {
+            level: 0.3,
+            idle: 0.0,
+            is_uneven: false,
+        }
+    }
+}
+
+impl Load {
+    /// An even load is between a third and five thirds of the level. An uneven one is spread evenly over
+    /// the logarithms of a range whose top is a thousand times its bottom.
+    pub fn level_of(&self, seed: u64, port: PortId, peer: PortId) -> f64 {
+        const RANGE: f64 = 1000.0;
+        let link = port.0.min(peer.0);
+        if fraction(!seed, link.into()) < self.idle {
+            return 0.0;
+        }
+        let chance = fraction(seed, port.0.into());
+        if self.is_uneven {
+            return self.level * RANGE.powf(chance) * RANGE.ln() / (RANGE - 1.0);
+        }
+        let spread = (self.level * 2.0 / 3.0).min(1.0 - self.level);
+        self.level + spread * (2.0 * chance - 1.0)
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Sent {
     pub words: u64,
@@ -76,20 +114,18 @@ impl Pace {
 }
 
 impl Traffic {
-    /// Idle ports, each of which will send between a third and five thirds of `level`.
-    pub fn new(ports: usize, level: f64, seed: u64, word_bytes: u8) -> Traffic {
-        let spread = (level * 2.0 / 3.0).min(1.0 - level);
-        let demand = |port| Demand {
-            level: level + spread * (2.0 * fraction(seed, port) - 1.0),
+    /// Idle ports, each of which will send at its share of the line rate in `levels`.
+    pub fn new(levels: impl Iterator<Item = f64>, seed: u64, word_bytes: u8) -> Traffic {
+        let demand = |level| Demand {
+            level,
             bytes_per_second: 0,
         };
+        let demands: Vec<Demand> = levels.map(demand).collect();
         let pace = |port| Pace {
             key: hash(seed, port) as u32,
             ..Pace::default()
         };
-        let ports = 0..ports as u64;
-        let paces = ports.clone().map(pace).collect();
-        let demands = ports.map(demand).collect();
+        let paces = (0..demands.len() as u64).map(pace).collect();
         Traffic {
             paces,
             demands,
@@ -175,10 +211,26 @@ mod tests {
     use super::*;
 
     #[test]
+    fn an_uneven_load_keeps_its_mean_and_leaves_both_ends_of_a_link_idle() {
+        let load = Load {
+            level: 0.1,
+            idle: 0.3,
+            is_uneven: true,
+        };
+        let level = |port: u32| load.level_of(7, PortId(port), PortId(port ^ 1));
+        let busy = Vec::from_iter((0..100_000).map(level).filter(|&level| level > 0.0));
+        assert!((69_000..71_000).contains(&busy.len()), "{}", busy.len());
+        let mean = busy.iter().sum::<f64>() / busy.len() as f64;
+        assert!((mean - 0.1).abs() < 0.003, "{mean}");
+        assert!(busy.iter().any(|&level| level < 0.001) && busy.iter().any(|&level| level > 0.6));
+        assert!((0..1000).all(|port| (level(port) == 0.0) == (level(port ^ 1) == 0.0)));
+    }
+
+    #[test]
     fn the_pace_varies_around_its_level_and_stays_under_the_line_rate() {
         const CAPACITY: u64 = 25_000_000_000;
         for level in [0.01, 0.3, 0.8, 1.0] {
-            let mut traffic = Traffic::new(1, 0.3, 7, 4);
+            let mut traffic = Traffic::new([0.3].into_iter(), 7, 4);
             let port = PortId(0);
             traffic.set_capacity(0, port, CAPACITY);
             traffic.set_level(0, port, level);

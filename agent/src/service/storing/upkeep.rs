@@ -6,7 +6,6 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use rustix::thread::{sched_getaffinity, sched_setaffinity};
 use store::{Policy, StoreError};
 
 use crate::service::Config;
@@ -22,8 +21,8 @@ struct Upkeep {
     counted_until: Instant,
 }
 
-/// The work runs at a low priority, and on any CPU but `cpu`, which is the sweep's.
-pub(in crate::service) fn spawn(config: &Config, cpu: usize) -> io::Result<PeriodicTask> {
+/// The work runs at a low priority.
+pub(in crate::service) fn spawn(config: &Config) -> io::Result<PeriodicTask> {
     let mut upkeep = Upkeep {
         dir: config.store.clone().unwrap_or_default(),
         fabric: config.name.clone(),
@@ -31,11 +30,6 @@ pub(in crate::service) fn spawn(config: &Config, cpu: usize) -> io::Result<Perio
         counted_until: Instant::now(),
     };
     PeriodicTask::spawn("upkeep", PERIOD, move |stop| {
-        // With only one CPU this is refused, and the priority has to do.
-        let _ = sched_getaffinity(None).and_then(|mut cpus| {
-            cpus.unset(cpu);
-            sched_setaffinity(None, &cpus)
-        });
         let _ = rustix::process::setpriority_process(None, 19);
         upkeep.run(stop)
     })

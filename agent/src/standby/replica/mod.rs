@@ -23,7 +23,7 @@ use store::Tables;
 pub(crate) use frame::Frame;
 pub(crate) use history::Mark;
 pub(crate) use primary::{Fault, Primary};
-use server::{ApiError, Hooks, LiveSettings, lock};
+use server::{ApiError, Hooks, LiveSettings, WriteMetrics, lock};
 
 /// Of all that crosses the wire here. A standby refuses any other.
 const FORMAT: u32 = 2;
@@ -121,14 +121,11 @@ impl Replica {
         }
     }
 
-    /// What this agent adds to its server. `metrics` gives the text of `/metrics`.
-    pub fn hooks(
-        self: &Arc<Replica>,
-        metrics: impl Fn() -> String + Send + Sync + 'static,
-    ) -> Hooks {
+    /// What this agent adds to its server.
+    pub fn hooks(self: &Arc<Replica>, metrics: WriteMetrics) -> Hooks {
         let replica = Arc::clone(self);
         Hooks {
-            metrics: Arc::new(metrics),
+            metrics,
             health: Arc::new(move || replica.health()),
             routes: routes::routes(Arc::clone(self)),
         }

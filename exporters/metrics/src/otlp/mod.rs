@@ -43,6 +43,13 @@ pub enum ExportError {
     Last { collector: String, reason: String },
 }
 
+/// Sends the collector an export without any point. The error says why it was not taken.
+pub fn probe(settings: &Settings) -> Result<(), String> {
+    let empty = if settings.gzip { gzip(&[]) } else { Vec::new() };
+    let answer = Client::new(settings).post(&empty);
+    answer.map(drop).map_err(|failure| failure.reason)
+}
+
 /// A thread that exports at the set interval.
 pub struct Exporter {
     /// Dropped to ask for the last export.

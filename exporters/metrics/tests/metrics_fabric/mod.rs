@@ -68,6 +68,12 @@ pub fn link_quality() -> SharedLatest {
     latest
 }
 
+pub fn text_of(metrics: &madsweep_metrics::Metrics) -> String {
+    let mut text = Vec::new();
+    metrics.prometheus(&mut text).unwrap();
+    String::from_utf8(text).unwrap()
+}
+
 /// In Unix nanoseconds. The first sweep is number 1.
 pub fn time_of(sweep: u64) -> u64 {
     (1_800_000_000 + sweep) * 1_000_000_000

@@ -15,7 +15,7 @@ use model::tables::Fold;
 use parquet::file::metadata::KeyValue;
 
 pub(super) use read::{Cells, Key, KeyIndex, Selection};
-pub(super) use write::{GridWriter, Order};
+pub(super) use write::{Chunk, GridWriter, Order};
 
 use super::layout::{Ids, Table};
 pub(super) use model::tables::{Column, Kind, sample_columns};
@@ -149,6 +149,27 @@ impl Builder {
         if let Some(value) = value {
             let merged = self.get(row).map_or(value, |so_far| merge(so_far, value));
             self.set(row, merged, rows);
+        }
+    }
+
+    /// As [`Self::merge`] for many rows, some of whose values are not zero.
+    #[inline]
+    pub fn merge_all(
+        &mut self,
+        values: impl Iterator<Item = (usize, i64)>,
+        rows: usize,
+        merge: impl Fn(i64, i64) -> i64,
+    ) {
+        self.valid.resize(rows, false);
+        self.values.resize(rows, 0);
+        for (row, value) in values {
+            let is_known = std::mem::replace(&mut self.valid[row], true);
+            let so_far = &mut self.values[row];
+            *so_far = if is_known {
+                merge(*so_far, value)
+            } else {
+                value
+            };
         }
     }
 

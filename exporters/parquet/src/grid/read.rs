@@ -2,27 +2,25 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Arc;
 
-use arrow::array::{Array, Int64Array};
-use arrow::buffer::BooleanBuffer;
+use arrow::array::{Array, AsArray, Int64Array};
+use arrow::buffer::ScalarBuffer;
+use arrow::datatypes::{
+    DataType, Int32Type, Int64Type, TimeUnit, TimestampMicrosecondType, UInt8Type, UInt64Type,
+};
 use mad_codec::Guid;
 use model::{PortKey, Status};
-use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
-use parquet::data_type::{ByteArray, DataType};
-use parquet::errors::ParquetError;
-use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::file::statistics::{Statistics, ValueStatistics};
 
 use super::{Entry, Order};
 use crate::Result;
-use crate::file::{Source, decode};
+use crate::file::Source;
 use crate::layout::Ids;
 
 /// One column of one row group.
 pub enum Cells {
     Same(Option<i64>),
-    /// From this row on.
+    /// From this row on. Every null slot holds 0.
     Each(usize, Int64Array),
 }
 
@@ -44,6 +42,16 @@ impl Cells {
 
     pub fn is_null(&self) -> bool {
         matches!(self, Cells::Same(None))
+    }
+
+    /// The first of `rows` whose value differs from that of their first, or else their end.
+    #[inline]
+    fn next_change(&self, rows: Range<usize>) -> usize {
+        let Cells::Each(first, array) = self else {
+            return rows.end;
+        };
+        let values = &array.values()[rows.start - first..rows.end - first];
+        rows.start + values.iter().take_while(|&of| *of == values[0]).count()
     }
 }
 
@@ -93,7 +101,9 @@ pub struct Selection<'s> {
     source: &'s Source,
     group: usize,
     pub rows: Vec<usize>,
-    sweep: Cells,
+    /// The rows whose sweeps and keys are known.
+    pub decoded: Range<usize>,
+    pub sweep: Cells,
     keys: [Cells; 3],
 }
 
@@ -109,6 +119,14 @@ impl Selection<'_> {
         let guid = Guid(guid.get(row).unwrap_or(0) as u64);
         let port = port.get(row).unwrap_or(0) as u8;
         (PortKey { guid, port }, vl.get(row).map(|vl| vl as u8))
+    }
+
+    /// The first of `rows` that has another key than their first, or else their end.
+    #[inline]
+    pub fn next_key(&self, rows: Range<usize>) -> usize {
+        let [guid, port, vl] = &self.keys;
+        let columns = [port, vl, guid].into_iter();
+        columns.fold(rows.end, |end, cells| cells.next_change(rows.start..end))
     }
 
     /// Pages before the first wanted row and after the last are not decoded.
@@ -150,37 +168,69 @@ impl Source {
         ids: Ids,
         port: Option<PortKey>,
     ) -> impl Iterator<Item = Result<Selection<'_>>> {
-        let guids = port.map_or(0..=u64::MAX, |key| key.guid.0..=key.guid.0);
-        let likely = |&group: &usize| {
-            self.may_hold(group, "sweep", &ids) && self.may_hold(group, "guid", &guids)
-        };
-        self.groups()
-            .filter(likely)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .map(move |group| {
-                self.check(group)?;
-                let mut found = self.keys(group)?;
-                let wanted = |&row: &usize| {
-                    ids.contains(&found.sweep(row))
-                        && port.is_none_or(|port| found.key(row).0 == port)
-                };
-                found.rows = (0..self.rows(group)).filter(wanted).collect();
-                Ok(found)
-            })
+        let groups = self.groups_with(&ids, port).into_iter();
+        groups.map(move |group| self.select_in(group, &ids, port))
     }
 
-    /// A row group's sweeps and keys, with no row selected. Its checksum must have been compared.
+    /// The row groups that may have rows of some sweeps, and of one port or all.
+    pub fn groups_with(&self, ids: &Ids, port: Option<PortKey>) -> Vec<usize> {
+        let guids = port.map_or(0..=u64::MAX, |key| key.guid.0..=key.guid.0);
+        let likely = |&group: &usize| {
+            self.may_hold(group, "sweep", ids) && self.may_hold(group, "guid", &guids)
+        };
+        self.groups().filter(likely).collect()
+    }
+
+    pub fn select_in(
+        &self,
+        group: usize,
+        ids: &Ids,
+        port: Option<PortKey>,
+    ) -> Result<Selection<'_>> {
+        let mut found = match port {
+            Some(port) => self.keys_around(group, |guid| guid == port.guid)?,
+            None => self.keys(group)?,
+        };
+        let wanted = |&row: &usize| {
+            ids.contains(&found.sweep(row)) && port.is_none_or(|port| found.key(row).0 == port)
+        };
+        found.rows = found.decoded.clone().filter(wanted).collect();
+        Ok(found)
+    }
+
+    /// A row group's sweeps and keys, with no row selected.
     pub fn keys(&self, group: usize) -> Result<Selection<'_>> {
-        let cells = |column| self.cells(group, column);
-        let sweep = cells("sweep")?;
-        let keys = [cells("guid")?, cells("port")?, cells("vl")?];
+        self.keys_in(group, 0..self.rows(group), self.cells(group, "guid")?)
+    }
+
+    /// As [`Self::keys`], but only from the first row of a wanted node to the last.
+    pub fn keys_around(
+        &self,
+        group: usize,
+        is_wanted: impl Fn(Guid) -> bool,
+    ) -> Result<Selection<'_>> {
+        let guids = self.cells(group, "guid")?;
+        let mut wanted: Option<Range<usize>> = None;
+        let mut rest = 0..self.rows(group);
+        while !rest.is_empty() {
+            let end = guids.next_change(rest.clone());
+            if is_wanted(Guid(guids.get(rest.start).unwrap_or(0) as u64)) {
+                wanted.get_or_insert(rest.clone()).end = end;
+            }
+            rest.start = end;
+        }
+        self.keys_in(group, wanted.unwrap_or_default(), guids)
+    }
+
+    fn keys_in(&self, group: usize, rows: Range<usize>, guids: Cells) -> Result<Selection<'_>> {
+        let cells = |column| self.some_cells(group, column, rows.clone());
         Ok(Selection {
             source: self,
             group,
             rows: Vec::new(),
-            sweep,
-            keys,
+            sweep: cells("sweep")?,
+            keys: [guids, cells("port")?, cells("vl")?],
+            decoded: rows,
         })
     }
 
@@ -204,34 +254,58 @@ impl Source {
         self.some_cells(group, column, 0..self.rows(group))
     }
 
-    fn some_cells(&self, group: usize, column: &str, rows: Range<usize>) -> Result<Cells> {
-        let Some(position) = self.position(column) else {
+    pub fn some_cells(&self, group: usize, column: &str, rows: Range<usize>) -> Result<Cells> {
+        let Some(position) = self.position(column).filter(|_| !rows.is_empty()) else {
             return Ok(Cells::Same(None));
         };
         if let Some(value) = self.only_value(group, column) {
             return Ok(Cells::Same(value));
         }
-        decode(&self.path, || {
-            let chunk = self.metadata.row_group(group).column(position);
-            let pages =
-                SerializedPageReader::new(Arc::new(self.pages()), chunk, self.rows(group), None)?;
-            match get_column_reader(chunk.column_descr_ptr(), Box::new(pages)) {
-                ColumnReader::Int64ColumnReader(reader) => read(reader, rows, |value| value),
-                ColumnReader::Int32ColumnReader(reader) => read(reader, rows, i64::from),
-                ColumnReader::BoolColumnReader(reader) => read(reader, rows, i64::from),
-                ColumnReader::ByteArrayColumnReader(reader) => read(reader, rows, status_code),
-                _ => Err(ParquetError::General(format!(
-                    "its column {column} is of another type"
-                ))),
-            }
-        })
+        let numbers = numbers(&self.column(group, position, rows.clone())?);
+        let of_another_type = || self.damaged(format!("its column {column} is of another type"));
+        Ok(Cells::Each(
+            rows.start,
+            numbers.ok_or_else(of_another_type)?,
+        ))
     }
 }
 
-fn status_code(name: ByteArray) -> i64 {
+/// Any column of a grid as whole numbers, with 0 in each null slot.
+fn numbers(array: &dyn Array) -> Option<Int64Array> {
+    let values: ScalarBuffer<i64> = match array.data_type() {
+        DataType::Int64 => array.as_primitive::<Int64Type>().values().clone(),
+        DataType::UInt64 => (array.as_primitive::<UInt64Type>().values().inner().clone()).into(),
+        DataType::Timestamp(TimeUnit::Microsecond, _) => {
+            (array.as_primitive::<TimestampMicrosecondType>().values()).clone()
+        }
+        DataType::UInt8 => {
+            let bytes = array.as_primitive::<UInt8Type>().values().iter();
+            bytes.map(|&byte| i64::from(byte)).collect()
+        }
+        DataType::Boolean => array.as_boolean().values().iter().map(i64::from).collect(),
+        _ => {
+            let statuses = array.as_dictionary_opt::<Int32Type>()?;
+            let names = statuses.values().as_string_opt::<i32>()?.iter();
+            let codes =
+                Vec::from_iter(names.map(|name| status_code(name.unwrap_or("").as_bytes())));
+            let code = |&key: &i32| codes.get(key as usize).copied().unwrap_or(0);
+            statuses.keys().values().iter().map(code).collect()
+        }
+    };
+    let Some(nulls) = array.nulls().filter(|nulls| nulls.null_count() > 0) else {
+        return Some(Int64Array::new(values, None));
+    };
+    let mut zeroed = Vec::from(values);
+    for row in (!nulls.inner()).set_indices() {
+        zeroed[row] = 0;
+    }
+    Some(Int64Array::new(zeroed.into(), Some(nulls.clone())))
+}
+
+fn status_code(name: &[u8]) -> i64 {
     let known = Status::ALL
         .into_iter()
-        .find(|status| status.name().as_bytes() == name.data());
+        .find(|status| status.name().as_bytes() == name);
     known.unwrap_or(Status::Skipped) as i64
 }
 
@@ -247,42 +321,8 @@ fn only_value(statistics: &Statistics, rows: usize) -> Option<Option<i64>> {
         (0, Statistics::Int64(values)) => only(values),
         (0, Statistics::Int32(values)) => only(values).map(i64::from),
         (0, Statistics::Boolean(values)) => only(values).map(i64::from),
-        (0, Statistics::ByteArray(values)) => only(values).map(status_code),
+        (0, Statistics::ByteArray(values)) => only(values).map(|name| status_code(name.data())),
         _ => None,
     }
     .map(Some)
-}
-
-fn read<T: DataType>(
-    mut reader: ColumnReaderImpl<T>,
-    range: Range<usize>,
-    widen: impl Fn(T::T) -> i64,
-) -> Result<Cells, ParquetError> {
-    let rows = range.len();
-    let mut levels = Vec::new();
-    let mut present = Vec::with_capacity(rows);
-    let skipped = reader.skip_records(range.start)?;
-    if skipped
-        + reader
-            .read_records(rows, Some(&mut levels), None, &mut present)?
-            .0
-        != range.end
-    {
-        return Err(ParquetError::General("a column is too short".to_owned()));
-    }
-    let present: Vec<i64> = present.into_iter().map(widen).collect();
-    if present.len() == rows {
-        return Ok(Cells::Each(range.start, present.into()));
-    }
-    let valid = BooleanBuffer::collect_bool(rows, |row| levels[row] > 0);
-    let mut values = vec![0; rows];
-    let mut taken = 0;
-    for (from, to) in valid.set_slices() {
-        values[from..to].copy_from_slice(&present[taken..taken + to - from]);
-        taken += to - from;
-    }
-    Ok(Cells::Each(
-        range.start,
-        Int64Array::new(values.into(), Some(valid.into())),
-    ))
 }

@@ -8,18 +8,17 @@ use arrow::datatypes::{Field, Schema};
 use bytes::Bytes;
 use model::Status;
 use parquet::arrow::ArrowSchemaConverter;
-use parquet::basic::{Encoding, Type};
+use parquet::basic::Encoding;
 use parquet::column::writer::{ColumnCloseResult, ColumnWriter, get_column_writer};
 use parquet::data_type::ByteArray;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::KeyValue;
-use parquet::file::properties::WriterProperties;
 use parquet::file::writer::{SerializedFileWriter, SerializedPageWriter, TrackedWrite};
 
 use super::{Column, Entry, Kind};
 use crate::Result;
 use crate::error::Context;
-use crate::file::{Sink, properties};
+use crate::file::{Sink, crc_of, properties};
 
 /// What a file's rows are sorted by first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,13 +40,12 @@ impl Order {
             || self == Order::Port && ["ts", "sweep", "last_sweep"].contains(&column.name)
     }
 
-    /// Differences win where a row resembles the one before it. Elsewhere zstd does better on plain values.
+    /// Packed differences leave zstd the least to do. It does better on plain values that repeat.
     fn encoding(self, column: &Column) -> Encoding {
         let packed = match (column.name, column.kind) {
             (_, Kind::Flag | Kind::Status | Kind::Byte) => false,
             ("ts" | "sweep" | "last_sweep" | "guid", _) => self == Order::Sweep,
-            ("interval_us", _) => true,
-            _ => self == Order::Port,
+            _ => true,
         };
         if packed {
             Encoding::DELTA_BINARY_PACKED
@@ -57,26 +55,18 @@ impl Order {
     }
 }
 
-/// Whether the values are of one magnitude, as under an even load. Their packed differences are then about as
-/// small as what zstd makes of them plain, and much cheaper.
-fn is_even(values: &[i64]) -> bool {
-    const SPARE_BITS: usize = 3;
-    let bits = |value: &i64| (i64::BITS - value.leading_zeros()) as usize;
-    let widest = bits(&values.iter().fold(0, |any, value| any | value));
-    // A prime, so as not to keep to one port of each switch.
-    let some = values.iter().step_by(13);
-    some.len() * widest.saturating_sub(SPARE_BITS) <= some.map(bits).sum()
-}
-
 /// One column of one row group, encoded.
-pub type Chunk = (Bytes, ColumnCloseResult);
+#[derive(Clone)]
+pub struct Chunk {
+    pub bytes: Bytes,
+    pub crc: u32,
+    pub close: ColumnCloseResult,
+}
 
 pub struct GridWriter {
     path: PathBuf,
     order: Order,
     writer: SerializedFileWriter<Sink>,
-    /// For a sweep's chunks that are [even](is_even), in place of the writer's.
-    packed: Arc<WriterProperties>,
     /// Each column's latest chunk, and what it was made from.
     latest: Vec<Option<(Int64Array, Chunk)>>,
     /// Rows that wait for enough others to make a row group.
@@ -92,11 +82,6 @@ impl GridWriter {
         let mut properties = properties()
             .set_data_page_row_count_limit(1 << 15)
             .set_write_batch_size(1 << 13);
-        let packed = properties
-            .clone()
-            .set_encoding(Encoding::DELTA_BINARY_PACKED)
-            .build()
-            .into();
         let mut fields = Vec::new();
         for column in columns {
             properties = properties
@@ -122,7 +107,6 @@ impl GridWriter {
             path: path.to_owned(),
             order,
             writer,
-            packed,
             latest,
             waiting: Vec::new(),
         })
@@ -207,13 +191,8 @@ impl GridWriter {
 
         let mut sink = TrackedWrite::new(Vec::new());
         let pages = Box::new(SerializedPageWriter::new(&mut sink));
-        let may_pack = self.order == Order::Sweep && descriptor.physical_type() == Type::INT64;
-        let properties = if may_pack && is_even(values) {
-            &self.packed
-        } else {
-            self.writer.properties()
-        };
-        let mut writer = get_column_writer(descriptor, Arc::clone(properties), pages);
+        let properties = Arc::clone(self.writer.properties());
+        let mut writer = get_column_writer(descriptor, properties, pages);
         match &mut writer {
             ColumnWriter::Int64ColumnWriter(typed) => typed.write_batch(values, levels, None),
             ColumnWriter::Int32ColumnWriter(typed) => typed.write_batch(
@@ -238,18 +217,22 @@ impl GridWriter {
             _ => unreachable!("no kind of column has another type"),
         }?;
         let close = writer.close()?;
-        Ok((sink.into_inner()?.into(), close))
+        let bytes = Bytes::from(sink.into_inner()?);
+        let crc = crc_of(&bytes);
+        Ok(Chunk { bytes, crc, close })
     }
 
     /// Adds a row group, from a chunk of each column.
     pub fn write_group(&mut self, chunks: Vec<Chunk>) -> Result<()> {
         let mut group = self.writer.next_row_group().writing(&self.path)?;
-        for (bytes, close) in chunks {
+        let mut checksums = Vec::new();
+        for Chunk { bytes, crc, close } in chunks {
+            checksums.push(crc);
             group.append_column(&bytes, close).writing(&self.path)?;
         }
         group.close().writing(&self.path)?;
         self.writer.flush().writing(&self.path)?;
-        self.writer.inner_mut().end_group();
+        self.writer.inner_mut().end_group(&checksums);
         Ok(())
     }
 
@@ -260,49 +243,16 @@ impl GridWriter {
             Entry::footer(entries),
             KeyValue::new(Order::KEY.to_owned(), self.order.name().to_owned()),
         ];
-        let footer = self.writer.inner().footer().into_iter().chain(own);
-        for pair in footer {
+        // A file without rows still has its first bytes in the writer's buffer.
+        self.writer.flush().writing(&self.path)?;
+        for pair in self.writer.inner_mut().begin_footer(own) {
             self.writer.append_key_value_metadata(pair);
         }
         self.writer
             .into_inner()
             .writing(&self.path)?
-            .sync()
+            .finish()
             .writing(&self.path)?;
         Ok(self.path)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::grid::columns;
-    use crate::layout::Table;
-
-    #[test]
-    fn an_even_load_is_packed_and_one_with_idle_ports_is_not() {
-        let dir = tempfile::tempdir().unwrap();
-        let columns = columns(Table::Ports(None));
-        let mut file =
-            GridWriter::create(&dir.path().join("file"), &columns, Order::Sweep).unwrap();
-        let column = columns
-            .iter()
-            .position(|column| column.name == "xmit_bytes")
-            .unwrap();
-        let mut is_packed = |idle_one_in: i64| {
-            let gain = |row: i64| {
-                if row % idle_one_in == 0 {
-                    0
-                } else {
-                    1_000_000 * (1000 + row)
-                }
-            };
-            let (_, chunk) = file.encode(column, &(0..1000).map(gain).collect()).unwrap();
-            chunk
-                .metadata
-                .encodings()
-                .any(|encoding| encoding == Encoding::DELTA_BINARY_PACKED)
-        };
-        assert!(is_packed(100) && !is_packed(3));
     }
 }

@@ -117,7 +117,6 @@ impl Search<'_> {
     }
 
     fn in_group(&mut self, source: &Source, group: usize) -> Result<()> {
-        source.check(group)?;
         let keys = source.keys(group)?;
         if !(0..source.rows(group)).any(|row| self.keys.contains(&keys.key(row).0)) {
             return Ok(());

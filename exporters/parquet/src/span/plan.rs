@@ -172,7 +172,6 @@ fn stamps_in(source: &Source, ids: &Ids) -> Result<Vec<Stamp>> {
         if !source.may_hold(group, "sweep", ids) {
             continue;
         }
-        source.check(group)?;
         let sweeps = source.cells(group, "sweep")?;
         let starts = source.cells(group, "ts")?;
         let periods = source.cells(group, "period_us")?;

@@ -5,16 +5,20 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::sync::{Mutex, PoisonError};
 
-use mad_codec::{Counter, Guid};
+use mad_codec::Guid;
 use model::span::{Block, Period, Run, Values, Wanted};
 use model::{Image, Samples, Status};
 
 use super::{Day, SpanReader};
 use crate::file::Source;
-use crate::grid::{Cells, Key, sample_columns};
+use crate::grid::{Cells, Key, Selection, sample_columns};
 use crate::layout::{Ids, Layout, Table};
 use crate::pieces::Listing;
-use crate::{Result, StoreError, samples};
+use crate::samples::{self, is_wanted};
+use crate::{Result, StoreError};
+
+/// For a row whose sweep is not in the plan.
+const NO_PERIOD: u32 = u32::MAX;
 
 /// One row group, and the positions of the day's periods that it may have.
 struct Task {
@@ -160,10 +164,6 @@ fn work(
     failures
 }
 
-fn is_wanted(wanted: &Wanted, column: &str) -> bool {
-    Counter::from_name(column).is_none_or(|counter| wanted.counters.contains(counter))
-}
-
 /// Gathers rows into runs, and leaves out those of other nodes.
 struct Runs<'a> {
     wanted: &'a Wanted,
@@ -182,13 +182,7 @@ impl<'a> Runs<'a> {
     }
 
     #[inline]
-    fn add(&mut self, (key, vl): Key, row: usize) {
-        if let Some(run) = self.list.last_mut()
-            && (run.key, run.vl, run.rows.end) == (key, vl, row)
-        {
-            run.rows.end += 1;
-            return;
-        }
+    fn add(&mut self, (key, vl): Key, rows: Range<usize>) {
         if let Some(nodes) = &self.wanted.nodes {
             let known = self.node.filter(|(guid, _)| *guid == key.guid);
             let node = known.unwrap_or_else(|| (key.guid, nodes.contains(&key.guid)));
@@ -197,52 +191,62 @@ impl<'a> Runs<'a> {
                 return;
             }
         }
-        self.list.push(Run {
-            key,
-            vl,
-            rows: row..row + 1,
-        });
+        self.list.push(Run { key, vl, rows });
     }
 }
 
 impl Task {
+    /// The position of each decoded row's period among the day's.
+    fn periods_of(&self, selection: &Selection<'_>, day: &Day) -> Vec<u32> {
+        let candidates = day.periods[self.periods.clone()].iter();
+        let ids = Vec::from_iter(candidates.map(|period| period.first_sweep as i64));
+        let mut next = 0;
+        let mut period_of = |id: &i64| {
+            // In port order, a row's sweep is nearly always the one after that of the row before.
+            let found = if ids.get(next) == Some(id) {
+                Ok(next)
+            } else {
+                ids.binary_search(id)
+            };
+            next = found.map_or(0, |at| at + 1);
+            found.map_or(NO_PERIOD, |at| (self.periods.start + at) as u32)
+        };
+        match &selection.sweep {
+            Cells::Same(id) => vec![period_of(&id.unwrap_or(0)); selection.decoded.len()],
+            Cells::Each(_, ids) => ids.values().iter().map(period_of).collect(),
+        }
+    }
+
     /// `None` if no row is wanted.
     fn decode(&self, day: &Day, wanted: &Wanted) -> Result<Option<Block>> {
         let source = &self.source;
-        source.check(self.group)?;
-        let mut selection = source.keys(self.group)?;
-        let candidates = &day.periods[self.periods.clone()];
-        let mut periods = vec![0; source.rows(self.group)];
-        let mut runs = Runs::new(wanted);
-        let mut latest = 0;
-        for (row, period) in periods.iter_mut().enumerate() {
-            let sweep = selection.sweep(row);
-            // In either order of file, a row's sweep is nearly always the one before, the next or the first.
-            let is_its = |&at: &usize| candidates.get(at).is_some_and(|of| of.first_sweep == sweep);
-            let near = [latest, latest + 1, 0].into_iter().find(is_its);
-            let search = || candidates.binary_search_by_key(&sweep, |of| of.first_sweep);
-            if let Some(position) = near.or_else(|| search().ok()) {
-                latest = position;
-                *period = (self.periods.start + position) as u32;
-                runs.add(selection.key(row), row);
-            }
-        }
-        let mut runs = runs.list;
-        let (Some(first), Some(last)) = (runs.first(), runs.last()) else {
-            return Ok(None);
+        let selection = match &wanted.nodes {
+            Some(nodes) => source.keys_around(self.group, |guid| nodes.contains(&guid))?,
+            None => source.keys(self.group)?,
         };
-
-        // Only the pages from the first wanted row to the last are decoded, and the block begins there.
-        let first = first.rows.start;
-        selection.rows = vec![first, last.rows.end - 1];
-        periods.drain(..first);
-        for run in &mut runs {
-            run.rows = run.rows.start - first..run.rows.end - first;
+        // The block begins at the first of these.
+        let rows = selection.decoded.clone();
+        let periods = self.periods_of(&selection, day);
+        let mut runs = Runs::new(wanted);
+        let mut first = 0;
+        for stretch in periods.chunk_by(|&a, &b| (a == NO_PERIOD) == (b == NO_PERIOD)) {
+            let end = first + stretch.len();
+            while stretch[0] != NO_PERIOD && first < end {
+                let next = selection.next_key(rows.start + first..rows.start + end) - rows.start;
+                runs.add(selection.key(rows.start + first), first..next);
+                first = next;
+            }
+            first = end;
         }
+        let runs = runs.list;
+        if runs.is_empty() {
+            return Ok(None);
+        }
+
         let mut columns = Vec::new();
         for column in sample_columns() {
-            columns.push(if is_wanted(wanted, column.name) {
-                match selection.cells(column.name)? {
+            columns.push(if is_wanted(wanted.counters, column.name) {
+                match source.some_cells(self.group, column.name, rows.clone())? {
                     Cells::Same(value) => Values::Same(value),
                     Cells::Each(_, array) => Values::Each(array),
                 }
@@ -264,11 +268,11 @@ fn visit_image(image: &Image, period: usize, wanted: &Wanted, visit: &mut impl F
         for (row, &key) in image.topology.keys().iter().enumerate() {
             // As in the store, a port that does not have the lane has no row.
             if vl.is_none() || samples.status[row] != Status::Skipped {
-                runs.add((key, vl), row);
+                runs.add((key, vl), row..row + 1);
             }
         }
         let column = |(column, array): (crate::grid::Column, _)| {
-            if is_wanted(wanted, column.name) {
+            if is_wanted(wanted.counters, column.name) {
                 Values::Each(array)
             } else {
                 Values::Same(None)

@@ -1,5 +1,6 @@
 //! The store against a made-up fabric whose true counters are known.
 
+mod checksums;
 mod clock;
 mod copies;
 pub(crate) mod declared;

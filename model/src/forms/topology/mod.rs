@@ -1,7 +1,7 @@
 //! A [`Topology`] and its [`Groups`] as rows of the `topology` table, one for each port.
 //!
 //! A new column is a line in [`TopologyRows::batch`]. If it is not derived from the others, it is also a
-//! line in [`TopologyReader::apply`].
+//! line in [`PortRows::parse`].
 
 mod catalog;
 mod read;
@@ -14,7 +14,7 @@ use arrow::array::{Int64Builder, ListBuilder, RecordBatch, StringBuilder};
 use crate::table::Table;
 use crate::{Group, Groups, Port, PortKey, SweepInfo, Topology, VirtualFabric};
 pub use catalog::Catalog;
-pub use read::TopologyReader;
+pub use read::{PortRows, TopologyReader};
 
 /// The `state` of a port that has left the topology.
 const GONE: &str = "gone";
@@ -202,8 +202,8 @@ fn by_row<'g>(topology: &Topology, groups: impl Iterator<Item = &'g Group>) -> V
     positions
 }
 
-/// A batch without the columns that only spare SQL a join or a conversion. [`TopologyReader`] needs none.
-pub fn compact(batch: &RecordBatch) -> RecordBatch {
+/// Whether a column only spares SQL a join or a conversion. [`PortRows`] needs none of those.
+pub fn is_derived(name: &str) -> bool {
     const DERIVED: [&str; 7] = [
         "ts",
         "sweep",
@@ -213,7 +213,10 @@ pub fn compact(batch: &RecordBatch) -> RecordBatch {
         "tier",
         "rail",
     ];
-    super::select(batch, |name, _| {
-        !name.ends_with("_hex") && !DERIVED.contains(&name)
-    })
+    name.ends_with("_hex") || DERIVED.contains(&name)
+}
+
+/// A batch without its derived columns.
+pub fn compact(batch: &RecordBatch) -> RecordBatch {
+    super::select(batch, |name, _| !is_derived(name))
 }

@@ -1,13 +1,12 @@
 //! From rows of the `topology` table back to a topology and its groups.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, AsArray, BooleanArray, Int64Array, ListArray, RecordBatch, StringArray, UInt8Array,
-    UInt64Array,
+    Array, BooleanArray, Int64Array, ListArray, RecordBatch, StringArray, UInt8Array, UInt64Array,
 };
-use arrow::datatypes::Int64Type;
 use mad_codec::link::{PortState, Rate, Speed};
 use mad_codec::{Guid, Lid, NodeType};
 
@@ -18,37 +17,64 @@ use crate::{Group, Groups, Node, Port, PortKey, Topology, VirtualFabric};
 /// The last row of each port so far. Later rows may be applied to it after a [`Self::build`].
 #[derive(Default)]
 pub struct TopologyReader {
-    ports: BTreeMap<PortKey, Row>,
+    /// Each node's rows are in the order of their port numbers.
+    nodes: BTreeMap<Guid, Vec<Row>>,
 }
 
 struct Row {
     node: Arc<Node>,
     port: Port,
     peer: Option<PortKey>,
+    memberships: Arc<Memberships>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+struct Memberships {
     /// Positions in the catalog.
     groups: Vec<usize>,
     /// Positions in the catalog, each with the port's mask of virtual lanes.
     vfs: Vec<(usize, u32)>,
 }
 
-impl TopologyReader {
-    pub fn port_count(&self) -> usize {
-        self.ports.len()
+/// Some rows of the table, in their order. A port that has left the topology has only its key.
+pub struct PortRows(Vec<(PortKey, Option<Row>)>);
+
+/// A column of lists, and all their items.
+struct Lists<'b, A> {
+    lists: &'b ListArray,
+    items: &'b A,
+}
+
+impl<'b, A: Array + 'static> Lists<'b, A> {
+    fn of(batch: &'b RecordBatch, name: &str) -> Result<Self> {
+        let lists = column::<ListArray>(batch, name)?;
+        let items = lists.values().as_any().downcast_ref();
+        let items = items.ok_or_else(|| format!("its column {name} is of another type"))?;
+        Ok(Lists { lists, items })
     }
 
-    /// Takes in `rows` of `batch`. Every call has the same `catalog`.
-    pub fn apply(
-        &mut self,
+    /// The positions of one row's items.
+    fn range(&self, row: usize) -> Range<usize> {
+        let offsets = self.lists.value_offsets();
+        offsets[row] as usize..offsets[row + 1] as usize
+    }
+}
+
+impl PortRows {
+    /// Every call for one [`TopologyReader`] has the same `catalog`.
+    pub fn parse(
         batch: &RecordBatch,
         rows: impl IntoIterator<Item = usize>,
         catalog: &Catalog,
-    ) -> Result<()> {
+    ) -> Result<PortRows> {
         bind!(batch, UInt64Array: guid, peer_guid, port_guid, system_guid);
         bind!(batch, UInt8Array: port, peer_port, lanes, best_lanes, lmc, word_bytes, port_count);
         bind!(batch, Int64Array: lid, mtu, tick_bytes, vendor_id, device_id);
         bind!(batch, StringArray: name, node_type, state, speed, best_speed);
-        bind!(batch, ListArray: groups, vfs, vf_vl_masks);
         bind!(batch, BooleanArray: is_host);
+        let groups = Lists::<StringArray>::of(batch, "groups")?;
+        let vfs = Lists::<StringArray>::of(batch, "vfs")?;
+        let masks = Lists::<Int64Array>::of(batch, "vf_vl_masks")?;
         // Not every file of format 1 has these.
         let is_unresolved = column::<BooleanArray>(batch, "is_unresolved").ok();
         let best_rate_seen = column::<BooleanArray>(batch, "best_rate_seen").ok();
@@ -72,13 +98,17 @@ impl TopologyReader {
             .map(|vf| vf.name.as_str())
             .zip(0..)
             .collect();
+        // Neighbouring rows share these where they are equal.
         let mut last_node = Arc::new(Node::default());
+        let mut last_memberships = Arc::new(Memberships::default());
+        let mut memberships = Memberships::default();
+        let mut parsed = Vec::new();
         for row in rows {
             let Some(own) = key(guid(row), port(row)) else {
                 continue;
             };
             if state(row) == Some(GONE) {
-                self.ports.remove(&own);
+                parsed.push((own, None));
                 continue;
             }
             let node = Node {
@@ -115,37 +145,67 @@ impl TopologyReader {
                 word_bytes: word_bytes(row).unwrap_or(0),
                 tick_bytes: tick_bytes(row).map(|bytes| bytes as u32),
             };
-            let groups = groups(row);
-            let vfs = vfs(row);
-            let masks = vf_vl_masks(row);
-            let [groups, vfs] = [&groups, &vfs].map(|list| {
-                list.iter()
-                    .filter_map(|list| list.as_string_opt::<i32>())
-                    .flatten()
-            });
-            let masks = masks
-                .iter()
-                .filter_map(|list| list.as_primitive_opt::<Int64Type>())
-                .flatten();
+            memberships.groups.clear();
+            let names = groups.range(row).map(|at| groups.items.value(at));
+            (memberships.groups).extend(names.filter_map(|name| group_at.get(name)));
+            memberships.vfs.clear();
+            for (name, mask) in vfs.range(row).zip(masks.range(row)) {
+                let mask = masks.items.is_valid(mask).then(|| masks.items.value(mask));
+                let position = vf_at.get(vfs.items.value(name));
+                (memberships.vfs).extend(position.map(|&at| (at, mask.unwrap_or(0) as u32)));
+            }
+            if *last_memberships != memberships {
+                last_memberships = Arc::new(memberships.clone());
+            }
             let stored = Row {
                 node: Arc::clone(&last_node),
                 port,
                 peer: key(peer_guid(row), peer_port(row)),
-                groups: groups
-                    .filter_map(|name| group_at.get(name?).copied())
-                    .collect(),
-                vfs: vfs
-                    .zip(masks)
-                    .filter_map(|(name, mask)| Some((*vf_at.get(name?)?, mask.unwrap_or(0) as u32)))
-                    .collect(),
+                memberships: Arc::clone(&last_memberships),
             };
-            self.ports.insert(own, stored);
+            parsed.push((own, Some(stored)));
         }
-        Ok(())
+        Ok(PortRows(parsed))
+    }
+}
+
+impl TopologyReader {
+    pub fn port_count(&self) -> usize {
+        self.nodes.values().map(Vec::len).sum()
+    }
+
+    /// Takes in `rows` of `batch`. Every call has the same `catalog`.
+    pub fn apply(
+        &mut self,
+        batch: &RecordBatch,
+        rows: impl IntoIterator<Item = usize>,
+        catalog: &Catalog,
+    ) -> Result<()> {
+        PortRows::parse(batch, rows, catalog).map(|rows| self.insert(rows))
+    }
+
+    pub fn insert(&mut self, mut rows: PortRows) {
+        for of_node in rows.0.chunk_by_mut(|a, b| a.0.guid == b.0.guid) {
+            let ports = (self.nodes.entry(of_node[0].0.guid))
+                .or_insert_with(|| Vec::with_capacity(of_node.len()));
+            for (key, row) in of_node {
+                let found = ports.binary_search_by_key(&key.port, |row| row.port.number);
+                match (found, row.take()) {
+                    (Ok(at), Some(row)) => ports[at] = row,
+                    (Ok(at), None) => drop(ports.remove(at)),
+                    (Err(at), Some(row)) => ports.insert(at, row),
+                    (Err(_), None) => {}
+                }
+            }
+        }
     }
 
     pub fn build(&self, catalog: &Catalog) -> (Topology, Groups) {
-        let (keys, stored): (Vec<PortKey>, Vec<&Row>) = self.ports.iter().unzip();
+        let stored: Vec<&Row> = self.nodes.values().flatten().collect();
+        let keys = Vec::from_iter(stored.iter().map(|row| PortKey {
+            guid: row.node.guid,
+            port: row.port.number,
+        }));
         let mut nodes: Vec<Node> = Vec::new();
         let mut ports = Vec::with_capacity(keys.len());
         for each in &stored {
@@ -169,7 +229,7 @@ impl TopologyReader {
 fn groups(rows: &[&Row], catalog: &Catalog) -> Vec<Group> {
     let mut members = vec![Vec::new(); catalog.groups.len()];
     for (row, stored) in rows.iter().enumerate() {
-        for &group in &stored.groups {
+        for &group in &stored.memberships.groups {
             members[group].push(row);
         }
     }
@@ -183,7 +243,7 @@ fn groups(rows: &[&Row], catalog: &Catalog) -> Vec<Group> {
 fn vfs(rows: &[&Row], catalog: &Catalog) -> Vec<VirtualFabric> {
     let mut members = vec![Vec::new(); catalog.vfs.len()];
     for (row, stored) in rows.iter().enumerate() {
-        for &(vf, mask) in &stored.vfs {
+        for &(vf, mask) in &stored.memberships.vfs {
             members[vf].push((row, mask));
         }
     }

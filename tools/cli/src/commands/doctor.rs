@@ -1,12 +1,15 @@
 //! `madsweep doctor`.
 
+mod outputs;
 mod phy;
 mod verbs;
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
+use agent::discovery::Labels;
 use agent::engine::Failure;
 use agent::phy::Scope;
 use agent::query::{self, Client, Destination};
@@ -18,18 +21,17 @@ use anyhow::{Result, bail};
 use mad_codec::link::{PortState, Technology};
 use mad_codec::{NodeType, header, opa, pma};
 use model::table::Table;
-use model::{Ledger, Port, Topology};
-use rustix::fs::{Access, access, statvfs};
+use model::{Groups, Ledger, Port, Topology};
 
 use crate::fabric::FabricArgs;
+use crate::listen::address;
 use crate::render::{self, Format};
 use crate::sweeping::DiscoveryArgs;
 use crate::sweeping::phy::Choice;
 use crate::text;
 
-/// A disk that fills sooner than this is worth a warning.
-const SHORTEST_DISK_LIFE_DAYS: f64 = 7.0;
-const GIGABYTE: u64 = 1_000_000_000;
+/// So many groups are named in one line.
+const NAMED_GROUPS: usize = 5;
 const LARGEST_RECEIVE_QUEUE: usize = 8192;
 /// The nodes whose PMA is tried, since any one may be at fault itself.
 const PMA_TRIES: usize = 3;
@@ -39,12 +41,18 @@ const PM_KEY: u32 = 1;
 // Each of these is also a flag of `run`, which is how they are laid over its config.
 #[derive(clap::Args)]
 pub struct Args {
-    /// The config of `run`, to check the port, keys and store that it names. Flags win
+    /// The config of `run`, to check the port, keys, groups and outputs that it names. Flags win
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Also check that a store can be written here
     #[arg(long, value_name = "DIR")]
     store: Option<PathBuf>,
+    /// Also check that this address is free to listen on
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    listen: Option<SocketAddr>,
+    /// Also send this OTLP/HTTP collector an empty export [default: $OTEL_EXPORTER_OTLP_ENDPOINT]
+    #[arg(long, value_name = "URL")]
+    otlp: Option<String>,
     /// Also read the link quality of one device of each model, and check that this clears no counter
     #[arg(long, value_name = "WHAT", ignore_case = true)]
     phy: Option<Choice>,
@@ -72,6 +80,8 @@ impl Args {
         Ok(Config {
             io: self.fabric.io(),
             store: self.store.clone(),
+            api: self.listen.map(server::Settings::new),
+            otlp: super::run::collector(self.otlp.as_deref(), None)?,
             phy: agent::phy::Settings {
                 scope: self.phy.map_or(Scope::Off, Scope::from),
                 ..Default::default()
@@ -149,7 +159,14 @@ pub fn run(args: Args) -> Result<()> {
         Err(error) => checks.push(("access", Verdict::of_error(error, "see the kernel's log"))),
     }
     checks.push(("io_uring", uring()));
-    checks.extend(config.store.as_deref().map(|dir| ("store", store(dir))));
+    checks.extend(
+        config
+            .store
+            .as_deref()
+            .map(|dir| ("store", outputs::store(dir))),
+    );
+    checks.extend((config.api.as_ref()).map(|api| ("listen", outputs::listen(api))));
+    checks.extend((config.otlp.as_ref()).map(|otlp| ("collector", outputs::collector(otlp))));
     print(&checks, args.format)?;
     match fails(&checks) {
         0 => Ok(()),
@@ -264,7 +281,11 @@ fn fabric(transport: &mut dyn Transport, config: &Config) -> Checks {
             clear_saturating: false,
             ..config.sweep.clone()
         },
-        Default::default(),
+        // Without the virtual fabrics, for which every port's tables would be read.
+        Labels {
+            names: config.labels.names.clone(),
+            ..Labels::default()
+        },
         Ledger::default(),
     );
     match sweeper.discover(&mut Link {
@@ -305,7 +326,8 @@ fn fabric(transport: &mut dyn Transport, config: &Config) -> Checks {
                 },
                 period: Duration::from_nanos(config.sweep.interval),
             };
-            checks.extend(growth(config, load).map(|verdict| ("growth", verdict)));
+            checks.extend(groups(config, &topology).map(|verdict| ("groups", verdict)));
+            checks.extend(outputs::growth(config, load).map(|verdict| ("growth", verdict)));
             checks.extend(link_quality(&mut sweeper, transport, config));
             checks
         }
@@ -336,17 +358,26 @@ fn link_quality(sweeper: &mut Sweeper, transport: &mut dyn Transport, config: &C
     }
 }
 
-/// How fast the store would grow. `None` without a store that can be read.
-fn growth(config: &Config, load: store::Load) -> Option<Verdict> {
-    let forecast =
-        store::forecast(config.store.as_deref()?, &config.name, &config.policy, load).ok()?;
-    Some(match forecast.days_left {
-        Some(days) if days < SHORTEST_DISK_LIFE_DAYS => Warning(
-            forecast.to_string(),
-            "limit the history with --keep, or lengthen --interval".to_owned(),
-        ),
-        _ => Fine(forecast.to_string()),
-    })
+/// Whether each of the user's groups has a port. `None` if there are none.
+fn groups(config: &Config, topology: &Topology) -> Option<Verdict> {
+    let definitions = &config.labels.definitions;
+    let count = Some(definitions.group_count()).filter(|&count| count > 0)?;
+    let groups = definitions.groups(topology);
+    let own = &groups.list()[Groups::STANDARD.len()..][..count];
+    let empty = own.iter().filter(|group| group.members.is_empty());
+    let mut names = Vec::from_iter(empty.map(|group| format!("{:?}", group.name)));
+    let found = format!("{} of {count} group(s) match no port", names.len());
+    if names.is_empty() {
+        return Some(Fine(format!("each of {count} group(s) matches a port")));
+    }
+    if names.len() > NAMED_GROUPS {
+        names.truncate(NAMED_GROUPS);
+        names.push("and more".to_owned());
+    }
+    Some(Warning(
+        format!("{found}: {}", names.join(", ")),
+        "compare their selectors with the names that `madsweep discover` prints".to_owned(),
+    ))
 }
 
 fn discovered(topology: &Topology) -> Verdict {
@@ -468,33 +499,6 @@ fn uring() -> Verdict {
     }
 }
 
-fn store(dir: &Path) -> Verdict {
-    let there = dir
-        .ancestors()
-        .find(|folder| folder.exists())
-        .unwrap_or(Path::new("."));
-    let remedy = || "give this user the directory, or choose another with --store".to_owned();
-    if !there.is_dir() {
-        return Failed(format!("{} is not a directory", there.display()), remedy());
-    }
-    let free = access(there, Access::WRITE_OK | Access::EXEC_OK).and_then(|()| statvfs(there));
-    match free.map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize)) {
-        Err(error) => Failed(
-            format!("cannot write to {}: {error}", there.display()),
-            remedy(),
-        ),
-        Ok(free) if free < GIGABYTE => Warning(
-            format!("only {} MB are free", free / 1_000_000),
-            "make room, and limit the history with --keep".to_owned(),
-        ),
-        Ok(free) => Fine(format!(
-            "{} is writable, with {} GB free",
-            there.display(),
-            free / GIGABYTE
-        )),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -540,6 +544,9 @@ mod tests {
         assert!(
             matches!(&host(&Host::at("/nonexistent"), None, None)[..], [("device", Failed(_, remedy))] if remedy.contains("driver"))
         );
-        assert!(matches!(store(Path::new("/dev/null/history")), Failed(..)));
+        assert!(matches!(
+            outputs::store("/dev/null/history".as_ref()),
+            Failed(..)
+        ));
     }
 }

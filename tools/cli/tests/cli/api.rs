@@ -6,14 +6,15 @@ use crate::pa_agent;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
-use std::sync::Arc;
+use std::path::Path;
+use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
 use agent::standby::replica::Replica;
 use common::{fails, madsweep, rows, succeeds};
 use pa_agent::Agent;
 use serde_json::Value;
-use server::{Live, LiveSettings, Server, Settings};
+use server::{Live, LiveSettings, Server, Settings, WriteMetrics};
 
 struct Answer {
     status: u16,
@@ -239,7 +240,7 @@ fn requests_connections_and_idle_time_are_bounded() {
         ..Settings::new("127.0.0.1:0".parse().unwrap())
     };
     let live = Arc::new(Live::new(LiveSettings::default()).unwrap());
-    let server = Server::spawn(settings, live, replica().hooks(String::new)).unwrap();
+    let server = Server::spawn(settings, live, replica().hooks(mebibytes(0))).unwrap();
     let address = server.address().to_string();
     assert_eq!(
         send(&address, "GET /api/v1/pa/image", "").outcome(),
@@ -277,7 +278,7 @@ fn silent_clients_and_slow_readers_lock_nobody_out() {
         ..Settings::new("127.0.0.1:0".parse().unwrap())
     };
     let live = Arc::new(Live::new(LiveSettings::default()).unwrap());
-    let server = Server::spawn(settings, live, replica().hooks(|| "x".repeat(80 << 20))).unwrap();
+    let server = Server::spawn(settings, live, replica().hooks(mebibytes(80))).unwrap();
     let address = server.address().to_string();
     let token = std::fs::read_to_string(folder.path().join("token")).unwrap();
     let mut with_token = TcpStream::connect(&address).unwrap();
@@ -319,13 +320,70 @@ fn silent_clients_and_slow_readers_lock_nobody_out() {
             204,
             "{sent:?}"
         );
-        assert_eq!(
-            send(&address, "GET /metrics", "").body.len(),
-            80 << 20,
+        let text = send(&address, "GET /metrics", "").body;
+        assert!(
+            text.len() > 80 << 20 && text.ends_with(LAST_CHUNK),
             "{sent:?}"
         );
     }
     assert!(std::io::copy(&mut with_token, &mut std::io::sink()).unwrap() > 80 << 20);
+}
+
+const LAST_CHUNK: &[u8] = b"\r\n0\r\n\r\n";
+
+fn mebibytes(count: usize) -> WriteMetrics {
+    let piece = vec![b'x'; 1 << 20];
+    Arc::new(move |out: &mut dyn Write| (0..count).try_for_each(|_| out.write_all(&piece)))
+}
+
+fn serve_metrics(folder: &Path, metrics: WriteMetrics) -> Server {
+    let settings = Settings {
+        token_file: Some(folder.join("token")),
+        ..Settings::new("127.0.0.1:0".parse().unwrap())
+    };
+    let live = Arc::new(Live::new(LiveSettings::default()).unwrap());
+    Server::spawn(settings, live, replica().hooks(metrics)).unwrap()
+}
+
+#[test]
+fn metrics_are_gzipped_on_request() {
+    let folder = tempfile::tempdir().unwrap();
+    let server = serve_metrics(folder.path(), mebibytes(3));
+    let request = ureq::get(format!("{}/metrics", server.url()))
+        .config()
+        .proxy(None)
+        .build();
+    let mut answer = request.header("Accept-Encoding", "gzip").call().unwrap();
+    assert_eq!(answer.headers()["content-encoding"], "gzip");
+    let packed = answer.body_mut().read_to_vec().unwrap();
+    let mut text = Vec::new();
+    flate2::read::GzDecoder::new(&packed[..])
+        .read_to_end(&mut text)
+        .unwrap();
+    assert!(packed.len() < 100_000 && text == vec![b'x'; 3 << 20]);
+}
+
+#[test]
+fn metrics_are_sent_as_they_are_made_and_a_text_that_breaks_off_has_no_end() {
+    let folder = tempfile::tempdir().unwrap();
+    let received = Arc::new(Barrier::new(2));
+    let theirs = Arc::clone(&received);
+    let breaking_off = move |out: &mut dyn Write| {
+        mebibytes(1)(out)?;
+        theirs.wait();
+        Err(std::io::Error::other("broken"))
+    };
+    let server = serve_metrics(folder.path(), Arc::new(breaking_off));
+    let mut client = TcpStream::connect(server.address()).unwrap();
+    client
+        .set_read_timeout(Some(Duration::from_secs(120)))
+        .unwrap();
+    client.write_all(b"GET /metrics HTTP/1.1\r\n\r\n").unwrap();
+    client.read_exact(&mut vec![0; 1 << 19]).unwrap();
+    received.wait();
+    let mut rest = Vec::new();
+    _ = client.read_to_end(&mut rest);
+    assert!(!rest.ends_with(LAST_CHUNK));
 }
 
 fn replica() -> Arc<Replica> {

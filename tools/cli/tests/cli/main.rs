@@ -3,6 +3,7 @@
 mod acm;
 mod api;
 mod common;
+mod dashboards;
 mod diagnose;
 mod diags;
 mod diags_fields;
@@ -33,6 +34,7 @@ mod prometheus;
 mod recipes;
 mod replay;
 mod run;
+mod series;
 mod service;
 mod sim_serve;
 mod standby;

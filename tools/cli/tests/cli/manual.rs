@@ -12,9 +12,8 @@ fn subcommands(command: &[&str]) -> Vec<String> {
     let help = succeeds(madsweep(command).arg("-h"));
     let listed = help
         .lines()
-        .skip_while(|line| *line != "Commands:")
-        .skip(1)
-        .take_while(|line| !line.is_empty());
+        .skip_while(|line| !["Commands:", "Get started and sweep:"].contains(line))
+        .take_while(|line| !["Options:", "Arguments:"].contains(line));
     let names = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
     names
         .filter(|name| !["", "help"].contains(name))
@@ -34,6 +33,7 @@ fn every_command_has_a_man_page_completions_and_a_place_in_the_manual() {
         "fish/vendor_completions.d/madsweep.fish",
     ]
     .map(read);
+    assert!(subcommands(&[]).len() > 20);
     for command in subcommands(&[]) {
         assert!(
             read(&format!("man/man1/madsweep-{command}.1")).contains(".SH OPTIONS"),

@@ -16,7 +16,7 @@ use serde_json::Value;
 /// The bytes that each port sent, by Unix milliseconds and then `hw.id`.
 type Totals = HashMap<i64, HashMap<String, f64>>;
 
-fn get(address: SocketAddr, path: &str, query: &[(&str, &str)]) -> Option<String> {
+pub fn get(address: SocketAddr, path: &str, query: &[(&str, &str)]) -> Option<String> {
     let request = ureq::get(format!("http://{address}{path}"))
         .config()
         .proxy(None)
@@ -31,7 +31,7 @@ fn get(address: SocketAddr, path: &str, query: &[(&str, &str)]) -> Option<String
 }
 
 /// Nothing while the database is starting.
-fn query(address: SocketAddr, promql: &str) -> Vec<Value> {
+pub fn query(address: SocketAddr, promql: &str) -> Vec<Value> {
     let Some(text) = get(
         address,
         "/api/v1/query",

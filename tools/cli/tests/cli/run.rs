@@ -196,6 +196,91 @@ fn doctor_passes_a_working_fabric_and_says_how_to_mend_a_locked_one() {
 }
 
 #[test]
+fn doctor_checks_the_collector_the_address_and_the_groups() {
+    use crate::otlp_collector::{Collector, Reply};
+
+    let folder = common::Folder::new();
+    let groups =
+        "[[group]]\nname = 'a'\nnames = 'mapped*'\n[[group]]\nname = 'typo'\nhosts = 'cm00001'\n";
+    folder.write("site.toml", format!("node-name-map = 'names'\n{groups}"));
+    let nodes = rows(&mut folder.command("discover --fabric sim:fat-tree:4"));
+    folder.write(
+        "names",
+        format!("{} \"mapped\"\n", nodes[0]["guid"].as_str().unwrap()),
+    );
+    let check = |flags: &str, name: &str| {
+        let words = format!("doctor --fabric sim:fat-tree:4 --format json {flags}");
+        let output = folder.command(&words).output().unwrap();
+        let checks: Vec<serde_json::Value> = serde_json::from_slice(&output.stdout).unwrap();
+        let row = checks.iter().find(|row| row["check"] == name).unwrap();
+        let text = |column: &str| row[column].as_str().unwrap_or("-").to_owned();
+        assert_eq!(output.status.success(), row["status"] != "failed");
+        [text("status"), text("found"), text("remedy")].join(": ")
+    };
+    let said = check("--config site.toml", "groups");
+    assert!(
+        said.starts_with("warning: 1 of 2 group(s) match no port: \"typo\": "),
+        "{said}"
+    );
+
+    let collector = Collector::start(|at| Reply::Status(if at == 0 { 200 } else { 401 }));
+    let otlp = format!("--otlp http://me:hunter2@{}", collector.address);
+    assert!(check(&otlp, "collector").starts_with("ok: "));
+    let said = check(&otlp, "collector");
+    assert!(
+        said.starts_with("failed: ") && said.ends_with("check OTEL_EXPORTER_OTLP_HEADERS"),
+        "{said}"
+    );
+    assert!(!said.contains("hunter2"));
+
+    assert!(check("--listen 127.0.0.1:0", "listen").starts_with("ok: "));
+    let said = check(&format!("--listen {}", collector.address), "listen");
+    assert!(
+        said.starts_with("warning: ") && said.contains("is in use"),
+        "{said}"
+    );
+    folder.write(
+        "tls.toml",
+        "listen = '127.0.0.1:0'\ntls-cert = 'names'\ntls-key = 'names'\n",
+    );
+    assert!(check("--config tls.toml", "listen").starts_with("failed: cannot read a certificate"));
+}
+
+#[test]
+fn the_other_threads_keep_off_the_sweeps_cpu() {
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+    let cpu = (0..).find(|&cpu| allowed.is_set(cpu)).unwrap();
+    let folder = common::Folder::new();
+    let words = format!(
+        "run --fabric sim:fat-tree:4 --cpu {cpu} --store store --listen 127.0.0.1:0 --token-file token"
+    );
+    let mut agent = common::Running::start(&mut folder.command(&words));
+    agent.wait_for("pinned to CPU");
+    let mut on_the_sweeps = Vec::new();
+    let mut names = Vec::new();
+    for task in fs::read_dir(format!("/proc/{}/task", agent.pid()))
+        .unwrap()
+        .flatten()
+    {
+        let id = task.file_name().to_str().unwrap().parse().unwrap();
+        let name = fs::read_to_string(task.path().join("comm")).unwrap_or_default();
+        let cpus = rustix::thread::sched_getaffinity(rustix::process::Pid::from_raw(id));
+        if cpus.is_ok_and(|cpus| cpus.is_set(cpu)) {
+            on_the_sweeps.push(name.trim().to_owned());
+        }
+        names.push(name.trim().to_owned());
+    }
+    for name in ["store", "api", "detector", "upkeep"].map(str::to_owned) {
+        assert!(names.contains(&name), "{names:?}");
+        assert_eq!(
+            on_the_sweeps.contains(&name),
+            allowed.count() == 1,
+            "{name}"
+        );
+    }
+}
+
+#[test]
 fn doctor_checks_what_the_config_names_and_flags_win() {
     let dir = tempfile::tempdir().unwrap();
     let write = |name: &str, text: &str| fs::write(dir.path().join(name), text).unwrap();

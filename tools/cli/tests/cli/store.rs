@@ -388,3 +388,33 @@ fn a_restart_remembers_a_link_that_is_down() {
     let cut = "topology = 'fat-tree:4'\n[[fault]]\nkind = 'link-down'\nnode = 'cn00009 mlx5_0'";
     assert_eq!(run(cut), 2);
 }
+
+#[test]
+fn compaction_never_makes_the_samples_larger() {
+    for (fabric, count, must_shrink) in [
+        ("fat-tree:16", 2, false),
+        ("fat-tree:8", 3, false),
+        ("fat-tree:8", 60, true),
+    ] {
+        let folder = crate::common::Folder::new();
+        let scenario = format!("topology = '{fabric}'\ntraffic = {{ idle = 0.3, uneven = true }}");
+        folder.write("fabric.toml", scenario);
+        let run = format!(
+            "run --fabric sim:fabric.toml --interval 50ms --timeout 5s --count {count} --store store"
+        );
+        succeeds(&mut folder.command(&run));
+        let bytes = || {
+            let tables = crate::common::rows(&mut folder.command("store info --store store"));
+            let samples = tables.iter().find(|row| row["table"] == "samples");
+            samples.unwrap()["bytes"].as_u64().unwrap()
+        };
+        let before = bytes();
+        succeeds(&mut folder.command("store compact --store store"));
+        let after = bytes();
+        assert!(
+            after < before || after == before && !must_shrink,
+            "{fabric}, {count}: {before} to {after}"
+        );
+        succeeds(&mut folder.command("store verify --store store"));
+    }
+}

@@ -167,8 +167,10 @@ impl Fabric {
                 .map(|port| status(port.rate))
                 .collect(),
             traffic: Traffic::new(
-                topology.ports.len(),
-                scenario.traffic_level,
+                topology.port_ids().map(|port| {
+                    let peer = topology.ports[port].peer.unwrap_or(port);
+                    scenario.load.level_of(scenario.seed, port, peer)
+                }),
                 scenario.seed,
                 topology.technology.word_bytes(),
             ),

@@ -13,6 +13,7 @@ use super::flows::FlowTable;
 use super::values::{Flaw, NodeName, Share, Text, Time, Within, find};
 use super::{STOCK_RECEIVE_QUEUE, Scenario, Timing};
 use crate::error::Mistake;
+use crate::traffic::Load;
 use crate::{Error, Fault, Loss};
 
 #[derive(Deserialize)]
@@ -44,7 +45,11 @@ struct AgentTable {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct TrafficTable {
-    level: Share,
+    level: Option<Share>,
+    #[serde(default)]
+    idle: Share,
+    #[serde(default)]
+    uneven: bool,
 }
 
 #[derive(Deserialize)]
@@ -112,17 +117,24 @@ impl File {
     fn apply(self, mut scenario: Scenario) -> Result<Scenario, Flaw> {
         scenario.seed = self.seed.unwrap_or(scenario.seed);
         scenario.has_flows = !self.flow.is_empty();
-        scenario.traffic_level = match (self.traffic, scenario.has_flows) {
-            (None, false) => scenario.traffic_level,
-            (None, true) => 0.0,
-            (Some(traffic), false) => traffic.get_ref().level.0,
+        match (self.traffic, scenario.has_flows) {
+            (None, false) => {}
+            (None, true) => scenario.load.level = 0.0,
+            (Some(traffic), false) => {
+                let traffic = traffic.into_inner();
+                scenario.load = Load {
+                    level: traffic.level.map_or(Load::default().level, |level| level.0),
+                    idle: traffic.idle.0,
+                    is_uneven: traffic.uneven,
+                };
+            }
             (Some(traffic), true) => {
                 return Err(Flaw(
                     traffic.span(),
                     "flows decide all traffic here; remove [traffic]".into(),
                 ));
             }
-        };
+        }
         scenario.timing = self.timing.map(TimingTable::resolve);
         scenario.loss = self.loss.resolve();
         if let Some(agent) = self.agent {

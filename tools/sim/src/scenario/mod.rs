@@ -17,6 +17,7 @@ use crate::db_csv::DbCsv;
 use crate::hardware::Hardware;
 use crate::model::Model;
 use crate::topology::{PortId, Topology, read_text};
+use crate::traffic::Load;
 use crate::{Error, Fault, Loss};
 
 /// Linux's default for `ib_core.recv_queue_size`.
@@ -48,8 +49,8 @@ pub struct Scenario {
     pub(crate) topology: Topology,
     pub(crate) seed: u64,
     pub(crate) agent: PortId,
-    pub(crate) traffic_level: f64,
-    /// Whether flows take the place of `traffic_level`.
+    pub(crate) load: Load,
+    /// Whether flows take the place of `load`.
     pub(crate) has_flows: bool,
     /// One for each node.
     pub(crate) models: Vec<Model>,
@@ -118,7 +119,7 @@ impl Scenario {
         Scenario {
             seed: 1,
             agent,
-            traffic_level: 0.3,
+            load: Load::default(),
             has_flows: false,
             models: topology.nodes.iter().map(Model::of).collect(),
             hardware: Hardware::default(),

@@ -276,7 +276,7 @@ fn read_counters(file: &DbCsv, scenario: &mut Scenario) -> Result<(), Mistake> {
     }
 
     // Made-up traffic would hide the file's values.
-    scenario.traffic_level = 0.0;
+    scenario.load.level = 0.0;
     scenario.starting_values = Some(values);
     for id in scenario.topology.node_ids() {
         match evidence

@@ -14,13 +14,14 @@ use agent::engine::Limits;
 use agent::query::acm;
 use agent::service::{self, Config, Control, Report, StandbyOf};
 use agent::transport::Endpoint;
+use analyzers::query::counter_list;
 use analyzers::topology::plan::Plan;
 use anyhow::Result;
 use arrow::array::RecordBatch;
-use clap::{ArgAction, value_parser};
+use clap::{ArgAction, ValueEnum, value_parser};
+use mad_codec::CounterSet;
 use mad_codec::link::Technology;
-use metrics::PortSeries;
-use metrics::otlp;
+use metrics::{PortDetail, PortSeries, otlp};
 use model::Status;
 use model::table::Table;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
@@ -36,11 +37,22 @@ use crate::sweeping::keys::KeyWatch;
 use crate::sweeping::phy::PhyArgs;
 use crate::sweeping::{DiscoveryArgs, duration};
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, ValueEnum)]
 enum Ports {
     All,
     Adapters,
     None,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Label {
+    Host,
+    Tier,
+    Rail,
+}
+
+fn label(text: &str) -> Result<Label, String> {
+    Label::from_str(text.trim(), true).map_err(|_| "use host, tier or rail".to_owned())
 }
 
 #[derive(Clone, clap::Args)]
@@ -81,6 +93,12 @@ pub struct Args {
         help_heading = "Outputs"
     )]
     otlp_ports: Option<Ports>,
+    /// The counters that those ports get series for, as in xmit_bytes,rcv_bytes [default: all]
+    #[arg(long, value_name = "LIST", value_parser = counter_list, help_heading = "Outputs")]
+    otlp_counters: Vec<CounterSet>,
+    /// Further labels for those ports' series: any of host,tier,rail
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = label, help_heading = "Outputs")]
+    otlp_labels: Vec<Label>,
     /// Add ibacm's counters to the metrics, from its usual socket or from this one
     #[arg(long, value_name = "SOCKET", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = acm_server, help_heading = "Outputs")]
     acm: Option<Acm>,
@@ -189,9 +207,7 @@ impl Args {
     }
 
     fn service(&self, labels: Labels) -> Result<Config> {
-        let env = |name: &str| std::env::var(name).ok();
-        let otlp = otlp::Settings::from_env(self.otlp.as_deref(), self.otlp_interval, env)
-            .map_err(|error| Usage(error.to_string()))?;
+        let otlp = collector(self.otlp.as_deref(), self.otlp_interval)?;
         let (mut sweep, endpoint) = self.discovery.settings(&self.fabric)?;
         let polite = endpoint.default_window();
         sweep.limits.window = self.window.map_or(polite, usize::from);
@@ -242,9 +258,23 @@ impl Args {
                 Ports::Adapters => PortSeries::Adapters,
                 Ports::None => PortSeries::None,
             }),
+            port_detail: PortDetail {
+                counters: (self.otlp_counters.iter().copied())
+                    .reduce(|all, more| all | more)
+                    .unwrap_or(CounterSet::ALL),
+                host: self.otlp_labels.contains(&Label::Host),
+                tier: self.otlp_labels.contains(&Label::Tier),
+                rail: self.otlp_labels.contains(&Label::Rail),
+            },
             ..Config::new(endpoint, sweep)
         })
     }
+}
+
+/// The collector that `url` or else the environment names.
+pub fn collector(url: Option<&str>, interval: Option<Duration>) -> Result<Option<otlp::Settings>> {
+    let env = |name: &str| std::env::var(name).ok();
+    otlp::Settings::from_env(url, interval, env).map_err(|error| Usage(error.to_string()).into())
 }
 
 /// The config file, with this process's flags on top.

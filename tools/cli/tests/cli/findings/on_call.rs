@@ -368,7 +368,9 @@ fn a_mass_failure_has_bounded_series_and_the_worst_is_among_them() {
     for _ in 0..15 {
         metrics.findings(watcher.observe(&bench.sweep(), Default::default()));
     }
-    let text = metrics.prometheus();
+    let mut text = Vec::new();
+    metrics.prometheus(&mut text).unwrap();
+    let text = String::from_utf8(text).unwrap();
     assert_eq!(text.matches("\nmadsweep_finding{").count(), 1000);
     for line in [
         r#"madsweep_finding_title="Dead switch""#,
