@@ -113,7 +113,7 @@ def of_span(store: str, question: str) -> dict[str, Any]:
     def summed(units: list[str], sql: str) -> list[Any]:
         columns = ["interval_us", *(f"{way}_{unit}" for way in ("xmit", "rcv") for unit in units)]
         sums = ", ".join(f"sum({column})::BIGINT AS {column}" for column in columns)
-        samples = f"SELECT guid, port, {sums} FROM {SAMPLES} GROUP BY ALL HAVING count(interval_us) > 0"
+        samples = f"SELECT guid, port, {sums} FROM {SAMPLES} GROUP BY ALL"
         return database.execute(f"WITH ports AS MATERIALIZED ({ports(samples)}) {sql}", {"store": store}).fetchall()
 
     def of_host() -> list[Any]:

@@ -42,6 +42,11 @@ pub trait Archive: Send + Sync {
         self.image(at)
     }
 
+    /// When the image at `at` started.
+    fn start_of(&self, at: At) -> Result<Timestamp, ApiError> {
+        Ok(self.image(at)?.info.started)
+    }
+
     /// When the newest sweep started.
     fn newest_start(&self) -> Result<Timestamp, ApiError>;
 
@@ -96,7 +101,7 @@ impl dyn Archive + '_ {
         match at.time(Timestamp::now()) {
             Some(time) => Ok(time),
             None if at == At::NEWEST => self.newest_start(),
-            None => Ok(self.image(at)?.info.started),
+            None => self.start_of(at),
         }
     }
 }

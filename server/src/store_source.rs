@@ -111,12 +111,16 @@ impl Archive for Stored {
         )?))
     }
 
-    fn newest_start(&self) -> Result<Timestamp, ApiError> {
-        match self.reader.extent()? {
-            Some(extent) => Ok(extent.until),
-            // This fails, and says that the store is empty.
-            None => Ok(self.image(At::NEWEST)?.info.started),
+    fn start_of(&self, at: At) -> Result<Timestamp, ApiError> {
+        match self.reader.start_of(at, Timestamp::now())? {
+            Some(start) => Ok(start),
+            // This fails, and says what the store has.
+            None => Ok(self.image(at)?.info.started),
         }
+    }
+
+    fn newest_start(&self) -> Result<Timestamp, ApiError> {
+        self.start_of(At::NEWEST)
     }
 
     fn read_limit(&self) -> Result<usize, ApiError> {

@@ -206,9 +206,9 @@ fn start_back_end(
     static LOGGED_FALLBACK: Once = Once::new();
     let ring = match io {
         Some(Io::Poll) => None,
-        Some(Io::Uring) => Some(uring::Ring::new(&channels).map_err(OpenError::Uring)?),
+        Some(Io::Uring) => Some(uring::Ring::new().map_err(OpenError::Uring)?),
         None => uring::check_release()
-            .and_then(|()| uring::Ring::new(&channels))
+            .and_then(|()| uring::Ring::new())
             .inspect_err(|error| {
                 LOGGED_FALLBACK.call_once(|| tracing::info!("using poll, not io_uring: {error}"))
             })

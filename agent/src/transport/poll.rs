@@ -4,7 +4,7 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
-use mad_codec::umad::RECORD_BYTES;
+use mad_codec::umad::{RECORD_BYTES, Record};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::SendFlags;
@@ -44,15 +44,7 @@ impl Transport for Poll {
         receive: &mut dyn FnMut(Frame<'_>),
     ) -> io::Result<()> {
         for (channel, queue) in self.channels.iter_mut().zip(&mut outbox.queues) {
-            channel.load(queue);
-            while channel.has_output() {
-                let result = write(channel);
-                channel.wrote(result)?;
-                channel.load(queue);
-                if result == Err(Errno::AGAIN) {
-                    break;
-                }
-            }
+            write_all(channel, queue)?;
         }
         let interest = |channel: &Channel| {
             if channel.has_output() {
@@ -86,6 +78,20 @@ impl Transport for Poll {
     }
 }
 
+/// Writes as much of `queue` as the descriptor takes without waiting.
+pub(super) fn write_all(channel: &mut Channel, queue: &mut Vec<Record>) -> io::Result<()> {
+    channel.load(queue);
+    while channel.has_output() {
+        let result = write(channel);
+        channel.wrote(result)?;
+        channel.load(queue);
+        if result == Err(Errno::AGAIN) {
+            break;
+        }
+    }
+    Ok(())
+}
+
 fn write(channel: &Channel) -> Result<usize, Errno> {
     if matches!(channel.framing, Framing::Stream) {
         return rustix::net::send(channel, channel.unwritten(), SendFlags::NOSIGNAL);
@@ -103,7 +109,7 @@ fn write(channel: &Channel) -> Result<usize, Errno> {
     }
 }
 
-fn read(channel: &mut Channel, receive: &mut dyn FnMut(Frame<'_>)) -> io::Result<()> {
+pub(super) fn read(channel: &mut Channel, receive: &mut dyn FnMut(Frame<'_>)) -> io::Result<()> {
     let datagram = matches!(channel.framing, Framing::Ibsim { .. });
     let in_pieces = channel.reads_in_pieces();
     let (fd, space) = channel.fd_and_space();

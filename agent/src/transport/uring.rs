@@ -2,24 +2,26 @@
 //!
 //! Each channel always has one read submitted. The kernel owns a channel's buffers while an operation on them
 //! is under way, so they are touched only between a completion and the next submission.
+//!
+//! ibsim wants a datagram for each MAD, and io_uring has nothing like `sendmmsg` and `recvmmsg` for a batch of
+//! those. So there the ring only waits, and those calls move the MADs.
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
-use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
-use io_uring::types::{BufRingEntry, Fd, SubmitArgs, Timespec};
+use io_uring::types::{Fd, SubmitArgs, Timespec};
 use io_uring::{IoUring, cqueue, opcode, squeue};
 use mad_codec::umad::RECORD_BYTES;
 use rustix::io::Errno;
 
 use super::channel::{BATCH, Channel, Framing};
-use super::{Frame, Io, LocalPort, OpenError, Outbox, Transport, monotonic};
+use super::{Frame, Io, LocalPort, OpenError, Outbox, Transport, monotonic, poll};
 use crate::{Nanos, SECOND};
 
-/// Room for a batch of datagrams, or a read and a write on each of a port's descriptors.
+/// Room for a read and a write on each of a port's descriptors, and for cancelling them.
 const ENTRIES: u32 = 2 * BATCH as u32;
 
 /// An operation's kind, in the low bits of its user data; its channel is above them.
@@ -36,7 +38,7 @@ const INLINE_SINCE: (u32, u32) = (5, 16);
 /// Whether this kernel gives us a ring that is worth using.
 pub fn check() -> io::Result<()> {
     check_release()?;
-    Ring::new(&[]).map(drop)
+    Ring::new().map(drop)
 }
 
 pub(super) fn check_release() -> io::Result<()> {
@@ -68,74 +70,22 @@ fn works_inline(release: &str) -> bool {
         .is_some_and(|version| version >= INLINE_SINCE)
 }
 
-/// The buffers that a multishot receive picks from, as a page that the kernel reads.
-#[repr(C, align(65536))]
-struct BufferRing([BufRingEntry; BATCH]);
-
-/// Where `struct io_uring_buf_ring` keeps its tail: in the reserved field of its first entry.
-const TAIL_OFFSET: usize = 14;
-
 pub(super) struct Ring {
     ring: IoUring,
-    /// The provided buffers of a multishot receive. Only ibsim's channel uses them.
-    buffers: Option<Box<BufferRing>>,
-    buffers_provided: u16,
 }
 
 impl Ring {
-    pub fn new(channels: &[Channel]) -> io::Result<Ring> {
+    pub fn new() -> io::Result<Ring> {
         // Since Linux 6.1 completions can wait for our next call, which batches them.
         let deferred = IoUring::builder()
             .setup_single_issuer()
             .setup_defer_taskrun()
             .build(ENTRIES);
-        let datagrams = channels
-            .iter()
-            .any(|channel| matches!(channel.framing, Framing::Ibsim { .. }));
-        let ring = if datagrams {
-            deferred?
-        } else {
-            deferred.or_else(|_| IoUring::new(ENTRIES))?
-        };
+        let ring = deferred.or_else(|_| IoUring::new(ENTRIES))?;
         if !ring.params().is_feature_ext_arg() {
             return Err(io::Error::other("it needs Linux 5.11 or later"));
         }
-        // SAFETY: an entry is integers, for which zero is a value.
-        let mut buffers =
-            datagrams.then(|| unsafe { Box::<BufferRing>::new_zeroed().assume_init() });
-        if let Some(buffers) = &mut buffers {
-            // SAFETY: the box is page-aligned and outlives the ring, which is dropped first.
-            unsafe {
-                ring.submitter().register_buf_ring_with_flags(
-                    buffers.0.as_mut_ptr() as u64,
-                    BATCH as u16,
-                    0,
-                    0,
-                )?
-            };
-        }
-        Ok(Ring {
-            ring,
-            buffers,
-            buffers_provided: 0,
-        })
-    }
-
-    /// Provides the record-sized buffer at `index` in `space` to the multishot receive.
-    fn provide_buffer(&mut self, space: &mut [u8], index: u16) {
-        let Some(buffers) = &mut self.buffers else {
-            return;
-        };
-        let entry = &mut buffers.0[usize::from(self.buffers_provided) % BATCH];
-        entry.set_addr(space[usize::from(index) * RECORD_BYTES..].as_mut_ptr() as u64);
-        entry.set_len(RECORD_BYTES as u32);
-        entry.set_bid(index);
-        self.buffers_provided = self.buffers_provided.wrapping_add(1);
-        // SAFETY: the tail is an aligned u16 inside the first entry, which the kernel only reads. The
-        // pointer to it comes from a mutable borrow of the entries, so it may be written through.
-        let tail =
-            unsafe { AtomicU16::from_ptr(buffers.0.as_mut_ptr().byte_add(TAIL_OFFSET).cast()) };
-        tail.store(self.buffers_provided, Ordering::Release);
+        Ok(Ring { ring })
     }
 
     /// # Safety
@@ -199,12 +149,9 @@ fn iovec(bytes: *const [u8]) -> libc::iovec {
 }
 
 impl Uring {
-    pub fn new(mut ring: Ring, channels: Vec<Channel>, port: LocalPort) -> Uring {
+    pub fn new(ring: Ring, channels: Vec<Channel>, port: LocalPort) -> Uring {
         let prepare = |mut channel: Channel| {
             let (_, space) = channel.fd_and_space();
-            for index in 0..BATCH as u16 {
-                ring.provide_buffer(space, index);
-            }
             let read_iovecs = space
                 .chunks_exact_mut(RECORD_BYTES)
                 .map(|piece| iovec(std::ptr::from_mut(piece)))
@@ -257,11 +204,8 @@ impl Uring {
             .map(|()| 0);
         }
         match channel.framing {
-            Framing::WakeUp => {}
+            Framing::WakeUp | Framing::Ibsim { .. } => {}
             Framing::Stream => push(send(channel.unwritten()), WRITE)?,
-            Framing::Ibsim { .. } => channel
-                .messages()
-                .try_for_each(|message| push(send(message), WRITE))?,
             Framing::Umad { .. } => {
                 write_iovecs.clear();
                 write_iovecs.extend(channel.messages().map(|message| iovec(message)));
@@ -286,7 +230,7 @@ impl Uring {
         let fd = Fd(channel.as_fd().as_raw_fd());
         let wait = || opcode::PollAdd::new(fd, libc::POLLIN as u32).build();
         let (entry, kind) = match channel.framing {
-            Framing::WakeUp => (wait(), READABLE),
+            Framing::WakeUp | Framing::Ibsim { .. } => (wait(), READABLE),
             _ if std::mem::take(read_blocked) => (wait(), READABLE),
             Framing::Umad {
                 any_length: true, ..
@@ -301,7 +245,6 @@ impl Uring {
                 opcode::Readv::new(fd, read_iovecs.as_ptr(), read_iovecs.len() as u32).build(),
                 READ,
             ),
-            Framing::Ibsim { .. } => (opcode::RecvMulti::new(fd, 0).build(), READ),
             Framing::Stream => {
                 let (_, space) = channel.fd_and_space();
                 (
@@ -330,28 +273,14 @@ impl Uring {
         let datagrams = matches!(state.channel.framing, Framing::Ibsim { .. });
         match kind {
             WRITE | WRITABLE => state.writes -= 1,
-            _ => state.reads = usize::from(cqueue::more(entry.flags())),
+            _ => state.reads = 0,
         }
         match (kind, result) {
-            // A datagram that found no room is lost, as on a wire.
-            (WRITE, Ok(_) | Err(Errno::AGAIN)) if datagrams => {
-                state.channel.wrote(Ok(RECORD_BYTES))
-            }
             (WRITE, _) => {
                 state.write_blocked = result == Err(Errno::AGAIN);
                 state.channel.wrote(result)
             }
-            (READ, Err(Errno::NOBUFS)) if datagrams => Ok(()),
-            (READ, Ok(bytes)) if datagrams => {
-                if let Some(piece) = cqueue::buffer_select(entry.flags()) {
-                    state
-                        .channel
-                        .read_datagram(piece.into(), bytes, at, receive);
-                    self.ring
-                        .provide_buffer(state.channel.fd_and_space().1, piece);
-                }
-                Ok(())
-            }
+            (READABLE, Ok(_)) if datagrams => poll::read(&mut state.channel, receive),
             (READ, _) => {
                 state.read_blocked = result == Err(Errno::AGAIN);
                 state.channel.read(result, at, receive)
@@ -400,6 +329,10 @@ impl Transport for Uring {
             let state = &mut self.channels[index];
             if state.writes == 0 {
                 state.channel.load(queue);
+                if matches!(state.channel.framing, Framing::Ibsim { .. }) {
+                    poll::write_all(&mut state.channel, queue)?;
+                    state.write_blocked = state.channel.has_output();
+                }
                 if state.channel.has_output() {
                     let stream = matches!(state.channel.framing, Framing::Stream);
                     let long = !stream && state.channel.unwritten().len() > BATCH * RECORD_BYTES;
@@ -439,7 +372,7 @@ impl Drop for Uring {
             let _cancelled = self.reap(&mut |_| {});
         }
         if busy(&self.channels) {
-            std::mem::forget((std::mem::take(&mut self.channels), self.ring.buffers.take()));
+            std::mem::forget(std::mem::take(&mut self.channels));
         }
     }
 }

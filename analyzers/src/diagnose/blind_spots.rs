@@ -13,6 +13,8 @@ pub fn blind_spots(image: &Image, wanted: impl Fn(usize) -> bool) -> Vec<String>
     let mut lately_cleared = 0;
     let mut without_wait = 0;
     let mut skipped = 0;
+    let mut read_once = 0;
+    let mut without_errors = 0;
     for (row, port) in image.topology.ports().iter().enumerate() {
         if port.peer.is_none() || !wanted(row) {
             continue;
@@ -24,6 +26,12 @@ pub fn blind_spots(image: &Image, wanted: impl Fn(usize) -> bool) -> Vec<String>
             samples.column(Counter::XmitWait).is_null(row) || port.tick_bytes.is_none();
         without_wait += usize::from(lacks_wait && samples.interval_us.is_valid(row));
         skipped += usize::from(samples.status[row] == Status::Skipped);
+        if samples.status[row] == Status::Ok {
+            let has_interval = samples.interval_us.is_valid(row);
+            let has_errors = ERRORS.iter().any(|of| samples.delta(row, of).is_some());
+            read_once += usize::from(!has_interval);
+            without_errors += usize::from(has_interval && !has_errors);
+        }
     }
     let spots = [
         (
@@ -39,6 +47,8 @@ pub fn blind_spots(image: &Image, wanted: impl Fn(usize) -> bool) -> Vec<String>
             "a transmit wait that is missing, stuck or of unknown unit",
         ),
         (skipped, "no reading, having been skipped"),
+        (read_once, "no counts, having been read only once"),
+        (without_errors, "no error counts in the last sweep"),
     ];
     let words = |(ports, what): (usize, &str)| match ports {
         0 => None,

@@ -35,6 +35,7 @@ pub use kind::{Kind, Severity};
 pub use offenders::{Offender, offenders};
 pub use rows::{answer_rows, findings_of};
 pub(crate) use rules::ERRORS;
+pub use rules::ERRORS as CABLE_ERRORS;
 pub use settings::{Settings, parse_duration};
 pub use silence::{Silence, Target, silence_rows};
 pub use snapshot::Snapshot;

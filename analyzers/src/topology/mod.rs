@@ -20,6 +20,6 @@ mod wiring;
 pub use changes::Changes;
 pub use fault::{End, Fault, Kind, Report};
 pub(crate) use names::name_key;
-pub use names::spoken;
+pub use names::{natural_order, spoken};
 pub use regularity::{Firmware, check_regularity};
 pub use structure::Structure;

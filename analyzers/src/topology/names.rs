@@ -80,7 +80,7 @@ pub(crate) fn name_key(name: &str) -> String {
 }
 
 /// A key that sorts `mlx5_2` before `mlx5_10`.
-pub(super) fn natural_order(name: &str) -> String {
+pub fn natural_order(name: &str) -> String {
     runs(&name.to_lowercase())
         .map(|run| match run.parse::<u64>() {
             Ok(number) => format!("{number:020} "),

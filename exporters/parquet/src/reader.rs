@@ -69,13 +69,7 @@ impl Reader {
 
     /// As [`Self::image`], with the other counters left null and unread.
     pub fn image_with(&self, at: At, now: Timestamp, counters: CounterSet) -> Result<Image> {
-        let piece = match at {
-            At::Sweep(id) => self.by_id(id)?,
-            At::Back(count) => self.back(count)?,
-            At::Time(time) => self.by_time(time)?,
-            At::Age(age) => self.by_time(now.checked_sub(age).unwrap_or(Timestamp::MIN))?,
-        };
-        if let Some(piece) = piece
+        if let Some(piece) = self.find(at, now)?
             && let Some(image) = self.load(&piece, &piece.entries, counters)?.pop()
         {
             return Ok(image);
@@ -94,6 +88,23 @@ impl Reader {
             None => "it is empty, and an agent commits once a minute".to_owned(),
         };
         Err(StoreError::NoImage { at, holds })
+    }
+
+    /// When an image started, if the store has it. This reads no samples.
+    pub fn start_of(&self, at: At, now: Timestamp) -> Result<Option<Timestamp>> {
+        Ok(self
+            .find(at, now)?
+            .map(|piece| time(piece.entries[0].ts_us)))
+    }
+
+    /// The file that has an image, with only that entry.
+    fn find(&self, at: At, now: Timestamp) -> Result<Option<Piece>> {
+        match at {
+            At::Sweep(id) => self.by_id(id),
+            At::Back(count) => self.back(count),
+            At::Time(time) => self.by_time(time),
+            At::Age(age) => self.by_time(now.checked_sub(age).unwrap_or(Timestamp::MIN)),
+        }
     }
 
     /// `None` if the store has no image.

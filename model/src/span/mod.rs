@@ -52,11 +52,13 @@ impl Values {
     pub fn sum(&self, rows: Range<usize>) -> Option<i64> {
         match self {
             Values::Same(value) => value.map(|value| value.saturating_mul(rows.len() as i64)),
+            Values::Each(array) if rows.len() == 1 => {
+                (array.is_valid(rows.start)).then(|| array.values()[rows.start])
+            }
             Values::Each(array) => {
                 let is_known =
                     array.null_count() == 0 || rows.clone().any(|row| array.is_valid(row));
-                let values = array.values()[rows].iter();
-                is_known.then(|| values.fold(0i64, |sum, &value| sum.saturating_add(value)))
+                is_known.then(|| saturating_sum(&array.values()[rows]))
             }
         }
     }
@@ -68,7 +70,12 @@ impl Values {
         match self {
             Values::Same(value) => *value,
             Values::Each(array) if array.null_count() == 0 => {
-                array.values()[rows].iter().copied().reduce(merge)
+                let (&first, rest) = array.values()[rows].split_first()?;
+                // They are nearly always equal, and this test is vectorised.
+                if rest.iter().fold(0, |any, value| any | value ^ first) == 0 {
+                    return Some(first);
+                }
+                Some(rest.iter().copied().fold(first, merge))
             }
             Values::Each(array) => rows
                 .filter(|&row| array.is_valid(row))
@@ -76,6 +83,17 @@ impl Values {
                 .reduce(merge),
         }
     }
+}
+
+/// Plain additions are vectorised, so they are used where the values are too small to overflow.
+#[inline]
+fn saturating_sum(values: &[i64]) -> i64 {
+    let add = |(sum, bits): (i64, i64), &value: &i64| (sum.wrapping_add(value), bits | value);
+    let (sum, bits) = values.iter().fold((0, 0), add);
+    if bits >= 0 && bits.checked_mul(values.len() as i64).is_some() {
+        return sum;
+    }
+    values.iter().copied().fold(0, i64::saturating_add)
 }
 
 /// Neighbouring rows of one port, or of one of its virtual lanes.
@@ -128,5 +146,17 @@ impl Block {
             }
         }
         each(current, first..run.rows.end);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sum_is_exact_until_it_stops_at_the_limit() {
+        assert_eq!(saturating_sum(&[1 << 61, 1 << 61, 5]), (1 << 62) + 5);
+        assert_eq!(saturating_sum(&[1 << 62, 1 << 62, 5]), i64::MAX);
+        assert_eq!(saturating_sum(&[1, 2, 4]), 7);
     }
 }

@@ -4,6 +4,8 @@
 // A page that is slow to make is asked for less often, so that it takes at most this share of the time.
 const BUSY_SHARE = 0.1;
 const PATIENCE_MS = 60000;
+// A page that has not been refreshed for this long says so.
+const PAUSE_MS = 60000;
 const FOCUSABLE = "a[href], summary, [tabindex]";
 
 const main = () => document.querySelector("main");
@@ -46,7 +48,11 @@ let loadedAt = new Date();
 
 async function refresh() {
   const began = performance.now();
-  if (!document.hidden && !isInUse()) {
+  if (document.hidden || isInUse()) {
+    if (new Date() - loadedAt > PAUSE_MS) {
+      say(`Paused while this page is hidden, or has text selected or a form open. It is from ${loadedAt.toLocaleTimeString()}.`);
+    }
+  } else {
     const stale = `Stale. This page is from ${loadedAt.toLocaleTimeString()}`;
     try {
       const response = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });

@@ -92,6 +92,7 @@ fn availability(timeline: &RecordBatch, since: Timestamp, until: Timestamp) -> M
             "The shares of ports are over all sweeps, and say nothing of the time that was not swept. \
              A port counts as down for a day after its link has gone, whatever the cause."
         }
+        (super::parts::notes(timeline))
     }
 }
 

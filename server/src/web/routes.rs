@@ -1,6 +1,7 @@
 //! From an HTTP request to a page.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::extract::Request;
@@ -42,6 +43,8 @@ const ASSETS: [(&str, &str, &str); 3] = [
     ),
     ("/icon.svg", "image/svg+xml", include_str!("icon.svg")),
 ];
+/// How long a page waits for its turn.
+const PATIENCE: Duration = Duration::from_secs(30);
 /// The longest token, percent-encoded, fits.
 const FORM_BYTES: usize = 4096;
 
@@ -94,9 +97,22 @@ async fn render(shared: Arc<Shared>, page: &'static Page, query: Query) -> Respo
     } else {
         &shared.pages
     };
-    // The place goes with the work, which does not stop when its client hangs up.
-    let place = Arc::clone(places).acquire_owned().await;
-    match tokio::task::spawn_blocking(move || (shared.site.render(page, &query), place).0).await {
+    let reply = match tokio::time::timeout(PATIENCE, Arc::clone(places).acquire_owned()).await {
+        // The place goes with the work, which does not stop when its client hangs up.
+        Ok(place) => {
+            tokio::task::spawn_blocking(move || (shared.site.render(page, &query), place).0).await
+        }
+        Err(_) => {
+            let busy = "the server is still making other pages; the default range is the quickest";
+            Ok(super::failure(
+                page,
+                &query,
+                None,
+                &ApiError::new("busy", busy),
+            ))
+        }
+    };
+    match reply {
         Ok(Reply::Html { status, text }) => {
             let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
             (status, [(CONTENT_TYPE, HTML)], text).into_response()

@@ -1,5 +1,6 @@
 //! The value that a map shows for each link.
 
+use analyzers::diagnose::counted;
 use std::collections::HashSet;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -123,7 +124,7 @@ pub(super) struct Worst {
     pub row: Option<usize>,
     pub up: usize,
     pub down: usize,
-    /// The links that are up and have no value.
+    /// The links that are up, and lack the value of an end.
     pub unknown: usize,
     /// The links that have an open finding.
     pub named: usize,
@@ -202,6 +203,11 @@ impl Shading {
             .max(self.values[row])
     }
 
+    fn lacks_an_end(&self, row: usize) -> bool {
+        let mut ends = [row].into_iter().chain(self.shape.topology.peer(row));
+        ends.any(|end| self.values[end].is_nan())
+    }
+
     /// A link counts once, even if both of its ends are among `rows`.
     pub fn worst(&self, rows: impl IntoIterator<Item = usize>) -> Worst {
         let mut rows = Vec::from_iter(rows);
@@ -219,7 +225,7 @@ impl Shading {
             row: (rows.iter().copied()).reduce(|a, b| if urgency(b) > urgency(a) { b } else { a }),
             up: up.len(),
             down: rows.len() - up.len(),
-            unknown: values().filter(|value| value.is_nan()).count(),
+            unknown: up.iter().filter(|&&&row| self.lacks_an_end(row)).count(),
             named: rows.iter().filter(|&&row| is_named(row)).count(),
         }
     }
@@ -258,6 +264,10 @@ impl Shading {
         if worst.up > 0 && worst.down > 0 {
             words += &format!(", {} down", worst.down);
         }
+        let is_partial = worst.unknown > 0 && !worst.value.is_nan();
+        if is_partial {
+            words += &format!(", {} not read in full", counted(worst.unknown, "link"));
+        }
         if worst.named > 0 {
             words += ", open finding";
         }
@@ -266,6 +276,7 @@ impl Shading {
         html! {
             a class={ "cell " (self.class(worst)) (named) } href=[url] title={ (name) ": " (words) } {
                 (sign)
+                @if is_partial { sup { "?" } }
                 @if let Some(mark) = mark { sub { (mark) } }
             }
         }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use analyzers::topology::natural_order;
 use analyzers::topology::{Structure, spoken};
 use mad_codec::{Guid, NodeType};
 use model::{Groups, Image, PortKey, Topology};
@@ -66,7 +67,7 @@ impl Shape {
         }
         let is_switch = |&node: &usize| topology.nodes()[node].kind == NodeType::Switch;
         let mut switches = Vec::from_iter((0..nodes.len()).filter(is_switch));
-        switches.sort_by_cached_key(|&node| natural_key(&topology.nodes()[node].name));
+        switches.sort_by_cached_key(|&node| natural_order(&topology.nodes()[node].name));
         let guids = topology.nodes().iter().map(|node| node.guid);
         Shape {
             topology: Arc::clone(topology),
@@ -139,18 +140,4 @@ impl Shape {
         peer.filter(|&peer| self.topology.peer(peer) == Some(row))
             .map_or(row, |peer| peer.min(row))
     }
-}
-
-/// Sorts `leaf2` before `leaf10`.
-pub(super) fn natural_key(name: &str) -> Vec<(usize, Vec<u8>)> {
-    let runs = (name.as_bytes()).chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
-    let key = |run: &[u8]| {
-        if run[0].is_ascii_digit() {
-            let digits = Vec::from_iter(run.iter().copied().skip_while(|&digit| digit == b'0'));
-            (digits.len(), digits)
-        } else {
-            (usize::MAX, run.to_ascii_lowercase())
-        }
-    };
-    runs.map(key).collect()
 }

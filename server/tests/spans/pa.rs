@@ -316,7 +316,9 @@ fn damage(day: &Path) {
     for file in std::fs::read_dir(day).unwrap() {
         let path = file.unwrap().path();
         let mut bytes = std::fs::read(&path).unwrap();
-        bytes[20] ^= 1;
+        let end = bytes.len() - 8;
+        let footer = end - u32::from_le_bytes(bytes[end..end + 4].try_into().unwrap()) as usize;
+        bytes[4..footer].fill(1);
         std::fs::write(path, bytes).unwrap();
     }
 }

@@ -43,7 +43,7 @@ const DAMAGE: [Counter; 5] = [
     Counter::LocalLinkIntegrityErrors,
     Counter::UncorrectableErrors,
 ];
-pub(crate) const ERRORS: CounterSet = CounterSet::of(&DAMAGE);
+pub const ERRORS: CounterSet = CounterSet::of(&DAMAGE);
 
 const CELSIUS: &str = "°C";
 /// A temperature must be this far inside its limits to show a repair, or one on a limit would come and go.

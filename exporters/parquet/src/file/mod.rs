@@ -5,6 +5,8 @@ mod read;
 mod write;
 
 pub(super) use checksums::crc_of;
+#[cfg(test)]
+pub(super) use checksums::seal;
 pub(super) use read::{Columns, Source, decode};
 pub(super) use write::{BatchWriter, Sink, properties};
 

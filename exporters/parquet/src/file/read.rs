@@ -7,14 +7,16 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch};
+use arrow::array::{Array, BooleanArray, Int64Array, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Schema};
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
+    ParquetRecordBatchReaderBuilder,
 };
+use parquet::column::reader::{ColumnReader, get_column_reader};
 use parquet::errors::ParquetError;
 use parquet::file::FOOTER_SIZE;
 use parquet::file::metadata::{
@@ -22,6 +24,7 @@ use parquet::file::metadata::{
     ParquetStatisticsPolicy,
 };
 use parquet::file::reader::{ChunkReader, Length};
+use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::file::statistics::Statistics;
 
 use super::{FORMAT_KEY, checksums};
@@ -71,9 +74,9 @@ pub struct Source {
     group_checksums: Vec<(Range<u64>, u32)>,
     /// For a file without checksums by column: which row groups have been found sound.
     checked: Vec<OnceLock<()>>,
-    /// The schemas with which [`Self::batch`] and [`Self::column`] decode.
+    /// The schemas with which [`Self::batch`] and [`Self::words`] decode.
     batch_schema: OnceLock<ArrowReaderMetadata>,
-    column_schema: OnceLock<ArrowReaderMetadata>,
+    words_schema: OnceLock<ArrowReaderMetadata>,
 }
 
 fn footer_of(file: &File) -> Result<Bytes, ParquetError> {
@@ -90,6 +93,12 @@ impl Source {
     pub fn open(path: &Path) -> Result<Source> {
         let file = File::open(path).reading(path)?;
         let footer = footer_of(&file).reading(path)?;
+        if checksums::is_footer_damaged(&footer) {
+            return Err(StoreError::damaged(
+                path,
+                "its footer does not match its checksum",
+            ));
+        }
         let options = ParquetMetaDataOptions::new()
             .with_encoding_stats_policy(ParquetStatisticsPolicy::SkipAll)
             .with_size_stats_policy(ParquetStatisticsPolicy::SkipAll);
@@ -104,7 +113,7 @@ impl Source {
             checked: vec![OnceLock::new(); metadata.num_row_groups()],
             metadata: Arc::new(metadata),
             batch_schema: OnceLock::new(),
-            column_schema: OnceLock::new(),
+            words_schema: OnceLock::new(),
         };
         match source.value(FORMAT_KEY).and_then(|text| text.parse().ok()) {
             Some(found) if found > FORMAT => {
@@ -115,9 +124,6 @@ impl Source {
             }
             Some(_) => {}
             None => return Err(source.damaged("it has no format version")),
-        }
-        if checksums::is_footer_damaged(&footer) {
-            return Err(source.damaged("its footer does not match its checksum"));
         }
         source.group_checksums = (source.value(checksums::GROUPS_KEY))
             .and_then(checksums::of_groups)
@@ -234,19 +240,6 @@ impl Source {
         self.schema(&self.batch_schema, ArrowReaderOptions::new)
     }
 
-    /// A column of text is as a dictionary in it, which spares decoding each row's.
-    fn column_schema(&self) -> Result<&ArrowReaderMetadata> {
-        let plain = self.batch_schema()?.schema();
-        self.schema(&self.column_schema, || {
-            let words = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
-            let fields = plain.fields().iter().map(|field| match field.data_type() {
-                DataType::Utf8 => Arc::new(field.as_ref().clone().with_data_type(words.clone())),
-                _ => Arc::clone(field),
-            });
-            ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(Vec::from_iter(fields))))
-        })
-    }
-
     fn schema<'s>(
         &self,
         kept: &'s OnceLock<ArrowReaderMetadata>,
@@ -261,35 +254,44 @@ impl Source {
         Ok(kept.get_or_init(|| schema))
     }
 
-    fn decode_rows(
-        &self,
-        bytes: Verified,
-        schema: &ArrowReaderMetadata,
-        (group, rows): (usize, Range<usize>),
-        columns: ProjectionMask,
-    ) -> Result<RecordBatch> {
-        let batch = decode(&self.path, || {
-            let mut builder =
-                ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, schema.clone())
-                    .with_row_groups(vec![group])
-                    .with_projection(columns)
-                    .with_batch_size(rows.len());
-            if rows.len() < self.rows(group) {
-                builder = builder.with_offset(rows.start).with_limit(rows.len());
-            }
-            Ok(builder.build()?.next().transpose()?)
-        })?;
-        (batch.filter(|batch| batch.num_rows() == rows.len()))
-            .ok_or_else(|| self.damaged("a column is too short"))
+    /// A reader of the column at `position`.
+    pub fn column(&self, group: usize, position: usize) -> Result<ColumnReader> {
+        let bytes = Arc::new(self.column_bytes(group, position)?);
+        let chunk = self.metadata.row_group(group).column(position);
+        decode(&self.path, || {
+            let pages = SerializedPageReader::new(bytes, chunk, self.rows(group), None)?;
+            Ok(get_column_reader(chunk.column_descr_ptr(), Box::new(pages)))
+        })
     }
 
-    /// Some rows of the column at `position`. The pages before and after them are not decoded.
-    pub fn column(&self, group: usize, position: usize, rows: Range<usize>) -> Result<ArrayRef> {
+    /// Some rows of a column of text, `step` at a time. They come as a dictionary, which spares decoding
+    /// each row's text.
+    pub fn words(
+        &self,
+        group: usize,
+        position: usize,
+        rows: Range<usize>,
+        step: usize,
+    ) -> Result<ParquetRecordBatchReader> {
+        let plain = self.batch_schema()?.schema();
+        let schema = self.schema(&self.words_schema, || {
+            let words = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
+            let fields = plain.fields().iter().map(|field| match field.data_type() {
+                DataType::Utf8 => Arc::new(field.as_ref().clone().with_data_type(words.clone())),
+                _ => Arc::clone(field),
+            });
+            ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(Vec::from_iter(fields))))
+        })?;
         let bytes = self.column_bytes(group, position)?;
-        let schema = self.column_schema()?;
-        let only = ProjectionMask::leaves(schema.parquet_schema(), [position]);
-        let batch = self.decode_rows(bytes, schema, (group, rows), only)?;
-        Ok(Arc::clone(batch.column(0)))
+        decode(&self.path, || {
+            ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, schema.clone())
+                .with_row_groups(vec![group])
+                .with_projection(ProjectionMask::leaves(schema.parquet_schema(), [position]))
+                .with_offset(rows.start)
+                .with_limit(rows.len())
+                .with_batch_size(step)
+                .build()
+        })
     }
 
     /// One row group, whole.
@@ -304,9 +306,16 @@ impl Source {
         let fields = schema.schema().fields();
         let wanted = (0..fields.len()).filter(|&at| is_wanted(fields[at].name()));
         let wanted = ProjectionMask::roots(schema.parquet_schema(), wanted);
+        let batch = decode(&self.path, || {
+            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, schema.clone())
+                .with_row_groups(vec![group])
+                .with_projection(wanted)
+                .with_batch_size(self.rows(group));
+            Ok(builder.build()?.next().transpose()?)
+        })?;
         Ok(Columns {
             source: self,
-            batch: self.decode_rows(bytes, schema, (group, 0..self.rows(group)), wanted)?,
+            batch: batch.ok_or_else(|| self.damaged("a row group is empty"))?,
         })
     }
 }

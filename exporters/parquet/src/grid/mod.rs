@@ -3,18 +3,22 @@
 //! They hold nearly all of a store's bytes, so they bypass Arrow's general writer. In memory every column
 //! is an `Int64Array`, whatever its type on disk, and one piece of code sorts, folds and copies them all.
 
+mod decode;
 mod read;
 mod write;
 
 use std::fmt;
+use std::ops::Range;
 
 use arrow::array::Int64Array;
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 use model::Status;
+use model::span::Values;
 use model::tables::Fold;
 use parquet::file::metadata::KeyValue;
 
-pub(super) use read::{Cells, Key, KeyIndex, Selection};
+pub(super) use decode::{Cells, Decoder};
+pub(super) use read::{Key, KeyDecoder, KeyIndex, STEP_ROWS, Selection};
 pub(super) use write::{Chunk, GridWriter, Order};
 
 use super::layout::{Ids, Table};
@@ -107,6 +111,9 @@ pub(super) fn repeat(value: Option<i64>, rows: usize) -> Int64Array {
     )
 }
 
+/// A row of a [`Builder`], and the neighbouring rows of some [`Values`] that belong to it.
+pub(super) type Piece = (usize, Range<usize>);
+
 /// A column that is filled in any order. It takes no room for values until one is not zero.
 #[derive(Clone, Default)]
 pub(super) struct Builder {
@@ -152,17 +159,40 @@ impl Builder {
         }
     }
 
-    /// As [`Self::merge`] for many rows, some of whose values are not zero.
+    /// Folds each piece of `values` into one row.
+    pub fn fold(&mut self, values: &Values, pieces: &[Piece], fold: Fold, rows: usize) {
+        let Some(merge) = merge_of(fold) else { return };
+        let is_sum = matches!(fold, Fold::Sum | Fold::MissedSweeps);
+        match values {
+            Values::Same(None) => {}
+            Values::Same(Some(0)) if self.values.is_empty() => {
+                self.valid.resize(rows, false);
+                for (row, _) in pieces {
+                    self.valid[*row] = true;
+                }
+            }
+            _ if is_sum => self.merge_all(pieces, rows, |of| values.sum(of), i64::saturating_add),
+            _ => {
+                let unless_equal = |a, b| if a == b { a } else { merge(a, b) };
+                self.merge_all(pieces, rows, |of| values.reduce(of, merge), unless_equal);
+            }
+        }
+    }
+
     #[inline]
-    pub fn merge_all(
+    fn merge_all(
         &mut self,
-        values: impl Iterator<Item = (usize, i64)>,
+        pieces: &[Piece],
         rows: usize,
+        value_of: impl Fn(Range<usize>) -> Option<i64>,
         merge: impl Fn(i64, i64) -> i64,
     ) {
         self.valid.resize(rows, false);
         self.values.resize(rows, 0);
-        for (row, value) in values {
+        for &(row, ref piece) in pieces {
+            let Some(value) = value_of(piece.clone()) else {
+                continue;
+            };
             let is_known = std::mem::replace(&mut self.valid[row], true);
             let so_far = &mut self.values[row];
             *so_far = if is_known {

@@ -1,59 +1,18 @@
-//! Decodes a grid a column at a time. A column whose statistics show one value is not read at all.
+//! Finds the rows of a grid by their sweeps and ports.
 
 use std::collections::HashMap;
 use std::ops::Range;
 
-use arrow::array::{Array, AsArray, Int64Array};
-use arrow::buffer::ScalarBuffer;
-use arrow::datatypes::{
-    DataType, Int32Type, Int64Type, TimeUnit, TimestampMicrosecondType, UInt8Type, UInt64Type,
-};
 use mad_codec::Guid;
-use model::{PortKey, Status};
-use parquet::file::statistics::{Statistics, ValueStatistics};
+use model::PortKey;
 
-use super::{Entry, Order};
+use super::{Cells, Decoder, Entry, Order, decode};
 use crate::Result;
 use crate::file::Source;
 use crate::layout::Ids;
 
-/// One column of one row group.
-pub enum Cells {
-    Same(Option<i64>),
-    /// From this row on. Every null slot holds 0.
-    Each(usize, Int64Array),
-}
-
-impl Cells {
-    #[inline]
-    pub fn get(&self, row: usize) -> Option<i64> {
-        match self {
-            Cells::Same(value) => *value,
-            Cells::Each(first, array) => {
-                let at = row.wrapping_sub(*first);
-                array
-                    .values()
-                    .get(at)
-                    .copied()
-                    .filter(|_| array.is_valid(at))
-            }
-        }
-    }
-
-    pub fn is_null(&self) -> bool {
-        matches!(self, Cells::Same(None))
-    }
-
-    /// The first of `rows` whose value differs from that of their first, or else their end.
-    #[inline]
-    fn next_change(&self, rows: Range<usize>) -> usize {
-        let Cells::Each(first, array) = self else {
-            return rows.end;
-        };
-        let values = &array.values()[rows.start - first..rows.end - first];
-        rows.start + values.iter().take_while(|&of| *of == values[0]).count()
-    }
-}
+/// So many rows of each column stay in the CPU's cache. The tests' small fabric is to take several steps too.
+pub const STEP_ROWS: usize = if cfg!(test) { 100 } else { 4096 };
 
 /// A port, or one of its virtual lanes.
 pub type Key = (PortKey, Option<u8>);
@@ -101,8 +60,6 @@ pub struct Selection<'s> {
     source: &'s Source,
     group: usize,
     pub rows: Vec<usize>,
-    /// The rows whose sweeps and keys are known.
-    pub decoded: Range<usize>,
     pub sweep: Cells,
     keys: [Cells; 3],
 }
@@ -121,12 +78,9 @@ impl Selection<'_> {
         (PortKey { guid, port }, vl.get(row).map(|vl| vl as u8))
     }
 
-    /// The first of `rows` that has another key than their first, or else their end.
-    #[inline]
-    pub fn next_key(&self, rows: Range<usize>) -> usize {
-        let [guid, port, vl] = &self.keys;
-        let columns = [port, vl, guid].into_iter();
-        columns.fold(rows.end, |end, cells| cells.next_change(rows.start..end))
+    /// Splits `rows` wherever the key changes.
+    pub fn runs(&self, rows: Range<usize>) -> impl Iterator<Item = (Key, Range<usize>)> {
+        decode::runs(&self.keys, rows).map(|run| (self.key(run.start), run))
     }
 
     /// Pages before the first wanted row and after the last are not decoded.
@@ -187,142 +141,76 @@ impl Source {
         ids: &Ids,
         port: Option<PortKey>,
     ) -> Result<Selection<'_>> {
-        let mut found = match port {
-            Some(port) => self.keys_around(group, |guid| guid == port.guid)?,
-            None => self.keys(group)?,
+        let rows = match port {
+            Some(port) => self.rows_around(group, |guid| guid == port.guid)?,
+            None => 0..self.rows(group),
         };
-        let wanted = |&row: &usize| {
-            ids.contains(&found.sweep(row)) && port.is_none_or(|port| found.key(row).0 == port)
+        let mut found = KeyDecoder::new(self, group, rows.clone(), rows.len())?.step()?;
+        found.rows = match &found.sweep {
+            Cells::Same(_) if ids.contains(&found.sweep(0)) => rows.collect(),
+            Cells::Same(_) => Vec::new(),
+            Cells::Each(_, sweeps) => (rows.zip(sweeps.values()))
+                .filter_map(|(row, &id)| ids.contains(&(id as u64)).then_some(row))
+                .collect(),
         };
-        found.rows = found.decoded.clone().filter(wanted).collect();
+        if let Some(port) = port {
+            let rows = found.rows.iter().copied();
+            found.rows = rows.filter(|&row| found.key(row).0 == port).collect();
+        }
         Ok(found)
     }
 
     /// A row group's sweeps and keys, with no row selected.
     pub fn keys(&self, group: usize) -> Result<Selection<'_>> {
-        self.keys_in(group, 0..self.rows(group), self.cells(group, "guid")?)
+        KeyDecoder::new(self, group, 0..self.rows(group), self.rows(group))?.step()
     }
 
-    /// As [`Self::keys`], but only from the first row of a wanted node to the last.
-    pub fn keys_around(
+    /// From a row group's first row of a wanted node to its last.
+    pub fn rows_around(
         &self,
         group: usize,
         is_wanted: impl Fn(Guid) -> bool,
-    ) -> Result<Selection<'_>> {
-        let guids = self.cells(group, "guid")?;
+    ) -> Result<Range<usize>> {
+        let mut decoder = self.decoder(group, "guid", 0..self.rows(group), STEP_ROWS)?;
         let mut wanted: Option<Range<usize>> = None;
-        let mut rest = 0..self.rows(group);
-        while !rest.is_empty() {
-            let end = guids.next_change(rest.clone());
-            if is_wanted(Guid(guids.get(rest.start).unwrap_or(0) as u64)) {
-                wanted.get_or_insert(rest.clone()).end = end;
+        for first in (0..self.rows(group)).step_by(STEP_ROWS) {
+            let guids = [decoder.step()?];
+            for run in decode::runs(&guids, first..self.rows(group).min(first + STEP_ROWS)) {
+                if is_wanted(Guid(guids[0].get(run.start).unwrap_or(0) as u64)) {
+                    wanted.get_or_insert(run.clone()).end = run.end;
+                }
             }
-            rest.start = end;
         }
-        self.keys_in(group, wanted.unwrap_or_default(), guids)
+        Ok(wanted.unwrap_or_default())
     }
+}
 
-    fn keys_in(&self, group: usize, rows: Range<usize>, guids: Cells) -> Result<Selection<'_>> {
-        let cells = |column| self.some_cells(group, column, rows.clone());
-        Ok(Selection {
-            source: self,
+/// Gives the sweeps and keys of some rows, a step at a time.
+pub struct KeyDecoder<'s> {
+    source: &'s Source,
+    group: usize,
+    columns: [Decoder<'s>; 4],
+}
+
+impl<'s> KeyDecoder<'s> {
+    pub fn new(source: &'s Source, group: usize, rows: Range<usize>, step: usize) -> Result<Self> {
+        let of = |column| source.decoder(group, column, rows.clone(), step);
+        Ok(KeyDecoder {
+            source,
             group,
-            rows: Vec::new(),
-            sweep: cells("sweep")?,
-            keys: [guids, cells("port")?, cells("vl")?],
-            decoded: rows,
+            columns: [of("sweep")?, of("guid")?, of("port")?, of("vl")?],
         })
     }
 
-    /// The value of a column that has only one, if the footer shows that. A column that the file lacks is
-    /// null, so that a counter can be added within a format.
-    pub fn only_value(&self, group: usize, column: &str) -> Option<Option<i64>> {
-        let Some(position) = self.position(column) else {
-            return Some(None);
-        };
-        only_value(
-            self.metadata
-                .row_group(group)
-                .columns()
-                .get(position)?
-                .statistics()?,
-            self.rows(group),
-        )
+    /// No row is selected.
+    pub fn step(&mut self) -> Result<Selection<'s>> {
+        let [sweep, guid, port, vl] = &mut self.columns;
+        Ok(Selection {
+            source: self.source,
+            group: self.group,
+            rows: Vec::new(),
+            sweep: sweep.step()?,
+            keys: [guid.step()?, port.step()?, vl.step()?],
+        })
     }
-
-    pub fn cells(&self, group: usize, column: &str) -> Result<Cells> {
-        self.some_cells(group, column, 0..self.rows(group))
-    }
-
-    pub fn some_cells(&self, group: usize, column: &str, rows: Range<usize>) -> Result<Cells> {
-        let Some(position) = self.position(column).filter(|_| !rows.is_empty()) else {
-            return Ok(Cells::Same(None));
-        };
-        if let Some(value) = self.only_value(group, column) {
-            return Ok(Cells::Same(value));
-        }
-        let numbers = numbers(&self.column(group, position, rows.clone())?);
-        let of_another_type = || self.damaged(format!("its column {column} is of another type"));
-        Ok(Cells::Each(
-            rows.start,
-            numbers.ok_or_else(of_another_type)?,
-        ))
-    }
-}
-
-/// Any column of a grid as whole numbers, with 0 in each null slot.
-fn numbers(array: &dyn Array) -> Option<Int64Array> {
-    let values: ScalarBuffer<i64> = match array.data_type() {
-        DataType::Int64 => array.as_primitive::<Int64Type>().values().clone(),
-        DataType::UInt64 => (array.as_primitive::<UInt64Type>().values().inner().clone()).into(),
-        DataType::Timestamp(TimeUnit::Microsecond, _) => {
-            (array.as_primitive::<TimestampMicrosecondType>().values()).clone()
-        }
-        DataType::UInt8 => {
-            let bytes = array.as_primitive::<UInt8Type>().values().iter();
-            bytes.map(|&byte| i64::from(byte)).collect()
-        }
-        DataType::Boolean => array.as_boolean().values().iter().map(i64::from).collect(),
-        _ => {
-            let statuses = array.as_dictionary_opt::<Int32Type>()?;
-            let names = statuses.values().as_string_opt::<i32>()?.iter();
-            let codes =
-                Vec::from_iter(names.map(|name| status_code(name.unwrap_or("").as_bytes())));
-            let code = |&key: &i32| codes.get(key as usize).copied().unwrap_or(0);
-            statuses.keys().values().iter().map(code).collect()
-        }
-    };
-    let Some(nulls) = array.nulls().filter(|nulls| nulls.null_count() > 0) else {
-        return Some(Int64Array::new(values, None));
-    };
-    let mut zeroed = Vec::from(values);
-    for row in (!nulls.inner()).set_indices() {
-        zeroed[row] = 0;
-    }
-    Some(Int64Array::new(zeroed.into(), Some(nulls.clone())))
-}
-
-fn status_code(name: &[u8]) -> i64 {
-    let known = Status::ALL
-        .into_iter()
-        .find(|status| status.name().as_bytes() == name);
-    known.unwrap_or(Status::Skipped) as i64
-}
-
-fn only_value(statistics: &Statistics, rows: usize) -> Option<Option<i64>> {
-    fn only<T: Clone + PartialEq>(values: &ValueStatistics<T>) -> Option<T> {
-        values
-            .min_opt()
-            .filter(|&min| Some(min) == values.max_opt())
-            .cloned()
-    }
-    match (statistics.null_count_opt()?, statistics) {
-        (nulls, _) if nulls == rows as u64 => return Some(None),
-        (0, Statistics::Int64(values)) => only(values),
-        (0, Statistics::Int32(values)) => only(values).map(i64::from),
-        (0, Statistics::Boolean(values)) => only(values).map(i64::from),
-        (0, Statistics::ByteArray(values)) => only(values).map(|name| status_code(name.data())),
-        _ => None,
-    }
-    .map(Some)
 }

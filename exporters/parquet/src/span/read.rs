@@ -11,7 +11,7 @@ use model::{Image, Samples, Status};
 
 use super::{Day, SpanReader};
 use crate::file::Source;
-use crate::grid::{Cells, Key, Selection, sample_columns};
+use crate::grid::{Cells, Decoder, Key, KeyDecoder, STEP_ROWS, Selection, sample_columns};
 use crate::layout::{Ids, Layout, Table};
 use crate::pieces::Listing;
 use crate::samples::{self, is_wanted};
@@ -155,11 +155,7 @@ fn work(
     let mut failures = Vec::new();
     let next = || tasks.lock().unwrap_or_else(PoisonError::into_inner).recv();
     while let Ok(task) = next() {
-        match task.decode(day, wanted) {
-            Ok(Some(block)) => visit(&block),
-            Ok(None) => {}
-            Err(error) => failures.push(error),
-        }
+        failures.extend(task.read(day, wanted, visit).err());
     }
     failures
 }
@@ -196,10 +192,8 @@ impl<'a> Runs<'a> {
 }
 
 impl Task {
-    /// The position of each decoded row's period among the day's.
-    fn periods_of(&self, selection: &Selection<'_>, day: &Day) -> Vec<u32> {
-        let candidates = day.periods[self.periods.clone()].iter();
-        let ids = Vec::from_iter(candidates.map(|period| period.first_sweep as i64));
+    /// The position of each row's period among the day's. `ids` are the first sweeps of this task's.
+    fn periods_of(&self, sweeps: &Cells, rows: usize, ids: &[i64]) -> Vec<u32> {
         let mut next = 0;
         let mut period_of = |id: &i64| {
             // In port order, a row's sweep is nearly always the one after that of the row before.
@@ -211,55 +205,66 @@ impl Task {
             next = found.map_or(0, |at| at + 1);
             found.map_or(NO_PERIOD, |at| (self.periods.start + at) as u32)
         };
-        match &selection.sweep {
-            Cells::Same(id) => vec![period_of(&id.unwrap_or(0)); selection.decoded.len()],
+        match sweeps {
+            Cells::Same(id) => vec![period_of(&id.unwrap_or(0)); rows],
             Cells::Each(_, ids) => ids.values().iter().map(period_of).collect(),
         }
     }
 
-    /// `None` if no row is wanted.
-    fn decode(&self, day: &Day, wanted: &Wanted) -> Result<Option<Block>> {
+    fn read(&self, day: &Day, wanted: &Wanted, visit: &mut impl FnMut(&Block)) -> Result<()> {
         let source = &self.source;
-        let selection = match &wanted.nodes {
-            Some(nodes) => source.keys_around(self.group, |guid| nodes.contains(&guid))?,
-            None => source.keys(self.group)?,
+        let rows = match &wanted.nodes {
+            Some(nodes) => source.rows_around(self.group, |guid| nodes.contains(&guid))?,
+            None => 0..source.rows(self.group),
         };
-        // The block begins at the first of these.
-        let rows = selection.decoded.clone();
-        let periods = self.periods_of(&selection, day);
-        let mut runs = Runs::new(wanted);
-        let mut first = 0;
-        for stretch in periods.chunk_by(|&a, &b| (a == NO_PERIOD) == (b == NO_PERIOD)) {
-            let end = first + stretch.len();
-            while stretch[0] != NO_PERIOD && first < end {
-                let next = selection.next_key(rows.start + first..rows.start + end) - rows.start;
-                runs.add(selection.key(rows.start + first), first..next);
-                first = next;
-            }
-            first = end;
-        }
-        let runs = runs.list;
-        if runs.is_empty() {
-            return Ok(None);
-        }
-
-        let mut columns = Vec::new();
+        let periods = day.periods[self.periods.clone()].iter();
+        let ids = Vec::from_iter(periods.map(|period| period.first_sweep as i64));
+        let mut keys = KeyDecoder::new(source, self.group, rows.clone(), STEP_ROWS)?;
+        let mut decoders = Vec::new();
         for column in sample_columns() {
-            columns.push(if is_wanted(wanted.counters, column.name) {
-                match source.some_cells(self.group, column.name, rows.clone())? {
-                    Cells::Same(value) => Values::Same(value),
-                    Cells::Each(_, array) => Values::Each(array),
-                }
-            } else {
-                Values::Same(None)
+            let decoder = || source.decoder(self.group, column.name, rows.clone(), STEP_ROWS);
+            decoders.push(
+                is_wanted(wanted.counters, column.name)
+                    .then(decoder)
+                    .transpose()?,
+            );
+        }
+        for first in rows.clone().step_by(STEP_ROWS) {
+            let keys = keys.step()?;
+            let periods = self.periods_of(&keys.sweep, STEP_ROWS.min(rows.end - first), &ids);
+            let mut columns = Vec::with_capacity(decoders.len());
+            for decoder in &mut decoders {
+                let cells = decoder.as_mut().map(Decoder::step).transpose()?;
+                columns.push(cells.map_or(Values::Same(None), Cells::into_values));
+            }
+            visit(&Block {
+                runs: runs_of(&keys, first, &periods, wanted),
+                periods,
+                columns,
             });
         }
-        Ok(Some(Block {
-            runs,
-            periods,
-            columns,
-        }))
+        Ok(())
     }
+}
+
+/// The wanted rows among some that begin with `first`, counted from there.
+fn runs_of(keys: &Selection<'_>, first: usize, periods: &[u32], wanted: &Wanted) -> Vec<Run> {
+    let mut runs = Runs::new(wanted);
+    let mut add = |rows: Range<usize>| {
+        for (key, run) in keys.runs(first + rows.start..first + rows.end) {
+            runs.add(key, run.start - first..run.end - first);
+        }
+    };
+    if periods.contains(&NO_PERIOD) {
+        let mut start = 0;
+        for stretch in periods.split(|&period| period == NO_PERIOD) {
+            add(start..start + stretch.len());
+            start += stretch.len() + 1;
+        }
+    } else {
+        add(0..periods.len());
+    }
+    runs.list
 }
 
 fn visit_image(image: &Image, period: usize, wanted: &Wanted, visit: &mut impl FnMut(&Block)) {

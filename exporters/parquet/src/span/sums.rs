@@ -1,12 +1,10 @@
 //! Each port's samples folded as in a rollup, for each step of a span.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
 use arrow::buffer::ScalarBuffer;
 use jiff::civil::Date;
 use model::span::{Block, Values};
-use model::tables::Fold;
 use model::{PortKey, Samples, Status};
 
 use super::Day;
@@ -23,27 +21,20 @@ pub struct Sums {
     columns: Vec<Builder>,
     /// For each key, the last sweep of the last day on which it was not down, and that day.
     last_up: Vec<Option<(u64, Date)>>,
-    /// In sweep order, the next block is likely to repeat much of this one.
-    latest: Added,
-}
-
-/// What a block has added.
-#[derive(Default)]
-struct Added {
-    /// Its rows, by the position in a column that they were added to.
-    pieces: Vec<(usize, Range<usize>)>,
-    /// For each column, its only value, if adding that again would change nothing.
-    constants: Vec<Option<i64>>,
+    /// For each key and step, a bit for each column that a 0 has been folded into. Most columns have
+    /// nothing else, and another 0 would change nothing.
+    zeroed: Vec<u64>,
 }
 
 impl Sums {
     pub fn new(steps: usize) -> Sums {
+        assert!(sample_columns().count() <= u64::BITS as usize);
         Sums {
             steps,
             index: KeyIndex::default(),
             columns: vec![Builder::default(); sample_columns().count()],
             last_up: Vec::new(),
-            latest: Added::default(),
+            zeroed: Vec::new(),
         }
     }
 
@@ -60,45 +51,35 @@ impl Sums {
             }
         }
         let slots = self.index.keys.len() * self.steps;
-        let has_same_ports = pieces == self.latest.pieces;
-        let mut constants = Vec::new();
-        let columns = sample_columns().zip(&block.columns).zip(&mut self.columns);
-        for (position, ((column, values), sums)) in columns.enumerate() {
-            let merge = merge_of(column.fold).expect("every column of the samples is folded");
-            let constant = match values {
-                Values::Same(value) => value.filter(|&value| merge(value, value) == value),
-                Values::Each(_) => None,
-            };
-            constants.push(constant);
-            let is_repeated = constant.is_some()
-                && has_same_ports
-                && self.latest.constants.get(position) == Some(&constant);
-            if is_repeated || matches!(values, Values::Same(None)) {
-                continue;
-            }
-            let pieces = pieces.iter().cloned();
-            if constant.is_some() {
-                for (slot, _) in pieces {
-                    sums.merge(slot, constant, slots, merge);
-                }
-            } else if column.fold == Fold::Sum {
-                let known = pieces.filter_map(|(slot, rows)| Some((slot, values.sum(rows)?)));
-                sums.merge_all(known, slots, i64::saturating_add);
-            } else {
-                let known =
-                    pieces.filter_map(|(slot, rows)| Some((slot, values.reduce(rows, merge)?)));
-                sums.merge_all(known, slots, |a, b| if a == b { a } else { merge(a, b) });
+        let mut zeros = 0u64;
+        for (position, values) in block.columns.iter().enumerate() {
+            zeros |= u64::from(matches!(values, Values::Same(Some(0)))) << position;
+        }
+        self.zeroed.resize(slots, 0);
+        let mut lacking_zeros = Vec::new();
+        for piece in &pieces {
+            let zeroed = &mut self.zeroed[piece.0];
+            if zeros & !*zeroed != 0 {
+                *zeroed |= zeros;
+                lacking_zeros.push(piece.clone());
             }
         }
-        self.latest = Added { pieces, constants };
+        let columns = sample_columns().zip(&block.columns).zip(&mut self.columns);
+        for ((column, values), sums) in columns {
+            let pieces = match values {
+                Values::Same(Some(0)) => &lacking_zeros,
+                _ => &pieces,
+            };
+            sums.fold(values, pieces, column.fold, slots);
+        }
 
         self.last_up.resize(self.index.keys.len(), None);
         let end = day.periods.last().map(|last| (last.last_sweep, day.date));
-        for (slot, rows) in &self.latest.pieces {
+        for (slot, rows) in pieces {
             let last_up = &mut self.last_up[slot / self.steps];
             // No status has a higher code than `down`.
             if *last_up < end
-                && block.columns[STATUS].reduce(rows.clone(), i64::min) != Some(Status::Down as i64)
+                && block.columns[STATUS].reduce(rows, i64::min) != Some(Status::Down as i64)
             {
                 *last_up = end;
             }

@@ -234,7 +234,10 @@ fn a_damaged_file_is_named_and_hides_no_other() {
     let damages: [fn(&mut Vec<u8>); 3] = [
         Vec::clear,
         |bytes| bytes.truncate(500),
-        |bytes| bytes[60] ^= 1,
+        |bytes| {
+            let footer = footer_start(bytes);
+            bytes[4..footer].fill(1);
+        },
     ];
     for (table, damage) in [Table::Ports(None), Table::Sweeps]
         .into_iter()

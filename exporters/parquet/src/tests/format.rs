@@ -52,6 +52,11 @@ fn a_newer_format_is_refused_and_left_alone() {
         .position(|window| window == key)
         .unwrap();
     bytes[at + key.len() - 1] = b'2';
+    fs::write(&path, &bytes).unwrap();
+    let opened = file::Source::open(&path);
+    assert!(matches!(opened, Err(StoreError::Damaged { .. })));
+    let footer = footer_start(&bytes);
+    file::seal(&mut bytes[footer..]);
     fs::write(&path, bytes).unwrap();
     assert!(matches!(
         Writer::open(dir.path(), FABRIC),

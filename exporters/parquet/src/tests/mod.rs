@@ -151,3 +151,8 @@ fn bytes_in(dir: &TempDir) -> u64 {
         .map(|path| fs::metadata(path).unwrap().len())
         .sum()
 }
+
+fn footer_start(file: &[u8]) -> usize {
+    let end = file.len() - 8;
+    end - u32::from_le_bytes(file[end..end + 4].try_into().unwrap()) as usize
+}

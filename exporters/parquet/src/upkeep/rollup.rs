@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 use arrow::array::Int64Array;
-use arrow::buffer::ScalarBuffer;
+use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use jiff::civil::Date;
 use model::Status;
 use model::tables::Fold;
@@ -202,30 +202,26 @@ impl Composite {
         selection: &Selection<'_>,
         from: Resolution,
     ) -> Result<()> {
-        if selection.rows.is_empty() {
+        let Some(&first) = selection.rows.first() else {
             return Ok(());
+        };
+        let mut pieces = Vec::new();
+        for neighbours in selection.rows.chunk_by(|&a, &b| a + 1 == b) {
+            for (key, run) in selection.runs(neighbours[0]..neighbours[0] + neighbours.len()) {
+                pieces.push((self.index.position(key), run.start - first..run.end - first));
+            }
         }
-        let moves: Vec<_> = selection
-            .rows
-            .iter()
-            .map(|&row| (row, self.index.position(selection.key(row))))
-            .collect();
         let rows = self.index.keys.len();
         for (column, values) in columns.iter().zip(&mut self.values) {
-            let Some(merge) = grid::merge_of(column.fold) else {
+            if grid::merge_of(column.fold).is_none() {
                 continue;
-            };
+            }
             let cells = if from.is_some() {
                 selection.cells(column.name)?
             } else {
                 of_sweeps(selection, column)?
             };
-            if cells.is_null() {
-                continue;
-            }
-            for &(row, place) in &moves {
-                values.merge(place, cells.get(row), rows, merge);
-            }
+            values.fold(&cells.into_values(), &pieces, column.fold, rows);
         }
         Ok(())
     }
@@ -256,20 +252,21 @@ fn of_sweeps(selection: &Selection<'_>, column: &Column) -> Result<Cells> {
     let rows = first..selection.rows.last().map_or(0, |last| last + 1);
     if column.fold == Fold::MissedSweeps {
         let status = selection.cells("status")?;
-        return Ok(Cells::Each(
-            first,
-            rows.map(|row| i64::from(status.get(row) != Some(Status::Ok as i64)))
-                .collect(),
-        ));
+        let missed = rows.map(|row| i64::from(status.get(row) != Some(Status::Ok as i64)));
+        return Ok(Cells::Each(first, Int64Array::from_iter_values(missed)));
     }
     let Fold::PeakRate(counter) = column.fold else {
         return selection.cells(column.name);
     };
     let bytes = selection.cells(counter.name())?;
     let intervals = selection.cells("interval_us")?;
+    let is_known = |row: usize| bytes.get(row).is_some() && intervals.get(row).is_some();
+    let known = BooleanBuffer::collect_bool(rows.len(), |at| is_known(first + at));
+    let rate =
+        |row: usize| Some((bytes.get(row)? as f64 * 1e6 / intervals.get(row)? as f64) as i64);
+    let rates = rows.map(|row| rate(row).unwrap_or(0)).collect();
     Ok(Cells::Each(
         first,
-        rows.map(|row| Some((bytes.get(row)? as f64 * 1e6 / intervals.get(row)? as f64) as i64))
-            .collect(),
+        Int64Array::new(rates, Some(known.into())),
     ))
 }

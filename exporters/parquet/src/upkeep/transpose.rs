@@ -8,7 +8,8 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use arrow::array::{BooleanBufferBuilder, Int64Array};
+use arrow::array::{BooleanArray, BooleanBufferBuilder, Int64Array};
+use arrow::buffer::BooleanBuffer;
 
 use super::Job;
 use crate::Result;
@@ -179,16 +180,22 @@ impl<'a> Transposition<'a> {
             self.job.go_on()?;
             rows = rows.end..rows.end + source.rows(group);
             let cells = source.cells(group, column)?;
-            if matches!(cells, Cells::Same(Some(0))) {
-                continue;
-            }
-            let mut hands = vec![Vec::new(); counts.len()];
-            for (row, place) in self.places.read(rows.clone())?.into_iter().enumerate() {
-                let place = u32::from_ne_bytes(place) as usize;
-                let value = cells.get(row);
-                if value != Some(0) {
-                    hands[place / GROUP_ROWS].push(card(place % GROUP_ROWS, value));
+            let needs_card = match &cells {
+                Cells::Same(Some(0)) => continue,
+                Cells::Same(_) => BooleanBuffer::new_set(rows.len()),
+                Cells::Each(_, array) => {
+                    let is_not_zero = BooleanArray::from_unary(array, |value| value != 0);
+                    match is_not_zero.into_parts() {
+                        (bits, Some(nulls)) => &bits | &!nulls.inner(),
+                        (bits, None) => bits,
+                    }
                 }
+            };
+            let places = self.places.read(rows.clone())?;
+            let mut hands = vec![Vec::new(); counts.len()];
+            for row in needs_card.set_indices() {
+                let place = u32::from_ne_bytes(places[row]) as usize;
+                hands[place / GROUP_ROWS].push(card(place % GROUP_ROWS, cells.get(row)));
             }
             for ((rows, count), hand) in self.groups().zip(&mut counts).zip(hands) {
                 self.cards.write(rows.start + *count, &hand)?;

@@ -77,7 +77,7 @@ pub fn one(view: &View<'_>) -> Rendered {
         (section("Findings while it ran", diagnosis.map(|rows| findings::answer(view, &rows, "no finding concerns its hosts"))))
         (section("Traffic", load::of_hosts(view, &span, &every, job)))
         (section("Its busiest hosts", by_host))
-        (section("Its hosts' health", host::verdicts(view, &Vec::new(), job)))
+        (section("Its hosts' health, over the whole job", host::verdicts(view, &Vec::new(), job)))
     };
     titled(format!("Job {id}"), body)
 }

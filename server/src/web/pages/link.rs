@@ -1,6 +1,8 @@
 //! One link: both ends over time, its cable and its past findings.
 
+use analyzers::diagnose::CABLE_ERRORS;
 use arrow::array::RecordBatch;
+use mad_codec::Counter;
 use maud::{Markup, html};
 use model::table::stacked;
 use model::units::scaled;
@@ -12,16 +14,6 @@ use crate::web::context::{When, anchor};
 use crate::web::parts::chart::{Series, byte_rate, chart};
 use crate::web::parts::{Table, badge, fact, facts, findings, notes, section};
 use crate::web::view::{Reads, View};
-
-/// What the chart of errors adds up.
-const ERRORS: [&str; 6] = [
-    "symbol_errors",
-    "rcv_errors",
-    "link_error_recovery",
-    "link_downed",
-    "local_link_integrity_errors",
-    "uncorrectable_errors",
-];
 
 pub fn render(view: &View<'_>) -> Rendered {
     let key = PortKey {
@@ -162,7 +154,8 @@ pub fn charts(view: &View<'_>, key: PortKey, peer: Option<PortKey>) -> Result<Ma
         Some((per_second(row, row.float("xmit_wait")?)? * end.tick_seconds?).min(1.0))
     });
     let errors = lines(&|_, row| {
-        let counts = ERRORS.iter().filter_map(|counter| row.float(counter));
+        let counters = CABLE_ERRORS.iter().chain([Counter::LinkDowned]);
+        let counts = counters.filter_map(|counter| row.float(counter.name()));
         per_second(row, counts.reduce(|a, b| a + b)?)
     });
     let discards = lines(&|_, row| per_second(row, row.float("xmit_discards")?));

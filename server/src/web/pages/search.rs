@@ -1,5 +1,6 @@
 //! The search box. It leads straight to the page if there is only one.
 
+use analyzers::topology::natural_order;
 use std::collections::HashSet;
 
 use analyzers::HostList;
@@ -10,7 +11,7 @@ use model::Row;
 use super::{Content, Rendered, titled};
 use crate::ApiError;
 use crate::web::parts::{empty, problem, text};
-use crate::web::shape::{Shape, natural_key};
+use crate::web::shape::Shape;
 use crate::web::view::View;
 
 /// Shorter text is not looked for among the cables' serial numbers.
@@ -58,7 +59,7 @@ pub fn render(view: &View<'_>) -> Rendered {
     if let ([Hit { url: Some(url), .. }], []) = (&hits[..], &failures[..]) {
         return Ok(Content::Redirect(url.clone()));
     }
-    hits.sort_by_cached_key(|hit| (hit.noun, natural_key(&hit.words)));
+    hits.sort_by_cached_key(|hit| (hit.noun, natural_order(&hit.words)));
     let (shown, pager) = view.page_of(&hits);
     let body = html! {
         @for error in &failures { (problem(error)) }
