@@ -36,8 +36,12 @@ def ports(samples: str) -> str:
 PAIRS = "FROM ports a JOIN ports b ON b.id = a.peer"
 
 
+# One sweep's rate is the greater of what the two ends counted. Over a span, the neighbour only stands in.
+EITHER_END = "coalesce" if sys.argv[2:] else "greatest"
+
+
 def rate(near: str, far: str, what: str) -> str:
-    return f"greatest({near}.xmit_{what} * 1e6 / {near}.interval_us, {far}.rcv_{what} * 1e6 / {far}.interval_us)"
+    return f"{EITHER_END}({near}.xmit_{what} * 1e6 / {near}.interval_us, {far}.rcv_{what} * 1e6 / {far}.interval_us)"
 
 
 def utilization(near: str, far: str) -> str:
@@ -55,7 +59,7 @@ def traffic() -> str:
     buckets = [f"count(*) FILTER (bucket = {n}) AS utilization_bucket_{n}" for n in range(10)]
     return f"""SELECT count(*) AS ports, {", ".join(spreads + buckets)} FROM (
         SELECT {rate("a", "b", "bytes")} AS bytes, {rate("a", "b", "packets")} AS packets,
-            least(9, floor(10 * bytes / a.capacity)) AS bucket {PAIRS})"""
+            if(bytes IS NULL, NULL, least(9, floor(10 * bytes / a.capacity))) AS bucket {PAIRS})"""
 
 
 def errors() -> str:

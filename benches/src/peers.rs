@@ -70,25 +70,22 @@ pub fn on_ibsim() {
         sockname: ibsim.sockname().to_owned(),
         host: String::new(),
     };
-    for (io, name) in [(Io::Uring, "uring"), (Io::Poll, "poll")] {
-        let mut ours = Sweeps::default();
-        let mut floor = Runs::default();
-        for _ in 0..ROUNDS {
+    let mut back_ends = [(Io::Uring, "uring"), (Io::Poll, "poll")]
+        .map(|(io, name)| (io, name, Sweeps::default(), Runs::default()));
+    // They take turns, since the machine's speed drifts.
+    for _ in 0..ROUNDS {
+        for (io, name, ours, floor) in &mut back_ends {
+            let sockname = ibsim.sockname();
             ours.add(
-                &format!(
-                    "--fabric ibsim:{} --io {name} --interval 500ms",
-                    ibsim.sockname()
-                ),
+                &format!("--fabric ibsim:{sockname} --io {name} --interval 500ms"),
                 8,
             );
-            let mut bare = Floor::new(
-                &endpoint,
-                io,
-                endpoint.default_window(),
-                &[Block::Extended, Block::Basic],
-            );
+            let blocks = [Block::Extended, Block::Basic];
+            let mut bare = Floor::new(&endpoint, *io, endpoint.default_window(), &blocks);
             floor.push(Runs::of(7, || bare.sweep_ms()).median());
         }
+    }
+    for (_, name, ours, floor) in back_ends {
         println!(
             "madsweep, {name}: {} ms, {} ms of CPU, {} MADs; the floor: {floor} ms",
             ours.wall_ms, ours.cpu_ms, ours.mads

@@ -19,7 +19,7 @@ pub use coverage::SpanCoverage;
 pub use plan::Day;
 pub use sums::Sums;
 
-use crate::layout::{Table, date_of};
+use crate::layout::{Ids, Table, date_of};
 use crate::{Reader, Result, StoreError};
 
 /// One fabric's history, in a store, in an agent's memory or in both.
@@ -29,6 +29,8 @@ pub struct SpanReader {
     in_memory: Vec<Arc<Image>>,
     /// The files that turned out to be damaged. Later plans do without them.
     damaged: Vec<StoreError>,
+    /// The sweeps that were read last. A span's last day is planned twice, and may have a file for each minute.
+    stamps: Option<(Date, Ids, Vec<plan::Stamp>)>,
 }
 
 impl SpanReader {
@@ -37,6 +39,7 @@ impl SpanReader {
             store,
             in_memory,
             damaged: Vec::new(),
+            stamps: None,
         }
     }
 

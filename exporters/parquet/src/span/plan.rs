@@ -155,6 +155,14 @@ impl SpanReader {
         if date_of(after) == date {
             ids = *ids.start()..=last_by(after)?.unwrap_or(0);
         }
+        let wanted = ids.clone();
+        if let Some((_, _, stamps)) = self
+            .stamps
+            .take()
+            .filter(|of| (of.0, &of.1) == (date, &ids))
+        {
+            return Ok(stamps);
+        }
         let mut stamps = Vec::new();
         let mut listing = Listing::new(layout, Table::Sweeps, date)?;
         while let Some((part, source)) = listing.open_first(&ids) {
@@ -162,6 +170,7 @@ impl SpanReader {
             stamps.extend(self.unless_damaged(read)?.unwrap_or_default());
             ids = part.last.saturating_add(1)..=*ids.end();
         }
+        self.stamps = Some((date, wanted, stamps.clone()));
         Ok(stamps)
     }
 }
