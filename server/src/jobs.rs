@@ -167,7 +167,7 @@ impl JobParameters {
 }
 
 pub(super) fn none_recorded() -> ApiError {
-    let message = "no jobs are recorded; run the agent with --jobs slurm, or give --jobs FILE";
+    let message = "no jobs are recorded; run the agent with --jobs slurm or --jobs FILE, or give a command --jobs FILE";
     ApiError::new("unknown_job", message)
 }
 

@@ -74,6 +74,6 @@ fn links(view: &View<'_>, hosts: (&str, &str)) -> Result<Markup, ApiError> {
         ]);
     Ok(html! {
         p.quiet { "Utilization " (view.range.values_words()) ", of up to " (LISTED) " links. The busiest come first." }
-        (table.finish("there is no link"))
+        (table.finish("no link is up"))
     })
 }

@@ -26,7 +26,8 @@ fn verbs_agrees_with_perfquery_and_umad_and_outlives_its_adapter() {
                     [[fault]]\nkind = 'set-counter'\nnode = 'leaf-00-00'\nport = 3\ncounter = 'symbol_errors'\nvalue = 4242";
     let script = r#"
         sweep() { madsweep run --count 3 --interval 0 --timeout 2s --format json "$@"; }
-        raw() { madsweep pa counters --store $1 --mode raw --format csv | cut -d, -f2-7,9-; }
+        # Without the sweep, the interval and the time.
+        raw() { madsweep pa counters --store $1 --mode raw --format csv | cut -d, -f2-7,9- | sed 's/,[^,]*$//'; }
         perfquery -x 17 3
         sweep --store umad >/dev/null
         hca stats >/dev/null

@@ -150,7 +150,9 @@ void receive_user_mad(const struct record *record, const u8 *mad)
 	slot = qp && qp->state >= IB_QPS_RTR ? oldest(qp->receives.shared) : NULL;
 	buffer = slot && slot->dma.length >= length ? bytes_of(slot->dma.sge) : NULL;
 	if (!buffer) {
-		drops++;
+		/* A program that ends in the middle of a sweep leaves replies that have no queue pair to go to. */
+		if (qp)
+			drops++;
 	} else {
 		struct ib_uverbs_wc wc = {
 			.wr_id = slot->wr_id, .opcode = IB_WC_RECV, .byte_len = length, .qp_num = qp->qp.qp_num,

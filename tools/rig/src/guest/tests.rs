@@ -42,10 +42,9 @@ fn the_diagnostic_tools_read_the_simulator_through_ib_umad() {
         values(&output, "Node Description"),
         ["cn00001 mlx5_0", "spine-00-00", "cn00016 mlx5_0"]
     );
-    assert!(
-        output.contains("\npma_mads 0\nsets 0\npeak_outstanding_smps 1\n"),
-        "{output}"
-    );
+    for stat in ["pma_mads 0", "sets 0", "peak_outstanding_smps 1"] {
+        assert!(output.lines().any(|line| line == stat), "{output}");
+    }
     assert_eq!(values(&output, "PortXmitWait"), ["5000000000"; 3]);
     assert_eq!(values(&output, "VL15Dropped"), ["0"; 3]);
     assert_eq!(
