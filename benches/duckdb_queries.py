@@ -63,17 +63,17 @@ def traffic() -> str:
 
 
 def errors() -> str:
-    thresholds = {"integrity": 100, "congestion": 100, "security": 10, "routing": 100}
+    thresholds = {"integrity": 100, "congestion": 1000, "security": 10, "routing": 100}
     maxima = [f"max({name}) AS {name}_max" for name in [*thresholds, "utilization", "discards"]]
     indices = [f"least(4, 4 * {name} // {limit}) AS {name}_bucket" for name, limit in thresholds.items()]
     buckets = [f"count(*) FILTER ({name}_bucket = {n}) AS {name}_bucket_{n}" for name in thresholds for n in range(5)]
     return f"""SELECT {", ".join(maxima + buckets)} FROM (
         SELECT {integrity("a", "b")} AS integrity,
-            80000 * a.xmit_wait // (8 * a.xmit_wait + a.xmit_bytes) AS congestion,
+            80000 * a.xmit_wait // greatest(1, 8 * a.xmit_wait + a.xmit_bytes) AS congestion,
             a.xmit_constraint_errors + b.rcv_constraint_errors AS security,
             a.rcv_switch_relay_errors AS routing,
             {utilization("a", "b")} AS utilization,
-            1000 * a.xmit_discards // (a.xmit_discards + a.xmit_packets) AS discards,
+            1000 * a.xmit_discards // greatest(1, a.xmit_discards + a.xmit_packets) AS discards,
             {", ".join(indices)} {PAIRS})"""
 
 

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::file::Source;
+use super::grid::Order;
 use super::layout::{Layout, Part, Resolution, Table};
 use super::space::Space;
 use super::units::{Bytes, Days, Length};
@@ -124,12 +125,14 @@ pub fn forecast(dir: &Path, fabric: &str, policy: &Policy, load: Load) -> Result
     Ok(forecast)
 }
 
-/// The bytes of one port in one sweep, with its lanes.
+/// The bytes of one port in one sweep, with its lanes. A compacted file is preferred, since nearly all
+/// of a store is compacted.
 fn bytes_a_sample(layout: &Layout) -> Result<Option<f64>> {
     let Some(newest) = layout.day_ends()?.pop() else {
         return Ok(None);
     };
     let lanes = layout.parts(Table::Lanes(None), newest.date)?;
+    let mut uncompacted = None;
     for part in layout
         .parts(Table::Ports(None), newest.date)?
         .iter()
@@ -149,10 +152,14 @@ fn bytes_a_sample(layout: &Layout) -> Result<Option<f64>> {
                 .iter()
                 .filter(|lane| lane.overlaps(&(part.first..=part.last)));
             let bytes = part.bytes() + own_lanes.map(Part::bytes).sum::<u64>();
-            return Ok(Some(bytes as f64 / rows as f64));
+            let each = Some(bytes as f64 / rows as f64);
+            if source.order() == Order::Port {
+                return Ok(each);
+            }
+            uncompacted = uncompacted.or(each);
         }
     }
-    Ok(None)
+    Ok(uncompacted)
 }
 
 impl Level {

@@ -1,7 +1,8 @@
 //! The tables with a row for each port: `samples`, `readings`, their kin and the checkpoint.
 //!
-//! They hold nearly all of a store's bytes, so they bypass Arrow's general writer. In memory every column
-//! is an `Int64Array`, whatever its type on disk, and one piece of code sorts, folds and copies them all.
+//! They bypass Arrow's general writer, which does not give out a column's encoded bytes. Compaction keeps
+//! those on disk to save memory, and each gets a checksum. In memory every column is an `Int64Array`,
+//! whatever its type on disk, and one piece of code sorts, folds and copies them all.
 
 mod decode;
 mod read;
